@@ -1,0 +1,3 @@
+from ci_gen.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Shared types and small tools that every layer may use."""

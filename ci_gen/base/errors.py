@@ -1,0 +1,90 @@
+"""Errors that reach the user, each with its exit code."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, order=True)
+class Position:
+    file: str
+    line: int = 0  # 0 stands for the whole file
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+    @classmethod
+    def of(cls, path: Path, line: int = 0) -> Position:
+        return cls(shown(path), line)
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    remedy: str = ""
+    position: Position | None = None
+
+    def __str__(self) -> str:
+        head = f"{self.position}: {self.message}" if self.position else self.message
+        return "\n  ".join([head, *self.remedy.splitlines()])
+
+
+class CiGenError(Exception):
+    """One or more problems, printed without a traceback."""
+
+    exit_code = 2
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = tuple(dict.fromkeys(problems))
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class InputError(CiGenError):
+    """A file, flag or variable is wrong."""
+
+
+class Refusal(CiGenError):
+    """The input is well formed, but doing as asked would do harm."""
+
+    exit_code = 1
+
+
+class ServiceError(CiGenError):
+    """A scheduler or a web API failed us; trying again later may help."""
+
+    exit_code = 75
+
+
+def bad_input(message: str, remedy: str = "", position: Position | None = None) -> InputError:
+    return InputError(Problem(message, remedy, position))
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the closest known word, or else lists some."""
+    names = sorted(set(known))
+    if nearest := closest(word, names):
+        return f"Did you mean '{nearest}'?"
+    if not names:
+        return "None is defined."
+    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
+    return f"Known: {', '.join(names[:12])}{more}."
+
+
+def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib
+
+    by_folded = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word.lower(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def shown(path: Path) -> str:
+    """A path as a message gives it: from the current folder, unless that is longer."""
+    absolute = os.path.abspath(path)
+    return min(os.path.relpath(absolute), absolute, key=len)

@@ -1,0 +1,84 @@
+"""The few questions that ci-gen asks git."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from ci_gen.base.errors import bad_input
+from ci_gen.base.process import Reply, call
+
+_TIMEOUT = 120
+
+
+def head_commit(folder: Path) -> str | None:
+    """The checked-out commit; None outside a repository or without git."""
+    return resolve(folder, "HEAD") if shutil.which("git") else None
+
+
+def top_level(folder: Path) -> Path:
+    reply = _git(folder, "rev-parse", "--show-toplevel")
+    if not reply.ok:
+        raise bad_input(f"{folder} is not in a git repository", "Run this in a checkout.")
+    return Path(reply.stdout.rstrip("\n"))
+
+
+def resolve(folder: Path, revision: str) -> str | None:
+    reply = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    return reply.stdout.strip() if reply.ok else None
+
+
+def require_commit(folder: Path, revision: str) -> str:
+    top_level(folder)
+    commit = resolve(folder, revision)
+    if commit is None:
+        raise bad_input(f"git knows no revision '{revision}'", "Check its spelling, or fetch it first.")
+    return commit
+
+
+def is_shallow(folder: Path) -> bool:
+    return _git(folder, "rev-parse", "--is-shallow-repository").stdout.strip() == "true"
+
+
+def merge_base(folder: Path, commit: str) -> str | None:
+    reply = _git(folder, "merge-base", commit, "HEAD")
+    return reply.stdout.strip() if reply.ok else None
+
+
+def changed_files(folder: Path, commit: str) -> list[Path]:
+    """Files that differ between the commit and the working tree, untracked ones included. Absolute paths."""
+    top = top_level(folder)
+    changed = _names(top, "diff", "--name-only", "--no-renames", "-z", commit, "--")
+    untracked = _names(top, "ls-files", "--others", "--exclude-standard", "-z")
+    return sorted({top / name for name in changed + untracked})
+
+
+def file_at(commit: str, path: Path, top: Path) -> bytes | None:
+    """A file's content at a commit, or None if it was not there."""
+    reply = _git(top, "cat-file", "blob", f"{commit}:{path.relative_to(top).as_posix()}")
+    return reply.output if reply.ok else None
+
+
+def export_files(top: Path, commit: str, suffixes: Sequence[str], destination: Path) -> None:
+    """Writes the commit's files with these endings under `destination`, leaving the checkout alone."""
+    env = {**os.environ, "GIT_INDEX_FILE": str(destination / ".git-index")}
+    listed = _names(top, "ls-tree", "-r", "--name-only", "-z", commit)
+    wanted = "".join(f"{name}\0" for name in listed if name.endswith(tuple(suffixes)))
+    for arguments in (["read-tree", commit], ["checkout-index", "-z", "--stdin", f"--prefix={destination}/"]):
+        _checked(call(["git", *arguments], timeout=_TIMEOUT, cwd=top, env=env, stdin=wanted))
+
+
+def _names(folder: Path, *arguments: str) -> list[str]:
+    return [os.fsdecode(name) for name in _checked(_git(folder, *arguments)).output.split(b"\0") if name]
+
+
+def _checked(reply: Reply) -> Reply:
+    if not reply.ok:
+        raise bad_input(f"git failed: {reply.stderr.strip()}")
+    return reply
+
+
+def _git(folder: Path, *arguments: str) -> Reply:
+    return call(["git", *arguments], timeout=_TIMEOUT, cwd=folder)

@@ -1,0 +1,11 @@
+"""Limits on input, set well above real use, so that a mistake is refused before it fills the memory."""
+
+MIB = 1024 * 1024
+
+YAML_BYTES = 4 * MIB
+JSON_BYTES = 64 * MIB
+NESTING = 64
+YAML_VALUES = 300_000  # in one file, with aliases expanded
+EXTENDS_DEPTH = 16
+ROWS = 250_000
+REPEATS = 1000

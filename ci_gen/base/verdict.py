@@ -1,0 +1,63 @@
+"""What a comparison found. Stored in result.json and printed by `compare --format json`."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+
+class Against(enum.Enum):
+    GOLDEN = "golden"
+    UNINTERRUPTED_RUN = "uninterrupted_run"
+    FIRST_REPEAT = "first_repeat"
+
+
+class Finding(enum.Enum):
+    MATCH = "match"
+    MISMATCH = "mismatch"  # complete and finite, but wrong: the only failure that can be intended
+    NOT_FINITE = "not_finite"
+    INCOMPLETE = "incomplete"  # a metric or a step is missing from the run, or nothing could be compared
+    NO_GOLDEN = "no_golden"  # the run has it, but the golden lacks it
+
+
+@dataclass(frozen=True)
+class Point:
+    key: int | str  # a step or a label
+    expected: float | str | None
+    actual: float | str | None
+    low: float | None = None  # the allowed range; None where that side is open
+    high: float | None = None
+    bad: bool = False
+
+
+@dataclass(frozen=True)
+class MetricVerdict:
+    metric: str
+    finding: Finding
+    summary: str  # reads on from the metric's name: "left its noise band at step 31"
+    rule: str = ""  # in words: "exact to 5 decimals"
+    compared: int = 0
+    bad: int = 0
+    first_bad: int | str | None = None
+    points: tuple[Point, ...] = ()  # a long series is thinned, but keeps the first bad point's neighbours
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.finding is Finding.MATCH
+
+
+@dataclass(frozen=True)
+class Verdict:
+    metrics: tuple[MetricVerdict, ...]
+    against: Against = Against.GOLDEN
+    repeat: int = 1
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.metrics) and all(metric.passed for metric in self.metrics)
+
+    @property
+    def failures(self) -> tuple[MetricVerdict, ...]:
+        return tuple(metric for metric in self.metrics if not metric.passed)

@@ -1,0 +1,56 @@
+"""A command group that imports a command only when it is called."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+
+class LazyGroup(click.Group):
+    """`modules` maps a command's name to its summary and its module in this package, which has a `command`."""
+
+    def __init__(self, *, modules: Mapping[str, tuple[str, str]], default: str = "", **settings: Any) -> None:
+        super().__init__(**settings)
+        self.modules = modules
+        self.default = default
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.modules:
+            return None
+        command: click.Command = importlib.import_module(f"ci_gen.cli.{self.modules[cmd_name][0]}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in self.modules.items()])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own_options = {name for parameter in self.get_params(ctx) for name in parameter.opts}
+        if self.default and args and args[0].startswith("-") and args[0] not in own_options:
+            args = [self.default, *args]
+        return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in self.modules and not ctx.resilient_parsing:
+            from ci_gen.base.errors import suggest
+
+            ctx.fail(f"No such command '{args[0]}'. {suggest(args[0], self.modules)}")
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # Click would exit 1, which here means wrong numbers.
+            import os
+
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            return 141

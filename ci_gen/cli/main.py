@@ -1,0 +1,81 @@
+"""The entry point: finds the command, and turns errors into messages and exit codes."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+
+import click
+
+from ci_gen import __version__
+from ci_gen.cli.lazy import LazyGroup
+
+COMMANDS = {
+    "list": ("list_jobs", "Preview the jobs and their GPU-hours (the default)."),
+    "generate": ("generate", "Write the GitLab child pipeline or the GitHub matrix."),
+    "launch": ("launch", "Run one job to its verdict."),
+    "run": ("run", "Run a selection of jobs, several at once."),
+    "cancel": ("cancel", "Cancel whatever is still submitted."),
+    "compare": ("compare", "Judge a run's metrics against a golden."),
+    "golden": ("golden", "Accept, review, calibrate and fetch golden values."),
+    "report": ("report", "Report on the results folder."),
+    "lint": ("lint", "Check all of the project's files."),
+    "show": ("show", "Print one job with the origin of each setting."),
+    "diff": ("diff", "List the jobs that changed since a revision."),
+    "init": ("init", "Add ci-gen to a repository."),
+}
+
+
+@click.group(
+    cls=LazyGroup,
+    modules=COMMANDS,
+    default="list",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="ci-gen")
+def cli() -> None:
+    """Regression CI for GPU training code.
+
+    \b
+    Examples:
+      ci-gen --scope mr        preview the jobs of a merge request
+      ci-gen run --scope mr    run them and judge their metrics
+      ci-gen golden accept     make the new values the golden ones
+    """
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    """Runs a command line and returns its exit code. A command's return value is its exit code."""
+    try:
+        code = cli.main(arguments, prog_name="ci-gen", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        return 2
+    except (click.Abort, KeyboardInterrupt):
+        return 130
+    except OSError as error:
+        return _report_os_error(error)
+    except Exception as error:
+        from ci_gen.base.errors import CiGenError
+
+        if not isinstance(error, CiGenError):
+            raise
+        click.echo(str(error), err=True)
+        return error.exit_code
+    return int(code or 0)
+
+
+def _report_os_error(error: OSError) -> int:
+    if error.filename is None:
+        # Standard output may be what failed; Python would flush it again on exit, and print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    if error.errno == errno.EPIPE:
+        return 141
+    click.echo(f"{error.filename or 'ci-gen'}: {error.strerror or error}", err=True)
+    return 2

@@ -1,0 +1,1 @@
+"""Golden files, and series to verdicts. Comparisons are pure."""

@@ -1,0 +1,1 @@
+"""Runs jobs to their verdicts, reporting progress by callback."""

@@ -1,0 +1,1 @@
+"""A plan to CI text. Pure."""

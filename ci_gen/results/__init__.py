@@ -1,0 +1,1 @@
+"""The names and format of the results folder."""

@@ -1,0 +1,71 @@
+"""Owns every name under the results folder."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_gen.base.errors import Position, bad_input
+from ci_gen.base.files import read_text, write_atomic
+from ci_gen.base.names import folder_name
+from ci_gen.base.records import from_json, to_json
+from ci_gen.results.result import FORMAT_VERSION, Result
+
+RESULT_FILE = "result.json"
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, results: Path, job_id: str) -> JobFolder:
+        return cls(results / folder_name(job_id))
+
+    @property
+    def result_file(self) -> Path:
+        return self.path / RESULT_FILE
+
+    @property
+    def submission_file(self) -> Path:
+        return self.path / "submission.json"
+
+    @property
+    def scratch(self) -> Path:
+        """Beside the job's folder, not in it, so that checkpoints never become CI artifacts."""
+        return self.path.parent / ".scratch" / self.path.name
+
+    def attempt(self, number: int) -> Path:
+        return self.path / f"attempt-{number}"
+
+    def log(self, number: int) -> Path:
+        return self.attempt(number) / "log.txt"
+
+    def output(self, number: int) -> Path:
+        return self.attempt(number) / "output"
+
+    def candidate(self, repeat: int) -> Path:
+        return self.path / f"candidate-{repeat}.json"
+
+    def write_result(self, result: Result) -> None:
+        data = {"format_version": result.format_version} | to_json(result)
+        write_atomic(self.result_file, json.dumps(data, indent=1, ensure_ascii=False) + "\n")
+
+    def read_result(self) -> Result:
+        position = Position.of(self.result_file)
+        try:
+            data = json.loads(read_text(self.result_file))
+            version = data.get("format_version") if isinstance(data, dict) else None
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise bad_input(
+                    f"format version {version} is newer than this ci-gen", "Upgrade it.", position
+                )
+            return from_json(Result, data)
+        except (ValueError, RecursionError) as error:
+            raise bad_input(f"not a ci-gen result: {error}", "Run the job again.", position) from None
+
+
+def job_folders(results: Path) -> list[JobFolder]:
+    """The folders that hold a result."""
+    return [JobFolder(file.parent) for file in sorted(results.glob(f"*/{RESULT_FILE}"))]

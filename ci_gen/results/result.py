@@ -1,0 +1,80 @@
+"""The content of result.json."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ci_gen.base.attempt import Attempt, Cause
+from ci_gen.base.verdict import Verdict
+
+FORMAT_VERSION = 1
+
+
+class Status(enum.Enum):
+    PASSED = "passed"
+    SKIPPED = "skipped"
+    FAILED = "failed"  # the numbers are wrong, or there is no golden to hold them against
+    CRASHED = "crashed"
+    CLUSTER_FAULT = "cluster_fault"
+    CANCELLED = "cancelled"
+    MISSING = "missing"  # planned, but no result of this run is there; never stored
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self]
+
+
+_EXIT_CODES = {
+    Status.PASSED: 0,
+    Status.SKIPPED: 0,
+    Status.FAILED: 1,
+    Status.MISSING: 1,
+    Status.CRASHED: 3,
+    Status.CLUSTER_FAULT: 75,
+    Status.CANCELLED: 130,
+}
+_WORST_FIRST = (1, 3, 75, 130)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    cluster: str = ""
+    accelerator: str | None = None  # what the platform promises
+    detected: tuple[str, ...] = ()  # the GPU models that nvidia-smi named
+    is_platform: bool = False  # whether the run may stand for its platform
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    status: Status
+    run: str = ""  # the pipeline or workflow run that it belongs to
+    scope: str = ""
+    cause: Cause | None = None
+    reason: str = ""  # one line: why it is not green, was skipped, or compared nothing
+    compared: bool = False
+    blocking: bool = True  # False under allow_failure or quarantine
+    quarantine: str | None = None  # the reason
+    n_repeat: int = 1
+    attempts: tuple[Attempt, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
+    notes: tuple[str, ...] = ()
+    log_tail: str = ""
+    golden: str | None = None  # relative to the project's root
+    candidates: tuple[str, ...] = ()  # one for each repeat, relative to the job's folder
+    reproduce: str = ""  # the command
+    accept: str | None = None  # the command, where the change can be an intended one
+    hardware: Hardware = Hardware()
+    commit: str | None = None
+    job_url: str | None = None
+    finished_at: str = ""  # UTC, ISO 8601
+    seconds: float = 0.0
+    format_version: int = FORMAT_VERSION
+
+
+def worst_exit_code(results: Iterable[Result]) -> int:
+    """The exit code of the worst blocking result."""
+    codes = {result.status.exit_code for result in results if result.blocking}
+    return next((code for code in _WORST_FIRST if code in codes), 0)

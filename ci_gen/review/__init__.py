@@ -1,0 +1,1 @@
+"""Keeps a project in order: lint, golden refreshes, diffs against git, scaffolding."""

@@ -1,0 +1,1 @@
+"""A job to one bash script. Pure."""

@@ -1,0 +1,59 @@
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from ci_gen.cli.main import run
+
+# Workloads call `python`, and generated jobs call `ci-gen`; both must be the ones under test.
+_TOOLS = Path(os.environ.get("CI_GEN_TOOLS", Path(__file__).parent.parent / ".tools"))
+os.environ["PATH"] = os.pathsep.join(
+    [str(Path(sys.executable).parent), str(_TOOLS / "bin"), os.environ["PATH"], "/usr/sbin"]
+)
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+# The tests may themselves run in a pipeline, whose identity and tokens must not reach the product.
+for _name in list(os.environ):
+    if _name.startswith(("CI_", "GITHUB_", "GITLAB_", "GH_")) and not _name.startswith("CI_GEN_"):
+        del os.environ[_name]
+for _name in ("CI_GEN_RUN_ID", "NO_COLOR", "COLUMNS"):
+    os.environ.pop(_name, None)
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a ci-gen command line in this process, in the current folder."""
+
+    def invoke(*arguments):
+        capsys.readouterr()
+        code = run([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return invoke
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """An empty folder, made the current one. Its name has a space, as users' folders may."""
+    folder = tmp_path / "my project"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    return folder
