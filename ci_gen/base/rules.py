@@ -1,0 +1,107 @@
+"""The rule for one metric: the defaults of its kind, then whatever CHECKS sets."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+class Kind(enum.Enum):
+    LOSS = "loss"
+    COUNT = "count"
+    TIME = "time"
+    THROUGHPUT = "throughput"
+    MEMORY = "memory"
+    OUTPUT = "output"  # of inference: tokens, text, routing
+    LOGPROBS = "logprobs"
+
+    @property
+    def is_speed(self) -> bool:
+        return self in (Kind.TIME, Kind.THROUGHPUT)
+
+    @property
+    def is_numerics(self) -> bool:
+        """Whether the value follows from the computation alone, and not from the machine's state."""
+        return not self.is_speed and self is not Kind.MEMORY
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The fields are the keys of a CHECKS entry. schemas/checks.json describes them."""
+
+    kind: Kind = Kind.LOSS
+    exact: bool = False
+    rel_tol: float = 0.0
+    abs_tol: float = 0.0
+    noise_band: bool = False
+    better: str = "neither"
+    statistic: str = "each"
+    warmup: int | None = None  # None: the default for the statistic
+    until: int | None = None
+    min: float | None = None
+    max: float | None = None
+    golden: bool = True
+    outliers: int = 0
+    provisional: bool = False  # exactness and tolerances only stand in until the golden has a band
+
+
+# The first match wins. A name is matched in lower case, with a space for each separator.
+_KIND_WORDS = (
+    (Kind.OUTPUT, r"^(generated tokens|generated text|routing indices)$"),
+    (Kind.LOGPROBS, r"\blogprobs$"),
+    (Kind.COUNT, r"\bnum zeros\b"),
+    (Kind.LOSS, r"\b(loss|ppl|perplexity|nll)\b"),
+    (Kind.TIME, r"\b(s|secs?|seconds|ms|time) per\b|\b(s|sec) (it|iter|step)$"),
+    (Kind.THROUGHPUT, r"\b(throughput|[tg]?flops?|mfu|busbw|algbw|bandwidth|[tqfws]ps|per (s|sec|second))\b"),
+    (Kind.THROUGHPUT, r"\b(tok|tokens|samples|images|img|steps|it|iters|gb|gib) (s|sec|second)\b"),
+    (Kind.TIME, r"\b(time|timing|runtime|latency|duration|elapsed|seconds|secs|ms|ttft|tpot)\b"),
+    (Kind.MEMORY, r"\b(mem|memory|vram|hbm|rss)\b"),
+)
+
+_DEFAULTS = {
+    Kind.LOSS: Rule(Kind.LOSS, rel_tol=0.05, noise_band=True, provisional=True),
+    # The absolute term gives a count of zero some room.
+    Kind.COUNT: Rule(Kind.COUNT, rel_tol=0.2, abs_tol=2, noise_band=True, provisional=True),
+    Kind.TIME: Rule(Kind.TIME, rel_tol=0.05, noise_band=True, better="lower", statistic="median"),
+    Kind.THROUGHPUT: Rule(
+        Kind.THROUGHPUT, rel_tol=0.05, noise_band=True, better="higher", statistic="median"
+    ),
+    Kind.MEMORY: Rule(Kind.MEMORY, rel_tol=0.05, better="lower"),
+    Kind.OUTPUT: Rule(Kind.OUTPUT, exact=True),
+    Kind.LOGPROBS: Rule(Kind.LOGPROBS, abs_tol=0.001),
+}
+
+
+def kind_of(metric: str) -> Kind | None:
+    """The kind that the name suggests, if any."""
+    words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", metric)).lower().strip()
+    return next((kind for kind, pattern in _KIND_WORDS if re.search(pattern, words)), None)
+
+
+def default_rule(kind: Kind, approximate: bool) -> Rule:
+    rule = _DEFAULTS[kind]
+    return replace(rule, exact=not approximate) if rule.provisional else rule
+
+
+def with_settings(rule: Rule, settings: Mapping[str, Any]) -> Rule:
+    """Applies one CHECKS entry. Exactness and tolerances are one choice, which an entry replaces whole."""
+    if settings.get("exact") or "rel_tol" in settings or "abs_tol" in settings:
+        banded = rule.noise_band and not rule.provisional and not settings.get("exact")
+        rule = replace(rule, exact=False, rel_tol=0.0, abs_tol=0.0, noise_band=banded, provisional=False)
+    elif "exact" in settings and rule.exact:
+        rule = replace(_restore_tolerance(rule), exact=False)
+    return replace(rule, **{key: value for key, value in settings.items() if key != "kind"})
+
+
+def _restore_tolerance(rule: Rule) -> Rule:
+    usual = _DEFAULTS[rule.kind]
+    return replace(
+        rule,
+        rel_tol=usual.rel_tol,
+        abs_tol=usual.abs_tol,
+        noise_band=usual.noise_band,
+        provisional=usual.provisional,
+    )
