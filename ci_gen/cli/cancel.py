@@ -1,0 +1,72 @@
+"""ci-gen cancel"""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import click
+
+from ci_gen.base.errors import CiGenError, Problem, ServiceError
+from ci_gen.base.names import run_id
+from ci_gen.cli.output import emit, note
+from ci_gen.clusters.backend import Unreachable
+from ci_gen.launch.cancel import Recorded, cancel_recorded, find_submitted
+from ci_gen.plan.project import load_config
+
+
+@click.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+def command(ids: tuple[str, ...]) -> int:
+    """Cancel whatever the results folder records as still submitted.
+
+    A launcher cancels its own job on SIGINT and SIGTERM. This is for one that was killed outright, or that
+    runs in another terminal. An ID may be a glob. Exits 75 if a scheduler could not be reached.
+
+    \b
+    Examples:
+      ci-gen cancel
+      ci-gen cancel gpt/tiny/dev/dgx_h100
+    """
+    config = load_config(Path.cwd())
+    found, errors = find_submitted(config.root, config.results, config.clusters.values(), run_id(os.environ))
+    chosen = _choose(found, ids) if ids else found
+    with ThreadPoolExecutor(8) as pool:
+        for recorded, error in zip(chosen, pool.map(_cancel, chosen), strict=True):
+            submission = recorded.submission
+            if error:
+                errors.append(error)
+            elif submission.name:
+                emit(f"cancelled {submission.job_id} ({submission.name} on {submission.cluster})")
+            else:
+                emit(f"{submission.job_id} had already left {submission.cluster}")
+    for error in errors:
+        note(str(error))
+    if not (ids or found or errors):
+        emit("nothing is submitted")
+    return max((error.exit_code for error in errors), default=0)
+
+
+def _choose(found: list[Recorded], ids: tuple[str, ...]) -> list[Recorded]:
+    submitted = [recorded.submission.job_id for recorded in found]
+    wanted: set[str] = set()
+    for pattern in ids:
+        matches = [pattern] if pattern in submitted else fnmatch.filter(submitted, pattern)
+        if not matches:
+            emit(f"nothing is submitted for {pattern}")
+        wanted.update(matches)
+    return [recorded for recorded in found if recorded.submission.job_id in wanted]
+
+
+def _cancel(recorded: Recorded) -> CiGenError | None:
+    submission = recorded.submission
+    try:
+        cancel_recorded(recorded, os.environ)
+    except Unreachable as error:
+        message = f"cannot cancel {submission.job_id} ({submission.name} on {submission.cluster}): {error}"
+        return ServiceError(Problem(message, "Its record is kept. Run 'ci-gen cancel' again."))
+    except CiGenError as error:
+        return error
+    return None

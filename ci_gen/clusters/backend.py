@@ -1,0 +1,164 @@
+"""What the attempt loop asks of a scheduler."""
+
+from __future__ import annotations
+
+import abc
+import enum
+import shlex
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from ci_gen.base.attempt import Cause
+from ci_gen.base.errors import InputError, Problem, bad_input
+from ci_gen.base.patience import Patience
+from ci_gen.base.process import Reply
+from ci_gen.base.workload import Cluster, Resources, Site
+from ci_gen.clusters.asking import ask
+
+SCRIPT_FILE = "run.sh"
+
+
+class Unreachable(Exception):
+    """The scheduler gave no usable answer. It may still have done as it was asked."""
+
+
+class Rejected(InputError):
+    """The request can never start."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One submission. Its name is unique, so it can be found and cancelled before its id is known."""
+
+    name: str
+    folder: Path  # the attempt's own, on the file system that the nodes see if there is one
+    log: Path
+    output: Path
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Order:
+    job: Job
+    resources: Resources
+    site: Site
+    script: str
+    avoid: tuple[str, ...] = ()  # nodes
+
+
+@dataclass(frozen=True)
+class Request:
+    """A command, and the files that it needs in the job's folder."""
+
+    argv: tuple[str, ...]
+    files: Mapping[str, str]
+
+    def describe(self, folder: Path) -> str:
+        words = [shlex.quote(word) for word in self.argv]
+        command = "".join(f" \\\n  {word}" if word.lstrip("'")[:2] == "--" else f" {word}" for word in words)
+        files = (f"# ---- {folder / name}\n{text.rstrip()}\n" for name, text in self.files.items())
+        return "\n".join([command.lstrip() + "\n", *files])
+
+
+class Phase(enum.Enum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"  # it has started and is not over, but no clock runs against it
+    ENDED = "ended"
+    REJECTED = "rejected"  # accepted, yet it can never start
+    UNKNOWN = "unknown"  # the scheduler has no word on it
+
+
+@dataclass(frozen=True)
+class State:
+    phase: Phase
+    detail: str = ""
+    cause: Cause = Cause.LOST  # once it has ended
+    nodes: tuple[str, ...] = ()
+    suspects: tuple[str, ...] = ()
+    elapsed: float | None = None  # seconds of running, where the scheduler counts them
+    pods: Mapping[str, str] = field(default_factory=dict)  # those that have a log, each with its log's label
+
+
+FORGOTTEN = State(Phase.UNKNOWN)
+
+
+class Backend(abc.ABC):
+    """Methods that talk to the scheduler raise Unreachable when it does not answer."""
+
+    # The settings that say where the scheduler is. They are all that polling and cancelling may read.
+    address_keys: ClassVar[tuple[str, ...]] = ()
+    name_length: ClassVar[int] = 60
+
+    def __init__(self, cluster: Cluster, env: Mapping[str, str], stop: threading.Event | None = None) -> None:
+        self.cluster = cluster
+        self.settings = cluster.settings
+        self.patience = Patience.of(cluster)
+        self.env = self.environment(env)
+        self.stop = stop or threading.Event()
+
+    @property
+    def address(self) -> dict[str, str]:
+        return {key: str(self.settings[key]) for key in self.address_keys if self.settings.get(key)}
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """What the scheduler's commands run in."""
+        return dict(env)
+
+    def site(self, root: Path, output: Path, scratch: Path) -> Site:
+        """The launcher's paths as the nodes see them."""
+        return Site(str(root), str(output), str(scratch))
+
+    def check_secrets(self, names: Sequence[str]) -> None:
+        """By default the workload inherits them from the launcher."""
+        if missing := [name for name in names if not self.env.get(name)]:
+            remedy = "Export it, or define it as a masked CI variable that this job may read."
+            raise InputError(*(Problem(f"the secret {name} is not set", remedy) for name in missing))
+
+    @abc.abstractmethod
+    def render(self, order: Order) -> Request:
+        """Pure, and needs no scheduler."""
+
+    @abc.abstractmethod
+    def submit(self, job: Job, request: Request) -> str:
+        """Returns the scheduler's id, or raises Rejected. The request's files have been written."""
+
+    @abc.abstractmethod
+    def find(self, job: Job) -> str | None:
+        """The id of the job with this name, live or ended; None if it was never accepted."""
+
+    @abc.abstractmethod
+    def poll(self, jobs: Sequence[Job]) -> Mapping[str, State]:
+        """The states of many jobs at once, by name. A job that is left out is FORGOTTEN."""
+
+    @abc.abstractmethod
+    def cancel(self, job: Job) -> None:
+        """Ends the job. It is no error if it is over or never existed."""
+
+    def observe(self, job: Job, state: State) -> State:
+        """Work on one job after each poll, such as saving its log. May know better than the poll did."""
+        return state
+
+    def conclude(self, job: Job, state: State) -> State:
+        """Completes the log and the output of a job that is over, and frees what it still holds."""
+        return state
+
+    def ask(self, *argv: str, must_finish: bool = False) -> Reply:
+        timeout = self.patience.command_timeout
+        return ask(argv, env=self.env, timeout=timeout, stop=self.stop, must_finish=must_finish)
+
+    def refusal(self, message: str, remedy: str) -> InputError:
+        return bad_input(f"cluster '{self.cluster.name}': {message}", remedy)
+
+
+def complaint(reply: Reply) -> str:
+    """What a command said as it failed, on one line."""
+    return " ".join((reply.stderr.strip() or reply.stdout).split())[-600:] or f"exit status {reply.code}"
+
+
+def rejected(cluster: Cluster, reason: str) -> Rejected:
+    remedy = f"Check the job's nodes, GPUs, image and time limit against the settings of '{cluster.name}'."
+    return Rejected(Problem(f"the job can never start on cluster '{cluster.name}': {reason}", remedy))

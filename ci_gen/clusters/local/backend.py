@@ -1,0 +1,95 @@
+"""The `local` cluster type."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from ci_gen.base.attempt import Cause
+from ci_gen.base.process import start
+from ci_gen.clusters.backend import SCRIPT_FILE, Backend, Job, Order, Phase, Request, State
+from ci_gen.clusters.local import tree
+from ci_gen.clusters.local.notes import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
+
+_ENDINGS = {
+    "0": (Cause.COMPLETED, ""),
+    TIME_LIMIT: (Cause.TIME_LIMIT, ""),
+    CANCELLED: (Cause.LOST, "someone else ended the job"),
+}
+
+
+class Local(Backend):
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in env.items() if name != "CI_GEN_NODE"}
+
+    def render(self, order: Order) -> Request:
+        resources = order.resources
+        argv = (
+            *(sys.executable, "-m", "ci_gen.clusters.local.supervisor", str(order.job.folder / SCRIPT_FILE)),
+            f"--name={order.job.name}",
+            f"--tasks={resources.nodes * resources.tasks_per_node}",
+            f"--time-limit={resources.time_limit}",
+        )
+        return Request(argv, {SCRIPT_FILE: order.script})
+
+    def submit(self, job: Job, request: Request) -> str:
+        with job.log.open("ab") as log:
+            supervisor = start(request.argv, stdout=log, stderr=log, cwd=job.folder, env=self.env)
+        threading.Thread(target=supervisor.wait, daemon=True).start()
+        return str(supervisor.pid)
+
+    def find(self, job: Job) -> str | None:
+        return _read(job.folder / PID_FILE)
+
+    def poll(self, jobs: Sequence[Job]) -> Mapping[str, State]:
+        return {job.name: self._state(job) for job in jobs}
+
+    def cancel(self, job: Job) -> None:
+        if supervisor := self._supervisor(job):
+            with contextlib.suppress(psutil.Error):
+                supervisor.terminate()
+            deadline = time.monotonic() + 4
+            while tree.is_alive(supervisor) and time.monotonic() < deadline:
+                time.sleep(0.02)
+        self._end_strays(job)
+
+    def conclude(self, job: Job, state: State) -> State:
+        self._end_strays(job)
+        return state
+
+    def _state(self, job: Job) -> State:
+        supervisor = self._supervisor(job)  # before the file is read, which it writes last of all
+        if ending := _read(job.folder / ENDING_FILE):
+            cause, detail = _ENDINGS.get(ending, (Cause.APPLICATION_ERROR, f"exit code {ending}"))
+            return State(Phase.ENDED, detail, cause)
+        if supervisor is None:
+            return State(Phase.ENDED, "the process that watched over the job was killed", Cause.LOST)
+        return State(Phase.RUNNING)
+
+    def _supervisor(self, job: Job) -> psutil.Process | None:
+        with contextlib.suppress(psutil.Error, ValueError):
+            process = psutil.Process(int(job.id or self.find(job) or ""))
+            # The id may have gone to another process since it was recorded.
+            if tree.is_alive(process) and (
+                process.ppid() == os.getpid() or f"--name={job.name}" in process.cmdline()
+            ):
+                return process
+        return None
+
+    def _end_strays(self, job: Job) -> None:
+        if not (job.folder / ENDING_FILE).exists():
+            tree.end_all(lambda: tree.processes_of(job.name))
+
+
+def _read(file: Path) -> str | None:
+    try:
+        return file.read_text(encoding="utf-8")
+    except FileNotFoundError:
+        return None

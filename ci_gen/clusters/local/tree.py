@@ -1,0 +1,58 @@
+"""Ends all the processes of a job, including those that moved to sessions of their own."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import psutil
+
+NAME_VARIABLE = "CI_GEN_JOB_NAME"
+
+_GRACE = 2.0
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> bool:
+    """On Linux, makes every process started below this one stay its descendant. Says whether that worked."""
+    return sys.platform == "linux" and not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
+
+
+def processes_of(job_name: str) -> list[psutil.Process]:
+    """Finds a job's processes by a variable that they inherit, which works after their parent is gone."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.pid != os.getpid() and process.environ().get(NAME_VARIABLE) == job_name:
+                found += [process, *process.children(recursive=True)]
+    return found
+
+
+def end_all(find: Callable[[], list[psutil.Process]]) -> None:
+    """SIGTERM, then SIGKILL. Looks again each time round, since a dying process may start another."""
+    began = time.monotonic()
+    warned: set[psutil.Process] = set()
+    while (alive := set(filter(is_alive, {*warned, *find()}))) and time.monotonic() < began + 5 * _GRACE:
+        for process in alive:
+            with contextlib.suppress(psutil.Error):
+                if time.monotonic() > began + _GRACE:
+                    process.kill()
+                elif process not in warned:
+                    process.terminate()
+        warned = alive
+        time.sleep(0.02)
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -1,0 +1,84 @@
+"""Cancels the jobs that are on record as submitted, whether or not their launcher still lives."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_gen.base.errors import CiGenError, InputError
+from ci_gen.base.workload import Cluster
+from ci_gen.clusters.backend import Unreachable
+from ci_gen.clusters.table import open_backend
+from ci_gen.launch.live_log import Secrets
+from ci_gen.launch.submission import Busy, Submission, locked
+from ci_gen.launch.watching import CANCELLED
+from ci_gen.launch.workspace import Workspace, run_folder
+from ci_gen.results.folder import JobFolder
+
+
+@dataclass(frozen=True)
+class Recorded:
+    folder: JobFolder  # in the results folder
+    submission: Submission
+
+
+def find_submitted(
+    root: Path, results: Path, clusters: Iterable[Cluster], run: str
+) -> tuple[list[Recorded], list[CiGenError]]:
+    """Also returns what is wrong with the records that cannot be read, so that they hold up no others.
+
+    A workdir is shared, so only this run's part of it is searched.
+    """
+    errors: list[CiGenError] = []
+    parents = [results]
+    for cluster in clusters:
+        with contextlib.suppress(InputError):  # a workdir that has no meaning on this runner
+            parents += filter(None, [run_folder(cluster, root, results, run)])
+    found: dict[tuple[str, str], Recorded] = {}
+    for parent in dict.fromkeys(parents):
+        for path in sorted(parent.glob("*/")):
+            try:
+                submission = Submission.read(JobFolder(path).submission_file)
+            except InputError as error:
+                errors.append(error)
+                continue
+            if submission:
+                found[path.name, submission.run] = Recorded(JobFolder(results / path.name), submission)
+    return list(found.values()), errors
+
+
+def cancel_recorded(recorded: Recorded, env: Mapping[str, str]) -> None:
+    """Raises Unreachable, and then keeps the record."""
+    submission = recorded.submission
+    workspace = Workspace.recorded(recorded.folder, submission)
+    with contextlib.suppress(OSError):
+        workspace.cancel_mark(submission.number).touch()
+    try:
+        with contextlib.ExitStack() as locks:
+            for place in workspace.places:
+                locks.enter_context(locked(place.path))
+            withdraw(recorded.folder, submission, env)
+    except Busy:
+        # Its launcher lives; it will see the mark, and tidy up itself.
+        if submission.name:
+            job = workspace.job(submission.name, submission.number, submission.scheduler_id)
+            open_backend(submission.scheduler, env).cancel(job)
+
+
+def withdraw(
+    folder: JobFolder, submission: Submission, env: Mapping[str, str], stop: threading.Event | None = None
+) -> None:
+    """Does what a launcher that died had left to do: ends the job, saves its log and removes the rest."""
+    workspace = Workspace.recorded(folder, submission)
+    if submission.name:
+        backend = open_backend(submission.scheduler, env, stop)
+        job = workspace.job(submission.name, submission.number, submission.scheduler_id)
+        backend.cancel(job)
+        with contextlib.suppress(Unreachable):
+            backend.conclude(job, CANCELLED)
+        Secrets(env.get(name, "") for name in submission.secrets).scrub(job.log)
+        workspace.bring_back(submission.number)
+    workspace.close(submission.keep_checkpoints)

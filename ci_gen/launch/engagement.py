@@ -1,0 +1,165 @@
+"""One launcher's dealings with a cluster for one job, with each step on record before it is taken."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from typing import Any
+
+from ci_gen.base.attempt import Attempt, Cause
+from ci_gen.base.errors import Problem, ServiceError
+from ci_gen.base.names import LOCAL_RUN
+from ci_gen.clusters.backend import Job, Phase, Rejected, State, Unreachable, rejected
+from ci_gen.launch.cancel import withdraw
+from ci_gen.launch.contract import Context
+from ci_gen.launch.endings import attempt_of
+from ci_gen.launch.live_log import LiveLog, Secrets
+from ci_gen.launch.ordering import Orders
+from ci_gen.launch.staging import edited_since, stage
+from ci_gen.launch.status_line import StatusLine
+from ci_gen.launch.submission import Submission
+from ci_gen.launch.submitting import submit
+from ci_gen.launch.watching import CANCELLED, Ending, Watch, cancel
+from ci_gen.launch.workspace import make_folder
+
+
+class Engagement:
+    def __init__(self, orders: Orders, context: Context) -> None:
+        self.orders = orders
+        self.context = context
+        self.backend = backend = orders.backend
+        self.workspace = workspace = orders.workspace
+        self.secrets = Secrets(context.env.get(name, "") for name in orders.workload.resources.secrets)
+        self.status = StatusLine(
+            lambda text: context.on_status(self.secrets.hide_in(text)), backend.patience.heartbeat
+        )
+        self.record = Submission(
+            job_id=orders.workload.job_id,
+            run=context.run,
+            cluster=backend.cluster.name,
+            type=backend.cluster.type,
+            fingerprint=orders.fingerprint(),
+            began=time.time(),
+            address=backend.address,
+            home=str(workspace.home.path) if workspace.is_staged else "",
+            keep_checkpoints=context.keep_checkpoints,
+            secrets=orders.workload.resources.secrets,
+        )
+        self._is_open = False
+        self._was_cancel_tried = False
+
+    def open(self) -> None:
+        """Takes over from an earlier launcher of the same work, or else starts afresh."""
+        workspace = self.workspace
+        for place in workspace.places:
+            if (earlier := Submission.read(place.submission_file)) is None:
+                continue
+            if self._is_own(earlier):
+                self.record, self._is_open = earlier, True
+                self._note()
+                return
+            if earlier.name:
+                self.status.set(f"cancelling {earlier.name}, which an earlier launcher left for other work")
+            try:
+                withdraw(workspace.folder, earlier, self.context.env, self.context.stop)
+            except Unreachable as error:
+                message = f"cannot cancel {earlier.name}, which may still write to this job's folder: {error}"
+                raise ServiceError(Problem(message, "Try again when the scheduler answers.")) from None
+        workspace.clear()
+        self._is_open = True
+        if workspace.is_staged:
+            self.status.set(f"copying the project to {workspace.code}")
+            leave_out = (workspace.folder.path.parent, workspace.home.path.parent.parent)
+            stage(self.orders.root, workspace.code, leave_out, self.context.stop)
+
+    def _is_own(self, earlier: Submission) -> bool:
+        record = self.record
+        if (earlier.run, earlier.fingerprint, earlier.home) != (record.run, record.fingerprint, record.home):
+            return False
+        if earlier.address != record.address or self.workspace.cancel_mark(earlier.number).exists():
+            return False
+        # A pipeline's code stays the same, but a checkout's may have been edited in the meantime.
+        return record.run != LOCAL_RUN or not edited_since(self.orders.root, earlier.began)
+
+    def attempt(self, number: int, avoid: tuple[str, ...]) -> Attempt:
+        if number <= len(self.record.ended):
+            self.workspace.bring_back(number)
+            return self.record.ended[number - 1]
+        try:
+            return self._run(number, avoid)
+        except Rejected:
+            if not avoid:
+                raise
+            self.status.set(f"too few nodes without {', '.join(avoid)}; allowing them again")
+            return self._run(number, ())
+
+    def may_be_live(self, number: int) -> bool:
+        return bool(self.record.name) and self.record.number == number
+
+    def close(self) -> None:
+        """Whatever ended the loop, it leaves no job behind, or at least the record of one."""
+        if not self._is_open:
+            return
+        record = self.record
+        if record.name and (self._was_cancel_tried or not cancel(self.backend, self._job())):
+            self.status.set(f"{record.name} may still be on the cluster; 'ci-gen cancel' will end it")
+        else:
+            self.workspace.close(self.context.keep_checkpoints)
+
+    def _run(self, number: int, avoid: tuple[str, ...]) -> Attempt:
+        is_inherited = self.may_be_live(number)
+        if not is_inherited:
+            self._note(name=self.orders.new_name(), number=number, scheduler_id="")
+        log = LiveLog(self._job().log, self.secrets, self.context.on_log)
+        ending = self._submit(avoid, is_inherited) or self._watch(log)
+        job = self._job()
+        self._was_cancel_tried = not ending.is_gone
+        ending = dataclasses.replace(ending, state=self.backend.conclude(job, ending.state))
+        if ending.state.phase is Phase.REJECTED and ending.is_gone:
+            self._note(name="")
+            raise rejected(self.backend.cluster, self.secrets.hide_in(ending.state.detail))
+        log.show_rest(give_up=self.context.stop.is_set)
+        self.secrets.scrub(job.log)
+        attempt = attempt_of(ending, job, number, self.orders, self.secrets)
+        self.workspace.bring_back(number)
+        if ending.is_gone:
+            self._note(name="", ended=(*self.record.ended, attempt))
+        return attempt
+
+    def _submit(self, avoid: tuple[str, ...], is_inherited: bool) -> Ending | None:
+        """Returns an ending only if the job did not get as far as the queue."""
+        job = self._job()
+        for folder in (job.output, self.workspace.home.scratch):
+            make_folder(folder)
+        job.log.touch()
+        request = self.orders.request(job, avoid)
+        try:
+            found = job.id or submit(
+                self.backend, job, request, self.status, self._is_cancelled, is_inherited
+            )
+        except Rejected:
+            self._note(name="")
+            raise
+        except Unreachable as error:
+            lost = State(Phase.ENDED, f"the scheduler did not take the job: {error}", Cause.LOST)
+            return Ending(lost, is_gone=cancel(self.backend, job))
+        if not found:
+            return Ending(CANCELLED, is_gone=cancel(self.backend, job))
+        self._note(scheduler_id=found)
+        verb = "attached to" if is_inherited else "submitted"
+        self.status.set(f"{verb} {job.name}" + (f" (id {found})" if found != job.name else ""))
+        return None
+
+    def _watch(self, log: LiveLog) -> Ending:
+        time_limit = self.orders.workload.resources.time_limit
+        return Watch(self.backend, self._job(), time_limit, log, self.status, self._is_cancelled).until_over()
+
+    def _is_cancelled(self) -> bool:
+        return self.context.stop.is_set() or self.workspace.cancel_mark(self.record.number).exists()
+
+    def _job(self) -> Job:
+        return self.workspace.job(self.record.name, self.record.number, self.record.scheduler_id)
+
+    def _note(self, **changes: Any) -> None:
+        self.record = dataclasses.replace(self.record, **changes)
+        self.workspace.save(self.record)

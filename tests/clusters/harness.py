@@ -1,0 +1,113 @@
+"""Drives the attempt loop with a plain bash script for a workload."""
+
+import os
+import shlex
+import textwrap
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from ci_gen.base.schema import validate
+from ci_gen.base.workload import Cluster, Resources
+from ci_gen.base.yamlfile import parse_yaml
+from ci_gen.launch.attempts import Context, Review, dry_run, run_attempts
+from ci_gen.results.folder import JobFolder
+
+
+def cluster(settings):
+    """From the YAML of an entry of `clusters`."""
+    parsed = parse_yaml(textwrap.dedent(settings), "ci-gen.yaml")
+    validate(parsed, "cluster.json")
+    return Cluster("test", parsed["type"], parsed)
+
+
+class Bash:
+    """The body finds its folders in $OUT and $SCRATCH."""
+
+    def __init__(self, body, job_id="gpt/tiny/dev", judge=Review, **resources):
+        self.body = textwrap.dedent(body)
+        self.job_id = job_id
+        self.judge = judge
+        self.resources = Resources(**resources)
+        self.reviewed = []
+
+    def script(self, site):
+        out, scratch, root = map(shlex.quote, (site.output, site.scratch, site.root))
+        return f'OUT={out} SCRATCH={scratch}\nmkdir -p "$OUT" "$SCRATCH"\ncd {root}\n{self.body}\n'
+
+    def review(self, attempt, output):
+        self.reviewed.append((attempt, {p.name: p.read_text() for p in output.glob("*") if p.is_file()}))
+        return self.judge(attempt)
+
+
+class Launcher:
+    def __init__(self, root, workload, settings="type: local", env=(), run="local", **options):
+        self.workload = workload
+        self.cluster = cluster(settings)
+        self.folder = JobFolder.of(root / "results", workload.job_id)
+        self.statuses = []
+        self.chunks = []
+        self.stop = threading.Event()
+        env = {**os.environ, **dict(env)}
+        self.context = Context(root, run, env, self.stop, self.statuses.append, self.chunks.append, **options)
+
+    def dry_run(self):
+        return dry_run(self.workload, self.cluster, self.folder, self.context)
+
+    def start(self):
+        pool = ThreadPoolExecutor(1)
+        self.future = pool.submit(run_attempts, self.workload, self.cluster, self.folder, self.context)
+        pool.shutdown(wait=False)
+        return self
+
+    def finish(self):
+        try:
+            return self.future.result(timeout=180)
+        finally:
+            self.stop.set()
+
+    def run(self):
+        return self.start().finish()
+
+    def wait_for(self, text):
+        """In the statuses or the live log."""
+
+        def is_there():
+            if self.future.done() and text not in self.said + self.shown:
+                raise AssertionError(
+                    f"ended without '{text}': {self.future.result()}\n{self.said}{self.shown}"
+                )
+            return text in self.said + self.shown
+
+        until(is_there)
+        return self
+
+    @property
+    def said(self):
+        return "\n".join(self.statuses)
+
+    @property
+    def shown(self):
+        return "".join(self.chunks)
+
+
+def causes(attempts):
+    return [attempt.cause.value for attempt in attempts]
+
+
+def until(condition, seconds=120):
+    """Generous, because it only runs out when a test fails."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting after {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
