@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ci_gen.base.errors import bad_input
+from ci_gen.base.errors import Problem, bad_input
 from ci_gen.base.yamlfile import position_of
 
 TRUE_WORDS = frozenset({"true", "yes", "on", "1"})
@@ -62,6 +63,12 @@ def parse_seconds(text: str) -> float:
 def parse_duration(text: str) -> int:
     """A positive duration, rounded up to whole seconds."""
     return -int(-parse_seconds(text) // 1)
+
+
+def stray_commas(durations: Iterable[str | None]) -> Iterator[Problem]:
+    for text in durations:
+        if text and text.strip().endswith(","):
+            yield Problem(f"'{text}' is read as {text.strip()[:-1]}", "Remove the comma.", position_of(text))
 
 
 def format_duration(seconds: float) -> str:

@@ -17,12 +17,21 @@ _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
 
 class Text(str):
-    """A scalar in its source spelling. `plain` says that it had no quotes."""
+    """A scalar in its source spelling."""
 
-    __slots__ = ("file", "line", "plain")
+    __slots__ = ("file", "line", "style")
     file: str
     line: int
-    plain: bool
+    style: str | None  # the quote or block indicator that it was written with
+
+    @property
+    def plain(self) -> bool:
+        return not self.style
+
+    @property
+    def block(self) -> bool:
+        """Whether its lines are those of the file, from the one below `line`."""
+        return self.style == "|"
 
 
 class Seq(list[Any]):
@@ -68,7 +77,7 @@ def key_of(mapping: dict[str, Any], name: str) -> str:
 def text_like(value: str, origin: object) -> Text:
     """New text that keeps the position of `origin`."""
     text = Text(value)
-    text.file, text.line, text.plain = getattr(origin, "file", ""), getattr(origin, "line", 0), True
+    text.file, text.line, text.style = getattr(origin, "file", ""), getattr(origin, "line", 0), None
     return text
 
 
@@ -137,11 +146,10 @@ class _Builder:
         self.values += 1
         value: Text | Seq | Map
         if kind is yaml.ScalarEvent:
-            plain = not event.style
-            if plain and event.value in _NULLS:
+            if not event.style and event.value in _NULLS:
                 return None
             value = Text(event.value)
-            value.plain = plain
+            value.style = event.style
         elif kind is yaml.SequenceStartEvent:
             self.check_limits(event, depth + 1)
             value = Seq()

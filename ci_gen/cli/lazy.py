@@ -10,7 +10,7 @@ import click
 
 
 class LazyGroup(click.Group):
-    """`modules` maps a command's name to its summary and its module in this package, which has a `command`."""
+    """`modules` maps a name to a module of this package, which has a `command`, and to its summary."""
 
     def __init__(self, *, modules: Mapping[str, tuple[str, str]], default: str = "", **settings: Any) -> None:
         super().__init__(**settings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from ci_gen.base.errors import Problem
 from ci_gen.base.files import write_atomic
 
 
-def format_option(*formats: str) -> Any:
+def format_option(*formats: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return click.option(
         "--format", "output_format", type=click.Choice(formats), default=formats[0], show_default=True
     )

@@ -1,0 +1,59 @@
+"""`ci-gen list`."""
+
+from __future__ import annotations
+
+import json
+
+import click
+
+from ci_gen.base.errors import bad_input
+from ci_gen.cli.choosing import choose_rows, open_project
+from ci_gen.cli.options import run_options, selection_options
+from ci_gen.cli.output import emit, format_option, warn
+from ci_gen.plan.options import RunOptions
+from ci_gen.plan.selection import Selection, select
+from ci_gen.reports.preview import job_record, preview_text
+
+
+@click.command("list")
+@selection_options
+@run_options
+@click.option("--why", is_flag=True, help="With --changed-since: say why each job is kept or dropped.")
+@format_option("terminal", "json")
+def command(selection: Selection, options: RunOptions, why: bool, output_format: str) -> None:
+    """Preview the jobs, with the most GPU-hours that they can cost.
+
+    \b
+    Example:
+      ci-gen list --scope mr --platform dgx_h100
+    """
+    if why:
+        _explain(selection, output_format)
+        return
+    project = open_project()
+    rows = choose_rows(project, selection, options)
+    warn(row.fault for row in rows if row.fault)
+    if output_format == "json":
+        # One job a line: as readable as indenting, and many times faster.
+        lines = ",\n".join(json.dumps(job_record(row, project.config, options)) for row in rows)
+        emit(f"[\n{lines}\n]" if rows else "[]")
+    else:
+        emit(preview_text(rows))
+
+
+def _explain(selection: Selection, output_format: str) -> None:
+    from ci_gen.cli.output import emit_json
+    from ci_gen.review.affected import decide
+
+    if not selection.changed_since:
+        raise bad_input("--why explains --changed-since", "Give --changed-since REV too.")
+    project = open_project()
+    decisions = decide(project, select(project, selection), selection.changed_since)
+    if output_format == "json":
+        emit_json(
+            [{"id": d.job.id, "scope": d.job.scope, "kept": d.keep, "reason": d.reason} for d in decisions]
+        )
+        return
+    for decision in decisions:
+        word = "kept   " if decision.keep else "dropped"
+        emit(f"{word} {decision.job.id} ({decision.job.scope})\n          {decision.reason}")

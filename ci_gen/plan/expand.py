@@ -1,0 +1,134 @@
+"""Blocks to jobs."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from ci_gen.base import limits
+from ci_gen.base.errors import InputError, Position, Problem, bad_input, suggest
+from ci_gen.base.scalars import is_true, parse_duration
+from ci_gen.base.yamlfile import position_of
+from ci_gen.plan.config import Config
+from ci_gen.plan.expressions import as_text, evaluate, names_in
+from ci_gen.plan.job import NUMBER_AXES, REQUIRED_AXES, Block, Job
+
+
+def expand(blocks: Sequence[Block], config: Config) -> list[Job]:
+    _check_size(blocks)
+    jobs: list[Job] = []
+    problems: list[Problem] = []
+    first: dict[tuple[str, str], Job] = {}
+    for block in blocks:
+        repeated: list[Problem] = []
+        try:
+            for job in _rows(block, config):
+                jobs.append(job)
+                earlier = first.setdefault((job.id, job.scope), job)
+                if earlier is not job and len(repeated) < 10:
+                    repeated.append(_duplicate(job, earlier))
+        except InputError as error:
+            problems += error.problems
+        problems += repeated
+    if problems:
+        raise InputError(*problems)
+    return jobs
+
+
+def _check_size(blocks: Sequence[Block]) -> None:
+    total = sum(block.size for block in blocks)
+    if total > limits.ROWS:
+        largest = max(blocks, key=lambda block: block.size)
+        # A size can have more digits than Python agrees to print.
+        size = f"{total:,}" if total < 10**30 else "over 10^30"
+        raise bad_input(
+            f"the recipes expand to {size} rows, above the limit of {limits.ROWS:,}",
+            "This block is the largest. Shorten its lists.",
+            largest.position,
+        )
+
+
+def _rows(block: Block, config: Config) -> Iterator[Job]:
+    axes = block.axes
+    id_axes = sorted(
+        axis
+        for axis in axes
+        if axis not in REQUIRED_AXES and (axis not in NUMBER_AXES or len(axes[axis]) > 1)
+    )
+    seconds = {text: parse_duration(text) for text in axes.get("time_limit", ())}
+    scopes = {name: config.scope(name) for name in axes["scope"]}
+    platforms = {name: config.platform(name) for name in axes["platforms"]}
+    faults = {name: _platform_fault(name, config) for name in axes["platforms"]}
+    sources = {name: _source(name, block.position) for name in axes["test_case"]}
+    has_twins = len(sources) < len(axes["test_case"])
+    blocking = not (is_true(block.allow_failure) or block.quarantine)
+    for values in itertools.product(*axes.values()):
+        row = dict(zip(axes, values, strict=True))
+        if block.exclude and _is_excluded(row, block):
+            continue
+        model, test_case, environment, platform = (
+            row["model"],
+            row["test_case"],
+            row["environment"],
+            row["platforms"],
+        )
+        scope = scopes[row["scope"]]
+        time_limit = seconds[row["time_limit"]] if seconds else scope.time_limit
+        job_id = f"{model}/{test_case}/{environment}/{platform}"
+        for axis in id_axes:
+            job_id += f"/{axis}={time_limit if axis == 'time_limit' else row[axis]}"
+        job = Job(
+            id=job_id,
+            model=model,
+            test_case=test_case,
+            environment=environment,
+            scope=row["scope"],
+            platform=platforms[platform],
+            tag=row.get("tag"),
+            n_repeat=int(row.get("n_repeat", scope.n_repeat)),
+            time_limit=time_limit,
+            nodes=int(row.get("nodes", 1)),
+            gpus=int(row.get("gpus", 0)),
+            cadence=block.cadence or scope.cadence,
+            blocking=blocking,
+            row=row,
+            block=block,
+            source=_source(test_case, block.position) if has_twins else sources[test_case],
+            fault=faults[platform],
+        )
+        yield dataclasses.replace(job, skip=_unmet(job)) if block.requires and not job.fault else job
+
+
+def _is_excluded(row: Mapping[str, str], block: Block) -> bool:
+    return any(all(row.get(axis) in values for axis, values in rule.items()) for rule in block.exclude)
+
+
+def _source(test_case: str, block: Position) -> Position:
+    """The line that tells rows apart: the test case's in a flat block, the inner block's in a nested one."""
+    own = position_of(test_case)
+    return own if own and own.file == block.file and own.line > block.line else block
+
+
+def _platform_fault(name: str, config: Config) -> Problem | None:
+    if not config.platforms or name in config.platforms:
+        return None
+    remedy = f"{suggest(name, config.platforms)} Platforms are defined in ci-gen.yaml."
+    return Problem(f"unknown platform '{name}'", remedy, position_of(name))
+
+
+def _unmet(job: Job) -> str | None:
+    facts = job.facts()
+    unmet = [condition for condition in job.block.requires if not evaluate(condition, facts)]
+    if not unmet:
+        return None
+    found = ", ".join(f"{name} is {as_text(facts[name])}" for name in names_in(unmet[0]))
+    return f"requires {unmet[0]}; on {job.platform.name}, {found}"
+
+
+def _duplicate(job: Job, earlier: Job) -> Problem:
+    return Problem(
+        f"{job.id} is in scope '{job.scope}' twice: here and at {earlier.source}",
+        "Remove one of the rows, or tell them apart with 'tag'.",
+        job.source,
+    )

@@ -1,0 +1,74 @@
+"""Conditions and computed values: arithmetic, comparisons and names, nothing else."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Collection, Mapping
+
+from ci_gen.base.errors import bad_input, suggest
+from ci_gen.base.scalars import INTEGER, NUMBER
+from ci_gen.base.yamlfile import position_of
+
+Value = bool | int | float | str
+
+_LITERALS: dict[str, Value] = {"true": True, "false": False}
+_MAX_LENGTH = 500
+_ALLOWED = (
+    *(ast.Expression, ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.Name),
+    *(ast.Load, ast.Tuple, ast.List, ast.boolop, ast.unaryop, ast.cmpop),
+    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
+)
+
+
+def as_value(text: str) -> Value:
+    if INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if NUMBER.fullmatch(text) else _LITERALS.get(text, str(text))
+
+
+def as_text(value: Value) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def names_in(expression: str) -> list[str]:
+    try:
+        return list(_names(str(expression)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise bad_input(
+            f"cannot read the expression '{expression[:80]}'",
+            "Use names, numbers, quoted text, + - * / // %, comparisons, in, and, or, not.",
+            position_of(expression),
+        ) from None
+
+
+def check_names(expression: str, known: Collection[str]) -> None:
+    """All of them, since evaluating would never reach one behind a false `and`."""
+    for name in names_in(expression):
+        if name not in known:
+            remedy = suggest(name, known)
+            if "accelerator" not in known:
+                remedy += "\nHardware facts need the platform's 'accelerator' in ci-gen.yaml."
+            raise bad_input(f"unknown name '{name}' in '{expression}'", remedy, position_of(expression))
+
+
+def evaluate(expression: str, names: Mapping[str, Value]) -> Value:
+    import simpleeval
+
+    check_names(expression, names)
+    try:
+        value: Value = simpleeval.EvalWithCompoundTypes(names={**names, **_LITERALS}).eval(expression.strip())
+    except (simpleeval.InvalidExpression, ArithmeticError, TypeError, ValueError) as error:
+        values = ", ".join(f"{name} is {names[name]!r}" for name in names_in(expression))
+        raise bad_input(f"cannot compute '{expression}': {error}", values, position_of(expression)) from None
+    return value
+
+
+@functools.cache
+def _names(expression: str) -> tuple[str, ...]:
+    if len(expression) > _MAX_LENGTH:
+        raise ValueError
+    nodes = list(ast.walk(ast.parse(expression.strip(), mode="eval")))
+    if not all(isinstance(node, _ALLOWED) for node in nodes):
+        raise ValueError
+    return tuple(dict.fromkeys(n.id for n in nodes if isinstance(n, ast.Name) and n.id not in _LITERALS))

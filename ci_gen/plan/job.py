@@ -1,0 +1,117 @@
+"""A recipe's parts, and the jobs that they expand to."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_gen.base.errors import Position, Problem
+from ci_gen.base.yamlfile import Map
+from ci_gen.plan.expressions import Value, as_value
+from ci_gen.plan.hardware import Platform
+from ci_gen.plan.placeholders import fill
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What all rows of a recipe file share. The texts still hold their placeholders."""
+
+    files: tuple[Path, ...]  # its parents, and then the recipe itself
+    name: str | None
+    command: str | None
+    script: str | None
+    script_setup: str | None
+    build: str | None
+    image: str | None
+    segment: str | None
+    tasks_per_node: int
+    artifacts: Mapping[str, str]
+    secrets: tuple[str, ...]
+    checks: Map
+
+
+@dataclass(frozen=True)
+class Quarantine:
+    reason: str
+    until: datetime.date | None
+
+    def __str__(self) -> str:
+        return f"{self.reason} (until {self.until})" if self.until else str(self.reason)
+
+
+@dataclass(frozen=True)
+class Block:
+    """One product: its axes, and the attributes of all its rows."""
+
+    recipe: Recipe
+    position: Position
+    axes: Mapping[str, tuple[str, ...]]
+    exclude: tuple[Mapping[str, tuple[str, ...]], ...]
+    cadence: tuple[str, ...]
+    allow_failure: str | None  # as written
+    quarantine: Quarantine | None
+    requires: tuple[str, ...]
+    suites: tuple[str, ...]
+    paths: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: str
+    model: str
+    test_case: str
+    environment: str
+    scope: str  # as written
+    platform: Platform
+    tag: str | None
+    n_repeat: int
+    time_limit: int
+    nodes: int
+    gpus: int  # on each node
+    cadence: tuple[str, ...]
+    blocking: bool  # False under allow_failure or quarantine
+    row: Mapping[str, str]  # each axis as written, with its position
+    block: Block
+    source: Position
+    skip: str | None = None  # why the platform cannot run it
+    fault: Problem | None = None  # why it can be neither generated nor run
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.block.recipe
+
+    @property
+    def gpu_hours(self) -> float:
+        """The most that one attempt can cost."""
+        return 0.0 if self.skip else self.nodes * self.gpus * self.time_limit / 3600
+
+    def placeholders(self) -> dict[str, str]:
+        values = dict(self.row) | {key: str(value) for key, value in self._numbers().items()}
+        values["platform"] = self.platform.name
+        values["tasks_per_node"] = str(self.recipe.tasks_per_node)
+        if self.recipe.segment:
+            values["segment"] = self.recipe.segment
+        templates = {"name": self.recipe.name, "build": self.recipe.build}
+        return values | {key: fill(template, values) for key, template in templates.items() if template}
+
+    def facts(self) -> dict[str, Value]:
+        """The names that conditions and computed values may use."""
+        further = {key: as_value(text) for key, text in self.row.items() if key not in NAME_AXES}
+        names = {key: str(self.row.get(key, "")) for key in NAME_AXES if key != "platforms"}
+        own = {"platform": str(self.platform.name), "tasks_per_node": self.recipe.tasks_per_node}
+        return {**self.platform.facts, **further, **names, **own, **self._numbers()}  # type: ignore[dict-item]
+
+    def _numbers(self) -> dict[str, int]:
+        return {key: getattr(self, key) for key in NUMBER_AXES}
+
+
+REQUIRED_AXES = ("model", "test_case", "environment", "scope", "platforms")
+NAME_AXES = (*REQUIRED_AXES, "tag")
+NUMBER_AXES = ("n_repeat", "time_limit", "nodes", "gpus")

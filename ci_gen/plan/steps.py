@@ -1,0 +1,98 @@
+"""The steps of a `command` test, each with its own arguments and variables."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ci_gen.base.errors import InputError, bad_input
+from ci_gen.base.scalars import as_texts, is_true
+from ci_gen.base.yamlfile import Map, key_of, position_of
+from ci_gen.plan.expressions import Value
+from ci_gen.plan.flags import model_arguments, render_flag_sets
+from ci_gen.plan.layers import idle_removals, is_removal, merge, without_removals
+from ci_gen.plan.model_config import computed
+
+
+class Role(enum.Enum):
+    GATE = "gate"
+    SETUP = "setup"
+    RUN = "run"
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    role: Role
+    command: str | None  # None: the recipe's
+    arguments: tuple[str, ...]  # may hold ${VARIABLES}
+    second_arguments: tuple[str, ...]  # for the resumed run
+    env: Mapping[str, str | None]  # None: unset it
+    cluster_options: Mapping[str, str]
+    first_task_only: bool
+    first_task_wrapper: str | None
+    expect_log: tuple[str, ...]
+    settings: Map  # all layers merged, for `show`
+
+
+def read_steps(settings: Map, facts: Mapping[str, Value]) -> tuple[Step, ...]:
+    """Gates and set-ups, then the runs. A test that names no steps has one, 'train'."""
+    overlays = {
+        name: overlay or Map()
+        for name, overlay in (settings.get("STEPS") or {}).items()
+        if not is_removal(overlay)
+    }
+    common = merge(Map(), settings)
+    for key in ("STEPS", "LIGHTWEIGHT"):
+        common.pop(key, None)
+    steps = [_step(name, common, overlay, facts) for name, overlay in (overlays or {"train": Map()}).items()]
+    roles = [step.role for step in steps]
+    if Role.RUN not in roles:
+        remedy = "Add a step without ROLE, such as 'train: {}', which runs the recipe's command."
+        raise bad_input("no step has the role 'run'", remedy, position_of(key_of(settings, "STEPS")))
+    return tuple(sorted(steps, key=lambda step: step.role is Role.RUN))
+
+
+def _step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value]) -> Step:
+    merged = merge(common, overlay)
+    # Removing a variable that no layer sets is meaningful: it may come from the image or the cluster.
+    if problems := list(idle_removals({key: value for key, value in merged.items() if key != "ENV_VARS"})):
+        raise InputError(*problems)
+    merged = computed(merged, facts)
+    settings = without_removals(merged)
+    flags = render_flag_sets(settings.get("FLAG_SETS"))
+    env = {name: _variable(value) for name, value in (merged.get("ENV_VARS") or {}).items()}
+    if "COMMAND" in settings:
+        own = without_removals(computed(merge(_only(merged, "ENV_VARS"), overlay), facts))
+        first = second = model_arguments(own.get("MODEL_ARGS"))
+    else:
+        first = model_arguments(settings.get("MODEL_ARGS")) + flags.arguments
+        second = model_arguments(settings.get("MODEL_ARGS_2", settings.get("MODEL_ARGS"))) + flags.arguments
+    # What is expected of the trainer, or wraps it, says nothing about another command.
+    about_command = overlay if "COMMAND" in settings else settings
+    return Step(
+        name=name,
+        role=Role(settings.get("ROLE", "run")),
+        command=settings.get("COMMAND"),
+        arguments=first,
+        second_arguments=second,
+        env=env | dict(flags.variables),
+        cluster_options=flags.cluster_options,
+        first_task_only=is_true(settings.get("FIRST_TASK_ONLY")),
+        first_task_wrapper=without_removals(about_command).get("FIRST_TASK_WRAPPER"),
+        expect_log=as_texts(without_removals(about_command).get("EXPECT_LOG")),
+        settings=settings,
+    )
+
+
+def _only(settings: Map, key: str) -> Map:
+    part = Map()
+    part[key] = settings.get(key)
+    return part
+
+
+def _variable(value: object) -> str | None:
+    if is_removal(value):
+        return None
+    return " ".join(value) if isinstance(value, list) else str(value or "")

@@ -1,0 +1,89 @@
+"""The preview of a plan."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from ci_gen.base.scalars import counted, format_duration
+from ci_gen.plan.config import Config
+from ci_gen.plan.job import NAME_AXES, NUMBER_AXES, Job
+from ci_gen.plan.options import RunOptions, cluster_of
+
+_WIDTH = 80
+_STANDARD_AXES = frozenset((*NAME_AXES, *NUMBER_AXES))
+
+
+def job_record(job: Job, config: Config, options: RunOptions) -> dict[str, Any]:
+    quarantine = job.block.quarantine
+    return {
+        "id": job.id,
+        "model": job.model,
+        "test_case": job.test_case,
+        "environment": job.environment,
+        "scope": job.scope,
+        "platform": job.platform.name,
+        "tag": job.tag,
+        "axes": {axis: value for axis, value in job.row.items() if axis not in _STANDARD_AXES},
+        "cadence": job.cadence,
+        "suites": job.block.suites,
+        "n_repeat": job.n_repeat,
+        "time_limit": job.time_limit,
+        "nodes": job.nodes,
+        "gpus": job.gpus,
+        "gpu_hours": round(job.gpu_hours, 4),
+        "cluster": None if job.fault else cluster_of(job, config, options).name,
+        "allow_failure": not job.blocking,
+        "quarantine": quarantine and str(quarantine),
+        "skip": job.skip,
+        "source": str(job.source),
+    }
+
+
+def preview_text(jobs: Sequence[Job]) -> str:
+    if not jobs:
+        return "No job matches this selection."
+    header = ("SCOPE", "REPEATS", "LIMIT", "GPUS", "GPU-H")
+    rows = [_cells(job) for job in jobs]
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    id_width = min(max(len(job.id) for job in jobs), _WIDTH - sum(widths) - 2 * len(widths))
+
+    def line(name: str, cells: Sequence[str]) -> str:
+        scope, *numbers = cells
+        right = "  ".join([scope.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
+        # An id is never cut: one that is too long for its column gets a line of its own.
+        left = name.ljust(id_width) if len(name) <= id_width else f"{name}\n{'':{id_width}}"
+        return f"{left}  {right}"
+
+    lines = [click.style(line("JOB", header), bold=True)]
+    for job, cells in zip(jobs, rows, strict=True):
+        lines.append(line(job.id, cells))
+        lines += (click.style(f"    {remark}", fg="yellow") for remark in _remarks(job))
+    return "\n".join([*lines, "", *_totals(jobs)])
+
+
+def _cells(job: Job) -> tuple[str, ...]:
+    gpus = f"{job.nodes}x{job.gpus}"
+    return job.scope, str(job.n_repeat), format_duration(job.time_limit), gpus, f"{job.gpu_hours:,.1f}"
+
+
+def _remarks(job: Job) -> Iterator[str]:
+    if job.skip:
+        yield f"skipped: {job.skip}"
+    if job.block.quarantine:
+        yield f"in quarantine: {job.block.quarantine}"
+    elif not job.blocking:
+        yield "allowed to fail"
+
+
+def _totals(jobs: Sequence[Job]) -> Iterator[str]:
+    skipped = sum(1 for job in jobs if job.skip)
+    total = f"{counted(len(jobs), 'job')}{f' ({skipped} skipped)' if skipped else ''}"
+    yield click.style(f"{total}, at most {sum(job.gpu_hours for job in jobs):,.1f} GPU-hours", bold=True)
+    counts = Counter(job.platform.name for job in jobs)
+    for name, count in sorted(counts.items()) if len(counts) > 1 else ():
+        hours = sum(job.gpu_hours for job in jobs if job.platform.name == name)
+        yield f"  {name}: {counted(count, 'job')}, {hours:,.1f} GPU-hours"
