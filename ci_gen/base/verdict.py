@@ -41,6 +41,7 @@ class MetricVerdict:
     first_bad: int | str | None = None
     points: tuple[Point, ...] = ()  # a long series is thinned, but keeps the first bad point's neighbours
     notes: tuple[str, ...] = ()
+    overall: Point | None = None  # the median or mean, where that was judged and not only each point
 
     @property
     def passed(self) -> bool:

@@ -1,0 +1,84 @@
+"""`ci-gen golden calibrate`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from ci_gen.base.errors import Position, bad_input, shown
+from ci_gen.base.files import write_atomic
+from ci_gen.cli.compare import chosen_checks, metric_option, model_config_option, platform_option
+from ci_gen.cli.output import emit, warn
+from ci_gen.golden.files import is_incidental, parse_golden
+from ci_gen.golden.refresh import refresh
+from ci_gen.metrics.read import read_measurements
+from ci_gen.reports.verdict_text import aligned, percent
+
+
+@click.command("calibrate")
+@click.argument("paths", metavar="RUN RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--output-path",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The golden to write.",
+)
+@metric_option
+@model_config_option
+@platform_option
+@click.option("--force", is_flag=True, help="Replace a golden that has more steps or metrics.")
+def command(
+    paths: tuple[Path, ...],
+    output_path: Path,
+    metrics: tuple[str, ...],
+    model_config: Path | None,
+    platform: str | None,
+    force: bool,
+) -> int:
+    """Make a golden with noise bands from two or more runs of one test.
+
+    A RUN is anything that `ci-gen compare` reads. Five runs give a band half as wide as two do.
+
+    \b
+    Example:
+      ci-gen golden calibrate out/1 out/2 out/3 --output-path golden_values_dev.json
+    """
+    if len({path.resolve() for path in paths}) < max(len(paths), 2):
+        raise bad_input(
+            "measuring noise takes at least two runs, each named once", "Run the test again, and name both."
+        )
+    checks = replace(chosen_checks(model_config, metrics), approximate=True)
+    runs = [read_measurements(path, checks, platform) for path in paths]
+    for path, run in zip(paths, runs, strict=True):
+        warn(run.warnings)
+        if not run and not checks.metrics:
+            raise bad_input("found no metrics", "Check that the run logged any.", Position.of(path))
+    if not checks.metrics:
+        found = dict.fromkeys(name for run in runs for name, series in run.series.items() if series.values)
+        checks = replace(
+            checks, metrics=tuple(name for name in found if not is_incidental(name)) or tuple(found)
+        )
+    names = [shown(path) for path in paths]
+    refreshed = refresh(
+        output_path, runs, checks, {"by": "ci-gen golden calibrate"}, platform, force=force, names=names
+    )
+    write_atomic(output_path, refreshed.text)
+
+    warn(refreshed.warnings)
+    golden = parse_golden(refreshed.text, Position.of(output_path), platform)
+    rows = [["metric", "noise band", "steady shift"]]
+    for name in checks.metrics:
+        band = golden.band(name)
+        ends = dict.fromkeys(percent(pick(band.widths.values())) for pick in (min, max)) if band else ["none"]
+        rows.append([name, " to ".join(ends), percent(band.shift) if band and band.shift else ""])
+    emit(
+        "\n".join(
+            [
+                f"Wrote {shown(output_path)} from {len(runs)} runs.",
+                *(f"  {row}" for row in aligned(rows, (0,))),
+            ]
+        )
+    )
+    return 0

@@ -1,0 +1,101 @@
+"""Measures run-to-run noise. docs/goldens.md explains the method."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+
+from ci_gen.base.series import Key
+from ci_gen.golden.band import Band
+
+SIGMAS = 5
+MEDIAN_SIGMAS = 3  # a median is one number a run, where a curve has many chances to stray
+FLOOR = 0.0002  # runs on one machine understate what another GPU or image does
+STRETCHES = 10
+_STRETCH_POINTS = 5
+_NEAR_ZERO = 0.1  # of the mean size of the values
+
+Runs = Sequence[Sequence[float]]  # for each run, its values at the same keys
+
+
+def curve_band(steps: Sequence[Key], centre: Sequence[float], runs: Runs) -> Band:
+    band = Band(
+        len(runs), {}, least=_rounded_up(_NEAR_ZERO * _mean(abs(value) for run in runs for value in run))
+    )
+    changes = _changes(centre, runs, band)
+    caution = _caution(len(runs))
+    count = max(min(STRETCHES, len(steps) // _STRETCH_POINTS), 1)
+    stretches = [
+        slice(len(steps) * index // count, len(steps) * (index + 1) // count) for index in range(count)
+    ]
+    spreads = [_spread([run[stretch] for run in changes]) for stretch in stretches]
+    overall = _spread(changes)
+    widths: dict[Key, float] = {}
+    for index, stretch in enumerate(stretches):
+        # Noise grows with the steps, and may set in a little earlier in the next run.
+        spread = max(overall, *spreads[: index + 2])
+        spike = max(abs(change) for run in changes for change in run[stretch])
+        width = _rounded_up(caution * max(SIGMAS * spread, spike) + FLOOR)
+        if widths and next(reversed(widths.values())) == width:
+            widths.popitem()
+        widths[steps[stretch][-1]] = width
+    shift = None
+    if len(steps) >= 4 * _STRETCH_POINTS:
+        late = [run[len(run) // 2 :] for run in changes]
+        offsets = _spread([[_mean(run)] for run in late])
+        drift = max(_mean(map(abs, run)) for run in late)
+        shift = _rounded_up(max(caution * max(_spread(late), SIGMAS * offsets), drift) + FLOOR / 2)
+    return Band(len(runs), widths, shift, band.least if min(map(abs, centre)) < band.least else 0.0)
+
+
+def separate_band(keys: Sequence[Key], centre: Sequence[float], runs: Runs, sigmas: float) -> Band:
+    """For values that stand alone: medians, and labelled ones. None counts as quieter than is typical."""
+    changes = _changes(centre, runs, Band(len(runs), {}))
+    spreads = [_spread([[run[index]] for run in changes]) for index in range(len(keys))]
+    typical = statistics.median(spreads)
+    widths = {}
+    for index, key in enumerate(keys):
+        spike = max(abs(run[index]) for run in changes)
+        widths[key] = _rounded_up(
+            _caution(len(runs)) * max(sigmas * max(spreads[index], typical), spike) + FLOOR
+        )
+    return Band(len(runs), widths)
+
+
+def distance(first: Sequence[float], second: Sequence[float]) -> float:
+    """The mean difference of two runs, relative to their size."""
+    size = _mean(abs(value) for value in (*first, *second))
+    return _mean(abs(left - right) for left, right in zip(first, second, strict=True)) / size if size else 0.0
+
+
+def _caution(runs: int) -> float:
+    """Few runs say little about their noise: 3 for two runs, 1.5 for five, towards 1 for many."""
+    return (runs + 1) / (runs - 1)
+
+
+def _changes(centre: Sequence[float], runs: Runs, band: Band) -> list[list[float]]:
+    return [
+        [(value - middle) / (band.scale(middle) or 1) for value, middle in zip(run, centre, strict=True)]
+        for run in runs
+    ]
+
+
+def _spread(changes: Runs) -> float:
+    """The standard deviation between the runs, pooled over their points."""
+    return math.hypot(*(change for run in changes for change in run)) / math.sqrt(
+        (len(changes) - 1) * len(changes[0])
+    )
+
+
+def _mean(values: Iterable[float]) -> float:
+    numbers = list(values)
+    return sum(number / len(numbers) for number in numbers)
+
+
+def _rounded_up(value: float) -> float:
+    """To two digits, which keeps files and their diffs small."""
+    if not 1e-300 < value < 1e300:
+        return value
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return float(f"{math.ceil(value / unit) * unit:.2g}")

@@ -1,0 +1,87 @@
+"""One golden series, with its noise band, from the same metric of several runs."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ci_gen.base.rules import Kind, Rule
+from ci_gen.base.series import Key, Precision, Series, Value
+from ci_gen.golden import noise
+from ci_gen.golden.alone import reduced
+from ci_gen.golden.band import MEDIAN, Band
+from ci_gen.golden.steps import window
+from ci_gen.golden.wording import percent
+
+# How far apart runs must be before one is called odd, and how far apart is odd in any case.
+_LOSS_LIMITS = (0.001, 0.02)
+_OTHER_LIMITS = (0.1, 0.25)
+_ODD_FACTOR = 10
+
+
+@dataclass(frozen=True)
+class Recorded:
+    series: Series
+    band: Band | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def summarise(metric: str, runs: Sequence[Series], names: Sequence[str], rule: Rule, noisy: bool) -> Recorded:
+    """The runs have the same keys. `noisy` says that the test allows its numerics to vary."""
+    varies = len(runs) > 1 and (noisy or not rule.kind.is_numerics)
+    centre = _centre(runs if varies else runs[:1], rule)
+    keys = window(centre, rule)
+    middle, *rows = (_numbers(series, keys, rule) for series in (centre, *runs))
+    if not varies or not keys or any(len(row) < len(keys) for row in (middle, *rows)):
+        return Recorded(centre)
+    if rule.statistic == "median" and not centre.is_labelled:
+        keys, middle, rows = [MEDIAN], [statistics.median(middle)], [[statistics.median(row)] for row in rows]
+    warnings = tuple(_disagreements(metric, rows, names, rule))
+    if not rule.noise_band:
+        return Recorded(centre, None, warnings)
+    if isinstance(keys[0], int):
+        return Recorded(centre, noise.curve_band(keys, middle, rows), warnings)
+    sigmas = noise.MEDIAN_SIGMAS if rule.statistic == "median" else noise.SIGMAS
+    return Recorded(centre, noise.separate_band(keys, middle, rows, sigmas), warnings)
+
+
+def _centre(runs: Sequence[Series], rule: Rule) -> Series:
+    first = runs[0]
+    values = {key: _middle([run.values[key] for run in runs], rule, first.precision) for key in first.values}
+    is_mean = first.precision == "float32" and values != first.values
+    return replace(first, values=values, precision="full" if is_mean else first.precision)
+
+
+def _middle(values: list[Value], rule: Rule, precision: Precision) -> Value:
+    numbers = [value for value in values if isinstance(value, (float, int))]
+    if len(numbers) < len(values):
+        if rule.statistic == "median" and all(isinstance(value, tuple) and value for value in values):
+            return sorted(values, key=lambda samples: float(str(reduced(samples, rule))))[len(values) // 2]
+        return values[0]
+    if rule.kind is Kind.MEMORY:
+        middle = max(numbers)
+    else:
+        middle = statistics.median(numbers) if rule.statistic == "median" else statistics.mean(numbers)
+    return round(middle, precision) if isinstance(precision, int) else middle
+
+
+def _numbers(series: Series, keys: Sequence[Key], rule: Rule) -> list[float]:
+    values = (reduced(series.values[key], rule) for key in keys)
+    return [value for value in values if isinstance(value, (float, int))]
+
+
+def _disagreements(metric: str, rows: noise.Runs, names: Sequence[str], rule: Rule) -> Iterator[str]:
+    """Measures every run from the one that is nearest to all the others."""
+    least, most = _LOSS_LIMITS if rule.kind is Kind.LOSS else _OTHER_LIMITS
+    usual = min(
+        range(len(rows)), key=lambda index: sum(noise.distance(rows[index], row) for row in rows[:20])
+    )
+    distances = {index: noise.distance(row, rows[usual]) for index, row in enumerate(rows) if index != usual}
+    limit = min(max(_ODD_FACTOR * min(distances.values()), least), most)
+    for index, distance in distances.items():
+        if distance > limit:
+            yield (
+                f"{names[index]} disagrees with {names[usual]} on {metric}, by {percent(distance)} "
+                "on average. If that is a real change and not noise, calibrate without it."
+            )

@@ -1,0 +1,42 @@
+"""Phrases that verdicts share."""
+
+from __future__ import annotations
+
+from ci_gen.base.rules import Rule
+from ci_gen.base.series import WHOLE_RUN, Key, Precision
+from ci_gen.golden.band import Band
+
+
+def at(key: Key) -> str:
+    """With a leading space; nothing for a value of the whole run."""
+    if isinstance(key, int):
+        return f" at step {key}"
+    return "" if key == WHOLE_RUN else f" for {label(key)}"
+
+
+def label(key: str) -> str:
+    return f"request {key}" if key.isdigit() else key
+
+
+def percent(fraction: float) -> str:
+    return f"{float(f'{fraction * 100:.3g}'):g}%"
+
+
+def describe(rule: Rule, band: Band | None, precision: Precision) -> str:
+    if rule.exact:
+        return "exact" if isinstance(precision, str) else f"exact to {precision} decimals"
+    terms = [percent(rule.rel_tol)] * bool(rule.rel_tol) + [f"{rule.abs_tol:g}"] * bool(rule.abs_tol)
+    if band:
+        terms.append(f"the noise band of {band.runs} runs")
+    amount = " or ".join(terms) or "0"
+    side = {"lower": "above", "higher": "below"}.get(rule.better)
+    text = f"at most {amount} {side}" if side else f"within {amount}"
+    if rule.statistic == "median":
+        text = f"median {text}"
+    return f"{text}, uncalibrated" if rule.provisional and rule.noise_band and not band else text
+
+
+def describe_bounds(rule: Rule) -> str:
+    sides = (("at least", rule.min), ("at most", rule.max))
+    text = " and ".join(f"{words} {bound:g}" for words, bound in sides if bound is not None)
+    return f"median {text}" if rule.statistic == "median" else text

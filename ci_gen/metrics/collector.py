@@ -1,0 +1,93 @@
+"""Where every reader puts what it finds."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+from ci_gen.base.checks import Checks
+from ci_gen.base.series import WHOLE_RUN, Key, Measurements, Precision, Series, Value
+
+_NAMES_REMEMBERED = 1000
+
+
+class Collector:
+    """Renames, drops what the checks do not want, and settles restarts and repeated labels."""
+
+    def __init__(self, checks: Checks | None) -> None:
+        self._wanted = frozenset(checks.metrics) if checks and checks.metrics else None
+        self._rename = dict(checks.source.rename) if checks and checks.source else {}
+        self._stepped: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        self._not_finite: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        self._labelled: defaultdict[str, dict[str, list[float]]] = defaultdict(dict)
+        self._unkeyed: defaultdict[str, list[float]] = defaultdict(list)
+        self._whole: dict[str, Series] = {}
+        self._others: dict[str, None] = {}
+        self._restarts: set[int] = set()
+        self.float32: set[str] = set()
+        self.warnings: list[str] = []
+
+    @property
+    def source_names(self) -> set[str] | None:
+        """What is wanted, under the source's own names. None stands for everything."""
+        return None if self._wanted is None else {*self._wanted, *self._rename}
+
+    def wants(self, name: str) -> bool:
+        if self._wanted is None or self._rename.get(name, name) in self._wanted:
+            return True
+        if len(self._others) < _NAMES_REMEMBERED:
+            self._others[name] = None
+        return False
+
+    def requires(self, name: str) -> bool:
+        """Whether it was asked for by name, so that a value that is no number is an error."""
+        return self._wanted is not None and self.wants(name)
+
+    def add(self, name: str, key: Key | None, value: float, *, in_order: bool = False) -> None:
+        """A step that comes again is a restart. With `in_order`, so is any step that goes back."""
+        if not self.wants(name):
+            return
+        if key is None:
+            self._unkeyed[name].append(value)
+        elif isinstance(key, str):
+            self._labelled[name].setdefault(key, []).append(value)
+        else:
+            values = self._stepped[name]
+            if in_order or key in values:
+                while values and next(reversed(values)) >= key:
+                    if values.popitem()[0] > key:
+                        self._restarts.add(key)
+            values[key] = value
+            if not math.isfinite(value):
+                self._not_finite[name][key] = value
+
+    def add_series(self, name: str, series: Series) -> None:
+        self._whole[name] = series
+
+    def finish(self) -> Measurements:
+        found: dict[str, Series] = {}
+        for name, numbers in self._unkeyed.items():
+            found[name] = Series({WHOLE_RUN: numbers[0]} if len(numbers) == 1 else _numbered(numbers))
+        for name, samples in self._labelled.items():
+            found[name] = Series({label: _median(numbers) for label, numbers in samples.items()})
+        for name, values in self._stepped.items():
+            values.update(self._not_finite[name])  # running the steps again does not undo a NaN
+            found[name] = Series({step: values[step] for step in sorted(values)})
+        for name in self.float32 & found.keys():
+            precision: Precision = "float32"
+            found[name] = replace(found[name], precision=precision)
+        if self._restarts:
+            self.warnings.append(f"the run went back to step {min(self._restarts)}; the later values count")
+        renamed = {self._rename.get(name, name): series for name, series in (found | self._whole).items()}
+        return Measurements(renamed, tuple(self.warnings), tuple(self._others))
+
+
+def _numbered(numbers: list[float]) -> dict[Key, Value]:
+    return dict(enumerate(numbers, 1))
+
+
+def _median(numbers: list[float]) -> float:
+    import statistics
+
+    return next((number for number in numbers if not math.isfinite(number)), statistics.median(numbers))

@@ -1,0 +1,150 @@
+"""Finds a run's metrics and reads them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from ci_gen.base.checks import Checks, Source
+from ci_gen.base.errors import InputError, Position, bad_input, shown
+from ci_gen.base.files import read_text
+from ci_gen.base.forms import Form, document_of, form_of, parse_object
+from ci_gen.base.series import Measurements, join, merge
+from ci_gen.metrics import json_document, pattern
+from ci_gen.metrics.collector import Collector
+from ci_gen.metrics.events import is_event_file
+from ci_gen.metrics.formats import EVENTS, LOG_FORMATS, formats_of, read_as
+from ci_gen.metrics.text import head_of
+
+_EVERYTHING = Checks(metrics=())
+
+
+def read_measurements(path: Path, checks: Checks | None = None, platform: str | None = None) -> Measurements:
+    """A file or a run's folder, recognised by content. `platform` picks the part of a baselines file."""
+    checks = checks or _EVERYTHING
+    if path.is_dir():
+        return read_run(path, checks) or _read_events_below(path, checks)
+    if path.exists() and not path.is_file():
+        raise bad_input("not a regular file", "Save the output to a file first.", Position.of(path))
+    formats = formats_of(path)
+    source = checks.source or Source()
+    if formats == ["json"]:
+        into = Collector(checks)
+        json_document.read(path, into, platform)
+        return into.finish()
+    if not (formats or source.format or source.patterns) and head_of(path).strip(b"\xef\xbb\xbf \t\r\n"):
+        raise bad_input(
+            "found no metrics in a known format",
+            f"Known: TensorBoard events, JSON Lines, golden JSON, CSV with a 'step' column, and the logs of "
+            f"{', '.join(LOG_FORMATS)} and aicb.\nFor another log, give METRIC_SOURCE a pattern.",
+            Position.of(path),
+        )
+    return _read_file(path, checks, formats if formats == [EVENTS] or not checks.source else None)
+
+
+def read_run(folder: Path, checks: Checks, logs: Sequence[Path] = ()) -> Measurements:
+    """What a run left in its output folder. `logs` holds each task's log, in rank order."""
+    source = checks.source or Source()
+    if source.path:
+        matches = [folder / source.path] if os.path.exists(folder / source.path) else folder.glob(source.path)
+        return _read_matches(_in_order(matches), checks)
+    if source.patterns or source.format in LOG_FORMATS:
+        return merge([_read_file(log, checks) for log in logs if log.is_file()])
+    if source.format in ("csv", "aicb"):
+        return _read_matches(_in_order(folder.rglob("*.csv")), checks)
+    found = Measurements()
+    for name, read_place in _USUAL_PLACES:
+        if source.format in (None, name) and not (
+            checks.metrics and found.series.keys() >= {*checks.metrics}
+        ):
+            found = merge([found, _without(read_place(folder, checks), found)])
+    return found
+
+
+def _without(part: Measurements, earlier: Measurements) -> Measurements:
+    kept = {name: series for name, series in part.series.items() if name not in earlier.series}
+    return Measurements(kept, part.warnings, part.others)
+
+
+def _read_file(path: Path, checks: Checks, formats: Sequence[str] | None = None) -> Measurements:
+    into, source = Collector(checks), checks.source or Source()
+    if formats is None and source.patterns:
+        pattern.read(path, into, source.patterns)
+    else:
+        for name in formats or ([source.format] if source.format else formats_of(path)):
+            read_as(name, path, into)
+    return into.finish()
+
+
+def _read_matches(paths: Sequence[Path], checks: Checks) -> Measurements:
+    """Event files follow each other in time; other files stand side by side, one for each rank."""
+    parts = [_read_events(paths, checks)]
+    for path in paths:
+        if path.is_dir():
+            parts.append(_read_events_below(path, checks))
+        elif path.is_file() and not is_event_file(path):
+            parts.append(_read_file(path, checks))
+    return merge(parts)
+
+
+def _read_events(paths: Iterable[Path], checks: Checks) -> Measurements:
+    return join([_read_file(path, checks, [EVENTS]) for path in _in_order(filter(is_event_file, paths))])
+
+
+def _read_events_below(folder: Path, checks: Checks) -> Measurements:
+    """The folder's own event files or, if they hold nothing, those of its subfolders."""
+    if own := _read_events(folder.glob("*"), checks):
+        return own
+    subfolders = sorted({path.parent for path in folder.glob("*/**/*tfevents*")})
+    return merge([own, _disjoint({sub: _read_events(sub.glob("*"), checks) for sub in subfolders})])
+
+
+def _read_json_outputs(folder: Path, checks: Checks) -> Measurements:
+    """Inference and perf results. Other JSON files may lie there too, such as a trainer's settings."""
+    parts = {}
+    for path in sorted(folder.glob("*.json")):
+        into, position = Collector(checks), Position.of(path)
+        try:
+            data = parse_object(read_text(path), position)
+        except InputError as error:
+            into.warnings.append(f"{error.problems[0].position}: {error.problems[0].message}")
+            data = {}
+        # A step map here is an extract or a copy of a golden, and must not pass for a run's own output.
+        if form_of(data) in (Form.REQUESTS, Form.RECORDS):
+            json_document.collect(document_of(data, position), into)
+        parts[path] = into.finish()
+    return _disjoint(parts)
+
+
+def _disjoint(parts: Mapping[Path, Measurements]) -> Measurements:
+    """Joins places that hold different metrics. One metric in two places means two runs."""
+    home: dict[str, Path] = {}
+    for path, part in parts.items():
+        for name in part.series:
+            if home.setdefault(name, path) != path:
+                raise bad_input(
+                    f"'{name}' is in both {shown(home[name])} and {shown(path)}",
+                    "Name one of them; in a test, as the path of METRIC_SOURCE.",
+                )
+    return merge(list(parts.values()))
+
+
+def _in_order(paths: Iterable[Path]) -> list[Path]:
+    """By name, with numbers by value: rank 10 comes after rank 2."""
+    return sorted(paths, key=lambda path: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(path)))
+
+
+def _read_metrics_jsonl(folder: Path, checks: Checks) -> Measurements:
+    path = folder / "metrics.jsonl"
+    return _read_file(path, checks, ["jsonl"]) if path.is_file() else Measurements()
+
+
+# A metric comes from the first place that has it.
+_USUAL_PLACES: tuple[tuple[str, Callable[[Path, Checks], Measurements]], ...] = (
+    (EVENTS, lambda folder, checks: _read_events_below(folder / "tensorboard", checks)),
+    (EVENTS, lambda folder, checks: _read_events(folder.glob("*"), checks)),
+    ("jsonl", _read_metrics_jsonl),
+    ("json", _read_json_outputs),
+)

@@ -1,0 +1,78 @@
+"""Rows of a CSV file, as programs and spreadsheets save it."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ci_gen.base.errors import Position, bad_input, shown
+from ci_gen.metrics.text import data_lines
+
+IsHeader = Callable[[list[str]], object]
+
+_TITLE_LINES = 20
+_BLANKS = frozenset({"", "na", "n/a", "#n/a", "none", "null", "-"})
+_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+
+
+def has_header(head: str, is_header: IsHeader) -> bool:
+    return any(_header(line, is_header) for line in head.splitlines()[:_TITLE_LINES])
+
+
+def rows(path: Path, is_header: IsHeader, wanted: str) -> Iterator[tuple[Position, dict[str, str | None]]]:
+    """Each row below the header, by column name. `wanted` describes the header."""
+    file, lines = shown(path), data_lines(path)
+    skipped, found = 0, None
+    while not found:
+        line, skipped = next(lines, None), skipped + 1
+        if line is None and skipped == 1:
+            return
+        if line is None or skipped > _TITLE_LINES:
+            raise bad_input("found no header row", f"The first row must name {wanted}.", Position(file))
+        found = _header(line, is_header)
+    delimiter, names = found
+    if twice := next((name for index, name in enumerate(names) if name and name in names[:index]), None):
+        raise bad_input(f"there are two columns '{twice}'", "Rename or remove one.", Position(file, skipped))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for raw in reader:
+            position, cells = Position(file, skipped + reader.line_num), [cell.strip() for cell in raw]
+            if not any(cells) or cells == names or cells[0].startswith("#"):
+                continue
+            if any(cells[len(names) :]):
+                raise bad_input(
+                    f"this row has {len(cells)} cells, but the header has {len(names)}",
+                    f"Put quotes round a cell that holds '{delimiter}'.",
+                    position,
+                )
+            yield (
+                position,
+                {name: _plain(cell, delimiter) for name, cell in zip(names, cells, strict=False) if name},
+            )
+    except csv.Error as error:
+        position = Position(file, skipped + reader.line_num)
+        raise bad_input(f"invalid CSV: {error}", "Check the quotes.", position) from None
+
+
+def _header(line: str, is_header: IsHeader) -> tuple[str, list[str]] | None:
+    for delimiter in ",;\t|":
+        try:
+            cells = next(csv.reader([line.strip("\r\n")], delimiter=delimiter, skipinitialspace=True), [])
+        except csv.Error:
+            continue
+        names = [cell.strip() for cell in cells]
+        if 1 < len(names) <= 5000 and is_header(names):
+            return delimiter, names
+    return None
+
+
+def _plain(cell: str, delimiter: str) -> str | None:
+    """None for a blank. 1,234 may be either of two numbers, so it stays text, and is refused if wanted."""
+    if cell.lower() in _BLANKS:
+        return None
+    if _DECIMAL_COMMA.fullmatch(cell) and (delimiter == ";" or not _THOUSANDS.fullmatch(cell)):
+        return cell.replace(",", ".")
+    return cell
