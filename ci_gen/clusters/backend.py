@@ -6,8 +6,8 @@ import abc
 import enum
 import shlex
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,7 +15,9 @@ from ci_gen.base.attempt import Cause
 from ci_gen.base.errors import InputError, Problem, bad_input
 from ci_gen.base.patience import Patience
 from ci_gen.base.process import Reply
+from ci_gen.base.scalars import as_texts
 from ci_gen.base.workload import Cluster, Resources, Site
+from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.asking import ask
 
 SCRIPT_FILE = "run.sh"
@@ -55,12 +57,14 @@ class Request:
 
     argv: tuple[str, ...]
     files: Mapping[str, str]
+    notes: tuple[str, ...] = ()  # for the user
 
     def describe(self, folder: Path) -> str:
         words = [shlex.quote(word) for word in self.argv]
         command = "".join(f" \\\n  {word}" if word.lstrip("'")[:2] == "--" else f" {word}" for word in words)
         files = (f"# ---- {folder / name}\n{text.rstrip()}\n" for name, text in self.files.items())
-        return "\n".join([command.lstrip() + "\n", *files])
+        notes = "".join(f"# note: {note}\n" for note in self.notes)
+        return "\n".join([f"{notes}{command.lstrip()}\n", *files])
 
 
 class Phase(enum.Enum):
@@ -80,7 +84,6 @@ class State:
     nodes: tuple[str, ...] = ()
     suspects: tuple[str, ...] = ()
     elapsed: float | None = None  # seconds of running, where the scheduler counts them
-    pods: Mapping[str, str] = field(default_factory=dict)  # those that have a log, each with its log's label
 
 
 FORGOTTEN = State(Phase.UNKNOWN)
@@ -150,8 +153,11 @@ class Backend(abc.ABC):
         timeout = self.patience.command_timeout
         return ask(argv, env=self.env, timeout=timeout, stop=self.stop, must_finish=must_finish)
 
-    def refusal(self, message: str, remedy: str) -> InputError:
-        return bad_input(f"cluster '{self.cluster.name}': {message}", remedy)
+
+def refusal(cluster: Cluster, message: str, remedy: str, setting: object = None) -> InputError:
+    """A job and its cluster's settings do not fit together."""
+    position = position_of(setting) or position_of(cluster.settings) or position_of(cluster.type)
+    return bad_input(f"cluster '{cluster.name}': {message}", remedy, position)
 
 
 def complaint(reply: Reply) -> str:
@@ -162,3 +168,20 @@ def complaint(reply: Reply) -> str:
 def rejected(cluster: Cluster, reason: str) -> Rejected:
     remedy = f"Check the job's nodes, GPUs, image and time limit against the settings of '{cluster.name}'."
     return Rejected(Problem(f"the job can never start on cluster '{cluster.name}': {reason}", remedy))
+
+
+def read_note(file: Path) -> str | None:
+    """A small file that a job leaves for the launcher."""
+    try:
+        return file.read_text(encoding="utf-8", errors="replace").strip()
+    except OSError:
+        return None
+
+
+def words_of(cluster: Cluster, key: str) -> Iterator[tuple[str, str]]:
+    """Each word of a setting, split as a shell would, with the text that it stands in."""
+    for text in as_texts(cluster.settings.get(key)):
+        try:
+            yield from ((word, text) for word in shlex.split(text))
+        except ValueError as error:
+            raise refusal(cluster, f"cannot split '{key}': {error}", "Check its quotes.", text) from None

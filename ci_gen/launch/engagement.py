@@ -133,6 +133,8 @@ class Engagement:
             make_folder(folder)
         job.log.touch()
         request = self.orders.request(job, avoid)
+        for note in request.notes:
+            self.status.set(f"note: {note}")
         try:
             found = job.id or submit(
                 self.backend, job, request, self.status, self._is_cancelled, is_inherited

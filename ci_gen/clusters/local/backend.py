@@ -8,13 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import psutil
 
 from ci_gen.base.attempt import Cause
 from ci_gen.base.process import start
-from ci_gen.clusters.backend import SCRIPT_FILE, Backend, Job, Order, Phase, Request, State
+from ci_gen.clusters.backend import SCRIPT_FILE, Backend, Job, Order, Phase, Request, State, read_note
 from ci_gen.clusters.local import tree
 from ci_gen.clusters.local.notes import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
 
@@ -46,7 +45,7 @@ class Local(Backend):
         return str(supervisor.pid)
 
     def find(self, job: Job) -> str | None:
-        return _read(job.folder / PID_FILE)
+        return read_note(job.folder / PID_FILE)
 
     def poll(self, jobs: Sequence[Job]) -> Mapping[str, State]:
         return {job.name: self._state(job) for job in jobs}
@@ -66,7 +65,7 @@ class Local(Backend):
 
     def _state(self, job: Job) -> State:
         supervisor = self._supervisor(job)  # before the file is read, which it writes last of all
-        if ending := _read(job.folder / ENDING_FILE):
+        if ending := read_note(job.folder / ENDING_FILE):
             cause, detail = _ENDINGS.get(ending, (Cause.APPLICATION_ERROR, f"exit code {ending}"))
             return State(Phase.ENDED, detail, cause)
         if supervisor is None:
@@ -86,10 +85,3 @@ class Local(Backend):
     def _end_strays(self, job: Job) -> None:
         if not (job.folder / ENDING_FILE).exists():
             tree.end_all(lambda: tree.processes_of(job.name))
-
-
-def _read(file: Path) -> str | None:
-    try:
-        return file.read_text(encoding="utf-8")
-    except FileNotFoundError:
-        return None

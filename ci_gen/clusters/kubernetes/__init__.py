@@ -1,0 +1,1 @@
+"""Jobs as Indexed Jobs, through kubectl."""

@@ -1,0 +1,58 @@
+"""The shell text that runs the run script in a pod, and sends its output home through the log if need be."""
+
+from __future__ import annotations
+
+import shlex
+
+from ci_gen.base.names import short_hash
+from ci_gen.base.workload import Cluster, Site
+from ci_gen.clusters.backend import SCRIPT_FILE, Order, refusal
+
+_HOME = "/tmp/ci-gen"
+PRIVATE_SITE = Site(root=".", output=f"{_HOME}/output", scratch=f"{_HOME}/scratch", shared=False)
+
+END = b"end"
+_LONGEST_ARGUMENT = 128 * 1024 - 2048  # Linux's limit, less room for xpk's own lines
+
+# The container's first process alone gets SIGTERM, so it passes that on, and kills before the kubelet does.
+_RUN = """\
+set -m; bash {script} & task=$!; set +m
+trap 'stopped=1; kill -TERM -- -$task; (sleep 20; kill -KILL -- -$task) >/dev/null 2>&1 &' TERM
+wait $task; code=$?
+if [ -n "${{stopped:-}}" ]; then wait $task; code=143; fi
+"""
+
+
+def mark(job_name: str) -> str:
+    """Starts the log lines that are meant for the launcher."""
+    return f"@{job_name} "
+
+
+def carrier(order: Order, preamble: str) -> str:
+    prefix = mark(order.job.name)
+    if order.site.shared:
+        unpack = pack = ""
+        script = str(order.job.folder / SCRIPT_FILE)
+    else:
+        script, fence = f"{_HOME}/{SCRIPT_FILE}", f"RUN_SCRIPT_{short_hash(order.script)}"
+        unpack = (
+            "hash tar gzip base64 sed || exit  # they carry the results home\n"
+            f"mkdir -p {order.site.output} {order.site.scratch} || exit\n"
+            f"cat > {script} <<'{fence}'\n{order.script.rstrip()}\n{fence}\n"
+        )
+        pack = f"tar -czf - -C {order.site.output} . | base64 | sed 's/^/{prefix}/'\n"
+    run = _RUN.format(script=shlex.quote(script))
+    return f"exec 2>&1\n{preamble}\n{unpack}{run}{pack}echo '{prefix}{END.decode()}'\nexit $code\n"
+
+
+def check_fit(cluster: Cluster, order: Order, command: str) -> None:
+    resources = order.resources
+    if not resources.image:
+        remedy = "Pass --container-image, or name an image in ci-gen.yaml or the recipe."
+        raise refusal(cluster, "the job has no image", remedy)
+    if resources.tasks_per_node > 1:
+        remedy = "Start the node's processes from the command, with torchrun or the like."
+        raise refusal(cluster, f"{cluster.type} runs one task a node, not {resources.tasks_per_node}", remedy)
+    if len(command.encode()) > _LONGEST_ARGUMENT:
+        remedy = "Move long text from the recipe into a file of the image."
+        raise refusal(cluster, "the run script is too long for a container's command", remedy)

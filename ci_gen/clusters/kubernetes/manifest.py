@@ -1,0 +1,155 @@
+"""The Indexed Job and its headless Service."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from ci_gen.base.patience import WIND_DOWN, Patience
+from ci_gen.base.scalars import as_list, as_texts
+from ci_gen.base.workload import Cluster
+from ci_gen.clusters.backend import Order, refusal
+from ci_gen.clusters.kubernetes.carrier import carrier, check_fit
+
+JOB_LABEL = "ci-gen/job"
+CONTAINER = "workload"
+DEFAULT_SECRET = "ci-gen"
+DEFAULT_GPU_RESOURCE = "nvidia.com/gpu"
+
+_PORT = 29500  # every pod has an address of its own
+_MOUNT_KEYS = ("mountPath", "subPath", "readOnly")
+_KEPT_SECONDS = 86400  # how long a finished Job waits for a launcher to come back for it
+
+
+def manifest(cluster: Cluster, order: Order) -> str:
+    settings, name, nodes = cluster.settings, order.job.name, order.resources.nodes
+    labels = {**_texts(settings.get("labels")), "app.kubernetes.io/managed-by": "ci-gen", JOB_LABEL: name}
+    queue = {"kueue.x-k8s.io/queue-name": settings["queue"]} if settings.get("queue") else {}
+    service = {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {JOB_LABEL: name}},
+    }
+    spec = {
+        "completionMode": "Indexed",
+        "completions": nodes,
+        "parallelism": nodes,
+        "backoffLimit": 0,
+        # This counts the wait for nodes too. The launcher holds the time limit; this is for when it is gone.
+        "activeDeadlineSeconds": int(Patience.of(cluster).queue_timeout)
+        + order.resources.time_limit
+        + WIND_DOWN,
+        "ttlSecondsAfterFinished": _KEPT_SECONDS,
+        "podFailurePolicy": {
+            "rules": [{"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget"}]}]
+        },
+        "template": {
+            "metadata": _filled({"labels": labels, "annotations": _texts(settings.get("annotations"))}),
+            "spec": _pod(cluster, order),
+        },
+    }
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "labels": labels | queue}}
+    return yaml.dump_all([service, job | {"spec": spec}], Dumper=_Dumper, sort_keys=False, width=10_000)
+
+
+def literal(text: str) -> str:
+    """In a container's command and variables, Kubernetes expands $(NAME) and reads $$ as $."""
+    return re.sub(r"\$(?=[$(])", "$$", text)
+
+
+def _pod(cluster: Cluster, order: Order) -> dict[str, Any]:
+    settings = cluster.settings
+    volumes = _typed(as_list(settings.get("volumes")))
+    pod: dict[str, Any] = {
+        "restartPolicy": "Never",
+        "subdomain": order.job.name,
+        "serviceAccountName": settings.get("service_account"),
+        "priorityClassName": settings.get("priority_class"),
+        "imagePullSecrets": [{"name": name} for name in as_texts(settings.get("image_pull_secrets"))],
+        "nodeSelector": _texts(settings.get("node_selector")),
+        "tolerations": _typed(settings.get("tolerations")),
+        "containers": [_container(cluster, order, volumes)],
+        "volumes": [{key: value for key, value in one.items() if key not in _MOUNT_KEYS} for one in volumes],
+    }
+    pod = {**_filled(pod), **_typed(settings.get("pod_spec") or {})}
+    if order.avoid:
+        # A preference, so that the job still runs where no other node will do.
+        away = {
+            "matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in order.avoid]
+        }
+        affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+        preferences = affinity.setdefault("preferredDuringSchedulingIgnoredDuringExecution", [])
+        preferences.append({"weight": 100, "preference": away})
+    return pod
+
+
+def _container(cluster: Cluster, order: Order, volumes: list[dict[str, Any]]) -> dict[str, Any]:
+    settings, resources, name = cluster.settings, order.resources, order.job.name
+    command = literal(carrier(order, "export CI_GEN_TASK=$JOB_COMPLETION_INDEX"))
+    check_fit(cluster, order, command)
+    secret = settings.get("secret_name") or DEFAULT_SECRET
+    env = [
+        {"name": "MASTER_ADDR", "value": f"{name}-0.{name}" if resources.nodes > 1 else "127.0.0.1"},
+        {"name": "MASTER_PORT", "value": str(_PORT)},
+        {"name": "CI_GEN_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+        *(
+            {"name": key, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+            for key in resources.secrets
+        ),
+    ]
+    amounts = {kind: _texts(values) for kind, values in (settings.get("resources") or {}).items()}
+    if resources.gpus:
+        amounts.setdefault("limits", {})[settings.get("gpu_resource") or DEFAULT_GPU_RESOURCE] = (
+            resources.gpus
+        )
+    mounts = [{key: one[key] for key in ("name", *_MOUNT_KEYS) if key in one} for one in volumes]
+    container = {"name": CONTAINER, "image": resources.image, "env": env, "resources": amounts}
+    return _filled(
+        container | {"volumeMounts": mounts + _artifacts(cluster, order), "command": ["bash", "-c", command]}
+    )
+
+
+def _artifacts(cluster: Cluster, order: Order) -> list[dict[str, Any]]:
+    volume, artifacts = cluster.settings.get("artifact_volume"), order.resources.artifacts
+    if artifacts and not volume:
+        remedy = "Set 'artifact_volume' to the name of the volume that holds them."
+        raise refusal(cluster, "the recipe's artifacts have no place here", remedy)
+    return [{"name": volume, "mountPath": at, "subPath": path.lstrip("/")} for at, path in artifacts.items()]
+
+
+def _filled(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}
+
+
+def _texts(values: Mapping[str, Any] | None) -> dict[str, Any]:
+    return dict(values or {})
+
+
+def _typed(value: Any) -> Any:
+    """Settings hold only text. Where they pass through, an unquoted number or switch becomes one again."""
+    if isinstance(value, Mapping):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    is_bare = isinstance(value, str) and getattr(value, "plain", True)
+    return yaml.safe_load(str(value)) if is_bare and re.fullmatch(r"true|false|-?[0-9]+", value) else value
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    # Go's YAML takes words such as y and 1e3 for a switch and a number, which PyYAML would leave bare.
+    is_risky = re.fullmatch(r"[yYnN]|[-+.0-9][-+.0-9a-fA-FoOxX_]*", text)
+    style = "|" if "\n" in text else "'" if is_risky else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style)
+
+
+_Dumper.add_representer(str, _represent_text)
+_Dumper.add_multi_representer(str, _represent_text)

@@ -1,0 +1,81 @@
+"""What the back ends that run pods have in common: kubectl, and a log that must be fetched."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import dataclasses
+import json
+import re
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ci_gen.base.attempt import Cause
+from ci_gen.base.workload import Cluster, Site
+from ci_gen.clusters.backend import Backend, Job, State, Unreachable, complaint
+from ci_gen.clusters.kubernetes.carrier import PRIVATE_SITE
+from ci_gen.clusters.kubernetes.logs import PodLogs
+from ci_gen.clusters.kubernetes.states import PodsState
+
+PASSING_TROUBLE = re.compile(
+    r"Unable to connect|connection (refused|reset)|connection to the server|i/o timeout|\(Timeout\)|timed out"
+    r"|deadline exceeded|TooManyRequests|ServiceUnavailable|InternalError|currently unable|\bEOF\b"
+    r"|exceeded quota|etcdserver|code=(429|5[0-9][0-9])",
+    re.IGNORECASE,
+)
+_TERMINATION_SECONDS = 45
+
+
+class PodBackend(Backend):
+    def __init__(self, cluster: Cluster, env: Mapping[str, str], stop: threading.Event | None = None) -> None:
+        super().__init__(cluster, env, stop)
+        self._logs: dict[str, PodLogs] = {}
+        self._cancelled: set[str] = set()
+
+    @property
+    def kubectl(self) -> tuple[str, ...]:
+        return ("kubectl",)
+
+    @property
+    def shares_files(self) -> bool:
+        return False
+
+    def site(self, root: Path, output: Path, scratch: Path) -> Site:
+        return super().site(root, output, scratch) if self.shares_files else PRIVATE_SITE
+
+    @abc.abstractmethod
+    def delete(self, job: Job) -> None:
+        """Removes the job and its pods, without waiting for them."""
+
+    def cancel(self, job: Job) -> None:
+        self._cancelled.add(job.name)
+        self.delete(job)
+
+    def observe(self, job: Job, state: State) -> State:
+        if isinstance(state, PodsState):
+            self._logs.setdefault(job.name, PodLogs(job, self.kubectl, self.env)).follow(state.pods)
+        return state
+
+    def conclude(self, job: Job, state: State) -> State:
+        logs = self._logs.pop(job.name, None) or PodLogs(job, self.kubectl, self.env)
+        logs.drain(time.monotonic() + self.patience.command_timeout, self.stop, finished_only=True)
+        if job.name not in self._cancelled:
+            with contextlib.suppress(Unreachable):  # it has ended, and its time to live will remove it
+                self.delete(job)
+        logs.drain(time.monotonic() + _TERMINATION_SECONDS, self.stop, finished_only=False)
+        if not logs.close(unpacks=not self.shares_files) and state.cause is Cause.COMPLETED:
+            detail = "the job completed, but its output did not come back through the log"
+            return dataclasses.replace(
+                state, cause=Cause.CANCELLED if self.stop.is_set() else Cause.LOST, detail=detail
+            )
+        return state
+
+    def get(self, *arguments: str) -> list[dict[str, Any]]:
+        reply = self.ask(*self.kubectl, "get", *arguments, "--output=json")
+        with contextlib.suppress(ValueError, KeyError):
+            if reply.ok:
+                return list(json.loads(reply.output)["items"])
+        raise Unreachable(complaint(reply))

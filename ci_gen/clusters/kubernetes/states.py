@@ -1,0 +1,151 @@
+"""Reads the state of a job from its Job and its pods."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ci_gen.base.attempt import Cause
+from ci_gen.clusters.backend import Phase, State
+
+Object = Mapping[str, Any]
+
+_NODE_TROUBLE = ("DeletionByTaintManager", "DeletionByPodGC", "TerminationByKubelet")
+_HOPELESS_WAIT = re.compile(
+    r"InvalidImageName|ErrImageNeverPull|CreateContainerConfigError.*(not found|couldn't find key)"
+    r"|(ErrImagePull|ImagePullBackOff).*(not found|manifest unknown|access denied|unauthorized)",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    container: str
+    label: str  # put before each of its log lines
+    is_finished: bool
+    brings_output: bool = True
+
+
+@dataclass(frozen=True)
+class PodsState(State):
+    pods: tuple[Pod, ...] = ()  # those with a log to save
+    unplaced: Mapping[str, str] | None = None  # the limits of a pod for which the scheduler finds no node
+
+
+def job_state(job: Object | None, pods: Sequence[Object], container: str) -> PodsState:
+    is_many = len(pods) > 1 or bool(job and job["spec"]["completions"] > 1)
+    started = [pod for pod in pods if has_started(pod, container)]
+    state = _phase(job, pods, len(started), container)
+    logs = tuple(
+        Pod(pod["metadata"]["name"], container, f"{_index(pod)}: " if is_many else "", is_finished(pod))
+        for pod in started
+    )
+    unplaced = (
+        pod["spec"]["containers"][0]["resources"].get("limits", {}) for pod in pods if _unschedulable(pod)
+    )
+    return PodsState(**vars(replace(state, nodes=nodes_of(pods))), pods=logs, unplaced=next(unplaced, None))
+
+
+def _phase(job: Object | None, pods: Sequence[Object], started: int, container: str) -> State:
+    if job is None:
+        return State(Phase.UNKNOWN, "someone else deleted the Job")
+    if _condition(job, "Complete"):
+        return State(Phase.ENDED, "", Cause.COMPLETED)
+    failed = _condition(job, "Failed")
+    reason = (failed or {}).get("reason")
+    if reason == "DeadlineExceeded":
+        return State(Phase.ENDED, "", Cause.TIME_LIMIT)
+    # A pod on a dead node never finishes, so the Job would never fail.
+    if disrupted := disruption(pods):
+        return disrupted
+    if failed and reason == "PodFailurePolicy":
+        return State(Phase.ENDED, "a pod was evicted", Cause.PREEMPTION)
+    if failed:
+        return failure(pods, container) or State(Phase.ENDED, "someone else deleted a pod", Cause.LOST)
+    if _condition(job, "FailureTarget") or _condition(job, "SuccessCriteriaMet"):
+        return State(Phase.UNKNOWN, "its pods did not finish terminating")
+    if job["spec"].get("suspend"):
+        return State(Phase.QUEUED, "suspended, as Kueue keeps a job until it admits it")
+    if started >= job["spec"]["completions"]:
+        return State(Phase.RUNNING)
+    return waiting(pods, Phase.PAUSED if started else Phase.QUEUED)
+
+
+def waiting(pods: Sequence[Object], phase: Phase) -> State:
+    reasons = []
+    for pod in pods:
+        for status in pod["status"].get("containerStatuses", ()):
+            if wait := status["state"].get("waiting"):
+                reasons.append(": ".join(filter(None, (wait.get("reason"), wait.get("message")))))
+        reasons += filter(None, [_unschedulable(pod)])
+    if hopeless := next(filter(_HOPELESS_WAIT.match, reasons), None):
+        return State(Phase.REJECTED, hopeless)
+    return State(phase, reasons[0] if reasons else "waiting for its pods")
+
+
+def disruption(pods: Sequence[Object]) -> State | None:
+    for pod in pods:
+        condition = _condition(pod, "DisruptionTarget")
+        if condition and (pod["metadata"].get("deletionTimestamp") or pod["status"]["phase"] == "Failed"):
+            detail = f"a pod was evicted ({condition.get('message') or condition.get('reason')})"
+            if condition.get("reason") in _NODE_TROUBLE:
+                return State(Phase.ENDED, detail, Cause.NODE_FAILURE, suspects=nodes_of([pod]))
+            return State(Phase.ENDED, detail, Cause.PREEMPTION)
+    return None
+
+
+def failure(pods: Sequence[Object], container: str) -> State | None:
+    """Of the first pod that failed by itself; those being deleted were only taken down with it."""
+    own = [p for p in pods if p["status"]["phase"] == "Failed" and not p["metadata"].get("deletionTimestamp")]
+    if not own:
+        return None
+    pod = min(own, key=lambda pod: _state(pod, container).get("terminated", {}).get("finishedAt") or "")
+    status, ended = pod["status"], _state(pod, container).get("terminated")
+    words = ": ".join(filter(None, (status.get("reason"), status.get("message"))))
+    if status.get("reason") == "Evicted":  # with no DisruptionTarget: for passing a limit of its own
+        return State(Phase.ENDED, words, Cause.APPLICATION_ERROR)
+    if not ended or ended.get("reason") == "ContainerStatusUnknown":
+        return State(
+            Phase.ENDED,
+            f"the node did not run the pod ({words})",
+            Cause.NODE_FAILURE,
+            suspects=nodes_of([pod]),
+        )
+    if ended.get("reason") == "OOMKilled":
+        return State(Phase.ENDED, "the pod was killed for using too much memory", Cause.OUT_OF_MEMORY)
+    detail = ": ".join(filter(None, (f"exit code {ended['exitCode']}", ended.get("message"))))
+    return State(Phase.ENDED, detail, Cause.APPLICATION_ERROR)
+
+
+def has_started(pod: Object, container: str) -> bool:
+    return bool({"running", "terminated"} & _state(pod, container).keys())
+
+
+def is_finished(pod: Object) -> bool:
+    return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+def nodes_of(pods: Sequence[Object]) -> tuple[str, ...]:
+    return tuple(sorted({pod["spec"]["nodeName"] for pod in pods if pod["spec"].get("nodeName")}))
+
+
+def _state(pod: Object, container: str) -> Object:
+    statuses = pod["status"].get("containerStatuses", ())
+    return next((status["state"] for status in statuses if status["name"] == container), {})
+
+
+def _condition(item: Object, kind: str, status: str = "True") -> Object | None:
+    conditions = item.get("status", {}).get("conditions") or ()
+    return next((one for one in conditions if (one["type"], one["status"]) == (kind, status)), None)
+
+
+def _unschedulable(pod: Object) -> str:
+    condition = _condition(pod, "PodScheduled", "False") or {}
+    return condition.get("message", "Unschedulable") if condition.get("reason") == "Unschedulable" else ""
+
+
+def _index(pod: Object) -> str:
+    return str(pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index", "?"))

@@ -1,0 +1,1 @@
+"""Jobs through sbatch, squeue, sacct and scancel."""

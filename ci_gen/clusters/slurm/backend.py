@@ -1,0 +1,131 @@
+"""The `slurm` cluster type."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+
+from ci_gen.base.attempt import Cause
+from ci_gen.base.process import Reply
+from ci_gen.clusters.backend import (
+    FORGOTTEN,
+    Backend,
+    Job,
+    Order,
+    Phase,
+    Request,
+    State,
+    Unreachable,
+    complaint,
+    read_note,
+    rejected,
+)
+from ci_gen.clusters.slurm import request as requests
+from ci_gen.clusters.slurm.states import SACCT_FIELDS, SQUEUE_FIELDS, Row, rows, state_from_traces, state_of
+
+# A runner may itself be a Slurm job. Its variables would change requests, filter queries and bind CPUs.
+_INHERITED = re.compile(
+    r"(SLURMD?|SRUN|SBATCH|SALLOC|SQUEUE|SCANCEL|SACCT|SINFO|PMIX?)_.*"
+    r"|MASTER_(ADDR|PORT)|(LOCAL_|NODE_|GROUP_)?(RANK|WORLD_SIZE)|CUDA_VISIBLE_DEVICES"
+)
+_NEEDED = frozenset({"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"})
+_PASSING_TROUBLE = re.compile(
+    r"timed out|Unable to contact|Connection (refused|reset)|Transport endpoint|Zero Bytes|Communication|"
+    r"temporarily|try again|standby mode|Unexpected message|I/O error|MaxSubmit|GrpSubmit|rate limit",
+    re.IGNORECASE,
+)
+
+
+class Slurm(Backend):
+    address_keys = ("slurm_cluster",)
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        return {
+            name: value for name, value in env.items() if name in _NEEDED or not _INHERITED.fullmatch(name)
+        }
+
+    def render(self, order: Order) -> Request:
+        return requests.render(self.cluster, order)
+
+    def submit(self, job: Job, request: Request) -> str:
+        reply = self.ask(*request.argv)
+        if reply.ok and (printed := re.findall(r"^([0-9]+)(?:;\S+)?$", reply.stdout, re.MULTILINE)):
+            return str(printed[-1])
+        if reply.code in (None, 0) or _PASSING_TROUBLE.search(reply.stderr):
+            raise Unreachable(complaint(reply))
+        if found := self.find(job):
+            return found
+        raise rejected(self.cluster, complaint(reply))
+
+    def find(self, job: Job) -> str | None:
+        row = _own_row(job, self._queue([job]))
+        return row.id if row else read_note(job.folder / requests.OWNER_FILE)
+
+    def poll(self, jobs: Sequence[Job]) -> Mapping[str, State]:
+        queue = self._queue(jobs)
+        states = {job.name: state_of(row) for job in jobs if (row := _own_row(job, queue))}
+        return states | self._accounts([job for job in jobs if job.name not in states])
+
+    def observe(self, job: Job, state: State) -> State:
+        is_purged = state.phase is Phase.UNKNOWN and not state.nodes
+        return (is_purged and state_from_traces(job)) or state
+
+    def cancel(self, job: Job) -> None:
+        # By name: its id may not be known yet, or may have gone to another job since.
+        reply = self._ask("scancel", "--me", f"--name={job.name}", must_finish=True)
+        if not reply.ok and not re.search("Invalid job id|already completing", reply.stderr):
+            raise Unreachable(complaint(reply))
+
+    def conclude(self, job: Job, state: State) -> State:
+        if (
+            state.cause is Cause.LOST
+            and (traced := state_from_traces(job))
+            and traced.cause is not Cause.LOST
+        ):
+            state = dataclasses.replace(traced, nodes=state.nodes)
+        if state.cause is Cause.NODE_FAILURE and len(state.nodes) > 1:
+            return dataclasses.replace(state, suspects=self._unwell(state.nodes))
+        return state
+
+    def _queue(self, jobs: Sequence[Job]) -> list[Row]:
+        reply = self._ask(
+            *("squeue", "--noheader", "--all", "--states=all", "--me"),
+            *(f"--name={','.join(job.name for job in jobs)}", f"--Format={SQUEUE_FIELDS}"),
+        )
+        if not reply.ok and "Invalid job id" not in reply.stderr:
+            raise Unreachable(complaint(reply))
+        return list(rows(reply.stdout))
+
+    def _accounts(self, jobs: Sequence[Job]) -> dict[str, State]:
+        """For purged jobs. Accounting may be off, down or stale, so only an ending counts."""
+        if not jobs or not shutil.which("sacct", path=self.env.get("PATH")):
+            return {}
+        reply = self._ask(
+            *("sacct", "--noheader", "--parsable2", "--allocations", "--duplicates"),
+            *(f"--jobs={','.join(job.id for job in jobs)}", f"--format={SACCT_FIELDS}"),
+        )
+        # A requeued job has a record for each run, the latest last.
+        latest = {row.name: state_of(row) for row in rows(reply.stdout if reply.ok else "")}
+        return {
+            job.name: state for job in jobs if (state := latest.get(job.name, FORGOTTEN)).phase is Phase.ENDED
+        }
+
+    def _unwell(self, nodes: tuple[str, ...]) -> tuple[str, ...]:
+        reply = self._ask("sinfo", "--noheader", "--Node", f"--nodes={','.join(nodes)}", "--format=%N %T")
+        unwell = re.findall(r"^(\S+) (?:down|drain|fail|\w+\*)", reply.stdout, re.MULTILINE)
+        return tuple(node for node in nodes if node in unwell)
+
+    def _ask(self, program: str, *options: str, must_finish: bool = False) -> Reply:
+        where = [f"--clusters={name}" for name in self.address.values()]
+        return self.ask(program, *where, *options, must_finish=must_finish)
+
+
+def _own_row(job: Job, queue: Sequence[Row]) -> Row | None:
+    """Of two jobs with this name, the one that started first, since the other exits at once."""
+    named = {row.id: row for row in queue if row.name == job.name}
+    if len(named) == 1 and job.id in ("", *named):
+        return next(iter(named.values()))
+    owner = read_note(job.folder / requests.OWNER_FILE) or job.id
+    return named.get(owner or min(named, default=""))

@@ -1,0 +1,83 @@
+"""The sbatch command and the batch script."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from ci_gen.base.scalars import as_texts
+from ci_gen.base.workload import Cluster
+from ci_gen.clusters.backend import SCRIPT_FILE, Order, Request, refusal, words_of
+from ci_gen.clusters.slurm.containers import container_words
+
+BATCH_FILE = "job.sbatch"
+OWNER_FILE = ".started"  # holds the id of the job that began to run
+EXIT_FILE = ".exit-code"
+
+_PLAIN_OPTIONS = {
+    "slurm_cluster": "clusters",
+    "partition": "partition",
+    "account": "account",
+    "qos": "qos",
+    "reservation": "reservation",
+    "constraint": "constraint",
+}
+# With any of these the launcher would lose the job, its log or its verdict.
+_RESERVED = re.compile(
+    r"--(job-name|output|error|wait|quiet|array|requeue|test-only|clusters|wrap)(=|$)|-[JoeWQaM]"
+)
+_EACH_TASK = 'CI_GEN_TASK=$SLURM_PROCID CI_GEN_NODE=$SLURMD_NODENAME exec bash "$0"'
+
+
+def render(cluster: Cluster, order: Order) -> Request:
+    # Options go on the command line, where they need no second kind of quoting and outrank any variable.
+    argv = ("sbatch", *_options(cluster, order), str(order.job.folder / BATCH_FILE))
+    return Request(argv, {BATCH_FILE: _batch_script(cluster, order), SCRIPT_FILE: order.script})
+
+
+def _options(cluster: Cluster, order: Order) -> Iterator[str]:
+    settings, resources, job = cluster.settings, order.resources, order.job
+    if "\\" in str(job.log):
+        raise refusal(cluster, f"Slurm cannot write a log to {job.log}", "Use a path with no backslash.")
+    yield from ("--parsable", f"--job-name={job.name}")
+    yield from (f"--{option}={settings[key]}" for key, option in _PLAIN_OPTIONS.items() if settings.get(key))
+    yield from (f"--nodes={resources.nodes}", f"--ntasks-per-node={resources.tasks_per_node}")
+    gpus = ":".join(filter(None, (settings.get("gpu_type"), str(resources.gpus))))
+    if resources.gpus and (style := settings.get("gpu_request") or "gres") != "none":
+        yield f"--gres=gpu:{gpus}" if style == "gres" else f"--gpus-per-node={gpus}"
+    yield f"--time={-(-resources.time_limit // 60)}"
+    if excluded := (*as_texts(settings.get("exclude")), *order.avoid):
+        yield f"--exclude={','.join(excluded)}"
+    yield from (f"--chdir={job.folder}", f"--output={str(job.log).replace('%', '%%')}", "--open-mode=append")
+    yield from ("--no-requeue", "--export=ALL")
+    for word, origin in words_of(cluster, "sbatch_args"):
+        if _RESERVED.match(word):
+            remedy = "Remove it. To choose among several clusters, set 'slurm_cluster'."
+            raise refusal(cluster, f"ci-gen cannot follow a job submitted with '{word}'", remedy, origin)
+        yield word
+
+
+def _batch_script(cluster: Cluster, order: Order) -> str:
+    resources, folder = order.resources, order.job.folder
+    tasks = resources.nodes * resources.tasks_per_node
+    srun = [
+        *("srun", f"--ntasks={tasks}", "--kill-on-bad-exit=1", "--wait=0", "--export=ALL"),
+        *(["--label"] if tasks > 1 else []),
+        *(word for word, _ in words_of(cluster, "srun_args")),
+    ]
+    parts = (srun, container_words(cluster, order), ["bash", "-c", _EACH_TASK, str(folder / SCRIPT_FILE)])
+    owner_file, exit_file = (shlex.quote(str(folder / name)) for name in (OWNER_FILE, EXIT_FILE))
+    lines = [
+        "#!/bin/bash",
+        "# Should a stalled controller have taken this job twice, only the first to start may run.",
+        f'(set -C; echo "$SLURM_JOB_ID" > {owner_file}) || exit 1',
+        "# The exit code goes on file, for when Slurm has forgotten the job.",
+        f'ci_gen_finish() {{ echo "$1" > {exit_file}; exit "$1"; }}',
+        "trap 'ci_gen_finish $?' ERR",
+        'export MASTER_ADDR="$(uname -n)" MASTER_PORT=$((10000 + SLURM_JOB_ID % 20000))',
+        *as_texts(cluster.settings.get("setup")),
+        " \\\n  ".join(shlex.join(part) for part in parts if part),
+        "ci_gen_finish $?",
+    ]
+    return "\n".join(lines) + "\n"

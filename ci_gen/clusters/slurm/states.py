@@ -1,0 +1,133 @@
+"""Reads what squeue, sacct and a job's own traces say."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ci_gen.base.attempt import Cause
+from ci_gen.clusters.backend import Job, Phase, State, read_note
+from ci_gen.clusters.slurm.request import EXIT_FILE
+
+SQUEUE_FIELDS = "JobID:|,State:|,exit_code:|,TimeUsed:|,NodeList:|,Reason:|,Name:"
+SACCT_FIELDS = "JobIDRaw,State,ExitCode,Elapsed,NodeList,Reason,JobName"
+
+_ENDINGS = {
+    "COMPLETED": (Cause.COMPLETED, ""),
+    "FAILED": (Cause.APPLICATION_ERROR, ""),
+    "TIMEOUT": (Cause.TIME_LIMIT, ""),
+    "OUT_OF_MEMORY": (Cause.OUT_OF_MEMORY, "Slurm killed it for using too much memory"),
+    "NODE_FAIL": (Cause.NODE_FAILURE, "a node failed"),
+    "BOOT_FAIL": (Cause.NODE_FAILURE, "a node failed to boot"),
+    "PREEMPTED": (Cause.PREEMPTION, "another job preempted it"),
+    "DEADLINE": (Cause.QUEUE_TIMEOUT, "it could not start before its --deadline"),
+    "CANCELLED": (Cause.LOST, "someone else cancelled the job"),
+}
+_PHASES = {
+    **dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING"), Phase.RUNNING),
+    **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT"), Phase.QUEUED),
+    **dict.fromkeys(("CONFIGURING", "POWER_UP_NODE", "RESV_DEL_HOLD", "SUSPENDED", "STOPPED"), Phase.PAUSED),
+}
+# Slurm accepts such a job and keeps it pending for ever.
+_HOPELESS = re.compile(
+    r"Partition(NodeLimit|TimeLimit|Config)|BadConstraints|DependencyNeverSatisfied|InvalidQOS"
+    r"|(QOS|Account)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
+)
+_LAST_WORDS = {
+    " DUE TO TIME LIMIT": "TIMEOUT",
+    " DUE TO NODE FAILURE": "NODE_FAIL",
+    " DUE TO PREEMPTION": "PREEMPTED",
+    " DUE TO JOB REQUEUE": "PREEMPTED",
+}
+_LOG_TAIL = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str
+    state: str
+    exit: str
+    elapsed: str
+    nodes: str
+    reason: str
+    name: str
+
+
+def rows(output: str) -> Iterator[Row]:
+    for line in output.splitlines():
+        fields = [field.strip() for field in line.split("|")]
+        if len(fields) == 7 and fields[0].isdigit():
+            yield Row(*fields)
+
+
+def state_of(row: Row) -> State:
+    word = re.split(r"[ +]", row.state)[0]  # as in "CANCELLED by 1234" and "CANCELLED+"
+    nodes, elapsed = expand_hosts(row.nodes), _seconds(row.elapsed)
+    if word in _ENDINGS:
+        cause, detail = _ending(word, row)
+        return State(Phase.ENDED, detail, cause, nodes, elapsed=elapsed)
+    if word == "PENDING" and _HOPELESS.fullmatch(row.reason):
+        return State(Phase.REJECTED, f"Slurm holds it with the reason {row.reason}")
+    if word not in _PHASES:
+        # Above all COMPLETING, which hides how it ended. A state that we do not know is never an ending.
+        return State(Phase.UNKNOWN, f"Slurm keeps it in the state {row.state}", nodes=nodes)
+    reason = "" if row.reason == "None" else row.reason
+    return State(_PHASES[word], reason if word == "PENDING" else word, nodes=nodes, elapsed=elapsed)
+
+
+def _ending(word: str, row: Row) -> tuple[Cause, str]:
+    if word == "FAILED" and row.reason == "JobLaunchFailure":
+        return Cause.NODE_FAILURE, "the node could not launch the job"
+    if word not in ("COMPLETED", "FAILED"):
+        return _ENDINGS[word]
+    # sacct prints code:signal, and squeue the raw wait status.
+    numbers = [int(part) for part in re.findall(r"[0-9]+", row.exit)] or [0]
+    code, signal = numbers[:2] if len(numbers) > 1 else divmod(numbers[0], 256)
+    if word == "COMPLETED" and not (code or signal):
+        return _ENDINGS[word]
+    return Cause.APPLICATION_ERROR, f"killed by signal {signal}" if signal else f"exit code {code}"
+
+
+def state_from_traces(job: Job) -> State | None:
+    """How a job ended that Slurm has forgotten. The log comes first: a killed script may still exit 0."""
+    try:
+        with job.log.open("rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _LOG_TAIL))
+            tail = file.read(_LOG_TAIL).decode(errors="replace")
+    except OSError:
+        tail = ""
+    if found := re.findall(rf"\*\*\* (?:JOB|STEP) {job.id}\b\S* ON \S+ CANCELLED AT \S+(.*)", tail):
+        word = next((word for text, word in _LAST_WORDS.items() if text in "".join(found)), "CANCELLED")
+        cause, detail = _ENDINGS[word]
+        return State(Phase.ENDED, detail, cause)
+    code = read_note(job.folder / EXIT_FILE)
+    if code == "0":
+        return State(Phase.ENDED, "", Cause.COMPLETED)
+    return State(Phase.ENDED, f"exit code {code}", Cause.APPLICATION_ERROR) if code else None
+
+
+def expand_hosts(hostlist: str) -> tuple[str, ...]:
+    """'gpu[01-02,07],login' names four nodes."""
+    if not re.fullmatch(r"[\w.,\[\]-]+", hostlist) or hostlist == "None":
+        return ()
+    names = []
+    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
+        parts = re.split(r"\[([^\]]*)\]", pattern)
+        choices = [list(_numbers(part)) if index % 2 else [part] for index, part in enumerate(parts)]
+        names += ["".join(pieces) for pieces in itertools.product(*choices)]
+    return tuple(names)
+
+
+def _numbers(ranges: str) -> Iterator[str]:
+    for first, last in re.findall(r"([0-9]+)(?:-([0-9]+))?", ranges):
+        yield from (str(number).zfill(len(first)) for number in range(int(first), int(last or first) + 1))
+
+
+def _seconds(clock: str) -> float | None:
+    if not re.fullmatch(r"([0-9]+-)?[0-9]+(:[0-9]+){1,2}", clock):
+        return None
+    parts = reversed(re.split("[-:]", clock))
+    return float(sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False)))

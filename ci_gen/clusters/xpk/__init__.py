@@ -1,0 +1,1 @@
+"""Jobs on Google Kubernetes Engine through xpk, plain or with Pathways."""

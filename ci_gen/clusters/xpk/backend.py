@@ -1,0 +1,99 @@
+"""The `xpk` cluster type. xpk has no command for logs, so those come through kubectl."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ci_gen.base.attempt import Cause
+from ci_gen.base.names import folder_name
+from ci_gen.base.process import Reply
+from ci_gen.clusters.backend import Job, Order, Phase, Request, State, Unreachable, complaint, rejected
+from ci_gen.clusters.kubernetes.pod_backend import PASSING_TROUBLE, PodBackend
+from ci_gen.clusters.xpk import request as requests
+from ci_gen.clusters.xpk.states import statuses, workload_state
+
+_JOBSET_LABEL = "jobset.sigs.k8s.io/jobset-name"  # unlike xpk's own label, the Pathways head has it too
+_USAGE, _NOT_COMPLETED = 2, 125
+
+
+class Xpk(PodBackend):
+    address_keys = requests.ADDRESS_KEYS
+    name_length = 28  # xpk allows 40, but only this many with super-slicing
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        # xpk switches kubectl's current context, and goes on in the old one if that fails.
+        cache = Path(env.get("XDG_CACHE_HOME") or Path(env.get("HOME") or Path.home(), ".cache"))
+        kubeconfig = cache / "ci-gen" / "xpk" / folder_name("/".join(self.address.values())) / "kubeconfig"
+        quiet = {"TELEMETRY_ENABLED": "false", "DEPENDENCY_AUTO_DOWNLOAD": "false"}
+        return {**quiet, **env, "KUBECONFIG": str(kubeconfig)}
+
+    def check_secrets(self, names: Sequence[str]) -> None:
+        """Rendering has refused them."""
+
+    def render(self, order: Order) -> Request:
+        return requests.render(self.cluster, order)
+
+    def submit(self, job: Job, request: Request) -> str:
+        reply = self.ask(*request.argv)
+        if reply.ok:
+            return job.name
+        if reply.code is None or (
+            reply.code != _USAGE and PASSING_TROUBLE.search(reply.stdout + reply.stderr)
+        ):
+            raise Unreachable(complaint(reply))
+        if reply.code != _USAGE and self.find(job):
+            return job.name
+        raise rejected(self.cluster, reply.stderr.strip().rpartition("\n")[2] or complaint(reply))
+
+    def find(self, job: Job) -> str | None:
+        return job.name if job.name in self._statuses() else None
+
+    def poll(self, jobs: Sequence[Job]) -> Mapping[str, State]:
+        listed = self._statuses()
+        pods = self.get("pods", f"--selector={_JOBSET_LABEL} in ({','.join(job.name for job in jobs)})")
+        return {
+            job.name: workload_state(
+                listed[job.name],
+                [pod for pod in pods if pod["metadata"]["labels"][_JOBSET_LABEL] == job.name],
+            )
+            for job in jobs
+            if job.name in listed
+        }
+
+    def observe(self, job: Job, state: State) -> State:
+        state = super().observe(job, state)
+        if state.phase is not Phase.ENDED:
+            return state
+        # The list says only that it has finished. The wait's exit status says how.
+        reply = self._xpk("list", f"--wait-for-job-completion={job.name}", "--timeout=10")
+        if reply.ok:
+            return dataclasses.replace(state, cause=Cause.COMPLETED, detail="", suspects=())
+        if reply.code == _NOT_COMPLETED:
+            return state
+        return dataclasses.replace(
+            state, phase=Phase.UNKNOWN, detail=f"xpk has no verdict: {complaint(reply)}"
+        )
+
+    def delete(self, job: Job) -> None:
+        if not job.name:
+            raise ValueError("without a name, xpk would delete every workload on the cluster")
+        reply = self._xpk("delete", f"--workload={job.name}", must_finish=True)
+        # xpk exits 1 both when there is no such workload and when kubectl fails.
+        if not reply.ok and (reply.code is None or self.find(job)):
+            raise Unreachable(complaint(reply))
+
+    def ask(self, *argv: str, must_finish: bool = False) -> Reply:
+        Path(self.env["KUBECONFIG"]).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return super().ask(*argv, must_finish=must_finish)
+
+    def _statuses(self) -> dict[str, tuple[str, str]]:
+        reply = self._xpk("list", "--filter-by-job=ci-")
+        if not reply.ok or (listed := statuses(reply.stdout)) is None:
+            raise Unreachable(complaint(reply))
+        return listed
+
+    def _xpk(self, verb: str, *options: str, must_finish: bool = False) -> Reply:
+        where = (f"--{key}={value}" for key, value in self.address.items())
+        return self.ask("xpk", "workload", verb, *where, *options, must_finish=must_finish)

@@ -1,0 +1,121 @@
+"""The `xpk workload create` command.
+
+xpk pastes its arguments into YAML as they are, so each is first put into a form that survives that.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import shlex
+from collections.abc import Iterator
+
+from ci_gen.base.scalars import is_true
+from ci_gen.base.workload import Cluster
+from ci_gen.clusters.backend import Order, Request, refusal, words_of
+from ci_gen.clusters.kubernetes.carrier import carrier, check_fit
+from ci_gen.clusters.kubernetes.manifest import literal
+
+ADDRESS_KEYS = ("cluster", "project", "zone")
+COMMAND_FILE = "command.sh"
+
+_PATHWAYS_FLAGS = {
+    "xla_flags": "--custom-pathways-proxy-server-args",
+    "pathways_server_flags": "--custom-pathways-server-args",
+    "pathways_worker_flags": "--custom-pathways-worker-args",
+}
+_TPU = re.compile(r"v[0-9]|tpu")
+# With any of these the launcher would lose the workload, or xpk would replace another.
+_RESERVED = re.compile(r"--(workload|cluster|project|zone|namespace|command|docker-name|headless|quiet)(=|$)")
+
+
+def render(cluster: Cluster, order: Order) -> Request:
+    _check(cluster, order)
+    settings = cluster.settings
+    is_pathways = is_true(settings.get("pathways"))
+    libtpu = settings.get("libtpu") or "image"
+    preamble = "export CI_GEN_TASK=0 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500"
+    notes: tuple[str, ...] = ()
+    if libtpu != "image" and is_pathways:
+        notes = (
+            f"'libtpu: {libtpu}' has no effect under Pathways, whose server images bring their own libtpu",
+        )
+    elif libtpu != "image":
+        preamble += f"\n{_install(libtpu, settings.get('libtpu_links'))} || exit"
+    script = carrier(order, preamble)
+    command = f'exec bash -c "$(echo {base64.b64encode(script.encode()).decode()} | base64 -d)"'
+    check_fit(cluster, order, command)
+    argv = (
+        *("xpk", "workload", "create-pathways" if is_pathways else "create"),
+        *(f"--{key}={settings[key]}" for key in ADDRESS_KEYS),
+        f"--workload={order.job.name}",
+        f"--{'tpu' if is_pathways else 'device'}-type={settings['device_type']}",
+        f"--num-slices={settings.get('num_slices') or 1}",
+        f"--docker-image={order.resources.image}",
+        *(_pathways_options(cluster) if is_pathways else _plain_options(cluster)),
+        *(
+            f"--{key.replace('_', '-')}={settings[key]}"
+            for key in ("priority", "max_restarts")
+            if settings.get(key)
+        ),
+        *(word for word, _ in words_of(cluster, "xpk_args")),
+        f"--command={command}",
+    )
+    return Request(argv, {COMMAND_FILE: script}, notes)
+
+
+def _plain_options(cluster: Cluster) -> Iterator[str]:
+    if flags := " ".join(_flags(cluster, "xla_flags")):
+        # xpk puts double quotes around the value.
+        yield f"--env=LIBTPU_INIT_ARGS={json.dumps(literal(flags), ensure_ascii=False)[1:-1]}"
+    if _TPU.match(cluster.settings["device_type"]):
+        yield "--env=JAX_PLATFORMS=tpu,cpu"
+
+
+def _pathways_options(cluster: Cluster) -> Iterator[str]:
+    if location := cluster.settings.get("pathways_gcs_location"):
+        yield f"--pathways-gcs-location={location}"
+    for key, option in _PATHWAYS_FLAGS.items():
+        if flags := _flags(cluster, key):
+            yield f"{option}={' '.join(map(_list_item, flags))}"
+
+
+def _flags(cluster: Cluster, key: str) -> list[str]:
+    """Split at spaces outside quotes. The quotes stay: they are for XLA to read."""
+    return re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", cluster.settings.get(key) or "")
+
+
+def _list_item(flag: str) -> str:
+    """xpk splits at every space, and writes each piece as a bare item of a YAML list."""
+    if re.fullmatch(r"--[\w=.,/+-]+", flag):
+        return flag
+    return json.dumps(literal(flag), ensure_ascii=False).replace(" ", r"\x20")
+
+
+def _install(libtpu: str, links: str | None) -> str:
+    wanted = ["--upgrade", "--pre", "libtpu"] if libtpu == "nightly" else [f"libtpu=={libtpu}"]
+    return shlex.join(
+        ["python3", "-m", "pip", "install", *wanted, *([f"--find-links={links}"] if links else [])]
+    )
+
+
+def _check(cluster: Cluster, order: Order) -> None:
+    resources = order.resources
+    if missing := [key for key in (*ADDRESS_KEYS, "device_type") if not cluster.settings.get(key)]:
+        remedy = "Add it to the cluster in ci-gen.yaml, or to the test's CLUSTER_OPTIONS."
+        raise refusal(cluster, f"xpk needs {', '.join(map(repr, missing))}", remedy)
+    if resources.nodes != 1:
+        remedy = "Write 'nodes: 1'; 'device_type' and 'num_slices' set the workload's size."
+        raise refusal(cluster, f"an xpk workload counts as one node, not {resources.nodes}", remedy)
+    if resources.secrets:
+        remedy = "Give the pods access through Workload Identity, and take the name out of 'secrets'."
+        raise refusal(cluster, f"xpk could pass {resources.secrets[0]} only on its command line", remedy)
+    if resources.artifacts:
+        remedy = "Read the data from a bucket, or attach it with --storage in 'xpk_args'."
+        raise refusal(cluster, "xpk cannot mount a recipe's artifacts", remedy)
+    for word, origin in words_of(cluster, "xpk_args"):
+        if _RESERVED.match(word):
+            raise refusal(
+                cluster, f"ci-gen cannot follow a workload made with '{word}'", "Remove it.", origin
+            )

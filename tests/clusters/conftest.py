@@ -1,0 +1,50 @@
+"""Each server starts once in a worker. Tests that use one share an xdist group, so that it is one worker."""
+
+import pytest
+
+from tests.clusters.beds.kubernetes import kubernetes_bed
+from tests.clusters.beds.slurm import slurm_bed
+
+
+@pytest.fixture(scope="session")
+def slurm_server():
+    with slurm_bed() as bed:
+        yield bed
+
+
+@pytest.fixture(scope="session")
+def forgetful_slurm_server():
+    with slurm_bed(accounting=True, min_job_age=2) as bed:
+        yield bed
+
+
+@pytest.fixture(scope="session")
+def kubernetes_server():
+    with kubernetes_bed() as bed:
+        yield bed
+
+
+def use(bed, monkeypatch):
+    for name, value in bed.env.items():
+        monkeypatch.setenv(name, value)
+    yield bed
+    bed.reset()
+
+
+@pytest.fixture
+def slurm(slurm_server, monkeypatch):
+    """With no accounting. Its commands are first on PATH."""
+    yield from use(slurm_server, monkeypatch)
+
+
+@pytest.fixture
+def accounting_slurm(forgetful_slurm_server, monkeypatch):
+    """With accounting, and a controller that soon forgets a finished job."""
+    yield from use(forgetful_slurm_server, monkeypatch)
+
+
+@pytest.fixture
+def kubernetes(kubernetes_server, monkeypatch, root):
+    """The image `trainer:1` holds the test's folder."""
+    kubernetes_server.add_image("trainer:1", root)
+    yield from use(kubernetes_server, monkeypatch)
