@@ -57,6 +57,7 @@ class Case:
     checks: Checks
     not_compared: str | None  # why the test compares nothing
     lightweight: bool
+    own_repeats: int | None  # N_REPEAT, which Megatron-LM's runner puts above the count that it is given
     train_steps: int | None
     resume_step: int | None
     frozen_checkpoint: str | None
@@ -125,8 +126,8 @@ def golden_names(job: Job) -> tuple[str, str, str]:
     return f"{stem}_{job.platform.name}.json", f"{stem}.json", BASELINE_NAME
 
 
-def find_golden(job: Job, case: Case) -> Path | None:
-    paths = (case.folder / name for name in golden_names(job)) if case.folder else ()
+def find_golden(job: Job, folder: Path | None) -> Path | None:
+    paths = (folder / name for name in golden_names(job)) if folder else ()
     return next((path for path in paths if os.path.isfile(path)), None)
 
 
@@ -161,6 +162,7 @@ def _read_case(job: Job, config: Config, model_config: ModelConfig | None, liste
         checks=read_checks(settings, [config.checks, job.recipe.checks]),
         not_compared=next((reason for reason, holds in reasons.items() if holds), None),
         lightweight=lightweight,
+        own_repeats=_count(env.get("N_REPEAT")),
         train_steps=train_steps,
         resume_step=int(settings.get("RESUME_STEP", (train_steps or 0) // 2)) or None,
         frozen_checkpoint=settings.get("FROZEN_CHECKPOINT"),
@@ -188,10 +190,12 @@ def _train_steps(settings: Map) -> int | None:
     arguments = settings.get("MODEL_ARGS") or {}
     if "TRAIN_STEPS" in settings:
         return int(settings["TRAIN_STEPS"])
-    given = (arguments.get(key) for key in ("--exit-interval", "--train-iters"))
-    return min(
-        (int(text) for text in given if isinstance(text, str) and INTEGER.fullmatch(text)), default=None
-    )
+    given = (_count(arguments.get(key)) for key in ("--exit-interval", "--train-iters"))
+    return min(filter(None, given), default=None)
+
+
+def _count(value: object) -> int | None:
+    return int(value) if isinstance(value, str) and INTEGER.fullmatch(value) and int(value) > 0 else None
 
 
 def _expected_failure(settings: Map) -> ExpectedFailure | None:

@@ -30,9 +30,10 @@ class Selection:
     shard: tuple[int, int] | None = None
 
 
-def select(project: Project, selection: Selection) -> list[Job]:
+def select(project: Project, selection: Selection, also_known: Project | None = None) -> list[Job]:
     """The matching rows, one for each scope. `changed_since` and `shard` are left to the caller."""
-    config, everything = project.config, project.jobs
+    config = project.config
+    everything = (*project.jobs, *(also_known.jobs if also_known else ()))
     filters: list[tuple[str, str, Callable[[Job], Iterable[str | None]], Iterable[str]]] = [
         ("environment", selection.environment, lambda job: [job.environment], config.environments),
         ("platform", selection.platform, lambda job: [job.platform.name], config.platforms),
@@ -43,7 +44,7 @@ def select(project: Project, selection: Selection) -> list[Job]:
         ("cadence", selection.cadence, lambda job: job.cadence, _configured_cadences(project)),
         ("suite", selection.suite, lambda job: job.block.suites, ()),
     ]
-    jobs = list(everything)
+    jobs = list(project.jobs)
     for kind, given, values_of, configured in filters:
         if given:
             known = {value for job in everything for value in values_of(job) if value} | set(configured)
@@ -60,7 +61,7 @@ def select(project: Project, selection: Selection) -> list[Job]:
         named = known.intersection(selection.ids)
         wanted = {match for given in selection.ids for match in _glob("id", given, known)}
         jobs = [job for job in jobs if job.id in wanted]
-    off = _suites_off(project, selection)
+    off = _suites_off(project, selection, everything)
     return [job for job in jobs if job.id in named or off.isdisjoint(job.block.suites)] if off else jobs
 
 
@@ -105,8 +106,8 @@ def _first_difference(one: Job, other: Job) -> str | None:
     return "recipe" if one.recipe is not other.recipe else None
 
 
-def _suites_off(project: Project, selection: Selection) -> set[str]:
-    known = {suite for block in project.blocks for suite in block.suites}
+def _suites_off(project: Project, selection: Selection, everything: Iterable[Job]) -> set[str]:
+    known = {suite for job in everything for suite in job.block.suites}
     off = {name for name, on in project.config.suites.items() if not on}
     if selection.suite:
         off -= _matches("suite", selection.suite, known)

@@ -48,6 +48,11 @@ class JobFolder:
     def candidate(self, repeat: int) -> Path:
         return self.path / f"candidate-{repeat}.json"
 
+    def forget_result(self) -> None:
+        """Comes before anything that can fail, so that an old pass never stands for a new run."""
+        for path in (self.result_file, *self.path.glob("candidate-*.json")):
+            path.unlink(missing_ok=True)
+
     def write_result(self, result: Result) -> None:
         data = {"format_version": result.format_version} | to_json(result)
         write_atomic(self.result_file, json.dumps(data, indent=1, ensure_ascii=False) + "\n")

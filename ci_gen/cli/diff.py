@@ -1,0 +1,60 @@
+"""`ci-gen diff`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import click
+
+from ci_gen.base import git
+from ci_gen.cli.choosing import open_project
+from ci_gen.cli.options import selection_options
+from ci_gen.cli.output import emit, emit_json, format_option
+from ci_gen.plan.selection import Selection, select
+from ci_gen.reports.settings import value_change
+from ci_gen.review.revision import JobChange, job_changes, project_at
+
+_MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}
+
+
+@click.command("diff")
+@click.argument("revision", metavar="REV")
+@selection_options
+@format_option("terminal", "json")
+def command(revision: str, selection: Selection, output_format: str) -> None:
+    """List the jobs that the working tree adds, removes or alters since REV, and what that costs.
+
+    \b
+    Example:
+      ci-gen diff origin/main --scope mr
+    """
+    project = open_project()
+    root = project.config.root
+    with project_at(root, git.require_commit(root, revision)) as old:
+        # A name needs to be known at only one of the two revisions.
+        old_rows = select(old, selection, also_known=project) if old else []
+        changes = job_changes(old, old_rows, project, select(project, selection, also_known=old))
+    hours = sum(change.gpu_hours for change in changes)
+    if output_format == "json":
+        emit_json({"jobs": [_record(change) for change in changes], "gpu_hours_change": round(hours, 4)})
+        return
+    for change in changes:
+        mark, colour = _MARKS[change.kind]
+        cost = f", {change.gpu_hours:+,.1f} GPU-hours" if change.gpu_hours else ""
+        emit(f"{click.style(f'{mark} {change.job.id}', fg=colour)} ({change.job.scope}{cost})")
+        for name, (before, after) in change.settings.items():
+            emit(f"    {value_change(name, before, after)}")
+    counts = Counter(change.kind for change in changes)
+    totals = ", ".join(f"{counts[kind]} {kind}" for kind in _MARKS)
+    emit(f"\n{totals}; {hours:+,.1f} GPU-hours" if changes else f"No job has changed since {revision}.")
+
+
+def _record(change: JobChange) -> dict[str, Any]:
+    return {
+        "id": change.job.id,
+        "scope": change.job.scope,
+        "change": change.kind,
+        "gpu_hours_change": round(change.gpu_hours, 4),
+        "settings": {name: {"before": old, "after": new} for name, (old, new) in change.settings.items()},
+    }

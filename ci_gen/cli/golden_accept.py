@@ -1,0 +1,97 @@
+"""`ci-gen golden accept`."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+
+import click
+
+from ci_gen.base.errors import bad_input, shown
+from ci_gen.base.scalars import counted
+from ci_gen.cli.choosing import choose_rows, open_project
+from ci_gen.cli.options import selection_options
+from ci_gen.cli.output import emit, note
+from ci_gen.plan.options import RunOptions
+from ci_gen.plan.project import Project
+from ci_gen.plan.selection import Selection
+from ci_gen.review.accept import Change, Offer, accept, left_behind, offers
+
+_NAMED = 5
+
+
+@click.command("accept")
+@selection_options
+@click.option("--force", is_flag=True, help="Allow fewer steps or metrics than before, or other hardware.")
+@click.option("--dry-run", is_flag=True, help="Say what would be written, and write nothing.")
+def command(selection: Selection, force: bool, dry_run: bool) -> int:
+    """Make the values that jobs measured their goldens, with no second run.
+
+    With no id or selection, takes the jobs that did not pass.
+
+    \b
+    Example:
+      ci-gen golden accept gpt/tiny/dev/dgx_h100
+    """
+    return _accept(selection, force, dry_run)
+
+
+def accept_and_print(ids: Sequence[str], *, force: bool = False, dry_run: bool = False) -> int:
+    return _accept(Selection(ids=tuple(ids)), force, dry_run)
+
+
+def _accept(selection: Selection, force: bool, dry_run: bool) -> int:
+    project = open_project()
+    offered = _chosen_offers(project, selection)
+    if not offered:
+        emit("Nothing to accept: no job has new values. To refresh one that passed, give its id.")
+        return 0
+    acceptance = accept(project, offered, force=force, dry_run=dry_run)
+    for change in acceptance.changes:
+        emit(_change_text(change, dry_run))
+    for ids, error in acceptance.refusals:
+        note(f"{click.style('refused', fg='red', bold=True)} {', '.join(ids)}")
+        note(textwrap.indent(str(error), "  "))
+    if stale := list(left_behind(project, acceptance.changes)):
+        emit(f"\n{counted(len(stale), 'golden')} had no run here, and may be stale for the same reason:")
+        emit("\n".join(f"  {shown(path)} (--scope {scope})" for path, scope in stale[:_NAMED]))
+        if len(stale) > _NAMED:
+            emit(f"  and {len(stale) - _NAMED} more")
+    if not dry_run and not all(change.is_same for change in acceptance.changes):
+        emit(f"\nReview with 'ci-gen golden diff', and commit. To check: {_check_command(offered)}")
+    return max((error.exit_code for _, error in acceptance.refusals), default=0)
+
+
+def _chosen_offers(project: Project, selection: Selection) -> list[Offer]:
+    everything = selection == Selection()
+    rows = list(project.jobs) if everything else choose_rows(project, selection, RunOptions())
+    offered = offers(project, rows)
+    named = {row.id for row in rows}.intersection(selection.ids)
+    if missing := sorted(named - {offer.job.id for offer in offered}):
+        raise bad_input(f"{missing[0]} has no result", f"Run it first: ci-gen launch {missing[0]}")
+    if not offered:
+        remedy = "Run the jobs first, or download a pipeline's with 'ci-gen golden fetch'."
+        raise bad_input(f"{shown(project.config.results)}/ holds no result of these jobs", remedy)
+
+    def is_wanted(offer: Offer) -> bool:
+        result = offer.result
+        is_refreshable = result.accept is not None if everything else bool(result.candidates)
+        return offer.job.id in named or result.status.exit_code != 0 or is_refreshable
+
+    return list(filter(is_wanted, offered))
+
+
+def _change_text(change: Change, dry_run: bool) -> str:
+    if change.is_same:
+        return f"unchanged {shown(change.path)}"
+    verbs = ("would create", "would update") if dry_run else ("created", "updated")
+    head = f"{click.style(verbs[not change.is_new], fg='green', bold=True)} {shown(change.path)}"
+    return "\n  ".join([head, *(f"from {job_id}" for job_id in change.ids), *change.notes])
+
+
+def _check_command(offered: Sequence[Offer]) -> str:
+    """The command that runs the same jobs in the same way."""
+    if len(offered) == 1:
+        return offered[0].result.reproduce
+    options = {offer.result.reproduce.partition(" --scope ")[2] for offer in offered}
+    return f"ci-gen run --scope {options.pop()}" if len(options) == 1 else "ci-gen run --failed"

@@ -1,0 +1,68 @@
+"""The progress of `ci-gen run`: a line an event, or on a terminal a live block under the finished jobs."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import threading
+
+import click
+
+from ci_gen.base.errors import CiGenError
+from ci_gen.base.scalars import format_duration
+from ci_gen.cli.output import emit
+from ci_gen.reports.outcome import Outcome
+from ci_gen.results.result import Result
+
+_SHOWN_JOBS = 8
+
+
+class ProgressDisplay:
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.done = 0
+        self.active: dict[str, str] = {}
+        self.is_live = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        self.block_lines = 0
+        self.lock = threading.Lock()
+
+    def status(self, job_id: str, text: str) -> None:
+        with self.lock:
+            self.active[job_id] = text
+            self._show(None if self.is_live else f"{job_id}: {text}")
+
+    def finished(self, job_id: str, outcome: Result | CiGenError) -> None:
+        with self.lock:
+            self.active.pop(job_id, None)
+            self.done += 1
+            if isinstance(outcome, Result):
+                label = click.style(
+                    Outcome.of(outcome).label, fg="red" if outcome.status.exit_code else "green"
+                )
+                what = f"{label} {job_id} ({format_duration(outcome.seconds)})"
+            else:
+                what = f"{click.style('ERROR', fg='red', bold=True)} {job_id}"
+            self._show(f"[{self.done:>{len(str(self.total))}}/{self.total}] {what}")
+
+    def close(self) -> None:
+        with self.lock:
+            self._erase()
+
+    def _show(self, line: str | None) -> None:
+        self._erase()
+        if line:
+            emit(line)
+        if self.is_live and self.done < self.total:
+            waiting = self.total - self.done - len(self.active)
+            block = [f"  {job_id}: {text}" for job_id, text in list(self.active.items())[:_SHOWN_JOBS]]
+            block.append(f"{self.done} of {self.total} done, {len(self.active)} active, {waiting} waiting")
+            # A line that wrapped could not be erased again.
+            width = shutil.get_terminal_size().columns - 1
+            emit("\n".join(click.style(text[:width], dim=True) for text in block))
+            self.block_lines = len(block)
+
+    def _erase(self) -> None:
+        if self.block_lines:
+            click.echo(f"\x1b[{self.block_lines}F\x1b[J", nl=False, color=True)
+            self.block_lines = 0

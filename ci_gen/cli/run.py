@@ -1,0 +1,107 @@
+"""`ci-gen run`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+import click
+
+from ci_gen.base.errors import CiGenError, InputError
+from ci_gen.base.names import run_id
+from ci_gen.cli.choosing import choose_rows, open_project
+from ci_gen.cli.options import run_options, selection_options
+from ci_gen.cli.output import emit, note
+from ci_gen.cli.progress import ProgressDisplay
+from ci_gen.cli.signals import stop_on_signals
+from ci_gen.launch.batch import Batch, prepare_batch
+from ci_gen.launch.contract import Context
+from ci_gen.plan.job import Job
+from ci_gen.plan.options import RunOptions
+from ci_gen.plan.selection import Selection, distinct, refuse_faulty
+from ci_gen.reports.terminal import summary_text
+from ci_gen.results.folder import JobFolder
+from ci_gen.results.result import Result, worst_exit_code
+
+
+@click.command("run")
+@selection_options
+@run_options
+@click.option("--failed", is_flag=True, help="Only the jobs whose last result was red.")
+@click.option(
+    "--parallel",
+    "-j",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many jobs at once. Default: 100 on a scheduler, one a core on this machine.",
+)
+@click.option("--dry-run", is_flag=True, help="Print what each job would submit, and submit nothing.")
+def command(
+    selection: Selection, options: RunOptions, failed: bool, parallel: int | None, dry_run: bool
+) -> int:
+    """Run a selection of jobs, several at once. Exits as the worst blocking job did.
+
+    \b
+    Example:
+      ci-gen run --scope mr --cluster local
+    """
+    project = open_project()
+    rows = choose_rows(project, selection, options)
+    if failed:
+        rows = _last_red(rows, project.config.results)
+    refuse_faulty(rows)
+    jobs = distinct(rows, selection.scope)
+    if not jobs:
+        emit("No job of this selection has a red result." if failed else "No job matches this selection.")
+        return 0
+    with stop_on_signals() as stop:
+        context = Context(
+            project.config.root,
+            run_id(os.environ),
+            os.environ,
+            stop.event,
+            note,
+            None,
+            options.record_checkpoints,
+        )
+        batch = prepare_batch(jobs, project, options, context)
+        if dry_run:
+            _print_requests(batch)
+            return 0
+        with contextlib.closing(ProgressDisplay(len(jobs))) as progress:
+            outcomes = batch.run(context, progress, parallel)
+    results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
+    errors = [outcome for outcome in outcomes if isinstance(outcome, CiGenError)]
+    if results:
+        emit(f"\n{summary_text(results)}")
+    if sum(result.accept is not None and result.status.exit_code == 1 for result in results) > 1:
+        emit("All intended? ci-gen golden accept")
+    if options.record_checkpoints:
+        emit("Checkpoints are kept in .scratch/ in the results folder, or in the cluster's workdir.")
+    if not_begun := len(jobs) - len(outcomes):
+        emit(f"{not_begun} of the jobs did not begin.")
+    for message in dict.fromkeys(map(str, errors)):
+        note(message)
+    codes = [error.exit_code for error in errors]
+    return stop.exit_code or (2 if 2 in codes else worst_exit_code(results) or max(codes, default=0))
+
+
+def _last_red(rows: list[Job], results: Path) -> list[Job]:
+    """Each in the scope that it ran in, if the selection has that."""
+    red = {}
+    for job_id in {row.id for row in rows}:
+        with contextlib.suppress(InputError):
+            result = JobFolder.of(results, job_id).read_result()
+            if result.status.exit_code:
+                red[job_id] = result.scope
+    same_scope = {row.id for row in rows if red.get(row.id) == row.scope}
+    return [row for row in rows if row.id in red and (row.scope == red[row.id] or row.id not in same_scope)]
+
+
+def _print_requests(batch: Batch) -> None:
+    for prepared, request in zip(batch.prepared, batch.requests, strict=True):
+        emit(click.style(f"===== {prepared.job.id} on {prepared.cluster.name}", bold=True))
+        emit(request)
+    for job in batch.skipped:
+        emit(click.style(f"===== {job.id} would be skipped: {job.skip}", bold=True))

@@ -1,0 +1,108 @@
+"""Judges what each attempt left, and tells the attempt loop whether to go on."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ci_gen.base.attempt import Attempt, Cause
+from ci_gen.base.series import Measurements, join
+from ci_gen.golden.files import Golden
+from ci_gen.launch.contract import Review
+from ci_gen.launch.repeats import Measured, Repeat, read_repeats
+from ci_gen.launch.scoring import Score, Scorer
+from ci_gen.launch.stops import explain_stop, unexpected_ending
+from ci_gen.launch.traces import Trace, detected_gpus
+from ci_gen.plan.cases import Case, Kind, golden_names
+from ci_gen.runscript.bodies import Work
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Of the latest attempt."""
+
+    score: Score = field(default_factory=Score)
+    has_crashed: bool = False  # even if wrong numbers came first
+    telling_log: Path | None = None
+    gpus: tuple[str, ...] = ()
+
+
+class Judge:
+    def __init__(self, work: Work, golden: Golden | None) -> None:
+        self.work = work
+        self.case: Case = work.case
+        self.tasks = work.job.nodes * work.job.recipe.tasks_per_node
+        self.scorer = Scorer(work.case, golden, work.schedule.n_repeat, work.job.recipe.script is not None)
+        self.latest = Judgement()
+        self._joined = Measurements()  # a release test's windows so far
+
+    def review(self, attempt: Attempt, output: Path) -> Review:
+        if attempt.cause is Cause.CANCELLED:
+            self.latest = Judgement()
+            return Review(attempt)
+        schedule = self.work.schedule
+        traces, stop = self._traces(output)
+        if stop:
+            attempt = explain_stop(attempt, stop, schedule)
+        elif attempt.cause.is_cluster_fault:
+            # Every run ended well before the cluster failed, so there is nothing to run again.
+            attempt = _with(attempt, Cause.COMPLETED, "")
+        expected = self.case.expected_failure
+        if expected and (unexpected := unexpected_ending(traces, expected, schedule)):
+            cause, detail, stop = unexpected
+            attempt = _with(attempt, cause, detail)
+        repeats = list(read_repeats(traces, self.case, schedule))
+        continues = False
+        if self.case.kind is Kind.RELEASE:
+            attempt, repeats, continues = self._add_window(attempt, repeats)
+        score = self.scorer.score(repeats)
+        is_clean = attempt.cause is Cause.COMPLETED or attempt.cause.is_cluster_fault
+        script_found_it = self.scorer.script_compares and score.is_conclusive and stop and stop.failed_tasks
+        self.latest = Judgement(
+            score,
+            has_crashed=not (is_clean or script_found_it),
+            telling_log=stop.logs[stop.failed_tasks[0]] if stop and stop.failed_tasks else None,
+            gpus=detected_gpus(output, self.tasks) or self.latest.gpus,
+        )
+        if score.failure and (score.is_conclusive or is_clean or continues):
+            return Review(_with(attempt, score.failure, score.reason))
+        if attempt.cause is Cause.COMPLETED and not continues and self._lacks_golden:
+            wanted = " or ".join(golden_names(self.work.job)[:2])
+            return Review(_with(attempt, Cause.MISSING_GOLDEN, f"the test has no golden yet ({wanted})"))
+        return Review(attempt, continues)
+
+    @property
+    def _lacks_golden(self) -> bool:
+        return self.scorer.golden is None and not (self.case.not_compared or self.case.kind.resumes)
+
+    def _traces(self, output: Path) -> tuple[list[Trace], Trace | None]:
+        """The runs up to the first unfinished one, and that one."""
+        traces = []
+        for run in self.work.schedule.runs:
+            traces.append(Trace.read(run, output, self.tasks))
+            if not traces[-1].is_finished:
+                return traces, traces[-1]
+        return traces, None
+
+    def _add_window(self, attempt: Attempt, window: list[Repeat]) -> tuple[Attempt, list[Repeat], bool]:
+        before, target = self._joined.last_step or 0, self.case.train_steps or 0
+        self._joined = join([self._joined, *(repeat.full.values for repeat in window)])
+        reached = self._joined.last_step or 0
+        is_done = reached >= target and attempt.cause is Cause.COMPLETED
+        unreadable = window[0].full.unreadable if window else ""
+        repeats = [Repeat(1, Measured(self._joined, is_done or bool(unreadable), unreadable))]
+        ends_window = attempt.cause in (Cause.COMPLETED, Cause.TIME_LIMIT)
+        if is_done or not (ends_window or attempt.cause.is_cluster_fault):
+            return attempt, repeats, False
+        if reached > before:
+            detail = "; ".join(filter(None, (attempt.detail, f"it reached step {reached} of {target}")))
+            return _with(attempt, attempt.cause, detail), repeats, True
+        if ends_window:
+            detail = f"window {attempt.number} got no further than step {reached} of {target}"
+            attempt = _with(attempt, Cause.NO_PROGRESS, detail)
+        return attempt, repeats, False
+
+
+def _with(attempt: Attempt, cause: Cause, detail: str) -> Attempt:
+    return dataclasses.replace(attempt, cause=cause, detail=detail)

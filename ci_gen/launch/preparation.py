@@ -1,0 +1,99 @@
+"""Gathers all that a job needs before anything is submitted, so that bad input costs no GPU time."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_gen.base.errors import bad_input
+from ci_gen.base.scalars import as_texts, is_true
+from ci_gen.base.workload import Cluster, Resources, Site
+from ci_gen.clusters.table import runs_in_container
+from ci_gen.golden.files import Golden, has_platform, load_golden
+from ci_gen.plan.cases import BASELINE_NAME, Cases, Kind, find_golden
+from ci_gen.plan.job import Job
+from ci_gen.plan.options import RunOptions, cluster_of, image_of, with_overrides
+from ci_gen.plan.placeholders import fill
+from ci_gen.plan.project import Project
+from ci_gen.runscript.bodies import Work
+from ci_gen.runscript.phases import schedule_of
+from ci_gen.runscript.render import render
+
+
+@dataclass(frozen=True)
+class Prepared:
+    work: Work
+    options: RunOptions
+    cluster: Cluster
+    resources: Resources
+    golden_path: Path | None
+
+    @property
+    def job(self) -> Job:
+        return self.work.job
+
+    def load_golden(self) -> Golden | None:
+        return load_golden(self.golden_path, self.job.platform.name) if self.golden_path else None
+
+    def script(self, site: Site) -> str:
+        kind = self.work.case.kind
+        if not site.shared and (kind is Kind.RELEASE or (kind.resumes and self.job.nodes > 1)):
+            raise bad_input(
+                f"{self.job.id} needs its checkpoints, which cluster '{self.cluster.name}' cannot keep",
+                "Give the cluster a shared volume and a workdir.",
+                self.job.source,
+            )
+        return render(self.work, site)
+
+
+def prepare(job: Job, project: Project, cases: Cases, options: RunOptions) -> Prepared:
+    case = cases.of(job, lightweight=options.enable_lightweight_mode)
+    if case.kind is Kind.RELEASE and not (options.run_name and options.wandb_experiment):
+        message = f"{job.id} is a release test, whose run needs a name"
+        raise bad_input(message, "Give --run-name and --wandb-experiment.", job.source)
+    cluster = with_overrides(cluster_of(job, project.config, options), case.cluster_options, options)
+    settings, values = cluster.settings, job.placeholders()
+    resources = Resources(
+        nodes=job.nodes,
+        gpus=job.gpus,
+        tasks_per_node=job.recipe.tasks_per_node,
+        time_limit=job.time_limit,
+        accelerator=job.platform.accelerator.name if job.platform.accelerator else None,
+        image=image_of(job, project, options),
+        artifacts={target: fill(source, values) for target, source in job.recipe.artifacts.items()},
+        secrets=tuple(dict.fromkeys((*as_texts(settings.get("secrets")), *job.recipe.secrets))),
+    )
+    # Megatron-LM's set-up deletes folders under /opt, so it never runs on a bare host.
+    script_setup = is_true(settings.get("run_script_setup")) and runs_in_container(cluster, resources)
+    environment = project.config.environments.get(job.environment)
+    work = Work(
+        job=job,
+        case=case,
+        schedule=schedule_of(job, case, script_setup=script_setup),
+        env={**(settings.get("env") or {}), **(environment.env if environment else {})},
+        constants=_constants(job, options, case.lightweight),
+        secrets=resources.secrets,
+        check_hardware=is_true(settings.get("check_hardware", cluster.type != "local")),
+        record_checkpoints=options.record_checkpoints,
+    )
+    golden = None if case.not_compared else find_golden(job, case.folder)
+    if golden and golden.name == BASELINE_NAME and not has_platform(golden, job.platform.name):
+        golden = None
+    return Prepared(work, options, cluster, resources, golden and Path(os.path.abspath(golden)))
+
+
+def _constants(job: Job, options: RunOptions, lightweight: bool) -> dict[str, str]:
+    constants = {
+        "CI_GEN_ID": job.id,
+        "CI_GEN_MODEL": job.model,
+        "CI_GEN_TEST_CASE": job.test_case,
+        "CI_GEN_ENVIRONMENT": job.environment,
+        "CI_GEN_PLATFORM": job.platform.name,
+        "CI_GEN_TIME_LIMIT": str(job.time_limit),
+        "ENABLE_LIGHTWEIGHT_MODE": str(lightweight).lower(),
+        "RECORD_CHECKPOINTS": str(options.record_checkpoints).lower(),
+        "RUN_NAME": options.run_name,
+        "WANDB_EXPERIMENT": options.wandb_experiment,
+    }
+    return {name: value for name, value in constants.items() if value}

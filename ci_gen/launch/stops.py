@@ -1,0 +1,89 @@
+"""Why an attempt did not get through its runs, or did not fail as it should."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from ci_gen.base.attempt import Attempt, Cause
+from ci_gen.launch.traces import Trace
+from ci_gen.plan.cases import ExpectedFailure
+from ci_gen.runscript.phases import Action, Schedule
+
+# After any other ending, an exit code only shows that the scheduler ended the run.
+_OWN_ENDINGS = (Cause.COMPLETED, Cause.APPLICATION_ERROR)
+_GATE_ENDINGS = (*_OWN_ENDINGS, Cause.HANG, Cause.TIME_LIMIT, Cause.OUT_OF_MEMORY)
+
+
+def explain_stop(attempt: Attempt, stop: Trace, schedule: Schedule) -> Attempt:
+    """The attempt with the cause of its first unfinished run."""
+    phase, what = stop.run.phase, _describe(stop, schedule)
+    cause = attempt.cause
+    if stop.has_begun and cause in _GATE_ENDINGS and (phase.is_gate or phase.action is Action.HARDWARE):
+        cause = Cause.FAILED_GATE if phase.is_gate else Cause.WRONG_HARDWARE
+    elif cause is Cause.COMPLETED:
+        cause = Cause.APPLICATION_ERROR
+    if attempt.cause not in _OWN_ENDINGS:
+        detail = attempt.detail or attempt.cause.value.replace("_", " ")
+        return dataclasses.replace(
+            attempt, cause=cause, detail=f"{detail} (in {what})" if stop.has_begun else detail
+        )
+    if message := stop.own_message():
+        detail = f"{what}: {message}"
+    elif stop.failed_tasks:
+        task = stop.failed_tasks[0]
+        where = f" in task {task}" if len(stop.exit_codes) > 1 else ""
+        _, says, line = attempt.detail.partition("; the log says: ")
+        detail = f"{what} exited with code {stop.exit_codes[task]}{where}{says}{line}"
+    else:
+        missing = f" in task {stop.exit_codes.index(None)}" if len(stop.exit_codes) > 1 else ""
+        detail = f"{what} left no exit code{missing}" + (f": {attempt.detail}" if attempt.detail else "")
+    return dataclasses.replace(attempt, cause=cause, detail=detail)
+
+
+def unexpected_ending(
+    traces: Sequence[Trace], expected: ExpectedFailure, schedule: Schedule
+) -> tuple[Cause, str, Trace] | None:
+    for trace in (trace for trace in traces if trace.run.phase.may_fail and trace.is_finished):
+        what, tasks = _describe(trace, schedule), trace.failed_tasks
+        if not tasks:
+            return Cause.UNEXPECTED_SUCCESS, f"{what} succeeded, but the test expects it to fail", trace
+        code = trace.exit_codes[tasks[0]]
+        if not trace.run.started_file(trace.output, tasks[0]).exists():
+            reason = f"{what} failed before its command began"
+        elif expected.exit_code and expected.exit_code not in trace.exit_codes:
+            reason = f"{what} exited with code {code}, not with the expected {expected.exit_code}"
+        elif expected.log and not trace.log_matches(expected.log):
+            reason = f"{what} failed with code {code}, but its log does not match '{expected.log}'"
+        else:
+            continue
+        return Cause.APPLICATION_ERROR, reason, trace
+    return None
+
+
+def _describe(trace: Trace, schedule: Schedule) -> str:
+    phase, repeat = trace.run.phase, trace.run.repeat
+    if phase.step is None or phase.action in (Action.AFTER_SCRIPT, Action.REWIND):
+        what = _WORDS[phase.action]
+    elif (
+        sum(
+            other.action is Action.COMMAND and other.run_number == 1
+            for other in schedule.once + schedule.repeated
+        )
+        > 1
+    ):
+        what = f"{'gate' if phase.is_gate else 'step'} '{phase.step.name}'"
+        what = f"resumed {what}" if phase.run_number == 2 else what
+    else:
+        what = "the resumed run" if phase.run_number == 2 else "the run"
+    return f"{what} of repeat {repeat}" if repeat and schedule.loops > 1 else what
+
+
+_WORDS = {
+    Action.HARDWARE: "the hardware check",
+    Action.SCRIPT_SETUP: "script_setup",
+    Action.CLEAN: "the removal of old checkpoints",
+    Action.SCRIPT: "the script",
+    Action.AFTER_SCRIPT: "AFTER_SCRIPT",
+    Action.REWIND: "the rewind",
+}

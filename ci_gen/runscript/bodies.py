@@ -1,0 +1,167 @@
+"""The bash of each phase."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ci_gen.base.errors import bad_input
+from ci_gen.base.yamlfile import position_of
+from ci_gen.plan.cases import Case, Kind
+from ci_gen.plan.job import Job
+from ci_gen.plan.steps import Step
+from ci_gen.runscript.phases import Action, Phase, Schedule
+from ci_gen.runscript.shell import ends_in_comment, fill_script, word
+
+_FOLDERS = {"assets_dir": "ci_gen_assets", "artifacts_dir": "ci_gen_artifacts"}
+
+_RECORD_HARDWARE = """\
+  local names
+  names=$(nvidia-smi --query-gpu=name --format=csv,noheader 2>/dev/null) || names=
+  [[ -z $names ]] || while read -r name; do echo "ci-gen: found GPU $name"; done <<<"$names"\
+"""
+_CHECK_HARDWARE = """\
+  [[ $names ]] || ci_gen_fail "expected $wanted GPUs, but nvidia-smi named none"
+  local count=0
+  while read -r name; do
+    [[ " ${name//[^A-Za-z0-9]/ } " == *" $wanted "* ]] || ci_gen_fail "expected $wanted GPUs, but found $name"
+    count=$((count + 1))
+  done <<<"$names"
+  ((count >= GPUS_PER_NODE)) || ci_gen_fail "expected $GPUS_PER_NODE GPUs, but found $count"\
+"""
+_REWIND_TRACKER = """\
+  printf -v wanted iter_%07d "$RESUME_STEP"
+  [[ -e $CHECKPOINT_LOAD_PATH/$wanted ]] ||
+    ci_gen_fail "the first run saved no $wanted; save at step $RESUME_STEP, or set REWIND_SCRIPT"
+  for saved in "$CHECKPOINT_LOAD_PATH"/iter_*; do
+    if [[ ${saved##*/} > $wanted ]]; then rm -rf "$saved"; fi
+  done
+  echo "$RESUME_STEP" >"$CHECKPOINT_LOAD_PATH/latest_checkpointed_iteration.txt"\
+"""
+
+
+@dataclass(frozen=True)
+class Work:
+    """All that a run script is made from, but for the paths."""
+
+    job: Job
+    case: Case
+    schedule: Schedule
+    env: Mapping[str, str]  # of the cluster and the environment; may hold ${VARIABLES}
+    constants: Mapping[str, str]  # variables that are taken literally
+    secrets: tuple[str, ...]
+    check_hardware: bool
+    record_checkpoints: bool
+
+
+def body(work: Work, phase: Phase) -> Iterator[str]:
+    """Lines of a function. A user's own bash is not indented, since that would break its here-documents."""
+    action, step, case = phase.action, phase.step, work.case
+    if action is Action.HARDWARE:
+        yield from _hardware(work)
+    elif action is Action.CLEAN:
+        yield '  rm -rf "$ci_gen_scratch/' + ('$ci_gen_group"' if work.record_checkpoints else 'repeat-"*')
+    elif step is None:
+        yield from _recipe_script(work, phase)
+    elif action is Action.EXPECT_LOG:
+        for text in map(shlex.quote, step.expect_log):
+            logs = f'"$ci_gen_output/logs/$ci_gen_group.{phase.folder}".*.log'
+            yield f'  grep -qF -- {text} {logs} || ci_gen_fail "the log lacks:" {text}'
+    elif action is Action.REWIND:
+        yield from _surroundings(work, phase, step)
+        if not _loads_frozen(work, phase):
+            yield (case.rewind_script or _REWIND_TRACKER).rstrip()
+    elif action is Action.AFTER_SCRIPT:
+        yield from _surroundings(work, phase, step)
+        yield f'  export LOG_FILE="$ci_gen_output/logs/$ci_gen_group.{phase.folder}.$CI_GEN_TASK.log"'
+        yield f'  read -r EXIT_CODE <"$ci_gen_output/exit-codes/$ci_gen_group.{phase.folder}.$CI_GEN_TASK"'
+        yield (case.after_script or "").rstrip()
+    else:
+        yield from _surroundings(work, phase, step)
+        yield from _command(work, phase, step)
+
+
+def _hardware(work: Work) -> Iterator[str]:
+    yield _RECORD_HARDWARE
+    accelerator = work.job.platform.accelerator
+    if work.check_hardware and accelerator and accelerator.smi_name:
+        yield f"  local wanted={shlex.quote(accelerator.smi_name)}"
+        yield _CHECK_HARDWARE
+
+
+def _recipe_script(work: Work, phase: Phase) -> Iterator[str]:
+    recipe = work.job.recipe
+    yield from _folder_variables(phase)
+    yield '  mkdir -p "$ci_gen_assets" "$ci_gen_artifacts"'
+    yield "  ci_gen_starting"
+    script = recipe.script if phase.action is Action.SCRIPT else recipe.script_setup
+    yield _filled(work, script or "")
+
+
+def _folder_variables(phase: Phase) -> Iterator[str]:
+    yield f'  export ci_gen_assets="$ci_gen_output/$ci_gen_group/{phase.folder}"'
+    yield f'  export ci_gen_artifacts="$ci_gen_scratch/$ci_gen_group/{phase.folder}"'
+
+
+def _filled(work: Work, template: str) -> str:
+    repeats = 1 if work.case.kind is Kind.RELEASE else work.job.n_repeat
+    return fill_script(template, work.job.placeholders() | {"n_repeat": str(repeats)}, _FOLDERS).rstrip()
+
+
+def _surroundings(work: Work, phase: Phase, step: Step) -> Iterator[str]:
+    """The folders and variables of a run, which its rewind and its AFTER_SCRIPT share."""
+    case = work.case
+    yield f'  ci_gen_paths "$ci_gen_group/{phase.folder}"'
+    yield f"  export RUN_NUMBER={phase.run_number}"
+    if step is case.judged_step and case.kind is Kind.RELEASE:
+        yield "  CHECKPOINT_LOAD_PATH=$CHECKPOINT_SAVE_PATH"
+    elif _loads_frozen(work, phase):
+        yield f"  CHECKPOINT_LOAD_PATH={word(case.frozen_checkpoint or '')}"
+        yield '  [[ -d $CHECKPOINT_LOAD_PATH ]] || ci_gen_fail "no checkpoint is in $CHECKPOINT_LOAD_PATH"'
+    elif phase.run_number == 2:
+        yield f'  CHECKPOINT_LOAD_PATH="$ci_gen_scratch/$ci_gen_group/{step.name}/save"'
+    if case.kind.resumes:
+        yield f"  export RESUME_STEP={case.resume_step}"
+    for name, value in step.env.items():
+        yield f"  unset {name}" if value is None else f"  export {name}={word(value)}"
+
+
+def _loads_frozen(work: Work, phase: Phase) -> bool:
+    if phase.step is not work.case.judged_step:
+        return False
+    # Recording is how the stored checkpoint of a frozen-resume test comes to be.
+    is_resume = work.case.kind is Kind.FROZEN_RESUME and not work.record_checkpoints
+    return work.case.kind is Kind.FROZEN_START or (is_resume and phase.run_number == 2)
+
+
+def _command(work: Work, phase: Phase, step: Step) -> Iterator[str]:
+    template = work.job.recipe.command or ""
+    if step.command is None and not template:
+        message = f"the step '{step.name}' has no COMMAND, and the recipe has a script"
+        raise bad_input(message, "Give the step a COMMAND.", position_of(step.name))
+    if step.command is None and work.case.before_script:
+        yield work.case.before_script.rstrip()
+    if step.command is None and any(f"{{{name}}}" in template for name in _FOLDERS):
+        yield from _folder_variables(phase)
+    command = step.command.rstrip() if step.command else _filled(work, template)
+    arguments = step.arguments if phase.run_number == 1 else step.second_arguments
+    yield "  set --" + "".join((" \\\n    " if _starts_line(a) else " ") + word(a) for a in arguments)
+    if arguments and not re.search(r"\$@|\$\{@", command):
+        if ends_in_comment(command):
+            remedy = 'Remove the comment, or put "$@" where the arguments belong.'
+            position = position_of(step.command or template)
+            raise bad_input("the command ends in a comment, which would hide its arguments", remedy, position)
+        command += ' "$@"'
+    yield "  ci_gen_starting"
+    if step.first_task_wrapper:
+        yield "  local ci_gen_wrapper=()"
+        yield f"  ((CI_GEN_TASK)) || ci_gen_wrapper=({step.first_task_wrapper.strip()})"
+        yield f'  "${{ci_gen_wrapper[@]}}" bash -e -o pipefail -c {shlex.quote(command)} bash "$@"'
+    else:
+        yield command
+
+
+def _starts_line(argument: str) -> bool:
+    return argument.startswith("--") or "=" in argument

@@ -1,0 +1,77 @@
+export CI_GEN_TASK=${CI_GEN_TASK:-0} PYTHONUNBUFFERED=${PYTHONUNBUFFERED:-1}
+export NODE_RANK=$((CI_GEN_TASK / TASKS_PER_NODE)) NUM_NODES=$NNODES
+# torchrun takes these as the defaults of its options.
+export PET_NNODES=$NNODES PET_NODE_RANK=$NODE_RANK PET_MASTER_ADDR=$MASTER_ADDR PET_MASTER_PORT=$MASTER_PORT
+if ((GPUS_PER_NODE)); then export PET_NPROC_PER_NODE=$GPUS_PER_NODE; fi
+export WORKSPACE_PATH=$ci_gen_scratch/workspace DATA_CACHE_PATH=${DATA_CACHE_PATH:-$ci_gen_scratch/data-cache}
+mkdir -p "$ci_gen_output"/{logs,exit-codes} "$WORKSPACE_PATH" || exit
+cd "$ci_gen_root" || exit
+
+ci_gen_fail() {
+  echo "ci-gen: $*" >&2
+  exit 1
+}
+
+# ci_gen_paths FOLDER: gives a run folders of its own.
+ci_gen_paths() {
+  export OUTPUT_PATH=$ci_gen_output/$1
+  export TENSORBOARD_PATH=$OUTPUT_PATH/tensorboard INFERENCE_OUTPUT_PATH=$OUTPUT_PATH/inference.json
+  export CHECKPOINT_SAVE_PATH=$ci_gen_scratch/$1/save CHECKPOINT_LOAD_PATH=$ci_gen_scratch/$1/load
+  export WANDB_SAVE_PATH=${WANDB_SAVE_PATH:-$ci_gen_scratch/$1/wandb}
+  mkdir -p "$TENSORBOARD_PATH" "$CHECKPOINT_SAVE_PATH" "$CHECKPOINT_LOAD_PATH"
+}
+
+# Copies its input to the job's log and to the file $1, with every line of every secret hidden.
+ci_gen_log() {
+  local name line hidden values=()
+  for name in "${ci_gen_secrets[@]}"; do
+    while IFS= read -r line; do [[ -z $line ]] || values+=("$line"); done < <(printf '%s\n' "${!name}")
+  done
+  ((${#values[@]})) || exec tee "$1"
+  while IFS= read -r line || [[ $line ]]; do
+    for hidden in "${values[@]}"; do line=${line//"$hidden"/***}; done
+    printf '%s\n' "$line"
+  done | tee "$1"
+}
+
+# ci_gen_run NAME FUNCTION [first-task|may-fail]: runs it, records its exit code, and waits for the other tasks.
+ci_gen_run() {
+  local ci_gen_name=$1 ci_gen_code=0 ci_gen_logger _
+  local ci_gen_record=$ci_gen_output/exit-codes/$1.$CI_GEN_TASK
+  if [[ $3 != first-task ]] || ((CI_GEN_TASK == 0 || !ci_gen_shared)); then
+    exec 3> >(ci_gen_log "$ci_gen_output/logs/$1.$CI_GEN_TASK.log")
+    ci_gen_logger=$!
+    (set -e -o pipefail && "$2") </dev/null >&3 2>&3 3>&-
+    ci_gen_code=$?
+    exec 3>&-
+    # Waits for the log's end, but not for a process that the run left in the background.
+    for _ in {1..300}; do
+      kill -0 "$ci_gen_logger" 2>/dev/null || break
+      sleep 0.01
+    done
+  fi
+  echo "$ci_gen_code" >"$ci_gen_record~" && mv "$ci_gen_record~" "$ci_gen_record" || exit
+  if ((ci_gen_code)) && [[ $3 != may-fail ]]; then
+    echo "ci-gen: $1 exited with code $ci_gen_code on ${CI_GEN_NODE:-$HOSTNAME}"
+    exit "$ci_gen_code"
+  fi
+  if ((ci_gen_shared && NNODES * TASKS_PER_NODE > 1)); then ci_gen_meet "$1" "$3"; fi
+}
+
+ci_gen_meet() {
+  local records record code
+  # Listing the folder, unlike testing for a file, gets past a network file system's cache.
+  while records=("$ci_gen_output/exit-codes/$1".*[0-9]) && ((${#records[@]} < NNODES * TASKS_PER_NODE)); do
+    sleep 0.2
+  done
+  for record in "${records[@]}"; do
+    read -r code <"$record"
+    [[ $code == 0 || $2 == may-fail ]] || exit "${code:-1}"
+  done
+}
+
+# Marks the point after which a failure is the command's own.
+ci_gen_starting() {
+  : >"$ci_gen_record.started"
+  if ((CI_GEN_TASK == 0)); then echo "ci-gen: starting $ci_gen_name"; fi
+}

@@ -1,0 +1,67 @@
+"""A job's whole run script."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from ci_gen.base.scalars import counted
+from ci_gen.base.workload import Site
+from ci_gen.runscript.bodies import Work, body
+from ci_gen.runscript.phases import Phase
+from ci_gen.runscript.shell import word
+
+
+def render(work: Work, site: Site) -> str:
+    library = Path(__file__).with_name("library.sh").read_text(encoding="utf-8").rstrip()
+    schedule = work.schedule
+    functions = [
+        "\n".join([f"{_function(phase)}() {{", *body(work, phase), "}"])
+        for phase in (*schedule.once, *schedule.repeated)
+    ]
+    variables = [f"export {name}={word(value)}" for name, value in work.env.items()]
+    parts = [
+        "\n".join(_header(work, site)),
+        library,
+        "\n".join(variables),
+        *functions,
+        "\n".join(_main(work)),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _header(work: Work, site: Site) -> Iterator[str]:
+    job = work.job
+    yield "#!/usr/bin/env bash"
+    yield f"# {job.id}: {counted(work.schedule.n_repeat, 'repeat')} on {counted(job.nodes, 'node')}."
+    yield "# Written by ci-gen. Each task runs it once."
+    yield f"ci_gen_root={shlex.quote(site.root)}"
+    yield f"ci_gen_output={shlex.quote(site.output)}"
+    yield f"ci_gen_scratch={shlex.quote(site.scratch)}"
+    yield f"ci_gen_shared={int(site.shared)}"
+    yield f"ci_gen_secrets=({' '.join(map(shlex.quote, work.secrets))})"
+    yield f"export NNODES={job.nodes} GPUS_PER_NODE={job.gpus} TASKS_PER_NODE={job.recipe.tasks_per_node}"
+    for name, value in work.constants.items():
+        yield f"export {name}={shlex.quote(value)}"
+
+
+def _main(work: Work) -> Iterator[str]:
+    schedule = work.schedule
+    if schedule.once:
+        yield "ci_gen_group=once"
+        yield from map(_call, schedule.once)
+    yield f"for ((ci_gen_repeat = 1; ci_gen_repeat <= {schedule.loops}; ci_gen_repeat++)); do"
+    yield "  export REPEAT=$ci_gen_repeat"
+    yield "  ci_gen_group=repeat-$REPEAT"
+    yield from (f"  {_call(phase)}" for phase in schedule.repeated)
+    yield "done"
+
+
+def _call(phase: Phase) -> str:
+    mode = " may-fail" if phase.may_fail else " first-task" if phase.first_task_only else ""
+    return f'ci_gen_run "$ci_gen_group.{phase.name}" {_function(phase)}{mode}'
+
+
+def _function(phase: Phase) -> str:
+    return f"step:{phase.name}" if phase.step else f"ci_gen{phase.name}"

@@ -1,0 +1,3 @@
+extends: tinylm
+MODEL_ARGS:
+  --objective: masked

@@ -1,0 +1,3 @@
+extends: tinylm
+MODEL_ARGS:
+  --train-iters: 300

@@ -1,0 +1,4 @@
+extends: tinylm
+TEST_TYPE: ckpt-resume
+MODEL_ARGS:
+  --save-interval: 25
