@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ci_gen.base.attempt import Cause
-from ci_gen.reports.plain import counted
+from ci_gen.base.scalars import counted
 from ci_gen.results.result import Result, Status
 
 
@@ -27,6 +27,7 @@ class Outcome(enum.Enum):
     def __init__(self, label: str, words: str) -> None:
         self.label = label
         self.words = words
+        self.key = self.name.lower()
 
     @classmethod
     def of(cls, result: Result) -> Outcome:

@@ -21,16 +21,17 @@ def one_line(text: str) -> str:
     return re.sub("[\n\t\u2028\u2029]+", " ", printable(text)).strip()
 
 
+def table_line(line: str) -> str:
+    """One line that keeps its indent."""
+    return " " * (len(line) - len(line.lstrip(" "))) + one_line(line)
+
+
 def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
 def tail(log: str, lines: int, width: int = 400) -> list[str]:
     return [shortened(line.rstrip(), width) for line in printable(log).strip("\n").splitlines()[-lines:]]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def duration(seconds: float) -> str:

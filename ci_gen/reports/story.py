@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ci_gen.base.attempt import Attempt
+from ci_gen.base.scalars import counted
 from ci_gen.base.verdict import Against, MetricVerdict
 from ci_gen.reports.outcome import Outcome, is_red
-from ci_gen.reports.plain import counted, duration, one_line, tail
+from ci_gen.reports.plain import duration, one_line, table_line, tail
+from ci_gen.reports.verdict_text import failure_lines
 from ci_gen.results.result import Result, Status
 
 AGAINST = {
@@ -35,6 +37,10 @@ class Comparison:
     def telling(self) -> MetricVerdict:
         """The first repeat that failed, or else the first."""
         return next((verdict for _, verdict in self.repeats if not verdict.passed), self.repeats[0][1])
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.metric} {self.telling.summary}"
 
     @property
     def where(self) -> str:
@@ -83,19 +89,19 @@ def excuse(result: Result) -> str:
 
 def evidence(result: Result) -> list[str]:
     """The table around the first bad step of each failed metric."""
-    from ci_gen.reports.verdict_text import failure_lines
-
     failed = [comparison for comparison in comparisons(result) if comparison.failed_repeats]
+    # The one that the reason speaks of goes right under it.
+    failed.sort(key=lambda comparison: comparison.sentence not in result.reason)
     lines = []
     for number, comparison in enumerate(failed):
-        sentence = f"{comparison.metric} {comparison.telling.summary}"
+        sentence = comparison.sentence
         if number or sentence not in result.reason:
             lines.append(f"{sentence} ({comparison.where})" if comparison.where else sentence)
         if number < _TABLES:
-            lines += [f"  {line}" for line in failure_lines(comparison.telling)]
+            lines += [f"  {line}" for line in failure_lines(comparison.telling, comparison.against)]
         if not number and sentence in result.reason and len(comparison.failed_repeats) > 1:
             lines.append(f"  it failed {comparison.where}")
-    return [_same_line(line) for line in lines]
+    return [table_line(line) for line in lines]
 
 
 def log_lines(result: Result, count: int) -> list[str]:
@@ -123,7 +129,9 @@ def notes(result: Result) -> list[str]:
 def commands(result: Result) -> list[tuple[str, str]]:
     """What to type next, each with its label."""
     offered = [("reproduce:", result.reproduce), ("intended?", result.accept)]
-    return [(label, one_line(command)) for label, command in offered if command and is_red(result)]
+    if not is_red(result):
+        offered = [("calibrate:", result.accept)]
+    return [(label, one_line(command)) for label, command in offered if command]
 
 
 def _what_matched(result: Result) -> str:
@@ -144,7 +152,3 @@ def _attempt_line(attempt: Attempt) -> str:
     detail = f": {attempt.detail}" if attempt.detail else ""
     took = duration(attempt.run_seconds)
     return f"attempt {attempt.number}: {cause_words(attempt)} after {took}{where}{detail}"
-
-
-def _same_line(line: str) -> str:
-    return " " * (len(line) - len(line.lstrip(" "))) + one_line(line)

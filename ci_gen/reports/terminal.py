@@ -10,6 +10,7 @@ import click
 from ci_gen.reports import story
 from ci_gen.reports.outcome import Outcome, blocks, is_red, totals_text, worst_first
 from ci_gen.reports.plain import one_line
+from ci_gen.reports.report import Report
 from ci_gen.results.result import Result
 
 _WIDTH = 80
@@ -34,14 +35,12 @@ def summary_text(results: Sequence[Result]) -> str:
     return "\n\n".join([*failures, _totals(results)])
 
 
-def report_text(results: Sequence[Result], title: str = "") -> str:
+def render(report: Report) -> str:
     """Every job. The failures come last, where a reader of a CI log begins."""
-    green = sorted((result for result in results if not is_red(result)), key=lambda result: result.id)
-    blocks_of_text = [
-        click.style(one_line(title), bold=True) if title else "",
-        "\n".join(map(result_text, green)),
-    ]
-    return "\n\n".join([*filter(None, blocks_of_text), summary_text(results)])
+    title = click.style(report.name, bold=True) if report.title else ""
+    green = "\n".join(result_text(result) for result in report.results if not is_red(result))
+    accept = f"All intended? {report.accept_all}" if report.accept_all else ""
+    return "\n\n".join(filter(None, [title, green, summary_text(report.results), accept]))
 
 
 def detail_lines(result: Result, log_lines: int = _LOG_LINES) -> list[str]:

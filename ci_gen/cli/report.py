@@ -1,0 +1,103 @@
+"""`ci-gen report`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from ci_gen.base.errors import CiGenError, Position, bad_input, suggest
+from ci_gen.base.files import decode, read_text
+from ci_gen.base.names import run_id
+from ci_gen.cli.output import emit, format_option, note, output_path_option
+from ci_gen.reports.formats import FORMATS, render
+
+
+@click.command("report")
+@click.option(
+    "--results",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The results folder.  [default: the project's]",
+)
+@click.option(
+    "--planned",
+    metavar="FILE",
+    help="The ids that this run planned, one a line ('-' for standard input). "
+    "One with no result of this run is missing, and fails the report.",
+)
+@click.option("--title", default="", help="Names the report. Each title has a comment of its own.")
+@format_option(*FORMATS)
+@output_path_option
+@click.option("--write", "writes", metavar="FORMAT=PATH", multiple=True, help="Also write this. Repeatable.")
+@click.option("--post", is_flag=True, help="In CI: post the comment, the step summary and the chat message.")
+def command(
+    folder: Path | None,
+    planned: str | None,
+    title: str,
+    output_format: str,
+    output_path: Path | None,
+    writes: tuple[str, ...],
+    post: bool,
+) -> int:
+    """Report on the results folder.
+
+    Exits as the worst blocking job did: 1 for wrong numbers or a missing result, else 3 for a crash,
+    else 75 for a fault of the cluster.
+
+    \b
+    Examples:
+      ci-gen report
+      ci-gen report --format html --output-path report.html
+      ci-gen report --planned ids.txt --post --write junit=junit.xml
+    """
+    from ci_gen.results import collect
+    from ci_gen.results.result import worst_exit_code
+    from ci_gen.review.reporting import make_report
+
+    outputs = [*map(_parse_write, writes), (output_format, output_path)]
+    folder = folder or _project_results()
+    if planned is None:
+        results = collect.all_results(folder)
+    else:
+        results = collect.planned_results(folder, collect.parse_plan(*_read(planned)), run_id(os.environ))
+    page = next((path for kind, path in outputs if kind == "html"), None)
+    report = make_report(results, title, page, os.environ)
+
+    # A file that cannot be written must not cost the other outputs, or hide a red verdict.
+    code = worst_exit_code(results)
+    for kind, path in outputs:
+        try:
+            emit(render(kind, report), path)
+        except CiGenError as error:
+            note(str(error))
+            code = code or error.exit_code
+    if post:
+        from ci_gen.review import posting
+
+        posting.post(report, os.environ, note)
+    return code
+
+
+def _project_results() -> Path:
+    from ci_gen.plan.project import load_config
+
+    return load_config(Path.cwd()).results
+
+
+def _parse_write(text: str) -> tuple[str, Path]:
+    kind, _, path = text.partition("=")
+    if not path:
+        raise bad_input(f"--write {text} names no file", "Write it as FORMAT=PATH, such as html=report.html.")
+    if kind not in FORMATS:
+        raise bad_input(f"--write {text}: unknown format '{kind}'", suggest(kind, FORMATS))
+    return kind, Path(path)
+
+
+def _read(name: str) -> tuple[str, str]:
+    """The text, and what a message calls its source."""
+    if name == "-":
+        return decode(sys.stdin.buffer.read(), Path("standard input")), "standard input"
+    return read_text(Path(name)), Position.of(Path(name)).file

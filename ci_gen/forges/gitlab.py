@@ -1,0 +1,98 @@
+"""GitLab's REST API."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import IO, Any
+from urllib.parse import quote
+
+import gitlab
+
+from ci_gen.forges import http
+from ci_gen.forges.api import Archive, Comment, Denied, Forge
+from ci_gen.forges.servers import Server
+
+_FINISHED = ("success", "failed", "canceled")
+_NEVER_RAN = ("skipped", "manual")
+
+
+@contextlib.contextmanager
+def connect(server: Server, project: str) -> Iterator[Forge]:
+    with http.session(server.api, server.token, server.token_advice) as session:
+        # The session adds the token, where it belongs; the client is not given it.
+        client = gitlab.Gitlab(server.api.removesuffix("/api/v4"), session=session, keep_base_url=True)
+        try:
+            yield GitLab(client, project)
+        except gitlab.GitlabError:
+            raise http.not_the_api(server.api) from None
+
+
+class GitLab:
+    comment_bytes = 200_000  # it takes a million characters, but renders so many slowly
+
+    def __init__(self, client: gitlab.Gitlab, project: str) -> None:
+        self.client = client
+        self.project = f"/projects/{quote(project, safe='')}"
+
+    def own_comments(self, request: int) -> Iterator[Comment]:
+        own = self._get("/user")["id"]
+        for note in self._list(f"merge_requests/{request}/notes"):
+            if note["author"]["id"] == own and not note["system"]:
+                yield Comment(note["id"], note["body"])
+
+    def add_comment(self, request: int, body: str) -> None:
+        self.client.http_post(f"{self.project}/merge_requests/{request}/notes", post_data={"body": body})
+
+    def edit_comment(self, request: int, number: int, body: str) -> None:
+        path = f"{self.project}/merge_requests/{request}/notes/{number}"
+        self.client.http_put(path, post_data={"body": body})
+
+    def archives(self, run: int) -> list[Archive]:
+        """Those of the pipeline and of its children. Another project's goldens are not ours to fetch."""
+        project = self._get(f"{self.project}/pipelines/{run}")["project_id"]
+        pipelines, archives = [run], []
+        for pipeline in pipelines:
+            jobs = self._list(f"pipelines/{pipeline}/jobs")
+            archives += [_archive(job) for job in jobs if job["status"] not in _NEVER_RAN]
+            for trigger in self._triggers(pipeline):
+                child = trigger.get("downstream_pipeline")
+                if child and child.get("project_id", project) == project and child["id"] not in pipelines:
+                    pipelines.append(child["id"])
+        return archives
+
+    def archive_name(self, job_id: str) -> str:
+        return job_id
+
+    def download(self, archive: Archive, file: IO[bytes]) -> None:
+        path = f"{self.project}/jobs/{archive.number}/artifacts"
+        http.save(lambda: self.client.http_request("get", path, streamed=True), file)
+
+    def _triggers(self, pipeline: int) -> list[dict[str, Any]]:
+        try:
+            return list(self._list(f"pipelines/{pipeline}/trigger_jobs"))
+        except Denied as error:
+            if error.status != 404:
+                raise
+            return list(self._list(f"pipelines/{pipeline}/bridges"))  # its name before GitLab 19.2
+
+    def _get(self, path: str) -> Any:
+        return self.client.http_request("get", path).json()
+
+    def _list(self, path: str) -> Iterator[dict[str, Any]]:
+        return iter(self.client.http_list(f"{self.project}/{path}", iterator=True, per_page=100))
+
+
+def _archive(job: dict[str, Any]) -> Archive:
+    file = job.get("artifacts_file") or {}
+    if job["status"] not in _FINISHED:
+        unavailable = "it has not finished"
+    elif not file.get("filename"):
+        unavailable = (
+            "its artifacts have expired" if job.get("artifacts_expire_at") else "it left no artifacts"
+        )
+    else:
+        unavailable = ""
+    is_test = job["name"].split(" ")[0].count("/") >= 2  # model/test_case/environment, at the least
+    size = file.get("size") or 0
+    return Archive(job["id"], job["name"], size, is_test, job["status"] == "success", unavailable)

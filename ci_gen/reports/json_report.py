@@ -1,0 +1,35 @@
+"""Results as JSON for scripts. The points of each curve stay in result.json."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from ci_gen.base.records import to_json
+from ci_gen.reports.outcome import Outcome, totals
+from ci_gen.reports.report import Report
+from ci_gen.results.result import Result, worst_exit_code
+
+
+def render(report: Report) -> str:
+    counts = totals(report.results)
+    data = {
+        "title": report.title,
+        "exit_code": worst_exit_code(report.results),
+        "totals": {outcome.key: counts.get(outcome, 0) for outcome in Outcome},
+        "jobs": [_job(result) for result in report.results],
+    }
+    return json.dumps(data, indent=2, allow_nan=False)
+
+
+def _job(result: Result) -> dict[str, Any]:
+    verdicts = tuple(
+        replace(verdict, metrics=tuple(replace(metric, points=()) for metric in verdict.metrics))
+        for verdict in result.verdicts
+    )
+    data = to_json(replace(result, verdicts=verdicts))
+    for verdict in data["verdicts"]:
+        for metric in verdict["metrics"]:
+            del metric["points"]
+    return {"id": result.id, "outcome": Outcome.of(result).key, **data}

@@ -1,0 +1,106 @@
+"""Results as Markdown for a comment or a step summary, within a size limit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain, zip_longest
+
+from ci_gen.reports import story
+from ci_gen.reports.markup import code, fenced, prose, web_address
+from ci_gen.reports.outcome import Outcome, is_red, totals_text
+from ci_gen.reports.plain import shortened
+from ci_gen.reports.report import Report
+from ci_gen.reports.sparkline import sparkline
+from ci_gen.reports.terminal import detail_lines
+from ci_gen.results.result import Result
+
+_UNFOLDED = 3  # failures of each kind that are in view without a click
+_GROUP_BYTES = 300  # room for a group's heading, its fold and its count of jobs left out
+_REASON_LENGTH = 300
+
+_Form = Callable[[Result], str]
+
+
+def render(report: Report, max_bytes: float = math.inf) -> str:
+    """Where room is short, detail goes first and names last. The totals are always whole."""
+    head, groups = _head(report), report.groups()
+    room = max_bytes - _size(head) - _GROUP_BYTES * len(groups)
+    entries: dict[str, str] = {}
+    for result, form in _wishes(list(groups.values())):
+        entry = form(result)
+        cost = _size(entry) - _size(entries.get(result.id, ""))
+        if cost <= room:
+            entries[result.id] = entry
+            room -= cost
+    return head + "".join(_group(outcome, results, entries) for outcome, results in groups.items())
+
+
+def _wishes(groups: list[list[Result]]) -> Iterator[tuple[Result, _Form]]:
+    """What the reader should get, most needed first. The kinds of failure take turns."""
+    red = [group for group in groups if is_red(group[0])]
+    in_turn = [result for result in chain(*zip_longest(*red)) if result]
+    yield from ((result, _in_full) for result in chain(*(group[:_UNFOLDED] for group in red)))
+    first = {result.id for group in red for result in group[:_UNFOLDED]}
+    rest = [result for result in in_turn if result.id not in first]
+    yield from ((result, _name) for result in rest)
+    yield from ((result, _line) for result in rest)
+    yield from ((result, _in_full) for result in rest)
+    yield from ((result, _with_notes) for group in groups if not is_red(group[0]) for result in group)
+
+
+def _head(report: Report) -> str:
+    mark = "❌" if report.is_red else "⚠️" if any(map(is_red, report.results)) else "✅"
+    facts = [totals_text(report.results)]
+    if report.commits:
+        facts.append(f"commit {', '.join(map(code, report.commits[:3]))}")
+    for label, url in (("curves", report.page_url), ("pipeline", report.run_url)):
+        if address := web_address(url):
+            facts.append(f"[{label}]({address})")
+    parts = [f"## {mark} {prose(shortened(report.name, 200))}: {report.headline}", " · ".join(facts)]
+    if report.accept_all:
+        parts += ["If every change below is intended, this makes it golden, with no rerun:"]
+        parts += [fenced([report.accept_all])]
+    return "\n\n".join(parts) + "\n"
+
+
+def _group(outcome: Outcome, results: list[Result], entries: dict[str, str]) -> str:
+    heading = f"{outcome.words.capitalize()} ({len(results)})"
+    split = _UNFOLDED if is_red(results[0]) else 0
+    unfolded, folded = (
+        "".join(entries.get(result.id, "") for result in part) for part in (results[:split], results[split:])
+    )
+    if left_out := sum(result.id not in entries for result in results):
+        folded += f"\n{left_out} more did not fit here; the HTML page and the report job's log have all.\n"
+    text = f"\n### {heading}\n{unfolded}" if split else ""
+    if folded:
+        label = "The others" if split else heading
+        text += f"\n<details><summary>{label}</summary>\n\n{folded}\n</details>\n"
+    return text
+
+
+def _name(result: Result) -> str:
+    return f"- {code(result.id)}\n"
+
+
+def _line(result: Result) -> str:
+    excuse = story.excuse(result)
+    reason = shortened(story.reason(result), _REASON_LENGTH) + (f" ({excuse})" if excuse else "")
+    return f"- {code(result.id)} {prose(reason)}\n"
+
+
+def _with_notes(result: Result) -> str:
+    return _line(result) + "".join(f"  - note: {prose(note)}\n" for note in story.notes(result))
+
+
+def _in_full(result: Result) -> str:
+    address = web_address(result.job_url)
+    link = f" ([log]({address}))" if address else ""
+    reason = prose(shortened(story.reason(result), _REASON_LENGTH))
+    lines = [*sparkline(result), *detail_lines(replace(result, job_url=None))]
+    return f"\n**{code(result.id)}** {reason}{link}\n\n" + (f"{fenced(lines)}\n" if lines else "")
+
+
+def _size(text: str) -> int:
+    return len(text.encode())

@@ -1,0 +1,144 @@
+"""Results as one HTML page that needs no network. All its text is here; its script filters and draws."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import html
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from string import Template
+
+from ci_gen.base.scalars import counted
+from ci_gen.base.verdict import Against
+from ci_gen.reports import page_data, story
+from ci_gen.reports.markup import web_address
+from ci_gen.reports.outcome import Outcome, is_red, totals, worst_first
+from ci_gen.reports.plain import duration, one_line, table_line, tail
+from ci_gen.reports.report import Report
+from ci_gen.reports.verdict_text import failure_lines
+from ci_gen.results.result import Result
+
+_ASSETS = Path(__file__).with_name("assets")
+_LOG_LINES = 60
+_REFERENCE = {
+    Against.GOLDEN: "golden",
+    Against.UNINTERRUPTED_RUN: "full run",
+    Against.FIRST_REPEAT: "repeat 1",
+}
+
+
+def render(report: Report) -> str:
+    script = _asset("plots.js") + _asset("page.js")
+    return Template(_asset("page.html")).substitute(
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=_asset("page.css"),
+        name=_text(report.name),
+        headline=report.headline.capitalize(),
+        state="red" if report.is_red else "green",
+        facts=" · ".join(_run_facts(report)),
+        accept_all=_commands([("all intended?", report.accept_all)] if report.accept_all else []),
+        filters="".join(_filter(outcome, count) for outcome, count in totals(report.results).items()),
+        jobs="\n".join(map(_job, worst_first(report.results))),
+    )
+
+
+def _run_facts(report: Report) -> Iterator[str]:
+    yield counted(len(report.results), "job")
+    if commits := report.commits:
+        named = ", ".join(f"<code>{_text(commit)}</code>" for commit in commits[:3])
+        yield f"commit {named}" if len(commits) == 1 else f"{len(commits)} commits, such as {named}"
+    if finished := max((result.finished_at for result in report.results), default=""):
+        yield _text(f"{finished[:16].replace('T', ' ')} UTC")
+    yield from _link("pipeline", report.run_url)
+
+
+def _filter(outcome: Outcome, count: int) -> str:
+    attributes = f'class="chip {outcome.key}" data-outcome="{outcome.key}" aria-pressed="false"'
+    return f"<button {attributes}><b>{count}</b> {outcome.words}</button>"
+
+
+def _job(result: Result) -> str:
+    outcome, job_id, excuse = Outcome.of(result), _text(result.id), story.excuse(result)
+    found = story.comparisons(result)
+    plotted = [comparison for comparison in found if page_data.can_plot(comparison)]
+    plots = f' data-plots="{page_data.packed(plotted)}"' if plotted else ""
+    remark = f' <span class="tag">{_text(excuse)}</span>' if excuse else ""
+    if notes := story.notes(result):
+        remark += f' <span class="tag">{counted(len(notes), "note")}</span>'
+    details = [
+        _commands(story.commands(result)),
+        *map(_metric, found),
+        _list([*story.attempt_lines(result), *notes]),
+        _log(result),
+        f'<p class="facts">{" · ".join(_job_facts(result))}</p>',
+    ]
+    return (
+        f'<tbody class="job {outcome.key}{" red" * is_red(result)}" data-id="{job_id}" '
+        f'data-outcome="{outcome.key}"{plots}>'
+        f'<tr class="summary"><td><span class="badge">{outcome.label.lower()}</span></td>'
+        f'<th scope="row"><button aria-expanded="false">{job_id.replace("/", "/<wbr>")}</button></th>'
+        f'<td class="reason">{_text(story.reason(result))}{remark}</td>'
+        f'<td class="time">{duration(result.seconds) if result.seconds else ""}</td></tr>'
+        f'<tr class="details"><td colspan="4">{"".join(details)}</td></tr></tbody>'
+    )
+
+
+def _metric(comparison: story.Comparison) -> str:
+    telling = comparison.telling
+    about = " · ".join(filter(None, [telling.rule, comparison.where]))
+    table = html.escape("\n".join(map(table_line, failure_lines(telling, comparison.against))))
+    plots = f'<div class="plots" data-reference="{_REFERENCE[comparison.against]}"></div>'
+    return (
+        f'<details class="metric {"passed" if telling.passed else "failed"}">'
+        f"<summary><b>{_text(comparison.metric)}</b> {_text(telling.summary)} <small>{_text(about)}</small>"
+        f"</summary>{plots * page_data.can_plot(comparison)}{table and f'<pre>{table}</pre>'}</details>"
+    )
+
+
+def _commands(commands: Iterable[tuple[str, str]]) -> str:
+    return "".join(
+        f'<p class="command"><span>{label}</span><code>{_text(command)}</code><button>copy</button></p>'
+        for label, command in commands
+    )
+
+
+def _list(lines: list[str]) -> str:
+    return f"<ul>{''.join(f'<li>{_text(line)}</li>' for line in lines)}</ul>" if lines else ""
+
+
+def _log(result: Result) -> str:
+    text = html.escape("\n".join(tail(result.log_tail, _LOG_LINES)))
+    state = " open" if story.log_lines(result, 1) else ""
+    return (
+        text and f'<details class="log"{state}><summary>End of the log</summary><pre>{text}</pre></details>'
+    )
+
+
+def _job_facts(result: Result) -> Iterator[str]:
+    hardware = result.hardware
+    nodes = result.attempts[-1].nodes if result.attempts else ()
+    facts = {
+        "scope": result.scope,
+        "cluster": hardware.cluster,
+        "GPU": ", ".join(dict.fromkeys(hardware.detected)),
+        "nodes": ", ".join(nodes) if len(nodes) <= 8 else str(len(nodes)),
+        "golden": result.golden,
+        "commit": (result.commit or "")[:10],
+    }
+    yield from (f"{name} <code>{_text(value)}</code>" for name, value in facts.items() if value)
+    yield from _link("CI job", result.job_url)
+
+
+def _link(label: str, url: str | None) -> Iterator[str]:
+    if address := web_address(url):
+        yield f'<a href="{html.escape(address)}" rel="noreferrer">{label}</a>'
+
+
+def _text(text: str) -> str:
+    return html.escape(one_line(text))
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text(encoding="utf-8")

@@ -1,0 +1,53 @@
+"""What every format is given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ci_gen.base.scalars import counted
+from ci_gen.reports.outcome import Outcome, blocks, is_red, worst_first
+from ci_gen.reports.plain import one_line
+from ci_gen.results.result import Result
+
+
+@dataclass(frozen=True)
+class Report:
+    results: tuple[Result, ...]
+    title: str = ""
+    run_url: str | None = None  # the pipeline or workflow run
+    page_url: str | None = None  # where the HTML page will be found
+    accept_all: str | None = None  # the command that accepts every changed value
+
+    @property
+    def name(self) -> str:
+        return one_line(self.title) or "ci-gen"
+
+    @property
+    def is_red(self) -> bool:
+        return any(map(blocks, self.results))
+
+    @property
+    def headline(self) -> str:
+        """The state of the whole run in a few words. It claims a pass only for what was compared."""
+        count = len(self.results)
+        if blocking := sum(map(blocks, self.results)):
+            return f"{blocking} of {counted(count, 'job')} did not pass"
+        if not count:
+            return "no jobs were planned"
+        passed = sum(Outcome.of(result) is Outcome.PASSED for result in self.results)
+        if passed == count:
+            return f"all {count} jobs passed" if count > 1 else "the job passed"
+        if any(map(is_red, self.results)):
+            return "no blocking job failed"
+        return f"{passed} of {count} jobs passed, and none failed" if passed else "nothing was compared"
+
+    @property
+    def commits(self) -> list[str]:
+        return sorted({one_line(result.commit)[:10] for result in self.results if result.commit})
+
+    def groups(self) -> dict[Outcome, list[Result]]:
+        """Worst first, and in each group the blocking jobs first."""
+        groups: dict[Outcome, list[Result]] = {outcome: [] for outcome in Outcome}
+        for result in worst_first(self.results):
+            groups[Outcome.of(result)].append(result)
+        return {outcome: results for outcome, results in groups.items() if results}
