@@ -1,0 +1,41 @@
+"""`ci-gen init`."""
+
+from __future__ import annotations
+
+import textwrap
+from pathlib import Path
+
+import click
+
+from ci_gen.base.errors import shown
+from ci_gen.cli.output import emit
+from ci_gen.review.init import plan_scaffold
+from ci_gen.review.init_install import install_from, own_origin
+
+
+@click.command("init")
+@click.option(
+    "--to",
+    "service",
+    type=click.Choice(["gitlab", "github"]),
+    help="Default: github if the repository has .github/ and no .gitlab-ci.yml, else gitlab.",
+)
+def command(service: str | None) -> None:
+    """Add ci-gen to a repository: a config, a first test, and the pipeline or workflow.
+
+    Nothing is overwritten. An existing .gitlab-ci.yml gets one 'include'. Where there is a ci-gen.yaml
+    already, only the pipeline or workflow is added.
+
+    \b
+    Example:
+      ci-gen init --to github
+    """
+    scaffold = plan_scaffold(Path.cwd(), service, install_from(own_origin()))
+    scaffold.write()
+    for verb, paths in (("wrote", scaffold.new), ("edited", scaffold.edited), ("kept", scaffold.kept)):
+        for path in paths:
+            emit(f"{verb:6} {shown(path)}")
+    for note in scaffold.notes:
+        emit("\n" + textwrap.fill(note, 80, break_long_words=False, break_on_hyphens=False))
+    emit("\nNext, run the tests. One that has no golden values yet fails, and says how to\naccept them:")
+    emit("  ci-gen run --scope mr")

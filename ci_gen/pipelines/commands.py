@@ -1,0 +1,48 @@
+"""The shell that CI jobs run, the same on GitLab and GitHub."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+
+from ci_gen.pipelines.layout import Layout
+from ci_gen.plan.job import Job
+
+REPORT_PAGE = "report.html"
+REPORT_JUNIT = "junit.xml"
+
+_ON_PATH = (
+    "command -v ci-gen >/dev/null || "
+    "{ echo \"ci-gen is not on this runner's PATH. Set 'install' in ci-gen.yaml.\" >&2; exit 2; }"
+)
+
+
+def quoted(word: str) -> str:
+    """One shell word, which also holds no `${{` that a workflow could take for an expression."""
+    return shlex.quote(word).replace("${{", "$''{{")
+
+
+def set_up(install: Sequence[str], layout: Layout, checkout_variable: str) -> list[str]:
+    """Lines after which `ci-gen` is on the PATH and finds the project."""
+    enter = [f'cd "${checkout_variable}"/{quoted(str(layout.project))}'] if layout.project.parts else []
+    return [*install, _ON_PATH, *enter]
+
+
+def launch(arguments: Iterable[str]) -> str:
+    return "ci-gen launch " + " ".join(map(quoted, arguments))
+
+
+def only(job_id: str) -> str:
+    """The glob for `ci-gen cancel` that matches no other job."""
+    return re.sub(r"[*?[]", r"[\g<0>]", job_id)
+
+
+def report(jobs: Iterable[Job], title: str, layout: Layout) -> str:
+    """Carries the planned ids, so that a job which left no result fails the report."""
+    planned = [quoted(job.id if job.blocking else f"{job.id}\tallow_failure") for job in jobs]
+    results = layout.results_in_project
+    words = ["--title", title, "--post"]
+    words += ["--write", f"junit={results / REPORT_JUNIT}", "--write", f"html={results / REPORT_PAGE}"]
+    command = "ci-gen report --planned - " + " ".join(map(quoted, words))
+    return " \\\n  ".join(["printf '%s\\n'", *planned, f"| {command}"])

@@ -1,0 +1,40 @@
+"""Where a project lies in its repository, at whose top CI jobs start."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from ci_gen.base.errors import bad_input
+from ci_gen.base.yamlfile import position_of
+from ci_gen.plan.config import Config
+
+
+@dataclass(frozen=True)
+class Layout:
+    project: PurePosixPath  # both from the repository's top
+    results: PurePosixPath
+
+    @property
+    def results_in_project(self) -> PurePosixPath:
+        return PurePosixPath(os.path.relpath(self.results, self.project))
+
+
+def repository_top(folder: Path) -> Path:
+    """The folder itself, if it is in no repository."""
+    return next((above for above in (folder, *folder.parents) if (above / ".git").exists()), folder)
+
+
+def layout_of(config: Config) -> Layout:
+    top = repository_top(config.root)
+    position = position_of(config.document.get("results"))
+    if not config.results.is_relative_to(top):
+        remedy = "CI keeps artifacts only from inside the checkout. Set 'results' to a folder there."
+        raise bad_input("the results folder is outside the repository", remedy, position)
+    results = PurePosixPath(config.results.relative_to(top))
+    if special := re.search(r"[$*?\[\]{}\\\n]|^[!#~]", str(results)):
+        message = f"CI would not take the {special[0]!r} in the artifact path '{results}' literally"
+        raise bad_input(message, "Rename the folder, or set 'results' in ci-gen.yaml.", position)
+    return Layout(PurePosixPath(config.root.relative_to(top)), results)

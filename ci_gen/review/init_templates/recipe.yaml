@@ -1,0 +1,12 @@
+spec:
+  model: example
+  command: python3 @trainer@ # your training command; ci-gen adds the test case's MODEL_ARGS
+  nodes: 1
+  gpus: 0
+
+products: # one job for each combination
+  - test_case: [tiny]
+    environment: [dev]
+    scope: [mr, nightly, weekly]
+    platforms: [cpu]
+    n_repeat: [2]
