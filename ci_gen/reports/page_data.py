@@ -13,6 +13,8 @@ from ci_gen.base.verdict import MetricVerdict, Point
 from ci_gen.reports.plain import one_line
 from ci_gen.reports.story import Comparison
 
+_LARGEST = 1e100  # keeps the sums and ratios of a plot finite
+
 
 def can_plot(comparison: Comparison) -> bool:
     return any(
@@ -68,10 +70,11 @@ def _offset(value: float | str | None, point: Point) -> float | str | None:
 
 
 def _rounded(value: float | str | None, digits: int) -> float | None:
-    if not isinstance(value, float):
+    if not isinstance(value, float) or math.isnan(value):
         return None
-    rounded = float(f"{value:.{digits}g}")
-    return rounded if math.isfinite(rounded) else None
+    if not 1 / _LARGEST < abs(value) < _LARGEST:
+        return math.copysign(_LARGEST, value) if abs(value) > 1 else 0.0
+    return float(f"{value:.{digits}g}")
 
 
 def _same_band(point: Point, other: Point | None) -> bool:

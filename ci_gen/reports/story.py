@@ -12,7 +12,7 @@ from ci_gen.reports.plain import duration, one_line, table_line, tail
 from ci_gen.reports.verdict_text import failure_lines
 from ci_gen.results.result import Result, Status
 
-AGAINST = {
+_AGAINST = {
     Against.GOLDEN: "the golden",
     Against.UNINTERRUPTED_RUN: "the uninterrupted run",
     Against.FIRST_REPEAT: "the first repeat",
@@ -46,10 +46,11 @@ class Comparison:
     def where(self) -> str:
         """Which repeats failed, and against what, unless that goes without saying."""
         failed = self.failed_repeats
-        parts = [] if self.against is Against.GOLDEN else [f"against {AGAINST[self.against]}"]
-        if len(failed) == len(self.repeats) > 1:
+        is_said = self.against is Against.GOLDEN or _AGAINST[self.against] in self.telling.summary
+        parts = [] if is_said else [f"against {_AGAINST[self.against]}"]
+        if len(failed) == self.repeats[-1][0] > 1:
             parts.append(f"in all {len(failed)} repeats")
-        elif failed and len(self.repeats) > 1:
+        elif failed and self.repeats[-1][0] > 1:
             parts.append(f"in repeat{'s' * (len(failed) > 1)} {', '.join(map(str, failed))}")
         return ", ".join(parts)
 
@@ -138,13 +139,15 @@ def _what_matched(result: Result) -> str:
     names: dict[Against, list[str]] = {}
     for comparison in comparisons(result):
         names.setdefault(comparison.against, []).append(comparison.metric)
+    if len(names) > 1:
+        names.pop(Against.FIRST_REPEAT, None)  # the count of repeats says as much
     references: dict[str, list[str]] = {}
     for against, metrics in names.items():
         named = ", ".join(metrics) if len(metrics) <= _NAMED_METRICS else counted(len(metrics), "metric")
-        references.setdefault(named, []).append(AGAINST[against])
+        references.setdefault(named, []).append(_AGAINST[against])
     text = "; ".join(f"{named} matched {' and '.join(places)}" for named, places in references.items())
     repeats = len({verdict.repeat for verdict in result.verdicts})
-    return f"{text} ({repeats} repeats)" if repeats > 1 else text
+    return f"{text} in {repeats} repeats" if repeats > 1 else text
 
 
 def _attempt_line(attempt: Attempt) -> str:

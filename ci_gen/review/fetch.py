@@ -54,8 +54,8 @@ def fetch(
     if not jobs and not fetched.lost and not (failed_only and any(each.is_test for each in archives)):
         raise bad_input(f"{run.url} has no results of ci-gen", "Check that its tests ran and have finished.")
 
-    # An id that is not there may be one of those that were lost or passed over.
-    for job_id in _chosen(list(jobs), ids, strict=not fetched.lost and not failed_only):
+    # An id that is not there may be one of those that were lost.
+    for job_id in _chosen(list(jobs), ids, strict=not fetched.lost):
         job = jobs[job_id]
         folder = JobFolder.of(results, job_id)
         if failed_only and not is_red(job.result):
@@ -72,7 +72,8 @@ def _narrowed(archives: list[api.Archive], names: set[str], failed_only: bool) -
     """Spares downloads where the listing alone can tell."""
     if names and names <= {archive.name for archive in archives}:
         archives = [archive for archive in archives if archive.name in names]
-    archives = [archive for archive in archives if not (failed_only and archive.passed)]
+    elif failed_only and not names:
+        archives = [archive for archive in archives if not archive.passed]
     return [archive for archive in archives if archive.is_test or not archive.unavailable]
 
 
