@@ -14,7 +14,8 @@ from ci_gen.launch.repeats import Measured, Repeat, read_repeats
 from ci_gen.launch.scoring import Score, Scorer
 from ci_gen.launch.stops import explain_stop, unexpected_ending
 from ci_gen.launch.traces import Trace, detected_gpus
-from ci_gen.plan.cases import Case, Kind, golden_names
+from ci_gen.plan.cases import Case, Kind
+from ci_gen.plan.goldens import golden_name
 from ci_gen.runscript.bodies import Work
 
 
@@ -67,14 +68,11 @@ class Judge:
         )
         if score.failure and (score.is_conclusive or is_clean or continues):
             return Review(_with(attempt, score.failure, score.reason))
-        if attempt.cause is Cause.COMPLETED and not continues and self._lacks_golden:
-            wanted = " or ".join(golden_names(self.work.job)[:2])
-            return Review(_with(attempt, Cause.MISSING_GOLDEN, f"the test has no golden yet ({wanted})"))
+        lacks_golden = self.scorer.golden is None and self.case.needs_golden
+        if attempt.cause is Cause.COMPLETED and not continues and lacks_golden:
+            wanted = golden_name(self.work.job, of_platform=True)
+            return Review(_with(attempt, Cause.MISSING_GOLDEN, f"there is no {wanted} yet"))
         return Review(attempt, continues)
-
-    @property
-    def _lacks_golden(self) -> bool:
-        return self.scorer.golden is None and not (self.case.not_compared or self.case.kind.resumes)
 
     def _traces(self, output: Path) -> tuple[list[Trace], Trace | None]:
         """The runs up to the first unfinished one, and that one."""

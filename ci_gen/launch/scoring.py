@@ -44,7 +44,8 @@ class Scorer:
                     complete.append((repeat.number, repeat.full.values))
         between = list(self._between(complete))
         # With no golden, a pass only says that the values are finite, and must not read as a match.
-        shown = [v for v in whole if self.golden or v.against is not Against.GOLDEN or not v.passed]
+        is_check = self.golden or self.case.has_only_bounds
+        shown = [v for v in whole if is_check or v.against is not Against.GOLDEN or not v.passed]
         failed = [verdict for verdict in (*whole, *partial) if not verdict.passed]
         differing = [verdict for verdict in between if not verdict.passed]
         candidates = tuple(values for _, values in complete)

@@ -22,7 +22,6 @@ from ci_gen.plan.model_config import ModelConfig, load_model_config
 from ci_gen.plan.steps import Step, read_steps
 
 MODEL_CONFIG_NAMES = ("model_config.yaml", "model_config.yml")
-BASELINE_NAME = "baseline_values.json"
 
 
 class Kind(enum.Enum):
@@ -71,6 +70,15 @@ class Case:
     def judged_step(self) -> Step:
         return self.steps[-1]
 
+    @property
+    def has_only_bounds(self) -> bool:
+        return not any(self.checks.rule(metric).golden for metric in self.checks.metrics)
+
+    @property
+    def needs_golden(self) -> bool:
+        """Without one, a resume test is still held against its own uninterrupted run."""
+        return not (self.not_compared or self.kind.resumes or self.has_only_bounds)
+
 
 class Cases:
     """Loads test cases, reading each model config once."""
@@ -118,17 +126,6 @@ class Cases:
             f"{hint}Add it, or list the test under 'exit_code_only' in ci-gen.yaml.",
             position_of(job.test_case),
         )
-
-
-def golden_names(job: Job) -> tuple[str, str, str]:
-    """The first of these files that exists is the job's golden."""
-    stem = f"golden_values_{job.environment}"
-    return f"{stem}_{job.platform.name}.json", f"{stem}.json", BASELINE_NAME
-
-
-def find_golden(job: Job, folder: Path | None) -> Path | None:
-    paths = (folder / name for name in golden_names(job)) if folder else ()
-    return next((path for path in paths if os.path.isfile(path)), None)
 
 
 def _read_case(job: Job, config: Config, model_config: ModelConfig | None, listed: bool, light: bool) -> Case:

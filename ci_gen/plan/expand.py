@@ -12,7 +12,7 @@ from ci_gen.base.scalars import is_true, parse_duration
 from ci_gen.base.yamlfile import position_of
 from ci_gen.plan.config import Config
 from ci_gen.plan.expressions import as_text, evaluate, names_in
-from ci_gen.plan.job import NUMBER_AXES, REQUIRED_AXES, Block, Job
+from ci_gen.plan.job import Block, Job
 
 
 def expand(blocks: Sequence[Block], config: Config) -> list[Job]:
@@ -51,11 +51,6 @@ def _check_size(blocks: Sequence[Block]) -> None:
 
 def _rows(block: Block, config: Config) -> Iterator[Job]:
     axes = block.axes
-    id_axes = sorted(
-        axis
-        for axis in axes
-        if axis not in REQUIRED_AXES and (axis not in NUMBER_AXES or len(axes[axis]) > 1)
-    )
     seconds = {text: parse_duration(text) for text in axes.get("time_limit", ())}
     scopes = {name: config.scope(name) for name in axes["scope"]}
     platforms = {name: config.platform(name) for name in axes["platforms"]}
@@ -76,7 +71,7 @@ def _rows(block: Block, config: Config) -> Iterator[Job]:
         scope = scopes[row["scope"]]
         time_limit = seconds[row["time_limit"]] if seconds else scope.time_limit
         job_id = f"{model}/{test_case}/{environment}/{platform}"
-        for axis in id_axes:
+        for axis in block.id_axes:
             job_id += f"/{axis}={time_limit if axis == 'time_limit' else row[axis]}"
         job = Job(
             id=job_id,

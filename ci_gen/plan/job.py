@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,10 @@ from ci_gen.base.yamlfile import Map
 from ci_gen.plan.expressions import Value, as_value
 from ci_gen.plan.hardware import Platform
 from ci_gen.plan.placeholders import fill
+
+REQUIRED_AXES = ("model", "test_case", "environment", "scope", "platforms")
+NAME_AXES = (*REQUIRED_AXES, "tag")
+NUMBER_AXES = ("n_repeat", "time_limit", "nodes", "gpus")
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,12 @@ class Block:
     def size(self) -> int:
         return math.prod(map(len, self.axes.values()))
 
+    @functools.cached_property
+    def id_axes(self) -> list[str]:
+        """Those that follow the platform in an id. A number joins only where the block lists several."""
+        further = (axis for axis in self.axes if axis not in REQUIRED_AXES)
+        return sorted(axis for axis in further if axis not in NUMBER_AXES or len(self.axes[axis]) > 1)
+
 
 @dataclass(frozen=True, slots=True)
 class Job:
@@ -88,6 +99,12 @@ class Job:
         return self.block.recipe
 
     @property
+    def variant(self) -> str:
+        """The part of the id that comes from further axes and can change the numbers."""
+        axes = (axis for axis in self.block.id_axes if axis not in ("n_repeat", "time_limit"))
+        return "/".join(f"{axis}={self.row[axis]}" for axis in axes)
+
+    @property
     def gpu_hours(self) -> float:
         """The most that one attempt can cost."""
         return 0.0 if self.skip else self.nodes * self.gpus * self.time_limit / 3600
@@ -110,8 +127,3 @@ class Job:
 
     def _numbers(self) -> dict[str, int]:
         return {key: getattr(self, key) for key in NUMBER_AXES}
-
-
-REQUIRED_AXES = ("model", "test_case", "environment", "scope", "platforms")
-NAME_AXES = (*REQUIRED_AXES, "tag")
-NUMBER_AXES = ("n_repeat", "time_limit", "nodes", "gpus")

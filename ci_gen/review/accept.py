@@ -14,7 +14,8 @@ from ci_gen.base.series import Measurements
 from ci_gen.base.verdict import Against
 from ci_gen.golden.refresh import refresh
 from ci_gen.metrics.read import read_measurements
-from ci_gen.plan.cases import Case, Cases, find_golden, golden_names
+from ci_gen.plan.cases import Case, Cases
+from ci_gen.plan.goldens import find_golden, golden_name, is_for_any_platform
 from ci_gen.plan.job import Job
 from ci_gen.plan.project import Project
 from ci_gen.results.folder import JobFolder
@@ -70,7 +71,7 @@ def accept(project: Project, offered: Sequence[Offer], *, force: bool, dry_run: 
         except CiGenError as error:
             refusals.append(((offer.job.id,), error))
             continue
-        is_shared = path.name == golden_names(offer.job)[1]
+        is_shared = is_for_any_platform(offer.job, path)
         groups.setdefault((path, "" if is_shared else offer.job.platform.name), []).append((offer, case))
     changes = []
     for (path, _), group in groups.items():
@@ -120,12 +121,11 @@ def _target(offer: Offer, case: Case, force: bool) -> Path:
     job, hardware = offer.job, offer.result.hardware
     if case.folder is None:
         raise Refusal(Problem("the test has no folder for a golden", "Give it a model config."))
-    of_platform, of_environment, _ = golden_names(job)
     path = find_golden(job, case.folder)
     if path is None:
-        is_specific = hardware.is_platform and job.platform.accelerator
-        return case.folder / (of_platform if is_specific else of_environment)
-    if path.name != of_environment and not hardware.is_platform and not force:
+        is_specific = hardware.is_platform and job.platform.accelerator is not None
+        return case.folder / golden_name(job, of_platform=is_specific)
+    if not (is_for_any_platform(job, path) or hardware.is_platform or force):
         found = ", ".join(hardware.detected) or "no GPU that nvidia-smi saw"
         message = f"{shown(path)} is for {job.platform.name}, but the run had {found} (on {hardware.cluster})"
         raise Refusal(

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import InputError
-from ci_gen.plan.cases import BASELINE_NAME, MODEL_CONFIG_NAMES, Cases, find_golden
+from ci_gen.plan.cases import MODEL_CONFIG_NAMES, Cases
 from ci_gen.plan.config import CONFIG_NAMES
+from ci_gen.plan.goldens import find_golden, is_golden_name
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import YAML_SUFFIXES
 from ci_gen.plan.project import Project
@@ -73,8 +74,7 @@ def _changed_file(job: Job, changed: Sequence[str], cases: Cases) -> str | None:
         path = Path(os.path.normpath(root / name))
         if path == golden:
             return f"its golden {name} changed"
-        is_golden = path.name.startswith("golden_values_") or path.name == BASELINE_NAME
-        if config_file and path.is_relative_to(config_file.parent) and not is_golden:
+        if config_file and path.is_relative_to(config_file.parent) and not is_golden_name(path.name):
             return f"{name} of its test case changed"
         if _matches(name, job.block.paths):
             return f"{name} changed, and its 'paths' claim it"

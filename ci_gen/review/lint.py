@@ -9,14 +9,15 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, Problem, suggest
 from ci_gen.base.yamlfile import key_of, position_of
-from ci_gen.plan.cases import MODEL_CONFIG_NAMES, Case, Cases, find_golden, golden_names
+from ci_gen.plan.cases import MODEL_CONFIG_NAMES, Case, Cases
 from ci_gen.plan.config import Config
+from ci_gen.plan.goldens import find_golden, golden_name, is_golden_name
 from ci_gen.plan.job import Job
 from ci_gen.plan.model_config import ModelConfig
 from ci_gen.plan.options import RunOptions, cluster_of, with_overrides
 from ci_gen.plan.project import Project, read_project
 from ci_gen.review.lint_codes import Code, Finding
-from ci_gen.review.lint_goldens import golden_findings, is_golden_name
+from ci_gen.review.lint_goldens import golden_findings
 
 
 def lint(config: Config, today: datetime.date) -> list[Finding]:
@@ -39,7 +40,7 @@ def lint(config: Config, today: datetime.date) -> list[Finding]:
             used_configs[path] = job.recipe.script is not None
             if golden := find_golden(job, path.parent):
                 users.setdefault(golden, []).append((job, case))
-            elif case and not (case.not_compared or case.kind.resumes or job.skip or job.fault):
+            elif case and case.needs_golden and not (job.skip or job.fault):
                 findings.append(_no_golden(job, path))
     # With a recipe unread, its test cases would only seem unused.
     is_whole = not problems
@@ -86,7 +87,7 @@ def _row_findings(job: Job, project: Project, today: datetime.date) -> Iterator[
 
 
 def _no_golden(job: Job, config_file: Path) -> Finding:
-    message = f"there is no {golden_names(job)[0]}, so the job will fail"
+    message = f"there is no {golden_name(job, of_platform=True)}, so the job will fail"
     remedy = "Run the job, and then 'ci-gen golden accept'."
     return Finding(Code.MISSING_GOLDEN, Problem(message, remedy, Position.of(config_file.parent)))
 

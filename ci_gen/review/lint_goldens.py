@@ -8,15 +8,12 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, Problem
 from ci_gen.golden.files import Golden, has_platform, load_golden, missing_metrics, needs_calibration
-from ci_gen.plan.cases import BASELINE_NAME, Case
+from ci_gen.plan.cases import Case
+from ci_gen.plan.goldens import BASELINE_NAME
 from ci_gen.plan.job import Job
 from ci_gen.review.lint_codes import Code, Finding
 
 _REFRESH = "Run the job, and then 'ci-gen golden accept'."
-
-
-def is_golden_name(name: str) -> bool:
-    return name == BASELINE_NAME or (name.startswith("golden_values") and name.endswith(".json"))
 
 
 def golden_findings(path: Path, users: Sequence[tuple[Job, Case | None]]) -> Iterator[Finding]:

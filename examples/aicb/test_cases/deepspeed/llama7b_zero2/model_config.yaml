@@ -1,0 +1,4 @@
+extends: deepspeed
+MODEL_ARGS:
+  --zero_stage: 2
+  -m: 7

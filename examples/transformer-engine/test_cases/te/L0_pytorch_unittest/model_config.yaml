@@ -1,0 +1,3 @@
+TEST_TYPE: smoke
+ENV_VARS:
+  XML_LOG_DIR: ${OUTPUT_PATH}

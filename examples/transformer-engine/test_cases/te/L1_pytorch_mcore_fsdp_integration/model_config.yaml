@@ -1,0 +1,3 @@
+TEST_TYPE: smoke
+ENV_VARS:
+  CUDA_DEVICE_MAX_CONNECTIONS: {remove: true}
