@@ -31,7 +31,7 @@ def render(report: Report, max_bytes: float = math.inf) -> str:
     for result, form in _wishes(list(groups.values())):
         entry = form(result)
         cost = _size(entry) - _size(entries.get(result.id, ""))
-        if cost <= room:
+        if 0 < cost <= room:
             entries[result.id] = entry
             room -= cost
     return head + "".join(_group(outcome, results, entries) for outcome, results in groups.items())
@@ -42,11 +42,7 @@ def _wishes(groups: list[list[Result]]) -> Iterator[tuple[Result, _Form]]:
     red = [group for group in groups if is_red(group[0])]
     in_turn = [result for result in chain(*zip_longest(*red)) if result]
     yield from ((result, _in_full) for result in chain(*(group[:_UNFOLDED] for group in red)))
-    first = {result.id for group in red for result in group[:_UNFOLDED]}
-    rest = [result for result in in_turn if result.id not in first]
-    yield from ((result, _name) for result in rest)
-    yield from ((result, _line) for result in rest)
-    yield from ((result, _in_full) for result in rest)
+    yield from ((result, form) for form in (_name, _line, _in_full) for result in in_turn)
     yield from ((result, _with_notes) for group in groups if not is_red(group[0]) for result in group)
 
 

@@ -61,6 +61,7 @@ def _filter(outcome: Outcome, count: int) -> str:
 
 def _job(result: Result) -> str:
     outcome, job_id, excuse = Outcome.of(result), _text(result.id), story.excuse(result)
+    breakable = job_id.replace("/", "/<wbr>").replace("_", "_<wbr>")
     found = story.comparisons(result)
     plotted = [comparison for comparison in found if page_data.can_plot(comparison)]
     plots = f' data-plots="{page_data.packed(plotted)}"' if plotted else ""
@@ -78,7 +79,7 @@ def _job(result: Result) -> str:
         f'<tbody class="job {outcome.key}{" red" * is_red(result)}" data-id="{job_id}" '
         f'data-outcome="{outcome.key}"{plots}>'
         f'<tr class="summary"><td><span class="badge">{outcome.label.lower()}</span></td>'
-        f'<th scope="row"><button aria-expanded="false">{job_id.replace("/", "/<wbr>")}</button></th>'
+        f'<th scope="row"><button aria-expanded="false">{breakable}</button></th>'
         f'<td class="reason">{_text(story.reason(result))}{remark}</td>'
         f'<td class="time">{duration(result.seconds) if result.seconds else ""}</td></tr>'
         f'<tr class="details"><td colspan="4">{"".join(details)}</td></tr></tbody>'

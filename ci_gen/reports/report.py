@@ -30,14 +30,16 @@ class Report:
     def headline(self) -> str:
         """The state of the whole run in a few words. It claims a pass only for what was compared."""
         count = len(self.results)
-        if blocking := sum(map(blocks, self.results)):
-            return f"{blocking} of {counted(count, 'job')} did not pass"
+        red, blocking = sum(map(is_red, self.results)), sum(map(blocks, self.results))
+        if blocking:
+            excused = f" ({red - blocking} not blocking)" if red > blocking else ""
+            return f"{red} of {counted(count, 'job')} did not pass{excused}"
         if not count:
             return "no jobs were planned"
         passed = sum(Outcome.of(result) is Outcome.PASSED for result in self.results)
         if passed == count:
             return f"all {count} jobs passed" if count > 1 else "the job passed"
-        if any(map(is_red, self.results)):
+        if red:
             return "no blocking job failed"
         return f"{passed} of {count} jobs passed, and none failed" if passed else "nothing was compared"
 

@@ -18,6 +18,7 @@ from ci_gen.results.result import FORMAT_VERSION, Result
 
 _CANDIDATE = re.compile(r"candidate-[0-9]{1,6}\.json")
 _UNPACKED_BYTES = 8 * limits.JSON_BYTES  # of all that is taken from one archive
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
 class BadArchive(Exception):
@@ -35,7 +36,7 @@ def unpack(file: IO[bytes]) -> list[PackedJob]:
     try:
         with zipfile.ZipFile(file) as archive:
             return _Reader(archive).jobs()
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
+    except _DAMAGE as error:
         raise BadArchive(f"its archive is damaged: {error}") from None
 
 
@@ -85,6 +86,8 @@ class _Reader:
         self.room -= member.file_size
         if member.file_size > limits.JSON_BYTES or self.room < 0:
             raise BadArchive(f"its archive unpacks to more than a result can hold, at {member.filename!r}")
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise BadArchive(f"its archive packs {member.filename!r} in a way that no CI runner does")
         with self.archive.open(member) as file:
             return file.read(member.file_size + 1)
 

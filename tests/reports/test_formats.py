@@ -109,6 +109,7 @@ def test_every_format_names_every_job_and_shows_what_was_not_compared(output_for
         ([passed(compared=False)], "nothing was compared"),
         ([passed(), failed(blocking=False)], "no blocking job failed"),
         ([passed(), failed()], "1 of 2 jobs did not pass"),
+        ([crashed(), failed(blocking=False)], "2 of 2 jobs did not pass (1 not blocking)"),
     ],
 )
 def test_the_headline_claims_no_more_than_was_checked(jobs, headline):
@@ -192,6 +193,11 @@ def test_markdown_gives_up_detail_before_names_and_keeps_each_kind_in_view(limit
     assert named == 500 or f"{500 - named} more did not fit" in text
     assert named == 500 or limit < 60_000
     assert text.count("<details>") == text.count("</details>")
+
+
+def test_a_failure_too_long_for_the_limit_keeps_its_name_and_reason():
+    text = markdown.render(Report((crashed(notes=("word " * 2000,)),)), 3000)
+    assert "- `gpt/crash/dev/h100` rank 3 ran out of memory" in text
 
 
 def test_a_chat_message_stays_short():

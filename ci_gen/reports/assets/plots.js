@@ -115,7 +115,7 @@ function drawChart(figure, plot, axis, view) {
   plot.repeats.forEach((repeat, index) => line(repeats[index], repeat.failed ? "repeat bad" : "repeat"));
   line(golden, "golden");
   for (const key of new Set(plot.repeats.flatMap(rows).filter((row) => typeof row.offset === "string").map((row) => row.key))) {
-    text(x(key), MARGIN.top + 10, "×", "middle", "alarm");
+    text(x(key), MARGIN.top + 10, "×", "middle", "alarm not-finite");
   }
   if (overall && view.isDifference && isNumber(view.y(overall, overall.offset))) {
     const level = view.y(overall, overall.offset);
@@ -160,6 +160,7 @@ function drawPlots(box, plot) {
     const name = plot.repeats.length === 1 ? "this run" : `repeat${numbers.length > 1 ? "s" : ""} ${numbers.join(", ")}`;
     if (numbers.length) add(legend, "span", { class: failed ? "bad" : "" }, name);
   }
+  if (box.querySelector(".not-finite")) add(legend, "span", { class: "cross" }, "NaN or infinite");
   const output = add(legend, "output", { class: "readout" });
   for (const chart of charts) {
     chart.svg.onpointermove = (event) => {
