@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import reduce
 from pathlib import PurePosixPath
 from typing import Any
 
 from ci_gen.base.errors import InputError, Problem, bad_input, suggest
-from ci_gen.base.rules import Kind, Rule, default_rule, kind_of, with_settings
+from ci_gen.base.rules import TOLERANCES, Kind, Rule, kind_of, overlaid, rule_for
 from ci_gen.base.scalars import INTEGER, NUMBER, as_texts, is_true
 from ci_gen.base.yamlfile import position_of
 
@@ -42,12 +43,9 @@ class Checks:
     def rule(self, metric: str) -> Rule:
         layers = [dict(settings) for pattern, settings in self.entries if _matches(metric, pattern)]
         kinds = [layer["kind"] for layer in layers if "kind" in layer]
-        rule = default_rule(kinds[-1] if kinds else kind_of(metric) or Kind.LOSS, self.approximate)
-        if rule.kind.is_speed:
-            rule = replace(rule, **dict(self.speed_settings))
-        for layer in layers:
-            rule = with_settings(rule, layer)
-        return rule
+        kind = kinds[-1] if kinds else kind_of(metric) or Kind.LOSS
+        lowest = dict(self.speed_settings) if kind.is_speed else {}
+        return rule_for(kind, self.approximate, reduce(overlaid, layers, lowest))
 
 
 def read_checks(
@@ -93,7 +91,7 @@ def _entries(layer: Mapping[str, Any]) -> Iterator[tuple[str, Settings]]:
     """Globs first, so that within one file a metric's own name wins."""
     for pattern in sorted(layer, key=lambda pattern: not _is_glob(pattern)):
         settings = {str(key): _setting(key, text) for key, text in layer[pattern].items()}
-        if settings.get("exact") and {"rel_tol", "abs_tol"} & settings.keys():
+        if settings.get("exact") and TOLERANCES & settings.keys():
             raise bad_input(
                 f"the rule for '{pattern}' is exact and has a tolerance",
                 "Keep one of the two.",
@@ -157,6 +155,8 @@ def _source(settings: Mapping[str, Any] | None) -> Source | None:
             "Write the file under $OUTPUT_PATH, and give its path from there.",
             position_of(path),
         )
+    if path and any("**" in part != "**" for part in PurePosixPath(path).parts):
+        raise bad_input("'**' must be a whole part of the path", "Write '**/*.log'.", position_of(path))
     if form and patterns:
         raise bad_input("METRIC_SOURCE has a format and a pattern", "Keep one of the two.", position_of(form))
     for pattern in patterns:

@@ -18,8 +18,8 @@ EXTRAS = "ci_gen"
 ROUTING = "routing_indices"
 ROUTING_TOKENS = "routing_indices_token_indices"
 
-_OUTPUTS = ("generated_tokens", "generated_text", "logprobs")
-_LISTS = (*_OUTPUTS, "prompt_logprobs", "generated_logprobs", ROUTING)
+OUTPUTS = ("generated_tokens", "generated_text", "logprobs")
+_LISTS = (*OUTPUTS, "prompt_logprobs", "generated_logprobs", ROUTING)
 
 
 class Form(enum.Enum):
@@ -90,7 +90,7 @@ def document_of(data: dict[str, Any], position: Position, platform: str | None =
     form = form_of(data)
     if form is None:
         raise bad_input("the file holds no values in a known form", _SHAPE, position)
-    if form is Form.REQUESTS and any(name in data for name in _OUTPUTS):
+    if form is Form.REQUESTS and any(name in data for name in OUTPUTS):
         data = {str(data.get("id", 0)): data}
     if form is Form.BASELINES:
         key = platform_key(data, platform)
@@ -106,7 +106,7 @@ def form_of(data: dict[str, Any]) -> Form | None:
     records = [record for record in data.values() if isinstance(record, dict)]
     if any("values" in record for record in records):
         return Form.SERIES
-    if any(name in record for record in (data, *records) for name in _OUTPUTS):
+    if any(name in record for record in (data, *records) for name in OUTPUTS):
         return Form.REQUESTS
     if not records or len(records) < len(data):
         return None

@@ -48,6 +48,8 @@ class Rule:
     provisional: bool = False  # exactness and tolerances only stand in until the golden has a band
 
 
+TOLERANCES = frozenset({"rel_tol", "abs_tol"})
+
 # The first match wins. A name is matched in lower case, with a space for each separator.
 _KIND_WORDS = (
     (Kind.OUTPUT, r"^(generated tokens|generated text|routing indices)$"),
@@ -81,27 +83,18 @@ def kind_of(metric: str) -> Kind | None:
     return next((kind for kind, pattern in _KIND_WORDS if re.search(pattern, words)), None)
 
 
-def default_rule(kind: Kind, approximate: bool) -> Rule:
+def rule_for(kind: Kind, approximate: bool, settings: Mapping[str, Any]) -> Rule:
+    """Exactness or a tolerance that is set replaces the default one, and for a loss also its noise band."""
     rule = _DEFAULTS[kind]
-    return replace(rule, exact=not approximate) if rule.provisional else rule
+    if settings.get("exact"):
+        return replace(Rule(kind), **{**settings, "noise_band": False})
+    if TOLERANCES & settings.keys():
+        rule = replace(rule, rel_tol=0.0, abs_tol=0.0, noise_band=kind.is_speed, provisional=False)
+    exact = rule.exact or (rule.provisional and not approximate)
+    return replace(rule, **{"exact": exact and not TOLERANCES & settings.keys(), **settings})
 
 
-def with_settings(rule: Rule, settings: Mapping[str, Any]) -> Rule:
-    """Applies one CHECKS entry. Exactness and tolerances are one choice, which an entry replaces whole."""
-    if settings.get("exact") or "rel_tol" in settings or "abs_tol" in settings:
-        banded = rule.noise_band and not rule.provisional and not settings.get("exact")
-        rule = replace(rule, exact=False, rel_tol=0.0, abs_tol=0.0, noise_band=banded, provisional=False)
-    elif "exact" in settings and rule.exact:
-        rule = replace(_restore_tolerance(rule), exact=False)
-    return replace(rule, **{key: value for key, value in settings.items() if key != "kind"})
-
-
-def _restore_tolerance(rule: Rule) -> Rule:
-    usual = _DEFAULTS[rule.kind]
-    return replace(
-        rule,
-        rel_tol=usual.rel_tol,
-        abs_tol=usual.abs_tol,
-        noise_band=usual.noise_band,
-        provisional=usual.provisional,
-    )
+def overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Key by key, except that exactness and tolerances displace each other."""
+    displaced = TOLERANCES if above.get("exact") else {"exact"} if TOLERANCES & above.keys() else set()
+    return {**{key: value for key, value in below.items() if key not in displaced}, **above}

@@ -19,7 +19,7 @@ from ci_gen.golden.wording import at, describe_bounds
 def absent(metric: str, run: Measurements, partial: bool) -> MetricVerdict:
     if partial:
         return unjudged(metric)
-    names = {*run.series, *run.others} - {metric}
+    names = set(run.others) or run.series.keys() - {metric}
     hint = (
         suggest(metric, names).replace("Known:", "The run has:")
         if names

@@ -36,7 +36,8 @@ def compare(
 
 def check_finite(run: Measurements, checks: Checks, *, repeat: int = 1, partial: bool = False) -> Verdict:
     """Every metric is there, finite, and within its bounds if it has any."""
-    verdicts = (judge(name, run, checks.rule(name), None, partial) for name in wanted_metrics(checks))
+    metrics = checks.metrics if partial else wanted_metrics(checks)
+    verdicts = (judge(name, run, checks.rule(name), None, partial) for name in metrics)
     return Verdict(tuple(verdicts), Against.GOLDEN, repeat, run.warnings)
 
 

@@ -17,6 +17,8 @@ from ci_gen.base.rules import kind_of
 from ci_gen.base.series import Series, is_finite
 from ci_gen.golden.band import Band
 
+BASELINES_FILE = "baseline_values.json"
+
 _RECORD_IT = "Run the test, then record its values with 'ci-gen golden accept'."
 # What Megatron-LM records beside its metrics: timers, copies on another axis, and single requests' times.
 _INCIDENTAL = re.compile(

@@ -94,9 +94,8 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
         and not partial
         and (extra := steps.surplus(expected, actual, rule, reference.extent, reference.name))
     ):
-        finding = Finding.NO_GOLDEN if reference.name == GOLDEN else Finding.MISMATCH
         verdict = replace(
-            verdict, finding=finding, summary=extra[1], first_bad=shown_as.get(extra[0], extra[0])
+            verdict, finding=Finding.MISMATCH, summary=extra[1], first_bad=shown_as.get(extra[0], extra[0])
         )
     return replace(verdict, notes=(*verdict.notes, *_notes(case, expected, reference)))
 

@@ -30,11 +30,10 @@ def curve_band(steps: Sequence[Key], centre: Sequence[float], runs: Runs) -> Ban
         slice(len(steps) * index // count, len(steps) * (index + 1) // count) for index in range(count)
     ]
     spreads = [_spread([run[stretch] for run in changes]) for stretch in stretches]
-    overall = _spread(changes)
     widths: dict[Key, float] = {}
     for index, stretch in enumerate(stretches):
         # Noise grows with the steps, and may set in a little earlier in the next run.
-        spread = max(overall, *spreads[: index + 2])
+        spread = max(spreads[: index + 2])
         spike = max(abs(change) for run in changes for change in run[stretch])
         width = _rounded_up(caution * max(SIGMAS * spread, spike) + FLOOR)
         if widths and next(reversed(widths.values())) == width:

@@ -8,7 +8,9 @@ from ci_gen.base.checks import Checks
 from ci_gen.base.errors import Problem
 from ci_gen.base.series import Measurements, Series
 from ci_gen.base.verdict import Finding
-from ci_gen.golden.compare import check_finite, compare_repeats
+from ci_gen.golden.compare import check_finite, compare, compare_repeats
+from ci_gen.golden.files import Golden
+from ci_gen.golden.previous import Previous
 from ci_gen.golden.steps import Extent, by_position, shortfall, window
 
 _FORCE = "If that is intended, use --force."
@@ -43,16 +45,33 @@ def unlike_runs(runs: Sequence[Measurements], names: Sequence[str], checks: Chec
             )
 
 
-def lost_steps(metric: str, old: Series, run: Measurements, checks: Checks) -> Iterator[Problem]:
-    rule, new = checks.rule(metric), run.series[metric]
-    new = by_position(new)[0] if old.sampling else new
-    if gap := shortfall(old, new, window(old, rule), rule, Extent(run.last_step)):
-        yield Problem(f"fewer steps than the old golden: {metric} {gap[1]}", _FORCE)
+def losses(old: Previous, runs: Sequence[Measurements], checks: Checks) -> Iterator[Problem]:
+    """What the old golden checks and the new one would not. This can be intended."""
+    for metric, before in old.series.items():
+        rule = checks.rule(metric)
+        for run in runs:
+            new = by_position(run.series[metric])[0] if before.sampling else run.series[metric]
+            if gap := shortfall(before, new, window(before, rule), rule, Extent(run.last_step)):
+                unit = "labels" if before.is_labelled else "steps"
+                yield Problem(f"fewer {unit} than the old golden: {metric} {gap[1]}", _FORCE)
+    if golden := old.golden:
+        lost = [name for name in golden.metric_names if name not in checks.metrics and golden.is_ours(name)]
+        if lost:
+            yield Problem(f"fewer metrics than the old golden: it also has {', '.join(lost)}", _FORCE)
 
 
-def lost_metrics(names: Sequence[str]) -> Iterator[Problem]:
-    if names:
-        yield Problem(f"fewer metrics than the old golden: it also has {', '.join(names)}", _FORCE)
+def failing_runs(
+    golden: Golden, runs: Sequence[Measurements], names: Sequence[str], checks: Checks
+) -> Iterator[Problem]:
+    for name, run in zip(names, runs, strict=True):
+        for failure in compare(golden, run, checks).failures:
+            remedy = "Find out why the runs differ, or give it a wider rule in CHECKS."
+            yield Problem(
+                f"{name} would fail against the new golden: {failure.metric} {failure.summary}",
+                " ".join(failure.notes)
+                if failure.finding is Finding.INCOMPLETE and failure.notes
+                else remedy,
+            )
 
 
 def _reach(series: Series) -> str:

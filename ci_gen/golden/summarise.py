@@ -15,9 +15,9 @@ from ci_gen.golden.steps import window
 from ci_gen.golden.wording import percent
 
 # How far apart runs must be before one is called odd, and how far apart is odd in any case.
-_LOSS_LIMITS = (0.001, 0.02)
+_LOSS_LIMITS = (0.0005, 0.02)
 _OTHER_LIMITS = (0.1, 0.25)
-_ODD_FACTOR = 10
+_ODD_FACTOR = 5
 
 
 @dataclass(frozen=True)

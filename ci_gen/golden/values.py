@@ -54,7 +54,7 @@ def judge_each(case: Comparison, partial: bool) -> MetricVerdict:
     points = [_point(case, key, *pair) for key, pair in case.pairs.items()]
     bad = [point for point in points if point.bad]
     unit = "step" if isinstance(points[0].key, int) else "value"
-    verdict = case.passed(points, f"matches {case.reference} at {counted(len(points), unit)}")
+    verdict = case.passed(points, f"matches {case.reference} in {counted(len(points), unit)}")
     if len(bad) > (case.rule.outliers if partial else outliers_allowed(case.rule, len(points))):
         summary = _departure(case) + at(bad[0].key)
         return replace(verdict, finding=Finding.MISMATCH, summary=summary, bad=len(bad), first_bad=bad[0].key)

@@ -25,18 +25,15 @@ def percent(fraction: float) -> str:
 def describe(rule: Rule, band: Band | None, precision: Precision) -> str:
     if rule.exact:
         return "exact" if isinstance(precision, str) else f"exact to {precision} decimals"
-    terms = [percent(rule.rel_tol)] * bool(rule.rel_tol) + [f"{rule.abs_tol:g}"] * bool(rule.abs_tol)
-    if band:
-        terms.append(f"the noise band of {band.runs} runs")
-    amount = " or ".join(terms) or "0"
+    amounts = [percent(rule.rel_tol)] * bool(rule.rel_tol) + [f"{rule.abs_tol:g}"] * bool(rule.abs_tol)
+    amount = " or ".join(amounts) or "0"
     side = {"lower": "above", "higher": "below"}.get(rule.better)
     text = f"at most {amount} {side}" if side else f"within {amount}"
-    if rule.statistic == "median":
-        text = f"median {text}"
-    return f"{text}, uncalibrated" if rule.provisional and rule.noise_band and not band else text
+    if band:
+        return f"noise band of {band.runs} runs" + (f", or {text}" if amounts else "")
+    return f"{text}, uncalibrated" if rule.provisional and rule.noise_band else text
 
 
 def describe_bounds(rule: Rule) -> str:
     sides = (("at least", rule.min), ("at most", rule.max))
-    text = " and ".join(f"{words} {bound:g}" for words, bound in sides if bound is not None)
-    return f"median {text}" if rule.statistic == "median" else text
+    return " and ".join(f"{words} {bound:g}" for words, bound in sides if bound is not None)

@@ -2,55 +2,79 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ci_gen.base.forms import EXTRAS, ROUTING, ROUTING_TOKENS, Form
+from ci_gen.base.errors import Position, bad_input
+from ci_gen.base.forms import EXTRAS, OUTPUTS, ROUTING, ROUTING_TOKENS, Form, form_of, platform_key
 from ci_gen.base.series import WHOLE_RUN
 from ci_gen.golden.candidate import series_entry, value_json
+from ci_gen.golden.files import BASELINES_FILE
+from ci_gen.golden.previous import Previous
 from ci_gen.golden.summarise import Recorded
 
+Json = dict[str, Any]
 
-def updated(
-    form: Form,
-    old: Mapping[str, Any],
-    recorded: Mapping[str, Recorded],
-    dropped: Collection[str],
-    origin: Mapping[str, str],
-) -> dict[str, Any]:
+
+def golden_text(
+    old: Previous, recorded: Mapping[str, Recorded], dropped: Collection[str], origin: Mapping[str, str]
+) -> str:
     """The old content with the recorded metrics in it. Whatever else it has stays, in its order."""
     extras = {name: _extras(one, origin) for name, one in recorded.items()}
-    data = {name: copy.deepcopy(entry) for name, entry in old.items() if name not in dropped}
-    if form is Form.SERIES:
-        return data | {name: series_entry(one.series, extras[name]) for name, one in recorded.items()}
+    labelled = all(one.series.is_labelled for one in recorded.values())
+    form = form_of(dict(old.data))
+    kept = (
+        {name: entry for name, entry in old.golden.document.data.items() if name not in dropped}
+        if old.golden
+        else {}
+    )
+    if form is Form.BASELINES or (old.path.name == BASELINES_FILE and not old.golden and labelled):
+        data = dict(old.data) if form is Form.BASELINES else {}
+        key = platform_key(data, old.platform) or (old.platform or "").removeprefix("dgx_")
+        if not (key and labelled):
+            remedy = "Name the platform with --platform." if labelled else "Write to a golden_values file."
+            raise bad_input(
+                "a baselines file takes labelled values of one platform", remedy, Position.of(old.path)
+            )
+        data[key] = _records(kept, recorded, dropped, extras, Form.RECORDS)
+    elif labelled and old.golden and old.golden.form is not Form.SERIES:
+        data = _records(kept, recorded, dropped, extras, old.golden.form)
+    elif labelled and not old.golden and any(name in recorded for name in OUTPUTS):
+        data = _records({}, recorded, dropped, extras, Form.REQUESTS)
+    else:
+        entries = {name: series_entry(one.series, extras[name]) for name, one in recorded.items()}
+        data = (kept if form is Form.SERIES else {}) | entries
+    indent = re.match(r"\s*\{\n([ \t]+)\S", old.text)
+    return json.dumps(data, indent=indent[1] if indent else 4) + "\n"
 
-    labels = {key for one in recorded.values() for key in one.series.values}
-    if labels != {WHOLE_RUN}:
-        data = {key: entry for key, entry in data.items() if key in labels or not isinstance(entry, dict)}
-    for record in data.values():
-        for name in (*dropped, *recorded, EXTRAS) if isinstance(record, dict) else ():
-            if name not in recorded or not any(
-                record is data.get(str(key)) for key in recorded[name].series.values
-            ):
-                record.pop(name, None)
+
+def _records(
+    old: Json, recorded: Mapping[str, Recorded], dropped: Collection[str], extras: Json, form: Form
+) -> Json:
+    """The forms that go by label first, then by metric."""
+    fresh: Json = {}
     for name, one in recorded.items():
         for key, value in one.series.values.items():
-            record = data if key == WHOLE_RUN and form is Form.REQUESTS else data.setdefault(str(key), {})
+            record = fresh if key == WHOLE_RUN and form is Form.REQUESTS else fresh.setdefault(str(key), {})
             record[name] = value_json(value)
             if name == ROUTING and isinstance(value, Mapping):
                 record[name], record[ROUTING_TOKENS] = list(record[name].values()), list(value)
+    labels = [key for key, entry in fresh.items() if isinstance(entry, dict)]
+    stale = {*dropped, *recorded, EXTRAS}
+    data: Json = {}
+    for key, entry in old.items():
+        if not isinstance(entry, dict):
+            data[key] = entry
+        elif key in labels or not labels:
+            new = fresh.get(key, {})
+            data[key] = {name: cell for name, cell in entry.items() if name in new or name not in stale} | new
+    data |= {key: entry for key, entry in fresh.items() if key not in labels or key not in data}
     next(record for record in data.values() if isinstance(record, dict))[EXTRAS] = extras
     return data
 
 
-def dumped(data: Mapping[str, Any], old_text: str) -> str:
-    indent = re.match(r"\s*\{\n([ \t]+)\S", old_text)
-    return json.dumps(data, indent=indent[1] if indent else 4, allow_nan=True) + "\n"
-
-
-def _extras(recorded: Recorded, origin: Mapping[str, str]) -> dict[str, Any]:
+def _extras(recorded: Recorded, origin: Mapping[str, str]) -> Json:
     noise = {"noise": recorded.band.to_json()} if recorded.band else {}
     return {**noise, "origin": dict(sorted(origin.items()))}

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ci_gen.base.checks import Checks
-from ci_gen.base.series import WHOLE_RUN, Key, Measurements, Precision, Series, Value
+from ci_gen.base.series import WHOLE_RUN, Key, Measurements, Precision, Series, Value, is_finite
 
 _NAMES_REMEMBERED = 1000
 
@@ -72,6 +72,8 @@ class Collector:
         for name, samples in self._labelled.items():
             found[name] = Series({label: _median(numbers) for label, numbers in samples.items()})
         for name, values in self._stepped.items():
+            if name in found and not all(map(is_finite, found[name].values.values())):
+                continue  # a NaN counts even where it has no step
             values.update(self._not_finite[name])  # running the steps again does not undo a NaN
             found[name] = Series({step: values[step] for step in sorted(values)})
         for name in self.float32 & found.keys():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ci_gen.base.errors import Position, bad_input, shown
-from ci_gen.metrics.text import data_lines
+from ci_gen.metrics.text import blocks, data_lines
 
 IsHeader = Callable[[list[str]], object]
 
@@ -36,6 +36,7 @@ def rows(path: Path, is_header: IsHeader, wanted: str) -> Iterator[tuple[Positio
     delimiter, names = found
     if twice := next((name for index, name in enumerate(names) if name and name in names[:index]), None):
         raise bad_input(f"there are two columns '{twice}'", "Rename or remove one.", Position(file, skipped))
+    decimal_comma = _has_decimal_commas(path, delimiter)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for raw in reader:
@@ -50,7 +51,7 @@ def rows(path: Path, is_header: IsHeader, wanted: str) -> Iterator[tuple[Positio
                 )
             yield (
                 position,
-                {name: _plain(cell, delimiter) for name, cell in zip(names, cells, strict=False) if name},
+                {name: _plain(cell, decimal_comma) for name, cell in zip(names, cells, strict=False) if name},
             )
     except csv.Error as error:
         position = Position(file, skipped + reader.line_num)
@@ -69,10 +70,16 @@ def _header(line: str, is_header: IsHeader) -> tuple[str, list[str]] | None:
     return None
 
 
-def _plain(cell: str, delimiter: str) -> str | None:
-    """None for a blank. 1,234 may be either of two numbers, so it stays text, and is refused if wanted."""
+def _plain(cell: str, decimal_comma: bool) -> str | None:
+    """None for a blank. Unless the file shows which it means, 1,234 stays text, and is refused if wanted."""
     if cell.lower() in _BLANKS:
         return None
-    if _DECIMAL_COMMA.fullmatch(cell) and (delimiter == ";" or not _THOUSANDS.fullmatch(cell)):
+    if _DECIMAL_COMMA.fullmatch(cell) and (decimal_comma or not _THOUSANDS.fullmatch(cell)):
         return cell.replace(",", ".")
     return cell
+
+
+def _has_decimal_commas(path: Path, delimiter: str) -> bool:
+    start = "" if delimiter == "," else next(blocks(path), "")
+    cells = (cell.strip('" ') for line in start.split("\n", 1000)[:1000] for cell in line.split(delimiter))
+    return any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells)

@@ -25,8 +25,6 @@ def headline(verdict: Verdict, n_repeat: int = 1) -> str:
         text = f"{worst.metric} {worst.summary}"
         if verdict.against is Against.UNINTERRUPTED_RUN and "resume" not in worst.summary:
             text = f"after resuming, {text}"
-        elif verdict.against is Against.FIRST_REPEAT:
-            text = f"not reproducible: {text}"
     return f"{text} (repeat {verdict.repeat} of {n_repeat})" if n_repeat > 1 else text
 
 
@@ -44,13 +42,14 @@ def failure_lines(metric: MetricVerdict, against: Against = Against.GOLDEN) -> l
     return _table(metric.points[max(first - 1, 0) : first + 2], key_title, _EXPECTED[against], mark)
 
 
-def percent(fraction: float, sign: str = "") -> str:
-    """With two digits that count, or more."""
+def percent(fraction: float, sign: str = "", digits: int = 2) -> str:
+    """Rounded to that many digits that count, or to one decimal if that is finer."""
     size = abs(fraction) * 100
     if size and not 1e-4 <= size < 1e6:
-        return f"{fraction * 100:{sign}.1e}%"
-    decimals = max(1 - math.floor(math.log10(size)), 1) if size else 0
-    return f"{fraction * 100:{sign if size else ''}.{decimals}f}%".replace(".0%", "%")
+        return f"{fraction * 100:{sign}.{digits - 1}e}%"
+    decimals = max(digits - 1 - math.floor(math.log10(size)), 1) if size else 0
+    text = f"{fraction * 100:{sign if size else ''}.{decimals}f}"
+    return (text.rstrip("0").rstrip(".") if decimals else text) + "%"
 
 
 def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> list[str]:
@@ -64,44 +63,52 @@ def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> list[str
 
 
 def _table(points: Sequence[Point], key_title: str, expected_title: str, mark: str) -> list[str]:
-    digits = _digits(points)
     marked = next(point for point in points if point.bad)
+    number = _number_format(points)
+    # A change that is only just too large must not read the same as the limit.
+    digits = next(
+        (n for n in range(2, 9) if _change(marked, n).strip("+-") != _allowed(marked, n).strip("+-")), 2
+    )
     rows = [[key_title, expected_title, "actual", "change", "allowed", ""]]
     for point in points:
-        actual = "missing" if point.actual is None else _value(point.actual, digits)
-        cells = [str(point.key), _value(point.expected, digits), actual, _change(point), _allowed(point)]
-        rows.append([*cells, mark if point is marked else ""])
+        actual = "missing" if point.actual is None else _value(point.actual, number)
+        cells = [str(point.key), _value(point.expected, number), actual, _change(point, digits)]
+        rows.append([*cells, _allowed(point, digits), mark if point is marked else ""])
     return aligned(rows, left=(5,) if key_title else (0, 5))
 
 
-def _digits(points: Sequence[Point]) -> int:
-    """As many as it takes to show the difference."""
-    for digits in range(7, 17):
-        if not any(
-            point.bad and _value(point.expected, digits) == _value(point.actual, digits) for point in points
-        ):
-            return digits
-    return 17
+def _number_format(points: Sequence[Point]) -> str:
+    """One format for the table, with as many digits as it takes to show each difference."""
+    digits = 7
+    while digits < 17 and any(
+        point.bad and _value(point.expected, f".{digits}g") == _value(point.actual, f".{digits}g")
+        for point in points
+    ):
+        digits += 1
+    values = (value for point in points for value in (point.expected, point.actual))
+    numbers = [value for value in values if isinstance(value, (float, int)) and math.isfinite(value)]
+    if any(number and not 1e-4 <= abs(number) < 1e16 for number in numbers):
+        return f".{digits}g"
+    texts = (f"{number:.{digits}g}" for number in numbers)
+    return f".{max((len(text.partition('.')[2]) for text in texts if 'e' not in text), default=0)}f"
 
 
-def _value(value: float | str | None, digits: int) -> str:
+def _value(value: float | str | None, number_format: str) -> str:
     if value is None or isinstance(value, str):
         return value or ""
-    if math.isnan(value):
-        return "NaN"
-    return f"{value:.0f}" if 1e6 <= abs(value) < 1e16 and value % 1 == 0 else f"{value:.{digits}g}"
+    return "NaN" if math.isnan(value) else format(value, number_format)
 
 
-def _change(point: Point) -> str:
+def _change(point: Point, digits: int) -> str:
     if isinstance(point.expected, str | None) or isinstance(point.actual, str | None):
         return ""
     change = point.actual - point.expected
     if not math.isfinite(change):
         return ""
-    return percent(change / abs(point.expected), "+") if point.expected else f"{change:+.3g}"
+    return percent(change / abs(point.expected), "+", digits) if point.expected else f"{change:+.3g}"
 
 
-def _allowed(point: Point) -> str:
+def _allowed(point: Point, digits: int) -> str:
     low, high = point.low, point.high
     if isinstance(point.expected, str | None):
         return " and ".join(
@@ -112,4 +119,4 @@ def _allowed(point: Point) -> str:
         return ""
     sign = "" if low is not None and high is not None else "+"
     room = edge - point.expected
-    return percent(room / abs(point.expected), sign) if point.expected else f"{room:{sign}.3g}"
+    return percent(room / abs(point.expected), sign, digits) if point.expected else f"{room:{sign}.3g}"

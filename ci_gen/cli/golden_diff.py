@@ -1,0 +1,33 @@
+"""`ci-gen golden diff`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from ci_gen.base.records import to_json
+from ci_gen.cli.output import emit, emit_json, format_option, output_path_option
+from ci_gen.plan.config import load_config
+from ci_gen.reports import golden_diff
+from ci_gen.review.golden_diff import changed_goldens
+
+
+@click.command("diff")
+@click.argument("revision", metavar="[REV]", default="HEAD")
+@format_option("terminal", "markdown", "json")
+@output_path_option
+def command(revision: str, output_format: str, output_path: Path | None) -> int:
+    """Show how the goldens changed since REV (default: HEAD), largest change first.
+
+    \b
+    Example:
+      ci-gen golden diff origin/main --format markdown
+    """
+    changes = changed_goldens(load_config(Path.cwd()), revision)
+    if output_format == "json":
+        emit_json(to_json(changes), output_path)
+    else:
+        render = golden_diff.markdown if output_format == "markdown" else golden_diff.terminal
+        emit(render(changes, revision), output_path)
+    return 0

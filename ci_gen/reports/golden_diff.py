@@ -1,0 +1,76 @@
+"""Changed goldens as a reviewer reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ci_gen.base.scalars import counted
+from ci_gen.golden.changes import GoldenChange, MetricChange
+from ci_gen.golden.wording import label
+from ci_gen.reports.markup import code, prose
+from ci_gen.reports.plain import one_line
+from ci_gen.reports.verdict_text import aligned, percent
+
+_TITLES = ("metric", "first at", "largest", "mean", "old band", "")
+_BAND_WORDS = {True: "inside", False: "OUTSIDE", None: "none"}
+
+
+def terminal(changes: Sequence[GoldenChange], revision: str) -> str:
+    lines = [_summary(changes, revision)]
+    for change in changes:
+        lines += ["", one_line(change.file + _remark(change))]
+        if change.status == "changed":
+            rows = [_TITLES, *([one_line(cell) for cell in _cells(metric)] for metric in change.metrics)]
+            lines += [f"  {row}" for row in aligned(rows, left=(0, 4, 5)) if row.strip() != _TITLES[0]]
+    return "\n".join(lines)
+
+
+def markdown(changes: Sequence[GoldenChange], revision: str) -> str:
+    lines = [f"### {prose(_summary(changes, revision))}"]
+    for change in changes:
+        lines += ["", code(change.file) + _escaped(_remark(change))]
+        if change.status == "changed":
+            rows: list[tuple[str, ...]] = [_TITLES, ("---", "---:", "---:", "---:", "---", "---")]
+            rows += [tuple(map(prose, _cells(metric))) for metric in change.metrics]
+            lines += ["", *(f"| {' | '.join(row)} |" for row in rows)]
+    return "\n".join(lines)
+
+
+def _summary(changes: Sequence[GoldenChange], revision: str) -> str:
+    if not changes:
+        return f"No golden value changed since {revision}"
+    worse = sum(any(metric.direction == "worse" for metric in change.metrics) for change in changes)
+    return f"{counted(len(changes), 'golden')} changed since {revision}" + f", {worse} for the worse" * bool(
+        worse
+    )
+
+
+def _remark(change: GoldenChange) -> str:
+    parts = [change.platform, change.status if change.status != "changed" else "", change.note]
+    text = ", ".join(filter(None, parts))
+    return f" ({text})" if text else ""
+
+
+def _escaped(remark: str) -> str:
+    return f" {prose(remark)}" if remark else ""
+
+
+def _cells(change: MetricChange) -> list[str]:
+    if not change.changed:
+        words = change.status if change.status != "changed" else "same values"
+        return [change.metric, "", "", "", "", "; ".join((words, *change.notes))]
+    measured = change.largest is not None
+    remarks = [
+        change.direction if measured else f"{change.changed} of {change.compared} differ",
+        *change.notes,
+    ]
+    return [
+        change.metric,
+        f"step {change.first_changed}"
+        if isinstance(change.first_changed, int)
+        else label(str(change.first_changed)),
+        percent(change.largest, "+") if change.largest else "",
+        percent(change.mean) if change.mean else "",
+        _BAND_WORDS[change.inside_old_band],
+        "; ".join(filter(None, remarks)),
+    ]

@@ -1,0 +1,96 @@
+import pytest
+
+from tests.golden.makers import LOSS, MEMORY, TIME, curve, entry, flat, scaled, write_json
+from tests.support import commit_all, git
+
+BAND = {"runs": 3, "band": {"50": 0.001}}
+SMALL, LARGE = "test_cases/gpt/a/golden_values_dev.json", "test_cases/gpt/b c/golden_values_dev.json"
+
+
+@pytest.fixture
+def diff(cli, root):
+    write_json(SMALL, {LOSS: entry(flat(10), noise=BAND), TIME: entry(flat(1))})
+    write_json(LARGE, {LOSS: entry(flat(10), noise=BAND), MEMORY: entry(flat(100))})
+    commit_all(root)
+    return lambda *options: cli("golden", "diff", *options)
+
+
+def test_changes_are_shown_largest_first(diff):
+    write_json(SMALL, {LOSS: entry(flat(10) | {31: 9.995}, noise=BAND), TIME: entry(flat(1) | {1: 50})})
+    write_json(LARGE, {LOSS: entry(flat(10) | {7: 10.1, 9: 9.95}), MEMORY: entry(flat(80))})
+    assert diff().out.splitlines() == [
+        "2 goldens changed since HEAD, 1 for the worse",
+        "",
+        LARGE,
+        "  metric                first at   largest    mean   old band",
+        "  mem-allocated-bytes     step 1      -20%     20%   none       better",
+        "  lm loss                 step 7       +1%   0.03%   OUTSIDE    worse; noise band 0.1% -> none",
+        "",
+        SMALL,
+        "  metric    first at   largest     mean   old band",
+        "  lm loss    step 31    -0.05%   0.001%   inside     better",
+    ]
+
+
+def test_json_and_markdown_give_the_same_facts(diff):
+    write_json(SMALL, {LOSS: entry(scaled(flat(10), 1.02), noise=BAND), TIME: entry(flat(1))})
+    ((metric,),) = [change["metrics"] for change in diff("--format", "json").json]
+    assert (metric["first_changed"], metric["inside_old_band"], metric["direction"]) == (1, False, "worse")
+    assert (metric["largest"], metric["mean"]) == pytest.approx((0.02, 0.02))
+    assert "| lm loss | step 1 | +2% | 2% | OUTSIDE | worse |" in diff("--format", "markdown").out
+
+
+def test_a_file_that_was_only_reformatted_is_no_change(diff, root):
+    (root / SMALL).write_text((root / SMALL).read_text().replace("\n", " "))
+    assert (diff().code, diff().out) == (0, "No golden value changed since HEAD\n")
+
+
+def test_whatever_weakens_a_golden_is_shown(diff, root):
+    write_json(SMALL, {LOSS: entry(flat(10, 40), noise={"runs": 2, "band": {"50": 0.5}})})
+    (root / LARGE).unlink()
+    out = diff().out
+    assert "same values; 10 of 50 steps dropped; noise band 0.1% -> 50%" in out
+    assert "iteration-time   removed" in out
+    assert f"{LARGE} (removed)" in out
+
+
+def test_new_and_broken_files_are_named(diff, root):
+    write_json("test_cases/new/golden_values_lts.json", {LOSS: entry(curve())})
+    write_json("results/job/golden_values_lts.json", {LOSS: entry(curve())})
+    (root / SMALL).write_text("{}")
+    assert diff().out.splitlines()[2::2] == [
+        f"{SMALL} (unreadable, the golden is empty)",
+        "test_cases/new/golden_values_lts.json (added)",
+    ]
+
+
+def test_tokens_and_baselines_are_compared_too(diff, root):
+    def write(token, speed):
+        write_json("test_cases/i/golden_values_dev.json", {"0": {"generated_tokens": [1, token]}})
+        part = {"batch_1": {"throughput_tok_per_sec": 100}}
+        write_json(
+            "test_cases/p/baseline_values.json",
+            {"gb200": part, "h100": {"batch_1": {"throughput_tok_per_sec": speed}}},
+        )
+
+    write(2, 100)
+    commit_all(root)
+    write(3, 90)
+    tokens, perf = diff("--format", "json").json
+    assert (tokens["metrics"][0]["first_changed"], tokens["metrics"][0]["largest"]) == ("0", None)
+    assert (perf["platform"], perf["metrics"][0]["direction"]) == ("h100", "worse")
+    assert "request 0" in diff().out
+
+
+def test_only_this_branchs_changes_count(diff, root):
+    git(root, "branch", "work")
+    write_json(LARGE, {LOSS: entry(flat(11))})
+    commit_all(root)
+    git(root, "switch", "-q", "work")
+    write_json(SMALL, {LOSS: entry(flat(11))})
+    commit_all(root)
+    assert [change["file"] for change in diff("main", "--format", "json").json] == [SMALL]
+
+
+def test_an_unknown_revision_is_bad_input(diff):
+    assert (diff("nowhere").code, "knows no revision" in diff("nowhere").err) == (2, True)

@@ -1,0 +1,83 @@
+"""No file makes a reader crash or hang: it gives values or a message."""
+
+import contextlib
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ci_gen.base.checks import Checks
+from ci_gen.base.errors import CiGenError
+from ci_gen.base.records import to_json
+from ci_gen.golden.compare import compare
+from ci_gen.golden.files import load_golden
+from ci_gen.metrics.read import read_measurements
+from ci_gen.reports.verdict_text import failure_lines
+from tests.metrics.samples import (
+    AICB,
+    CSV,
+    JSONL,
+    MAXTEXT,
+    NCCL,
+    PAXML,
+    events,
+    framed,
+    megatron_line,
+    wanting,
+)
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
+
+SAMPLES = [text.encode() for text in (AICB, CSV, JSONL, MAXTEXT, NCCL, PAXML, megatron_line(1))]
+SAMPLES += [events([(1, 2), (2, 3)]), b'{"lm loss": {"values": {"1": 2}}}', CSV.encode("utf-16"), b""]
+FORMATS = [None, "events", "jsonl", "json", "csv", "aicb", "megatron", "maxtext", "paxml", "nccl"]
+
+FIELDS = ["values", "noise", "band", "runs", "keyed_by", "end_step"]
+NAMES = st.sampled_from(
+    [*FIELDS, "0", "1", "lm loss", "throughput", "logprobs", "generated_text", "routing_indices"]
+)
+LEAVES = st.none() | st.integers(-2, 9) | st.floats() | st.sampled_from(["nan", "label", "", True])
+VALUES = st.recursive(
+    LEAVES,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=3),
+    max_leaves=6,
+)
+DOCUMENTS = st.dictionaries(NAMES, st.dictionaries(NAMES, VALUES, max_size=3), max_size=2)
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("bytes") / "file"
+
+
+def judge_against_itself(path):
+    with contextlib.suppress(CiGenError):
+        golden = load_golden(path)
+        verdict = compare(golden, read_measurements(path), Checks(metrics=golden.metric_names))
+        json.dumps([to_json(verdict), *map(failure_lines, verdict.metrics)], allow_nan=False)
+
+
+@seeded
+@given(
+    st.sampled_from(SAMPLES),
+    st.integers(0, 700),
+    st.integers(0, 9),
+    st.binary(max_size=12),
+    st.sampled_from(FORMATS),
+    st.booleans(),
+)
+def test_damaged_files(path, sample, start, cut, junk, form, as_record):
+    start %= len(sample) + 1
+    data = sample[:start] + junk + sample[start + cut :]
+    path.write_bytes(framed(data) if as_record and form == "events" else data)
+    with contextlib.suppress(CiGenError):
+        run = read_measurements(path, wanting(format=form))
+        assert all(len({type(key) for key in series.values}) <= 1 for series in run.series.values())
+
+
+@settings(seeded, max_examples=200)
+@given(DOCUMENTS)
+def test_any_json(path, document):
+    path.write_text(json.dumps(document))
+    judge_against_itself(path)

@@ -1,0 +1,98 @@
+"""Where a run's metrics are looked for."""
+
+import math
+
+import pytest
+
+from ci_gen.base.errors import InputError
+from ci_gen.base.series import join
+from ci_gen.metrics.read import read_run
+from tests.golden.makers import LOSS, NAN, run_of
+from tests.metrics.samples import AICB, CSV, JSONL, events, megatron_line, read, values_of, wanting
+from tests.support import write_files
+
+EVENTS = "events.out.tfevents.1.host"
+
+
+@pytest.fixture
+def found(tmp_path):
+    def look(files, *metrics, logs=(), **source):
+        write_files(tmp_path, files)
+        checks = wanting(*metrics or [LOSS], **source)
+        return values_of(read_run(tmp_path, checks, [tmp_path / log for log in logs]))
+
+    return look
+
+
+@pytest.mark.parametrize("place", ["tensorboard", "tensorboard/my run/train", "."])
+def test_events_come_first(found, place):
+    assert found({f"{place}/{EVENTS}": events([(1, 2)]), "metrics.jsonl": JSONL}) == {LOSS: {1: 2}}
+
+
+def test_each_metric_comes_from_the_first_place_that_has_it(found):
+    files = {f"tensorboard/{EVENTS}": events([(1, 2)], "other"), "metrics.jsonl": JSONL}
+    assert found(files, LOSS, "other") == {"other": {1: 2}, LOSS: {1: 10.8, 2: 10.5}}
+
+
+def test_other_runs_and_golden_copies_are_not_taken_for_this_run(found):
+    files = {
+        f"1/tensorboard/{EVENTS}": events([(1, 2)]),
+        "golden_values.json": '{"lm loss": {"values": [1]}}',
+    }
+    assert found(files) == {}
+
+
+def test_a_folder_that_is_not_there_gives_nothing(tmp_path):
+    assert not read_run(tmp_path / "absent", wanting(LOSS))
+
+
+def test_two_runs_in_one_folder_are_not_mixed(found, tmp_path):
+    with pytest.raises(InputError, match=r"'lm loss' is in both .*run_1 and .*run_2"):
+        found({f"tensorboard/run_{number}/{EVENTS}": events([(number, 2)]) for number in (1, 2)})
+    assert read(tmp_path / "tensorboard/run_2") == {LOSS: {2: 2}}
+
+
+def test_compare_finds_the_only_run_below_a_folder(tmp_path):
+    write_files(tmp_path, {f"a/b/{EVENTS}": events([(1, 2)])})
+    assert read(tmp_path, LOSS) == {LOSS: {1: 2}}
+
+
+def test_inference_output_is_found_among_other_json(found):
+    files = {"args.json": '{"lr": 1}', "cut.json": "{", "out.json": '{"0": {"generated_tokens": [5]}}'}
+    assert found(files, "generated_tokens") == {"generated_tokens": {"0": (5,)}}
+
+
+def test_a_named_path_is_the_only_place(found):
+    files = {"metrics.jsonl": JSONL, "logs/a[1].csv": CSV.replace("10.8", "3")}
+    assert found(files, path="logs/*.csv") == found(files, path="logs/a[1].csv") == {LOSS: {1: 3, 2: 10.5}}
+    assert found(files, path="logs/absent.csv") == {}
+
+
+def test_aicb_needs_no_path(found):
+    assert (
+        found({"results/comm_logs/x_log.csv": AICB}, "iteration-time", format="aicb")["iteration-time"][1]
+        == 3
+    )
+
+
+def test_the_first_rank_that_logs_a_value_counts_but_any_ranks_nan_does(found):
+    logs = {
+        "0.log": "starting\n",
+        "1.log": megatron_line(1, "1") + megatron_line(2, "1"),
+        "2.log": megatron_line(1, "2"),
+    }
+    assert found(logs, logs=[*logs, "absent.log"], format="megatron") == {LOSS: {1: 1, 2: 1}}
+    logs["2.log"] = megatron_line(2, "nan")
+    assert math.isnan(found(logs, logs=logs, format="megatron")[LOSS][2])
+
+
+def test_ranks_are_ordered_by_number(found):
+    logs = {"rank10.log": megatron_line(1, "10"), "rank2.log": megatron_line(1, "2")}
+    assert found(logs, path="rank*.log") == {LOSS: {1: 2}}
+
+
+def test_a_later_window_replaces_the_steps_that_it_repeats_but_not_a_nan():
+    joined = join([run_of([1, 1, 1, 1]), run_of({}), run_of({3: 2})])
+    assert (values_of(joined), joined.last_step) == ({LOSS: {1: 1, 2: 1, 3: 2}}, 3)
+    assert math.isnan(join([run_of([1, NAN]), run_of([1, 1])]).series[LOSS].values[2])
+    assert (bool(join([])), join([]).last_step) == (False, None)
