@@ -25,7 +25,7 @@ variables:
     # Other branches are tested by their merge requests.
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
-ci-gen:configure:
+ci-gen-configure:
   extends: .ci-gen-parent
   @runner@
   variables:
@@ -46,9 +46,9 @@ ci-gen:configure:
     paths:
       - @child@
 
-ci-gen:tests:
+ci-gen-tests:
   extends: .ci-gen-parent
-  needs: ["ci-gen:configure"]
+  needs: [ci-gen-configure]
   inherit:
     default: false
   variables:
@@ -57,5 +57,5 @@ ci-gen:tests:
   trigger:
     include:
       - artifact: @child@
-        job: ci-gen:configure
+        job: ci-gen-configure
     strategy: depend

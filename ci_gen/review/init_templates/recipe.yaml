@@ -10,3 +10,4 @@ products: # one job for each combination
     scope: [mr, nightly, weekly]
     platforms: [cpu]
     n_repeat: [2]
+    time_limit: [10m] # for all repeats

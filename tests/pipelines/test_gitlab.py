@@ -1,0 +1,259 @@
+import os
+import subprocess
+
+import pytest
+
+from ci_gen.base.names import folder_name
+from ci_gen.base.patience import worst_case_seconds
+from ci_gen.base.workload import Cluster
+from tests.pipelines.projects import BOTH, generated, jobs_of, row, run_lines, write_project
+from tests.support import CI_GEN, write_files
+
+A100, H100 = "gpt/tiny/dev/dgx_a100", "gpt/tiny/dev/dgx_h100"
+
+
+def minutes(text):
+    return int(text.removesuffix(" minutes").removesuffix("m"))
+
+
+def test_jobs_are_grouped_by_model_and_all_start_at_once(root, cli):
+    write_project(root, row(platforms=BOTH))
+    write_project(root, row(), model="bert")
+    pipeline = generated(cli, "--scope", "mr")
+    jobs = jobs_of(pipeline)
+    assert pipeline["stages"] == ["bert", "gpt", "report"]
+    assert pipeline["workflow"] == {"rules": [{"when": "always"}]}
+    assert list(jobs) == ["bert/tiny/dev/dgx_a100", A100, H100, "report"]
+    for name in list(jobs)[:-1]:
+        assert (jobs[name]["stage"], jobs[name]["needs"]) == (name.split("/")[0], [])
+        assert jobs[name]["interruptible"] is True
+        assert "allow_failure" not in jobs[name]
+
+
+def test_a_job_runs_on_the_runners_of_its_cluster(root, cli):
+    write_project(root, row(platforms=BOTH), config="gitlab: {runner_tags: small, image: 'python:3.12'}")
+    tags = {name: job["tags"] for name, job in jobs_of(generated(cli)).items()}
+    assert tags == {A100: ["login-a"], H100: ["login-h", "big"], "report": ["small"]}
+    jobs = jobs_of(generated(cli, "--a100-cluster", "h100", "--h100-cluster", "local"))
+    assert (jobs[A100]["tags"], jobs[H100]["tags"]) == (["login-h", "big"], ["small"])
+    assert {job["image"] for job in jobs.values()} == {"python:3.12"}
+
+
+def test_the_workloads_image_is_not_the_ci_jobs(root, cli):
+    write_project(root)
+    assert "image" not in jobs_of(generated(cli, "--container-image", "trainer:1"))[A100]
+
+
+def test_only_faults_of_the_cluster_or_the_runner_are_retried(root, cli):
+    write_project(root)
+    job = jobs_of(generated(cli))[A100]
+    assert job["retry"] == {"max": 2, "when": ["runner_system_failure"], "exit_codes": [75]}
+    for code in (0, 1, 75):
+        assert run_lines(root, job["script"], exit_code=code)[0] == code
+
+
+def test_the_launcher_ends_before_the_script_and_the_script_before_the_job(root, cli):
+    write_project(root, row(time_limit="2h"))
+    job = jobs_of(generated(cli))[A100]
+    script = minutes(job["variables"]["RUNNER_SCRIPT_TIMEOUT"])
+    assert worst_case_seconds(Cluster("a100", "slurm"), 7200) / 60 < script < minutes(job["timeout"]) - 5
+
+
+def test_a_release_test_gets_days_and_is_not_interrupted(root, cli):
+    write_project(root, row(["long", "tiny", "broken"]), config="gitlab: {release_timeout: 10d}")
+    configs = {"long": "TEST_TYPE: release\nTRAIN_STEPS: 9", "tiny": "TEST_TYPE: regular"}
+    write_files(root, {f"test_cases/gpt/{name}/model_config.yaml": text for name, text in configs.items()})
+    jobs = jobs_of(generated(cli, "--run-name", "v1"))
+    release = jobs["gpt/long/dev/dgx_a100"]
+    assert minutes(release["timeout"]) > 10 * 1440 > 1440 > minutes(jobs[A100]["timeout"])
+    assert (release["interruptible"], jobs[A100]["interruptible"]) == (False, True)
+
+
+def test_a_timeout_that_gitlab_would_refuse_is_cut_with_a_warning(root, cli):
+    write_project(root, row(time_limit="20d"))
+    assert "may need longer than the 28 days" in cli("generate").err
+    assert minutes(jobs_of(generated(cli))[A100]["timeout"]) == 28 * 1440
+
+
+def test_a_job_always_uploads_its_own_folder_and_no_checkpoints(root, cli):
+    write_project(root, config="results: out/ci")
+    job = jobs_of(generated(cli))[A100]
+    assert job["artifacts"] == {"when": "always", "paths": ["out/ci/$CI_GEN_JOB_FOLDER/"]}
+    assert job["variables"]["CI_GEN_JOB_FOLDER"] == folder_name(A100)
+
+
+@pytest.mark.parametrize(("status", "cancels"), [("success", False), ("failed", True), ("canceled", True)])
+def test_after_script_sets_up_again_and_cancels_the_job(root, cli, status, cancels):
+    config = "install: [mkdir tools]\ngitlab: {every_job: {before_script: echo x >>set-up}}"
+    write_project(root, config=config)
+    job = jobs_of(generated(cli))[A100]
+    assert run_lines(root, job["before_script"])[0] == 0
+    # The second mkdir fails.
+    _, calls = run_lines(root, job["after_script"], CI_JOB_STATUS=status, **job["variables"])
+    assert [call[2:] for call in calls] == [["cancel", "--", A100]] * cancels
+    assert (root / "set-up").read_text() == "x\n" * (1 + cancels)
+
+
+def test_the_report_job_waits_for_all_always_runs_and_is_never_retried(root, cli):
+    rows = row(), row("flaky", allow_failure=True), row("sick", quarantine="a driver bug")
+    write_project(root, *rows, config="gitlab: {pipeline: {default: {retry: 2}}}")
+    pipeline = generated(cli, "--scope", "mr", "--environment", "dev")
+    jobs = jobs_of(pipeline)
+    report = jobs["report"]
+    assert (report["stage"], report["when"], report["retry"]) == (pipeline["stages"][-1], "always", 0)
+    assert "needs" not in report
+    code, [[_, planned, *arguments]] = run_lines(root, report["script"], exit_code=1)
+    assert code == 1
+    lenient = [name for name, job in jobs.items() if job.get("allow_failure")]
+    assert lenient == ["gpt/flaky/dev/dgx_a100", "gpt/sick/dev/dgx_a100"]
+    assert planned.split("\n") == [*(f"{name}\tallow_failure" for name in lenient), A100]
+    assert arguments[:6] == ["report", "--planned", "-", "--title", "mr, dev", "--post"]
+    assert report["artifacts"]["paths"] == ["results/report.html", "results/junit.xml"]
+
+
+def test_each_selection_has_its_own_comment_and_keeps_it_across_commits():
+    from ci_gen.pipelines.request import title_of
+    from ci_gen.plan.selection import Selection
+
+    selections = [
+        *({"environment": name} for name in ("lts", "dev")),
+        *({"shard": (index, 2)} for index in (1, 2)),
+        *({"tag": "a"}, {"suite": "a"}, {"skip_suite": "a"}, {"ids": ("a",)}, {}),
+    ]
+    assert len({title_of(Selection(scope="mr", **given)) for given in selections}) == len(selections)
+    assert title_of(Selection(scope="mr", changed_since="1a2b", test_cases="all")) == "mr"
+
+
+def test_a_skipped_job_books_no_cluster_runner_but_reaches_the_report(root, cli):
+    config = "gitlab: {test_jobs: {'*': {resource_group: gpus}}}"
+    write_project(root, row(platforms=BOTH, requires="compute_capability >= 9"), config=config)
+    jobs = jobs_of(generated(cli))
+    assert not {"tags", "resource_group"} & jobs[A100].keys()
+    assert {"tags", "resource_group"} <= jobs[H100].keys()
+    assert "Skipped: requires compute_capability >= 9" in jobs[A100]["script"][0]
+    done = subprocess.run(["bash", "-ec", "\n".join(jobs[A100]["script"])], cwd=root, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert (root / "results" / folder_name(A100) / "result.json").exists()
+    assert A100 in jobs["report"]["script"][0]
+
+
+def test_an_empty_selection_gives_a_job_that_says_so(root, cli):
+    write_project(root)
+    jobs = jobs_of(generated(cli, "--scope", "nightly"))
+    assert list(jobs) == ["nothing to run", "report"]
+    assert "No job matches this selection (nightly)" in jobs["nothing to run"]["script"][0]
+    assert "nothing will be tested" in cli("generate", "--scope", "nightly").err
+    assert subprocess.run(["bash", "-ec", jobs["report"]["script"][0]], cwd=root).returncode == 0
+
+
+@pytest.mark.parametrize("service", ["gitlab", "github"])
+def test_a_misspelt_scope_is_an_error_and_leaves_the_old_file(root, cli, service):
+    write_project(root)
+    (root / "child.yml").write_text("old")
+    outcome = cli("generate", "--to", service, "--scope", "nightyl", "--output-path", "child.yml")
+    assert (outcome.code, (root / "child.yml").read_text()) == (2, "old")
+    assert "Did you mean 'nightly'?" in outcome.err
+
+
+def test_the_others_wait_for_the_warm_up_job_and_run_even_if_it_fails(root, cli):
+    write_project(root, row(["a", "b"], time_limit=900), row("short", time_limit=60))
+    pipeline = generated(cli, "--enable-warmup", "--dependent-job", "build:wheel")
+    jobs, parent = jobs_of(pipeline), {"pipeline": "$PARENT_PIPELINE_ID", "job": "build:wheel"}
+    first = "gpt/short/dev/dgx_a100"
+    assert (jobs[first]["stage"], jobs[first]["needs"]) == (pipeline["stages"][0], [parent])
+    for name in ("gpt/a/dev/dgx_a100", "gpt/b/dev/dgx_a100"):
+        assert jobs[name]["needs"] == [parent, {"job": first, "artifacts": False}]
+        assert jobs[name]["when"] == "always"
+
+
+def test_keywords_pass_through_without_displacing_what_ci_gen_needs(root, cli):
+    config = """\
+install: ./install.sh
+gitlab:
+  pipeline:
+    variables: {PYTHON: 3.10, DEBUG: true, RAW: {value: $1, expand: false}}
+    .cached: {cache: {key: pip, paths: [.pip]}}
+  every_job: {before_script: [module load slurm], interruptible: false}
+  test_jobs:
+    "*/dgx_h100":
+      extends: .cached
+      resource_group: h100
+      retry: {max: 1}
+      after_script: [sinfo]
+      artifacts: {paths: [core], expire_in: 1 week}
+  report_job: {environment: {name: "123"}}
+"""
+    write_project(root, row(platforms=BOTH), config=config)
+    pipeline = generated(cli)
+    assert pipeline["variables"] == {
+        "PYTHON": "3.10",
+        "DEBUG": "true",
+        "RAW": {"value": "$1", "expand": False},
+    }
+    jobs = jobs_of(pipeline)
+    job = jobs[H100]
+    assert (job["resource_group"], job["cache"]["key"]) == ("h100", "pip")
+    assert (job["retry"]["max"], job["retry"]["exit_codes"]) == (1, [75])
+    assert "ci-gen cancel" in job["after_script"][0] and job["after_script"][1] == "sinfo"
+    assert job["artifacts"]["paths"] == ["results/$CI_GEN_JOB_FOLDER/", "core"]
+    assert not {"resource_group", "cache", "environment"} & jobs[A100].keys()
+    assert jobs["report"]["environment"] == {"name": "123"}
+    for job in jobs.values():
+        assert job["before_script"][:2] == ["module load slurm", "./install.sh"]
+        assert job["interruptible"] is False
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("gitlab: {every_job: {script: [x]}}", "'script' is not allowed in 'every_job'"),
+        ("gitlab: {test_jobs: {'*/dgx_h10': {}}}", "no job matches '*/dgx_h10'"),
+        ("gitlab: {pipeline: {stages: [x]}}", "unknown key 'stages'"),
+        ("gitlab: {pipeline: {.ci-gen: {}}}", "unknown key '.ci-gen'"),
+        ("gitlab: {imgae: x}", "Did you mean 'image'?"),
+        ("gitlab: {limits: {jobs: 0}}", "must be at least 1"),
+        ("github: {release_timeout: '30:00'}", "ambiguous"),
+        ("install: [echo a: b]", "in quotes"),
+        ("results: ../elsewhere", "outside the repository"),
+        ("results: out-$USER", "would not take the '$'"),
+    ],
+)
+def test_a_bad_setting_is_refused_with_its_line(root, cli, config, message):
+    write_project(root, config=config)
+    outcome = cli("generate")
+    assert (outcome.code, outcome.out) == (2, "")
+    assert outcome.err.startswith("ci-gen.yaml:8: ") and message in outcome.err
+
+
+def test_with_no_install_setting_a_job_says_that_ci_gen_is_missing(root, cli):
+    write_project(root)
+    text, job = cli("generate").out, jobs_of(generated(cli))[A100]
+    assert "pip" not in text.replace("pipeline", "")
+    script = "\n".join(["PATH=/nowhere", *job["before_script"]])
+    done = subprocess.run(["bash", "-ec", script], capture_output=True, text=True)
+    assert done.returncode == 2 and "Set 'install' in ci-gen.yaml" in done.stderr
+
+
+def test_a_project_in_a_subfolder_is_entered_and_its_paths_start_at_the_top(root, cli, monkeypatch):
+    (root / ".git").mkdir()
+    write_project(root / "ci/it's here")
+    monkeypatch.chdir(root / "ci/it's here/recipes")
+    jobs = jobs_of(generated(cli))
+    assert jobs[A100]["artifacts"]["paths"] == ["ci/it's here/results/$CI_GEN_JOB_FOLDER/"]
+    for job in jobs.values():
+        _, [call] = run_lines(root, job["before_script"] + job["script"], CI_PROJECT_DIR=str(root))
+        assert call[0] == str(root / "ci/it's here")
+    assert "html=results/report.html" in call
+    assert "ci/it's here/results/report.html" in jobs["report"]["artifacts"]["paths"]
+
+
+@pytest.mark.parametrize("service", ["gitlab", "github"])
+def test_the_same_input_gives_the_same_bytes_anywhere(tmp_path, service):
+    outputs = set()
+    for seed, names in (("1", ["a", "b", "c"]), ("2", ["c", "a", "b"])):
+        write_project(tmp_path / seed, row(names, platforms=BOTH))
+        env = {**os.environ, "PYTHONHASHSEED": seed, "CI_PIPELINE_ID": seed}
+        outputs.add(
+            subprocess.check_output([CI_GEN, "generate", "--to", service], cwd=tmp_path / seed, env=env)
+        )
+    assert len(outputs) == 1

@@ -1,0 +1,170 @@
+"""Pipelines against GitLab's schema, and run by gitlab-ci-local."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+from junitparser import JUnitXml
+
+from tests.pipelines.emulators import copy_this_project, offline, raise_learning_rate
+from tests.pipelines.projects import AWKWARD_NAMES, BOTH, row, write_project
+from tests.support import REPO, commit_all, require_program, write_files
+
+pytestmark = pytest.mark.real
+
+ON_LOCAL = {"FUNCTIONAL_TEST_CLUSTER_A100": "local", "FUNCTIONAL_TEST_CLUSTER_H100": "local"}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """gitlab-ci-local cannot work in a folder with a space in its name."""
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
+
+
+def run_pipeline(folder, *arguments, path=None, **variables):
+    shutil.rmtree(folder / ".gitlab-ci-local", ignore_errors=True)
+    flags = ["--force-shell-executor", "--no-artifacts-to-source"]
+    flags += ["--ignore-predefined-vars", ",".join(["CI_PIPELINE_SOURCE", *variables])]
+    flags += [f"--variable={name}={value}" for name, value in variables.items()]
+    return offline(folder, "gitlab-ci-local", *arguments, *flags, path=path)
+
+
+def run_child(folder, path=None):
+    """On its own, since under a parent gitlab-ci-local exits 0 whatever the child did."""
+    return run_pipeline(folder, "--file=child.yml", path=path, CI_PIPELINE_SOURCE="parent_pipeline")
+
+
+def run_child_isolated(folder, path=None):
+    """Each job in a folder of its own, so that the report sees only what was uploaded.
+
+    In this mode gitlab-ci-local 4.73 deletes a job's files before its after_script, so that is left out.
+    """
+    pipeline = yaml.safe_load((folder / "child.yml").read_text())
+    del pipeline[".ci-gen-test"]["after_script"]
+    (folder / "isolated.yml").write_text(yaml.safe_dump(pipeline))
+    flags = ["--file=isolated.yml", "--shell-isolation"]
+    return run_pipeline(folder, *flags, path=path, CI_PIPELINE_SOURCE="parent_pipeline")
+
+
+def artifacts(folder, name):
+    return sorted((folder / ".gitlab-ci-local").glob(f"**/artifacts/**/{name}"))
+
+
+def junit_cases(file):
+    return [case for suite in JUnitXml.fromfile(str(file)) for case in suite]
+
+
+def test_every_kind_of_pipeline_passes_gitlabs_schema(root, cli):
+    rows = [
+        row([*AWKWARD_NAMES, "x" * 300], platforms=BOTH),
+        row("a", quarantine="b"),
+        row("c", requires="fp8"),
+    ]
+    config = (
+        "install: [a, b]\ngitlab: {image: {name: a}, test_jobs: {'*': {retry: {max: 1}, cache: {key: 1.0}}}}"
+    )
+    write_project(root, *rows, config=config)
+    cli("init")
+    selections = [[], ["--enable-warmup", "--dependent-job", "build"], ["--scope", "nightly"]]
+    for number, arguments in enumerate(selections):
+        assert cli("generate", *arguments, "--output-path", f"{number}.yml").code == 0
+    check = [require_program("check-jsonschema"), "--builtin-schema", "vendor.gitlab-ci"]
+    files = ["0.yml", "1.yml", "2.yml", ".gitlab-ci.yml", ".gitlab/ci-gen.yml", REPO / ".gitlab-ci.yml"]
+    done = subprocess.run([*check, *files], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_our_parent_and_children_are_green_and_then_red_after_a_regression(folder):
+    path = copy_this_project(folder)
+    (folder / "results").mkdir()
+    (folder / "results/large.lock").write_bytes(os.urandom(6_000_000))
+    subprocess.run(["git", "add", "--force", "results"], check=True)
+    commit_all(folder)
+    variables = ON_LOCAL | {"FUNCTIONAL_TEST_CASES": "tiny_resume", "FUNCTIONAL_TEST_REPEAT": "1"}
+    done = run_pipeline(folder, path=path, **variables)
+    assert done.returncode == 0 and "FAIL" not in done.stdout, done.stdout
+    for environment in ("lts", "dev"):
+        for platform in BOTH:
+            assert f"PASSED gpt/tiny_resume/{environment}/{platform}" in done.stdout
+    assert done.stdout.count("2 jobs: 2 passed") == 2
+    # GitLab's 5 MB limit on a generated pipeline counts all that its job uploads.
+    [child] = artifacts(folder, "dev.yml")
+    assert sorted(file.name for file in child.parent.iterdir()) == ["dev.yml", "lts.yml"]
+
+    shutil.copy(child, folder / "child.yml")
+    done = run_child_isolated(folder, path)
+    assert done.returncode == 0, done.stdout
+    assert [case.is_passed for case in junit_cases(*artifacts(folder, "junit.xml"))] == [True, True]
+
+    raise_learning_rate(folder)
+    done = run_child(folder, path)
+    assert done.returncode == 1, done.stdout
+    assert "nothing is submitted for gpt/tiny_resume/dev/dgx_a100" in done.stdout  # from after_script
+    [junit] = artifacts(folder, "junit.xml")
+    failures = [case.result[0].message for case in junit_cases(junit)]
+    assert len(failures) == 2 and all("lm loss" in message for message in failures)
+    assert len(artifacts(folder, "candidate-1.json")) >= 2 and artifacts(folder, "report.html")
+
+
+def test_a_child_reports_awkward_skipped_and_lenient_jobs_and_fails_on_a_missing_one(folder, cli):
+    (folder / "ci").mkdir()
+    commit_all(folder)
+    awkward = "it's $HOME *"
+    rows = [row(awkward), row("skipped", requires="fp8"), row("refused", allow_failure=True)]
+    write_project(folder / "ci", *rows)
+    write_files(folder, {f"ci/test_cases/gpt/{awkward}/model_config.yaml": "TEST_TYPE: smoke"})
+    os.chdir("ci")
+    cli("generate", "--cluster", "local", "--enable-warmup", "--output-path", folder / "child.yml")
+    commit_all(folder)
+    done = run_child_isolated(folder)
+    assert done.returncode == 0, done.stdout
+    cases = junit_cases(*artifacts(folder, "junit.xml"))
+    assert len(cases) == 3 and any(awkward in case.name for case in cases)
+
+    # A rule keeps a planned job from running, and every job that does run is green.
+    write_project(folder / "ci", rows[0], config="gitlab: {test_jobs: {'*': {rules: [{when: never}]}}}")
+    cli("generate", "--cluster", "local", "--output-path", folder / "child.yml")
+    done = run_child_isolated(folder)
+    assert done.returncode == 1 and "MISSING" in done.stdout, done.stdout
+
+
+def test_the_pipeline_that_init_adds_runs_the_scope_that_a_label_names(folder, cli):
+    write_files(
+        folder, {".gitlab-ci.yml": "stages: [check]\nmine: {stage: check, script: [echo mine ran]}\n"}
+    )
+    for step in ("init", "run", "golden accept"):
+        cli(*step.split())
+    commit_all(folder)
+    labels = {"CI_PIPELINE_SOURCE": "merge_request_event", "CI_MERGE_REQUEST_LABELS": "bug,Run nightly"}
+    done = run_pipeline(folder, **labels)
+    assert done.returncode == 0 and "1 job: 1 passed" in done.stdout, done.stdout
+    assert "--scope nightly" in done.stdout and "mine ran" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("variables", "arguments"),
+    [
+        ({"CI_MERGE_REQUEST_LABELS": "Do not Run weekly"}, "--scope mr ||"),
+        ({"CI_MERGE_REQUEST_LABELS": "Run tests,Run nightly"}, "--scope nightly ||"),
+        ({"CI_MERGE_REQUEST_LABELS": "Run weekly,bug"}, "--scope weekly ||"),
+        (
+            {
+                "FUNCTIONAL_TEST_SCOPE": "weekly",
+                "FUNCTIONAL_TEST_TIME_LIMIT": "1h",
+                "FUNCTIONAL_TEST_NAME": "v1",
+            },
+            "--scope weekly --time-limit 3600 --run-name v1 --wandb-experiment v1 ||",
+        ),
+    ],
+)
+def test_labels_and_variables_steer_our_parent(folder, variables, arguments):
+    path = copy_this_project(folder)
+    source = "merge_request_event" if "CI_MERGE_REQUEST_LABELS" in variables else "schedule"
+    done = run_pipeline(folder, "configure", path=path, CI_PIPELINE_SOURCE=source, **variables)
+    assert done.returncode == 0, done.stdout
+    for name in ("lts", "dev"):
+        assert f"launch bert/tiny/{name}/dgx_a100 {arguments}" in (folder / f"results/{name}.yml").read_text()
