@@ -9,7 +9,7 @@ import click
 from ci_gen.base.names import run_id
 from ci_gen.cli.choosing import choose_jobs, only_job, open_project
 from ci_gen.cli.options import run_options, selection_options
-from ci_gen.cli.output import emit
+from ci_gen.cli.output import emit, warn
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.launch import launcher
 from ci_gen.launch.contract import Context
@@ -59,6 +59,7 @@ def command(selection: Selection, options: RunOptions, dry_run: bool) -> int:
         else:
             prepared = prepare(job, project, Cases(config), options)
             if dry_run:
+                warn(prepared.verdict_problems())
                 emit(launcher.dry_run(prepared, config.results, context))
                 return 0
             result = launcher.launch(prepared, config.results, context)

@@ -12,7 +12,7 @@ from ci_gen.base.errors import CiGenError, InputError
 from ci_gen.base.names import run_id
 from ci_gen.cli.choosing import choose_rows, open_project
 from ci_gen.cli.options import run_options, selection_options
-from ci_gen.cli.output import emit, note
+from ci_gen.cli.output import emit, note, warn
 from ci_gen.cli.progress import ProgressDisplay
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.launch.batch import Batch, prepare_batch
@@ -66,9 +66,13 @@ def command(
             options.record_checkpoints,
         )
         batch = prepare_batch(jobs, project, options, context)
+        problems = [problem for prepared in batch.prepared for problem in prepared.verdict_problems()]
         if dry_run:
+            warn(problems)
             _print_requests(batch)
             return 0
+        if problems:
+            raise InputError(*problems)
         with contextlib.closing(ProgressDisplay(len(jobs))) as progress:
             outcomes = batch.run(context, progress, parallel)
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]

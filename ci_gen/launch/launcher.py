@@ -51,7 +51,7 @@ class _Workload:
 
 
 def dry_run(prepared: Prepared, results: Path, context: Context) -> str:
-    workload = _Workload(prepared, Judge(prepared.work, prepared.load_golden()))
+    workload = _Workload(prepared, Judge(prepared.work, None))
     return attempt_loop.dry_run(workload, prepared.cluster, JobFolder.of(results, prepared.job.id), context)
 
 

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.base.errors import bad_input
+from ci_gen.base.errors import InputError, Problem, bad_input
 from ci_gen.base.scalars import as_texts, is_true
 from ci_gen.base.workload import Cluster, Resources, Site
 from ci_gen.clusters.table import runs_in_container
@@ -35,7 +35,23 @@ class Prepared:
         return self.work.job
 
     def load_golden(self) -> Golden | None:
-        return load_golden(self.golden_path, self.job.platform.name) if self.golden_path else None
+        """Raises for whatever would keep a run from being judged."""
+        case = self.work.case
+        case.check_metrics()
+        if self.golden_path is None:
+            return None
+        golden = load_golden(self.golden_path, self.job.platform.name)
+        for metric in set(case.checks.metrics).intersection(golden.metric_names):
+            golden.series(metric)
+            golden.band(metric)
+        return golden
+
+    def verdict_problems(self) -> tuple[Problem, ...]:
+        try:
+            self.load_golden()
+        except InputError as error:
+            return error.problems
+        return ()
 
     def script(self, site: Site) -> str:
         kind = self.work.case.kind

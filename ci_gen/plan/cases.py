@@ -70,6 +70,11 @@ class Case:
     def judged_step(self) -> Step:
         return self.steps[-1]
 
+    def check_metrics(self) -> None:
+        if not self.checks.metrics and not self.not_compared:
+            remedy = "List a metric. A test that is to compare nothing says 'TEST_TYPE: smoke'."
+            raise bad_input("METRICS is empty", remedy, position_of(key_of(self.settings, "METRICS")))
+
     @property
     def has_only_bounds(self) -> bool:
         return not any(self.checks.rule(metric).golden for metric in self.checks.metrics)
@@ -210,9 +215,6 @@ def _expected_failure(settings: Map) -> ExpectedFailure | None:
 def _check_runnable(job: Job, case: Case, file: Position) -> None:
     at_type = position_of(case.settings.get("TEST_TYPE")) or file
     steps_hint = "Set TRAIN_STEPS, or --train-iters in MODEL_ARGS."
-    if not case.checks.metrics and not case.not_compared:
-        remedy = "List a metric. A test that is to compare nothing says 'TEST_TYPE: smoke'."
-        raise bad_input("METRICS is empty", remedy, position_of(key_of(case.settings, "METRICS")) or file)
     if case.kind is Kind.RELEASE and not case.train_steps:
         raise bad_input("a release test needs its target step", steps_hint, at_type)
     if case.kind.resumes and not case.resume_step and not (case.not_compared and job.recipe.script):

@@ -33,6 +33,7 @@ def lint(config: Config, today: datetime.date) -> list[Finding]:
         case = None
         try:
             case = cases.of(job)
+            case.check_metrics()
             with_overrides(cluster_of(job, config, RunOptions()), case.cluster_options, RunOptions())
         except InputError as error:
             findings += _all(Code.INVALID_FILE if path else Code.MISSING_TEST_CASE, error.problems)

@@ -1,0 +1,212 @@
+"""`ci-gen launch` on the local cluster: no path leads to a pass without the comparison."""
+
+import json
+
+import pytest
+
+from tests.projects import CASE, GOLDEN, JOB, calls, flat, golden_text, result
+from tests.support import write_files
+
+
+def ending(root):
+    stored = result(root)
+    return stored["status"], stored["cause"]
+
+
+def test_a_good_run_passes_and_leaves_its_record(launch, root):
+    outcome = launch(env={"AT_END": "echo hello from the trainer"})
+    assert outcome.code == 0 and "hello from the trainer" in outcome.out
+    assert f"PASSED {JOB} lm loss, num-zeros matched the golden" in flat(outcome.out)
+    stored = result(root)
+    assert (
+        stored.items() >= dict(format_version=1, id=JOB, status="passed", run="local", compared=True).items()
+    )
+    assert stored["golden"] == GOLDEN and stored["candidates"] == ["candidate-1.json"]
+    folder = root / "results/gpt.tiny.dev.dgx_h100"
+    assert "hello from the trainer" in (folder / stored["attempts"][0]["log"]).read_text()
+    assert not list((root / "results").rglob("iter_*"))
+
+
+def test_five_repeats_are_five_runs_of_a_command(launch, root):
+    assert launch("--n-repeat", "5", env={"N_REPEAT": "1", "N_REPEATS": "1"}).code == 0
+    assert calls(root) == [f"repeat={n} run=1 task=0" for n in range(1, 6)]
+    assert [v["repeat"] for v in result(root)["verdicts"] if v["against"] == "golden"] == [1, 2, 3, 4, 5]
+
+
+def test_wrong_numbers_name_the_metric_the_step_and_the_next_commands(launch, root):
+    outcome = launch("--cluster", "local", env={"EACH_STEP": "((step < 4)) || loss=5"})
+    assert (outcome.code, *ending(root)) == (1, "failed", "wrong_numbers")
+    assert "lm loss" in result(root)["reason"] and "step 4" in result(root)["reason"]
+    assert f"reproduce: ci-gen launch {JOB} --scope mr --cluster local\n" in outcome.out
+    assert f"intended?  ci-gen golden accept {JOB}\n" in outcome.out
+    assert len(calls(root)) == 1
+
+
+def test_every_repeat_is_judged_and_one_that_differs_is_not_reproducible(launch, root):
+    outcome = launch("--n-repeat", "3", env={"EACH_STEP": "((REPEAT != 2)) || loss=$((loss + 1))"})
+    assert (outcome.code, *ending(root)) == (1, "failed", "not_reproducible")
+    assert "repeat 2 of 3" in result(root)["reason"] and result(root)["accept"] is None
+
+
+def test_repeats_that_all_differ_in_the_same_way_have_changed(launch, root):
+    assert launch("--n-repeat", "2", env={"SHIFT": "1"}).code == 1
+    assert result(root)["cause"] == "wrong_numbers" and result(root)["accept"]
+
+
+def test_a_repeat_that_logs_nothing_does_not_borrow_the_values_of_another(launch, root):
+    outcome = launch("--n-repeat", "2", env={"AT_END": '((REPEAT == 1)) || rm "$OUTPUT_PATH/metrics.jsonl"'})
+    assert outcome.code == 1 and "(repeat 2 of 2)" in result(root)["reason"]
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({"EACH_STEP": "((step != 3)) || loss=NaN"}, "step 3"),
+        ({"STEPS": "9"}, "step 10"),
+        ({"STEPS": "12", "EACH_STEP": "((step != 12)) || loss=NaN"}, "step 12"),
+        ({"AT_END": 'echo "{broken" | cat - "$OUTPUT_PATH/metrics.jsonl" > x; mv x "$OUTPUT_PATH/metrics.jsonl"'}, "cannot be read"),
+    ],
+)  # fmt: skip
+def test_a_run_that_exits_zero_with_unusable_values_fails_and_cannot_be_intended(launch, root, env, words):
+    assert launch(env=env).code == 1
+    assert words in result(root)["reason"] and result(root)["accept"] is None
+
+
+def test_a_missing_golden_fails_and_offers_the_values(launch, root):
+    assert (launch(golden=False).code, *ending(root)) == (1, "failed", "missing_golden")
+    assert result(root)["accept"] and not result(root)["compared"]
+
+
+@pytest.mark.parametrize("text", ["", "{}", "{nope"])
+def test_an_unusable_golden_is_refused_before_anything_runs_and_ends_the_old_pass(launch, root, cli, text):
+    assert launch().code == 0
+    (root / GOLDEN).write_text(text)
+    for command in ("run", "launch"):
+        outcome = cli(command)
+        assert outcome.code == 2 and GOLDEN in outcome.err
+    assert len(calls(root)) == 1 and cli("report").code != 0
+    assert cli("launch", "--dry-run").err.startswith(f"warning: {GOLDEN}")
+
+
+@pytest.mark.parametrize("metrics", ["METRICS: []", "MODE: inference\nMETRICS:"])
+def test_no_metrics_is_refused(launch, root, metrics):
+    outcome = launch(model_config=metrics)
+    assert outcome.code == 2 and "METRICS is empty" in outcome.err and not calls(root)
+
+
+def test_inference_is_compared_whatever_the_test_type(launch, root, cli):
+    answer = {"0": {"generated_tokens": [1, 2], "logprobs": [-0.5, -0.25]}}
+    spec = 'command: cp answer.json "$INFERENCE_OUTPUT_PATH"'
+    write_files(root, {"answer.json": json.dumps(answer), GOLDEN: json.dumps(answer)})
+    assert launch(model_config="MODE: inference\nTEST_TYPE: regular", spec=spec, golden=False).code == 0
+    write_files(root, {"answer.json": json.dumps(answer).replace("[1, 2]", "[1, 3]")})
+    assert cli("launch").code == 1 and "generated_tokens" in result(root)["reason"]
+
+
+def test_a_job_with_no_model_config_is_refused_unless_it_is_listed(launch, root, cli):
+    launch("--dry-run")
+    (root / CASE).rename(root / "test_cases/gpt/tinny")
+    outcome = cli("launch")
+    assert outcome.code == 2 and "Did you mean 'tinny'?" in outcome.err
+    write_files(root, {"ci-gen.yaml": "exit_code_only: [gpt/*]"})
+    assert cli("launch").code == 0 and not result(root)["compared"]
+
+
+def test_the_most_specific_golden_counts(launch, root, cli):
+    names = ["dev_dgx_h100_size=7b", "dev_size=7b", "dev_dgx_h100", "dev"]
+    launch("--dry-run", row="size: 7b")
+    for name in reversed(names):
+        write_files(root, {f"{CASE}/golden_values_{name}.json": golden_text()})
+        cli("launch")
+        assert result(root, "gpt.tiny.dev.dgx_h100.size=7b")["golden"].endswith(f"values_{name}.json")
+
+
+def test_checks_of_the_project_the_recipe_and_the_test_apply_in_that_order(launch):
+    loose, tight = "CHECKS: {lm loss: {abs_tol: 2}}", "CHECKS: {lm loss: {abs_tol: 0.5}}"
+    command = "command: bash train.sh\n"
+    assert launch(env={"SHIFT": "1"}, config=loose).code == 0
+    assert launch(env={"SHIFT": "1"}, config=loose, spec=command + tight).code == 1
+    assert launch(env={"SHIFT": "1"}, spec=command + tight, model_config=loose).code == 0
+
+
+def test_a_test_with_only_bounds_needs_no_golden(launch, root):
+    checks = "METRICS: [lm loss]\nCHECKS: {lm loss: {max: 99, golden: false}}"
+    assert launch(model_config=checks, golden=False).code == 0 and result(root)["compared"]
+    assert launch(model_config=checks, golden=False, env={"SHIFT": "1"}).code == 1
+
+
+@pytest.mark.parametrize(
+    ("at_end", "reason"),
+    [("exit 7", "the run exited with code 7"), ("echo found NaN in the grads; exit 1", "found NaN"), ("kill -9 $$", "137")],
+)  # fmt: skip
+def test_a_crash_is_exit_3_even_with_the_right_numbers_and_is_not_retried(launch, root, at_end, reason):
+    outcome = launch("--record-checkpoints", env={"AT_END": at_end})
+    assert (outcome.code, result(root)["status"], len(calls(root))) == (3, "crashed", 1)
+    assert reason in result(root)["reason"] and not result(root)["candidates"]
+
+
+def test_a_failure_behind_tee_still_fails(launch):
+    assert launch(env={"AT_END": "exit 7"}, spec='command: bash train.sh "$@" | tee log; echo done').code == 3
+
+
+def test_a_missing_exit_code_fails_the_job(launch, root):
+    assert (
+        launch(
+            "--n-repeat", "2", env={"AT_END": 'rm -f "$OUTPUT_PATH"/../../exit-codes/repeat-1.train.0'}
+        ).code
+        == 3
+    )
+    assert "the run of repeat 1 left no exit code" in result(root)["reason"]
+
+
+def test_wrong_numbers_outrank_a_later_crash_but_leave_no_candidate(launch, root):
+    assert launch("--n-repeat", "2", env={"SHIFT": "1", "AT_END": "((REPEAT == 1))"}).code == 1
+    assert not result(root)["candidates"] and result(root)["accept"] is None
+
+
+FAULT = "echo uncorrectable ECC error encountered; exit 1"
+
+
+def test_a_cluster_fault_is_retried_from_scratch(launch, root):
+    outcome = launch(env={"EACH_STEP": f"if ((step == 7)) && [[ ! -e once ]]; then touch once; {FAULT}; fi"})
+    assert outcome.code == 0
+    assert [attempt["cause"] for attempt in result(root)["attempts"]] == ["fault_signature", "completed"]
+
+
+def test_a_lasting_cluster_fault_is_exit_75(launch, root):
+    assert (launch(env={"EACH_STEP": FAULT}).code, result(root)["status"]) == (75, "cluster_fault")
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"SHIFT": "1", "EACH_STEP": f"((REPEAT == 1)) || {{ {FAULT}; }}"},
+        {"SHIFT": "1", "EACH_STEP": f"((step < 5)) || {{ {FAULT}; }}"},
+        {"EACH_STEP": f"loss=NaN; ((step < 5)) || {{ {FAULT}; }}"},
+    ],
+    ids=["finished repeat", "mismatch so far", "nan so far"],
+)
+def test_wrong_numbers_are_never_retried_behind_a_fault(launch, root, env):
+    assert launch("--n-repeat", "2", env=env).code == 1
+    assert len(result(root)["attempts"]) == 1
+
+
+def test_the_time_limit_covers_all_repeats(launch, root):
+    outcome = launch("--n-repeat", "2", "--time-limit", "1", env={"AT_END": "((REPEAT == 1)) || sleep 600"})
+    assert (outcome.code, *ending(root)) == (3, "crashed", "time_limit")
+
+
+def test_a_process_left_in_the_background_does_not_hold_the_job(launch):
+    assert launch(env={"AT_END": "sleep 600 &"}).code == 0
+
+
+def test_a_skipped_job_says_why_and_runs_nothing(launch, root):
+    outcome = launch(row="requires: mxfp8")
+    assert (outcome.code, result(root)["status"], calls(root)) == (0, "skipped", [])
+    assert "requires mxfp8" in outcome.out
+
+
+def test_a_dry_run_prints_the_script_and_touches_nothing(launch, root):
+    outcome = launch("--dry-run", "--n-repeat", "4", model_config="MODEL_ARGS: {--lr: 1e-4}")
+    assert outcome.code == 0 and "--lr 1e-4" in outcome.out and "4 repeats" in outcome.out
+    assert not (root / "results").exists()
