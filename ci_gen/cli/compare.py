@@ -15,6 +15,7 @@ from ci_gen.cli.output import emit, emit_json, format_option, warn
 from ci_gen.golden.compare import compare
 from ci_gen.golden.files import known_metrics, load_golden
 from ci_gen.metrics.read import read_measurements
+from ci_gen.reports.plain import one_line, printable
 from ci_gen.reports.verdict_text import failure_lines, headline
 
 metric_option = click.option(
@@ -106,10 +107,11 @@ def _lines(verdict: Verdict, left_out: list[str]) -> list[str]:
             click.style("passed", fg="green") if metric.passed else click.style("FAILED", fg="red", bold=True)
         )
         lines.append(
-            f"{word} {metric.metric} {metric.summary}" + (f" ({metric.rule})" if metric.rule else "")
+            f"{word} {one_line(metric.metric + ' ' + metric.summary)}"
+            + (f" ({metric.rule})" if metric.rule else "")
         )
-        lines += [f"    {line}" for line in (*failure_lines(metric), *metric.notes)]
+        lines += [f"    {printable(line)}" for line in (*failure_lines(metric), *metric.notes)]
     if left_out:
         more = f" and {len(left_out) - 5} more" if len(left_out) > 5 else ""
-        lines.append(f"Not judged, unless named with --metric: {', '.join(left_out[:5])}{more}")
+        lines.append(f"Not judged, unless named with --metric: {one_line(', '.join(left_out[:5]))}{more}")
     return lines

@@ -14,6 +14,7 @@ from ci_gen.cli.output import emit, warn
 from ci_gen.golden.files import is_incidental, parse_golden
 from ci_gen.golden.refresh import refresh
 from ci_gen.metrics.read import read_measurements
+from ci_gen.reports.plain import one_line
 from ci_gen.reports.verdict_text import aligned, percent
 
 
@@ -72,7 +73,7 @@ def command(
     for name in checks.metrics:
         band = golden.band(name)
         ends = dict.fromkeys(percent(pick(band.widths.values())) for pick in (min, max)) if band else ["none"]
-        rows.append([name, " to ".join(ends), percent(band.shift) if band and band.shift else ""])
+        rows.append([one_line(name), " to ".join(ends), percent(band.shift) if band and band.shift else ""])
     emit(
         "\n".join(
             [

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ci_gen.base.series import Key
 from ci_gen.golden.band import Band
+from ci_gen.golden.points import mean_of
 
 SIGMAS = 5
 MEDIAN_SIGMAS = 3  # a median is one number a run, where a curve has many chances to stray
@@ -21,7 +22,7 @@ Runs = Sequence[Sequence[float]]  # for each run, its values at the same keys
 
 def curve_band(steps: Sequence[Key], centre: Sequence[float], runs: Runs) -> Band:
     band = Band(
-        len(runs), {}, least=_rounded_up(_NEAR_ZERO * _mean(abs(value) for run in runs for value in run))
+        len(runs), {}, least=_rounded_up(_NEAR_ZERO * mean_of(abs(value) for run in runs for value in run))
     )
     changes = _changes(centre, runs, band)
     caution = _caution(len(runs))
@@ -42,8 +43,8 @@ def curve_band(steps: Sequence[Key], centre: Sequence[float], runs: Runs) -> Ban
     shift = None
     if len(steps) >= 4 * _STRETCH_POINTS:
         late = [run[len(run) // 2 :] for run in changes]
-        offsets = _spread([[_mean(run)] for run in late])
-        drift = max(_mean(map(abs, run)) for run in late)
+        offsets = _spread([[mean_of(run)] for run in late])
+        drift = max(mean_of(map(abs, run)) for run in late)
         shift = _rounded_up(max(caution * max(_spread(late), SIGMAS * offsets), drift) + FLOOR / 2)
     return Band(len(runs), widths, shift, band.least if min(map(abs, centre)) < band.least else 0.0)
 
@@ -64,8 +65,10 @@ def separate_band(keys: Sequence[Key], centre: Sequence[float], runs: Runs, sigm
 
 def distance(first: Sequence[float], second: Sequence[float]) -> float:
     """The mean difference of two runs, relative to their size."""
-    size = _mean(abs(value) for value in (*first, *second))
-    return _mean(abs(left - right) for left, right in zip(first, second, strict=True)) / size if size else 0.0
+    size = mean_of(abs(value) for value in (*first, *second))
+    return (
+        mean_of(abs(left - right) for left, right in zip(first, second, strict=True)) / size if size else 0.0
+    )
 
 
 def _caution(runs: int) -> float:
@@ -85,11 +88,6 @@ def _spread(changes: Runs) -> float:
     return math.hypot(*(change for run in changes for change in run)) / math.sqrt(
         (len(changes) - 1) * len(changes[0])
     )
-
-
-def _mean(values: Iterable[float]) -> float:
-    numbers = list(values)
-    return sum(number / len(numbers) for number in numbers)
 
 
 def _rounded_up(value: float) -> float:

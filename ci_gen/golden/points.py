@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ci_gen.base.rules import Rule
 from ci_gen.base.series import Key, Precision
@@ -33,6 +33,12 @@ def hold(key: Key, expected: float, actual: float, room: float, rule: Rule, floa
 
 def is_within(value: float, low: float | None, high: float | None) -> bool:
     return (low is None or value >= low) and (high is None or value <= high)
+
+
+def mean_of(values: Iterable[float]) -> float:
+    """Divides first, so that huge values do not overflow."""
+    numbers = list(values)
+    return sum(number / len(numbers) for number in numbers)
 
 
 def same_float32(first: float, second: float) -> bool:

@@ -13,7 +13,7 @@ from ci_gen.base.verdict import Finding, MetricVerdict, Point
 from ci_gen.golden.alone import outliers_allowed
 from ci_gen.golden.band import MEDIAN, Band
 from ci_gen.golden.outputs import hold_output
-from ci_gen.golden.points import allowance, hold, thinned
+from ci_gen.golden.points import allowance, hold, mean_of, thinned
 from ci_gen.golden.wording import at, describe, percent
 
 FEW_SAMPLES = 5
@@ -97,17 +97,17 @@ def _judge_shift(case: Comparison, verdict: MetricVerdict) -> MetricVerdict:
     late = [(key, left, right) for key, left, right in late if band.scale(left)]
     if not late:
         return verdict
-    size = statistics.fmean(band.scale(left) for _, left, _ in late)
+    size = mean_of(band.scale(left) for _, left, _ in late)
     limit = allowance(size, rule, band.shift * size, case.precision) / size
     for sign, side, harmless in ((1, "above", "higher"), (-1, "below", "lower")):
         # A forgiven outlier counts as far as the band's edge.
-        shift = statistics.fmean(
+        shift = mean_of(
             min(max(sign * (right - left), 0), case.room(key, left)) / band.scale(left)
             for key, left, right in late
         )
-        if shift > limit and rule.better != harmless:
+        if not shift <= limit and rule.better != harmless:
             start = case.steps.get(late[0][0], late[0][0])
-            mean = statistics.fmean(left for _, left, _ in late)
+            mean = mean_of(left for _, left, _ in late)
             return replace(
                 verdict,
                 finding=Finding.MISMATCH,

@@ -1,4 +1,4 @@
-"""A JSON file in one of the golden forms: a candidate, or the output of an inference or perf test."""
+"""One JSON value: a candidate, the output of an inference or perf test, or a list of rows."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from pathlib import Path
 from ci_gen.base.errors import Position
 from ci_gen.base.files import read_text
 from ci_gen.base.forms import Document, document_of, parse_object
+from ci_gen.base.jsonfile import parse_json
 from ci_gen.metrics.collector import Collector
+from ci_gen.metrics.rows import add_row
 
 
 def recognises(head: str) -> bool:
@@ -17,8 +19,11 @@ def recognises(head: str) -> bool:
 
 
 def read(path: Path, into: Collector, platform: str | None = None) -> None:
-    position = Position.of(path)
-    if data := parse_object(read_text(path), position):
+    position, text = Position.of(path), read_text(path)
+    if re.match(r"\s*\[", text):
+        for row in parse_json(text, position):
+            add_row(row if isinstance(row, dict) else {}, into, position)
+    elif data := parse_object(text, position):
         collect(document_of(data, position, platform), into)
 
 

@@ -12,10 +12,12 @@ from ci_gen.metrics.rows import add_row
 from ci_gen.metrics.text import data_lines
 
 _FLAT_OBJECT = re.compile(r'\s*\{[^{}\n]*"(step|label)"[^{}\n]*\}\s*\Z')
+_COMMENT = re.compile(r"^(#|//).*", re.MULTILINE)
 _TWO_OBJECTS = re.compile(r'\s*\{[ \t]*["}][^\n]*\n\s*\{')
 
 
 def recognises(head: str) -> bool:
+    head = _COMMENT.sub("", head)
     first_line = head.lstrip().partition("\n")[0][:4096]
     return bool(_TWO_OBJECTS.match(head) or _FLAT_OBJECT.match(first_line))
 
@@ -24,7 +26,7 @@ def read(path: Path, into: Collector) -> None:
     file = shown(path)
     for line_number, line in enumerate(data_lines(path), 1):
         text = line.strip().lstrip("\ufeff")
-        if not text:
+        if not text or _COMMENT.match(text):
             continue
         position = Position(file, line_number)
         try:

@@ -1,6 +1,5 @@
 """Small files in each format, with invented values."""
 
-# ruff: noqa: E501
 
 import struct
 

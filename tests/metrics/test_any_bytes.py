@@ -81,3 +81,16 @@ def test_damaged_files(path, sample, start, cut, junk, form, as_record):
 def test_any_json(path, document):
     path.write_text(json.dumps(document))
     judge_against_itself(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r'{"h100": {"batch\ud800": {"time \ud800\u001b[2J": 0, "other\ud800": 1}}}',
+        '{"loss": {"noise": {"runs": 2, "band": {"4": 0.1}, "shift": 0.1}, "values": [1, 1, 1e308, -1e308]}}',
+    ],
+)
+def test_odd_names_and_huge_values_get_a_verdict(cli, path, text):
+    path.write_text(text)
+    outcome = cli("compare", path, path)
+    assert (outcome.code, outcome.out.replace("\n", "").isprintable()) == (0, True)
