@@ -4,6 +4,7 @@ import pytest
 
 from tests.clusters.beds.kubernetes import kubernetes_bed
 from tests.clusters.beds.slurm import slurm_bed
+from tests.clusters.project import Project
 
 
 @pytest.fixture(scope="session")
@@ -48,3 +49,10 @@ def kubernetes(kubernetes_server, monkeypatch, root):
     """The image `trainer:1` holds the test's folder."""
     kubernetes_server.add_image("trainer:1", root)
     yield from use(kubernetes_server, monkeypatch)
+
+
+@pytest.fixture
+def project(root):
+    made = Project(root)
+    yield made
+    made.close()

@@ -23,7 +23,15 @@ from ci_gen.clusters.backend import (
     rejected,
 )
 from ci_gen.clusters.slurm import request as requests
-from ci_gen.clusters.slurm.states import SACCT_FIELDS, SQUEUE_FIELDS, Row, rows, state_from_traces, state_of
+from ci_gen.clusters.slurm.states import (
+    NOT_LAUNCHED,
+    SACCT_FIELDS,
+    SQUEUE_FIELDS,
+    Row,
+    rows,
+    state_from_traces,
+    state_of,
+)
 
 # A runner may itself be a Slurm job. Its variables would change requests, filter queries and bind CPUs.
 _INHERITED = re.compile(
@@ -36,6 +44,7 @@ _PASSING_TROUBLE = re.compile(
     r"temporarily|try again|standby mode|Unexpected message|I/O error|MaxSubmit|GrpSubmit|rate limit",
     re.IGNORECASE,
 )
+_NO_CONFIGURATION = "DNS SRV lookup failed"  # this machine is no client of any Slurm
 
 
 class Slurm(Backend):
@@ -55,8 +64,10 @@ class Slurm(Backend):
             return str(printed[-1])
         if reply.code in (None, 0) or _PASSING_TROUBLE.search(reply.stderr):
             raise Unreachable(complaint(reply))
-        if found := self.find(job):
-            return found
+        # Words that we do not know may still hide an accepted job. A refused one stays listed, as FAILED.
+        row = None if _NO_CONFIGURATION in reply.stderr else _own_row(job, self._queue([job]))
+        if row and state_of(row).phase is not Phase.REJECTED:
+            return row.id
         raise rejected(self.cluster, complaint(reply))
 
     def find(self, job: Job) -> str | None:
@@ -85,6 +96,10 @@ class Slurm(Backend):
             and traced.cause is not Cause.LOST
         ):
             state = dataclasses.replace(traced, nodes=state.nodes)
+        is_failed = state.cause is Cause.APPLICATION_ERROR or state.detail == NOT_LAUNCHED
+        if is_failed and not (job.folder / requests.OWNER_FILE).exists():
+            hint = f"it never wrote to {job.folder}; if the nodes cannot see that folder, set 'workdir'"
+            return dataclasses.replace(state, cause=Cause.NODE_FAILURE, detail=f"{state.detail}: {hint}")
         if state.cause is Cause.NODE_FAILURE and len(state.nodes) > 1:
             return dataclasses.replace(state, suspects=self._unwell(state.nodes))
         return state

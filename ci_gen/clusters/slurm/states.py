@@ -15,6 +15,8 @@ from ci_gen.clusters.slurm.request import EXIT_FILE
 SQUEUE_FIELDS = "JobID:|,State:|,exit_code:|,TimeUsed:|,NodeList:|,Reason:|,Name:"
 SACCT_FIELDS = "JobIDRaw,State,ExitCode,Elapsed,NodeList,Reason,JobName"
 
+NOT_LAUNCHED = "the node could not launch the job"
+
 _ENDINGS = {
     "COMPLETED": (Cause.COMPLETED, ""),
     "FAILED": (Cause.APPLICATION_ERROR, ""),
@@ -36,6 +38,7 @@ _HOPELESS = re.compile(
     r"Partition(NodeLimit|TimeLimit|Config)|BadConstraints|DependencyNeverSatisfied|InvalidQOS"
     r"|(QOS|Account)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
 )
+_PAST_THE_PARTITION = " (more nodes, time or GPUs than the partition has)"
 _LAST_WORDS = {
     " DUE TO TIME LIMIT": "TIMEOUT",
     " DUE TO NODE FAILURE": "NODE_FAIL",
@@ -66,11 +69,13 @@ def rows(output: str) -> Iterator[Row]:
 def state_of(row: Row) -> State:
     word = re.split(r"[ +]", row.state)[0]  # as in "CANCELLED by 1234" and "CANCELLED+"
     nodes, elapsed = expand_hosts(row.nodes), _seconds(row.elapsed)
+    is_refused = word == "FAILED" and not nodes
+    if is_refused or (word == "PENDING" and _HOPELESS.fullmatch(row.reason)):
+        hint = _PAST_THE_PARTITION if row.reason.startswith("Partition") else ""
+        return State(Phase.REJECTED, f"Slurm gives the reason {row.reason}{hint}")
     if word in _ENDINGS:
         cause, detail = _ending(word, row)
         return State(Phase.ENDED, detail, cause, nodes, elapsed=elapsed)
-    if word == "PENDING" and _HOPELESS.fullmatch(row.reason):
-        return State(Phase.REJECTED, f"Slurm holds it with the reason {row.reason}")
     if word not in _PHASES:
         # Above all COMPLETING, which hides how it ended. A state that we do not know is never an ending.
         return State(Phase.UNKNOWN, f"Slurm keeps it in the state {row.state}", nodes=nodes)
@@ -80,7 +85,7 @@ def state_of(row: Row) -> State:
 
 def _ending(word: str, row: Row) -> tuple[Cause, str]:
     if word == "FAILED" and row.reason == "JobLaunchFailure":
-        return Cause.NODE_FAILURE, "the node could not launch the job"
+        return Cause.NODE_FAILURE, NOT_LAUNCHED
     if word not in ("COMPLETED", "FAILED"):
         return _ENDINGS[word]
     # sacct prints code:signal, and squeue the raw wait status.

@@ -1,0 +1,43 @@
+"""Fits a small network with DistributedDataParallel on CPUs. Each rank draws its own data."""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def train(train_iters: int, lr: float, metrics_file: Path) -> None:
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    print(f"rank {rank} of {ranks} on {os.environ.get('CI_GEN_NODE', 'this machine')}")
+    torch.set_default_dtype(torch.float64)
+    torch.manual_seed(0)
+    teacher = torch.randn(16, 4)
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, 4)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=lr, momentum=0.9)
+    data = torch.Generator().manual_seed(1 + rank)
+    for step in range(1, train_iters + 1):
+        inputs = torch.randn(64, 16, generator=data)
+        loss = nn.functional.cross_entropy(model(inputs), (inputs @ teacher).argmax(dim=1))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        total = loss.detach()
+        dist.all_reduce(total)
+        if rank == 0:
+            with metrics_file.open("a") as file:
+                print(json.dumps({"step": step, "loss": total.item() / ranks}), file=file)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--train-iters", type=int, required=True)
+    parser.add_argument("--lr", type=float, required=True)
+    parser.add_argument("--metrics-file", type=Path, required=True)
+    arguments = parser.parse_args()
+    dist.init_process_group("gloo")
+    train(**vars(arguments))
+    dist.destroy_process_group()

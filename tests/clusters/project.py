@@ -1,0 +1,122 @@
+"""A project with one small test, run through the real command line."""
+
+import json
+import os
+import subprocess
+import textwrap
+
+from tests.clusters.harness import until
+from tests.support import CI_GEN, write_files
+
+JOB = "toy/tiny/dev/gpu"
+TRAINER = """
+attempt=$(wc -l < "$TRACES/starts-$CI_GEN_TASK")
+row() { printf '{"step": %d, "lm loss": %d}\\n' "$1" "$2" >> "$OUTPUT_PATH/metrics.jsonl"; }
+log() { for step; do row "$step" $((10 - step)); done; }
+train() { [ "$CI_GEN_TASK" != 0 ] || log 1 2 3; }
+hold() { echo "holding $attempt.$CI_GEN_TASK"; until [ -e "$TRACES/go" ]; do sleep 0.1; done; }
+"""
+
+
+class Project:
+    """A trainer's body may call `train`, which logs the golden's values, and `hold`, which waits for `go()`.
+
+    $attempt counts the trainer's starts.
+    """
+
+    def __init__(self, root):
+        self.root = root
+        self.folder = root / "results" / JOB.replace("/", ".")
+        self.traces = root.parent / "traces"
+        self.traces.mkdir()
+        self.commands = []
+
+    def write(self, cluster, body="train", spec="nodes: 1", config=""):
+        golden = {"start_step": 1, "end_step": 3, "step_interval": 1, "values": {"1": 9, "2": 8, "3": 7}}
+        defaults = "check_hardware: false" + ("" if "type: local" in cluster else ", poll_interval: 0.3")
+        files = {
+            "ci-gen.yaml": f"""
+                platforms: {{gpu: {{cluster: bed}}}}
+                clusters:
+                  bed: {{{defaults}, {cluster}}}
+                """,
+            "recipes/toy.yaml": f"""
+                spec: {{model: toy, command: bash train.sh, gpus: 8, {spec}}}
+                products:
+                  - {{environment: [dev], scope: [mr], platforms: [gpu], test_case: [tiny]}}
+                """,
+            "test_cases/toy/tiny/model_config.yaml": f"""
+                ENV_VARS: {{TRACES: {self.traces}}}
+                MODEL_ARGS: {{--train-iters: 3}}
+                METRICS: [lm loss]
+                {config}
+                """,
+            "test_cases/toy/tiny/golden_values_dev.json": json.dumps({"lm loss": golden}),
+            "train.sh": 'echo >> "$TRACES/starts-$CI_GEN_TASK"' + TRAINER + textwrap.dedent(body),
+        }
+        write_files(self.root, files)
+        return self
+
+    def start(self, *arguments, **env):
+        self.commands.append(
+            Command(self.root, self.traces / f"printed-{len(self.commands)}", arguments, env)
+        )
+        return self.commands[-1]
+
+    def launch(self, *options, **env):
+        return self.start("launch", JOB, *options, **env)
+
+    def go(self):
+        (self.traces / "go").touch()
+
+    @property
+    def starts(self):
+        return len((self.traces / "starts-0").read_text())
+
+    @property
+    def result(self):
+        return json.loads((self.folder / "result.json").read_text())
+
+    @property
+    def outcome(self):
+        """The status, then the cause of each attempt."""
+        return [self.result["status"], *(attempt["cause"] for attempt in self.result["attempts"])]
+
+    def log(self, attempt=1):
+        return (self.folder / f"attempt-{attempt}" / "log.txt").read_text()
+
+    def close(self):
+        self.go()
+        for command in self.commands:
+            command.process.terminate()
+            command.process.wait(60)
+
+
+class Command:
+    def __init__(self, root, file, arguments, env):
+        self.file = file
+        with file.open("wb") as out:
+            self.process = subprocess.Popen(
+                [CI_GEN, *arguments], cwd=root, env={**os.environ, **env}, stdout=out, stderr=out
+            )
+
+    @property
+    def text(self):
+        return self.file.read_text()
+
+    def wait_for(self, text):
+        until(lambda: self.process.poll() is not None or text in self.text)
+        assert text in self.text
+        return self
+
+    def exits(self, code):
+        assert self.process.wait(150) == code, self.text
+        return self
+
+    def signal(self, number):
+        self.process.send_signal(number)
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()

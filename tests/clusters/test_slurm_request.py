@@ -1,0 +1,80 @@
+import shlex
+
+import pytest
+
+from ci_gen.base.errors import InputError
+from tests.clusters.harness import Bash, Launcher
+
+
+def words(root, settings, **resources):
+    """Of the sbatch command and of the srun command."""
+    text = Launcher(root, Bash("true", **resources), settings).dry_run().replace("\\\n", "")
+    return [shlex.split(line) for line in text.splitlines() if line.startswith(("sbatch ", "srun "))]
+
+
+def test_every_setting_reaches_sbatch_or_srun(root):
+    settings = """
+        {type: slurm, partition: batch, account: ci, qos: high, reservation: r1, constraint: "ib&nvme",
+         gpu_type: h100, exclude: [bad1, bad2], sbatch_args: [--exclusive, "--comment 'a b'"],
+         srun_args: --mpi=pmix}
+    """
+    sbatch, srun = words(root, settings, nodes=2, gpus=8, tasks_per_node=8, time_limit=90)
+    assert {
+        *("--partition=batch", "--account=ci", "--qos=high", "--reservation=r1", "--constraint=ib&nvme"),
+        *(
+            "--nodes=2",
+            "--ntasks-per-node=8",
+            "--gres=gpu:h100:8",
+            "--exclude=bad1,bad2",
+            "--exclusive",
+            "a b",
+        ),
+        *("--time=2", "--no-requeue", "--open-mode=append"),
+    } <= set(sbatch)
+    assert {"--ntasks=16", "--mpi=pmix", "--kill-on-bad-exit=1"} <= set(srun)
+
+
+@pytest.mark.parametrize(
+    ("style", "gpus", "expected"),
+    [("gpus-per-node", 4, ["--gpus-per-node=4"]), ("none", 4, []), ("gres", 0, [])],
+)
+def test_gpus_are_asked_for_in_the_sites_way(root, style, gpus, expected):
+    sbatch, _ = words(root, f"{{type: slurm, gpu_request: {style}}}", gpus=gpus)
+    assert [word for word in sbatch if word.startswith(("--gpu", "--gres"))] == expected
+
+
+@pytest.mark.parametrize(
+    ("image", "expected"),
+    [
+        ("registry.example.com:5005/team/train:1", "registry.example.com:5005#team/train:1"),
+        ("team/train:1", "team/train:1"),
+        ("example.com#train", "example.com#train"),
+        ("./images/train.sqsh", "./images/train.sqsh"),
+    ],
+)
+def test_pyxis_gets_the_image_in_its_own_spelling(root, image, expected):
+    assert f"--container-image={expected}" in words(root, "{type: slurm, container: pyxis}", image=image)[1]
+
+
+def test_a_container_gets_the_checkout_the_artifacts_and_the_mounts(root):
+    settings = "{type: slurm, container: %s, artifact_root: /store, mounts: ['/a:/b:ro']}"
+    job = {"image": "train:1", "gpus": 1, "artifacts": {"/data": "text/shard00"}, "secrets": ("KEY",)}
+    mounts = f"{root}:{root},/store/text/shard00:/data,/a:/b:ro"
+    pyxis = set(words(root, settings % "pyxis", **job)[1])
+    assert {f"--container-mounts={mounts}", "--container-env=MASTER_ADDR,MASTER_PORT,KEY"} <= pyxis
+    apptainer = words(root, settings % "apptainer", **job)[1]
+    assert apptainer[-9:-4] == ["apptainer", "exec", "--nv", f"--bind={mounts}", "docker://train:1"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("sbatch_args: --wait", "cannot follow a job submitted with '--wait'"),
+        ("sbatch_args: -M east", "set 'slurm_cluster'"),
+        ("""srun_args: "--a='b" """, "Check its quotes"),
+        ("container: pyxis", "Set 'artifact_root'"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(root, settings, message):
+    with pytest.raises(InputError, match=message):
+        words(root, f"{{type: slurm, {settings}}}", image="train:1", artifacts={"/data": "text"})
