@@ -57,6 +57,7 @@ def gitlab_pipeline(request: Request, *, dependent_job: str = "", warm_up: bool 
 
     plain = common | _tags(settings.runners.tags)
     report = merged(plain | _report_keywords(request, bookings), settings.every_job, settings.report_job)
+    report["retry"] = 0  # it would only read the same results again
     if jobs:
         tests = share(".ci-gen-test", list(hidden.values()))
         hidden = {".ci-gen": share(".ci-gen", [tests, report]), ".ci-gen-test": tests, **hidden}
@@ -152,7 +153,6 @@ def _report_keywords(request: Request, bookings: Sequence[Booking]) -> Keywords:
     return {
         "stage": _REPORT,
         "when": "always",
-        "retry": 0,
         "script": [commands.report((booking.job for booking in bookings), request.title, request.layout)],
         "artifacts": {"when": "always", "paths": [page, junit], "reports": {"junit": [junit]}},
     }

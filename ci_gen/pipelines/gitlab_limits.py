@@ -19,6 +19,7 @@ _RESERVED = frozenset(
 )
 _FREE_TIER_JOBS = 500
 _TOP_TIER_JOBS = 2000
+_RUBY_SLOTS = (40, 80, 160, 320, 640)  # a short string fills the next of these sizes
 _SPLIT = "Split it with --shard K/N, --environment or --platform"
 
 
@@ -70,8 +71,8 @@ def check_limits(document: Keywords, text: str, limits: GitLabLimits) -> list[Pr
 def parsed_size(value: Any) -> int:
     """An estimate of what GitLab holds against its size limit: the memory of the file's Ruby objects."""
     if isinstance(value, str):
-        length = len(value.encode())
-        return 40 if length < 16 else max(80, 41 + length)
+        needed = 25 + len(value.encode())
+        return next((slot for slot in _RUBY_SLOTS if slot >= needed), needed + 16)
     if isinstance(value, list):
         return 40 + (8 * len(value) if len(value) > 3 else 0) + sum(map(parsed_size, value))
     if isinstance(value, dict):

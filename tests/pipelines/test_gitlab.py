@@ -96,7 +96,7 @@ def test_after_script_sets_up_again_and_cancels_the_job(root, cli, status, cance
 
 def test_the_report_job_waits_for_all_always_runs_and_is_never_retried(root, cli):
     rows = row(), row("flaky", allow_failure=True), row("sick", quarantine="a driver bug")
-    write_project(root, *rows, config="gitlab: {pipeline: {default: {retry: 2}}}")
+    write_project(root, *rows, config="gitlab: {every_job: {retry: {max: 1}}}")
     pipeline = generated(cli, "--scope", "mr", "--environment", "dev")
     jobs = jobs_of(pipeline)
     report = jobs["report"]
@@ -210,6 +210,7 @@ gitlab:
         ("gitlab: {test_jobs: {'*/dgx_h10': {}}}", "no job matches '*/dgx_h10'"),
         ("gitlab: {pipeline: {stages: [x]}}", "unknown key 'stages'"),
         ("gitlab: {pipeline: {.ci-gen: {}}}", "unknown key '.ci-gen'"),
+        ("gitlab: {every_job: {retry: 2}}", "would retry wrong numbers"),
         ("gitlab: {imgae: x}", "Did you mean 'image'?"),
         ("gitlab: {limits: {jobs: 0}}", "must be at least 1"),
         ("github: {release_timeout: '30:00'}", "ambiguous"),
