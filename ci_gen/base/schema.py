@@ -7,32 +7,13 @@ from __future__ import annotations
 
 import functools
 import json
-import operator
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.errors import InputError, Position, Problem, suggest
-from ci_gen.base.scalars import FALSE_WORDS, INTEGER, NUMBER, TRUE_WORDS, parse_seconds
-from ci_gen.base.yamlfile import key_of, position_of
+from ci_gen.base.conforms import conforms
+from ci_gen.base.errors import InputError, Problem
 
 SCHEMAS = Path(__file__).parent.parent / "schemas"
-
-_TYPE_WORDS = {
-    "array": "a list",
-    "boolean": "true or false",
-    "integer": "a whole number",
-    "null": "nothing",
-    "number": "a number",
-    "object": "a map",
-    "string": "text",
-}
-_BOUNDS = {
-    "minimum": (operator.ge, "at least"),
-    "maximum": (operator.le, "at most"),
-    "exclusiveMinimum": (operator.gt, "above"),
-    "exclusiveMaximum": (operator.lt, "below"),
-}
 
 
 def validate(document: Any, schema: str) -> None:
@@ -45,12 +26,11 @@ def schema_problems(document: Any, schema: str, *, prune: bool = False) -> list[
 
     With `prune`, the settings at fault are taken out, so that the caller can go on to find further problems.
     """
-    errors = list(_validator(schema).iter_errors(document))
-    problems = [problem for error in errors for problem in _explain(error, document)]
-    if prune:
-        for error in errors:
-            _prune(document, error)
-    return sorted(dict.fromkeys(problems), key=lambda problem: problem.position or Position(""))
+    if conforms(document, load_schema(schema)):
+        return []
+    from ci_gen.base.violations import violations
+
+    return violations(document, load_schema(schema), prune)
 
 
 @functools.cache
@@ -77,116 +57,3 @@ def _inline(node: Any, file: str) -> Any:
     if reference := node.get("$ref"):
         return load_schema(file + reference if reference.startswith("#") else reference) | inlined
     return inlined
-
-
-@functools.cache
-def _validator(reference: str) -> Any:
-    import jsonschema
-
-    def reads_as(test: Callable[[str], object]) -> Callable[[Any, Any], bool]:
-        return lambda _, value: isinstance(value, str) and bool(test(value))
-
-    def bound(keyword: str) -> Callable[..., Iterator[Any]]:
-        def check(_: Any, limit: float, value: Any, __: Any) -> Iterator[Any]:
-            is_number = isinstance(value, str) and NUMBER.fullmatch(value)
-            if is_number and not _BOUNDS[keyword][0](float(value), limit):
-                yield jsonschema.ValidationError("")
-
-        return check
-
-    def check_format(_: Any, name: str, value: Any, __: Any) -> Iterator[Any]:
-        if name == "time-span" and isinstance(value, str):
-            try:
-                parse_seconds(value)
-            except InputError as error:
-                yield jsonschema.ValidationError("", cause=error)
-
-    draft = jsonschema.Draft7Validator
-    types = draft.TYPE_CHECKER.redefine_many(
-        {
-            "integer": reads_as(INTEGER.fullmatch),
-            "number": reads_as(NUMBER.fullmatch),
-            "boolean": reads_as(lambda text: text.lower() in TRUE_WORDS or text.lower() in FALSE_WORDS),
-        }
-    )
-    keywords = {keyword: bound(keyword) for keyword in _BOUNDS} | {"format": check_format}
-    extend: Any = jsonschema.validators.extend
-    return extend(draft, keywords, type_checker=types)(load_schema(reference))
-
-
-def _explain(error: Any, document: Any) -> Iterator[Problem]:
-    if isinstance(error.cause, InputError):
-        yield from error.cause.problems
-        return
-    value, keyword, wanted = error.instance, error.validator, error.validator_value
-    name = next((f"'{part}'" for part in reversed(error.absolute_path) if isinstance(part, str)), "the file")
-    position = _position(document, error)
-    hint = error.schema.get("description", "") if isinstance(error.schema, dict) else ""
-    if keyword == "additionalProperties":
-        for key in _unknown_keys(error):
-            remedy = suggest(key, error.schema.get("properties", ()))
-            yield Problem(f"unknown key '{key}' in {name}", remedy, position_of(key))
-    elif keyword == "required":
-        for key in wanted:
-            if key not in value:
-                about = error.schema.get("properties", {}).get(key, {}).get("description", "")
-                yield Problem(f"{name} lacks '{key}'", f"Add it. {about}".strip(), position)
-    elif keyword == "enum":
-        known = [choice for choice in wanted if isinstance(choice, str)]
-        yield Problem(f"{name} cannot be {_describe(value)}", suggest(str(value), known), position)
-    elif keyword == "type":
-        kinds = [wanted] if isinstance(wanted, str) else wanted
-        words = " or ".join(_TYPE_WORDS[kind] for kind in kinds if kind != "null")
-        yield Problem(f"{name} must be {words}, not {_describe(value)}", hint, position)
-    elif keyword in _BOUNDS:
-        yield Problem(f"{name} must be {_BOUNDS[keyword][1]} {wanted}, not {value}", hint, position)
-    elif keyword in ("minItems", "minProperties", "minLength") and not value:
-        yield Problem(f"{name} is empty", hint or "Give it a value, or remove it.", position)
-    else:
-        yield Problem(f"{_describe(value)} is not allowed in {name}", hint, position)
-
-
-def _unknown_keys(error: Any) -> list[str]:
-    import re
-
-    known, patterns = error.schema.get("properties", ()), error.schema.get("patternProperties", ())
-    return [
-        key for key in error.instance if key not in known and not any(re.search(p, key) for p in patterns)
-    ]
-
-
-def _position(document: Any, error: Any) -> Position | None:
-    """Where the value stands; for a map, a list or an empty value, where its key does."""
-    if isinstance(error.instance, str) and (own := position_of(error.instance)):
-        return own
-    position, node = position_of(document), document
-    for part in error.absolute_path:
-        position = position_of(key_of(node, part) if isinstance(part, str) else node[part]) or position
-        node = node[part]
-    return position
-
-
-def _prune(document: Any, error: Any) -> None:
-    if error.validator == "additionalProperties":
-        for key in _unknown_keys(error):
-            del error.instance[key]
-        return
-    if error.validator == "required":
-        return
-    owner, name, node = None, None, document
-    for part in error.absolute_path:
-        if isinstance(part, str):
-            if part not in node:
-                return
-            owner, name = node, part
-        node = node[part]
-    if owner is not None:
-        del owner[name]
-
-
-def _describe(value: Any) -> str:
-    if value is None:
-        return "empty"
-    if isinstance(value, str):
-        return repr(value if len(value) <= 60 else value[:57] + "...")
-    return "a list" if isinstance(value, list) else "a map"

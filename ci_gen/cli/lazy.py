@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
 class LazyGroup(click.Group):
@@ -35,6 +38,13 @@ class LazyGroup(click.Group):
         if self.default and args and args[0].startswith("-") and args[0] not in own_options:
             args = [self.default, *args]
         return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        default = self.get_command(ctx, self.default) if incomplete.startswith("-") else None
+        further = default.shell_complete(click.Context(default), incomplete) if default else []
+        return list(
+            {item.value: item for item in (*further, *super().shell_complete(ctx, incomplete))}.values()
+        )
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

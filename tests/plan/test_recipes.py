@@ -170,6 +170,11 @@ def test_all_errors_of_all_files_come_at_once(listing, root):
     assert places == [*(f"recipes/gpt.yaml:{line}" for line in (3, 6, 8, 9)), "recipes/other.yaml:2"]
 
 
+def test_a_flood_of_errors_is_cut_short(listing):
+    errors = listing(SPEC + "products:\n" + "  - {n_repeat: 0}\n" * 5000).err
+    assert errors.count("must be at least 1") == 100 and "stopped after 100 errors" in errors
+
+
 def test_the_same_id_twice_in_a_scope_names_both_lines(listing):
     outcome = listing(PLAIN + f"  - {{{ROW}, n_repeat: 3}}")
     assert outcome.code == 2

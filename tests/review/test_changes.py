@@ -1,0 +1,136 @@
+"""--changed-since, `diff` and `show`."""
+
+import pytest
+
+from tests.projects import golden_text
+from tests.support import commit_all, git, write_files
+
+GPT = """\
+spec: {model: gpt, command: train, gpus: 8, platforms: h100, scope: mr, paths: [src/gpt, "src/**/common.py"]}
+products:
+  - {test_case: a, environment: [lts, dev]}
+"""
+BERT = GPT.replace("gpt", "bert").replace("[lts, dev]", "dev")
+CONFIG = "untested_paths: ['*.md']\nscopes: {mr: {time_limit: 1h}}\n"
+ALL = ["bert/a/dev", "gpt/a/dev", "gpt/a/lts"]
+
+
+@pytest.fixture(autouse=True)
+def base(root):
+    files = {
+        "ci-gen.yaml": CONFIG,
+        "recipes/gpt.yaml": GPT,
+        "recipes/bert.yaml": BERT,
+        "templates/gpt.yaml": "MODEL_ARGS:\n  --lr: 1\n  --size: 1",
+        "test_cases/gpt/a/model_config.yaml": "extends: gpt\nMODEL_ARGS:\n  --size: 2",
+        "test_cases/gpt/a/golden_values_dev.json": golden_text(),
+        "test_cases/gpt/a/golden_values_lts.json": golden_text(),
+        "test_cases/bert/a/model_config.yaml": "",
+        "src/gpt/model.py": "",
+    }
+    write_files(root, files)
+    return commit_all(root)
+
+
+def decisions(cli, revision):
+    found = cli("list", "--changed-since", revision, "--why", "--format", "json").json
+    return {one["id"].removesuffix("/h100"): one["reason"] for one in found if one["kept"]}
+
+
+@pytest.mark.parametrize(
+    ("files", "kept", "reason"),
+    [
+        ({}, [], ""),
+        ({"README.md": "x", "results/a/log.txt": "x"}, [], ""),
+        ({"recipes/gpt.yaml": "# a comment\n" + GPT}, [], ""),
+        ({"recipes/gpt.yaml": GPT.replace("gpus: 8", "gpus: 4")}, ALL[1:], "gpus changed"),
+        ({"recipes/bert.yaml": BERT.replace("dev", "[dev, lts]")}, ["bert/a/lts"], "it is new"),
+        ({"templates/gpt.yaml": "MODEL_ARGS: {--lr: 2, --size: 1}"}, ALL[1:], "MODEL_ARGS.--lr changed"),
+        ({"templates/gpt.yaml": "MODEL_ARGS: {--lr: 1, --size: 9}"}, [], ""),
+        ({"test_cases/bert/a/prompts.txt": "x"}, ALL[:1], "prompts.txt of its test case changed"),
+        ({"test_cases/gpt/a/golden_values_lts.json": golden_text(shift=1)}, ALL[2:], "its golden"),
+        ({"src/gpt/model.py": "x"}, ALL[1:], "src/gpt/model.py changed, and its 'paths' claim it"),
+        ({"src/common.py": "x"}, ALL, "its 'paths' claim it"),
+        ({"setup.py": "x"}, ALL, "setup.py changed, and no recipe's 'paths' claims it"),
+        ({"test_cases/shared.txt": "x"}, ALL, "no recipe's 'paths' claims it"),
+        ({"ci-gen.yaml": CONFIG.replace("1h", "2h")}, ALL, "time_limit changed"),
+        ({"ci-gen.yaml": CONFIG + "install: pip install ."}, ALL, "'install' in ci-gen.yaml changed"),
+    ],
+)
+def test_only_affected_jobs_are_kept_each_with_its_reason(root, cli, base, files, kept, reason):
+    write_files(root, files)
+    found = decisions(cli, base)
+    assert sorted(found) == kept and all(reason in why for why in found.values())
+
+
+def test_a_deleted_golden_or_a_moved_source_file_keeps_its_jobs(root, cli, base):
+    (root / "test_cases/gpt/a/golden_values_dev.json").unlink()
+    assert list(decisions(cli, base)) == ["gpt/a/dev"]
+    git(root, "mv", "src/gpt/model.py", "notes.md")
+    commit_all(root)
+    assert [job["model"] for job in cli("--changed-since", base, "--format", "json").json] == ["gpt", "gpt"]
+
+
+def test_what_the_target_branch_did_since_does_not_count(root, cli):
+    git(root, "checkout", "-q", "-b", "target")
+    write_files(root, {"setup.py": "x"})
+    commit_all(root)
+    git(root, "checkout", "-q", "main")
+    assert decisions(cli, "target") == {}
+    assert "dropped gpt/a/dev/h100 (mr)" in cli("--changed-since", "target", "--why").out
+
+
+def test_a_clone_that_is_too_shallow_keeps_everything(root, cli, base, monkeypatch):
+    commit_all(root)
+    git(root, "clone", "-q", "--depth", "1", root.as_uri(), "../shallow")
+    assert cli("--changed-since", "no-such-branch").code == 2
+    monkeypatch.chdir(root.parent / "shallow")
+    found = decisions(cli, base)
+    assert sorted(found) == ALL and "too shallow" in found["gpt/a/dev"]
+
+
+def test_a_revision_that_cannot_be_read_keeps_everything_and_stops_diff(root, cli):
+    write_files(root, {"recipes/gpt.yaml": "spec: ["})
+    broken = commit_all(root)
+    write_files(root, {"recipes/gpt.yaml": GPT})
+    assert sorted(decisions(cli, broken)) == ALL
+    assert cli("diff", broken).err.startswith(f"{broken[:10]}:recipes/gpt.yaml:1: invalid YAML")
+
+
+def test_diff_lists_added_removed_and_altered_jobs_with_their_cost(root, cli, base):
+    assert cli("diff", base).out == f"No job has changed since {base}.\n"
+    (root / "recipes/bert.yaml").unlink()
+    write_files(root, {"recipes/gpt.yaml": GPT.replace("[lts, dev]", "[lts, dev, new], time_limit: 2h")})
+    status = git(root, "status", "--porcelain")
+    assert cli("diff", "HEAD").out == (
+        "~ gpt/a/lts/h100 (mr, +8.0 GPU-hours)\n    time_limit: 3600 -> 7200\n"
+        "~ gpt/a/dev/h100 (mr, +8.0 GPU-hours)\n    time_limit: 3600 -> 7200\n"
+        "+ gpt/a/new/h100 (mr, +16.0 GPU-hours)\n"
+        "- bert/a/dev/h100 (mr, -8.0 GPU-hours)\n\n"
+        "1 added, 1 removed, 2 changed; +24.0 GPU-hours\n"
+    )
+    only_bert = cli("diff", "HEAD", "--model", "bert", "--format", "json").json
+    assert only_bert["gpu_hours_change"] == -8 and only_bert["jobs"][0]["change"] == "removed"
+    assert git(root, "status", "--porcelain") == status
+
+
+def test_a_project_in_a_subfolder_is_compared_too(root, cli, monkeypatch):
+    write_files(root, {"ci/ci-gen.yaml": "", "ci/recipes/gpt.yaml": GPT.replace("src/gpt", "../src/gpt")})
+    commit = commit_all(root)
+    monkeypatch.chdir(root / "ci")
+    assert decisions(cli, commit) == {}
+    write_files(root, {"src/gpt/model.py": "x"})
+    assert "../src/gpt/model.py changed, and its 'paths'" in decisions(cli, commit)["gpt/a/dev"]
+
+
+def test_show_names_the_origin_of_each_setting(cli):
+    found = cli("show", "gpt/a/dev/h100", "--n-repeat", "3", "--format", "json").json["settings"]
+    settings = {one["name"]: (one["value"], one["origin"]) for one in found}
+    assert settings["gpus"] == ("8", "recipes/gpt.yaml:1")
+    assert settings["nodes"] == ("1", "default")
+    assert settings["n_repeat"] == ("3", "--n-repeat")
+    assert settings["time_limit"] == ("3600", "ci-gen.yaml:2")
+    assert settings["MODEL_ARGS.--lr"] == ("1", "templates/gpt.yaml:2")
+    assert settings["MODEL_ARGS.--size"] == ("2", "test_cases/gpt/a/model_config.yaml:3")
+    assert settings["golden"][0] == "test_cases/gpt/a/golden_values_dev.json"
+    assert "MODEL_ARGS.--lr: 1 templates/gpt.yaml:2" in " ".join(cli("show", "gpt/a/dev/h100").out.split())
