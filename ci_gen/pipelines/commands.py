@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 
@@ -35,7 +34,7 @@ def launch(arguments: Iterable[str]) -> str:
 
 def only(job_id: str) -> str:
     """The glob for `ci-gen cancel` that matches no other job."""
-    return re.sub(r"[*?[]", r"[\g<0>]", job_id)
+    return job_id.replace("[", "[[]").replace("*", "[*]").replace("?", "[?]")
 
 
 def report(jobs: Iterable[Job], title: str, layout: Layout) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Collection
 from typing import Any
 
@@ -72,7 +73,7 @@ def parsed_size(value: Any) -> int:
     """An estimate of what GitLab holds against its size limit: the memory of the file's Ruby objects."""
     if isinstance(value, str):
         needed = 25 + len(value.encode())
-        return next((slot for slot in _RUBY_SLOTS if slot >= needed), needed + 16)
+        return needed + 16 if needed > _RUBY_SLOTS[-1] else _RUBY_SLOTS[bisect_left(_RUBY_SLOTS, needed)]
     if isinstance(value, list):
         return 40 + (8 * len(value) if len(value) > 3 else 0) + sum(map(parsed_size, value))
     if isinstance(value, dict):
