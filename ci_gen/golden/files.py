@@ -19,7 +19,7 @@ from ci_gen.golden.band import Band
 
 BASELINES_FILE = "baseline_values.json"
 
-_RECORD_IT = "Run the test, then record its values with 'ci-gen golden accept'."
+_RECORD_IT = "Delete it, run the test, and then record its values with 'ci-gen golden accept'."
 # What Megatron-LM records beside its metrics: timers, copies on another axis, and single requests' times.
 _INCIDENTAL = re.compile(
     r"^(forward|backward|optimizer|layernorm|embedding|all-grads|params|batch)-.*time$"

@@ -62,6 +62,10 @@ class Collector:
             if not math.isfinite(value):
                 self._not_finite[name][key] = value
 
+    def keep_names(self) -> None:
+        """For a source that has been through the renaming already."""
+        self._rename = {}
+
     def add_series(self, name: str, series: Series) -> None:
         self._whole[name] = series
 

@@ -28,5 +28,7 @@ def read(path: Path, into: Collector, platform: str | None = None) -> None:
 
 
 def collect(document: Document, into: Collector) -> None:
+    if any("precision" in document.extras(name) for name in document.names):  # a candidate
+        into.keep_names()
     for name in filter(into.wants, document.names):
         into.add_series(name, document.series(name))

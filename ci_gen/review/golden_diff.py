@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ci_gen.base import git
@@ -13,8 +12,9 @@ from ci_gen.base.errors import InputError, Position
 from ci_gen.base.files import decode, read_text
 from ci_gen.base.forms import Form, form_of, parse_object
 from ci_gen.golden.changes import GoldenChange, metric_changes
-from ci_gen.golden.files import BASELINES_FILE, Golden, parse_golden
+from ci_gen.golden.files import Golden, parse_golden
 from ci_gen.plan.config import Config
+from ci_gen.plan.goldens import is_golden_name
 from ci_gen.plan.model_config import checks_from_file
 
 Parts = dict[str | None, Golden]  # a baselines file has one for each platform
@@ -28,9 +28,8 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
     folders = [folder.resolve() for folder in (config.root, *config.test_cases)]
     changes: list[GoldenChange] = []
     for path in git.changed_files(config.root, commit):
-        is_golden = path.name == BASELINES_FILE or fnmatchcase(path.name, "golden_values*.json")
         if (
-            is_golden
+            is_golden_name(path.name)
             and any(map(path.is_relative_to, folders))
             and not path.is_relative_to(config.results.resolve())
         ):

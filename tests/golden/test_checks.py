@@ -129,3 +129,12 @@ def test_bad_settings_name_their_line(text, message):
     with pytest.raises(InputError, match=message) as caught:
         checks(text)
     assert str(caught.value).startswith(f"model_config.yaml:{text.count(chr(10)) + 1}: ")
+
+
+def test_an_entry_that_sets_neither_leaves_exactness_and_tolerances_alone():
+    rule = checks("DETERMINISTIC: no\nCHECKS: {lm loss: {warmup: 1}}", "'*': {exact: true}").rule("lm loss")
+    assert rule.exact
+    rule = checks("CHECKS: {lm loss: {exact: false}}", "'*': {rel_tol: 90%}", "'*': {exact: true}").rule(
+        "lm loss"
+    )
+    assert rule.rel_tol == 0.05

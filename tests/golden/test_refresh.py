@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from ci_gen.base.checks import Checks, Source
 from ci_gen.base.errors import Refusal
 from ci_gen.base.series import Measurements, Series
 from ci_gen.golden.candidate import candidate_text
@@ -63,6 +64,13 @@ def test_a_candidate_keeps_every_value_exactly(tmp_path):
     read = dict(read_measurements(tmp_path / "c.json").series)
     assert str(read.pop(TIME).values) == "{1: nan}"
     assert read == series
+
+
+def test_a_candidate_is_not_renamed_a_second_time(tmp_path):
+    checks = Checks(("time", "slow"), source=Source(rename=(("time", "slow"), ("in-place time", "time"))))
+    run = run_with({"time": [1.0], "slow": [2.0]})
+    (tmp_path / "c.json").write_text(candidate_text(run, checks))
+    assert read_measurements(tmp_path / "c.json", checks) == run
 
 
 @pytest.mark.parametrize("old", [None, "", "{}", "not json", '{"lm loss": {"values": {"1": "x"}}}'])

@@ -110,3 +110,8 @@ def test_repeats_that_differ_for_the_better_still_differ():
 def test_repeats_are_not_held_against_each_other_where_nothing_is_reproducible():
     assert compare_repeats(run_of([1]), run_of([2]), checks_of(approximate=True), repeat=2) is None
     assert compare_repeats(run_of([1], TIME), run_of([2], TIME), checks_of(TIME), repeat=2) is None
+
+
+def test_a_resumed_run_that_logged_nothing_fails():
+    verdict = compare_resumed(run_of(curve()), run_with({}), 25, checks_of(), None)
+    assert (verdict.passed, verdict.metrics[0].finding) == (False, Finding.INCOMPLETE)

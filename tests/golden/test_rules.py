@@ -276,3 +276,16 @@ def test_a_long_series_is_thinned_but_keeps_the_first_bad_step_and_its_band():
     assert {1, 2344, 2345, 2346, 4001, 5000} <= points.keys()
     assert (verdict.compared, verdict.bad, verdict.first_bad) == (5000, 2, 2345)
     assert (points[1].low, points[1].high) == pytest.approx((95, 105))
+
+
+@pytest.mark.parametrize("values", [{"a": 5.0, "b": 5.0}, {"b": 5.0, "a": 5.0}, {"b": 5.0}, {9: 5.0}])
+def test_a_band_that_lacks_a_label_or_step_is_not_used(values):
+    labelled = {"keyed_by": "label"} if "b" in values else {}
+    noise = {"runs": 3, "band": {"a" if labelled else "8": 0.5}}
+    assert not judged(values, scaled(values, 1.2), ZEROS, noise=noise, **labelled).passed
+
+
+@pytest.mark.parametrize(("warmup", "passes"), [(0, False), (1, True), (2, False), (9, False)])
+def test_warm_up_also_counts_the_samples_in_a_list(warmup, passes):
+    run = {"run": (1.0, 200.0, 1.0)}
+    assert judged({"run": [100.0]}, run, SPEED, f"warmup: {warmup}", keyed_by="label").passed is passes

@@ -197,3 +197,21 @@ def test_a_run_in_list_form_is_already_sampled():
     assert compare(list_golden(), as_run(list_golden()), checks_of()).metrics[0].compared == 5
     assert not compare(list_golden(), as_run(list_golden(22)), checks_of()).passed
     assert not compare(list_golden(), as_run(list_golden(28)), checks_of()).passed
+
+
+def test_until_does_not_excuse_stopping_before_it():
+    assert [judged(PADDED, curve(steps), rule="until: 60").passed for steps in (49, 50)] == [False, True]
+    assert [judged(PADDED, curve(steps), rule="until: 45").passed for steps in (44, 45)] == [False, True]
+
+
+def test_a_run_cut_short_has_no_median_or_shift_yet_and_all_its_outliers_left():
+    band = {"runs": 3, "band": {"50": 0.1}, "shift": 0.001}
+    assert judged(flat(100), flat(101, 30), partial=True, noise=band).passed
+    assert judged(flat(1), [9], rule="outliers: 1", partial=True).passed
+    assert check_finite(run_of(flat(9), TIME), checks_of(TIME, rule="max: 1"), partial=True).passed
+
+
+def test_a_list_golden_is_compared_as_float32_too():
+    assert compare(
+        golden_from({LOSS: {"values": [16777217]}}), run_of([2.0**24], precision="float32"), checks_of()
+    ).passed

@@ -1,6 +1,5 @@
 """Small files in each format, with invented values."""
 
-
 import struct
 
 from tensorboard.compat.proto.event_pb2 import Event

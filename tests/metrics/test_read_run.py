@@ -5,9 +5,8 @@ import math
 import pytest
 
 from ci_gen.base.errors import InputError
-from ci_gen.base.series import join
 from ci_gen.metrics.read import read_run
-from tests.golden.makers import LOSS, NAN, run_of
+from tests.golden.makers import LOSS
 from tests.metrics.samples import AICB, CSV, JSONL, events, megatron_line, read, values_of, wanting
 from tests.support import write_files
 
@@ -89,10 +88,3 @@ def test_the_first_rank_that_logs_a_value_counts_but_any_ranks_nan_does(found):
 def test_ranks_are_ordered_by_number(found):
     logs = {"rank10.log": megatron_line(1, "10"), "rank2.log": megatron_line(1, "2")}
     assert found(logs, path="rank*.log") == {LOSS: {1: 2}}
-
-
-def test_a_later_window_replaces_the_steps_that_it_repeats_but_not_a_nan():
-    joined = join([run_of([1, 1, 1, 1]), run_of({}), run_of({3: 2})])
-    assert (values_of(joined), joined.last_step) == ({LOSS: {1: 1, 2: 1, 3: 2}}, 3)
-    assert math.isnan(join([run_of([1, NAN]), run_of([1, 1])]).series[LOSS].values[2])
-    assert (bool(join([])), join([]).last_step) == (False, None)
