@@ -89,15 +89,7 @@ def test_layers_merge_key_by_key_and_can_remove(seen, monkeypatch):
         ENV_VARS: {V: {remove: true}, INHERITED: {remove: true}}
         STEPS: {train: {MODEL_ARGS: {--a: step}}}
     """
-    assert seen(model_config, templates=templates) == [
-        "--a",
-        "step",
-        "--b",
-        "model",
-        "--d",
-        "fast",
-        "--v",
-    ] + ["unset unset"]
+    assert " ".join(seen(model_config, templates=templates)) == "--a step --b model --d fast --v unset unset"
 
 
 @pytest.mark.parametrize(
