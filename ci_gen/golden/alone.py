@@ -12,7 +12,7 @@ from ci_gen.base.verdict import Finding, MetricVerdict, Point
 from ci_gen.golden.band import MEDIAN
 from ci_gen.golden.outputs import summary
 from ci_gen.golden.points import is_within, thinned
-from ci_gen.golden.steps import warmup_of, window
+from ci_gen.golden.steps import is_pooled, warmup_of, window
 from ci_gen.golden.wording import at, describe_bounds
 
 
@@ -85,7 +85,7 @@ def within_bounds(metric: str, series: Series, rule: Rule, partial: bool) -> Met
     values: list[tuple[Key, float]] = [
         (key, number) for key in window(series, rule) for number in _numbers(series.values[key], rule)
     ]
-    pooled = rule.statistic == "median" and not series.is_labelled
+    pooled = is_pooled(series, rule)
     if partial and (pooled or not values):
         return unjudged(metric)
     if not values:

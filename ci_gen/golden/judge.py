@@ -50,8 +50,7 @@ def band_in_force(
     rule: Rule, band: Band | None, expected: Series, keys: list[Key]
 ) -> tuple[Rule, Band | None]:
     """A band takes the place of a provisional rule. One that was made for other steps is not used."""
-    pooled = rule.statistic == "median" and not expected.is_labelled
-    needed = [MEDIAN] if pooled else keys if expected.is_labelled else keys[-1:]
+    needed = [MEDIAN] if steps.is_pooled(expected, rule) else keys if expected.is_labelled else keys[-1:]
     if band is None or not rule.noise_band or any(band.width(key) is None for key in needed):
         return rule, None
     return replace(rule, exact=False, rel_tol=0.0) if rule.provisional else rule, band
@@ -71,16 +70,13 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
         for key in keys
         if key in actual.values
     }
-    pooled = rule.statistic == "median" and not expected.is_labelled
     if partial and (rule.statistic == "median" or not pairs):
         return alone.unjudged(metric)
     if not keys:
         return alone.empty_window(metric, expected, rule)
     if not partial and (gap := steps.shortfall(expected, actual, keys, rule, reference.extent)):
         return _incomplete(metric, expected, actual, keys, gap)
-    if not any(value for value, _ in pairs.values()) and not any(
-        isinstance(v, (float, int)) for v, _ in pairs.values()
-    ):
+    if all(value in ("", (), {}) for value, _ in pairs.values()):
         return MetricVerdict(
             metric, Finding.INCOMPLETE, f"is empty in {reference.name}, so nothing was compared"
         )
@@ -88,7 +84,7 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
     rule, band = band_in_force(rule, reference.band, expected, keys)
     float32 = "float32" in (expected.precision, actual.precision)
     case = Comparison(metric, rule, band, expected.precision, float32, reference.name, pairs, shown_as)
-    verdict = judge_median(case) if pooled else judge_each(case, partial)
+    verdict = judge_median(case) if steps.is_pooled(expected, rule) else judge_each(case, partial)
     if (
         verdict.passed
         and not partial

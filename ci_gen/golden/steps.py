@@ -27,6 +27,11 @@ def warmup_of(rule: Rule) -> int:
     return WARMUP_STEPS if rule.statistic == "median" else 0
 
 
+def is_pooled(series: Series, rule: Rule) -> bool:
+    """Whether the steps are judged by their median. Labelled values never are: each stands alone."""
+    return rule.statistic == "median" and not series.is_labelled
+
+
 def window(series: Series, rule: Rule) -> list[Key]:
     """The keys after warm-up and up to `until`."""
     if series.is_labelled or not series.values:

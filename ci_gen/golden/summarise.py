@@ -11,7 +11,7 @@ from ci_gen.base.series import Key, Precision, Series, Value
 from ci_gen.golden import noise
 from ci_gen.golden.alone import reduced
 from ci_gen.golden.band import MEDIAN, Band
-from ci_gen.golden.steps import window
+from ci_gen.golden.steps import is_pooled, window
 from ci_gen.golden.wording import percent
 
 # How far apart runs must be before one is called odd, and how far apart is odd in any case.
@@ -35,7 +35,7 @@ def summarise(metric: str, runs: Sequence[Series], names: Sequence[str], rule: R
     middle, *rows = (_numbers(series, keys, rule) for series in (centre, *runs))
     if not varies or not keys or any(len(row) < len(keys) for row in (middle, *rows)):
         return Recorded(centre)
-    if rule.statistic == "median" and not centre.is_labelled:
+    if is_pooled(centre, rule):
         keys, middle, rows = [MEDIAN], [statistics.median(middle)], [[statistics.median(row)] for row in rows]
     warnings = tuple(_disagreements(metric, rows, names, rule))
     if not rule.noise_band:

@@ -133,7 +133,7 @@ def test_bad_settings_name_their_line(text, message):
 
 def test_an_entry_that_sets_neither_leaves_exactness_and_tolerances_alone():
     rule = checks("DETERMINISTIC: no\nCHECKS: {lm loss: {warmup: 1}}", "'*': {exact: true}").rule("lm loss")
-    assert rule.exact
+    assert (rule.exact, rule.kind) == (True, Kind.LOSS)
     rule = checks("CHECKS: {lm loss: {exact: false}}", "'*': {rel_tol: 90%}", "'*': {exact: true}").rule(
         "lm loss"
     )

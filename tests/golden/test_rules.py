@@ -39,6 +39,7 @@ SPEED = "throughput"
         (SPEED, None, True, [190, 900], [189.9999]),
         (TIME, "rel_tol: 1%", False, [202, 1], [202.0001]),
         (TIME, "better: neither", False, [190], [189.9999]),
+        (ZEROS, "rel_tol: 0.5%", True, [201], [201.0001]),
         (LOSS, "exact: true", True, [200], [200.00001]),
         (LOSS, "rel_tol: 0.5%", False, [201, 199], [201.0001, 198.9999]),
         (LOSS, "abs_tol: 0.25", True, [200.25, 199.75], [200.2501, 199.7499]),
@@ -251,6 +252,7 @@ def test_a_band_for_fewer_steps_than_the_golden_has_is_not_used():
 @pytest.mark.parametrize(("width", "limit"), [(0.1, 110), (0.01, 105)])
 def test_timing_gets_its_band_or_five_percent_whichever_is_wider(width, limit):
     band = {"runs": 3, "band": {"median": width}}
+    assert judged(flat(100), flat(109), TIME, "rel_tol: 2%", noise=band).passed is (width == 0.1)
     assert [judged(flat(100), flat(time), TIME, noise=band).passed for time in (limit, limit + 0.01)] == [
         1,
         0,
