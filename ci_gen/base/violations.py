@@ -85,7 +85,9 @@ def _explain(error: Any, document: Any) -> Iterator[Problem]:
             yield from refusal.problems
     elif keyword == "enum":
         known = [choice for choice in wanted if isinstance(choice, str)]
-        yield Problem(f"{name} cannot be {_describe(value)}", suggest(str(value), known), position)
+        yield Problem(
+            f"{name} cannot be {_describe(value)}", suggest(str(value), known) if known else hint, position
+        )
     elif keyword == "type":
         kinds = [wanted] if isinstance(wanted, str) else wanted
         words = " or ".join(_TYPE_WORDS[kind] for kind in kinds if kind != "null")

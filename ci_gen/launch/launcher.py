@@ -19,9 +19,9 @@ from ci_gen.golden.candidate import candidate_text
 from ci_gen.golden.files import needs_calibration
 from ci_gen.launch import attempts as attempt_loop
 from ci_gen.launch.contract import Context, Review
-from ci_gen.launch.judge import Judge
+from ci_gen.launch.judging.judge import Judge
+from ci_gen.launch.judging.traces import tail
 from ci_gen.launch.preparation import Prepared
-from ci_gen.launch.traces import tail
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, launch_arguments
 from ci_gen.results.folder import JobFolder

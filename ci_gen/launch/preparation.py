@@ -11,7 +11,8 @@ from ci_gen.base.scalars import as_texts, is_true
 from ci_gen.base.workload import Cluster, Resources, Site
 from ci_gen.clusters.table import runs_in_container
 from ci_gen.golden.files import Golden, has_platform, load_golden
-from ci_gen.plan.cases import Cases, Kind
+from ci_gen.plan.case import Kind
+from ci_gen.plan.cases import Cases
 from ci_gen.plan.goldens import BASELINE_NAME, find_golden
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of, image_of, with_overrides

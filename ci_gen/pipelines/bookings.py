@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ci_gen.base.errors import InputError, Problem, bad_input
 from ci_gen.base.patience import worst_case_seconds
@@ -35,13 +35,15 @@ def book(
     """In the order of their ids, so that moving a row in a recipe does not change the pipeline."""
     _check_ids(jobs)
     bookings = []
+    on_cluster = {name: replace(options, cluster=name) for name in config.clusters}
     places: dict[tuple[str, int], tuple[tuple[str, ...], int]] = {}
     for job in sorted(jobs, key=lambda job: job.id):
-        arguments = launch_arguments(job, options)
         if job.skip:
+            arguments = launch_arguments(job, options)
             bookings.append(Booking(job, arguments, None, runners.tags, SET_UP_MINUTES, False))
             continue
         cluster = cluster_of(job, config, options)
+        arguments = launch_arguments(job, on_cluster[cluster.name])
         key = (cluster.name, job.time_limit)
         if key not in places:
             tags = as_texts(cluster.settings.get("runner_tags")) or runners.tags
@@ -61,7 +63,8 @@ def release_tests(jobs: Sequence[Job], config: Config, options: RunOptions) -> I
     """
     if not options.run_name:
         return
-    from ci_gen.plan.cases import Cases, Kind
+    from ci_gen.plan.case import Kind
+    from ci_gen.plan.cases import Cases
 
     cases = Cases(config)
     for job in jobs:

@@ -81,6 +81,12 @@ def merge(parent: Map, child: Map) -> Map:
     return merged
 
 
+def section(settings: Mapping[str, Any], key: str) -> Map:
+    """The map under the key; an empty one if it is not given or was removed."""
+    value = settings.get(key)
+    return value if isinstance(value, Map) and not is_removal(value) else Map()
+
+
 def is_removal(value: Any) -> bool:
     return isinstance(value, dict) and len(value) == 1 and is_true(value.get("remove"))
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ci_gen.base.checks import Checks, read_checks
 from ci_gen.base.errors import InputError, bad_input, closest
@@ -15,7 +14,7 @@ from ci_gen.base.schema import load_schema, schema_problems
 from ci_gen.base.yamlfile import Map, RepeatedKey, load_yaml, position_of, text_like
 from ci_gen.plan.config import load_config
 from ci_gen.plan.expressions import Value, as_text, as_value, check_names, evaluate, names_in
-from ci_gen.plan.layers import Templates, is_computed, merge, without_removals
+from ci_gen.plan.layers import Templates, is_computed, is_removal, merge, section, without_removals
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class ModelConfig:
         for layer in self.layers:
             applied.append(layer)
             if facts is not None:
-                applied += [entry for entry in layer.get("WHEN") or () if evaluate(entry["if"], facts)]
+                applied += [entry for entry in _conditions(layer) if evaluate(entry["if"], facts)]
         merged = functools.reduce(merge, applied[1:], merge(Map(), applied[0]))
         for key in ("extends", "WHEN", "if"):
             merged.pop(key, None)
@@ -42,11 +41,12 @@ class ModelConfig:
 
     def check_expressions(self, facts: Mapping[str, Value]) -> None:
         """Also those under conditions that are false, so that a typing mistake shows on every platform."""
-        if not (expressions := [text for layer in self.layers for text in _expressions(layer)]):
-            return
-        known = {*facts, *(name for layer in self.layers for name in _variable_names(layer))}
-        for expression in expressions:
-            check_names(expression, known)
+        overlays = [overlay for layer in self.layers for overlay in _overlays(layer)]
+        known = {*facts, *(name for overlay in overlays for name in section(overlay, "ENV_VARS"))}
+        for values in (values for overlay in overlays for values in _value_maps(overlay)):
+            for value in values.values():
+                if isinstance(value, Map) and is_computed(value):
+                    check_names(value["compute"], known)
 
 
 def load_model_config(path: Path, templates: Templates, *, read_by_script: bool = False) -> ModelConfig:
@@ -72,7 +72,7 @@ def checks_from_file(path: Path) -> Checks:
 
 def computed(settings: Map, facts: Mapping[str, Value]) -> Map:
     """The settings with each `{compute: ...}` replaced. An expression sees the facts and ENV_VARS."""
-    variables = without_removals(settings.get("ENV_VARS")) or {}
+    variables = section(settings, "ENV_VARS")
 
     def value_of(expression: str, pending: tuple[str, ...]) -> Value:
         names = dict(facts)
@@ -88,17 +88,18 @@ def computed(settings: Map, facts: Mapping[str, Value]) -> Map:
                 names[name] = as_value(variables[name])
         return evaluate(expression, names)
 
-    def resolve(value: Any) -> Any:
-        if is_computed(value):
-            return text_like(as_text(value_of(value["compute"], ())), value["compute"])
-        if not isinstance(value, Map) or not any(_expressions(value)):
-            return value
-        resolved = merge(Map(), value)
-        resolved.update((key, resolve(item)) for key, item in value.items())
+    targets = {id(values) for values in _value_maps(settings) if any(map(is_computed, values.values()))}
+
+    def resolve(mapping: Map) -> Map:
+        resolved = merge(Map(), mapping)
+        for key, value in mapping.items():
+            if id(mapping) in targets and is_computed(value):
+                resolved[key] = text_like(as_text(value_of(value["compute"], ())), value["compute"])
+            elif isinstance(value, Map) and not is_removal(value):
+                resolved[key] = resolve(value)
         return resolved
 
-    resolved_settings: Map = resolve(settings)
-    return resolved_settings
+    return resolve(settings) if targets else settings
 
 
 def _foreign_keys(layer: Map) -> list[str]:
@@ -110,18 +111,27 @@ def _foreign_keys(layer: Map) -> list[str]:
     return [key for key in unknown if not closest(key, ours, cutoff=0.8)]
 
 
-def _expressions(value: Any) -> Iterator[str]:
-    if is_computed(value):
-        yield value["compute"]
-        return
-    for item in value.values() if isinstance(value, dict) else value:
-        if isinstance(item, (dict, list)):
-            yield from _expressions(item)
+def _conditions(layer: Map) -> list[Map]:
+    entries = layer.get("WHEN")
+    return entries if isinstance(entries, list) else []
 
 
-def _variable_names(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield from value.get("ENV_VARS") or ()
-    for item in value.values() if isinstance(value, dict) else value:
-        if isinstance(item, (dict, list)):
-            yield from _variable_names(item)
+def _overlays(layer: Map) -> Iterator[Map]:
+    """The layer, and every part of it that may be laid over it."""
+    yield layer
+    steps = section(layer, "STEPS")
+    for part in (
+        *_conditions(layer),
+        section(layer, "LIGHTWEIGHT"),
+        *(section(steps, name) for name in steps),
+    ):
+        yield from _overlays(part) if part else ()
+
+
+def _value_maps(settings: Map) -> Iterator[Map]:
+    """The maps whose values may be computed."""
+    flag_sets = section(settings, "FLAG_SETS")
+    yield from (section(section(flag_sets, name), "flags") for name in flag_sets)
+    for key in settings:
+        if key in ("ENV_VARS", "CLUSTER_OPTIONS") or key.startswith("MODEL_ARGS"):
+            yield section(settings, key)

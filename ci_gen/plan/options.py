@@ -37,7 +37,7 @@ class RunOptions:
     def arguments(self) -> list[str]:
         """The flags that give these options again."""
         words = []
-        for name, value in dataclasses.asdict(self).items():
+        for name, value in vars(self).items():
             flag = "--" + name.replace("_", "-")
             words += [] if not value else [flag] if value is True else [flag, str(value)]
         return words

@@ -4,25 +4,18 @@ from __future__ import annotations
 
 import datetime
 import functools
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.errors import InputError, Position, Problem, closest, suggest
+from ci_gen.base.errors import InputError, Position, Problem
 from ci_gen.base.scalars import as_list, as_texts, stray_commas
 from ci_gen.base.schema import schema_problems
-from ci_gen.base.yamlfile import Map, RepeatedKey, key_of, load_yaml, position_of
-from ci_gen.plan.job import NAME_AXES, NUMBER_AXES, REQUIRED_AXES, Block, Quarantine, Recipe
+from ci_gen.base.yamlfile import Map, RepeatedKey, load_yaml, position_of
+from ci_gen.plan.job import Block, Quarantine, Recipe
 from ci_gen.plan.layers import Templates, idle_removals, merge, without_removals
-from ci_gen.plan.placeholders import names_used, placeholder_problems
-
-_ATTRIBUTES = ("cadence", "allow_failure", "quarantine", "requires", "suites", "paths", "exclude", "products")
-_ROW_KEYS = (*NAME_AXES, *NUMBER_AXES, *_ATTRIBUTES)
-_FOLDER_PLACEHOLDERS = ("assets_dir", "artifacts_dir")
-_SPEC_ONLY = ("name", "command", "script", "script_setup", "build", "image", "tasks_per_node", "secrets")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+from ci_gen.plan.recipe_checks import ATTRIBUTES, ROW_KEYS, block_problems, exclude_problems, missing_parts
 
 
 @dataclass(frozen=True)
@@ -50,9 +43,9 @@ def load_recipe(path: Path, templates: Templates) -> RecipeFile:
     else:
         recipe = _recipe(spec, tuple(Path(layer.file).absolute() for layer in layers))
         blocks = list(_blocks(recipe, spec, document.get("products") or [], problems))
-        problems += _block_problems(recipe, blocks, is_whole)
+        problems += block_problems(recipe, blocks, is_whole)
         if is_whole:
-            problems += _missing(document, recipe, blocks)
+            problems += missing_parts(document, recipe, blocks)
     if problems:
         raise InputError(*sorted(problems, key=lambda problem: problem.position or Position("")))
     limits = (limit for block in blocks for limit in block.axes.get("time_limit", ()))
@@ -77,15 +70,15 @@ def _recipe(spec: Map, files: tuple[Path, ...]) -> Recipe:
 
 
 def _blocks(recipe: Recipe, spec: Map, entries: list[Map], problems: list[Problem]) -> Iterator[Block]:
-    shared = {key: value for key, value in spec.items() if key in _ROW_KEYS}
+    shared = {key: value for key, value in spec.items() if key in ROW_KEYS}
     for outer in entries:
         for inner in outer.get("products") or [outer]:
             levels = (shared, outer) if inner is outer else (shared, outer, inner)
             settings = {key: value for level in levels for key, value in level.items() if value is not None}
             own_rules = as_list(inner.get("exclude"))
-            axes = {key: as_texts(value) for key, value in settings.items() if key not in _ATTRIBUTES}
+            axes = {key: as_texts(value) for key, value in settings.items() if key not in ATTRIBUTES}
             rules = [rule for level in levels for rule in as_list(level.get("exclude"))]
-            problems += _exclude_problems(own_rules, axes)
+            problems += exclude_problems(own_rules, axes)
             yield Block(
                 recipe=recipe,
                 position=Position(inner.file, inner.line),
@@ -109,76 +102,3 @@ def _quarantine(setting: Any, problems: list[Problem]) -> Quarantine | None:
     except ValueError:
         problems.append(Problem(f"there is no such day as {until}", "Write YYYY-MM-DD.", position_of(until)))
         return None
-
-
-def _exclude_problems(rules: list[Map], axes: Mapping[str, tuple[str, ...]]) -> Iterator[Problem]:
-    for rule in rules:
-        for axis, values in rule.items():
-            if axis not in axes:
-                yield Problem(f"'exclude' names no axis '{axis}'", suggest(axis, axes), position_of(axis))
-                continue
-            for value in as_texts(values):
-                if value not in axes[axis]:
-                    message = f"'exclude' names '{value}', which is no value of '{axis}' here"
-                    yield Problem(message, suggest(value, axes[axis]), position_of(value))
-
-
-def _block_problems(recipe: Recipe, blocks: list[Block], is_whole: bool) -> Iterator[Problem]:
-    simple = [text for text in (recipe.name, recipe.build) if text]
-    others = [text for text in (recipe.image, *recipe.artifacts.values()) if text]
-    bodies = [text for text in (recipe.command, recipe.script, recipe.script_setup) if text]
-    used = {name for text in (*simple, *others, *bodies) for name in names_used(text)}
-    for block in blocks:
-        for axis, values in block.axes.items():
-            yield from _axis_problems(axis, values, used)
-
-    always = {*NUMBER_AXES, *REQUIRED_AXES, "platform", "tasks_per_node"}
-    always |= {"segment"} if recipe.segment else set()
-    derived = {key for key in ("name", "build") if getattr(recipe, key)}
-    everywhere = always.union(*(block.axes for block in blocks))
-    if not is_whole:
-        everywhere |= {*_ROW_KEYS, "name", "build", "segment"}
-    for texts, more in ((simple, set()), (others, derived), (bodies, {*derived, *_FOLDER_PLACEHOLDERS})):
-        for text in texts:
-            yield from placeholder_problems(text, everywhere | more)
-    for block in blocks if is_whole else ():
-        for name in sorted((used & everywhere) - always - block.axes.keys()):
-            message = f"the recipe uses '{{{name}}}', but this block has no '{name}'"
-            yield Problem(message, f"Add '{name}' to the block.", block.position)
-
-
-def _axis_problems(axis: str, values: tuple[str, ...], placeholders: set[str]) -> Iterator[Problem]:
-    if axis in _SPEC_ONLY or axis in _FOLDER_PLACEHOLDERS or axis == "CHECKS":
-        yield Problem(f"'{axis}' cannot be an axis", "Set it under 'spec', or rename it.", position_of(axis))
-    is_doubtful = axis not in _ROW_KEYS and (axis == "platform" or axis not in placeholders)
-    if is_doubtful and (meant := closest(axis, _ROW_KEYS, cutoff=0.8)):
-        remedy = f"Did you mean '{meant}'? A further axis needs a less similar name."
-        yield Problem(f"unknown key '{axis}'", remedy, position_of(axis))
-    if not re.fullmatch(r"[\w-]+", axis):
-        yield Problem(f"{axis!r} cannot name an axis", "Use letters, digits, '_' and '-'.", position_of(axis))
-    for value in values:
-        if not value or _CONTROL.search(value):
-            yield Problem(f"'{axis}' cannot be {value!r}", "Use one line of text.", position_of(value))
-        elif axis in ("model", "test_case") and (value[0] == "/" or ".." in value.split("/")):
-            remedy = "It names a folder under test_cases/, so it cannot start with '/' or hold '..'."
-            yield Problem(f"'{axis}' cannot be '{value}'", remedy, position_of(value))
-        elif axis in ("environment", "platforms") and "/" in value:
-            remedy = "It is part of a golden file's name, so it cannot hold '/'."
-            yield Problem(f"'{axis}' cannot be '{value}'", remedy, position_of(value))
-
-
-def _missing(document: Map, recipe: Recipe, blocks: list[Block]) -> Iterator[Problem]:
-    spec = position_of(key_of(document, "spec")) or position_of(document)
-    if recipe.command and recipe.script:
-        yield Problem(
-            "'spec' has both 'command' and 'script'", "Keep one of them.", position_of(recipe.script)
-        )
-    elif not (recipe.command or recipe.script):
-        yield Problem("the recipe says nothing to run", "Add 'command' or 'script' under 'spec'.", spec)
-    if "products" not in document:
-        remedy = "Add 'products'. A file that others extend belongs in the templates folder."
-        yield Problem("the recipe has no 'products'", remedy, position_of(document))
-    for block in blocks:
-        for axis in REQUIRED_AXES:
-            if axis not in block.axes and not closest(axis, block.axes.keys() - set(_ROW_KEYS), cutoff=0.8):
-                yield Problem(f"this block has no '{axis}'", "Add it here or under 'spec'.", block.position)

@@ -11,7 +11,7 @@ from ci_gen.base.scalars import as_texts, is_true
 from ci_gen.base.yamlfile import Map, key_of, position_of
 from ci_gen.plan.expressions import Value
 from ci_gen.plan.flags import model_arguments, render_flag_sets
-from ci_gen.plan.layers import idle_removals, is_removal, merge, without_removals
+from ci_gen.plan.layers import idle_removals, is_removal, merge, section, without_removals
 from ci_gen.plan.model_config import computed
 
 
@@ -38,11 +38,8 @@ class Step:
 
 def read_steps(settings: Map, facts: Mapping[str, Value]) -> tuple[Step, ...]:
     """Gates and set-ups, then the runs. A test that names no steps has one, 'train'."""
-    overlays = {
-        name: overlay or Map()
-        for name, overlay in (settings.get("STEPS") or {}).items()
-        if not is_removal(overlay)
-    }
+    named = section(settings, "STEPS")
+    overlays = {name: section(named, name) for name, overlay in named.items() if not is_removal(overlay)}
     common = merge(Map(), settings)
     for key in ("STEPS", "LIGHTWEIGHT"):
         common.pop(key, None)
@@ -62,7 +59,7 @@ def _step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value]) -> S
     merged = computed(merged, facts)
     settings = without_removals(merged)
     flags = render_flag_sets(settings.get("FLAG_SETS"))
-    env = {name: _variable(value) for name, value in (merged.get("ENV_VARS") or {}).items()}
+    env = {name: _variable(value) for name, value in section(merged, "ENV_VARS").items()}
     if "COMMAND" in settings:
         own = without_removals(computed(merge(_only(merged, "ENV_VARS"), overlay), facts))
         first = second = model_arguments(own.get("MODEL_ARGS"))

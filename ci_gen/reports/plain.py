@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from ci_gen.base.scalars import format_duration
+
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 # Controls, marks that reorder text, and what UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -37,7 +39,4 @@ def tail(log: str, lines: int, width: int = 400) -> list[str]:
 def duration(seconds: float) -> str:
     if not 0 <= seconds < 1e9:
         return "?"
-    if seconds < 59.5:
-        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    return f"{seconds:.1f}s" if seconds < 9.95 else format_duration(seconds)

@@ -69,8 +69,3 @@ class JobFolder:
             return from_json(Result, data)
         except (ValueError, RecursionError) as error:
             raise bad_input(f"not a ci-gen result: {error}", "Run the job again.", position) from None
-
-
-def job_folders(results: Path) -> list[JobFolder]:
-    """The folders that hold a result."""
-    return [JobFolder(file.parent) for file in sorted(results.glob(f"*/{RESULT_FILE}"))]

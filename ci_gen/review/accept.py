@@ -14,7 +14,8 @@ from ci_gen.base.series import Measurements
 from ci_gen.base.verdict import Against
 from ci_gen.golden.refresh import refresh
 from ci_gen.metrics.read import read_measurements
-from ci_gen.plan.cases import Case, Cases
+from ci_gen.plan.case import Case
+from ci_gen.plan.cases import Cases
 from ci_gen.plan.goldens import find_golden, golden_name, is_for_any_platform
 from ci_gen.plan.job import Job
 from ci_gen.plan.project import Project

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, Problem, suggest
 from ci_gen.base.yamlfile import key_of, position_of
-from ci_gen.plan.cases import MODEL_CONFIG_NAMES, Case, Cases
+from ci_gen.pipelines.settings import gitlab_settings
+from ci_gen.plan.case import Case
+from ci_gen.plan.cases import MODEL_CONFIG_NAMES, Cases
 from ci_gen.plan.config import Config
 from ci_gen.plan.goldens import find_golden, golden_name, is_golden_name
 from ci_gen.plan.job import Job
+from ci_gen.plan.layers import section
 from ci_gen.plan.model_config import ModelConfig
 from ci_gen.plan.options import RunOptions, cluster_of, with_overrides
 from ci_gen.plan.project import Project, read_project
@@ -25,6 +28,10 @@ def lint(config: Config, today: datetime.date) -> list[Finding]:
     project = read_project(config, problems)
     cases = Cases(config)
     findings = [*_all(Code.INVALID_FILE, problems), *_all(Code.STRAY_COMMA, project.warnings)]
+    try:
+        gitlab_settings(project)
+    except InputError as error:
+        findings += _all(Code.INVALID_FILE, error.problems if not problems else ())
     used_configs: dict[Path, bool] = {}  # whether a script reads it
     users: dict[Path, list[tuple[Job, Case | None]]] = {}
     for job in project.jobs:
@@ -101,7 +108,7 @@ def _config_findings(path: Path, cases: Cases, read_by_script: bool) -> Iterator
         return
     yield from _conflicts(model_config)
     for layer in model_config.layers:
-        variables = layer.get("ENV_VARS") or {}
+        variables = section(layer, "ENV_VARS")
         for name in (name for name in ("N_REPEAT", "N_REPEATS") if name in variables):
             remedy = "Repeats belong to the launcher: set 'n_repeat' in the recipe, and remove this."
             problem = Problem(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, Problem
 from ci_gen.golden.files import Golden, has_platform, load_golden, missing_metrics, needs_calibration
-from ci_gen.plan.cases import Case
+from ci_gen.plan.case import Case
 from ci_gen.plan.goldens import BASELINE_NAME
 from ci_gen.plan.job import Job
 from ci_gen.review.lint_codes import Code, Finding

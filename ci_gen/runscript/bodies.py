@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ci_gen.base.errors import bad_input
 from ci_gen.base.yamlfile import position_of
-from ci_gen.plan.cases import Case, Kind
+from ci_gen.plan.case import Case, Kind
 from ci_gen.plan.job import Job
 from ci_gen.plan.steps import Step
 from ci_gen.runscript.phases import Action, Phase, Schedule

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.plan.cases import Case, Kind
+from ci_gen.plan.case import Case, Kind
 from ci_gen.plan.job import Job
 from ci_gen.plan.placeholders import names_used
 from ci_gen.plan.steps import Role, Step

@@ -77,7 +77,9 @@ def test_every_option_of_generate_arrives_at_the_launcher(root, cli, monkeypatch
 def test_awkward_names_stay_text_in_yaml_and_shell(root, cli, service):
     write_project(root, row(AWKWARD_NAMES), model="-gpt")
     ids = sorted(f"-gpt/{name}/dev/dgx_a100" for name in AWKWARD_NAMES)
-    assert launches(root, cli, service) == [["--scope", "mr", "--", job_id] for job_id in ids]
+    assert launches(root, cli, service) == [
+        ["--scope", "mr", "--cluster", "a100", "--", job_id] for job_id in ids
+    ]
     assert not (root / "ran").exists()
 
 

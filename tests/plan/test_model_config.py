@@ -121,6 +121,13 @@ def test_values_are_computed_from_the_job_and_from_variables(seen):
     ]
 
 
+def test_whole_sections_can_be_removed_and_an_argument_may_be_called_compute(seen):
+    parent = "ENV_VARS: {A: 1}\nSTEPS: {x: {COMMAND: exit 1}}\nLIGHTWEIGHT: {TRAIN_STEPS: 1}\nFLAG_SETS: {f: {flags: {a: 1}}}"
+    own = "".join(f"{key}: {{remove: true}}\n" for key in ("ENV_VARS", "STEPS", "LIGHTWEIGHT", "FLAG_SETS"))
+    arguments = "MODEL_ARGS: {compute: 'fast${A:-}${remove:-}'}"
+    assert seen(f"extends: p\n{own}{arguments}", templates={"p.yaml": parent}) == ["compute=fast"]
+
+
 def test_conditions_apply_within_their_own_layer(seen):
     parent = "WHEN:\n  - {if: fp8, MODEL_ARGS: {--fp8: hybrid, --x: parent}}\n  - {if: mxfp8, MODEL_ARGS: {--mx: 1}}"
     own = "extends: p\nMODEL_ARGS: {--x: child}\nWHEN: [{if: cuda >= 12.1, MODEL_ARGS: {--new: true}}]"
@@ -152,6 +159,7 @@ def test_conditions_apply_within_their_own_layer(seen):
         ),
         ("METRIC: [loss]", "unknown key 'METRIC' in the file\n  Did you mean 'METRICS'?"),
         ("ENV_VARS: {'A;B': 1}", "'A;B' is not allowed in 'ENV_VARS'"),
+        ("MODEL_ARGS: {--a: {remove: false}}", "'remove' cannot be 'false'\n  {remove: true}, on its own"),
         ("extends: nothing", "unknown parent 'nothing'"),
         ("MODEL_ARGS: {--lr: 1, --lrr: {remove: true}}", "'--lrr' is removed, but no parent sets it"),
         (

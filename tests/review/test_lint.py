@@ -28,6 +28,7 @@ def test_a_sound_project_and_our_own_have_no_findings(root, cli, monkeypatch):
     ("project", "files", "level", "code"),
     [
         ({"config": "scope: mr"}, {}, "errors", "invalid-file"),
+        ({"config": "gitlab: {test_jobs: {'*/dgx_h1000': {resource_group: x}}}"}, {}, "errors", "invalid-file"),
         ({"row": "n_repeat: 0"}, {}, "errors", "invalid-file"),
         ({"model_config": "TEST_TYPE: fast"}, {}, "errors", "invalid-file"),
         ({"model_config": "METRICS: []"}, {}, "errors", "invalid-file"),

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from ci_gen.base.attempt import Attempt, Cause
-from ci_gen.launch.traces import Trace
-from ci_gen.plan.cases import ExpectedFailure
+from ci_gen.launch.judging.traces import Trace
+from ci_gen.plan.case import ExpectedFailure
 from ci_gen.runscript.phases import Action, Schedule
 
 # After any other ending, an exit code only shows that the scheduler ended the run.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError
 from ci_gen.base.series import Measurements
-from ci_gen.launch.traces import Trace
+from ci_gen.launch.judging.traces import Trace
 from ci_gen.metrics.read import read_run
-from ci_gen.plan.cases import Case
+from ci_gen.plan.case import Case
 from ci_gen.runscript.phases import Action, Schedule
 
 

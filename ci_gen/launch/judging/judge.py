@@ -10,11 +10,11 @@ from ci_gen.base.attempt import Attempt, Cause
 from ci_gen.base.series import Measurements, join
 from ci_gen.golden.files import Golden
 from ci_gen.launch.contract import Review
-from ci_gen.launch.repeats import Measured, Repeat, read_repeats
-from ci_gen.launch.scoring import Score, Scorer
-from ci_gen.launch.stops import explain_stop, unexpected_ending
-from ci_gen.launch.traces import Trace, detected_gpus
-from ci_gen.plan.cases import Case, Kind
+from ci_gen.launch.judging.repeats import Measured, Repeat, read_repeats
+from ci_gen.launch.judging.scoring import Score, Scorer
+from ci_gen.launch.judging.stops import explain_stop, unexpected_ending
+from ci_gen.launch.judging.traces import Trace, detected_gpus
+from ci_gen.plan.case import Case, Kind
 from ci_gen.plan.goldens import golden_name
 from ci_gen.runscript.bodies import Work
 

@@ -10,8 +10,8 @@ from ci_gen.base.series import Measurements
 from ci_gen.base.verdict import Against, Finding, MetricVerdict, Verdict
 from ci_gen.golden.compare import check_finite, compare, compare_repeats, compare_resumed
 from ci_gen.golden.files import Golden
-from ci_gen.launch.repeats import Measured, Repeat
-from ci_gen.plan.cases import Case
+from ci_gen.launch.judging.repeats import Measured, Repeat
+from ci_gen.plan.case import Case
 from ci_gen.reports.verdict_text import headline
 
 

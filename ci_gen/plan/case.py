@@ -1,0 +1,76 @@
+"""A job's test case: what it runs, and what it is compared with."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ci_gen.base.checks import Checks
+from ci_gen.base.errors import bad_input
+from ci_gen.base.yamlfile import Map, key_of, position_of
+from ci_gen.plan.model_config import ModelConfig
+from ci_gen.plan.steps import Step
+
+
+class Kind(enum.Enum):
+    """TEST_TYPE."""
+
+    REGULAR = "regular"
+    CKPT_RESUME = "ckpt-resume"
+    FROZEN_START = "frozen-start"
+    FROZEN_RESUME = "frozen-resume"
+    RELEASE = "release"
+    SMOKE = "smoke"
+    CHECKPOINT_CONSISTENCY = "checkpoint-consistency"
+
+    @property
+    def resumes(self) -> bool:
+        return self in (Kind.CKPT_RESUME, Kind.FROZEN_RESUME)
+
+
+@dataclass(frozen=True)
+class ExpectedFailure:
+    exit_code: int | None = None
+    log: str | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path | None
+    model_config: ModelConfig | None
+    settings: Map  # all layers merged, without the steps' own
+    kind: Kind
+    steps: tuple[Step, ...]
+    checks: Checks
+    not_compared: str | None  # why the test compares nothing
+    lightweight: bool
+    own_repeats: int | None  # N_REPEAT, which Megatron-LM's runner puts above the count that it is given
+    train_steps: int | None
+    resume_step: int | None
+    frozen_checkpoint: str | None
+    expected_failure: ExpectedFailure | None
+    before_script: str | None
+    after_script: str | None
+    rewind_script: str | None
+    cluster_options: Mapping[str, Any]
+
+    @property
+    def judged_step(self) -> Step:
+        return self.steps[-1]
+
+    def check_metrics(self) -> None:
+        if not self.checks.metrics and not self.not_compared:
+            remedy = "List a metric. A test that is to compare nothing says 'TEST_TYPE: smoke'."
+            raise bad_input("METRICS is empty", remedy, position_of(key_of(self.settings, "METRICS")))
+
+    @property
+    def has_only_bounds(self) -> bool:
+        return not any(self.checks.rule(metric).golden for metric in self.checks.metrics)
+
+    @property
+    def needs_golden(self) -> bool:
+        """Without one, a resume test is still held against its own uninterrupted run."""
+        return not (self.not_compared or self.kind.resumes or self.has_only_bounds)

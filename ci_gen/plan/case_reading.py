@@ -1,0 +1,125 @@
+"""A model config's settings to a test case, and the checks that it can run."""
+
+from __future__ import annotations
+
+import re
+
+from ci_gen.base.checks import read_checks
+from ci_gen.base.errors import Position, bad_input
+from ci_gen.base.scalars import INTEGER, is_true
+from ci_gen.base.yamlfile import Map, parse_yaml, position_of
+from ci_gen.plan.case import Case, ExpectedFailure, Kind
+from ci_gen.plan.config import Config
+from ci_gen.plan.job import Job
+from ci_gen.plan.layers import merge, section, without_removals
+from ci_gen.plan.model_config import ModelConfig
+from ci_gen.plan.steps import read_steps
+
+
+def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed: bool, light: bool) -> Case:
+    facts = job.facts()
+    layered = model_config.settings(facts) if model_config else Map()
+    if model_config:
+        model_config.check_expressions(facts)
+    env = section(layered, "ENV_VARS")
+    kind = Kind(layered["TEST_TYPE"]) if isinstance(layered.get("TEST_TYPE"), str) else Kind.REGULAR
+    lightweight = (light or is_true(env.get("ENABLE_LIGHTWEIGHT_MODE"))) and kind is not Kind.RELEASE
+    if lightweight:
+        layered = merge(layered, section(layered, "LIGHTWEIGHT") or _default_lightweight(layered, kind))
+    steps = read_steps(layered, facts)
+    settings = steps[-1].settings
+    train_steps = _train_steps(settings)
+    expected_failure = _expected_failure(settings)
+    reasons = {
+        "listed under exit_code_only": listed,
+        "smoke test": kind is Kind.SMOKE,
+        "lightweight mode": lightweight,
+        "SKIP_PYTEST is set": is_true(env.get("SKIP_PYTEST")),
+        "expected failure": expected_failure is not None,
+        "its script checks checkpoint consistency": kind is Kind.CHECKPOINT_CONSISTENCY,
+    }
+    case = Case(
+        folder=model_config.path.parent if model_config else None,
+        model_config=model_config,
+        settings=without_removals(layered),
+        kind=kind,
+        steps=steps,
+        checks=read_checks(settings, [config.checks, job.recipe.checks]),
+        not_compared=next((reason for reason, holds in reasons.items() if holds), None),
+        lightweight=lightweight,
+        own_repeats=_count(env.get("N_REPEAT")),
+        train_steps=train_steps,
+        resume_step=int(settings.get("RESUME_STEP", (train_steps or 0) // 2)) or None,
+        frozen_checkpoint=settings.get("FROZEN_CHECKPOINT"),
+        expected_failure=expected_failure,
+        before_script=settings.get("BEFORE_SCRIPT"),
+        after_script=settings.get("AFTER_SCRIPT"),
+        rewind_script=settings.get("REWIND_SCRIPT"),
+        cluster_options={**(settings.get("CLUSTER_OPTIONS") or {}), **steps[-1].cluster_options},
+    )
+    if model_config:
+        _check_runnable(job, case, Position.of(model_config.path))
+    return case
+
+
+def _default_lightweight(settings: Map, kind: Kind) -> Map:
+    """Megatron-LM's: four steps, with a checkpoint after two where the test resumes."""
+    if "--train-iters" not in without_removals(section(settings, "MODEL_ARGS")):
+        return Map()
+    arguments = "{--exit-interval: 4, --save-interval: 2}" if kind.resumes else "{--exit-interval: 4}"
+    blocks = [f"{key}: {arguments}" for key in ("MODEL_ARGS", "MODEL_ARGS_2") if section(settings, key)]
+    return parse_yaml("\n".join([*blocks, "TRAIN_STEPS: 4", "RESUME_STEP: 2"]), "lightweight mode")
+
+
+def _train_steps(settings: Map) -> int | None:
+    arguments = settings.get("MODEL_ARGS") or {}
+    if "TRAIN_STEPS" in settings:
+        return int(settings["TRAIN_STEPS"])
+    given = (_count(arguments.get(key)) for key in ("--exit-interval", "--train-iters"))
+    return min(filter(None, given), default=None)
+
+
+def _count(value: object) -> int | None:
+    return int(value) if isinstance(value, str) and INTEGER.fullmatch(value) and int(value) > 0 else None
+
+
+def _expected_failure(settings: Map) -> ExpectedFailure | None:
+    stated = settings.get("EXPECT_FAILURE")
+    if not stated:
+        return ExpectedFailure() if settings.get("TEST_EVALUATION") == "xpass" else None
+    try:
+        re.compile(stated.get("log", ""))
+    except (re.error, RecursionError, OverflowError) as error:
+        remedy = "Escape brackets and other special characters with a backslash."
+        raise bad_input(f"invalid regular expression: {error}", remedy, position_of(stated["log"])) from None
+    return ExpectedFailure(int(stated["exit_code"]) if "exit_code" in stated else None, stated.get("log"))
+
+
+def _check_runnable(job: Job, case: Case, file: Position) -> None:
+    at_type = position_of(case.settings.get("TEST_TYPE")) or file
+    steps_hint = "Set TRAIN_STEPS, or --train-iters in MODEL_ARGS."
+    if case.kind is Kind.RELEASE and not case.train_steps:
+        raise bad_input("a release test needs its target step", steps_hint, at_type)
+    if case.kind.resumes and not case.resume_step and not (case.not_compared and job.recipe.script):
+        raise bad_input("a resume test needs the step of its checkpoint", steps_hint, at_type)
+    if (
+        case.kind.resumes
+        and case.resume_step
+        and case.resume_step >= (case.train_steps or case.resume_step + 1)
+    ):
+        raise bad_input("RESUME_STEP leaves no step to run", "Choose one before the last step.", at_type)
+    if job.recipe.script:
+        return
+    if case.kind is Kind.CHECKPOINT_CONSISTENCY:
+        remedy = "Use a 'script' recipe whose script compares the checkpoints."
+        raise bad_input("ci-gen does not compare checkpoints for a 'command' recipe", remedy, at_type)
+    if case.kind in (Kind.FROZEN_START, Kind.FROZEN_RESUME) and not case.frozen_checkpoint:
+        raise bad_input("a frozen test needs a stored checkpoint", "Set FROZEN_CHECKPOINT.", at_type)
+    if case.expected_failure == ExpectedFailure() and not case.after_script:
+        remedy = "Give EXPECT_FAILURE an exit_code or a log pattern, or check it in AFTER_SCRIPT."
+        position = position_of(case.settings.get("TEST_EVALUATION"))
+        raise bad_input("the test does not say how it must fail", remedy, position)
+    if case.expected_failure and (case.kind.resumes or case.kind is Kind.RELEASE):
+        raise bad_input(
+            f"a {case.kind.value} test cannot expect a failure", "Use TEST_TYPE: regular.", at_type
+        )
