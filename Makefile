@@ -24,7 +24,7 @@ quick: dev
 	$(PYTEST) -m "not real"
 
 bench: dev .venv/bench-installed
-	"$(BIN)/python" benchmarks/all.py
+	for name in processes events noise fresh_runs slurm; do echo "== $$name"; "$(BIN)/python" benchmarks/$$name.py || exit; done
 
 dev: .venv/dev-installed
 

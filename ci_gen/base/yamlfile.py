@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -232,8 +233,9 @@ def _syntax_error(error: yaml.YAMLError, source: str, file: str) -> InputError:
     indent = text[: len(text) - len(text.lstrip())]
     if "\t" in indent:
         return bad_input("a tab is used for indentation", "YAML allows only spaces there.", position)
-    if "\xa0" in indent:
-        return bad_input("a no-break space is used for indentation", "Retype it as a space.", position)
+    for near in range(max(0, index - 1), index + 1):
+        if re.match(r"[ -]*([\w.-]+:)?\xa0", lines[near]):
+            return bad_input("a no-break space stands for a space", "Retype it.", Position(file, near + 1))
     context, start = getattr(error, "context", None), getattr(error, "context_mark", None)
     where = f" ({context}, from line {start.line + 1})" if context and start else ""
     return bad_input(

@@ -34,10 +34,12 @@ def command(selection: Selection, options: RunOptions, output_format: str) -> No
         note(f"This is its row in scope {job.scope}. --scope chooses another: {', '.join(others)}.")
     warn([job.fault] if job.fault else [])
     settings = list(job_settings(job, project, options))
+    cases = Cases(project.config)
     try:
-        case = Cases(project.config).of(job, lightweight=options.enable_lightweight_mode)
-        settings += case_settings(job, case, project)
+        settings += case_settings(job, cases.of(job, lightweight=options.enable_lightweight_mode), project)
     except InputError as error:
+        if cases.model_config_path(job):
+            raise
         warn(error.problems)
     if output_format == "json":
         emit_json({"id": job.id, "settings": to_json(settings)})

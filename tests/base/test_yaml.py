@@ -48,6 +48,7 @@ def test_repeated_keys_can_be_collected_and_the_last_one_counts():
         ("a:\n\tb: 1", "f.yaml:2: a tab is used for indentation"),
         ("a: [1, 2\nb: 3", "invalid YAML"),
         ("a: 1\n---\nb: 2", "f.yaml:3: a second YAML document"),
+        ("a:\xa01\nb: 2", "f.yaml:1: a no-break space"),
         ("- a", "f.yaml:1: expected a map"),
         ("a: *b", "f.yaml:1: '*b' refers to no anchor"),
         ("a: &a [*a]", "refers to no anchor"),

@@ -64,7 +64,7 @@ def test_a_crash_shows_the_log_and_a_retried_job_its_attempts():
     assert "  | loading\n  | 100%\n  | torch.OutOfMemoryError" in text_of(crashed())
     text = text_of(samples.cluster_fault())
     assert "attempt 1: preemption after 1m40s on h1" in text
-    assert "attempt 2: node failure after 30 s on h2: h2 went down" in text
+    assert "attempt 2: node failure after 30s on h2: h2 went down" in text
 
 
 def test_a_pass_says_what_was_compared_or_that_nothing_was():

@@ -134,3 +134,12 @@ def test_show_names_the_origin_of_each_setting(cli):
     assert settings["MODEL_ARGS.--size"] == ("2", "test_cases/gpt/a/model_config.yaml:3")
     assert settings["golden"][0] == "test_cases/gpt/a/golden_values_dev.json"
     assert "MODEL_ARGS.--lr: 1 templates/gpt.yaml:2" in " ".join(cli("show", "gpt/a/dev/h100").out.split())
+
+
+def test_show_warns_of_a_missing_model_config_and_refuses_a_broken_one(root, cli):
+    model_config = root / "test_cases/bert/a/model_config.yaml"
+    model_config.write_text("TEST_TYPE: fast")
+    assert cli("show", "bert/*").code == 2
+    model_config.unlink()
+    outcome = cli("show", "bert/*")
+    assert outcome.code == 0 and "gpus: 8" in outcome.out and "warning:" in outcome.err
