@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import enum
 import shlex
+import shutil
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -92,6 +93,7 @@ FORGOTTEN = State(Phase.UNKNOWN)
 class Backend(abc.ABC):
     """Methods that talk to the scheduler raise Unreachable when it does not answer."""
 
+    programs: ClassVar[tuple[str, ...]] = ()  # that the runner must have
     # The settings that say where the scheduler is. They are all that polling and cancelling may read.
     address_keys: ClassVar[tuple[str, ...]] = ()
     name_length: ClassVar[int] = 60
@@ -114,6 +116,14 @@ class Backend(abc.ABC):
     def site(self, root: Path, output: Path, scratch: Path) -> Site:
         """The launcher's paths as the nodes see them."""
         return Site(str(root), str(output), str(scratch))
+
+    def has(self, program: str) -> bool:
+        return bool(shutil.which(program, path=self.env.get("PATH")))
+
+    def check_programs(self) -> None:
+        if missing := next((program for program in self.programs if not self.has(program)), None):
+            remedy = "Launch from a machine that has it, or run the job on this one with '--cluster local'."
+            raise refusal(self.cluster, f"{missing} is not on PATH", remedy)
 
     def check_secrets(self, names: Sequence[str]) -> None:
         """By default the workload inherits them from the launcher."""

@@ -29,6 +29,7 @@ def run_attempts(
 ) -> tuple[Attempt, ...]:
     orders = Orders(workload, cluster, folder, context)
     orders.request(orders.sample_job())  # bad input is refused before anything is touched
+    orders.backend.check_programs()
     orders.backend.check_secrets(workload.resources.secrets)
     with contextlib.ExitStack() as locks:
         for place in orders.workspace.places:

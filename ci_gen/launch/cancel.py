@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.errors import CiGenError, InputError
+from ci_gen.base.patience import WIND_DOWN
 from ci_gen.base.workload import Cluster
-from ci_gen.clusters.backend import Unreachable
+from ci_gen.clusters.backend import FORGOTTEN, Backend, Job, Phase, Unreachable
 from ci_gen.clusters.table import open_backend
 from ci_gen.launch.live_log import Secrets
 from ci_gen.launch.submission import Busy, Submission, locked
@@ -55,7 +57,7 @@ def cancel_recorded(recorded: Recorded, env: Mapping[str, str]) -> None:
     submission = recorded.submission
     workspace = Workspace.recorded(recorded.folder, submission)
     with contextlib.suppress(OSError):
-        workspace.cancel_mark(submission.number).touch()
+        workspace.cancel_mark.touch()
     try:
         with contextlib.ExitStack() as locks:
             for place in workspace.places:
@@ -71,14 +73,28 @@ def cancel_recorded(recorded: Recorded, env: Mapping[str, str]) -> None:
 def withdraw(
     folder: JobFolder, submission: Submission, env: Mapping[str, str], stop: threading.Event | None = None
 ) -> None:
-    """Does what a launcher that died had left to do: ends the job, saves its log and removes the rest."""
+    """Does what a launcher that died had left to do: ends the job, saves its log and removes the rest.
+
+    Given a `stop`, it waits for the job to leave its nodes, so that the folder can be used again.
+    """
     workspace = Workspace.recorded(folder, submission)
     if submission.name:
         backend = open_backend(submission.scheduler, env, stop)
         job = workspace.job(submission.name, submission.number, submission.scheduler_id)
         backend.cancel(job)
+        if stop:
+            _wait_until_gone(backend, job)
         with contextlib.suppress(Unreachable):
             backend.conclude(job, CANCELLED)
         Secrets(env.get(name, "") for name in submission.secrets).scrub(job.log)
         workspace.bring_back(submission.number)
     workspace.close(submission.keep_checkpoints)
+
+
+def _wait_until_gone(backend: Backend, job: Job) -> None:
+    deadline, pause = time.monotonic() + WIND_DOWN, 0.5
+    while time.monotonic() < deadline:
+        state = backend.poll([job]).get(job.name, FORGOTTEN)
+        if state.phase is Phase.ENDED or state == FORGOTTEN or backend.stop.wait(pause):
+            return
+        pause = min(2 * pause, 15)

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from ci_gen.base.attempt import Attempt, Cause
-from ci_gen.base.errors import Problem, ServiceError
+from ci_gen.base.errors import Position, Problem, ServiceError
 from ci_gen.base.names import LOCAL_RUN
 from ci_gen.clusters.backend import Job, Phase, Rejected, State, Unreachable, rejected
 from ci_gen.launch.cancel import withdraw
@@ -15,12 +15,11 @@ from ci_gen.launch.contract import Context
 from ci_gen.launch.endings import attempt_of
 from ci_gen.launch.live_log import LiveLog, Secrets
 from ci_gen.launch.ordering import Orders
-from ci_gen.launch.staging import edited_since, stage
+from ci_gen.launch.staging import edited_since, make_folder, stage
 from ci_gen.launch.status_line import StatusLine
 from ci_gen.launch.submission import Submission
 from ci_gen.launch.submitting import submit
 from ci_gen.launch.watching import CANCELLED, Ending, Watch, cancel
-from ci_gen.launch.workspace import make_folder
 
 
 class Engagement:
@@ -64,7 +63,8 @@ class Engagement:
                 withdraw(workspace.folder, earlier, self.context.env, self.context.stop)
             except Unreachable as error:
                 message = f"cannot cancel {earlier.name}, which may still write to this job's folder: {error}"
-                raise ServiceError(Problem(message, "Try again when the scheduler answers.")) from None
+                remedy = "Try again when the scheduler answers. If the job is gone, delete this file."
+                raise ServiceError(Problem(message, remedy, Position.of(place.submission_file))) from None
         workspace.clear()
         self._is_open = True
         if workspace.is_staged:
@@ -76,7 +76,7 @@ class Engagement:
         record = self.record
         if (earlier.run, earlier.fingerprint, earlier.home) != (record.run, record.fingerprint, record.home):
             return False
-        if earlier.address != record.address or self.workspace.cancel_mark(earlier.number).exists():
+        if earlier.address != record.address or self.workspace.cancel_mark.exists():
             return False
         # A pipeline's code stays the same, but a checkout's may have been edited in the meantime.
         return record.run != LOCAL_RUN or not edited_since(self.orders.root, earlier.began)
@@ -157,7 +157,7 @@ class Engagement:
         return Watch(self.backend, self._job(), time_limit, log, self.status, self._is_cancelled).until_over()
 
     def _is_cancelled(self) -> bool:
-        return self.context.stop.is_set() or self.workspace.cancel_mark(self.record.number).exists()
+        return self.context.stop.is_set() or self.workspace.cancel_mark.exists()
 
     def _job(self) -> Job:
         return self.workspace.job(self.record.name, self.record.number, self.record.scheduler_id)

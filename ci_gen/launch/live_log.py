@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 CHUNK = 256 * 1024
 
-_HIDDEN = b"[redacted]"
+_HIDDEN = b"***"
 _SHORTEST_LINE = 8  # of a secret with several lines; shorter ones, such as a lone brace, give nothing away
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import threading
@@ -31,6 +32,14 @@ def stage(root: Path, destination: Path, leave_out: Sequence[Path], stop: thread
             raise bad_input(
                 message, "Check the workdir's space and permissions.", Position.of(path)
             ) from None
+
+
+def make_folder(path: Path) -> None:
+    """Another job's clean-up may remove an empty parent at the same moment."""
+    for _ in range(3):
+        with contextlib.suppress(FileNotFoundError):
+            return path.mkdir(parents=True, exist_ok=True)
+    return path.mkdir(parents=True, exist_ok=True)
 
 
 def edited_since(root: Path, moment: float) -> bool:

@@ -17,6 +17,7 @@ from ci_gen.base.errors import InputError, Position, Problem, bad_input
 from ci_gen.base.files import file_error, read_text, write_atomic
 from ci_gen.base.records import from_json, to_json
 from ci_gen.base.workload import Cluster
+from ci_gen.launch.staging import make_folder
 
 _LOCK_FILE = ".lock"
 _NAME = re.compile(r"ci-[a-z0-9-]+")
@@ -84,7 +85,7 @@ def locked(folder: Path) -> Iterator[None]:
 def _try_lock(path: Path) -> int | None:
     """None if the last holder removed the file just as we locked it."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
         raise file_error("write", path.parent, error) from None

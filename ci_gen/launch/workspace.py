@@ -53,9 +53,10 @@ class Workspace:
         home = self.home
         return Job(name, home.attempt(number), home.log(number), home.output(number), scheduler_id)
 
-    def cancel_mark(self, number: int) -> Path:
+    @property
+    def cancel_mark(self) -> Path:
         """Tells a live launcher that `ci-gen cancel` ended its job, so that it does not try again."""
-        return self.home.attempt(number) / ".cancelled"
+        return self.home.path / ".cancelled"
 
     def save(self, submission: Submission) -> None:
         for place in reversed(self.places):
@@ -66,6 +67,7 @@ class Workspace:
             for old in (*place.path.glob("attempt-*"), place.scratch):
                 _remove(old)
         _remove(self.code)
+        self.cancel_mark.unlink(missing_ok=True)
         if left := next((path for path in (self.home.attempt(1), self.home.scratch) if path.exists()), None):
             raise bad_input(
                 f"cannot remove {left}, which an earlier run left", "Delete it, or check its owner."
@@ -82,6 +84,7 @@ class Workspace:
         """Forgets the submission, and removes all that is not a result."""
         for place in self.places:
             place.submission_file.unlink(missing_ok=True)
+        self.cancel_mark.unlink(missing_ok=True)
         if not keep_checkpoints:
             _remove(self.home.scratch)
         empty = [self.home.scratch, self.home.scratch.parent]
@@ -105,14 +108,6 @@ def run_folder(cluster: Cluster, root: Path, results: Path, run: str) -> Path | 
     if run == LOCAL_RUN:
         run = f"{run}-{short_hash(f'{socket.gethostname()}:{os.path.abspath(results)}')}"
     return Path(os.path.abspath(root / workdir), folder_name(run))
-
-
-def make_folder(path: Path) -> None:
-    """Another job's clean-up may remove an empty parent at the same moment."""
-    for _ in range(3):
-        with contextlib.suppress(FileNotFoundError):
-            return path.mkdir(parents=True, exist_ok=True)
-    return path.mkdir(parents=True, exist_ok=True)
 
 
 def _remove(path: Path) -> None:

@@ -33,7 +33,8 @@ class Project:
 
     def write(self, cluster, body="train", spec="nodes: 1", config=""):
         golden = {"start_step": 1, "end_step": 3, "step_interval": 1, "values": {"1": 9, "2": 8, "3": 7}}
-        defaults = "check_hardware: false" + ("" if "type: local" in cluster else ", poll_interval: 0.3")
+        needs_interval = "type: local" not in cluster and "poll_interval" not in cluster
+        defaults = "check_hardware: false" + (", poll_interval: 0.3" if needs_interval else "")
         files = {
             "ci-gen.yaml": f"""
                 platforms: {{gpu: {{cluster: bed}}}}
@@ -56,6 +57,12 @@ class Project:
         }
         write_files(self.root, files)
         return self
+
+    def multiply(self, jobs):
+        recipe = self.root / "recipes/toy.yaml"
+        recipe.write_text(
+            recipe.read_text().replace("scope: [mr]", f"scope: [mr], seed: {list(range(jobs))}")
+        )
 
     def start(self, *arguments, **env):
         self.commands.append(

@@ -111,6 +111,12 @@ def test_a_dry_run_shows_the_script_and_writes_nothing(root):
     assert os.listdir(root) == []
 
 
+def test_a_runner_without_the_schedulers_commands_is_told_so_and_nothing_is_recorded(root):
+    with pytest.raises(InputError, match=r"sbatch is not on PATH\n.*'--cluster local'"):
+        Launcher(root, Bash("true"), "type: slurm", env={"PATH": str(root)}).run()
+    assert os.listdir(root) == []
+
+
 def test_a_missing_secret_is_named_before_anything_is_submitted(root):
     with pytest.raises(InputError, match="the secret WANDB_API_KEY is not set"):
         Launcher(root, Bash("true", secrets=("WANDB_API_KEY",)), env={"WANDB_API_KEY": ""}).run()
@@ -121,7 +127,7 @@ def test_a_secret_reaches_the_job_and_nothing_else(root):
     body = 'printf "a ${KEY:0:5}"; sleep 0.3; echo "${KEY:5} b"; echo "KeyError: $KEY"; exit 1'
     launcher = Launcher(root, Bash(body, secrets=("KEY",)), env={"KEY": "hunter2-hunter3"})
     attempts = launcher.run()
-    assert launcher.shown == launcher.folder.log(1).read_text() == "a [redacted] b\nKeyError: [redacted]\n"
+    assert launcher.shown == launcher.folder.log(1).read_text() == "a *** b\nKeyError: ***\n"
     files = [path.read_text() for path in root.rglob("*") if path.is_file()]
     assert not any("hunter" in text for text in (*files, launcher.dry_run(), launcher.said, repr(attempts)))
 

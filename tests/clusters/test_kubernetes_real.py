@@ -101,6 +101,7 @@ def test_one_failed_rank_fails_the_job_and_the_others_log_is_kept(kubernetes, pr
     [
         ("gpu_resource: amd.com/gpu", IMAGE, "a pod needs 8 of amd.com/gpu, and the largest node has 0"),
         ("node_selector: {gpu: b200}", IMAGE, "no node matches 'node_selector'"),
+        ("priority_class: nope", IMAGE, "no PriorityClass with name nope"),
         ("retries: 2", "--container-image=typo:1", "ErrImagePull: typo:1: not found"),
         ("pod_spec: {hostNetwrk: true}", IMAGE, 'unknown field "spec.template.spec.hostNetwrk"'),
     ],

@@ -6,8 +6,11 @@ import tarfile
 
 import pytest
 
+from ci_gen.base.errors import InputError
 from ci_gen.clusters.kubernetes.parcel import unpack
 from ci_gen.clusters.kubernetes.states import job_state
+from tests.clusters.harness import Bash, Launcher
+from tests.support import write_files
 
 FAILED = {"conditions": [{"type": "Failed", "status": "True", "reason": "BackoffLimitExceeded"}]}
 
@@ -34,6 +37,14 @@ def test_a_failed_job_keeps_its_cause(pods, cause, suspects):
 
 def test_a_job_that_kueue_keeps_suspended_is_queued():
     assert job_state({"spec": {"completions": 1, "suspend": True}}, [], "workload").phase.value == "queued"
+
+
+def test_a_kubectl_with_no_cluster_is_not_waited_for(root):
+    said = "The connection to the server localhost:8080 was refused - did you specify the right host or port?"
+    write_files(root, {"bin/kubectl": f"#!/bin/sh\necho '{said}' >&2; exit 1"})
+    (root / "bin/kubectl").chmod(0o755)
+    with pytest.raises(InputError, match="set KUBECONFIG"):
+        Launcher(root, Bash("true", image="train:1"), "type: kubernetes", {"PATH": f"{root}/bin"}).run()
 
 
 def parcel(*names):

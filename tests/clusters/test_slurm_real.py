@@ -232,8 +232,7 @@ def test_inherited_slurm_variables_do_not_leak_in(project):
 
 def test_two_jobs_on_one_node_get_ports_of_their_own(project):
     project.write(f"{SLURM}, gpu_request: none, exclude: a2", 'echo $MASTER_PORT >> "$TRACES/ports"; train')
-    recipe = project.root / "recipes/toy.yaml"
-    recipe.write_text(recipe.read_text().replace("scope: [mr]", "scope: [mr], seed: [1, 2]"))
+    project.multiply(2)
     project.start("run").exits(0)
     assert len(set((project.traces / "ports").read_text().split())) == 2
 

@@ -122,7 +122,8 @@ def test_the_record_of_another_job_with_the_same_id_does_not_count(scripted):
             0,
             "time_limit",
         ),
-        ("slurmstepd: error: *** STEP 7.0 ON a1 CANCELLED AT 2026-01-01T00:00:00 ***", 0, "lost"),
+        ("*** JOB 7 ON a1 CANCELLED AT 2026-01-01T00:00:00 ***", 0, "lost"),
+        ("*** STEP 7.0 ON a1 CANCELLED AT 2026-01-01T00:00:00 ***", 143, "application_error"),
     ],
 )
 def test_without_accounting_a_purged_job_is_judged_by_its_own_traces(scripted, log, code, cause):

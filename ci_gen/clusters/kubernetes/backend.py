@@ -30,14 +30,16 @@ from ci_gen.clusters.kubernetes.manifest import (
     manifest,
 )
 from ci_gen.clusters.kubernetes.pod_backend import PASSING_TROUBLE, PodBackend
-from ci_gen.clusters.kubernetes.states import PodsState, job_state
+from ci_gen.clusters.kubernetes.states import NO_PODS, PodsState, job_state
 
 _MANIFEST_FILE = "job.yaml"
+_NO_CONFIGURATION = "localhost:8080"  # where kubectl turns when it has none
 # Only the keys of the Secret reach this process.
 _KEYS = '--output=go-template={{range $key, $_ := .data}}{{$key}}{{"\\n"}}{{end}}'
 
 
 class Kubernetes(PodBackend):
+    programs = ("kubectl",)
     address_keys = ("context", "namespace")
     name_length = 52  # a pod's host name adds its index, and must fit into 63
 
@@ -71,10 +73,13 @@ class Kubernetes(PodBackend):
     def submit(self, job: Job, request: Request) -> str:
         reply = self.ask(*request.argv)
         errors = [line for line in reply.stderr.splitlines() if not re.search("AlreadyExists|^Warning", line)]
+        if _NO_CONFIGURATION in reply.stderr:
+            raise rejected(self.cluster, "kubectl has no cluster to talk to; set KUBECONFIG")
         if reply.code is None or (not reply.ok and PASSING_TROUBLE.search(reply.stderr)):
             raise Unreachable(complaint(reply))
         if errors and not reply.ok:
-            self.delete(job)  # one of the two objects may have been made
+            with contextlib.suppress(Unreachable):
+                self.delete(job)  # one of the two objects may have been made
             raise rejected(self.cluster, complaint(reply))
         with contextlib.suppress(Unreachable):
             self.find(job)
@@ -108,6 +113,11 @@ class Kubernetes(PodBackend):
 
     def observe(self, job: Job, state: State) -> State:
         state = super().observe(job, state)
+        if state.detail == NO_PODS and (obstacle := self._why_no_pods(job)):
+            is_hopeless = re.search("forbidden|invalid|denied", obstacle) and not PASSING_TROUBLE.search(
+                obstacle
+            )
+            return State(Phase.REJECTED if is_hopeless else Phase.QUEUED, obstacle)
         if (
             isinstance(state, PodsState)
             and state.unplaced is not None
@@ -121,6 +131,15 @@ class Kubernetes(PodBackend):
         reply = self.ask(*self.kubectl, "delete", "jobs,services", selector, "--wait=false", must_finish=True)
         if not reply.ok:
             raise Unreachable(complaint(reply))
+
+    def _why_no_pods(self, job: Job) -> str | None:
+        """A Job whose pods are not admitted says so only in an event."""
+        with contextlib.suppress(Unreachable):
+            for event in self.get(
+                "events", f"--field-selector=involvedObject.name={job.name},reason=FailedCreate"
+            ):
+                return re.sub(r'^Error creating: (pods "\S+" is )?', "", event["message"])
+        return None
 
     def _lack(self, limits: Mapping[str, str]) -> str | None:
         """Why no node could ever take a pod with these limits. Busy nodes are worth the wait."""

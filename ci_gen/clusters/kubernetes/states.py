@@ -12,6 +12,8 @@ from ci_gen.clusters.backend import Phase, State
 
 Object = Mapping[str, Any]
 
+NO_PODS = "it has no pods yet"
+
 _NODE_TROUBLE = ("DeletionByTaintManager", "DeletionByPodGC", "TerminationByKubelet")
 _HOPELESS_WAIT = re.compile(
     r"InvalidImageName|ErrImageNeverPull|CreateContainerConfigError.*(not found|couldn't find key)"
@@ -54,7 +56,7 @@ def _phase(job: Object | None, pods: Sequence[Object], started: int, container: 
         return State(Phase.UNKNOWN, "someone else deleted the Job")
     if _condition(job, "Complete"):
         return State(Phase.ENDED, "", Cause.COMPLETED)
-    failed = _condition(job, "Failed")
+    failed = _condition(job, "Failed") or _condition(job, "FailureTarget")  # the second: bound to fail
     reason = (failed or {}).get("reason")
     if reason == "DeadlineExceeded":
         return State(Phase.ENDED, "", Cause.TIME_LIMIT)
@@ -65,12 +67,14 @@ def _phase(job: Object | None, pods: Sequence[Object], started: int, container: 
         return State(Phase.ENDED, "a pod was evicted", Cause.PREEMPTION)
     if failed:
         return failure(pods, container) or State(Phase.ENDED, "someone else deleted a pod", Cause.LOST)
-    if _condition(job, "FailureTarget") or _condition(job, "SuccessCriteriaMet"):
+    if _condition(job, "SuccessCriteriaMet"):
         return State(Phase.UNKNOWN, "its pods did not finish terminating")
     if job["spec"].get("suspend"):
         return State(Phase.QUEUED, "suspended, as Kueue keeps a job until it admits it")
     if started >= job["spec"]["completions"]:
         return State(Phase.RUNNING)
+    if not pods:
+        return State(Phase.QUEUED, NO_PODS)
     return waiting(pods, Phase.PAUSED if started else Phase.QUEUED)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 
 from ci_gen.base.attempt import Cause
@@ -48,6 +47,7 @@ _NO_CONFIGURATION = "DNS SRV lookup failed"  # this machine is no client of any 
 
 
 class Slurm(Backend):
+    programs = ("sbatch", "squeue", "scancel")
     address_keys = ("slurm_cluster",)
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
@@ -80,8 +80,7 @@ class Slurm(Backend):
         return states | self._accounts([job for job in jobs if job.name not in states])
 
     def observe(self, job: Job, state: State) -> State:
-        is_purged = state.phase is Phase.UNKNOWN and not state.nodes
-        return (is_purged and state_from_traces(job)) or state
+        return (state == FORGOTTEN and state_from_traces(job)) or state
 
     def cancel(self, job: Job) -> None:
         # By name: its id may not be known yet, or may have gone to another job since.
@@ -115,7 +114,8 @@ class Slurm(Backend):
 
     def _accounts(self, jobs: Sequence[Job]) -> dict[str, State]:
         """For purged jobs. Accounting may be off, down or stale, so only an ending counts."""
-        if not jobs or not shutil.which("sacct", path=self.env.get("PATH")):
+        jobs = [job for job in jobs if job.id]
+        if not jobs or not self.has("sacct"):
             return {}
         reply = self._ask(
             *("sacct", "--noheader", "--parsable2", "--allocations", "--duplicates"),
@@ -128,6 +128,8 @@ class Slurm(Backend):
         }
 
     def _unwell(self, nodes: tuple[str, ...]) -> tuple[str, ...]:
+        if not self.has("sinfo"):
+            return ()
         reply = self._ask("sinfo", "--noheader", "--Node", f"--nodes={','.join(nodes)}", "--format=%N %T")
         unwell = re.findall(r"^(\S+) (?:down|drain|fail|\w+\*)", reply.stdout, re.MULTILINE)
         return tuple(node for node in nodes if node in unwell)

@@ -44,6 +44,7 @@ _LAST_WORDS = {
     " DUE TO NODE FAILURE": "NODE_FAIL",
     " DUE TO PREEMPTION": "PREEMPTED",
     " DUE TO JOB REQUEUE": "PREEMPTED",
+    "JOB ": "CANCELLED",  # a STEP is also cancelled when one of its tasks crashes
 }
 _LOG_TAIL = 1024 * 1024
 
@@ -69,7 +70,7 @@ def rows(output: str) -> Iterator[Row]:
 def state_of(row: Row) -> State:
     word = re.split(r"[ +]", row.state)[0]  # as in "CANCELLED by 1234" and "CANCELLED+"
     nodes, elapsed = expand_hosts(row.nodes), _seconds(row.elapsed)
-    is_refused = word == "FAILED" and not nodes
+    is_refused = word == "FAILED" and not (nodes or elapsed)
     if is_refused or (word == "PENDING" and _HOPELESS.fullmatch(row.reason)):
         hint = _PAST_THE_PARTITION if row.reason.startswith("Partition") else ""
         return State(Phase.REJECTED, f"Slurm gives the reason {row.reason}{hint}")
@@ -104,8 +105,8 @@ def state_from_traces(job: Job) -> State | None:
             tail = file.read(_LOG_TAIL).decode(errors="replace")
     except OSError:
         tail = ""
-    if found := re.findall(rf"\*\*\* (?:JOB|STEP) {job.id}\b\S* ON \S+ CANCELLED AT \S+(.*)", tail):
-        word = next((word for text, word in _LAST_WORDS.items() if text in "".join(found)), "CANCELLED")
+    said = "\n".join(re.findall(rf"\*\*\* ((?:JOB|STEP) {job.id}\b\S* ON \S+ CANCELLED AT .*)", tail))
+    if word := next((word for text, word in _LAST_WORDS.items() if text in said), None):
         cause, detail = _ENDINGS[word]
         return State(Phase.ENDED, detail, cause)
     code = read_note(job.folder / EXIT_FILE)

@@ -19,6 +19,7 @@ _USAGE, _NOT_COMPLETED = 2, 125
 
 
 class Xpk(PodBackend):
+    programs = ("xpk", "kubectl")
     address_keys = requests.ADDRESS_KEYS
     name_length = 28  # xpk allows 40, but only this many with super-slicing
 

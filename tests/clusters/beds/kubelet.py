@@ -114,6 +114,8 @@ def sync(pod):
     if pod["status"]["phase"] in ("Succeeded", "Failed") or (
         container is None and "deletionTimestamp" in meta
     ):
+        if container:
+            container.process.kill()
         if "deletionTimestamp" in meta:
             api("DELETE", f"{path}?gracePeriodSeconds=0")
     elif container is None:

@@ -4,6 +4,8 @@ import contextlib
 import os
 import socket
 import tempfile
+import time
+import warnings
 
 from tests.clusters.beds.namespace import Namespace
 from tests.clusters.harness import until
@@ -131,14 +133,27 @@ class SlurmBed(Namespace):
         if "slurmctld" not in self.servers:
             self.start_controller()
         self.run("scancel", "--me")
-        for node in set(self.run("sinfo", "--noheader", "--Node", "--states=down", "--format=%N").split()):
-            self.run("scontrol", "update", f"nodename={node}", "state=resume")
-        until(lambda: not self.queue())
         self._wait_until_idle()
         self.forget_calls()
 
     def _wait_until_idle(self):
-        until(lambda: self.run("sinfo", "-h", "--partition=urgent", "--format=%D %t") == f"{len(NODES)} idle")
+        began = time.monotonic()
+
+        def is_idle():
+            nonlocal began
+            rows = self.run("sinfo", "--noheader", "--Node", "--partition=urgent", "--format=%N %T %E")
+            busy = [row.split(maxsplit=2) for row in rows.splitlines() if row.split()[1] != "idle"]
+            is_stuck = time.monotonic() > began + 20
+            for node, state, reason in busy:
+                if is_stuck:  # rare, on a loaded machine; it must not spoil the tests that follow
+                    warnings.warn(f"Slurm left {node} {state} ({reason}); resetting it", stacklevel=1)
+                    self.set_down(node)
+                    began = time.monotonic()
+                if is_stuck or state.startswith("down"):
+                    self.run("scontrol", "update", f"nodename={node}", "state=resume")
+            return not busy and not self.queue()
+
+        until(is_idle)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,87 @@
+"""The launcher on a private, real Slurm: 100 jobs at once, a 1 GB log, and the time to cancel.
+
+Run from the repository's root: python -m benchmarks.slurm
+"""
+
+import os
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from tests.clusters.beds.slurm import slurm_bed
+from tests.clusters.project import Project
+
+JOBS = 100
+POLL_SECONDS = 2
+SLURM = f"type: slurm, gpu_request: none, poll_interval: {POLL_SECONDS}"
+GIGABYTE = (
+    "yes 'iteration 100 | lm loss: 1.0E+01 | elapsed time per iteration (ms): 123.4' | head -c 1000000000"
+)
+
+
+def new_project(folder, name, body, jobs=1, cluster=SLURM):
+    root = Path(folder, name, "project")
+    root.mkdir(parents=True)
+    project = Project(root).write(cluster, body)
+    if jobs > 1:
+        project.multiply(jobs)
+    return project
+
+
+def measure(title, command, code):
+    """Prints the command's own peak memory and CPU time, without the scheduler's commands that it starts."""
+    began, process, peak, cpu = time.monotonic(), psutil.Process(command.process.pid), 0, 0.0
+    while command.process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak = max(
+            [peak, *(int(line.split()[1]) for line in status.splitlines() if line.startswith("VmHWM"))]
+        )
+        cpu = sum(process.cpu_times()[:2])
+        time.sleep(0.05)
+    seconds = time.monotonic() - began
+    assert command.process.returncode == code, command.file
+    print(f"{title}: {peak / 1024:.0f} MiB at most, {cpu:.1f} CPU seconds, {seconds:.0f} s")
+    return seconds
+
+
+def many_jobs(bed, folder):
+    seconds = measure(
+        f"run, {JOBS} jobs", new_project(folder, "many", "sleep 10; train", JOBS).start("run"), 0
+    )
+    polls = bed.calls("squeue")
+    widest = max(call.count("ci-toy-") for call in polls)
+    print(
+        f"  {len(bed.calls('sbatch'))} sbatch, {len(polls)} squeue and {len(bed.calls('sacct'))} sacct calls"
+    )
+    print(f"  in about {seconds / POLL_SECONDS:.0f} rounds; the widest call asked for {widest} jobs")
+
+
+def large_log(folder):
+    body = f'[ "$(mkdir "$TRACES/first" 2>&1)" ] || {GIGABYTE}; sleep 10; train'
+    measure(f"run, {JOBS} jobs, one with a 1 GB log", new_project(folder, "one", body, JOBS).start("run"), 0)
+    failing = new_project(folder, "failing", f"{GIGABYTE}; exit 1")
+    measure("launch, showing a 1 GB log and searching it for faults", failing.launch(), 3)
+
+
+def cancelling(bed, folder):
+    run = new_project(folder, "cancelled", "sleep 600", JOBS).start("run")
+    while len(bed.queue()) < JOBS:
+        time.sleep(0.5)
+    began = time.monotonic()
+    run.signal(signal.SIGTERM).exits(143)
+    seconds, live = time.monotonic() - began, len(bed.jobs(states="PD,R"))
+    print(f"SIGTERM with {JOBS} jobs: exit after {seconds:.1f} s, {live} jobs still live")
+
+
+if __name__ == "__main__":
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
+    with slurm_bed() as bed, tempfile.TemporaryDirectory() as folder:
+        os.environ.update(bed.env)
+        many_jobs(bed, folder)
+        cancelling(bed, folder)
+        bed.reset()
+        large_log(folder)
