@@ -1,6 +1,6 @@
 """The launcher on a private, real Slurm: 100 jobs at once, a 1 GB log, and the time to cancel.
 
-Run from the repository's root: python -m benchmarks.slurm
+Needs Slurm and about 3 GB in the temporary folder. Usage: python benchmarks/slurm.py
 """
 
 import os
@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 
 import psutil
+
+sys.path.insert(0, str(Path(__file__).parent.parent))  # for the tests' Slurm
 
 from tests.clusters.beds.slurm import slurm_bed
 from tests.clusters.project import Project
