@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import psutil
 
@@ -17,6 +18,7 @@ from ci_gen.clusters.backend import SCRIPT_FILE, Backend, Job, Order, Phase, Req
 from ci_gen.clusters.local import tree
 from ci_gen.clusters.local.notes import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
 
+_PACKAGES = Path(__file__).parents[3]  # from here Python finds this very ci_gen, installed or not
 _ENDINGS = {
     "0": (Cause.COMPLETED, ""),
     TIME_LIMIT: (Cause.TIME_LIMIT, ""),
@@ -40,7 +42,7 @@ class Local(Backend):
 
     def submit(self, job: Job, request: Request) -> str:
         with job.log.open("ab") as log:
-            supervisor = start(request.argv, stdout=log, stderr=log, cwd=job.folder, env=self.env)
+            supervisor = start(request.argv, stdout=log, stderr=log, cwd=_PACKAGES, env=self.env)
         threading.Thread(target=supervisor.wait, daemon=True).start()
         return str(supervisor.pid)
 

@@ -36,7 +36,9 @@ def supervise(script: Path, name: str, tasks: int, time_limit: int) -> None:
 def _run(script: Path, name: str, tasks: int, deadline: float, signals: list[int]) -> str:
     shared = {tree.NAME_VARIABLE: name, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(_free_port())}
     started = [
-        start(["bash", str(script)], env={**os.environ, **shared, "CI_GEN_TASK": str(task)})
+        start(
+            ["bash", str(script)], cwd=script.parent, env={**os.environ, **shared, "CI_GEN_TASK": str(task)}
+        )
         for task in range(tasks)
     ]
     running = {child.pid for child in started}
