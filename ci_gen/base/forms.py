@@ -21,6 +21,8 @@ ROUTING_TOKENS = "routing_indices_token_indices"
 OUTPUTS = ("generated_tokens", "generated_text", "logprobs")
 _LISTS = (*OUTPUTS, "prompt_logprobs", "generated_logprobs", ROUTING)
 
+BASELINES_FILE = "baseline_values.json"
+
 
 class Form(enum.Enum):
     SERIES = "series"  # {metric: {"values": by step, by label or as a list}}

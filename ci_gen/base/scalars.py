@@ -13,12 +13,13 @@ TRUE_WORDS = frozenset({"true", "yes", "on", "1"})
 FALSE_WORDS = frozenset({"false", "no", "off", "0"})
 
 INTEGER = re.compile(r"\s*[-+]?[0-9]{1,18}\s*")
-NUMBER = re.compile(r"\s*[-+]?([0-9]{1,30}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?\s*")
+NUMBER = re.compile(r"\s*[-+]?([0-9]{1,30}(?:\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?\s*")
 
 _AMOUNT = r"([0-9]{1,9}(?:\.[0-9]+)?)"
 _WITH_UNITS = re.compile("".join(rf"(?:{_AMOUNT} ?{unit} ?)?" for unit in "dhms"))
 _CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,4}):([0-5][0-9]):([0-5][0-9])")
 _UNIT_SECONDS = (86400, 3600, 60, 1)
+_YEAR = 366 * 86400
 _DURATION_FORMS = "Write seconds (1800), units (30m, 1h30m) or hours:minutes:seconds (00:30:00)."
 
 
@@ -55,6 +56,8 @@ def parse_seconds(text: str) -> float:
         )
     else:
         raise bad_input(f"'{text}' is not a duration", _DURATION_FORMS, position_of(text))
+    if seconds > _YEAR:
+        raise bad_input(f"'{text}' is longer than the limit of a year", _DURATION_FORMS, position_of(text))
     if seconds <= 0:
         raise bad_input(f"a duration must be above zero, not '{text}'", _DURATION_FORMS, position_of(text))
     return seconds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -58,6 +59,17 @@ class Measurements:
     def last_step(self) -> int | None:
         stepped = (series for series in self.series.values() if not series.sampling)
         return max((step for series in stepped for step in series.steps[-1:]), default=None)
+
+    @property
+    def counts_from_zero(self) -> bool:
+        return any(0 in series.values or 0 in series.unlogged for series in self.series.values())
+
+    def ends_before(self, train_steps: int) -> bool:
+        """Whether a run of that many steps would have logged more. One may log only every nth step."""
+        ends = [series.listed_steps[-3:] for series in self.series.values() if not series.sampling]
+        steps = max(ends, key=lambda some: some[-1:], default=[])
+        interval = max((later - earlier for earlier, later in itertools.pairwise(steps)), default=1)
+        return bool(steps) and steps[-1] + interval <= train_steps - self.counts_from_zero
 
 
 def is_finite(value: Value) -> bool:

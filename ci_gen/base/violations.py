@@ -10,7 +10,7 @@ from typing import Any
 import jsonschema
 
 from ci_gen.base.conforms import TYPES, conforms
-from ci_gen.base.errors import InputError, Position, Problem, suggest
+from ci_gen.base.errors import InputError, Position, Problem, closest, suggest
 from ci_gen.base.scalars import parse_seconds
 from ci_gen.base.yamlfile import key_of, position_of
 
@@ -71,7 +71,9 @@ def _explain(error: Any, document: Any) -> Iterator[Problem]:
     hint = error.schema.get("description", "") if isinstance(error.schema, dict) else ""
     if keyword == "additionalProperties":
         for key in _unknown_keys(error):
-            remedy = suggest(key, error.schema.get("properties", ()))
+            known = error.schema.get("properties", ())
+            is_value = "string" in error.schema.get("type", ()) and not closest(key, known)
+            remedy = hint if is_value else suggest(key, known)
             yield Problem(f"unknown key '{key}' in {name}", remedy, position_of(key))
     elif keyword == "required":
         for key in wanted:

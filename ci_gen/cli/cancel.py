@@ -14,7 +14,7 @@ from ci_gen.base.names import run_id
 from ci_gen.cli.output import emit, note
 from ci_gen.clusters.backend import Unreachable
 from ci_gen.launch.cancel import Recorded, cancel_recorded, find_submitted
-from ci_gen.plan.project import load_config
+from ci_gen.plan.config import load_config
 
 
 @click.command()

@@ -26,7 +26,11 @@ def choose_rows(project: Project, selection: Selection, options: RunOptions) -> 
     if selection.changed_since:
         from ci_gen.review.affected import decide
 
-        kept = [decision.job for decision in decide(project, rows, selection.changed_since) if decision.keep]
+        kept = [
+            decision.job
+            for decision in decide(project, rows, selection.changed_since, options)
+            if decision.keep
+        ]
         note(f"Changes since {selection.changed_since} affect {len(kept)} of {counted(len(rows), 'job')}.")
         rows = kept
     return [apply_options(row, options) for row in take_shard(rows, selection.shard)]

@@ -11,6 +11,7 @@ from ci_gen.base import git
 from ci_gen.cli.choosing import open_project
 from ci_gen.cli.options import selection_options
 from ci_gen.cli.output import emit, emit_json, format_option
+from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection, select
 from ci_gen.reports.settings import value_change
 from ci_gen.review.revision import JobChange, job_changes, project_at
@@ -25,6 +26,8 @@ _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "ye
 def command(revision: str, selection: Selection, output_format: str) -> None:
     """List the jobs that the working tree adds, removes or alters since REV, and what that costs.
 
+    For the golden values, see 'ci-gen golden diff'.
+
     \b
     Example:
       ci-gen diff origin/main --scope mr
@@ -34,7 +37,9 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
     with project_at(root, git.require_commit(root, revision)) as old:
         # A name needs to be known at only one of the two revisions.
         old_rows = select(old, selection, also_known=project) if old else []
-        changes = job_changes(old, old_rows, project, select(project, selection, also_known=old))
+        changes = job_changes(
+            old, old_rows, project, select(project, selection, also_known=old), RunOptions()
+        )
     hours = sum(change.gpu_hours for change in changes)
     if output_format == "json":
         emit_json({"jobs": [_record(change) for change in changes], "gpu_hours_change": round(hours, 4)})
@@ -47,7 +52,11 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
             emit(f"    {value_change(name, before, after)}")
     counts = Counter(change.kind for change in changes)
     totals = ", ".join(f"{counts[kind]} {kind}" for kind in _MARKS)
-    emit(f"\n{totals}; {hours:+,.1f} GPU-hours" if changes else f"No job has changed since {revision}.")
+    emit(
+        f"\n{totals}; {hours:+,.1f} GPU-hours"
+        if changes
+        else f"No job's settings have changed since {revision}."
+    )
 
 
 def _record(change: JobChange) -> dict[str, Any]:

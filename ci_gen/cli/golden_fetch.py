@@ -31,7 +31,7 @@ def command(run: str, ids: tuple[str, ...], failed: bool, accept: bool, force: b
       ci-gen golden fetch 123456 --failed --accept
       ci-gen golden fetch https://github.com/OWNER/REPO/actions/runs/987 'gpt/*'
     """
-    from ci_gen.plan.project import load_config
+    from ci_gen.plan.config import load_config
     from ci_gen.reports.outcome import Outcome, is_red
     from ci_gen.reports.plain import one_line
     from ci_gen.review.fetch import fetch, locate

@@ -11,7 +11,7 @@ from ci_gen.cli.choosing import choose_jobs, only_job, open_project
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, warn
 from ci_gen.cli.signals import stop_on_signals
-from ci_gen.launch import launcher
+from ci_gen.launch import advice, launcher
 from ci_gen.launch.contract import Context
 from ci_gen.launch.preparation import prepare
 from ci_gen.plan.cases import Cases
@@ -40,7 +40,7 @@ def command(selection: Selection, options: RunOptions, dry_run: bool) -> int:
     job = only_job(choose_jobs(project, selection, options), "Name one by its id, or use 'ci-gen run'.")
     config = project.config
     if not dry_run:
-        JobFolder.of(config.results, job.id).forget_result()
+        JobFolder.of(config.results, job.id).forget_pass()
     with stop_on_signals() as stop:
         context = Context(
             root=config.root,
@@ -59,7 +59,7 @@ def command(selection: Selection, options: RunOptions, dry_run: bool) -> int:
         else:
             prepared = prepare(job, project, Cases(config), options)
             if dry_run:
-                warn(prepared.verdict_problems())
+                warn([*prepared.verdict_problems(), *advice.before_running(prepared)])
                 emit(launcher.dry_run(prepared, config.results, context))
                 return 0
             result = launcher.launch(prepared, config.results, context)

@@ -10,7 +10,7 @@ from ci_gen.base.errors import bad_input
 from ci_gen.cli.choosing import choose_rows, open_project
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, format_option, warn
-from ci_gen.plan.options import RunOptions
+from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.selection import Selection, select
 from ci_gen.reports.preview import job_record, preview_text
 
@@ -28,7 +28,7 @@ def command(selection: Selection, options: RunOptions, why: bool, output_format:
       ci-gen list --scope mr --platform dgx_h100
     """
     if why:
-        _explain(selection, output_format)
+        _explain(selection, options, output_format)
         return
     project = open_project()
     rows = choose_rows(project, selection, options)
@@ -41,14 +41,15 @@ def command(selection: Selection, options: RunOptions, why: bool, output_format:
         emit(preview_text(rows))
 
 
-def _explain(selection: Selection, output_format: str) -> None:
+def _explain(selection: Selection, options: RunOptions, output_format: str) -> None:
     from ci_gen.cli.output import emit_json
     from ci_gen.review.affected import decide
 
     if not selection.changed_since:
         raise bad_input("--why explains --changed-since", "Give --changed-since REV too.")
     project = open_project()
-    decisions = decide(project, select(project, selection), selection.changed_since)
+    check_clusters(project.config, options)
+    decisions = decide(project, select(project, selection), selection.changed_since, options)
     if output_format == "json":
         emit_json(
             [{"id": d.job.id, "scope": d.job.scope, "kept": d.keep, "reason": d.reason} for d in decisions]

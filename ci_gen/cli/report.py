@@ -7,12 +7,15 @@ import sys
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from ci_gen.base.errors import CiGenError, Position, bad_input, suggest
 from ci_gen.base.files import decode, read_text
 from ci_gen.base.names import run_id
 from ci_gen.cli.output import emit, format_option, note, output_path_option
 from ci_gen.reports.formats import FORMATS, render
+
+_BY_SUFFIX = {".html": "html", ".xml": "junit", ".md": "markdown", ".json": "json"}
 
 
 @click.command("report")
@@ -53,10 +56,13 @@ def command(
       ci-gen report --format html --output-path report.html
       ci-gen report --planned ids.txt --post --write junit=junit.xml
     """
+    from ci_gen.reports.outcome import totals_text
     from ci_gen.results import collect
     from ci_gen.results.result import worst_exit_code
     from ci_gen.review.reporting import make_report
 
+    if click.get_current_context().get_parameter_source("output_format") is ParameterSource.DEFAULT:
+        output_format = _BY_SUFFIX.get(output_path.suffix, output_format) if output_path else output_format
     outputs = [*map(_parse_write, writes), (output_format, output_path)]
     folder = folder or _project_results()
     if planned is None:
@@ -74,6 +80,8 @@ def command(
         except CiGenError as error:
             note(str(error))
             code = code or error.exit_code
+    if output_path and str(output_path) != "-":
+        note(totals_text(results))
     if post:
         from ci_gen.review import posting
 
@@ -82,7 +90,7 @@ def command(
 
 
 def _project_results() -> Path:
-    from ci_gen.plan.project import load_config
+    from ci_gen.plan.config import load_config
 
     return load_config(Path.cwd()).results
 

@@ -15,6 +15,7 @@ from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, note, warn
 from ci_gen.cli.progress import ProgressDisplay
 from ci_gen.cli.signals import stop_on_signals
+from ci_gen.launch import advice
 from ci_gen.launch.batch import Batch, prepare_batch
 from ci_gen.launch.contract import Context
 from ci_gen.plan.job import Job
@@ -55,6 +56,8 @@ def command(
     if not jobs:
         emit("No job of this selection has a red result." if failed else "No job matches this selection.")
         return 0
+    for job in () if dry_run else jobs:
+        JobFolder.of(project.config.results, job.id).forget_pass()
     with stop_on_signals() as stop:
         context = Context(
             project.config.root,
@@ -68,7 +71,7 @@ def command(
         batch = prepare_batch(jobs, project, options, context)
         problems = [problem for prepared in batch.prepared for problem in prepared.verdict_problems()]
         if dry_run:
-            warn(problems)
+            warn([*problems, *(note for one in batch.prepared for note in advice.before_running(one))])
             _print_requests(batch)
             return 0
         if problems:
@@ -93,12 +96,11 @@ def command(
 
 def _last_red(rows: list[Job], results: Path) -> list[Job]:
     """Each in the scope that it ran in, if the selection has that."""
-    red = {}
-    for job_id in {row.id for row in rows}:
+    folders = {row.id: JobFolder.of(results, row.id) for row in rows}
+    red = {job_id: "" for job_id, folder in folders.items() if folder.is_red()}
+    for job_id in red:
         with contextlib.suppress(InputError):
-            result = JobFolder.of(results, job_id).read_result()
-            if result.status.exit_code:
-                red[job_id] = result.scope
+            red[job_id] = folders[job_id].read_result().scope
     same_scope = {row.id for row in rows if red.get(row.id) == row.scope}
     return [row for row in rows if row.id in red and (row.scope == red[row.id] or row.id not in same_scope)]
 

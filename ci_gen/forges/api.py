@@ -68,5 +68,5 @@ def load(module: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise bad_input(
             f"the package '{error.name}' is not installed",
-            "Install ci-gen's extra: pip install 'ci-gen[forges]'",
+            "Install ci-gen with its 'forges' extra, or: pip install python-gitlab requests",
         ) from None

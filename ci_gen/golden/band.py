@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ci_gen.base.json_values import BadValue, number, whole_number
+from ci_gen.base.rules import Rule
 from ci_gen.base.series import Key
 
 MEDIAN = "median"
+# A wider one would hide a large slowdown; from 100% on, a throughput could never fail.
+WIDEST_FOR_SPEED = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,15 @@ class Band:
         return next(
             (width for last, width in self.widths.items() if isinstance(last, int) and key <= last), None
         )
+
+    @property
+    def widest(self) -> float:
+        return max(self.widths.values())
+
+    def limited_for(self, rule: Rule) -> Band:
+        if not rule.kind.is_speed:
+            return self
+        return replace(self, widths={key: min(width, WIDEST_FOR_SPEED) for key, width in self.widths.items()})
 
     def between_two_runs(self) -> Band:
         """Two single runs lie further apart than a run and the mean of several."""

@@ -34,6 +34,7 @@ class MetricChange:
     inside_old_band: bool | None = None  # None: there was no band
     direction: str | None = None  # better or worse, where the metric has such a side
     notes: tuple[str, ...] = ()
+    net: float | None = None  # what decides the direction: the mean with signs, or for speed the median
 
     @property
     def size(self) -> float:
@@ -73,6 +74,8 @@ def metric_changes(old: Golden | None, new: Golden | None, checks: Checks) -> tu
 def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
     before, after = old.series(metric), new.series(metric)
     notes = (*_step_notes(before, after), *_band_notes(old.band(metric), new.band(metric)))
+    if None not in (hardware := (old.hardware(metric), new.hardware(metric))) and hardware[0] != hardware[1]:
+        notes += ("hardware {} -> {}".format(*hardware),)
     keys = [key for key in window(before, rule) or before.values if key in after.values]
     pairs = {key: (reduced(before.values[key], rule), reduced(after.values[key], rule)) for key in keys}
     changed = [key for key, pair in pairs.items() if not _same(*pair, before, after)]
@@ -81,6 +84,8 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
     numbers = [] if rule.kind is Kind.OUTPUT else list(_numbers(pairs))
     changes = [(key, _relative(left, right)) for key, left, right in numbers]
     where, largest = max(changes, key=lambda change: abs(change[1]), default=(None, None))
+    average = statistics.median if rule.statistic == "median" else statistics.fmean
+    net = average([change for _, change in changes]) if changes else None
     return MetricChange(
         metric,
         "changed",
@@ -91,8 +96,9 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
         where if largest else None,
         sum(abs(change) / len(changes) for _, change in changes) if largest else None,
         _is_inside(metric, rule, old.band(metric), before, after),
-        _direction(rule, metric, [change for _, change in changes]),
+        _direction(rule, metric, net),
         notes,
+        net,
     )
 
 
@@ -127,13 +133,12 @@ def _is_inside(metric: str, rule: Rule, band: Band | None, before: Series, after
     return judge(metric, Measurements({metric: actual}), by_band, Reference(expected, band)).passed
 
 
-def _direction(rule: Rule, metric: str, changes: list[float]) -> str | None:
+def _direction(rule: Rule, metric: str, net: float | None) -> str | None:
     is_loss = rule.kind is Kind.LOSS and kind_of(metric) is Kind.LOSS
     better = "lower" if is_loss and rule.better == "neither" else rule.better
-    if better == "neither" or not changes:
+    if better == "neither" or not net:
         return None
-    net = statistics.median(changes) if rule.statistic == "median" else sum(changes)
-    return None if not net else "better" if (net < 0) == (better == "lower") else "worse"
+    return "better" if (net < 0) == (better == "lower") else "worse"
 
 
 def _step_notes(before: Series, after: Series) -> Iterator[str]:
@@ -148,7 +153,7 @@ def _step_notes(before: Series, after: Series) -> Iterator[str]:
 
 def _band_notes(before: Band | None, after: Band | None) -> Iterator[str]:
     if before != after:
-        old, new = (percent(max(band.widths.values())) if band else "none" for band in (before, after))
+        old, new = (percent(band.widest) if band else "none" for band in (before, after))
         shifts = [percent(band.shift) if band and band.shift else "none" for band in (before, after)]
         if old != new:
             yield f"noise band {old} -> {new}"

@@ -17,8 +17,6 @@ from ci_gen.base.rules import kind_of
 from ci_gen.base.series import Series, is_finite
 from ci_gen.golden.band import Band
 
-BASELINES_FILE = "baseline_values.json"
-
 _RECORD_IT = "Delete it, run the test, and then record its values with 'ci-gen golden accept'."
 # What Megatron-LM records beside its metrics: timers, copies on another axis, and single requests' times.
 _INCIDENTAL = re.compile(
@@ -52,6 +50,10 @@ class Golden:
 
     def is_ours(self, metric: str) -> bool:
         return "origin" in self.outline.extras(metric)
+
+    def hardware(self, metric: str) -> str | None:
+        origin = self.outline.extras(metric).get("origin")
+        return str(origin["hardware"]) if isinstance(origin, dict) and "hardware" in origin else None
 
     def series(self, metric: str) -> Series:
         """Without the steps that hold NaN, which some files have as padding."""

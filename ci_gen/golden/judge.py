@@ -53,7 +53,7 @@ def band_in_force(
     needed = [MEDIAN] if steps.is_pooled(expected, rule) else keys if expected.is_labelled else keys[-1:]
     if band is None or not rule.noise_band or any(band.width(key) is None for key in needed):
         return rule, None
-    return replace(rule, exact=False, rel_tol=0.0) if rule.provisional else rule, band
+    return replace(rule, exact=False, rel_tol=0.0) if rule.provisional else rule, band.limited_for(rule)
 
 
 def _against(metric: str, actual: Series, rule: Rule, reference: Reference, partial: bool) -> MetricVerdict:

@@ -9,10 +9,10 @@ from typing import Any
 
 from ci_gen.base.errors import InputError, Position, Problem, Refusal
 from ci_gen.base.files import read_text
-from ci_gen.base.forms import parse_object
+from ci_gen.base.forms import BASELINES_FILE, parse_object
 from ci_gen.base.series import Series
 from ci_gen.golden.band import Band
-from ci_gen.golden.files import BASELINES_FILE, Golden, parse_golden
+from ci_gen.golden.files import Golden, parse_golden
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from ci_gen.golden.previous import Previous, read_previous
 from ci_gen.golden.resample import resample
 from ci_gen.golden.steps import window
 from ci_gen.golden.summarise import Recorded, summarise
+from ci_gen.golden.wording import percent
 from ci_gen.golden.writing import golden_text
 
 
@@ -92,9 +93,11 @@ def _outdated(old: Previous, recorded: Mapping[str, Recorded]) -> list[str]:
 def _notes(recorded: Mapping[str, Recorded], runs: int, kept: Sequence[str], checks: Checks) -> Iterator[str]:
     banded = [name for name, one in recorded.items() if one.band]
     if banded and runs > 1:
-        yield f"Calibrated from {runs} runs: {', '.join(banded)}."
+        widths = (f"{name} (up to {percent(one.band.widest)})" for name, one in recorded.items() if one.band)
+        yield f"Calibrated from {runs} runs: {', '.join(widths)}."
     elif banded:
         yield f"One run cannot measure noise, so the old band stays: {', '.join(banded)}."
+        yield "For a new one, run it with --n-repeat 5 and accept it by its id."
     bare = [name for name in recorded if checks.rule(name).provisional and name not in banded]
     if bare and checks.approximate and runs == 1:
         yield f"No noise band for {', '.join(bare)}: that takes two repeats or more."

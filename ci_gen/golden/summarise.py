@@ -41,9 +41,16 @@ def summarise(metric: str, runs: Sequence[Series], names: Sequence[str], rule: R
     if not rule.noise_band:
         return Recorded(centre, None, warnings)
     if isinstance(keys[0], int):
-        return Recorded(centre, noise.curve_band(keys, middle, rows), warnings)
-    sigmas = noise.MEDIAN_SIGMAS if rule.statistic == "median" else noise.SIGMAS
-    return Recorded(centre, noise.separate_band(keys, middle, rows, sigmas), warnings)
+        band = noise.curve_band(keys, middle, rows)
+    else:
+        sigmas = noise.MEDIAN_SIGMAS if rule.statistic == "median" else noise.SIGMAS
+        band = noise.separate_band(keys, middle, rows, sigmas)
+    if (limited := band.limited_for(rule)) != band:
+        warnings += (
+            f"{metric} is too noisy to judge well: its band of {percent(band.widest)} "
+            f"is cut to {percent(limited.widest)}. Measure it on a quieter machine.",
+        )
+    return Recorded(centre, limited, warnings)
 
 
 def _centre(runs: Sequence[Series], rule: Rule) -> Series:
@@ -83,5 +90,5 @@ def _disagreements(metric: str, rows: noise.Runs, names: Sequence[str], rule: Ru
         if distance > limit:
             yield (
                 f"{names[index]} disagrees with {names[usual]} on {metric}, by {percent(distance)} "
-                "on average. If that is a real change and not noise, calibrate without it."
+                "on average. If that is no noise, run again, or give 'ci-gen golden calibrate' the others."
             )

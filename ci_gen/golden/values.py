@@ -19,7 +19,7 @@ from ci_gen.golden.wording import at, describe, percent
 FEW_SAMPLES = 5
 GOLDEN = "the golden"
 
-_STALE = "The golden is stale: accept this run to hold on to the gain."
+_STALE = "The golden is stale: accept a run that passes, to hold on to the gain."
 
 
 @dataclass(frozen=True)

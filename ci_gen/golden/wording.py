@@ -30,7 +30,9 @@ def describe(rule: Rule, band: Band | None, precision: Precision) -> str:
     side = {"lower": "above", "higher": "below"}.get(rule.better)
     text = f"at most {amount} {side}" if side else f"within {amount}"
     if band:
-        return f"noise band of {band.runs} runs" + (f", or {text}" if amounts else "")
+        return f"noise band of {band.runs} runs, up to {percent(band.widest)}" + (
+            f"; or {text}" if amounts else ""
+        )
     return f"{text}, uncalibrated" if rule.provisional and rule.noise_band else text
 
 

@@ -8,10 +8,18 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ci_gen.base.errors import Position, bad_input
-from ci_gen.base.forms import EXTRAS, OUTPUTS, ROUTING, ROUTING_TOKENS, Form, form_of, platform_key
+from ci_gen.base.forms import (
+    BASELINES_FILE,
+    EXTRAS,
+    OUTPUTS,
+    ROUTING,
+    ROUTING_TOKENS,
+    Form,
+    form_of,
+    platform_key,
+)
 from ci_gen.base.series import WHOLE_RUN
 from ci_gen.golden.candidate import series_entry, value_json
-from ci_gen.golden.files import BASELINES_FILE
 from ci_gen.golden.previous import Previous
 from ci_gen.golden.summarise import Recorded
 

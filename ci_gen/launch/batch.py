@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ci_gen.base.errors import CiGenError, InputError, Problem
+from ci_gen.base.names import LOCAL_RUN
 from ci_gen.launch import launcher
 from ci_gen.launch.contract import Context
 from ci_gen.launch.preparation import Prepared, prepare
@@ -18,7 +19,6 @@ from ci_gen.plan.cases import Cases
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
-from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Result
 
 _SUBMITTED_AT_ONCE = 100  # a scheduler does its own queueing
@@ -41,8 +41,6 @@ class Batch:
     def run(self, context: Context, progress: Progress, parallel: int | None) -> list[Result | CiGenError]:
         """What became of each job that began. One job's error does not end the others."""
         results = self.project.config.results
-        for job in (*self.skipped, *(prepared.job for prepared in self.prepared)):
-            JobFolder.of(results, job.id).forget_result()
         outcomes: list[Result | CiGenError] = []
         for job in self.skipped:
             outcomes.append(launcher.skip(job, self.options, results, context))
@@ -85,6 +83,13 @@ def prepare_batch(jobs: Sequence[Job], project: Project, options: RunOptions, co
     if problems:
         raise InputError(*problems)
     return Batch(project, options, tuple(prepared), tuple(job for job in jobs if job.skip), tuple(requests))
+
+
+def rehearse(job: Job, project: Project, cases: Cases) -> None:
+    """Raises what would keep the job from being submitted, given the names that a release needs."""
+    prepared = prepare(job, project, cases, RunOptions(run_name="lint", wandb_experiment="lint"))
+    context = Context(project.config.root, LOCAL_RUN, os.environ, threading.Event(), lambda _: None)
+    launcher.dry_run(prepared, project.config.results, context)
 
 
 def _local_jobs(prepared: Sequence[Prepared]) -> int:

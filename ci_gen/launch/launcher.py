@@ -7,24 +7,27 @@ import datetime
 import os
 import shlex
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.attempt import Attempt, Cause
 from ci_gen.base.files import write_atomic
 from ci_gen.base.git import head_commit
+from ci_gen.base.scalars import as_texts
 from ci_gen.base.workload import Resources, Site
 from ci_gen.golden.candidate import candidate_text
-from ci_gen.golden.files import needs_calibration
+from ci_gen.golden.files import Golden, needs_calibration
+from ci_gen.launch import advice
 from ci_gen.launch import attempts as attempt_loop
 from ci_gen.launch.contract import Context, Review
 from ci_gen.launch.judging.judge import Judge
 from ci_gen.launch.judging.traces import tail
 from ci_gen.launch.preparation import Prepared
+from ci_gen.launch.signatures import Signatures
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, launch_arguments
-from ci_gen.results.folder import JobFolder
+from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.result import Hardware, Result, Status
 
 _WRONG_NUMBERS = (Cause.WRONG_NUMBERS, Cause.NOT_REPRODUCIBLE, Cause.MISSING_GOLDEN, Cause.UNEXPECTED_SUCCESS)
@@ -51,12 +54,13 @@ class _Workload:
 
 
 def dry_run(prepared: Prepared, results: Path, context: Context) -> str:
-    workload = _Workload(prepared, Judge(prepared.work, None))
+    workload = _Workload(prepared, _judge(prepared, None))
     return attempt_loop.dry_run(workload, prepared.cluster, JobFolder.of(results, prepared.job.id), context)
 
 
 def skip(job: Job, options: RunOptions, results: Path, context: Context) -> Result:
     result = dataclasses.replace(_blank(job, options, context, Status.SKIPPED), reason=job.skip or "")
+    create_results_folder(results)
     JobFolder.of(results, job.id).write_result(result)
     return result
 
@@ -64,8 +68,9 @@ def skip(job: Job, options: RunOptions, results: Path, context: Context) -> Resu
 def launch(prepared: Prepared, results: Path, context: Context) -> Result:
     began, case = time.monotonic(), prepared.work.case
     folder = JobFolder.of(results, prepared.job.id)
+    judge = _judge(prepared, prepared.load_golden())
+    create_results_folder(results)
     folder.forget_result()
-    judge = Judge(prepared.work, prepared.load_golden())
     attempts = attempt_loop.run_attempts(_Workload(prepared, judge), prepared.cluster, folder, context)
     last, judgement = attempts[-1], judge.latest
     status, score = _status(last.cause), judgement.score
@@ -80,10 +85,14 @@ def launch(prepared: Prepared, results: Path, context: Context) -> Result:
         cause=last.cause,
         reason=_reason(status, last, case.not_compared),
         compared=bool(score.verdicts) and not case.not_compared,
-        n_repeat=prepared.work.schedule.n_repeat,
+        n_repeat=judgement.repeats if status is Status.PASSED else prepared.work.schedule.n_repeat,
         attempts=attempts,
         verdicts=score.verdicts,
-        notes=(*score.notes, *_notes(prepared)),
+        notes=(
+            *score.notes,
+            *advice.before_running(prepared),
+            *advice.after_running(prepared, judgement, last.cause),
+        ),
         log_tail="" if status is Status.PASSED else tail(judgement.telling_log or folder.log(last.number)),
         golden=golden,
         candidates=tuple(candidates),
@@ -93,6 +102,12 @@ def launch(prepared: Prepared, results: Path, context: Context) -> Result:
     )
     folder.write_result(result)
     return result
+
+
+def _judge(prepared: Prepared, golden: Golden | None) -> Judge:
+    return Judge(
+        prepared.work, golden, Signatures(as_texts(prepared.cluster.settings.get("fault_signatures")))
+    )
 
 
 def _blank(job: Job, options: RunOptions, context: Context, status: Status) -> Result:
@@ -136,17 +151,6 @@ def _accept_command(prepared: Prepared, judge: Judge, cause: Cause) -> str | Non
     ):
         return shlex.join(["ci-gen", "golden", "accept", prepared.job.id])
     return None
-
-
-def _notes(prepared: Prepared) -> Iterator[str]:
-    job, work = prepared.job, prepared.work
-    if work.schedule.n_repeat != job.n_repeat:
-        why = (
-            "its script follows N_REPEAT in the model config"
-            if work.case.own_repeats
-            else "it is a release test"
-        )
-        yield f"it ran {work.schedule.n_repeat} instead of {job.n_repeat} repeats, since {why}"
 
 
 def _hardware(prepared: Prepared, gpus: tuple[str, ...]) -> Hardware:

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Problem, bad_input
+from ci_gen.base.forms import BASELINES_FILE
 from ci_gen.base.scalars import as_texts, is_true
 from ci_gen.base.workload import Cluster, Resources, Site
+from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.table import runs_in_container
 from ci_gen.golden.files import Golden, has_platform, load_golden
+from ci_gen.metrics.formats import LOG_FORMATS
 from ci_gen.plan.case import Kind
 from ci_gen.plan.cases import Cases
-from ci_gen.plan.goldens import BASELINE_NAME, find_golden
+from ci_gen.plan.goldens import find_golden
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of, image_of, with_overrides
 from ci_gen.plan.placeholders import fill
@@ -95,10 +98,26 @@ def prepare(job: Job, project: Project, cases: Cases, options: RunOptions) -> Pr
         check_hardware=is_true(settings.get("check_hardware", cluster.type != "local")),
         record_checkpoints=options.record_checkpoints,
     )
+    _check_source(work)
     golden = None if case.not_compared else find_golden(job, case.folder)
-    if golden and golden.name == BASELINE_NAME and not has_platform(golden, job.platform.name):
+    if golden and golden.name == BASELINES_FILE and not has_platform(golden, job.platform.name):
         golden = None
     return Prepared(work, options, cluster, resources, golden and Path(os.path.abspath(golden)))
+
+
+def _check_source(work: Work) -> None:
+    source = work.case.checks.source
+    reads_log = source and not source.path and (source.patterns or source.format in LOG_FORMATS)
+    if (
+        reads_log
+        and work.job.recipe.script
+        and (work.schedule.repeats_in_script > 1 or work.case.kind.resumes)
+    ):
+        raise bad_input(
+            "METRIC_SOURCE reads the log, but the script makes several runs in one log",
+            "Have each run write a file in its own folder, and give that as 'path'.",
+            position_of(work.case.settings.get("METRIC_SOURCE")),
+        )
 
 
 def _constants(job: Job, options: RunOptions, lightweight: bool) -> dict[str, str]:

@@ -6,6 +6,7 @@ import re
 
 from ci_gen.base.checks import read_checks
 from ci_gen.base.errors import Position, bad_input
+from ci_gen.base.quoting import places_arguments, unfit_ending
 from ci_gen.base.scalars import INTEGER, is_true
 from ci_gen.base.yamlfile import Map, parse_yaml, position_of
 from ci_gen.plan.case import Case, ExpectedFailure, Kind
@@ -29,7 +30,7 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
     steps = read_steps(layered, facts)
     settings = steps[-1].settings
     train_steps = _train_steps(settings)
-    expected_failure = _expected_failure(settings)
+    expected_failure = _expected_failure(settings, is_script=job.recipe.script is not None)
     reasons = {
         "listed under exit_code_only": listed,
         "smoke test": kind is Kind.SMOKE,
@@ -83,10 +84,11 @@ def _count(value: object) -> int | None:
     return int(value) if isinstance(value, str) and INTEGER.fullmatch(value) and int(value) > 0 else None
 
 
-def _expected_failure(settings: Map) -> ExpectedFailure | None:
+def _expected_failure(settings: Map, is_script: bool) -> ExpectedFailure | None:
     stated = settings.get("EXPECT_FAILURE")
     if not stated:
-        return ExpectedFailure() if settings.get("TEST_EVALUATION") == "xpass" else None
+        # Under xpass, Megatron-LM's runner takes in the trainer's failure and itself succeeds.
+        return ExpectedFailure() if settings.get("TEST_EVALUATION") == "xpass" and not is_script else None
     try:
         re.compile(stated.get("log", ""))
     except (re.error, RecursionError, OverflowError) as error:
@@ -108,6 +110,11 @@ def _check_runnable(job: Job, case: Case, file: Position) -> None:
         and case.resume_step >= (case.train_steps or case.resume_step + 1)
     ):
         raise bad_input("RESUME_STEP leaves no step to run", "Choose one before the last step.", at_type)
+    if case.expected_failure and (case.kind.resumes or case.kind is Kind.RELEASE):
+        raise bad_input(
+            f"a {case.kind.value} test cannot expect a failure", "Use TEST_TYPE: regular.", at_type
+        )
+    _check_commands(job, case)
     if job.recipe.script:
         return
     if case.kind is Kind.CHECKPOINT_CONSISTENCY:
@@ -119,7 +126,21 @@ def _check_runnable(job: Job, case: Case, file: Position) -> None:
         remedy = "Give EXPECT_FAILURE an exit_code or a log pattern, or check it in AFTER_SCRIPT."
         position = position_of(case.settings.get("TEST_EVALUATION"))
         raise bad_input("the test does not say how it must fail", remedy, position)
-    if case.expected_failure and (case.kind.resumes or case.kind is Kind.RELEASE):
-        raise bad_input(
-            f"a {case.kind.value} test cannot expect a failure", "Use TEST_TYPE: regular.", at_type
-        )
+
+
+def _check_commands(job: Job, case: Case) -> None:
+    for step in case.steps:
+        is_script = job.recipe.script is not None and step is case.judged_step
+        if is_script and step.command:
+            message = f"the last step, '{step.name}', stands for the recipe's script, but has a COMMAND"
+            raise bad_input(
+                message, "Give it a ROLE, and add 'train: {}' after it.", position_of(step.command)
+            )
+        command = step.command or job.recipe.command
+        if command is None and not is_script:
+            message = f"the step '{step.name}' has no COMMAND, and the recipe has a script"
+            raise bad_input(message, "Give the step a COMMAND.", position_of(step.name))
+        has_arguments = step.arguments or step.second_arguments
+        if command and has_arguments and not places_arguments(command) and (ending := unfit_ending(command)):
+            message = f"the command ends in {ending}, so its arguments cannot go at its end"
+            raise bad_input(message, 'Put "$@" where they belong.', position_of(command))

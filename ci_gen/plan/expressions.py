@@ -56,12 +56,19 @@ def evaluate(expression: str, names: Mapping[str, Value]) -> Value:
     import simpleeval
 
     check_names(expression, names)
+    operators = {**simpleeval.DEFAULT_OPERATORS, ast.Mod: _remainder}
+    evaluator = simpleeval.EvalWithCompoundTypes(operators, names={**names, **_LITERALS})
     try:
-        value: Value = simpleeval.EvalWithCompoundTypes(names={**names, **_LITERALS}).eval(expression.strip())
+        value: Value = evaluator.eval(expression.strip())
     except (simpleeval.InvalidExpression, ArithmeticError, TypeError, ValueError) as error:
         values = ", ".join(f"{name} is {names[name]!r}" for name in names_in(expression))
         raise bad_input(f"cannot compute '{expression}': {error}", values, position_of(expression)) from None
     return value
+
+
+def _remainder(left: float, right: float) -> float:
+    """Of numbers only; on text, `%` would format it."""
+    return divmod(left, right)[1]
 
 
 @functools.cache

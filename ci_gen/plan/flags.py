@@ -27,7 +27,7 @@ def model_arguments(arguments: Mapping[str, Any] | None) -> tuple[str, ...]:
     return tuple(
         word
         for key, value in (arguments or {}).items()
-        for word in _words(key, " " if key.startswith("-") else "=", value)
+        for word in (_words(key, " ", value) if key.startswith("-") else _words(key, "=", _or_null(value)))
     )
 
 
@@ -51,6 +51,10 @@ def render_flag_sets(flag_sets: Mapping[str, Any] | None) -> RenderedFlags:
             if name.startswith(_CLUSTER_OPTION)
         },
     )
+
+
+def _or_null(value: Any) -> Any:
+    return "null" if value is None else value
 
 
 def _words(flag: str, separator: str, value: Any) -> Iterator[str]:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ci_gen.base.forms import BASELINES_FILE
 from ci_gen.base.names import folder_name
 from ci_gen.plan.job import Job
-
-BASELINE_NAME = "baseline_values.json"
 
 
 def golden_name(job: Job, *, of_platform: bool, of_variant: bool = True) -> str:
@@ -24,7 +23,7 @@ def find_golden(job: Job, folder: Path | None) -> Path | None:
         for of_variant in ((True, False) if job.variant else (False,))
         for of_platform in (True, False)
     ]
-    paths = (folder / name for name in (*names, BASELINE_NAME)) if folder else ()
+    paths = (folder / name for name in (*names, BASELINES_FILE)) if folder else ()
     return next((path for path in paths if os.path.isfile(path)), None)
 
 
@@ -33,4 +32,4 @@ def is_for_any_platform(job: Job, path: Path) -> bool:
 
 
 def is_golden_name(name: str) -> bool:
-    return name == BASELINE_NAME or (name.startswith("golden_values") and name.endswith(".json"))
+    return name == BASELINES_FILE or (name.startswith("golden_values") and name.endswith(".json"))

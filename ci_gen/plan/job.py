@@ -13,7 +13,7 @@ from ci_gen.base.errors import Position, Problem
 from ci_gen.base.yamlfile import Map
 from ci_gen.plan.expressions import Value, as_value
 from ci_gen.plan.hardware import Platform
-from ci_gen.plan.placeholders import fill
+from ci_gen.plan.placeholders import fill, names_used
 
 REQUIRED_AXES = ("model", "test_case", "environment", "scope", "platforms")
 NAME_AXES = (*REQUIRED_AXES, "tag")
@@ -36,6 +36,12 @@ class Recipe:
     artifacts: Mapping[str, str]
     secrets: tuple[str, ...]
     checks: Map
+
+    @functools.cached_property
+    def placeholders(self) -> set[str]:
+        """The names that its texts use."""
+        texts = (self.name, self.command, self.script, self.script_setup, self.build, self.image)
+        return {name for text in (*texts, *self.artifacts.values()) if text for name in names_used(text)}
 
 
 @dataclass(frozen=True)
@@ -119,9 +125,9 @@ class Job:
         return values | {key: fill(template, values) for key, template in templates.items() if template}
 
     def facts(self) -> dict[str, Value]:
-        """The names that conditions and computed values may use."""
+        """The names that expressions may use. The scope is none: rows that differ only in it run once."""
         further = {key: as_value(text) for key, text in self.row.items() if key not in NAME_AXES}
-        names = {key: str(self.row.get(key, "")) for key in NAME_AXES if key != "platforms"}
+        names = {key: str(self.row.get(key, "")) for key in NAME_AXES if key not in ("platforms", "scope")}
         own = {"platform": str(self.platform.name), "tasks_per_node": self.recipe.tasks_per_node}
         return {**self.platform.facts, **further, **names, **own, **self._numbers()}  # type: ignore[dict-item]
 

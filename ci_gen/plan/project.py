@@ -14,8 +14,6 @@ from ci_gen.plan.job import Block, Job
 from ci_gen.plan.layers import yaml_files
 from ci_gen.plan.recipes import load_recipe
 
-__all__ = ["Project", "load_config", "load_project", "read_project"]
-
 
 @dataclass(frozen=True)
 class Project:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from ci_gen.base.errors import Problem, closest, suggest
-from ci_gen.base.scalars import as_texts
+from ci_gen.base.errors import Position, Problem, closest, suggest
 from ci_gen.base.yamlfile import Map, key_of, position_of
 from ci_gen.plan.job import NAME_AXES, NUMBER_AXES, REQUIRED_AXES, Block, Recipe
-from ci_gen.plan.placeholders import names_used, placeholder_problems
+from ci_gen.plan.placeholders import placeholder_problems
 
 ATTRIBUTES = ("cadence", "allow_failure", "quarantine", "requires", "suites", "paths", "exclude", "products")
 ROW_KEYS = (*NAME_AXES, *NUMBER_AXES, *ATTRIBUTES)
@@ -18,26 +17,30 @@ _SPEC_ONLY = ("name", "command", "script", "script_setup", "build", "image", "ta
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
-def exclude_problems(rules: list[Map], axes: Mapping[str, tuple[str, ...]]) -> Iterator[Problem]:
-    for rule in rules:
-        for axis, values in rule.items():
-            if axis not in axes:
-                yield Problem(f"'exclude' names no axis '{axis}'", suggest(axis, axes), position_of(axis))
-                continue
-            for value in as_texts(values):
-                if value not in axes[axis]:
-                    message = f"'exclude' names '{value}', which is no value of '{axis}' here"
-                    yield Problem(message, suggest(value, axes[axis]), position_of(value))
+def _exclude_problems(blocks: list[Block]) -> Iterator[Problem]:
+    """A rule that several blocks share has to fit one of them."""
+    rules: dict[tuple[Position | None, str, tuple[str, ...]], list[Block]] = {}
+    for block in blocks:
+        for axis, values in (item for rule in block.exclude for item in rule.items()):
+            rules.setdefault((position_of(axis), axis, values), []).append(block)
+    for (position, axis, values), users in rules.items():
+        if not any(axis in block.axes for block in users):
+            yield Problem(f"'exclude' names no axis '{axis}'", suggest(axis, users[0].axes), position)
+            continue
+        known = {value for block in users for value in block.axes.get(axis, ())}
+        for value in (value for value in values if value not in known):
+            message = f"'exclude' names '{value}', which is no value of '{axis}' here"
+            yield Problem(message, suggest(value, known), position_of(value))
 
 
 def block_problems(recipe: Recipe, blocks: list[Block], is_whole: bool) -> Iterator[Problem]:
     simple = [text for text in (recipe.name, recipe.build) if text]
     others = [text for text in (recipe.image, *recipe.artifacts.values()) if text]
     bodies = [text for text in (recipe.command, recipe.script, recipe.script_setup) if text]
-    used = {name for text in (*simple, *others, *bodies) for name in names_used(text)}
+    yield from _exclude_problems(blocks)
     for block in blocks:
         for axis, values in block.axes.items():
-            yield from _axis_problems(axis, values, used)
+            yield from _axis_problems(axis, values, recipe.placeholders)
 
     always = {*NUMBER_AXES, *REQUIRED_AXES, "platform", "tasks_per_node"}
     always |= {"segment"} if recipe.segment else set()
@@ -49,7 +52,7 @@ def block_problems(recipe: Recipe, blocks: list[Block], is_whole: bool) -> Itera
         for text in texts:
             yield from placeholder_problems(text, everywhere | more)
     for block in blocks if is_whole else ():
-        for name in sorted((used & everywhere) - always - block.axes.keys()):
+        for name in sorted((recipe.placeholders & everywhere) - always - block.axes.keys()):
             message = f"the recipe uses '{{{name}}}', but this block has no '{name}'"
             yield Problem(message, f"Add '{name}' to the block.", block.position)
 

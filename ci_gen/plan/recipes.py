@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from ci_gen.base.errors import InputError, Position, Problem
-from ci_gen.base.scalars import as_list, as_texts, stray_commas
+from ci_gen.base.scalars import FALSE_WORDS, as_list, as_texts, is_true, stray_commas
 from ci_gen.base.schema import schema_problems
 from ci_gen.base.yamlfile import Map, RepeatedKey, load_yaml, position_of
 from ci_gen.plan.job import Block, Quarantine, Recipe
 from ci_gen.plan.layers import Templates, idle_removals, merge, without_removals
-from ci_gen.plan.recipe_checks import ATTRIBUTES, ROW_KEYS, block_problems, exclude_problems, missing_parts
+from ci_gen.plan.recipe_checks import ATTRIBUTES, ROW_KEYS, block_problems, missing_parts
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,8 @@ def _blocks(recipe: Recipe, spec: Map, entries: list[Map], problems: list[Proble
         for inner in outer.get("products") or [outer]:
             levels = (shared, outer) if inner is outer else (shared, outer, inner)
             settings = {key: value for level in levels for key, value in level.items() if value is not None}
-            own_rules = as_list(inner.get("exclude"))
             axes = {key: as_texts(value) for key, value in settings.items() if key not in ATTRIBUTES}
             rules = [rule for level in levels for rule in as_list(level.get("exclude"))]
-            problems += exclude_problems(own_rules, axes)
             yield Block(
                 recipe=recipe,
                 position=Position(inner.file, inner.line),
@@ -94,8 +92,14 @@ def _blocks(recipe: Recipe, spec: Map, entries: list[Map], problems: list[Proble
 
 
 def _quarantine(setting: Any, problems: list[Problem]) -> Quarantine | None:
-    if setting is None or isinstance(setting, str):
-        return setting and Quarantine(setting, None)  # type: ignore[return-value]
+    if setting is None or str(setting).lower() in FALSE_WORDS:
+        return None
+    if isinstance(setting, str):
+        if is_true(setting):
+            problems.append(
+                Problem("a quarantine needs a reason", "Write it in place of this.", position_of(setting))
+            )
+        return Quarantine(setting, None)
     until = setting.get("until")
     try:
         return Quarantine(setting.get("reason", ""), datetime.date.fromisoformat(until) if until else None)

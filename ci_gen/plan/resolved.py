@@ -88,11 +88,11 @@ def case_settings(job: Job, case: Case, project: Project) -> Iterator[Setting]:
     yield Setting("verdict", "golden", os.path.relpath(golden, project.config.root) if golden else "none", "")
 
 
-def comparable_settings(job: Job, project: Project, cases: Cases) -> dict[str, str]:
+def comparable_settings(job: Job, project: Project, cases: Cases, options: RunOptions) -> dict[str, str]:
     """Without origins, so that moving a line changes nothing."""
-    settings = list(job_settings(job, project, RunOptions()))
+    settings = list(job_settings(job, project, options))
     try:
-        settings += case_settings(job, cases.of(job), project)
+        settings += case_settings(job, cases.of(job, lightweight=options.enable_lightweight_mode), project)
     except InputError:
         settings.append(Setting("test", "model config", "missing or invalid", ""))
     return {

@@ -46,7 +46,7 @@ def select(project: Project, selection: Selection, also_known: Project | None = 
     ]
     jobs = list(project.jobs)
     for kind, given, values_of, configured in filters:
-        if given:
+        if given and given != "all":
             known = {value for job in everything for value in values_of(job) if value} | set(configured)
             wanted = _matches(kind, given, known)
             jobs = [job for job in jobs if not wanted.isdisjoint(values_of(job))]
@@ -103,7 +103,9 @@ def _first_difference(one: Job, other: Job) -> str | None:
             return setting
     if one.blocking != other.blocking:
         return "allow_failure or quarantine"
-    return "recipe" if one.recipe is not other.recipe else None
+    if one.recipe is not other.recipe:
+        return "recipe"
+    return "value of {scope}" if "scope" in one.recipe.placeholders else None
 
 
 def _suites_off(project: Project, selection: Selection, everything: Iterable[Job]) -> set[str]:

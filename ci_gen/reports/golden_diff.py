@@ -60,8 +60,11 @@ def _cells(change: MetricChange) -> list[str]:
         words = change.status if change.status != "changed" else "same values"
         return [change.metric, "", "", "", "", "; ".join((words, *change.notes))]
     measured = change.largest is not None
+    # The largest change may point the other way than the whole does.
+    is_mixed = change.direction and change.net and change.largest and (change.net > 0) != (change.largest > 0)
+    overall = f"{change.direction}, {percent(change.net, '+')} overall" if is_mixed and change.net else None
     remarks = [
-        change.direction if measured else f"{change.changed} of {change.compared} differ",
+        (overall or change.direction) if measured else f"{change.changed} of {change.compared} differ",
         *change.notes,
     ]
     return [

@@ -144,7 +144,8 @@ def _what_matched(result: Result) -> str:
     references: dict[str, list[str]] = {}
     for against, metrics in names.items():
         named = ", ".join(metrics) if len(metrics) <= _NAMED_METRICS else counted(len(metrics), "metric")
-        references.setdefault(named, []).append(_AGAINST[against])
+        has_only_bounds = against is Against.GOLDEN and result.golden is None and result.attempts
+        references.setdefault(named, []).append("the bounds" if has_only_bounds else _AGAINST[against])
     text = "; ".join(f"{named} matched {' and '.join(places)}" for named, places in references.items())
     repeats = len({verdict.repeat for verdict in result.verdicts})
     return f"{text} in {repeats} repeats" if repeats > 1 else text

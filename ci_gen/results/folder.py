@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.base.errors import Position, bad_input
+from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.names import folder_name
 from ci_gen.base.records import from_json, to_json
@@ -49,9 +49,23 @@ class JobFolder:
         return self.path / f"candidate-{repeat}.json"
 
     def forget_result(self) -> None:
-        """Comes before anything that can fail, so that an old pass never stands for a new run."""
         for path in (self.result_file, *self.path.glob("candidate-*.json")):
             path.unlink(missing_ok=True)
+
+    def forget_pass(self) -> None:
+        """Comes before anything that can fail, so that an old pass never stands for a new run.
+
+        A red result stays until the job begins, since its candidates cost GPU time.
+        """
+        if self.result_file.exists() and not self.is_red():
+            self.forget_result()
+
+    def is_red(self) -> bool:
+        """A job that began and left no readable result is red too."""
+        try:
+            return self.read_result().status.exit_code != 0
+        except InputError:
+            return self.result_file.exists() or self.attempt(1).exists()
 
     def write_result(self, result: Result) -> None:
         data = {"format_version": result.format_version} | to_json(result)
@@ -69,3 +83,9 @@ class JobFolder:
             return from_json(Result, data)
         except (ValueError, RecursionError) as error:
             raise bad_input(f"not a ci-gen result: {error}", "Run the job again.", position) from None
+
+
+def create_results_folder(results: Path) -> None:
+    """A new one keeps itself out of git."""
+    if not results.exists():
+        write_atomic(results / ".gitignore", "*\n")

@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.errors import CiGenError, Problem, Refusal, shown
+from ci_gen.base.errors import CiGenError, Problem, Refusal
 from ci_gen.base.files import read_text, write_atomic
+from ci_gen.base.forms import BASELINES_FILE
+from ci_gen.base.git import head_commit
 from ci_gen.base.series import Measurements
-from ci_gen.base.verdict import Against
-from ci_gen.golden.refresh import refresh
+from ci_gen.base.verdict import Against, Finding
+from ci_gen.golden.refresh import Refreshed, refresh
 from ci_gen.metrics.read import read_measurements
 from ci_gen.plan.case import Case
 from ci_gen.plan.cases import Cases
-from ci_gen.plan.goldens import find_golden, golden_name, is_for_any_platform
 from ci_gen.plan.job import Job
 from ci_gen.plan.project import Project
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Result, Status
+from ci_gen.review.accept_targets import current_golden, own_golden, readers
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,14 @@ class Offer:
     job: Job
     result: Result
     folder: JobFolder
+
+
+@dataclass(frozen=True)
+class _Source:
+    offer: Offer
+    case: Case
+    runs: tuple[Measurements, ...]
+    golden: Path  # the file that the job reads now, or is to get
 
 
 @dataclass(frozen=True)
@@ -60,43 +70,59 @@ def offers(project: Project, rows: Sequence[Job]) -> list[Offer]:
 
 
 def accept(project: Project, offered: Sequence[Offer], *, force: bool, dry_run: bool) -> Acceptance:
-    """Jobs that share a golden pool their runs, so that the new file suits them all."""
     cases = Cases(project.config)
-    groups: dict[tuple[Path, str], list[tuple[Offer, Case]]] = {}
+    groups: dict[tuple[Path, str], list[_Source]] = {}
+    changes: list[Change] = []
     refusals: list[tuple[tuple[str, ...], CiGenError]] = []
     for offer in offered:
         try:
-            case = cases.of(offer.job)
-            _check_result(offer.result)
-            path = _target(offer, case, force)
+            source = _source(offer, cases.of(offer.job), force)
         except CiGenError as error:
             refusals.append(((offer.job.id,), error))
             continue
-        is_shared = is_for_any_platform(offer.job, path)
-        groups.setdefault((path, "" if is_shared else offer.job.platform.name), []).append((offer, case))
-    changes = []
-    for (path, _), group in groups.items():
-        ids = tuple(offer.job.id for offer, _ in group)
-        try:
-            changes.append(_refresh(path, group, force, dry_run))
-        except CiGenError as error:
-            refusals.append((ids, error))
+        part = offer.job.platform.name if source.golden.name == BASELINES_FILE else ""
+        groups.setdefault((source.golden, part), []).append(source)
+    reading = list(readers(project, cases))
+    for (golden, _), group in groups.items():
+        others = {job.id for job, path in reading if path == golden} - {one.offer.job.id for one in group}
+        for target, sources in _by_target(group, bool(others), force).items():
+            try:
+                changes.append(_refresh(target, sources, force, dry_run))
+            except CiGenError as error:
+                refusals.append((tuple(one.offer.job.id for one in sources), error))
     return Acceptance(tuple(changes), tuple(refusals))
+
+
+def _by_target(group: list[_Source], has_other_readers: bool, force: bool) -> dict[Path, list[_Source]]:
+    """Jobs that share a golden pool their runs if they are all here and agree.
+
+    Otherwise each gets a file of its own where it can have one, and the shared file stays right for the rest.
+    """
+    golden = group[0].golden
+    by_own: dict[Path, list[_Source]] = {}
+    for source in group:
+        by_own.setdefault(own_golden(source.offer.job, golden, source.offer.result.hardware), []).append(
+            source
+        )
+    if has_other_readers:
+        return by_own
+    try:
+        return by_own if len(by_own) > 1 and _refreshed(group, force).warnings else {golden: group}
+    except Refusal:
+        return by_own
 
 
 def left_behind(project: Project, changes: Sequence[Change]) -> Iterator[tuple[Path, str]]:
     """Goldens of the same environments that no result speaks for, each with a scope that would run it."""
     changed = {job_id for change in changes if not (change.is_new or change.is_same) for job_id in change.ids}
     environments = {job.environment for job in project.jobs if job.id in changed}
-    cases = Cases(project.config)
     scopes: dict[Path, str] = {}
     tried = {change.path for change in changes}
-    for job in (job for job in project.jobs if job.environment in environments and not job.skip):
-        config_file = cases.model_config_path(job)
-        if path := config_file and find_golden(job, config_file.parent):
+    for job, path in readers(project, Cases(project.config)):
+        if job.environment in environments:
             scopes.setdefault(path, job.scope)
-            if JobFolder.of(project.config.results, job.id).result_file.is_file():
-                tried.add(path)
+        if JobFolder.of(project.config.results, job.id).result_file.is_file():
+            tried.add(path)
     return ((path, scope) for path, scope in scopes.items() if path not in tried)
 
 
@@ -108,6 +134,9 @@ def _check_result(result: Result) -> None:
         )
     if result.status not in (Status.PASSED, Status.FAILED):
         raise Refusal(Problem(f"the run did not finish: {result.reason}", again))
+    for metric in (metric for verdict in result.verdicts for metric in verdict.failures):
+        if metric.finding is Finding.NOT_FINITE:
+            raise Refusal(Problem(f"{metric.metric} {metric.summary}", again))
     if not result.candidates:
         raise Refusal(Problem(f"the run left no usable values: {result.reason}", again))
     if any(
@@ -118,36 +147,44 @@ def _check_result(result: Result) -> None:
         )
 
 
-def _target(offer: Offer, case: Case, force: bool) -> Path:
-    job, hardware = offer.job, offer.result.hardware
+def _source(offer: Offer, case: Case, force: bool) -> _Source:
+    result = offer.result
+    _check_result(result)
     if case.folder is None:
         raise Refusal(Problem("the test has no folder for a golden", "Give it a model config."))
-    path = find_golden(job, case.folder)
-    if path is None:
-        is_specific = hardware.is_platform and job.platform.accelerator is not None
-        return case.folder / golden_name(job, of_platform=is_specific)
-    if not (is_for_any_platform(job, path) or hardware.is_platform or force):
-        found = ", ".join(hardware.detected) or "no GPU that nvidia-smi saw"
-        message = f"{shown(path)} is for {job.platform.name}, but the run had {found} (on {hardware.cluster})"
-        raise Refusal(
-            Problem(message, "Run it on that platform. If the hardware is equivalent, use --force.")
+    candidates = map(offer.folder.candidate, range(1, len(result.candidates) + 1))
+    runs = tuple(read_measurements(path, case.checks) for path in candidates)
+    if absent := [name for name in case.checks.metrics if name not in runs[0].series]:
+        remedy = (
+            f"Only what METRICS named at the time is kept. Mend that, and run it again: {result.reproduce}"
         )
-    return path
+        raise Refusal(Problem(f"the result has no values of {', '.join(absent)}", remedy))
+    return _Source(offer, case, runs, current_golden(offer.job, case.folder, result.hardware, force))
 
 
-def _refresh(path: Path, group: list[tuple[Offer, Case]], force: bool, dry_run: bool) -> Change:
-    first, case = group[0]
-    runs: list[Measurements] = []
-    names = []
-    for offer, _ in group:
-        for number in range(1, len(offer.result.candidates) + 1):
-            runs.append(read_measurements(offer.folder.candidate(number), case.checks))
-            names.append(f"repeat {number}" + (f" of {offer.job.id}" if len(group) > 1 else ""))
-    origin, platform = _origin(first.result), first.job.platform.name
-    refreshed = refresh(path, runs, case.checks, origin, platform, force=force, names=names)
-    ids = tuple(offer.job.id for offer, _ in group)
-    change = Change(path, ids, not path.exists(), _has_same_values(path, refreshed.text), refreshed.notes)
-    if not (dry_run or change.is_same):
+def _refreshed(sources: list[_Source], force: bool) -> Refreshed:
+    first = sources[0]
+    names = [
+        f"repeat {number}" + (f" of {one.offer.job.id}" if len(sources) > 1 else "")
+        for one in sources
+        for number in range(1, len(one.runs) + 1)
+    ]
+    runs = [run for one in sources for run in one.runs]
+    origin, platform = _origin(first.offer.result), first.offer.job.platform.name
+    return refresh(first.golden, runs, first.case.checks, origin, platform, force=force, names=names)
+
+
+def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> Change:
+    refreshed, golden = _refreshed(sources, force), sources[0].golden
+    ids, notes = tuple(one.offer.job.id for one in sources), refreshed.notes
+    if _has_same_values(golden, refreshed.text):
+        return Change(golden, ids, is_new=False, is_same=True, notes=notes)
+    if path != golden and golden.exists():
+        notes += (f"{golden.name} stays as it is, for the other jobs that read it.",)
+    commits, head = {one.offer.result.commit for one in sources}, head_commit(golden.parent)
+    notes += tuple(f"Measured at commit {one[:10]}, not at HEAD." for one in commits - {head} if one and head)
+    change = Change(path, ids, is_new=not path.exists(), is_same=False, notes=notes)
+    if not dry_run:
         write_atomic(path, refreshed.text)
     return change
 

@@ -15,6 +15,7 @@ from ci_gen.plan.config import CONFIG_NAMES
 from ci_gen.plan.goldens import find_golden, is_golden_name
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import YAML_SUFFIXES
+from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.project import Project
 from ci_gen.review.revision import job_changes, project_at
 
@@ -28,7 +29,7 @@ class Decision:
     reason: str
 
 
-def decide(project: Project, rows: Sequence[Job], revision: str) -> list[Decision]:
+def decide(project: Project, rows: Sequence[Job], revision: str, options: RunOptions) -> list[Decision]:
     def keep_all(reason: str) -> list[Decision]:
         return [Decision(row, True, reason) for row in rows]
 
@@ -41,12 +42,13 @@ def decide(project: Project, rows: Sequence[Job], revision: str) -> list[Decisio
         return keep_all(f"the clone holds no common ancestor with {revision}; it may be too shallow")
     changed = [os.path.relpath(path, root.resolve()) for path in git.changed_files(root, base)]
     changed = [name for name in changed if not _is_under(name, [project.config.results], root)]
-    if unclaimed := [name for name in changed if not _is_claimed(name, project)]:
+    if unclaimed := [name for name in changed if not _is_claimed(name, project, changed)]:
         more = f" (and {len(unclaimed) - 1} more)" if len(unclaimed) > 1 else ""
-        return keep_all(f"{unclaimed[0]}{more} changed, and no recipe's 'paths' claims it")
+        return keep_all(f"{unclaimed[0]}{more} changed, and neither 'paths' nor 'untested_paths' has it")
     try:
         with project_at(root, base) as old:
-            changes = job_changes(old, old.jobs if old else (), project, rows)
+            check_clusters((old or project).config, options)
+            changes = job_changes(old, old.jobs if old else (), project, rows, options)
     except InputError:
         return keep_all(f"the project cannot be read at {revision}")
     for section in _PIPELINE_SECTIONS if old else ():
@@ -70,27 +72,30 @@ def _changed_file(job: Job, changed: Sequence[str], cases: Cases) -> str | None:
     root = cases.config.root
     config_file = cases.model_config_path(job)
     golden = config_file and find_golden(job, config_file.parent)
+    files = config_file.parent.rglob("*") if config_file else ()
+    links = [path.resolve() for path in files if path.is_symlink() and not is_golden_name(path.name)]
     for name in changed:
         path = Path(os.path.normpath(root / name))
-        if path == golden:
+        if golden and golden.resolve() == path.resolve():
             return f"its golden {name} changed"
-        if config_file and path.is_relative_to(config_file.parent) and not is_golden_name(path.name):
+        is_inside = config_file and path.is_relative_to(config_file.parent) and not is_golden_name(path.name)
+        if is_inside or any(map(path.resolve().is_relative_to, links)):
             return f"{name} of its test case changed"
         if _matches(name, job.block.paths):
             return f"{name} changed, and its 'paths' claim it"
     return None
 
 
-def _is_claimed(name: str, project: Project) -> bool:
+def _is_claimed(name: str, project: Project, changed: Sequence[str]) -> bool:
     config = project.config
     local = (folder.parent / "local_recipes" for folder in config.recipes)
     definitions = (*config.recipes, *local, *config.templates.folders)
     if name in CONFIG_NAMES or (name.endswith(YAML_SUFFIXES) and _is_under(name, definitions, config.root)):
         return True  # judged by the settings that result
     if _is_under(name, config.test_cases, config.root):
-        path = config.root / name
-        in_a_case = any((folder / one).is_file() for folder in path.parents for one in MODEL_CONFIG_NAMES)
-        if in_a_case or not path.parent.exists():
+        # A model config that is among the changes may have been deleted with its folder.
+        model_configs = (folder / one for folder in Path(name).parents for one in MODEL_CONFIG_NAMES)
+        if any((config.root / path).is_file() or str(path) in changed for path in model_configs):
             return True
     return _matches(name, config.untested_paths) or any(
         _matches(name, block.paths) for block in project.blocks

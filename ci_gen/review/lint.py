@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, Problem, suggest
@@ -13,7 +14,7 @@ from ci_gen.pipelines.settings import gitlab_settings
 from ci_gen.plan.case import Case
 from ci_gen.plan.cases import MODEL_CONFIG_NAMES, Cases
 from ci_gen.plan.config import Config
-from ci_gen.plan.goldens import find_golden, golden_name, is_golden_name
+from ci_gen.plan.goldens import find_golden, is_golden_name
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import section
 from ci_gen.plan.model_config import ModelConfig
@@ -22,8 +23,11 @@ from ci_gen.plan.project import Project, read_project
 from ci_gen.review.lint_codes import Code, Finding
 from ci_gen.review.lint_goldens import golden_findings
 
+Rehearsal = Callable[[Job, Project, Cases], None]
 
-def lint(config: Config, today: datetime.date) -> list[Finding]:
+
+def lint(config: Config, today: datetime.date, rehearse: Rehearsal) -> list[Finding]:
+    """`rehearse` prepares a job as the launcher would, and raises what would stop it."""
     problems: list[Problem] = []
     project = read_project(config, problems)
     cases = Cases(config)
@@ -34,6 +38,7 @@ def lint(config: Config, today: datetime.date) -> list[Finding]:
         findings += _all(Code.INVALID_FILE, error.problems if not problems else ())
     used_configs: dict[Path, bool] = {}  # whether a script reads it
     users: dict[Path, list[tuple[Job, Case | None]]] = {}
+    rehearsed: set[object] = set()
     for job in project.jobs:
         findings += _row_findings(job, project, today)
         path = cases.model_config_path(job)
@@ -44,6 +49,19 @@ def lint(config: Config, today: datetime.date) -> list[Finding]:
             with_overrides(cluster_of(job, config, RunOptions()), case.cluster_options, RunOptions())
         except InputError as error:
             findings += _all(Code.INVALID_FILE if path else Code.MISSING_TEST_CASE, error.problems)
+        else:
+            # Rows that are alike in all this would meet the same refusal.
+            alike = (
+                id(job.recipe),
+                job.platform.name,
+                job.environment,
+                job.nodes,
+                case.kind,
+                str(case.cluster_options),
+            )
+            if alike not in rehearsed and not (job.skip or job.fault):
+                rehearsed.add(alike)
+                findings += _launch_findings(job, project, cases, rehearse)
         if path:
             used_configs[path] = job.recipe.script is not None
             if golden := find_golden(job, path.parent):
@@ -52,6 +70,12 @@ def lint(config: Config, today: datetime.date) -> list[Finding]:
                 findings.append(_no_golden(job, path))
     # With a recipe unread, its test cases would only seem unused.
     is_whole = not problems
+    environments = {job.environment for job in project.jobs}
+    for name in (name for name in config.environments if is_whole and name not in environments):
+        problem = Problem(
+            f"no row uses the environment '{name}'", suggest(name, environments), position_of(name)
+        )
+        findings.append(Finding(Code.UNUSED_ENVIRONMENT, problem))
     for folder, names in _case_folders(config):
         path = next((folder / name for name in MODEL_CONFIG_NAMES if name in names), None)
         if path:
@@ -94,8 +118,16 @@ def _row_findings(job: Job, project: Project, today: datetime.date) -> Iterator[
         yield Finding(Code.UNKNOWN_BUILD, problem)
 
 
+def _launch_findings(job: Job, project: Project, cases: Cases, rehearse: Rehearsal) -> Iterator[Finding]:
+    try:
+        rehearse(job, project, cases)
+    except InputError as error:
+        for problem in error.problems:
+            yield Finding(Code.CANNOT_LAUNCH, replace(problem, position=problem.position or job.source))
+
+
 def _no_golden(job: Job, config_file: Path) -> Finding:
-    message = f"there is no {golden_name(job, of_platform=True)}, so the job will fail"
+    message = f"{job.id} has no golden, so it will fail"
     remedy = "Run the job, and then 'ci-gen golden accept'."
     return Finding(Code.MISSING_GOLDEN, Problem(message, remedy, Position.of(config_file.parent)))
 

@@ -21,11 +21,13 @@ class Code(enum.Enum):
     EXPIRED_QUARANTINE = "expired-quarantine"
 
     MISSING_GOLDEN = "missing-golden"
+    CANNOT_LAUNCH = "cannot-launch"
     GOLDEN_TOO_SHORT = "golden-too-short"
     UNCALIBRATED = "uncalibrated"
     REPEATS_IN_CONFIG = "repeats-in-config"
     UNKNOWN_BUILD = "unknown-build"
     STRAY_COMMA = "stray-comma"
+    UNUSED_ENVIRONMENT = "unused-environment"
     UNUSED_TEST_CASE = "unused-test-case"
     UNUSED_GOLDEN = "unused-golden"
 

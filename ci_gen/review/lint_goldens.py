@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, Problem
+from ci_gen.base.forms import BASELINES_FILE
+from ci_gen.base.series import Measurements
 from ci_gen.golden.files import Golden, has_platform, load_golden, missing_metrics, needs_calibration
 from ci_gen.plan.case import Case
-from ci_gen.plan.goldens import BASELINE_NAME
 from ci_gen.plan.job import Job
 from ci_gen.review.lint_codes import Code, Finding
 
@@ -20,13 +20,13 @@ def golden_findings(path: Path, users: Sequence[tuple[Job, Case | None]]) -> Ite
     """`users` are the rows that would read it, with their test cases where those are valid."""
     judged = {job.platform.name: case for job, case in users if case and not (case.not_compared or job.skip)}
     try:
-        if path.name != BASELINE_NAME:
+        if path.name != BASELINES_FILE:
             golden = load_golden(path)
             for case in judged.values():
                 yield from _against_case(golden, case, Position.of(path))
         elif not judged and has_platform(path, ""):
             load_golden(path)  # it is not a map of platforms, and this says why
-        for platform, case in judged.items() if path.name == BASELINE_NAME else ():
+        for platform, case in judged.items() if path.name == BASELINES_FILE else ():
             if has_platform(path, platform):
                 yield from _against_case(load_golden(path, platform), case, Position.of(path))
             else:
@@ -44,19 +44,16 @@ def _against_case(golden: Golden, case: Case, file: Position) -> Iterator[Findin
         message = f"the test is nondeterministic, but there is no noise band for {', '.join(bare)}"
         remedy = "Run the job with several repeats, and then 'ci-gen golden accept ID'."
         yield Finding(Code.UNCALIBRATED, Problem(message, remedy, file))
-    steps: list[int] = []
-    for name in (name for name in case.checks.metrics if name in golden.metric_names):
-        series = golden.series(name)
+    judged = {name: golden.series(name) for name in case.checks.metrics if name in golden.metric_names}
+    for name, series in judged.items():
         golden.band(name)  # raises if it is damaged
         if not series.values:
             yield Finding(Code.UNUSABLE_GOLDEN, Problem(f"it has no value for {name}", _REFRESH, file))
-        if not series.sampling:
-            steps = max(steps, series.listed_steps[-3:], key=lambda some: some[-1:])
-    if steps and case.train_steps:
-        message = f"it ends at step {steps[-1]}, but the test runs to step {case.train_steps}"
-        # A golden that samples every nth step may end up to n - 1 steps early.
-        interval = max((later - earlier for earlier, later in itertools.pairwise(steps)), default=1)
-        if steps[-1] > case.train_steps:
-            yield Finding(Code.GOLDEN_TOO_LONG, Problem(message, f"{_REFRESH[:-2]} --force'.", file))
-        elif steps[-1] + interval <= case.train_steps:
+    ends = (step for series in judged.values() if not series.sampling for step in series.listed_steps[-1:])
+    if case.train_steps and (end := max(ends, default=None)) is not None:
+        message = f"it ends at step {end}, but the test runs to step {case.train_steps}"
+        if end > case.train_steps:
+            remedy = "Run the job, and then 'ci-gen golden accept --force'."
+            yield Finding(Code.GOLDEN_TOO_LONG, Problem(message, remedy, file))
+        elif Measurements(judged).ends_before(case.train_steps):
             yield Finding(Code.GOLDEN_TOO_SHORT, Problem(message, _REFRESH, file))

@@ -14,6 +14,7 @@ from ci_gen.plan.cases import Cases
 from ci_gen.plan.config import CONFIG_NAMES, read_config
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import YAML_SUFFIXES
+from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project, read_project
 from ci_gen.plan.resolved import comparable_settings
 
@@ -56,7 +57,7 @@ def project_at(root: Path, commit: str) -> Iterator[Project | None]:
 
 
 def job_changes(
-    old: Project | None, old_rows: Sequence[Job], new: Project, new_rows: Sequence[Job]
+    old: Project | None, old_rows: Sequence[Job], new: Project, new_rows: Sequence[Job], options: RunOptions
 ) -> list[JobChange]:
     before = {(job.id, job.scope): job for job in old_rows}
     old_cases, new_cases = Cases((old or new).config), Cases(new.config)
@@ -66,7 +67,10 @@ def job_changes(
         if old is None or earlier is None:
             changes.append(JobChange(None, job, {}))
             continue
-        then, now = comparable_settings(earlier, old, old_cases), comparable_settings(job, new, new_cases)
+        then, now = (
+            comparable_settings(earlier, old, old_cases, options),
+            comparable_settings(job, new, new_cases, options),
+        )
         names = (name for name in {**now, **then} if then.get(name) != now.get(name))
         if differing := {name: (then.get(name), now.get(name)) for name in names}:
             changes.append(JobChange(earlier, job, differing))

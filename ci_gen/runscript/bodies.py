@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ci_gen.base.errors import bad_input
-from ci_gen.base.yamlfile import position_of
+from ci_gen.base.quoting import places_arguments
 from ci_gen.plan.case import Case, Kind
 from ci_gen.plan.job import Job
 from ci_gen.plan.steps import Step
 from ci_gen.runscript.phases import Action, Phase, Schedule
-from ci_gen.runscript.shell import ends_in_comment, fill_script, word
+from ci_gen.runscript.shell import fill_script, word
 
 _FOLDERS = {"assets_dir": "ci_gen_assets", "artifacts_dir": "ci_gen_artifacts"}
 
@@ -63,7 +61,7 @@ def body(work: Work, phase: Phase) -> Iterator[str]:
         yield from _hardware(work)
     elif action is Action.CLEAN:
         yield '  rm -rf "$ci_gen_scratch/' + ('$ci_gen_group"' if work.record_checkpoints else 'repeat-"*')
-    elif step is None:
+    elif step is None or action is Action.SCRIPT:
         yield from _recipe_script(work, phase)
     elif action is Action.EXPECT_LOG:
         for text in map(shlex.quote, step.expect_log):
@@ -138,21 +136,15 @@ def _loads_frozen(work: Work, phase: Phase) -> bool:
 
 def _command(work: Work, phase: Phase, step: Step) -> Iterator[str]:
     template = work.job.recipe.command or ""
-    if step.command is None and not template:
-        message = f"the step '{step.name}' has no COMMAND, and the recipe has a script"
-        raise bad_input(message, "Give the step a COMMAND.", position_of(step.name))
     if step.command is None and work.case.before_script:
         yield work.case.before_script.rstrip()
+        yield '  (($? == 0)) || ci_gen_fail "BEFORE_SCRIPT failed"'
     if step.command is None and any(f"{{{name}}}" in template for name in _FOLDERS):
         yield from _folder_variables(phase)
     command = step.command.rstrip() if step.command else _filled(work, template)
     arguments = step.arguments if phase.run_number == 1 else step.second_arguments
     yield "  set --" + "".join((" \\\n    " if _starts_line(a) else " ") + word(a) for a in arguments)
-    if arguments and not re.search(r"\$@|\$\{@", command):
-        if ends_in_comment(command):
-            remedy = 'Remove the comment, or put "$@" where the arguments belong.'
-            position = position_of(step.command or template)
-            raise bad_input("the command ends in a comment, which would hide its arguments", remedy, position)
+    if arguments and not places_arguments(command):
         command += ' "$@"'
     yield "  ci_gen_starting"
     if step.first_task_wrapper:

@@ -1,4 +1,5 @@
-export CI_GEN_TASK=${CI_GEN_TASK:-0} PYTHONUNBUFFERED=${PYTHONUNBUFFERED:-1}
+shopt -s extglob # a script that sets it is parsed before it can
+export CI_GEN_TASK=${CI_GEN_TASK:-0} REPEAT=0 PYTHONUNBUFFERED=${PYTHONUNBUFFERED:-1}
 export NODE_RANK=$((CI_GEN_TASK / TASKS_PER_NODE)) NUM_NODES=$NNODES
 # torchrun takes these as the defaults of its options.
 export PET_NNODES=$NNODES PET_NODE_RANK=$NODE_RANK PET_MASTER_ADDR=$MASTER_ADDR PET_MASTER_PORT=$MASTER_PORT
@@ -36,9 +37,10 @@ ci_gen_log() {
 
 # ci_gen_run NAME FUNCTION [first-task|may-fail]: runs it, records its exit code, and waits for the other tasks.
 ci_gen_run() {
-  local ci_gen_name=$1 ci_gen_code=0 ci_gen_logger _
+  local ci_gen_code=0 ci_gen_logger _
   local ci_gen_record=$ci_gen_output/exit-codes/$1.$CI_GEN_TASK
   if [[ $3 != first-task ]] || ((CI_GEN_TASK == 0 || !ci_gen_shared)); then
+    if ((CI_GEN_TASK == 0)) && [[ $2 == step:* ]]; then echo "ci-gen: starting $1"; fi
     exec 3> >(ci_gen_log "$ci_gen_output/logs/$1.$CI_GEN_TASK.log")
     ci_gen_logger=$!
     (set -e -o pipefail && "$2") </dev/null >&3 2>&3 3>&-
@@ -73,5 +75,4 @@ ci_gen_meet() {
 # Marks the point after which a failure is the command's own.
 ci_gen_starting() {
   : >"$ci_gen_record.started"
-  if ((CI_GEN_TASK == 0)); then echo "ci-gen: starting $ci_gen_name"; fi
 }

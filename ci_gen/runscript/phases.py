@@ -39,8 +39,12 @@ class Phase:
 
     @property
     def name(self) -> str:
-        is_helper = self.step and self.action is not Action.COMMAND
+        is_helper = self.step and not self.runs_program
         return f"{self.folder}+{self.action.value}" if is_helper else self.folder
+
+    @property
+    def runs_program(self) -> bool:
+        return self.action in (Action.COMMAND, Action.SCRIPT)
 
     @property
     def first_task_only(self) -> bool:
@@ -85,7 +89,8 @@ class Schedule:
     once: tuple[Phase, ...]
     repeated: tuple[Phase, ...]
     loops: int  # how often the run script goes through `repeated`
-    repeats_in_script: int  # how many repeats a recipe's script makes each time; 1 for a command
+    repeats_in_script: int = 1  # how many repeats a recipe's script is asked to make each time
+    repeats_expected: int = 1  # how many it must make
 
     @property
     def n_repeat(self) -> int:
@@ -109,11 +114,14 @@ def schedule_of(job: Job, case: Case, *, script_setup: bool) -> Schedule:
         if step is not case.judged_step:
             (repeated if step.role is Role.RUN else once).extend(_with_helpers(Phase(Action.COMMAND, step)))
     if job.recipe.script is None:
-        return Schedule(tuple(once), (*repeated, *_judged_phases(case)), n_repeat, 1)
-    repeated.append(Phase(Action.SCRIPT, judged=True))
+        return Schedule(tuple(once), (*repeated, *_judged_phases(case)), n_repeat)
+    may_fail = case.expected_failure is not None
+    repeated += _with_helpers(Phase(Action.SCRIPT, case.judged_step, judged=True, may_fail=may_fail))
     if "n_repeat" not in names_used(job.recipe.script):
-        return Schedule(tuple(once), tuple(repeated), n_repeat, 1)
-    return Schedule(tuple(once), tuple(repeated), 1, 1 if is_release else case.own_repeats or n_repeat)
+        return Schedule(tuple(once), tuple(repeated), n_repeat)
+    return Schedule(
+        tuple(once), tuple(repeated), 1, n_repeat, 1 if is_release else case.own_repeats or n_repeat
+    )
 
 
 def _judged_phases(case: Case) -> Iterator[Phase]:

@@ -153,7 +153,7 @@ def test_a_missing_extra_gives_a_note(forge, post, monkeypatch):
         monkeypatch.setitem(sys.modules, package, None)
     outcome = post()
     assert outcome.code == 3
-    assert "ci-gen[forges]" in outcome.err
+    assert "'forges' extra" in outcome.err
 
 
 def test_waits_as_long_as_a_rate_limit_asks(forge, post, waits):

@@ -13,6 +13,7 @@ from tests.golden.makers import (
     ZEROS,
     checks_of,
     curve,
+    entry,
     flat,
     golden_from,
     run_of,
@@ -91,6 +92,16 @@ def test_timing_gets_a_band_of_its_own(calibrated):
     band, judge = calibrated([flat(time) | {1: 99 * time**9} for time in (0.96, 0.98, 1.0, 1.02, 1.04)], TIME)
     assert band.widths == {"median": 0.15}
     assert [judge(flat(time)).passed for time in (1.14, 1.16)] == [True, False]
+
+
+def test_no_band_lets_a_run_at_a_fraction_of_the_speed_pass(calibrated):
+    band, judge = calibrated([flat(speed) for speed in (60, 100, 140)], "throughput")
+    assert band.widths == {"median": 0.5}
+    assert [judge(flat(speed)).passed for speed in (51, 49)] == [True, False]
+    stored = golden_from(
+        json.dumps({"throughput": entry(flat(100), noise={"runs": 5, "band": {"median": 1.6}})})
+    )
+    assert not compare(stored, run_of(flat(4), "throughput"), checks_of("throughput")).passed
 
 
 def test_each_label_gets_its_own_width(calibrated):

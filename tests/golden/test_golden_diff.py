@@ -94,3 +94,10 @@ def test_only_this_branchs_changes_count(diff, root):
 
 def test_an_unknown_revision_is_bad_input(diff):
     assert (diff("nowhere").code, "knows no revision" in diff("nowhere").err) == (2, True)
+
+
+def test_a_direction_that_the_largest_change_belies_is_explained_and_new_hardware_is_named(diff, root):
+    write_json(SMALL, {TIME: entry(flat(1), origin={"hardware": "no GPU"})})
+    commit_all(root)
+    write_json(SMALL, {TIME: entry(flat(1.1) | {9: 0.5}, origin={"hardware": "NVIDIA H100"})})
+    assert "worse, +10% overall; hardware no GPU -> NVIDIA H100" in diff().out

@@ -57,6 +57,17 @@ def test_failed_runs_only_what_was_red_in_the_scope_that_it_ran_in(cli, root):
     assert "No job of this selection has a red result" in cli("run", "--failed").out
 
 
+def test_failed_remembers_jobs_that_bad_input_or_a_kill_kept_from_a_new_result(cli, root):
+    cli("run", "--scope", "mr", "--test-cases", "wrong,crash")
+    golden = root / "test_cases/gpt/wrong/golden_values_dev.json"
+    golden.write_text("{}")
+    assert cli("launch", "gpt/wrong/dev/p", "--scope", "mr").code == 2
+    assert (root / "results/gpt.wrong.dev.p/candidate-1.json").exists()
+    golden.write_text(golden_text())
+    (root / "results/gpt.crash.dev.p/result.json").unlink()
+    assert "2 jobs: 1 failed, 1 crashed" in cli("run", "--failed", "--scope", "mr").out
+
+
 def test_excused_jobs_run_and_are_reported_but_block_nothing(cli, root):
     outcome = cli("run", "--scope", "excused")
     assert outcome.code == 0 and len(calls(root)) == 2

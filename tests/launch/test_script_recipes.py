@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from ci_gen.base.errors import InputError
 from ci_gen.runscript.shell import fill_script
 from tests.projects import calls, result
 from tests.support import write_files
@@ -50,6 +51,39 @@ def test_a_script_that_drops_repeats_fails(script, root):
 def test_a_count_in_the_model_config_that_the_script_follows_is_noted(script, root):
     assert script("--n-repeat", "5", COUNT="1", settings={"env": {"N_REPEAT": "1"}}).code == 0
     assert "it ran 1 instead of 5 repeats" in result(root)["notes"][0]
+
+
+def test_repeats_beyond_that_count_are_judged_if_they_ran(script):
+    each_step = "((REPEAT < 3)) || loss=NaN"
+    assert script("--n-repeat", "3", EACH_STEP=each_step, settings={"env": {"N_REPEAT": "1"}}).code == 1
+
+
+def test_a_script_that_crashes_after_a_mismatch_cannot_be_accepted(script, cli):
+    assert script("--n-repeat", "2", SHIFT="1", EACH_STEP="((REPEAT == 1 || step < 4)) || exit 139").code == 1
+    assert cli("golden", "accept").code == 1
+
+
+def test_a_crash_in_a_resume_test_with_no_golden_is_no_mismatch(script):
+    settings = {"model_config": "TEST_TYPE: ckpt-resume\nRESUME_STEP: 5", "golden": False}
+    crash = "((REPEAT == 1 || step < 4)) || exit 139"
+    assert script("--n-repeat", "2", RUNS="1 2", EACH_STEP=crash, settings=settings).code == 3
+
+
+@pytest.mark.parametrize(
+    ("model_config", "at_end", "code"),
+    [
+        ("EXPECT_FAILURE: {exit_code: 16}", "exit 16", 0),
+        ("EXPECT_FAILURE: {exit_code: 16}", "true", 1),
+        ("TEST_EVALUATION: xpass", 'rm "$OUTPUT_PATH/metrics.jsonl"', 1),
+        ("EXPECT_LOG: starting", "true", 3),
+        ("EXPECT_LOG: starting", "echo starting", 0),
+        ("STEPS: {check: {COMMAND: exit 1}}", "true", 2),
+        ("STEPS: {check: {}, train: {}}", "true", 2),
+        ("METRIC_SOURCE: {format: megatron}", "true", 2),
+    ],
+)
+def test_what_a_model_config_asks_of_a_script_is_done_or_refused(script, model_config, at_end, code):
+    assert script("--n-repeat", "2", AT_END=at_end, settings={"model_config": model_config}).code == code
 
 
 def test_a_script_that_exits_zero_is_still_judged(script):
@@ -131,7 +165,8 @@ AWKWARD = """a b'c"d $(touch owned) `touch owned` $HOME * \\ ; & é #"""
         '# it\'s a comment\nprintf %s "$(printf %s {v})"',
         ': "it\'s" \'"\' \\"; printf %s {v}',
         "cat <<END | tr -d '\\n'\n{v}\nEND",
-        "cat <<'END' | tr -d '\\n'\n{v}\nEND",
+        ": $((1 << 3)); ((2 << (1)))\nprintf %s {v}",
+        ": $'it\\'s'; printf %s $'{v}'",
         "cat >/dev/null <<-END\n\tit's\n\tEND\nx=(a); : ${{#x[@]}} <<<a; printf %s {v}",
     ],
 )
@@ -140,6 +175,15 @@ def test_a_value_stays_text_wherever_its_placeholder_stands(root, template):
         ["bash", "-c", fill_script(template, {"v": AWKWARD}, {})], capture_output=True, text=True
     )
     assert done.stdout == AWKWARD and not list(root.iterdir())
+
+
+@pytest.mark.parametrize(
+    "template", ["bash <<'END'\necho {v}\nEND", "echo $(( {v} ))", "cat <<'END'\n{folder}\nEND"]
+)
+def test_a_placeholder_is_refused_where_its_value_would_not_stay_data(template):
+    with pytest.raises(InputError, match="cannot be kept as data"):
+        fill_script(template, {"v": AWKWARD}, {"folder": "ci_gen_assets"})
+    assert "7" in fill_script(template, {"v": "7", "folder": "7"}, {})
 
 
 def test_an_awkward_test_name_is_data_in_the_script_and_stays_inside_the_results(root, cli):

@@ -154,3 +154,26 @@ def test_a_release_test_that_falls_short_or_goes_wrong_fails(launch, root, each_
 def test_a_release_test_needs_its_names(launch):
     outcome = launch(model_config=RELEASE)
     assert outcome.code == 2 and "Give --run-name and --wandb-experiment" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("before", "reason"),
+    [("cd nowhere && make data", "BEFORE_SCRIPT failed"), ("exit 0", "ended before its command began")],
+)
+def test_a_before_script_that_goes_astray_is_a_crash(launch, root, before, reason):
+    assert launch(model_config=f"TEST_TYPE: smoke\nBEFORE_SCRIPT: {before}").code == 3
+    assert reason in result(root)["reason"] and not calls(root)
+
+
+FROM_ZERO = """command: >-
+  bash train.sh && awk -F'[ ,]' '{{ sub($2, $2 - 1); print }}' "$OUTPUT_PATH/metrics.jsonl" > x && mv x "$OUTPUT_PATH/metrics.jsonl"
+"""
+
+
+def test_a_trainer_may_count_its_steps_from_zero(launch, root, cli):
+    settings = {"model_config": "TEST_TYPE: ckpt-resume\nTRAIN_STEPS: 10", "spec": FROM_ZERO, "golden": False}
+    assert launch(**settings).code == 0
+    assert result(root)["verdicts"][0]["metrics"][0]["compared"] == 5
+    assert cli("golden", "accept", "gpt/*").code == 0 and cli("lint").out == "No problems found.\n"
+    assert launch(env={"IGNORE_CHECKPOINT": "1"}, **settings).code == 1
+    assert launch(*NAMED, **settings | {"model_config": RELEASE}).code == 0

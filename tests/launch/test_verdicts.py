@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.projects import CASE, GOLDEN, JOB, calls, flat, golden_text, result
-from tests.support import write_files
+from tests.support import commit_all, git, write_files
 
 
 def ending(root):
@@ -77,13 +77,14 @@ def test_a_missing_golden_fails_and_offers_the_values(launch, root):
     assert result(root)["accept"] and not result(root)["compared"]
 
 
-@pytest.mark.parametrize("text", ["", "{}", "{nope"])
-def test_an_unusable_golden_is_refused_before_anything_runs_and_ends_the_old_pass(launch, root, cli, text):
+@pytest.mark.parametrize(("text", "command"), [("", "run"), ("{}", "launch"), ("{nope", "launch")])
+def test_an_unusable_golden_is_refused_before_anything_runs_and_ends_the_old_pass(
+    launch, root, cli, text, command
+):
     assert launch().code == 0
     (root / GOLDEN).write_text(text)
-    for command in ("run", "launch"):
-        outcome = cli(command)
-        assert outcome.code == 2 and GOLDEN in outcome.err
+    outcome = cli(command)
+    assert outcome.code == 2 and GOLDEN in outcome.err
     assert len(calls(root)) == 1 and cli("report").code != 0
     assert cli("launch", "--dry-run").err.startswith(f"warning: {GOLDEN}")
 
@@ -210,3 +211,66 @@ def test_a_dry_run_prints_the_script_and_touches_nothing(launch, root):
     outcome = launch("--dry-run", "--n-repeat", "4", model_config="MODEL_ARGS: {--lr: 1e-4}")
     assert outcome.code == 0 and "--lr 1e-4" in outcome.out and "4 repeats" in outcome.out
     assert not (root / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("model_config", "later"),
+    [("", "((REPEAT == 1)) || exit 139"), ("AFTER_SCRIPT: exit 1", "true"), ("EXPECT_LOG: done", "true")],
+)
+def test_a_fault_that_a_good_run_logged_does_not_excuse_a_later_crash(launch, root, model_config, later):
+    at_end = f"((REPEAT == 2)) || echo uncorrectable ECC error encountered; {later}"
+    assert launch("--n-repeat", "2", model_config=model_config, env={"AT_END": at_end}).code == 3
+    assert len(result(root)["attempts"]) == 1
+
+
+@pytest.mark.parametrize(("model_config", "at_end"), [("", FAULT), ("TEST_TYPE: smoke", "true")])
+def test_an_unreadable_file_cannot_hide_a_nan(launch, root, model_config, at_end):
+    each_step = '((step != 3)) || { loss=NaN; echo {broken >> "$OUTPUT_PATH/metrics.jsonl"; }'
+    assert launch(model_config=model_config, env={"EACH_STEP": each_step, "AT_END": at_end}).code == 1
+    assert len(result(root)["attempts"]) == 1
+
+
+def test_with_no_golden_a_run_must_still_be_as_long_as_its_config_says(launch, root):
+    checks = "TRAIN_STEPS: 10\nMETRICS: [lm loss]\nCHECKS: {lm loss: {max: 99, golden: false}}"
+    assert "matched the bounds" in flat(launch(model_config=checks, golden=False).out)
+    assert launch(model_config=checks, golden=False, env={"STEPS": "9"}).code == 1
+    assert "stops at step 9, but the test runs to step 10" in result(root)["reason"]
+
+
+def test_an_error_before_the_first_step_is_called_so(launch, root):
+    assert launch(config="environments: {dev: {env: {A: $UNSET_HERE}}}").code == 3
+    assert result(root)["reason"].startswith("the run script stopped before its first step")
+    assert "UNSET_HERE: is not set" in result(root)["log_tail"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "words"),
+    [
+        ((), {"spec": "command: 'true'"}, "write events to $TENSORBOARD_PATH"),
+        (
+            (),
+            {"spec": """command: echo '{{"step":1,"loss":2}}' >"$OUTPUT_PATH/metrics.jsonl" """},
+            "with no METRICS",
+        ),
+        (("--n-repeat", "2"), {"env": {"EACH_STEP": "loss=$REPEAT"}}, "set 'DETERMINISTIC: false'"),
+        (("--enable-lightweight-mode",), {}, "lightweight mode did not shorten the run"),
+        (
+            (),
+            {"model_config": "TEST_TYPE: ckpt-resume\nTRAIN_STEPS: 10", "env": {"IGNORE_CHECKPOINT": "1"}},
+            "must load from",
+        ),
+        (
+            ("--dry-run", "--cluster", "s", "--container-image", "i:1"),
+            {"config": "clusters: {s: {type: slurm}}"},
+            "i:1 is not used",
+        ),
+    ],
+)
+def test_common_first_mistakes_get_advice(launch, flags, settings, words):
+    assert words in flat(launch(*flags, **settings).text)
+
+
+def test_a_new_results_folder_keeps_itself_out_of_git(launch, root):
+    launch()
+    commit_all(root)
+    assert "results" not in git(root, "ls-files")

@@ -1,5 +1,7 @@
 """Model configs to the arguments and variables that the workload really gets."""
 
+import json
+
 import pytest
 
 from ci_gen.base import limits
@@ -69,6 +71,35 @@ def test_arguments_keep_their_spelling_and_stay_single_words(seen):
         *("--pattern", "([0]*3+[1]*11)|x", "--text", 'it\'s "so" `id` $(id) $HOME \\n'),
         *("--path", '/my data/x:/my data/blend:no "one"', "--twice", "2", "trainer.devices=8"),
     ]
+
+
+def test_hydra_arguments_and_defaults_with_variables(seen):
+    model_config = "ENV_VARS: {A: a b}\nMODEL_ARGS:\n  ckpt: null\n  dim: ${model.dim}/$${seed}\n  dir: ${UNSET_HERE:-${A}/$A/$$}"
+    assert seen(model_config) == ["ckpt=null", "dim=${model.dim}/${seed}", "dir=a b/a b/$"]
+
+
+@pytest.mark.parametrize(
+    ("command", "ending"),
+    [
+        ("train 2>&1 | tee log", "a pipe"),
+        ("train |\n  tee log", "a pipe"),
+        ("train |& tee log", "a pipe"),
+        ("if true; then train; fi", "a compound statement"),
+        ("(cd sub; train)", "a compound statement"),
+        ("train &", "a compound statement"),
+        ("train # why", "a comment"),
+        ("python <<END\ntrain()\nEND", "a here-document"),
+        ("yes | head -1 >x; cd sub && train 'a|b' \"$(a | b)\" 2>&1", None),
+        ("a | b # why\ntrain \\\n  --flag", None),
+        ('train "$@" | tee log', None),
+        ("a || train", None),
+    ],
+)
+def test_arguments_are_never_put_where_they_would_miss_the_trainer(root, cli, command, ending):
+    make_project(root, "MODEL_ARGS: {--a: 1}", f"command: {json.dumps(command)}")
+    outcome = cli("launch", "--dry-run")
+    assert (outcome.code, cli("lint").code) == ((2, 1) if ending else (0, 0))
+    assert not ending or f"the command ends in {ending}" in outcome.err
 
 
 def test_an_unset_variable_stops_the_run_and_is_named(launch):
@@ -160,6 +191,9 @@ def test_conditions_apply_within_their_own_layer(seen):
         ("METRIC: [loss]", "unknown key 'METRIC' in the file\n  Did you mean 'METRICS'?"),
         ("ENV_VARS: {'A;B': 1}", "'A;B' is not allowed in 'ENV_VARS'"),
         ("MODEL_ARGS: {--a: {remove: false}}", "'remove' cannot be 'false'\n  {remove: true}, on its own"),
+        ("WHEN: [{if: scope == 'mr'}]", "unknown name 'scope'"),
+        ("""MODEL_ARGS: {--a: {compute: "'%999999999999d' % 1"}}""", "cannot compute"),
+        ("MODEL_ARGS: {trainer: {max_steps: 4}}", "unknown key 'max_steps' in 'trainer'\n  Text, a list"),
         ("extends: nothing", "unknown parent 'nothing'"),
         ("MODEL_ARGS: {--lr: 1, --lrr: {remove: true}}", "'--lrr' is removed, but no parent sets it"),
         (

@@ -90,6 +90,19 @@ def test_local_recipes_and_subfolders_are_read_but_hidden_files_are_not(listing,
     assert [job["test_case"] for job in listing(PLAIN).json] == ["tiny", "deep", "mine"]
 
 
+def test_a_row_can_lift_the_quarantine_of_its_recipe(listing):
+    recipe = PLAIN.replace("gpus: 8", "quarantine: flaky") + f"  - {{{ROW}, tag: a, quarantine: false}}"
+    assert [(job["quarantine"], job["allow_failure"]) for job in listing(recipe).json] == [
+        ("flaky", True),
+        (None, False),
+    ]
+
+
+def test_rows_whose_command_names_the_scope_ask_for_it(listing, cli):
+    listing(PLAIN.replace("train", "'train {scope}'").replace("scope: mr", "scope: [mr, nightly]"))
+    assert "Choose one with --scope" in cli("generate").err
+
+
 def test_a_stray_comma_is_read_with_a_warning(listing):
     outcome = listing(SPEC + f"products:\n  - {{{ROW}, time_limit: '1800,'}}")
     assert outcome.json[0]["time_limit"] == 1800
@@ -114,6 +127,10 @@ def test_a_stray_comma_is_read_with_a_warning(listing):
         ("command: other", "'command' cannot be an axis"),
         ("exclude: {enviroment: dev}", "'exclude' names no axis 'enviroment'\n  Did you mean 'environment'?"),
         ("exclude: {environment: deb}", "'exclude' names 'deb', which is no value of 'environment' here"),
+        ("exclude: {}", "'exclude' is empty"),
+        (f"time_limit: {'9' * 20}", f"'{'9' * 20}' is longer than the limit of a year"),
+        (f"time_limit: {'9' * 400}", f"'{'9' * 400}' is not a duration"),
+        ("quarantine: true", "a quarantine needs a reason"),
         ("quarantine: {until: 2030-01-01}", "'quarantine' lacks 'reason'"),
         ("quarantine: {reason: slow, until: 2030-02-31}", "there is no such day as 2030-02-31"),
         ("allow_failure: [maybe]", "'allow_failure' must be true or false"),
@@ -136,6 +153,7 @@ def test_a_bad_row_is_refused_with_its_line(listing, row, message):
         (PLAIN.replace("command: train, ", ""), "1: the recipe says nothing to run"),
         (PLAIN.replace("scope: mr, ", ""), "3: this block has no 'scope'"),
         (PLAIN.replace("environment: dev", "environment: a/b"), "3: 'environment' cannot be 'a/b'"),
+        (PLAIN.replace("gpus: 8", "exclude: [{enviroment: dev}]"), "1: 'exclude' names no axis"),
         (SPEC, "1: the recipe has no 'products'"),
         (PLAIN + "format_version: 2", "4: 'format_version' must be at most 1"),
         (PLAIN.replace("train", "'{model.__class__}'"), "1: '{model.__class__}' is not a placeholder"),

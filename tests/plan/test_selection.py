@@ -37,6 +37,7 @@ def project(root):
         ("--scope L2 --cadence nightly", "a/dev"),
         ("--cadence weekly", "c/dev"),
         ("--scope weekly,unit", "a/dev tests/*.py/dev tests/x.py/dev"),
+        ("--model bert --tag all --suite all", "c/dev"),
         ("--model bert", "c/dev"),
         ("--platform a100", "c/dev"),
         ("--tag latest --test-cases all", "tests/*.py/dev tests/x.py/dev"),

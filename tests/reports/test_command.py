@@ -164,3 +164,11 @@ def test_in_ci_the_next_command_fetches_first_and_the_page_is_linked(cli, root, 
     assert f"{fetch} a/b/c --accept" in text
     assert f"{fetch} --failed --accept" in text
     assert "(https://git.example.invalid/g/p/-/jobs/9/artifacts/file/out/the%20page.html)" in text
+
+
+@pytest.mark.parametrize(("flags", "start"), [((), "<!doctype"), (("--format", "json"), "{")])
+def test_a_files_ending_gives_the_format_unless_one_is_named(cli, results, flags, start):
+    store(results, failed())
+    outcome = cli("report", "--output-path", "page.html", *flags)
+    assert (outcome.code, outcome.err) == (1, "1 job: 1 failed\n")
+    assert (results.parent / "page.html").read_text().lower().startswith(start)

@@ -152,3 +152,35 @@ def test_with_no_result_there_is_nothing_to_go_on(root, cli):
     make_project(root)
     assert cli("golden", "accept").code == 2
     assert f"Run it first: ci-gen launch {JOB}" in cli("golden", "accept", JOB).err
+
+
+def test_a_nan_in_a_repeat_that_a_fault_cut_short_is_refused(ran, cli):
+    each_step = "((REPEAT == 1)) || { loss=NaN; ((step < 3)) || { echo uncorrectable ECC error; exit 1; }; }"
+    ran("--n-repeat", "2", SHIFT="1", EACH_STEP=each_step)
+    assert cli("golden", "accept").code == 1
+
+
+@pytest.mark.parametrize("ids", [(), ("gpt/*",)], ids=["the red job", "both"])
+def test_a_job_that_parts_from_a_shared_golden_gets_its_own(ran, root, cli, ids):
+    assert ran(project={"spec": "command: SHIFT={size} bash train.sh", "row": "size: [0, 1]"}).code == 1
+    outcome = cli("golden", "accept", *ids)
+    assert outcome.code == 0 and f"created {CASE}/golden_values_dev_size=1.json" in outcome.out
+    assert (root / GOLDEN).read_text() == golden_text() and cli("run").code == 0
+
+
+def test_a_run_on_gpus_leaves_the_golden_that_another_platform_reads(ran, root, cli, monkeypatch):
+    stand_in(root / "bin", monkeypatch, {"nvidia-smi": "echo NVIDIA H100 80GB HBM3"})
+    cpu = "spec: {model: gpt, command: x}\nproducts: [{test_case: tiny, environment: dev, scope: mr, platforms: cpu}]"
+    write_files(root, {"recipes/cpu.yaml": cpu})
+    ran(JOB, SHIFT="1", project={"row": "gpus: 1"})
+    assert f"created {PLATFORM_GOLDEN}" in cli("golden", "accept").out
+    assert (root / GOLDEN).read_text() == golden_text()
+
+
+def test_an_older_commit_is_noted_and_a_metric_that_was_not_kept_is_refused(ran, root, cli):
+    commit = commit_all(root)
+    ran(SHIFT="1", project={"model_config": "METRICS: [lm loss]"})
+    commit_all(root)
+    assert f"Measured at commit {commit[:10]}, not at HEAD" in cli("golden", "accept", "--dry-run").out
+    write_files(root, {f"{CASE}/model_config.yaml": ""})
+    assert "the result has no values of num-zeros" in cli("golden", "accept").err

@@ -1,5 +1,7 @@
 """--changed-since, `diff` and `show`."""
 
+import shutil
+
 import pytest
 
 from tests.projects import golden_text
@@ -51,8 +53,8 @@ def decisions(cli, revision):
         ({"test_cases/gpt/a/golden_values_lts.json": golden_text(shift=1)}, ALL[2:], "its golden"),
         ({"src/gpt/model.py": "x"}, ALL[1:], "src/gpt/model.py changed, and its 'paths' claim it"),
         ({"src/common.py": "x"}, ALL, "its 'paths' claim it"),
-        ({"setup.py": "x"}, ALL, "setup.py changed, and no recipe's 'paths' claims it"),
-        ({"test_cases/shared.txt": "x"}, ALL, "no recipe's 'paths' claims it"),
+        ({"setup.py": "x"}, ALL, "setup.py changed, and neither 'paths' nor 'untested_paths'"),
+        ({"test_cases/shared.txt": "x"}, ALL, "neither 'paths' nor"),
         ({"ci-gen.yaml": CONFIG.replace("1h", "2h")}, ALL, "time_limit changed"),
         ({"ci-gen.yaml": CONFIG + "install: pip install ."}, ALL, "'install' in ci-gen.yaml changed"),
     ],
@@ -98,7 +100,7 @@ def test_a_revision_that_cannot_be_read_keeps_everything_and_stops_diff(root, cl
 
 
 def test_diff_lists_added_removed_and_altered_jobs_with_their_cost(root, cli, base):
-    assert cli("diff", base).out == f"No job has changed since {base}.\n"
+    assert cli("diff", base).out == f"No job's settings have changed since {base}.\n"
     (root / "recipes/bert.yaml").unlink()
     write_files(root, {"recipes/gpt.yaml": GPT.replace("[lts, dev]", "[lts, dev, new], time_limit: 2h")})
     status = git(root, "status", "--porcelain")
@@ -143,3 +145,44 @@ def test_show_warns_of_a_missing_model_config_and_refuses_a_broken_one(root, cli
     model_config.unlink()
     outcome = cli("show", "bert/*")
     assert outcome.code == 0 and "gpus: 8" in outcome.out and "warning:" in outcome.err
+
+
+def test_a_deleted_helper_folder_keeps_everything_but_a_deleted_test_case_does_not(root, cli):
+    write_files(
+        root,
+        {
+            "test_cases/gpt/common/env.sh": "",
+            "test_cases/gpt/old/model_config.yaml": "",
+            "test_cases/gpt/old/x.txt": "",
+        },
+    )
+    commit = commit_all(root)
+    shutil.rmtree(root / "test_cases/gpt/old")
+    assert decisions(cli, commit) == {}
+    shutil.rmtree(root / "test_cases/gpt/common")
+    assert sorted(decisions(cli, commit)) == ALL
+
+
+@pytest.mark.parametrize("name", ["golden_values_dev.json", "prompts.txt"])
+def test_a_link_to_another_test_cases_file_is_followed(root, cli, name):
+    write_files(root, {f"test_cases/gpt/a/{name}": golden_text()})
+    (root / "test_cases/bert/a" / name).symlink_to(f"../../gpt/a/{name}")
+    commit = commit_all(root)
+    write_files(root, {f"test_cases/gpt/a/{name}": golden_text(shift=1)})
+    assert "bert/a/dev" in decisions(cli, commit)
+
+
+@pytest.mark.parametrize(
+    ("file", "addition", "flags"),
+    [
+        ("templates/gpt.yaml", "\nLIGHTWEIGHT: {MODEL_ARGS: {--lr: VALUE}}", ["--enable-lightweight-mode"]),
+        ("ci-gen.yaml", "clusters: {b: {type: local, env: {A: VALUE}}}", ["--cluster", "b"]),
+    ],
+)
+def test_settings_are_compared_as_the_run_options_resolve_them(root, cli, file, addition, flags):
+    before = (root / file).read_text()
+    write_files(root, {file: before + addition.replace("VALUE", "1")})
+    commit = commit_all(root)
+    write_files(root, {file: before + addition.replace("VALUE", "2")})
+    assert cli("--changed-since", commit, "--format", "json").json == []
+    assert cli("--changed-since", commit, "--format", "json", *flags).json

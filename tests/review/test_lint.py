@@ -44,6 +44,8 @@ def test_a_sound_project_and_our_own_have_no_findings(root, cli, monkeypatch):
         ({"model_config": "METRICS: [lm loss, iteration-time]"}, {}, "errors", "missing-metric"),
         ({"model_config": "MODEL_ARGS: {--train-iters: 9}"}, {}, "errors", "golden-too-long"),
         ({"row": "quarantine: {reason: flaky, until: 2020-01-01}"}, {}, "errors", "expired-quarantine"),
+        ({"config": "platforms: {dgx_h100: {cluster: c}}\nclusters: {c: {type: kubernetes}}"}, {}, "warnings", "cannot-launch"),
+        ({"config": "environments: {deb: {}}"}, {}, "warnings", "unused-environment"),
         ({"golden": False}, {}, "warnings", "missing-golden"),
         ({"golden": False}, {f"{CASE}/baseline_values.json": '{"gb200": {"batch_1": {"tps": 1}}}'}, "warnings", "missing-golden"),
         ({"model_config": "MODEL_ARGS: {--train-iters: 11}"}, {}, "warnings", "golden-too-short"),

@@ -12,10 +12,10 @@ from ci_gen.golden.files import Golden
 from ci_gen.launch.contract import Review
 from ci_gen.launch.judging.repeats import Measured, Repeat, read_repeats
 from ci_gen.launch.judging.scoring import Score, Scorer
-from ci_gen.launch.judging.stops import explain_stop, unexpected_ending
+from ci_gen.launch.judging.stops import discount_old_fault, explain_stop, unexpected_ending
 from ci_gen.launch.judging.traces import Trace, detected_gpus
+from ci_gen.launch.signatures import Signatures
 from ci_gen.plan.case import Case, Kind
-from ci_gen.plan.goldens import golden_name
 from ci_gen.runscript.bodies import Work
 
 
@@ -27,10 +27,12 @@ class Judgement:
     has_crashed: bool = False  # even if wrong numbers came first
     telling_log: Path | None = None
     gpus: tuple[str, ...] = ()
+    repeats: int = 0  # those that began
 
 
 class Judge:
-    def __init__(self, work: Work, golden: Golden | None) -> None:
+    def __init__(self, work: Work, golden: Golden | None, signatures: Signatures) -> None:
+        self.signatures = signatures
         self.work = work
         self.case: Case = work.case
         self.tasks = work.job.nodes * work.job.recipe.tasks_per_node
@@ -45,7 +47,7 @@ class Judge:
         schedule = self.work.schedule
         traces, stop = self._traces(output)
         if stop:
-            attempt = explain_stop(attempt, stop, schedule)
+            attempt = explain_stop(discount_old_fault(attempt, traces, self.signatures), stop, schedule)
         elif attempt.cause.is_cluster_fault:
             # Every run ended well before the cluster failed, so there is nothing to run again.
             attempt = _with(attempt, Cause.COMPLETED, "")
@@ -59,19 +61,22 @@ class Judge:
             attempt, repeats, continues = self._add_window(attempt, repeats)
         score = self.scorer.score(repeats)
         is_clean = attempt.cause is Cause.COMPLETED or attempt.cause.is_cluster_fault
-        script_found_it = self.scorer.script_compares and score.is_conclusive and stop and stop.failed_tasks
+        has_failed = bool(stop and stop.failed_tasks)
+        script_found_it = (
+            self.scorer.script_compares and has_failed and score.is_conclusive and not score.is_cut
+        )
         self.latest = Judgement(
             score,
             has_crashed=not (is_clean or script_found_it),
             telling_log=stop.logs[stop.failed_tasks[0]] if stop and stop.failed_tasks else None,
             gpus=detected_gpus(output, self.tasks) or self.latest.gpus,
+            repeats=len(repeats),
         )
         if score.failure and (score.is_conclusive or is_clean or continues):
             return Review(_with(attempt, score.failure, score.reason))
         lacks_golden = self.scorer.golden is None and self.case.needs_golden
         if attempt.cause is Cause.COMPLETED and not continues and lacks_golden:
-            wanted = golden_name(self.work.job, of_platform=True)
-            return Review(_with(attempt, Cause.MISSING_GOLDEN, f"there is no {wanted} yet"))
+            return Review(_with(attempt, Cause.MISSING_GOLDEN, "the test has no golden yet"))
         return Review(attempt, continues)
 
     def _traces(self, output: Path) -> tuple[list[Trace], Trace | None]:
@@ -87,7 +92,7 @@ class Judge:
         before, target = self._joined.last_step or 0, self.case.train_steps or 0
         self._joined = join([self._joined, *(repeat.full.values for repeat in window)])
         reached = self._joined.last_step or 0
-        is_done = reached >= target and attempt.cause is Cause.COMPLETED
+        is_done = attempt.cause is Cause.COMPLETED and reached >= target - self._joined.counts_from_zero
         unreadable = window[0].full.unreadable if window else ""
         repeats = [Repeat(1, Measured(self._joined, is_done or bool(unreadable), unreadable))]
         ends_window = attempt.cause in (Cause.COMPLETED, Cause.TIME_LIMIT)

@@ -34,12 +34,20 @@ def read_repeats(traces: Sequence[Trace], case: Case, schedule: Schedule) -> Ite
     for trace in judged:
         run = trace.run
         if run.phase.action is Action.SCRIPT:
-            for index in range(1, schedule.repeats_in_script + 1):
-                yield _script_repeat(trace, case, index, schedule.repeats_in_script)
+            yield from _script_repeats(trace, case, schedule)
         elif run.phase.run_number == 1:
             later = [t for t in judged if t.run.repeat == run.repeat and t.run.phase.run_number == 2]
             resumed = _measure(later[0], case, later[0].run.folder(trace.output)) if later else None
             yield Repeat(run.repeat, _measure(trace, case, run.folder(trace.output)), resumed)
+
+
+def _script_repeats(trace: Trace, case: Case, schedule: Schedule) -> Iterator[Repeat]:
+    """Megatron-LM's runner follows N_REPEAT in a model config. Whatever else ran is judged too."""
+    assets, given = trace.run.folder(trace.output), schedule.repeats_in_script
+    expected = schedule.repeats_expected
+    further = (index for index in range(expected + 1, given + 1) if (assets / str(index)).is_dir())
+    indexes = [*range(1, expected + 1), *further]
+    return (_script_repeat(trace, case, index, len(indexes)) for index in indexes)
 
 
 def _script_repeat(trace: Trace, case: Case, index: int, count: int) -> Repeat:

@@ -21,6 +21,7 @@ class Score:
     failure: Cause | None = None
     reason: str = ""
     is_conclusive: bool = False  # a run that is complete went wrong, whatever happened afterwards
+    is_cut: bool = False  # some run logged only a part of its steps
     complete: tuple[Measurements, ...] = ()  # the candidates for a golden
     can_be_intended: bool = False
     notes: tuple[str, ...] = ()
@@ -69,6 +70,7 @@ class Scorer:
             failure=failure,
             reason=reason,
             is_conclusive=bool(differing) or any(not verdict.passed for verdict in whole),
+            is_cut=bool(partial),
             complete=candidates,
             can_be_intended=is_only_other
             and not differing
@@ -82,21 +84,27 @@ class Scorer:
             yield from self._not_finite(number, repeat.full, repeat.resumed)
             return
         verdict = self._against_golden(repeat.full, number, partial=False)
-        if not self._stands(verdict, repeat.full):
-            if repeat.full.values:
+        # With no golden to show that a failed script's first run is whole, only a second run does.
+        is_vouched = self.golden is not None or bool(repeat.resumed and repeat.resumed.values)
+        if not self._stands(verdict, repeat.full, is_vouched):
+            if repeat.full.values or repeat.full.unreadable:
                 yield self._against_golden(repeat.full, number, partial=True), False
             return
         yield verdict, True
         if repeat.resumed is None:
             return
         verdict = self._against_full(repeat.full, repeat.resumed, number, partial=False)
-        if self._stands(verdict, repeat.resumed):
+        if self._stands(verdict, repeat.resumed, is_vouched=True):
             yield verdict, True
-        elif repeat.resumed.values:
+        elif repeat.resumed.values or repeat.resumed.unreadable:
             yield self._against_full(repeat.full, repeat.resumed, number, partial=True), False
 
     def _against_full(self, full: Measured, resumed: Measured, number: int, partial: bool) -> Verdict:
         step, checks = self.case.resume_step or 0, self.case.checks
+        # Counted from 0, the step with the checkpoint's number is the first one after it.
+        is_from_zero = full.values.counts_from_zero and full.values.last_step != self.case.train_steps
+        if is_from_zero and any(step in series.values for series in resumed.values.series.values()):
+            step -= 1
         return _unreadable(resumed, number, Against.UNINTERRUPTED_RUN) or compare_resumed(
             full.values, resumed.values, step, checks, self.golden, repeat=number, partial=partial
         )
@@ -105,20 +113,32 @@ class Scorer:
         if unreadable := _unreadable(run, number, Against.GOLDEN):
             return unreadable
         if self.golden is None:
-            return check_finite(run.values, self.case.checks, repeat=number, partial=partial)
+            verdict = check_finite(run.values, self.case.checks, repeat=number, partial=partial)
+            return verdict if partial or not verdict.passed else self._too_short(run, number) or verdict
         return compare(self.golden, run.values, self.case.checks, repeat=number, partial=partial)
 
-    def _stands(self, verdict: Verdict, run: Measured) -> bool:
+    def _too_short(self, run: Measured, number: int) -> Verdict | None:
+        """With no golden to give the length, the model config does."""
+        target = self.case.train_steps
+        if not target or not run.values.ends_before(target):
+            return None
+        words = f"stops at step {run.values.last_step}, but the test runs to step {target}"
+        return Verdict((MetricVerdict("the run", Finding.INCOMPLETE, words),), Against.GOLDEN, number)
+
+    def _stands(self, verdict: Verdict, run: Measured, is_vouched: bool) -> bool:
         if run.is_finished:
             return True
         is_complete_and_finite = all(metric.finding is Finding.MISMATCH for metric in verdict.failures)
-        has_reference = self.golden is not None or self.case.kind.resumes
-        return self.script_compares and has_reference and bool(run.values) and is_complete_and_finite
+        return self.script_compares and is_vouched and bool(run.values) and is_complete_and_finite
 
     def _not_finite(self, number: int, *runs: Measured | None) -> Iterator[tuple[Verdict, bool]]:
         """A test that compares nothing still may not hold a NaN, unless it is meant to fail."""
-        for run in runs if self.case.expected_failure is None else ():
-            if run and run.values:
+        for run in filter(
+            None, runs if self.case.expected_failure is None and self.case.model_config else ()
+        ):
+            if unreadable := _unreadable(run, number, Against.GOLDEN):
+                yield unreadable, run.is_finished
+            elif run.values and self.case.checks.metrics:
                 verdict = check_finite(run.values, self.case.checks, repeat=number, partial=True)
                 if any(metric.finding is Finding.NOT_FINITE for metric in verdict.metrics):
                     yield verdict, run.is_finished

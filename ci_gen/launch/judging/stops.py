@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ci_gen.base.attempt import Attempt, Cause
 from ci_gen.launch.judging.traces import Trace
+from ci_gen.launch.signatures import Signatures
 from ci_gen.plan.case import ExpectedFailure
 from ci_gen.runscript.phases import Action, Schedule
 
@@ -19,7 +20,8 @@ def explain_stop(attempt: Attempt, stop: Trace, schedule: Schedule) -> Attempt:
     """The attempt with the cause of its first unfinished run."""
     phase, what = stop.run.phase, _describe(stop, schedule)
     cause = attempt.cause
-    if stop.has_begun and cause in _GATE_ENDINGS and (phase.is_gate or phase.action is Action.HARDWARE):
+    is_check = (phase.is_gate and not stop.unstarted_tasks) or phase.action is Action.HARDWARE
+    if stop.has_begun and cause in _GATE_ENDINGS and is_check:
         cause = Cause.FAILED_GATE if phase.is_gate else Cause.WRONG_HARDWARE
     elif cause is Cause.COMPLETED:
         cause = Cause.APPLICATION_ERROR
@@ -35,10 +37,30 @@ def explain_stop(attempt: Attempt, stop: Trace, schedule: Schedule) -> Attempt:
         where = f" in task {task}" if len(stop.exit_codes) > 1 else ""
         _, says, line = attempt.detail.partition("; the log says: ")
         detail = f"{what} exited with code {stop.exit_codes[task]}{where}{says}{line}"
+    elif stop.unstarted_tasks:
+        detail = f"{what} ended before its command began"
+    elif stop.run == schedule.runs[0] and not stop.has_begun:
+        detail = "the run script stopped before its first step" + (
+            f": {attempt.detail}" if attempt.detail else ""
+        )
     else:
         missing = f" in task {stop.exit_codes.index(None)}" if len(stop.exit_codes) > 1 else ""
         detail = f"{what} left no exit code{missing}" + (f": {attempt.detail}" if attempt.detail else "")
     return dataclasses.replace(attempt, cause=cause, detail=detail)
+
+
+def discount_old_fault(attempt: Attempt, traces: Sequence[Trace], signatures: Signatures) -> Attempt:
+    """A fault that only a run which then ended well has logged says nothing about a later failure."""
+
+    def logs_fault(trace: Trace) -> bool:
+        found = (signatures.diagnose(log, None, lambda: False) for log in trace.logs)
+        return any(one and one.cause is Cause.FAULT_SIGNATURE for one in found)
+
+    *finished, stop = traces
+    if attempt.cause is not Cause.FAULT_SIGNATURE or logs_fault(stop) or not any(map(logs_fault, finished)):
+        return attempt
+    cause = Cause.APPLICATION_ERROR if stop.failed_tasks else Cause.HANG
+    return dataclasses.replace(attempt, cause=cause, detail="", suspect_nodes=())
 
 
 def unexpected_ending(
@@ -49,7 +71,7 @@ def unexpected_ending(
         if not tasks:
             return Cause.UNEXPECTED_SUCCESS, f"{what} succeeded, but the test expects it to fail", trace
         code = trace.exit_codes[tasks[0]]
-        if not trace.run.started_file(trace.output, tasks[0]).exists():
+        if tasks[0] in trace.unstarted_tasks:
             reason = f"{what} failed before its command began"
         elif expected.exit_code and expected.exit_code not in trace.exit_codes:
             reason = f"{what} exited with code {code}, not with the expected {expected.exit_code}"
@@ -63,7 +85,7 @@ def unexpected_ending(
 
 def _describe(trace: Trace, schedule: Schedule) -> str:
     phase, repeat = trace.run.phase, trace.run.repeat
-    if phase.step is None or phase.action in (Action.AFTER_SCRIPT, Action.REWIND):
+    if phase.step is None or phase.action in (Action.AFTER_SCRIPT, Action.REWIND, Action.SCRIPT):
         what = _WORDS[phase.action]
     elif (
         sum(

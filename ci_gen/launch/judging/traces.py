@@ -29,8 +29,18 @@ class Trace:
 
     @property
     def is_finished(self) -> bool:
-        """Whether the script could go on after it."""
-        return None not in self.exit_codes and (self.run.phase.may_fail or not any(self.exit_codes))
+        """Whether it ran, and ended as it should."""
+        if None in self.exit_codes:
+            return False
+        return self.run.phase.may_fail if any(self.exit_codes) else not self.unstarted_tasks
+
+    @property
+    def unstarted_tasks(self) -> list[int]:
+        """Those that ended before they got to the step's own program."""
+        phase = self.run.phase
+        tasks = range(1 if phase.first_task_only else len(self.exit_codes)) if phase.runs_program else ()
+        ended = (task for task in tasks if self.exit_codes[task] is not None)
+        return [task for task in ended if not self.run.started_file(self.output, task).exists()]
 
     @property
     def failed_tasks(self) -> list[int]:
@@ -53,7 +63,7 @@ class Trace:
     def own_message(self) -> str:
         """The last thing that the run script itself said about a failure."""
         lines = tail(self.logs[self.failed_tasks[0]]).splitlines() if self.failed_tasks else []
-        is_own = bool(lines) and lines[-1].startswith("ci-gen: ") and "ci-gen: starting" not in lines[-1]
+        is_own = bool(lines) and lines[-1].startswith("ci-gen: ")
         return lines[-1].removeprefix("ci-gen: ") if is_own else ""
 
 

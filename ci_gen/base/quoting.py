@@ -1,0 +1,98 @@
+"""Follows bash text far enough to know what kind of quoting is open."""
+
+from __future__ import annotations
+
+import re
+
+_HEREDOC = re.compile(r"""<<-?[ \t]*(['"\\]?)([\w.-]+)['"]?""")
+_COMPOUND_ENDS = ("", "fi", "done", "esac", "}")
+
+
+class Quoting:
+    def __init__(self) -> None:
+        self.open = [""]  # a stack of: nothing, ', $', ", (, ((, # or <<
+        self.heredocs: list[tuple[bool, str]] = []  # whether literal, and the closing word
+        self.line = ""
+        self.bare: list[str] = []  # the text outside all of them; a quoted word is left as a _
+
+    @property
+    def inside(self) -> str:
+        return self.open[-1]
+
+    @property
+    def is_literal_heredoc(self) -> bool:
+        return self.inside == "<<" and self.heredocs[0][0]
+
+    def read(self, text: str) -> None:
+        index = 0
+        while index < len(text):
+            was_bare = len(self.open) == 1
+            taken = self._step(text, index)
+            if was_bare and self.inside not in ("#", "(", "(("):
+                self.bare.append(text[index] if taken == 1 and len(self.open) == 1 else "_")
+            elif was_bare and text[index] == "$":
+                self.bare.append("_")
+            elif text[index] == "\n" and len(self.open) == 1:
+                self.bare.append("\n")
+            self.line = "" if text[index] == "\n" else self.line + text[index : index + taken]
+            index += taken
+
+    def _step(self, text: str, index: int) -> int:
+        """Takes in what starts at the index, and returns its length."""
+        inside, character = self.inside, text[index]
+        if inside == "<<":
+            if character == "\n" and self.line.lstrip("\t") == self.heredocs[0][1]:
+                del self.heredocs[0]
+                self.open[-1:] = ["<<"] if self.heredocs else []
+        elif inside == "#":
+            if character == "\n":
+                self.open[-1:] = ["<<"] if self.heredocs else []
+        elif character == "\\" and inside != "'":
+            return 2
+        elif inside in ("'", "$'"):
+            self.open[-1:] = [] if character == "'" else [inside]
+        elif opener := next((one for one in ("$((", "$(") if text.startswith(one, index)), None):
+            self.open.append(opener[1:])
+            return len(opener)
+        elif inside == '"':
+            self.open[-1:] = [] if character == '"' else ['"']
+        else:
+            return self._step_unquoted(text, index)
+        return 1
+
+    def _step_unquoted(self, text: str, index: int) -> int:
+        character, pair = text[index], text[index : index + 2]
+        if pair in ("$'", "(("):
+            self.open.append(pair)
+            return 2
+        if pair == "))" and self.inside == "((":
+            self.open.pop()
+            return 2
+        if text.startswith("<<<", index):
+            return 3
+        if "((" not in self.open and (heredoc := _HEREDOC.match(text, index)):
+            self.heredocs.append((bool(heredoc[1]), heredoc[2]))
+            return len(heredoc[0])
+        if character in "'\"(" or (character == "#" and self.line[-1:] in ("", " ", "\t", ";")):
+            self.open.append(character)
+        elif character == ")" and self.inside == "(":
+            self.open.pop()
+        elif character == "\n" and self.heredocs:
+            self.open.append("<<")
+        return 1
+
+
+def places_arguments(command: str) -> bool:
+    return "$@" in command or re.search(r"\$\{+@", command) is not None
+
+
+def unfit_ending(command: str) -> str | None:
+    """What the command ends in, if arguments that are put after it would miss the program."""
+    quoting = Quoting()
+    quoting.read(command.rstrip())
+    if quoting.inside in ("#", "<<"):
+        return "a comment" if quoting.inside == "#" else "a here-document"
+    last = re.split(r"&&|\|\||;|(?<![|<>])&(?!>)|(?<![|\s])\s*\n", "".join(quoting.bare))[-1]
+    if "|" in last:
+        return "a pipe"
+    return "a compound statement" if last.strip() in _COMPOUND_ENDS else None
