@@ -21,6 +21,8 @@ for _name in list(os.environ):
         del os.environ[_name]
 for _name in ("CI_GEN_RUN_ID", "NO_COLOR", "COLUMNS"):
     os.environ.pop(_name, None)
+# Only the test beds may be reached. With no config, Slurm's clients would look for a controller in DNS.
+os.environ["SLURM_CONF"] = os.environ["KUBECONFIG"] = os.devnull
 
 
 @dataclass
