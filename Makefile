@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
-PYTEST := "$(BIN)/pytest" -q -n 2 --dist loadgroup
+PYTEST := "$(BIN)/pytest" -q --dist loadgroup
 
 .PHONY: demo test check quick bench dev
 
@@ -11,7 +11,7 @@ demo: .venv/demo-installed
 	"$(BIN)/ci-gen" run --scope mr --cluster local
 
 test: check quick
-	$(PYTEST) -m real
+	$(PYTEST) -n 2 -m real
 
 check: dev
 	"$(BIN)/ruff" check .
@@ -19,9 +19,9 @@ check: dev
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-# The tests that need no server and no outside program.
+# The tests that need no server and no outside program. Many of them wait on a workload, hence the four workers.
 quick: dev
-	$(PYTEST) -m "not real"
+	$(PYTEST) -n 4 -m "not real"
 
 bench: dev .venv/bench-installed
 	for name in processes events noise fresh_runs slurm; do echo "== $$name"; "$(BIN)/python" benchmarks/$$name.py || exit; done

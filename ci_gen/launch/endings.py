@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
+from dataclasses import replace
 
 from ci_gen.base.attempt import Attempt, Cause
 from ci_gen.base.scalars import format_duration
 from ci_gen.clusters.backend import Job
 from ci_gen.launch.live_log import Secrets
 from ci_gen.launch.ordering import Orders
+from ci_gen.launch.signatures import with_diagnosis
 from ci_gen.launch.watching import Ending
 
 
@@ -19,20 +20,11 @@ def attempt_of(ending: Ending, job: Job, number: int, orders: Orders, secrets: S
         detail = f"it ran past its time limit of {format_duration(orders.workload.resources.time_limit)}"
     elif cause is Cause.NODE_FAILURE:
         suspects = suspects or state.nodes
-    elif cause in (Cause.APPLICATION_ERROR, Cause.HANG):
-        found = orders.signatures.diagnose(job.log, ending.log_size, orders.backend.stop.is_set)
-        if found and found.cause is not Cause.APPLICATION_ERROR:
-            cause, detail = found.cause, found.line
-        elif found:
-            detail = f"{detail}; the log says: {found.line}"
-        if cause is Cause.FAULT_SIGNATURE:
-            words = set(re.findall(r"[\w.-]+", detail))
-            suspects = tuple(node for node in state.nodes if node in words) or state.nodes
     folder = orders.workspace.folder
-    return Attempt(
+    attempt = Attempt(
         number=number,
         cause=cause,
-        detail=secrets.hide_in(detail),
+        detail=detail,
         name=job.name,
         scheduler_id=job.id,
         nodes=state.nodes,
@@ -41,3 +33,7 @@ def attempt_of(ending: Ending, job: Job, number: int, orders: Orders, secrets: S
         run_seconds=round(ending.run_seconds, 1),
         log=folder.log(number).relative_to(folder.path).as_posix(),
     )
+    if cause in (Cause.APPLICATION_ERROR, Cause.HANG):
+        found = orders.signatures.diagnose(job.log, ending.log_size, orders.backend.stop.is_set)
+        attempt = with_diagnosis(attempt, found) if found else attempt
+    return replace(attempt, detail=secrets.hide_in(attempt.detail))

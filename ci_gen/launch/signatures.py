@@ -6,14 +6,16 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_gen.base.attempt import Cause
+from ci_gen.base.attempt import Attempt, Cause
 from ci_gen.base.errors import bad_input
 from ci_gen.base.yamlfile import position_of
 
 Patterns = Sequence[re.Pattern[bytes]]
+
+LOG_SAYS = "; the log says: "
 
 _BLOCK = 256 * 1024
 
@@ -56,6 +58,14 @@ class Signatures:
             return None
         cause, _, line = min(found, key=lambda item: item[1])
         return Diagnosis(cause, _shown(line))
+
+
+def with_diagnosis(attempt: Attempt, found: Diagnosis) -> Attempt:
+    if found.cause is Cause.APPLICATION_ERROR:
+        return replace(attempt, detail=f"{attempt.detail}{LOG_SAYS}{found.line}")
+    named = tuple(node for node in attempt.nodes if node in re.findall(r"[\w.-]+", found.line))
+    suspects = (named or attempt.nodes) if found.cause is Cause.FAULT_SIGNATURE else attempt.suspect_nodes
+    return replace(attempt, cause=found.cause, detail=found.line, suspect_nodes=suspects)
 
 
 def _first_line(block: bytes, patterns: Patterns, unless: Patterns = ()) -> tuple[int, bytes] | None:

@@ -274,3 +274,8 @@ def test_a_new_results_folder_keeps_itself_out_of_git(launch, root):
     launch()
     commit_all(root)
     assert "results" not in git(root, "ls-files")
+
+
+def test_a_fault_is_found_in_the_runs_own_log_if_the_scheduler_dropped_its_line(launch, root):
+    only_there = 'echo uncorrectable ECC error >> "$OUTPUT_PATH/../../logs/repeat-1.train.0.log"; exit 1'
+    assert launch(env={"AT_END": only_there}).code == 75

@@ -148,16 +148,16 @@ def test_the_pipeline_that_init_adds_runs_the_scope_that_a_label_names(folder, c
 @pytest.mark.parametrize(
     ("variables", "arguments"),
     [
-        ({"CI_MERGE_REQUEST_LABELS": "Do not Run weekly"}, "--scope mr ||"),
-        ({"CI_MERGE_REQUEST_LABELS": "Run tests,Run nightly"}, "--scope nightly ||"),
-        ({"CI_MERGE_REQUEST_LABELS": "Run weekly,bug"}, "--scope weekly ||"),
+        ({"CI_MERGE_REQUEST_LABELS": "Do not Run weekly"}, "--scope mr --cluster a100 ||"),
+        ({"CI_MERGE_REQUEST_LABELS": "Run tests,Run nightly"}, "--scope nightly --cluster a100 ||"),
+        ({"CI_MERGE_REQUEST_LABELS": "Run weekly,bug"}, "--scope weekly --cluster a100 ||"),
         (
             {
                 "FUNCTIONAL_TEST_SCOPE": "weekly",
                 "FUNCTIONAL_TEST_TIME_LIMIT": "1h",
                 "FUNCTIONAL_TEST_NAME": "v1",
             },
-            "--scope weekly --time-limit 3600 --run-name v1 --wandb-experiment v1 ||",
+            "--scope weekly --time-limit 3600 --cluster a100 --run-name v1 --wandb-experiment v1 ||",
         ),
     ],
 )

@@ -12,7 +12,7 @@ from ci_gen.golden.files import Golden
 from ci_gen.launch.contract import Review
 from ci_gen.launch.judging.repeats import Measured, Repeat, read_repeats
 from ci_gen.launch.judging.scoring import Score, Scorer
-from ci_gen.launch.judging.stops import discount_old_fault, explain_stop, unexpected_ending
+from ci_gen.launch.judging.stops import explain_stop, second_opinion, unexpected_ending
 from ci_gen.launch.judging.traces import Trace, detected_gpus
 from ci_gen.launch.signatures import Signatures
 from ci_gen.plan.case import Case, Kind
@@ -47,7 +47,7 @@ class Judge:
         schedule = self.work.schedule
         traces, stop = self._traces(output)
         if stop:
-            attempt = explain_stop(discount_old_fault(attempt, traces, self.signatures), stop, schedule)
+            attempt = explain_stop(second_opinion(attempt, traces, self.signatures), stop, schedule)
         elif attempt.cause.is_cluster_fault:
             # Every run ended well before the cluster failed, so there is nothing to run again.
             attempt = _with(attempt, Cause.COMPLETED, "")

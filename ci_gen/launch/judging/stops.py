@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 from ci_gen.base.attempt import Attempt, Cause
 from ci_gen.launch.judging.traces import Trace
-from ci_gen.launch.signatures import Signatures
+from ci_gen.launch.signatures import LOG_SAYS, Diagnosis, Signatures, with_diagnosis
 from ci_gen.plan.case import ExpectedFailure
 from ci_gen.runscript.phases import Action, Schedule
 
@@ -35,7 +36,7 @@ def explain_stop(attempt: Attempt, stop: Trace, schedule: Schedule) -> Attempt:
     elif stop.failed_tasks:
         task = stop.failed_tasks[0]
         where = f" in task {task}" if len(stop.exit_codes) > 1 else ""
-        _, says, line = attempt.detail.partition("; the log says: ")
+        _, says, line = attempt.detail.partition(LOG_SAYS)
         detail = f"{what} exited with code {stop.exit_codes[task]}{where}{says}{line}"
     elif stop.unstarted_tasks:
         detail = f"{what} ended before its command began"
@@ -49,18 +50,25 @@ def explain_stop(attempt: Attempt, stop: Trace, schedule: Schedule) -> Attempt:
     return dataclasses.replace(attempt, cause=cause, detail=detail)
 
 
-def discount_old_fault(attempt: Attempt, traces: Sequence[Trace], signatures: Signatures) -> Attempt:
-    """A fault that only a run which then ended well has logged says nothing about a later failure."""
+def second_opinion(attempt: Attempt, traces: Sequence[Trace], signatures: Signatures) -> Attempt:
+    """Holds the cause that the attempt's log gave against the runs' own. The last run is unfinished."""
+
+    def diagnose(log: Path) -> Diagnosis | None:
+        return signatures.diagnose(log, None, lambda: False)
 
     def logs_fault(trace: Trace) -> bool:
-        found = (signatures.diagnose(log, None, lambda: False) for log in trace.logs)
-        return any(one and one.cause is Cause.FAULT_SIGNATURE for one in found)
+        return any(one and one.cause is Cause.FAULT_SIGNATURE for one in map(diagnose, trace.logs))
 
     *finished, stop = traces
-    if attempt.cause is not Cause.FAULT_SIGNATURE or logs_fault(stop) or not any(map(logs_fault, finished)):
-        return attempt
-    cause = Cause.APPLICATION_ERROR if stop.failed_tasks else Cause.HANG
-    return dataclasses.replace(attempt, cause=cause, detail="", suspect_nodes=())
+    if attempt.cause is Cause.FAULT_SIGNATURE and not logs_fault(stop) and any(map(logs_fault, finished)):
+        # A fault that only a run which then ended well has logged says nothing about a later failure.
+        cause = Cause.APPLICATION_ERROR if stop.failed_tasks else Cause.HANG
+        return dataclasses.replace(attempt, cause=cause, detail="", suspect_nodes=())
+    # A scheduler that ends the other tasks may drop the last lines of the one that failed.
+    is_unexplained = attempt.cause is Cause.APPLICATION_ERROR and LOG_SAYS not in attempt.detail
+    if is_unexplained and stop.failed_tasks and (found := diagnose(stop.logs[stop.failed_tasks[0]])):
+        return with_diagnosis(attempt, found)
+    return attempt
 
 
 def unexpected_ending(
