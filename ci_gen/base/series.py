@@ -61,6 +61,11 @@ class Measurements:
         return max((step for series in stepped for step in series.steps[-1:]), default=None)
 
     @property
+    def first_step(self) -> int | None:
+        stepped = (series for series in self.series.values() if not series.sampling)
+        return min((step for series in stepped for step in series.steps[:1]), default=None)
+
+    @property
     def counts_from_zero(self) -> bool:
         return any(0 in series.values or 0 in series.unlogged for series in self.series.values())
 

@@ -60,7 +60,7 @@ def compare_resumed(
 
 
 def compare_repeats(
-    first: Measurements, other: Measurements, checks: Checks, *, repeat: int
+    first: Measurements, other: Measurements, checks: Checks, *, repeat: int, partial: bool = False
 ) -> Verdict | None:
     """Tells 'changed' from 'not reproducible'. None if no metric is meant to be the same each time."""
     verdicts = []
@@ -69,7 +69,7 @@ def compare_repeats(
         if rule.kind.is_numerics and rule.golden and name in first.series:
             reference = Reference(first.series[name], name="the first repeat")
             verdicts.append(
-                judge(name, other, replace(rule, better="neither", min=None, max=None), reference)
+                judge(name, other, replace(rule, better="neither", min=None, max=None), reference, partial)
             )
     return Verdict(tuple(verdicts), Against.FIRST_REPEAT, repeat) if verdicts else None
 

@@ -177,3 +177,17 @@ def test_a_trainer_may_count_its_steps_from_zero(launch, root, cli):
     assert cli("golden", "accept", "gpt/*").code == 0 and cli("lint").out == "No problems found.\n"
     assert launch(env={"IGNORE_CHECKPOINT": "1"}, **settings).code == 1
     assert launch(*NAMED, **settings | {"model_config": RELEASE}).code == 0
+
+
+def test_a_release_window_that_starts_over_fails(launch, root):
+    env = {"IGNORE_CHECKPOINT": "1", "EACH_STEP": "[[ $step != 6 || -e again ]] || { touch again; exit 0; }"}
+    assert launch(*NAMED, model_config=RELEASE, env=env).code == 3
+    assert result(root)["reason"] == "window 2 began again at step 1, not at the checkpoint"
+
+
+def test_with_no_golden_a_repeat_that_went_wrong_before_a_fault_is_not_retried(launch, root):
+    each_step = "((REPEAT == 1)) || { loss=1000; ((step < 3)) || { echo uncorrectable ECC error; exit 1; }; }"
+    assert (
+        launch("--n-repeat", "2", model_config=RESUME, env={"EACH_STEP": each_step}, golden=False).code == 1
+    )
+    assert len(result(root)["attempts"]) == 1

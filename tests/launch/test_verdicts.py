@@ -28,7 +28,7 @@ def test_a_good_run_passes_and_leaves_its_record(launch, root):
 
 
 def test_five_repeats_are_five_runs_of_a_command(launch, root):
-    assert launch("--n-repeat", "5", env={"N_REPEAT": "1", "N_REPEATS": "1"}).code == 0
+    assert launch("--n-repeat", "5", env={"N_REPEAT": "0", "N_REPEATS": "1"}).code == 0
     assert calls(root) == [f"repeat={n} run=1 task=0" for n in range(1, 6)]
     assert [v["repeat"] for v in result(root)["verdicts"] if v["against"] == "golden"] == [1, 2, 3, 4, 5]
 

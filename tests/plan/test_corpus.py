@@ -33,6 +33,12 @@ def test_the_rows_are_those_of_its_own_parser(root, cli, year, count, extra):
     assert sorted(key[1] for key in (ours - theirs).elements()) == extra
 
 
+def test_only_rows_that_say_so_may_fail(root, cli):
+    link_corpus(root, 2026)
+    excused = {job["test_case"] for job in cli("list", "--format", "json").json if job["allow_failure"]}
+    assert excused == {"hybrid_2b_perf", "gpt_583m_perf_gb200_4gpu", "gpt_583m_perf_async_sched_gb200_4gpu"}
+
+
 def test_scope_aliases_select_as_they_do_upstream(root, cli):
     upstream = json.loads((link_corpus(root, 2026) / "upstream_rows.json").read_text())
     for given, tier in (("mr-github-slim", "L0"), ("L1", "L1"), ("nightly", "L2"), ("L3", "L3")):

@@ -39,6 +39,7 @@ class Judge:
         self.scorer = Scorer(work.case, golden, work.schedule.n_repeat, work.job.recipe.script is not None)
         self.latest = Judgement()
         self._joined = Measurements()  # a release test's windows so far
+        self._left_checkpoint = False  # a window that is cut off may not have saved one
 
     def review(self, attempt: Attempt, output: Path) -> Review:
         if attempt.cause is Cause.CANCELLED:
@@ -90,6 +91,11 @@ class Judge:
 
     def _add_window(self, attempt: Attempt, window: list[Repeat]) -> tuple[Attempt, list[Repeat], bool]:
         before, target = self._joined.last_step or 0, self.case.train_steps or 0
+        first_step = window[0].full.values.first_step if window else None
+        if self._left_checkpoint and first_step is not None and first_step == self._joined.first_step:
+            detail = f"window {attempt.number} began again at step {first_step}, not at the checkpoint"
+            return _with(attempt, Cause.NO_PROGRESS, detail), [], False
+        self._left_checkpoint |= attempt.cause is Cause.COMPLETED
         self._joined = join([self._joined, *(repeat.full.values for repeat in window)])
         reached = self._joined.last_step or 0
         is_done = attempt.cause is Cause.COMPLETED and reached >= target - self._joined.counts_from_zero

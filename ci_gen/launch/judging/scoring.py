@@ -43,6 +43,12 @@ class Scorer:
                 (whole if is_whole else partial).append(verdict)
                 if is_whole and verdict.against is Against.GOLDEN:
                     complete.append((repeat.number, repeat.full.values))
+            if self.golden is None and complete and complete[-1][0] != repeat.number and repeat.full.values:
+                # With no golden, only an earlier repeat can show that a cut one had gone wrong.
+                first, cut, checks = complete[0][1], repeat.full.values, self.case.checks
+                partial += filter(
+                    None, [compare_repeats(first, cut, checks, repeat=repeat.number, partial=True)]
+                )
         between = list(self._between(complete))
         # With no golden, a pass only says that the values are finite, and must not read as a match.
         is_check = self.golden or self.case.has_only_bounds
