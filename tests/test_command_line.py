@@ -52,7 +52,9 @@ def test_help_imports_nothing_heavy():
     ],
 )
 def test_shell_completion(words, offered):
-    done = shell(CI_GEN, _CI_GEN_COMPLETE="bash_complete", COMP_WORDS=words, COMP_CWORD=str(words.count(" ")))
+    done = shell(
+        "ci-gen", _CI_GEN_COMPLETE="bash_complete", COMP_WORDS=words, COMP_CWORD=str(words.count(" "))
+    )
     assert done.stdout.split() == [f"plain,{offered}"]
 
 
@@ -69,7 +71,7 @@ def test_a_closed_pipe_ends_the_command_in_silence(root, command):
 
 def test_a_full_output_gives_one_line(root):
     make_project(root)
-    done = shell(f"{CI_GEN} list > /dev/full")
+    done = shell("ci-gen list > /dev/full")
     assert (done.returncode, done.stderr) == (2, "ci-gen: No space left on device\n")
 
 
@@ -91,7 +93,7 @@ def test_a_disk_that_takes_nothing_gives_a_short_message_and_keeps_the_golden(
     (root / "script.sh").write_text(
         f"cp -r {folder} copy; mount -t tmpfs -o size=1m none {folder}; cp -r copy/gpt {folder} 2>/dev/null\n"
         f"{spoil.format(folder)} 2>/dev/null\n"
-        f"{CI_GEN} {command} >/dev/null; code=$?; cat {GOLDEN}; find {folder} -name '*.tmp'; exit $code"
+        f"ci-gen {command} >/dev/null; code=$?; cat {GOLDEN}; find {folder} -name '*.tmp'; exit $code"
     )
     done = shell("unshare -rm bash script.sh")
     assert done.stdout == golden_text()
