@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+from ci_gen.base import limits
 
 
 @dataclass(frozen=True, order=True)
@@ -63,6 +66,15 @@ class ServiceError(CiGenError):
 
 def bad_input(message: str, remedy: str = "", position: Position | None = None) -> InputError:
     return InputError(Problem(message, remedy, position))
+
+
+def first_problems(problems: Iterable[Problem]) -> list[Problem]:
+    """In line order. Raises where there are too many to go on, without looking for the rest."""
+    found = list(itertools.islice(problems, limits.PROBLEMS))
+    ordered = sorted(dict.fromkeys(found), key=lambda problem: problem.position or Position(""))
+    if len(found) == limits.PROBLEMS:
+        raise InputError(*ordered, Problem(f"stopped after {limits.PROBLEMS} errors", "Mend these first."))
+    return ordered
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

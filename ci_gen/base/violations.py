@@ -9,12 +9,12 @@ from typing import Any
 
 import jsonschema
 
+from ci_gen.base import limits
 from ci_gen.base.conforms import TYPES, conforms
-from ci_gen.base.errors import InputError, Position, Problem, closest, suggest
+from ci_gen.base.errors import InputError, Position, Problem, closest, first_problems, suggest
 from ci_gen.base.scalars import parse_seconds
 from ci_gen.base.yamlfile import key_of, position_of
 
-_MOST = 100
 _TYPE_WORDS = {
     "array": "a list",
     "boolean": "true or false",
@@ -33,11 +33,8 @@ _BOUND_WORDS = {
 
 
 def violations(document: Any, schema: Any, prune: bool) -> list[Problem]:
-    errors = list(itertools.islice(validator(schema).iter_errors(document), _MOST))
-    found = itertools.islice((problem for error in errors for problem in _explain(error, document)), _MOST)
-    problems = sorted(dict.fromkeys(found), key=lambda problem: problem.position or Position(""))
-    if _MOST in (len(errors), len(problems)):
-        raise InputError(*problems, Problem(f"stopped after {_MOST} errors", "Mend these first."))
+    errors = list(itertools.islice(validator(schema).iter_errors(document), limits.PROBLEMS))
+    problems = first_problems(problem for error in errors for problem in _explain(error, document))
     for error in errors if prune else ():
         _prune(document, error)
     return problems

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from ci_gen.base import limits
-from ci_gen.base.errors import InputError, Position, Problem, bad_input, suggest
+from ci_gen.base.errors import InputError, Position, Problem, bad_input, first_problems, suggest
 from ci_gen.base.scalars import is_true, parse_duration
 from ci_gen.base.yamlfile import position_of
 from ci_gen.plan.config import Config
@@ -18,22 +18,21 @@ from ci_gen.plan.job import Block, Job
 def expand(blocks: Sequence[Block], config: Config) -> list[Job]:
     _check_size(blocks)
     jobs: list[Job] = []
-    problems: list[Problem] = []
+    if problems := first_problems(_expand_into(jobs, blocks, config)):
+        raise InputError(*problems)
+    return jobs
+
+
+def _expand_into(jobs: list[Job], blocks: Sequence[Block], config: Config) -> Iterator[Problem]:
     first: dict[tuple[str, str], Job] = {}
     for block in blocks:
-        repeated: list[Problem] = []
         try:
             for job in _rows(block, config):
                 jobs.append(job)
-                earlier = first.setdefault((job.id, job.scope), job)
-                if earlier is not job and len(repeated) < 10:
-                    repeated.append(_duplicate(job, earlier))
+                if (earlier := first.setdefault((job.id, job.scope), job)) is not job:
+                    yield _duplicate(job, earlier)
         except InputError as error:
-            problems += error.problems
-        problems += repeated
-    if problems:
-        raise InputError(*problems)
-    return jobs
+            yield from error.problems
 
 
 def _check_size(blocks: Sequence[Block]) -> None:

@@ -42,7 +42,7 @@ def placeholder_problems(template: str, known: Collection[str], hint: str = "") 
         if text in ("{{", "}}") or name in known:
             continue
         position = _position(template, token.start())
-        if template[: token.start()].endswith("$") and name is not None and not closest(name, known, 0.9):
+        if template.endswith("$", 0, token.start()) and name is not None and not closest(name, known, 0.9):
             yield Problem(
                 f"'${text}' reads as a placeholder", f"Write '${{{text}}}' for the shell's.", position
             )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.errors import InputError, Position, Problem
+from ci_gen.base.errors import InputError, Position, Problem, first_problems
 from ci_gen.base.scalars import FALSE_WORDS, as_list, as_texts, is_true, stray_commas
 from ci_gen.base.schema import schema_problems
 from ci_gen.base.yamlfile import Map, RepeatedKey, load_yaml, position_of
@@ -43,11 +43,11 @@ def load_recipe(path: Path, templates: Templates) -> RecipeFile:
     else:
         recipe = _recipe(spec, tuple(Path(layer.file).absolute() for layer in layers))
         blocks = list(_blocks(recipe, spec, document.get("products") or [], problems))
-        problems += block_problems(recipe, blocks, is_whole)
+        problems += first_problems(block_problems(recipe, blocks, is_whole))
         if is_whole:
-            problems += missing_parts(document, recipe, blocks)
+            problems += first_problems(missing_parts(document, recipe, blocks))
     if problems:
-        raise InputError(*sorted(problems, key=lambda problem: problem.position or Position("")))
+        raise InputError(*first_problems(problems))
     limits = (limit for block in blocks for limit in block.axes.get("time_limit", ()))
     return RecipeFile(tuple(blocks), images, tuple(stray_commas(limits)))
 

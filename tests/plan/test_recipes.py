@@ -193,6 +193,20 @@ def test_a_flood_of_errors_is_cut_short(listing):
     assert errors.count("must be at least 1") == 100 and "stopped after 100 errors" in errors
 
 
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        PLAIN.replace("train", f"'{'{zz}' * 5000}'"),
+        PLAIN + f"  - {{{ROW}}}\n" * 200,
+        SPEC + "products:\n" + "  - {nodes: 1}\n" * 200,
+    ],
+    ids=["placeholders", "duplicates", "missing axes"],
+)
+def test_no_kind_of_error_floods_the_screen(listing, recipe):
+    errors = listing(recipe).err
+    assert "stopped after 100 errors" in errors and len(errors.splitlines()) <= 202
+
+
 def test_the_same_id_twice_in_a_scope_names_both_lines(listing):
     outcome = listing(PLAIN + f"  - {{{ROW}, n_repeat: 3}}")
     assert outcome.code == 2
