@@ -1,4 +1,4 @@
-"""ci-gen cancel"""
+"""`ci-gen cancel`."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ def command(
 ) -> int:
     """Make a golden with noise bands from two or more runs of one test.
 
-    A RUN is anything that `ci-gen compare` reads. Five runs give a band half as wide as two do.
+    A RUN is anything that 'ci-gen compare' reads. Five runs give a band half as wide as two do.
 
     \b
     Example:

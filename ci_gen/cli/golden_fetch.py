@@ -18,7 +18,7 @@ from ci_gen.cli.output import emit, note
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option("--failed", is_flag=True, help="Only the jobs that did not pass.")
 @click.option("--accept", is_flag=True, help="Go on to make the candidates the goldens.")
-@click.option("--force", is_flag=True, help="With --accept: as for `golden accept`.")
+@click.option("--force", is_flag=True, help="With --accept: as for 'golden accept'.")
 def command(run: str, ids: tuple[str, ...], failed: bool, accept: bool, force: bool) -> int:
     """Download the candidates of a GitLab pipeline or a GitHub workflow run.
 

@@ -58,7 +58,7 @@ def all_results(folder: Path) -> list[Result]:
     if not found.results and not found.faults:
         raise bad_input(
             "the folder holds no results" if folder.is_dir() else "there is no such results folder",
-            "Make some with `ci-gen run`, or name another folder with --results.",
+            "Make some with 'ci-gen run', or name another folder with --results.",
             Position.of(folder),
         )
     latest = {result.id: result for result in sorted(found.results, key=lambda result: result.finished_at)}

@@ -19,7 +19,7 @@ from ci_gen.forges import api
 from ci_gen.forges.runs import Run, find_run
 from ci_gen.reports.outcome import is_red
 from ci_gen.reports.plain import one_line
-from ci_gen.results.folder import JobFolder
+from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.result import Result
 from ci_gen.review.archive import BadArchive, PackedJob, unpack
 
@@ -61,7 +61,7 @@ def fetch(
         if failed_only and not is_red(job.result):
             continue
         if folder.submission_file.exists():
-            fetched.lost[job_id] = "it is being run from this folder; wait for that, or `ci-gen cancel`"
+            fetched.lost[job_id] = "it is being run from this folder; wait for that, or 'ci-gen cancel'"
         else:
             _restore(job, folder)
             fetched.results.append(job.result)
@@ -119,7 +119,7 @@ def _chosen(known: list[str], patterns: Sequence[str], strict: bool) -> list[str
 def _restore(job: PackedJob, folder: JobFolder) -> None:
     """Replaces the job's folder as a new run would, whole or not at all."""
     try:
-        folder.path.parent.mkdir(parents=True, exist_ok=True)
+        create_results_folder(folder.path.parent)
         with tempfile.TemporaryDirectory(prefix=".fetch-", dir=folder.path.parent) as staging:
             new, old = Path(staging, "new"), Path(staging, "old")
             new.mkdir()

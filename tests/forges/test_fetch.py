@@ -40,11 +40,15 @@ def upload(forge, result, files=None, outside=None, **settings):
 
 
 def files_in(root):
-    return sorted(path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
+    return sorted(
+        path.relative_to(root).as_posix()
+        for path in root.rglob("*")
+        if path.is_file() and path.name != ".gitignore"
+    )
 
 
 def fetched(root):
-    return sorted(path.name for path in (root / "results").glob("*"))
+    return sorted(path.name for path in (root / "results").glob("*") if path.name != ".gitignore")
 
 
 @pytest.fixture
