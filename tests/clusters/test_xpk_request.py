@@ -15,7 +15,7 @@ from ci_gen.clusters.backend import Job
 from ci_gen.clusters.table import open_backend
 from ci_gen.launch.submitting import job_name
 from tests.clusters.harness import Bash, Launcher, cluster
-from tests.support import require_program
+from tests.support import REPO, require_program
 
 XPK = "type: xpk\ncluster: c1\nproject: p1\nzone: us-east5-b\ndevice_type: v6e-256\nnum_slices: 2\n"
 FLAGS = ["--xla_tpu_scoped_vmem_limit_kib=98304", "--xla_enable_async_all_gather=true"]
@@ -86,6 +86,18 @@ def test_the_real_xpk_takes_the_pathways_command(root, tmp_path):
     assert {"--instance_count=2", "--instance_type=tpuv6e:16x16"} <= set(head["pathways-rm"]["args"])
     env = check_workload(head["jax-tpu"], text)
     assert (env["JAX_PLATFORMS"], "LIBTPU_INIT_ARGS" in env) == ("proxy", False)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("launch", "job", "container"),
+    [("plain", "slice-job", "jax-tpu"), ("pathways", "pathways-head", "pathways-proxy")],
+)
+def test_the_real_xpk_takes_the_maxtext_example(cli, monkeypatch, tmp_path, launch, job, container):
+    monkeypatch.chdir(REPO / "examples/maxtext")
+    text = cli("launch", f"*/stable/*/launch={launch}", "--dry-run").out
+    found = str(containers_of(manifest_of(text, tmp_path)[job])[container])
+    assert "--xla_tpu_scoped_vmem_limit_kib=98304" in found and "--xla_enable_async_all_gather=true" in found
 
 
 def test_xla_flags_go_to_one_place_in_each_mode(root):
