@@ -86,7 +86,7 @@ def synthetic_project(folder, jobs):
         "spec: {model: gpt, command: python train.py, gpus: 8}\nproducts:\n"
         f"  - {{environment: [lts, dev], scope: mr, platforms: [dgx_a100, dgx_h100], test_case: [{cases}]}}\n"
     )
-    (folder / "ci-gen.yaml").write_text("exit_code_only: ['*']\ngitlab: {limits: {jobs: 2000}}\n")
+    (folder / "ci-gen.yaml").write_text("gitlab: {limits: {jobs: 2000}}\n")
     return folder
 
 
@@ -101,8 +101,11 @@ def bench_generate(folder):
 def bench_reframe(folder):
     (folder / "train.py").write_text(REFRAME_TEST)
     synthetic_project(folder, 1000)
+    for number in range(250):
+        (folder / f"test_cases/gpt/case_{number}").mkdir(parents=True)
+        (folder / f"test_cases/gpt/case_{number}/model_config.yaml").touch()
     baseline = [str(BIN / "reframe"), "-c", "train.py", "--ci-generate", "pipeline.yml"]
-    ours, theirs, _ = side_by_side(([CI_GEN, "generate"], folder), (baseline, folder), 3)
+    ours, theirs, _ = side_by_side(([CI_GEN, "generate"], folder), (baseline, folder), 7)
     report("reframe --ci-generate / generate, 1,000 jobs", theirs, ours, "at least 30")
 
 

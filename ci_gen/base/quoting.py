@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 
 _HEREDOC = re.compile(r"""<<-?[ \t]*(['"\\]?)([\w.-]+)['"]?""")
-_COMPOUND_ENDS = ("", "fi", "done", "esac", "}")
+_COMPOUND_END = re.compile(r"\s*((fi|done|esac|\})(\s|$)|[0-9&]?[<>]|$)")
+_NO_PROGRAM = re.compile(r"\s*(exit|return|echo|true|false|wait|:)(\s|$)")
+_SHELL_TEXT = re.compile(r"\b(ba)?sh( +-\w+)* +-\w*c +_\s*$")
+_EXPANSION = re.compile(r"\$\{+[^{}]*\}+|`[^`]*`")
 
 
 class Quoting:
@@ -83,16 +86,27 @@ class Quoting:
 
 
 def places_arguments(command: str) -> bool:
-    return "$@" in command or re.search(r"\$\{+@", command) is not None
+    """Whether it has a "$@" outside its comments."""
+    quoting, end = Quoting(), 0
+    for match in re.finditer(r"\$\{*@", command):
+        quoting.read(command[end : match.start()])
+        end = match.start()
+        if quoting.inside != "#":
+            return True
+    return False
 
 
 def unfit_ending(command: str) -> str | None:
     """What the command ends in, if arguments that are put after it would miss the program."""
     quoting = Quoting()
-    quoting.read(command.rstrip())
+    quoting.read(_EXPANSION.sub("_", command.rstrip()))
     if quoting.inside in ("#", "<<"):
         return "a comment" if quoting.inside == "#" else "a here-document"
-    last = re.split(r"&&|\|\||;|(?<![|<>])&(?!>)|(?<![|\s])\s*\n", "".join(quoting.bare))[-1]
+    *earlier, last = re.split(r"&&|\|\||;|(?<![|<>])&(?!>)|(?<![|\s])\s*\n", "".join(quoting.bare))
     if "|" in last:
         return "a pipe"
-    return "a compound statement" if last.strip() in _COMPOUND_ENDS else None
+    if _SHELL_TEXT.search(last):
+        return "a shell's own command line"
+    if earlier and (builtin := _NO_PROGRAM.match(last)):
+        return f"'{builtin[1]}'"
+    return "a compound statement" if _COMPOUND_END.match(last) else None

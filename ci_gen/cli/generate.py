@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from pathlib import Path
 
 import click
@@ -14,8 +15,11 @@ from ci_gen.cli.output import emit, note, output_path_option, warn
 from ci_gen.pipelines.bookings import release_tests
 from ci_gen.pipelines.layout import layout_of
 from ci_gen.pipelines.request import Request, title_of
+from ci_gen.plan.case_files import absent_model_configs
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection
+
+_NAMED_ABSENCES = 5
 
 
 @click.command("generate")
@@ -73,7 +77,7 @@ def command(
 
         pipeline = github_matrix(request)
 
-    warn(pipeline.warnings)
+    warn([*pipeline.warnings, *itertools.islice(absent_model_configs(jobs, project.config), _NAMED_ABSENCES)])
     emit(pipeline.text, output_path)
     if step_outputs:
         with step_outputs.open("a", encoding="utf-8") as file:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from ci_gen.base.errors import Position, bad_input, shown
+from ci_gen.base.errors import InputError, Position, Problem, Refusal, bad_input, shown
 from ci_gen.base.files import write_atomic
 from ci_gen.cli.compare import chosen_checks, metric_option, model_config_option, platform_option
 from ci_gen.cli.output import emit, warn
-from ci_gen.golden.files import is_incidental, parse_golden
+from ci_gen.golden.files import is_incidental, load_golden, parse_golden
 from ci_gen.golden.refresh import refresh
+from ci_gen.golden.steps import window
 from ci_gen.metrics.read import read_measurements
+from ci_gen.plan.goldens import is_golden_name
 from ci_gen.reports.plain import one_line
 from ci_gen.reports.verdict_text import aligned, percent
 
@@ -29,7 +32,7 @@ from ci_gen.reports.verdict_text import aligned, percent
 @metric_option
 @model_config_option
 @platform_option
-@click.option("--force", is_flag=True, help="Replace a golden that has more steps or metrics.")
+@click.option("--force", is_flag=True, help="Replace a golden with more steps or metrics, or another file.")
 def command(
     paths: tuple[Path, ...],
     output_path: Path,
@@ -50,6 +53,7 @@ def command(
         raise bad_input(
             "measuring noise takes at least two runs, each named once", "Run the test again, and name both."
         )
+    _check_output(output_path, paths, force)
     checks = replace(chosen_checks(model_config, metrics), approximate=True)
     runs = [read_measurements(path, checks, platform) for path in paths]
     for path, run in zip(paths, runs, strict=True):
@@ -57,7 +61,10 @@ def command(
         if not run and not checks.metrics:
             raise bad_input("found no metrics", "Check that the run logged any.", Position.of(path))
     if not checks.metrics:
-        found = dict.fromkeys(name for run in runs for name, series in run.series.items() if series.values)
+        logged = (item for run in runs for item in run.series.items() if item[1].values)
+        # One that nobody asked for is left out if it has no value after its warm-up.
+        judged = {name: bool(window(series, checks.rule(name))) for name, series in logged}
+        found = [name for name in judged if judged[name]] or list(judged)
         checks = replace(
             checks, metrics=tuple(name for name in found if not is_incidental(name)) or tuple(found)
         )
@@ -83,3 +90,15 @@ def command(
         )
     )
     return 0
+
+
+def _check_output(path: Path, runs: tuple[Path, ...], force: bool) -> None:
+    if force or is_golden_name(path.name) or not (path.is_file() and path.stat().st_size):
+        return
+    if path.resolve() not in {run.resolve() for run in runs}:
+        with contextlib.suppress(InputError):
+            load_golden(path)
+            return
+    raise Refusal(
+        Problem("this file is a run, or no golden", "Name another, or use --force.", Position.of(path))
+    )

@@ -16,7 +16,7 @@ from ci_gen.golden.files import Golden
 from ci_gen.golden.judge import Reference, judge
 from ci_gen.golden.points import same_float32
 from ci_gen.golden.steps import window
-from ci_gen.golden.wording import percent
+from ci_gen.golden.wording import at, percent
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,11 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
     where, largest = max(changes, key=lambda change: abs(change[1]), default=(None, None))
     average = statistics.median if rule.statistic == "median" else statistics.fmean
     net = average([change for _, change in changes]) if changes else None
+    if (
+        rule.kind is Kind.MEMORY
+        and (peak := max((change for _, change in changes), default=0)) > rule.rel_tol
+    ):
+        net = peak  # one step above the limit fails, whatever the others do
     return MetricChange(
         metric,
         "changed",
@@ -157,7 +162,18 @@ def _band_notes(before: Band | None, after: Band | None) -> Iterator[str]:
         shifts = [percent(band.shift) if band and band.shift else "none" for band in (before, after)]
         if old != new:
             yield f"noise band {old} -> {new}"
+        elif before and after and (widened := _widened_most(before, after)):
+            yield widened
         elif shifts[0] != shifts[1]:
             yield f"allowed steady shift {shifts[0]} -> {shifts[1]}"
         else:
             yield "noise band reshaped"
+
+
+def _widened_most(before: Band, after: Band) -> str | None:
+    pairs = ((key, before.width(key) or 0, after.width(key) or 0) for key in (*before.widths, *after.widths))
+    wider = [(new / old, key, old, new) for key, old, new in pairs if new > old > 0]
+    if not wider:
+        return None
+    _, key, old, new = max(wider, key=lambda item: item[0])
+    return f"noise band {percent(old)} -> {percent(new)}{at(key)}"

@@ -12,12 +12,13 @@ from ci_gen.golden import noise
 from ci_gen.golden.alone import reduced
 from ci_gen.golden.band import MEDIAN, Band
 from ci_gen.golden.steps import is_pooled, window
-from ci_gen.golden.wording import percent
+from ci_gen.golden.wording import at, percent
 
 # How far apart runs must be before one is called odd, and how far apart is odd in any case.
 _LOSS_LIMITS = (0.0005, 0.02)
 _OTHER_LIMITS = (0.1, 0.25)
 _ODD_FACTOR = 5
+_WIDE_FOR_A_LOSS = 0.05  # what an uncalibrated test allows
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,29 @@ def summarise(metric: str, runs: Sequence[Series], names: Sequence[str], rule: R
             f"{metric} is too noisy to judge well: its band of {percent(band.widest)} "
             f"is cut to {percent(limited.widest)}. Measure it on a quieter machine.",
         )
+    if rule.kind is Kind.LOSS and band.widest > _WIDE_FOR_A_LOSS:
+        warnings += (_wide_band(metric, band, keys, middle, rows, names),)
     return Recorded(centre, limited, warnings)
+
+
+def _wide_band(
+    metric: str,
+    band: Band,
+    keys: Sequence[Key],
+    middle: Sequence[float],
+    rows: noise.Runs,
+    names: Sequence[str],
+) -> str:
+    """One spike in one run is enough for it, and hardly shows in that run's mean distance."""
+    _, run, index = max(
+        (abs(value - centre) / (band.scale(centre) or 1), run, index)
+        for run, row in enumerate(rows)
+        for index, (value, centre) in enumerate(zip(row, middle, strict=True))
+    )
+    return (
+        f"the band of {metric} is {percent(band.widest)} wide, and will miss most bugs. "
+        f"{names[run]} strays most,{at(keys[index]) or ' as a whole'}."
+    )
 
 
 def _centre(runs: Sequence[Series], rule: Rule) -> Series:

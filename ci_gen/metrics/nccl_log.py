@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.series import WHOLE_RUN
 from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.text import log_lines, to_number
@@ -12,6 +13,7 @@ from ci_gen.metrics.text import log_lines, to_number
 _HEADER = re.compile(r"#[ \t]+size[ \t]+count[ \t]+type[ \t][^\n]{0,200}busbw")
 _OPERATION = re.compile(r"# Collective test starting: (\w+)")
 _AVERAGE = re.compile(r"# Avg bus bandwidth *: *(\S+)")
+_FAILURE = re.compile(r"Out of bounds values *: *[0-9]+ FAILED|Test (NCCL |CUDA )?failure")
 _ROW = re.compile(r"(?<!\S)[0-9]{1,20} +[0-9]{1,20} +[a-z][a-z0-9_]{1,15} ")
 _METRICS = {"time": "time", "cputime": "time", "algbw": "algbw", "busbw": "busbw", "#wrong": "wrong"}
 
@@ -24,6 +26,10 @@ def read(path: Path, into: Collector) -> None:
     operation = ""  # only newer versions name it
     columns: list[str] = []
     for line in log_lines(path):
+        if failure := _FAILURE.search(line):
+            raise bad_input(
+                f"nccl-tests reports '{failure[0]}'", "Such a run's figures mean nothing.", Position.of(path)
+            )
         if "#" in line:
             if match := _OPERATION.search(line):
                 operation = match[1].removesuffix("_mpi").removesuffix("_perf")

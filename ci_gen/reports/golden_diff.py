@@ -19,7 +19,7 @@ def terminal(changes: Sequence[GoldenChange], revision: str) -> str:
     lines = [_summary(changes, revision)]
     for change in changes:
         lines += ["", one_line(change.file + _remark(change))]
-        if change.status == "changed":
+        if _has_table(change):
             rows = [_TITLES, *([one_line(cell) for cell in _cells(metric)] for metric in change.metrics)]
             lines += [f"  {row}" for row in aligned(rows, left=(0, 4, 5)) if row.strip() != _TITLES[0]]
     return "\n".join(lines)
@@ -29,11 +29,16 @@ def markdown(changes: Sequence[GoldenChange], revision: str) -> str:
     lines = [f"### {prose(_summary(changes, revision))}"]
     for change in changes:
         lines += ["", code(change.file) + _escaped(_remark(change))]
-        if change.status == "changed":
+        if _has_table(change):
             rows: list[tuple[str, ...]] = [_TITLES, ("---", "---:", "---:", "---:", "---", "---")]
             rows += [tuple(map(prose, _cells(metric))) for metric in change.metrics]
             lines += ["", *(f"| {' | '.join(row)} |" for row in rows)]
     return "\n".join(lines)
+
+
+def _has_table(change: GoldenChange) -> bool:
+    is_compared = change.status == "changed" or any(metric.status == "changed" for metric in change.metrics)
+    return is_compared and bool(change.metrics)
 
 
 def _summary(changes: Sequence[GoldenChange], revision: str) -> str:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import InputError
-from ci_gen.plan.cases import MODEL_CONFIG_NAMES, Cases
+from ci_gen.plan.case_files import MODEL_CONFIG_NAMES
+from ci_gen.plan.cases import Cases
 from ci_gen.plan.config import CONFIG_NAMES
 from ci_gen.plan.goldens import find_golden, is_golden_name
 from ci_gen.plan.job import Job

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base import git
@@ -34,8 +35,28 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
             and not path.is_relative_to(config.results.resolve())
         ):
             name = Path(os.path.relpath(path, folders[0])).as_posix()
-            changes += _file_changes(name, path, git.file_at(commit, path, top))
+            old = git.file_at(commit, path, top)
+            if old is None and (general := _more_general(path, commit, top)):
+                note = f"held against {general.name}, which its jobs read before"
+                found = _file_changes(name, path, git.file_at(commit, general, top))
+                held = [replace(one, status="added", note=note) for one in found if one.status == "changed"]
+                changes += held or _file_changes(name, path, None)
+            else:
+                changes += _file_changes(name, path, old)
     return sorted(changes, key=lambda change: -change.size)
+
+
+def _more_general(path: Path, commit: str, top: Path) -> Path | None:
+    """The golden beside it, at the commit, whose name is the nearest to its own with parts left out."""
+
+    def is_part(other: Path) -> bool:
+        words = iter(path.stem.split("_"))
+        return other != path and all(word in words for word in other.stem.split("_"))
+
+    candidates = sorted(
+        filter(is_part, path.parent.glob("golden_values_*.json")), key=lambda one: -len(one.name)
+    )
+    return next((other for other in candidates if git.file_at(commit, other, top) is not None), None)
 
 
 def _file_changes(name: str, path: Path, old_content: bytes | None) -> Iterator[GoldenChange]:
@@ -53,6 +74,11 @@ def _file_changes(name: str, path: Path, old_content: bytes | None) -> Iterator[
             metrics = metric_changes(old.get(platform), new.get(platform), checks)
             if metrics or status != "changed":
                 yield GoldenChange(name, status, platform, metrics, note)
+            elif any(
+                old[platform].series(m).values != new[platform].series(m).values
+                for m in new[platform].metric_names
+            ):
+                yield GoldenChange(name, status, platform, note="only in values that are not judged")
     except InputError as error:
         yield GoldenChange(name, "unreadable", note=error.problems[0].message)
 

@@ -131,6 +131,10 @@ def _add_gitlab(scaffold: Scaffold, config: Config, layout: Layout, top: Path) -
         scaffold.kept.append(path)
     elif content := parent.with_include(_GITLAB):
         scaffold.edited[path] = content
+        if parent.has("include") and not parent.has("stages"):
+            scaffold.notes.append(
+                f"If a file that you include sets 'stages' without 'test', change 'stage' in {_GITLAB}."
+            )
         if not parent.has("workflow"):
             scaffold.notes.append(
                 "The tests run in merge request pipelines. Your other jobs join those only if they have "

@@ -12,7 +12,8 @@ from ci_gen.base.errors import InputError, Position, Problem, suggest
 from ci_gen.base.yamlfile import key_of, position_of
 from ci_gen.pipelines.settings import gitlab_settings
 from ci_gen.plan.case import Case
-from ci_gen.plan.cases import MODEL_CONFIG_NAMES, Cases
+from ci_gen.plan.case_files import MODEL_CONFIG_NAMES
+from ci_gen.plan.cases import Cases
 from ci_gen.plan.config import Config
 from ci_gen.plan.goldens import find_golden, is_golden_name
 from ci_gen.plan.job import Job

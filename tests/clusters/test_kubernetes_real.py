@@ -176,7 +176,7 @@ def test_any_job_id_and_every_setting_give_a_job_that_the_api_server_takes(kuber
         image_pull_secrets: registry
         volumes: [{name: data, mountPath: /data, readOnly: true, emptyDir: {}}]
         artifact_volume: data
-        pod_spec: {hostIPC: true}
+        pod_spec: {hostIPC: True}
     """
     body = """
         A=b; echo "$(echo x) $(CI_GEN_NODE 2>/dev/null)$A" '$$ $(MASTER_PORT)'

@@ -133,7 +133,7 @@ def test_a_run_that_plainly_disagrees_is_named(cli, root, others):
     outcome = cli("golden", "calibrate", *runs, "--output-path", "golden.json", "--metric", LOSS)
     assert outcome.code == 0
     assert outcome.err.startswith(f"warning: run{others}.jsonl disagrees with run")
-    assert outcome.err.count("warning") == 1
+    assert outcome.err.count("disagrees") == 1
 
 
 def test_the_command_refuses_and_writes_nothing(cli, root):
@@ -162,3 +162,24 @@ def test_real_noise_passes_and_small_regressions_are_caught():
     assert alarms <= 0.03
     assert drift >= 0.85
     assert slower >= 0.93
+
+
+def test_a_spike_that_blinds_the_band_is_named(tmp_path):
+    curves = [noisy(seed, lambda step: 0.0001, 1000) for seed in range(4)]
+    curves[2][7] *= 1.3
+    runs = [run_of(values, LOSS) for values in curves]
+    made = refresh(tmp_path / "g.json", runs, checks_of(LOSS, approximate=True), {}, None, force=False)
+    assert "will miss most bugs. repeat 3 strays most, at step 7." in made.warnings[-1]
+
+
+@pytest.mark.parametrize("output", ["a.log", "settings.json"])
+def test_the_command_overwrites_neither_a_run_nor_another_file(cli, root, output):
+    line = "[PAX STATUS]: train_step() took 0.5 seconds.\n"
+    for name in ("a.log", "b.log"):
+        (root / name).write_text((line * 10 + "steps/sec: 2.0\n") * 2)
+    (root / "settings.json").write_text('{"editor": "vi"}')
+    before = (root / output).read_text()
+    assert cli("golden", "calibrate", "a.log", "b.log", "--output-path", output).code == 1
+    assert (root / output).read_text() == before
+    assert cli("golden", "calibrate", "a.log", "b.log", "--output-path", output, "--force").code == 0
+    assert list(json.loads((root / output).read_text())) == ["step-time"]

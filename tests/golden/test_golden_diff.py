@@ -101,3 +101,27 @@ def test_a_direction_that_the_largest_change_belies_is_explained_and_new_hardwar
     commit_all(root)
     write_json(SMALL, {TIME: entry(flat(1.1) | {9: 0.5}, origin={"hardware": "NVIDIA H100"})})
     assert "worse, +10% overall; hardware no GPU -> NVIDIA H100" in diff().out
+
+
+def test_a_new_and_more_specific_golden_is_held_against_the_one_that_it_replaces(diff):
+    write_json(
+        SMALL.replace("dev", "dev_dgx_h100"), {LOSS: entry(flat(20), noise=BAND), TIME: entry(flat(1))}
+    )
+    write_json(SMALL.replace("dev", "lts"), {LOSS: entry(flat(30))})
+    text = diff().out
+    assert "(added, held against golden_values_dev.json" in text and "+100%" in text
+    assert text.endswith("golden_values_lts.json (added)\n")
+
+
+def test_a_memory_peak_and_a_change_outside_the_judged_steps_are_not_hidden(diff):
+    write_json(SMALL, {LOSS: entry(flat(10), noise=BAND), TIME: entry(flat(1) | {1: 50})})
+    write_json(LARGE, {LOSS: entry(flat(10), noise=BAND), MEMORY: entry(flat(99) | {9: 120})})
+    text = diff().out
+    assert "1 for the worse" in text and f"{SMALL} (only in values that are not judged)" in text
+
+
+def test_a_band_that_widens_below_its_widest_part_is_shown(diff, root):
+    write_json(SMALL, {LOSS: entry(flat(10), noise={"runs": 3, "band": {"10": 0.001, "50": 0.5}})})
+    commit_all(root)
+    write_json(SMALL, {LOSS: entry(flat(10), noise={"runs": 3, "band": {"50": 0.5}})})
+    assert "noise band 0.1% -> 50% at step 10" in diff().out

@@ -3,6 +3,8 @@ import yaml
 
 from tests.pipelines.projects import generated, jobs_of, row, run_lines, write_project
 
+NO_CONFIGS = "exit_code_only: [gpt/*]\n"
+
 
 def many(count):
     return row([f"case_{number}" for number in range(count)])
@@ -48,7 +50,7 @@ def test_a_pipeline_is_measured_as_gitlab_does_by_its_parsed_size(root, cli):
     assert "bytes once parsed" in outcome.err and "--shard" in outcome.err
     assert "gitlab.limits.yaml_bytes" in outcome.err
 
-    write_project(root, many(1500), config="gitlab: {limits: {yaml_bytes: 9000000, jobs: 2000}}")
+    write_project(root, many(1500), config=NO_CONFIGS + "gitlab: {limits: {yaml_bytes: 9000000, jobs: 2000}}")
     outcome = cli("generate", *arguments)
     assert (outcome.code, outcome.err) == (0, "")
     assert len(outcome.out) < 1_000_000  # the file itself is far below the limit
@@ -62,7 +64,7 @@ def test_what_jobs_share_stands_once(root, cli):
 
 
 def test_more_jobs_than_the_free_tier_allows_get_a_warning(root, cli):
-    write_project(root, many(499))
+    write_project(root, many(499), config=NO_CONFIGS)
     assert cli("generate").err == ""
     write_project(root, many(500))
     outcome = cli("generate")

@@ -172,3 +172,8 @@ def test_jobs_install_the_commit_that_ran_init_without_its_credentials(
 )
 def test_no_install_line_is_made_up(record):
     assert install_from(record) == ()
+
+
+def test_stages_that_may_lie_in_an_included_file_get_a_note(root, cli):
+    (root / ".gitlab-ci.yml").write_text("include: [{local: stages.yml}]\n")
+    assert "sets 'stages' without 'test'" in " ".join(cli("init").out.split())

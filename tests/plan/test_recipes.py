@@ -314,3 +314,12 @@ def test_a_recipe_reads_the_same_however_it_was_saved(listing, saved):
     assert [(job["id"], job["n_repeat"], job["gpus"], job["time_limit"]) for job in jobs] == [
         (f"modèle/tiny/{environment}/dgx_h100", 5, 8, 60) for environment in ("3.10", "on", "no")
     ]
+
+
+def test_generate_warns_of_a_job_with_no_model_config(listing, cli):
+    listing(PLAIN)
+    outcome = cli("generate")
+    assert (
+        outcome.code == 0
+        and "warning: recipes/gpt.yaml:3: there is no test_cases/gpt/tiny/model" in outcome.err
+    )

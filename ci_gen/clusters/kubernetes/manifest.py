@@ -136,7 +136,11 @@ def _typed(value: Any) -> Any:
     if isinstance(value, list):
         return [_typed(item) for item in value]
     is_bare = isinstance(value, str) and getattr(value, "plain", True)
-    return yaml.safe_load(str(value)) if is_bare and re.fullmatch(r"true|false|-?[0-9]+", value) else value
+    return (
+        yaml.safe_load(str(value))
+        if is_bare and re.fullmatch(r"[Tt]rue|TRUE|[Ff]alse|FALSE|-?[0-9]+", value)
+        else value
+    )
 
 
 class _Dumper(yaml.SafeDumper):
