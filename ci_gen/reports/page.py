@@ -10,22 +10,16 @@ from pathlib import Path
 from string import Template
 
 from ci_gen.base.scalars import counted
-from ci_gen.base.verdict import Against
 from ci_gen.reports import page_data, story
 from ci_gen.reports.markup import web_address
 from ci_gen.reports.outcome import Outcome, is_red, totals, worst_first
 from ci_gen.reports.plain import duration, one_line, table_line, tail
 from ci_gen.reports.report import Report
-from ci_gen.reports.verdict_text import failure_lines
+from ci_gen.reports.verdict_text import REFERENCE_NAMES, failure_lines
 from ci_gen.results.result import Result
 
 _ASSETS = Path(__file__).with_name("assets")
 _LOG_LINES = 60
-_REFERENCE = {
-    Against.GOLDEN: "golden",
-    Against.UNINTERRUPTED_RUN: "full run",
-    Against.FIRST_REPEAT: "repeat 1",
-}
 
 
 def render(report: Report) -> str:
@@ -90,7 +84,7 @@ def _metric(comparison: story.Comparison) -> str:
     telling = comparison.telling
     about = " · ".join(filter(None, [telling.rule, comparison.where]))
     table = html.escape("\n".join(map(table_line, failure_lines(telling, comparison.against))))
-    plots = f'<div class="plots" data-reference="{_REFERENCE[comparison.against]}"></div>'
+    plots = f'<div class="plots" data-reference="{REFERENCE_NAMES[comparison.against]}"></div>'
     return (
         f'<details class="metric {"passed" if telling.passed else "failed"}">'
         f"<summary><b>{_text(comparison.metric)}</b> {_text(telling.summary)} <small>{_text(about)}</small>"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ci_gen.base.verdict import Against, Finding, MetricVerdict, Point, Verdict
 
 _WORST_FIRST = (Finding.NOT_FINITE, Finding.INCOMPLETE, Finding.MISMATCH, Finding.NO_GOLDEN)
-_EXPECTED = {
+REFERENCE_NAMES = {
     Against.GOLDEN: "golden",
     Against.UNINTERRUPTED_RUN: "full run",
     Against.FIRST_REPEAT: "repeat 1",
@@ -34,12 +34,12 @@ def failure_lines(metric: MetricVerdict, against: Against = Against.GOLDEN) -> l
     if metric.passed:
         return []
     if metric.overall and metric.overall.bad:
-        return _table([metric.overall], "", _EXPECTED[against], "")
+        return _table([metric.overall], "", REFERENCE_NAMES[against], "")
     if first is None:
         return []
     mark = f"<- first of {metric.bad:,}" if metric.bad > 1 else "<-"
     key_title = "step" if isinstance(metric.points[first].key, int) else ""
-    return _table(metric.points[max(first - 1, 0) : first + 2], key_title, _EXPECTED[against], mark)
+    return _table(metric.points[max(first - 1, 0) : first + 2], key_title, REFERENCE_NAMES[against], mark)
 
 
 def percent(fraction: float, sign: str = "", digits: int = 2) -> str:
