@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -83,3 +84,13 @@ def format_duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(fraction: float, sign: str = "", digits: int = 2) -> str:
+    """Rounded to that many digits that count, or to one decimal if that is finer."""
+    size = abs(fraction) * 100
+    if size and not 1e-4 <= size < 1e6:
+        return f"{fraction * 100:{sign}.{digits - 1}e}%"
+    decimals = max(digits - 1 - math.floor(math.log10(size)), 1) if size else 0
+    text = f"{fraction * 100:{sign if size else ''}.{decimals}f}"
+    return (text.rstrip("0").rstrip(".") if decimals else text) + "%"

@@ -10,6 +10,7 @@ import click
 
 from ci_gen.base.errors import InputError, Position, Problem, Refusal, bad_input, shown
 from ci_gen.base.files import write_atomic
+from ci_gen.base.scalars import percent
 from ci_gen.cli.compare import chosen_checks, metric_option, model_config_option, platform_option
 from ci_gen.cli.output import emit, warn
 from ci_gen.golden.files import is_incidental, load_golden, parse_golden
@@ -18,7 +19,7 @@ from ci_gen.golden.steps import window
 from ci_gen.metrics.read import read_measurements
 from ci_gen.plan.goldens import is_golden_name
 from ci_gen.reports.plain import one_line
-from ci_gen.reports.verdict_text import aligned, percent
+from ci_gen.reports.verdict_text import aligned
 
 
 @click.command("calibrate")

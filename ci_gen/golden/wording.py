@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ci_gen.base import scalars
 from ci_gen.base.rules import Rule
 from ci_gen.base.series import WHOLE_RUN, Key, Precision
 from ci_gen.golden.band import Band
@@ -19,7 +20,7 @@ def label(key: str) -> str:
 
 
 def percent(fraction: float) -> str:
-    return f"{float(f'{fraction * 100:.3g}'):g}%"
+    return scalars.percent(fraction, digits=3)
 
 
 def describe(rule: Rule, band: Band | None, precision: Precision) -> str:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ci_gen.base.scalars import counted
+from ci_gen.base.scalars import counted, percent
 from ci_gen.golden.changes import GoldenChange, MetricChange
 from ci_gen.golden.wording import label
 from ci_gen.reports.markup import code, prose
 from ci_gen.reports.plain import one_line
-from ci_gen.reports.verdict_text import aligned, percent
+from ci_gen.reports.verdict_text import aligned
 
 _TITLES = ("metric", "first at", "largest", "mean", "old band", "")
 _BAND_WORDS = {True: "inside", False: "OUTSIDE", None: "none"}

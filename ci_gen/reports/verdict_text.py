@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ci_gen.base.scalars import percent
 from ci_gen.base.verdict import Against, Finding, MetricVerdict, Point, Verdict
 
 _WORST_FIRST = (Finding.NOT_FINITE, Finding.INCOMPLETE, Finding.MISMATCH, Finding.NO_GOLDEN)
@@ -40,16 +41,6 @@ def failure_lines(metric: MetricVerdict, against: Against = Against.GOLDEN) -> l
     mark = f"<- first of {metric.bad:,}" if metric.bad > 1 else "<-"
     key_title = "step" if isinstance(metric.points[first].key, int) else ""
     return _table(metric.points[max(first - 1, 0) : first + 2], key_title, REFERENCE_NAMES[against], mark)
-
-
-def percent(fraction: float, sign: str = "", digits: int = 2) -> str:
-    """Rounded to that many digits that count, or to one decimal if that is finer."""
-    size = abs(fraction) * 100
-    if size and not 1e-4 <= size < 1e6:
-        return f"{fraction * 100:{sign}.{digits - 1}e}%"
-    decimals = max(digits - 1 - math.floor(math.log10(size)), 1) if size else 0
-    text = f"{fraction * 100:{sign if size else ''}.{decimals}f}"
-    return (text.rstrip("0").rstrip(".") if decimals else text) + "%"
 
 
 def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> list[str]:
