@@ -36,7 +36,9 @@ def copy_this_project(folder):
     commit_all(folder)
     stand_ins, installed = folder.parent / "stand-ins", Path(CI_GEN).parent
     activate = f'export PATH="{stand_ins}:{installed}:$PATH"'
-    scripts = {"python3": f"mkdir -p $3/bin; echo '{activate}' >$3/bin/activate", "pip": "", "make": ""}
+    # Emulated jobs share one checkout, so none may find the file half written by another.
+    make_venv = f"mkdir -p $3/bin; echo '{activate}' >$3/new.$$; mv $3/new.$$ $3/bin/activate"
+    scripts = {"python3": make_venv, "pip": "", "make": ""}
     for name, script in scripts.items():
         write_files(stand_ins, {name: f"#!/bin/sh\n{script}\n"})
         (stand_ins / name).chmod(0o755)
