@@ -85,7 +85,8 @@ def test_our_parent_and_children_are_green_and_then_red_after_a_regression(folde
     subprocess.run(["git", "add", "--force", "results"], check=True)
     commit_all(folder)
     variables = ON_LOCAL | {"FUNCTIONAL_TEST_CASES": "tiny_resume", "FUNCTIONAL_TEST_REPEAT": "1"}
-    done = run_pipeline(folder, path=path, **variables)
+    # gitlab-ci-local keeps artifacts by job name alone, so one child's report job would delete the other's.
+    done = run_pipeline(folder, "--concurrency=1", path=path, **variables)
     assert done.returncode == 0 and "FAIL" not in done.stdout, done.stdout
     for environment in ("lts", "dev"):
         for platform in BOTH:
