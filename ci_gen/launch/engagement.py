@@ -69,8 +69,7 @@ class Engagement:
         self._is_open = True
         if workspace.is_staged:
             self.status.set(f"copying the project to {workspace.code}")
-            leave_out = (workspace.folder.path.parent, workspace.home.path.parent.parent)
-            stage(self.orders.root, workspace.code, leave_out, self.context.stop)
+            stage(self.orders.root, workspace.code, workspace.top_folders, self.context.stop)
 
     def _is_own(self, earlier: Submission) -> bool:
         record = self.record
@@ -78,8 +77,10 @@ class Engagement:
             return False
         if earlier.address != record.address or self.workspace.cancel_mark.exists():
             return False
+        if record.run != LOCAL_RUN:
+            return True
         # A pipeline's code stays the same, but a checkout's may have been edited in the meantime.
-        return record.run != LOCAL_RUN or not edited_since(self.orders.root, earlier.began)
+        return not edited_since(self.orders.root, self.workspace.top_folders, earlier.began)
 
     def attempt(self, number: int, avoid: tuple[str, ...]) -> Attempt:
         if number <= len(self.record.ended):

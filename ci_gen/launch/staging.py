@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 import threading
@@ -13,14 +14,13 @@ from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.process import call
 
 _NEVER_STAGED = frozenset({".git", ".venv", "__pycache__"})
+_CODE = frozenset({".py", ".sh", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"})
 
 
 def stage(root: Path, destination: Path, leave_out: Sequence[Path], stop: threading.Event) -> None:
     """Copies all that git does not ignore, edits and submodules included; outside git, everything."""
     destination.mkdir(parents=True, exist_ok=True)
-    # A workdir may well lie above the checkout; only folders inside it can be left out.
-    inside = [folder for folder in leave_out if root in folder.parents]
-    for path in _project_files(root, inside):
+    for path in _project_files(root, leave_out):
         if stop.is_set():
             return
         target = destination / path.relative_to(root)
@@ -42,12 +42,19 @@ def make_folder(path: Path) -> None:
     return path.mkdir(parents=True, exist_ok=True)
 
 
-def edited_since(root: Path, moment: float) -> bool:
-    """Whether a file that git tracks has been written since then."""
-    return any(path.is_file() and path.stat().st_mtime > moment for path in _listed(root, "--cached"))
+def edited_since(root: Path, leave_out: Sequence[Path], moment: float) -> bool:
+    """Of the files that git does not track only code counts, since the others may be the job's own output."""
+    code = (path for path in _project_files(root, leave_out) if path.suffix in _CODE)
+    files = itertools.chain(_listed(root, "--cached"), code)
+    try:
+        return any(path.is_file() and path.stat().st_mtime > moment for path in files)
+    except OSError:  # what cannot be read may have changed
+        return True
 
 
 def _project_files(folder: Path, leave_out: Sequence[Path]) -> Iterator[Path]:
+    # A workdir may well lie above the checkout; only folders inside it can be left out.
+    leave_out = [other for other in leave_out if folder in other.parents]
     for path in _listed(folder, "--cached", "--others", "--exclude-standard") or _walk(folder, leave_out):
         if any(path.is_relative_to(other) for other in leave_out):
             continue

@@ -46,6 +46,12 @@ class Workspace:
         return (self.folder, self.home) if self.is_staged else (self.folder,)
 
     @property
+    def top_folders(self) -> tuple[Path, ...]:
+        """The results folder, and the workdir if there is one."""
+        results = self.folder.path.parent
+        return (results, self.home.path.parent.parent) if self.is_staged else (results,)
+
+    @property
     def code(self) -> Path:
         return self.home.path / "code"
 

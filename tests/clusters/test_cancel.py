@@ -1,6 +1,10 @@
 """A launcher that is killed outright, and `ci-gen cancel`, on the local cluster."""
 
 import json
+import shutil
+import subprocess
+
+import pytest
 
 from tests.clusters.harness import is_running, until
 from tests.support import commit_all
@@ -57,8 +61,33 @@ def test_another_pipelines_job_in_the_same_folder_is_ended_not_attached_to(proje
     assert not is_training(project)
 
 
-def test_a_job_whose_code_has_been_edited_since_is_not_attached_to(project):
+def untrack_the_trainer(root):
+    subprocess.run(["git", "rm", "--quiet", "--cached", "train.sh"], cwd=root, check=True)
+
+
+GIT_STATES = {
+    "tracked": lambda root: None,
+    "untracked": untrack_the_trainer,
+    "outside git": lambda root: shutil.rmtree(root / ".git"),
+}
+
+
+@pytest.mark.parametrize("state", GIT_STATES)
+def test_new_output_in_the_checkout_does_not_keep_a_launcher_from_attaching(project, state):
     orphan(project)
+    GIT_STATES[state](project.root)
+    (project.root / "launch.log").write_text("holding")
+    (project.root / "results/.gitignore").unlink()
+    launch = project.launch().wait_for("attached to")
+    project.go()
+    launch.exits(0)
+    assert project.starts == 1
+
+
+@pytest.mark.parametrize("state", GIT_STATES)
+def test_a_job_whose_code_has_been_edited_since_is_not_attached_to(project, state):
+    orphan(project)
+    GIT_STATES[state](project.root)
     project.go()
     until(lambda: not is_training(project))
     trainer = project.root / "train.sh"
