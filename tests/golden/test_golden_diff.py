@@ -32,6 +32,12 @@ def test_changes_are_shown_largest_first(diff):
     ]
 
 
+def test_json_names_the_step_of_the_largest_change(diff):
+    write_json(SMALL, {LOSS: entry(flat(10) | {7: 10.1, 9: 9.5}), TIME: entry(flat(1))})
+    ((metric,),) = [change["metrics"] for change in diff("--format", "json").json]
+    assert (metric["first_changed"], metric["largest_at"]) == (7, 9)
+
+
 def test_json_and_markdown_give_the_same_facts(diff):
     write_json(SMALL, {LOSS: entry(scaled(flat(10), 1.02), noise=BAND), TIME: entry(flat(1))})
     ((metric,),) = [change["metrics"] for change in diff("--format", "json").json]
