@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import gc
 import os
 import sys
 
@@ -46,7 +47,9 @@ def cli() -> None:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # spares the collection at exit, which is a tenth of a short command's time
+    sys.exit(code)
 
 
 def run(arguments: list[str]) -> int:
