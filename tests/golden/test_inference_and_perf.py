@@ -93,6 +93,13 @@ def test_inference_that_differs_fails_and_says_where(compare, actual, message):
     assert (outcome.code, message in outcome.out) == (1, True), outcome.text
 
 
+@pytest.mark.parametrize(("metric", "empty"), [("generated_text", ""), ("generated_tokens", [])])
+def test_an_output_that_is_empty_on_both_sides_is_no_match(compare, metric, empty):
+    output = {"0": REQUEST | {metric: empty}}
+    outcome = compare(output, output, "--metric", metric)
+    assert (outcome.code, "so nothing was compared" in outcome.out) == (1, True)
+
+
 def test_the_first_throughput_sample_is_warm_up(compare):
     golden = changed(OUTPUT, throughput=[1.0, 100.0, 200.0])
     assert compare(golden, changed(OUTPUT, throughput=[1.0, 100.0, 200.0])).code == 0

@@ -168,6 +168,7 @@ def test_an_inference_golden_keeps_its_form_and_its_sample_of_routing(accept, tm
         ([curve(), curve() | {9: INF}], "repeat 2: lm loss is infinite"),
         ([{}], "lm loss is missing from the run"),
         ([curve(), curve(49)], "steps up to 49 in repeat 2, but steps up to 50 in repeat 1"),
+        ([curve(), curve() | {9: curve()[9] + 1e-9}], "deterministic, but in repeat 2 lm loss differs"),
         (
             [curve(), curve(), curve() | {9: curve()[9] + 1e-9}],
             "deterministic, but in repeat 3 lm loss differs",
@@ -179,7 +180,7 @@ def test_what_even_force_does_not_accept(accept, runs, message):
         accept([run_of(values) for values in runs], old={LOSS: entry(curve())}, force=True)
 
 
-@pytest.mark.parametrize("values", [curve(40), without(curve(), 7)])
+@pytest.mark.parametrize("values", [curve(40), without(curve(), 7), without(curve(51), 1)])
 def test_fewer_steps_need_force(accept, values):
     with pytest.raises(Refusal, match="fewer steps than the old golden"):
         accept([run_of(values)], old={LOSS: entry(curve())})

@@ -69,6 +69,12 @@ def test_a_checkpoint_at_the_last_step_compares_nothing_and_fails():
     assert not compare_resumed(run_of([1], "other"), run_of(after(curve())), 25, checks_of(), None).passed
 
 
+def test_bounds_do_not_excuse_a_checkpoint_at_the_last_step():
+    checks = checks_of(rule="max: 20, golden: false")
+    verdict = compare_resumed(run_of(curve(25)), run_of(after(curve())), 25, checks, None)
+    assert verdict.metrics[0].finding is Finding.INCOMPLETE
+
+
 def test_the_golden_lends_its_precision():
     nearly = after(curve()) | {30: curve()[30] + 1e-7}
     assert not resumed(nearly).passed

@@ -120,6 +120,7 @@ def test_warm_up_and_until_make_a_window():
         (range(10, 101, 10), 10),
         ([1, 5, 10, 15], 5),
         (range(1001, 1021), 1004),
+        ([50, 59, 60, 70, 80, 90], 50),
     ],
 )
 def test_warm_up_counts_steps_from_the_start_of_the_run(steps, first_judged):
@@ -233,6 +234,11 @@ def test_values_near_zero_get_the_bands_least_room():
     assert [judged([0], [value], noise=band).passed for value in (0.5, 0.501)] == [True, False]
     band = {"runs": 2, "band": {"1": 0.1}}
     assert not judged([0], [0.001], noise=band).passed
+
+
+def test_a_band_of_no_width_gives_no_room():
+    band = {"runs": 2, "band": {"1": 0}}
+    assert [judged([200], [value], noise=band).passed for value in (200, 200.001)] == [True, False]
 
 
 def test_a_tolerance_in_checks_replaces_a_losss_band_unless_both_are_asked_for():

@@ -5,7 +5,7 @@ import pytest
 from ci_gen.base.checks import Checks
 from ci_gen.base.errors import InputError
 from ci_gen.base.series import Measurements
-from ci_gen.base.verdict import Finding, Verdict
+from ci_gen.base.verdict import Against, Finding, Verdict
 from ci_gen.golden.compare import check_finite, compare
 from tests.golden.makers import (
     LOSS,
@@ -136,6 +136,13 @@ def test_a_metric_must_be_in_both():
     missing = compare(golden, run, checks_of()).metrics[0]
     assert (missing.finding, missing.notes) == (Finding.INCOMPLETE, ("Did you mean 'lm-loss'?",))
     assert compare(golden, run, checks_of("lm-loss")).metrics[0].finding is Finding.NO_GOLDEN
+
+
+def test_a_whole_run_counts_as_held_against_the_golden_even_before_there_is_one():
+    """The launcher holds only such runs against each other."""
+    both = (run_of([1]), checks_of())
+    for verdict in (compare(golden_of([1]), *both, repeat=2), check_finite(*both, repeat=2)):
+        assert (verdict.against, verdict.repeat) == (Against.GOLDEN, 2)
 
 
 def test_nothing_to_compare_never_passes():
