@@ -1,6 +1,7 @@
 """Fits a small network with DistributedDataParallel on CPUs. Each rank draws its own data."""
 
 import argparse
+import gc
 import json
 import os
 from pathlib import Path
@@ -40,4 +41,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     dist.init_process_group("gloo")
     train(**vars(arguments))
+    # The model's reference cycles keep gloo's threads alive, and those abort a Python that is exiting.
+    gc.collect()
+    dist.barrier()
     dist.destroy_process_group()
