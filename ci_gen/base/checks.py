@@ -104,7 +104,7 @@ def _setting(key: str, value: object) -> Any:
     text = str(value).strip()
     if key in ("exact", "noise_band", "golden"):
         return is_true(text)
-    if key in ("warmup", "until", "outliers"):
+    if key in ("warmup", "until", "outliers") or (key == "precision" and text != "full"):
         return int(text)
     if key in ("rel_tol", "abs_tol", "min", "max"):
         return float(text[:-1]) / 100 if text.endswith("%") else float(text)

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ci_gen.base.series import Precision
+
 
 class Kind(enum.Enum):
     LOSS = "loss"
@@ -45,6 +47,7 @@ class Rule:
     max: float | None = None
     golden: bool = True
     outliers: int = 0
+    precision: Precision | None = None  # of a new golden; None: that of the old one, or of the runs
     provisional: bool = False  # exactness and tolerances only stand in until the golden has a band
 
 

@@ -42,6 +42,7 @@ class MetricVerdict:
     points: tuple[Point, ...] = ()  # a long series is thinned, but keeps the first bad point's neighbours
     notes: tuple[str, ...] = ()
     overall: Point | None = None  # the median or mean, where that was judged and not only each point
+    gain: bool = False  # it is better than the golden by more than it may be worse
 
     @property
     def passed(self) -> bool:

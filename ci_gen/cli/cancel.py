@@ -14,6 +14,7 @@ from ci_gen.base.names import run_id
 from ci_gen.cli.output import emit, note
 from ci_gen.clusters.backend import Unreachable
 from ci_gen.launch.cancel import Recorded, cancel_recorded, find_submitted
+from ci_gen.launch.definitions import restore_definitions
 from ci_gen.plan.config import load_config
 
 
@@ -42,6 +43,7 @@ def command(ids: tuple[str, ...]) -> int:
                 emit(f"cancelled {submission.job_id} ({submission.name} on {submission.cluster})")
             else:
                 emit(f"{submission.job_id} had already left {submission.cluster}")
+    restore_definitions(config.results)
     for error in errors:
         note(str(error))
     if not (ids or found or errors):

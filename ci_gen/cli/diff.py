@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from ci_gen.base import git
+from ci_gen.base.errors import Problem
 from ci_gen.cli.choosing import open_project
 from ci_gen.cli.options import selection_options
-from ci_gen.cli.output import emit, emit_json, format_option
+from ci_gen.cli.output import emit, emit_json, format_option, warn
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection, select
 from ci_gen.reports.settings import value_change
@@ -33,8 +35,9 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
       ci-gen diff origin/main --scope mr
     """
     project = open_project()
-    root = project.config.root
-    with project_at(root, git.require_commit(root, revision)) as old:
+    faults: list[Problem] = []
+    with project_at(project.config, git.require_commit(project.config.root, revision), faults) as old:
+        warn(replace(fault, remedy="That part of the old revision is left out.") for fault in faults)
         # A name needs to be known at only one of the two revisions.
         old_rows = select(old, selection, also_known=project) if old else []
         changes = job_changes(

@@ -13,6 +13,7 @@ from ci_gen.cli.output import emit, warn
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.launch import advice, launcher
 from ci_gen.launch.contract import Context
+from ci_gen.launch.definitions import restore_definitions
 from ci_gen.launch.preparation import prepare
 from ci_gen.plan.cases import Cases
 from ci_gen.plan.options import RunOptions
@@ -40,6 +41,7 @@ def command(selection: Selection, options: RunOptions, dry_run: bool) -> int:
     job = only_job(choose_jobs(project, selection, options), "Name one by its id, or use 'ci-gen run'.")
     config = project.config
     if not dry_run:
+        restore_definitions(config.results)
         JobFolder.of(config.results, job.id).forget_pass()
     with stop_on_signals() as stop:
         context = Context(

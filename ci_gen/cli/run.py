@@ -18,6 +18,7 @@ from ci_gen.cli.signals import stop_on_signals
 from ci_gen.launch import advice
 from ci_gen.launch.batch import Batch, prepare_batch
 from ci_gen.launch.contract import Context
+from ci_gen.launch.definitions import restore_definitions
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection, distinct, refuse_faulty
@@ -56,6 +57,8 @@ def command(
     if not jobs:
         emit("No job of this selection has a red result." if failed else "No job matches this selection.")
         return 0
+    if not dry_run:
+        restore_definitions(project.config.results)
     for job in () if dry_run else jobs:
         JobFolder.of(project.config.results, job.id).forget_pass()
     with stop_on_signals() as stop:

@@ -36,7 +36,8 @@ def command(selection: Selection, options: RunOptions, output_format: str) -> No
     settings = list(job_settings(job, project, options))
     cases = Cases(project.config)
     try:
-        settings += case_settings(job, cases.of(job, lightweight=options.enable_lightweight_mode), project)
+        case = cases.of(job, lightweight=options.enable_lightweight_mode)
+        settings += case_settings(job, case, project, options)
     except InputError as error:
         if cases.model_config_path(job):
             raise

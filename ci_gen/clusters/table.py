@@ -27,7 +27,9 @@ def open_backend(cluster: Cluster, env: Mapping[str, str], stop: threading.Event
     return backend
 
 
-def runs_in_container(cluster: Cluster, resources: Resources) -> bool:
-    if cluster.type == "slurm":
-        return bool(resources.image) and (cluster.settings.get("container") or "none") != "none"
-    return cluster.type != "local"
+def container_of(cluster: Cluster, resources: Resources) -> str | None:
+    """What runs the job's image; None for a job on a bare host."""
+    if cluster.type not in ("local", "slurm"):
+        return "pod"
+    container = cluster.settings.get("container")
+    return str(container) if resources.image and container not in (None, "none") else None

@@ -67,7 +67,7 @@ def _record(
     metric: str, runs: Sequence[Measurements], names: Sequence[str], checks: Checks, old: Previous
 ) -> Recorded:
     rule = checks.rule(metric)
-    sampled = resample([run.series[metric] for run in runs], old.series.get(metric))
+    sampled = resample([run.series[metric] for run in runs], old.series.get(metric), rule.precision)
     recorded = summarise(metric, sampled, names, rule, checks.approximate)
     if len(runs) == 1 and (checks.approximate or not rule.kind.is_numerics):
         # One run cannot measure noise, and the old band is a far better guess than none.

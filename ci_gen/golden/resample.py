@@ -9,7 +9,7 @@ from ci_gen.base.series import Precision, Sampling, Series, Value
 from ci_gen.golden.steps import by_position
 
 
-def resample(runs: Sequence[Series], old: Series | None) -> list[Series]:
+def resample(runs: Sequence[Series], old: Series | None, wanted: Precision | None) -> list[Series]:
     sampling = runs[0].sampling
     if old and old.sampling and not sampling and not runs[0].is_labelled:
         runs = [by_position(run)[0] for run in runs]
@@ -17,7 +17,9 @@ def resample(runs: Sequence[Series], old: Series | None) -> list[Series]:
     keys = [key for key in runs[0].values if all(key in run.values for run in runs)]
     if keys and isinstance(keys[0], int):
         keys = list(_sampled(list(map(int, keys)), sampling, old))
-    precision = _precision(runs, old)
+    precision = _precision(runs, old if wanted is None else None)
+    if isinstance(wanted, int) and not runs[0].is_labelled:
+        precision = min(wanted, precision) if isinstance(precision, int) else wanted
     before = old.values if old else {}
     return [
         Series(

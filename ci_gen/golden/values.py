@@ -63,7 +63,7 @@ def judge_each(case: Comparison, partial: bool) -> MetricVerdict:
         key for key, left, right in case.numbers if _is_gain(case, left, right, case.room(key, left))
     ]:
         notes.append(f"Clearly better at {len(gains):,} of {counted(len(points), unit)}. {_STALE}")
-    verdict = replace(verdict, notes=tuple(notes))
+    verdict = replace(verdict, notes=tuple(notes), gain=bool(gains))
     return verdict if partial else _judge_shift(case, verdict)
 
 
@@ -81,10 +81,10 @@ def judge_median(case: Comparison) -> MetricVerdict:
     notes = []
     if len(numbers) < FEW_SAMPLES:
         notes.append(f"Only {counted(len(numbers), 'sample')} after warm-up: too few for a steady median.")
-    if _is_gain(case, expected, actual, room):
+    if gain := _is_gain(case, expected, actual, room):
         notes.append(f"Clearly better. {_STALE}")
     verdict = case.passed(points, f"has a median {change} {case.reference}'s")
-    verdict = replace(verdict, overall=overall, notes=tuple(notes))
+    verdict = replace(verdict, overall=overall, notes=tuple(notes), gain=gain)
     return replace(verdict, finding=Finding.MISMATCH, bad=1) if overall.bad else verdict
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ci_gen.base.attempt import Cause
 from ci_gen.base.verdict import Against, Finding
-from ci_gen.clusters.table import runs_in_container
+from ci_gen.clusters.table import container_of
 from ci_gen.launch.judging.judge import Judgement
 from ci_gen.launch.preparation import Prepared
 from ci_gen.plan.case import Kind
@@ -14,7 +14,14 @@ from ci_gen.plan.case import Kind
 
 def before_running(prepared: Prepared) -> Iterator[str]:
     case, cluster, image = prepared.work.case, prepared.cluster, prepared.resources.image
-    if image and cluster.type != "local" and not runs_in_container(cluster, prepared.resources):
+    is_bare = not container_of(cluster, prepared.resources)
+    if is_bare and prepared.job.recipe.is_for_container:
+        lack = f"cluster '{cluster.name}' sets no 'container'" if image else "the job has no image"
+        yield (
+            f"the script was written for a container, but {lack}. "
+            "It gets a scratch HOME, and can still change the rest of the host"
+        )
+    elif is_bare and image and cluster.type != "local":
         yield f"the image {image} is not used, since cluster '{cluster.name}' sets no 'container'"
     is_shortened = "LIGHTWEIGHT" in case.settings or "--train-iters" in (
         case.settings.get("MODEL_ARGS") or ()
@@ -27,6 +34,11 @@ def after_running(prepared: Prepared, judgement: Judgement, cause: Cause) -> Ite
     job, case, score = prepared.job, prepared.work.case, judgement.score
     if case.kind is Kind.RELEASE and job.n_repeat > 1:
         yield f"a release test runs once, not {job.n_repeat} times"
+    elif judgement.is_overwritten:
+        yield (
+            f"ci-gen saw 1 of {prepared.work.schedule.repeats_expected} repeats, since the script writes "
+            "each over the last; the others were judged by the script alone"
+        )
     elif cause is Cause.COMPLETED and judgement.repeats != job.n_repeat:
         yield f"it ran {judgement.repeats} instead of {job.n_repeat} repeats, as N_REPEAT told its script"
     if cause is Cause.NOT_REPRODUCIBLE:

@@ -21,6 +21,7 @@ from ci_gen.golden.files import Golden, needs_calibration
 from ci_gen.launch import advice
 from ci_gen.launch import attempts as attempt_loop
 from ci_gen.launch.contract import Context, Review
+from ci_gen.launch.definitions import guarding
 from ci_gen.launch.judging.judge import Judge
 from ci_gen.launch.judging.traces import tail
 from ci_gen.launch.preparation import Prepared
@@ -71,13 +72,16 @@ def launch(prepared: Prepared, results: Path, context: Context) -> Result:
     judge = _judge(prepared, prepared.load_golden())
     create_results_folder(results)
     folder.forget_result()
-    attempts = attempt_loop.run_attempts(_Workload(prepared, judge), prepared.cluster, folder, context)
+    for warning in advice.before_running(prepared):
+        context.on_status(f"warning: {warning}")
+    with guarding(prepared.definitions, prepared.edited_by_script, results) as edits:
+        attempts = attempt_loop.run_attempts(_Workload(prepared, judge), prepared.cluster, folder, context)
     last, judgement = attempts[-1], judge.latest
     status, score = _status(last.cause), judgement.score
     path = prepared.golden_path
     golden = Path(os.path.relpath(path, context.root)).as_posix() if path else None
     candidates = []
-    for number, values in enumerate(() if judgement.has_crashed or case.not_compared else score.complete, 1):
+    for number, values in enumerate(() if case.not_compared else score.complete, 1):
         write_atomic(folder.candidate(number), candidate_text(values, case.checks))
         candidates.append(folder.candidate(number).name)
     result = dataclasses.replace(
@@ -90,13 +94,15 @@ def launch(prepared: Prepared, results: Path, context: Context) -> Result:
         verdicts=score.verdicts,
         notes=(
             *score.notes,
+            *edits,
             *advice.before_running(prepared),
             *advice.after_running(prepared, judgement, last.cause),
         ),
         log_tail="" if status is Status.PASSED else tail(judgement.telling_log or folder.log(last.number)),
         golden=golden,
         candidates=tuple(candidates),
-        accept=_accept_command(prepared, judge, last.cause) if candidates else None,
+        crashed=judgement.crash if candidates else None,
+        accept=_accept_command(prepared, judge, last.cause) if candidates and not judgement.crash else None,
         hardware=_hardware(prepared, judgement.gpus),
         seconds=round(time.monotonic() - began, 1),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +12,13 @@ from ci_gen.base.forms import BASELINES_FILE
 from ci_gen.base.scalars import as_texts, is_true
 from ci_gen.base.workload import Cluster, Resources, Site
 from ci_gen.base.yamlfile import position_of
-from ci_gen.clusters.table import runs_in_container
+from ci_gen.clusters.containers import check_script_setup
+from ci_gen.clusters.table import container_of
 from ci_gen.golden.files import Golden, has_platform, load_golden
 from ci_gen.metrics.formats import LOG_FORMATS
 from ci_gen.plan.case import Kind
 from ci_gen.plan.cases import Cases
-from ci_gen.plan.goldens import find_golden
+from ci_gen.plan.goldens import CLUSTER_VARIABLE, find_golden
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of, image_of, with_overrides
 from ci_gen.plan.placeholders import fill
@@ -37,6 +39,18 @@ class Prepared:
     @property
     def job(self) -> Job:
         return self.work.job
+
+    @property
+    def definitions(self) -> list[Path]:
+        """The files that say what the job checks."""
+        model_config = self.work.case.model_config
+        files = (*self.job.recipe.files, *(model_config.files if model_config else ()), self.golden_path)
+        return [path for path in files if path]
+
+    @property
+    def edited_by_script(self) -> Path | None:
+        model_config = self.work.case.model_config
+        return model_config.path if model_config and self.job.recipe.script else None
 
     def load_golden(self) -> Golden | None:
         """Raises for whatever would keep a run from being judged."""
@@ -81,28 +95,41 @@ def prepare(job: Job, project: Project, cases: Cases, options: RunOptions) -> Pr
         tasks_per_node=job.recipe.tasks_per_node,
         time_limit=job.time_limit,
         accelerator=job.platform.accelerator.name if job.platform.accelerator else None,
-        image=image_of(job, project, options),
+        image=_located(image_of(job, project, options), project.config.root),
         artifacts={target: fill(source, values) for target, source in job.recipe.artifacts.items()},
         secrets=tuple(dict.fromkeys((*as_texts(settings.get("secrets")), *job.recipe.secrets))),
     )
     # Megatron-LM's set-up deletes folders under /opt, so it never runs on a bare host.
-    script_setup = is_true(settings.get("run_script_setup")) and runs_in_container(cluster, resources)
+    container = container_of(cluster, resources)
+    script_setup = is_true(settings.get("run_script_setup")) and container is not None
+    if script_setup:
+        check_script_setup(cluster, job.recipe.script_setup or "", os.environ)
+    names_cluster = re.search(rf"\$\{{*{CLUSTER_VARIABLE}\b", job.recipe.script or "")
+    own = {CLUSTER_VARIABLE: cluster.name} if names_cluster else {}
     environment = project.config.environments.get(job.environment)
     work = Work(
         job=job,
         case=case,
         schedule=schedule_of(job, case, script_setup=script_setup),
-        env={**(settings.get("env") or {}), **(environment.env if environment else {})},
+        env={**own, **(settings.get("env") or {}), **(environment.env if environment else {})},
         constants=_constants(job, options, case.lightweight),
         secrets=resources.secrets,
         check_hardware=is_true(settings.get("check_hardware", cluster.type != "local")),
         record_checkpoints=options.record_checkpoints,
+        # Apptainer, and pyxis at many sites, mount the user's own home.
+        scratch_home=job.recipe.is_for_container and container in (None, "apptainer", "pyxis"),
     )
     _check_source(work)
-    golden = None if case.not_compared else find_golden(job, case.folder)
+    golden = None if case.not_compared else find_golden(job, case.folder, cluster)
     if golden and golden.name == BASELINES_FILE and not has_platform(golden, job.platform.name):
         golden = None
     return Prepared(work, options, cluster, resources, golden and Path(os.path.abspath(golden)))
+
+
+def _located(image: str | None, root: Path) -> str | None:
+    """A folder such as images/rootfs would be taken for a name in a registry."""
+    is_folder = image and os.path.isdir(os.path.join(root, image, "bin"))
+    return os.path.join(".", image) if image and is_folder else image
 
 
 def _check_source(work: Work) -> None:

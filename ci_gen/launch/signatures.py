@@ -44,6 +44,11 @@ class Signatures:
                 break
         return first
 
+    def find(self, log: Path, kind: str) -> str | None:
+        """The first line of that kind."""
+        lines = (_first_line(block, _shipped()[kind]) for block in _blocks(log, None))
+        return next((_shown(found[1]) for found in lines if found), None)
+
     def _first_error(self, block: bytes) -> Diagnosis | None:
         own = _shipped()
         # On one line, the kind that stands first here wins: a fault is often worded as an exception.

@@ -6,11 +6,13 @@ import re
 
 from ci_gen.base.checks import read_checks
 from ci_gen.base.errors import Position, bad_input
+from ci_gen.base.json_values import MEGATRON_DECIMALS
 from ci_gen.base.quoting import places_arguments, unfit_ending
 from ci_gen.base.scalars import INTEGER, is_true
 from ci_gen.base.yamlfile import Map, parse_yaml, position_of
 from ci_gen.plan.case import Case, ExpectedFailure, Kind
 from ci_gen.plan.config import Config
+from ci_gen.plan.goldens import script_golden
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import merge, section, without_removals
 from ci_gen.plan.model_config import ModelConfig
@@ -45,7 +47,7 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
         settings=without_removals(layered),
         kind=kind,
         steps=steps,
-        checks=read_checks(settings, [config.checks, job.recipe.checks]),
+        checks=read_checks(settings, [_script_checks(job), config.checks, job.recipe.checks]),
         not_compared=next((reason for reason, holds in reasons.items() if holds), None),
         lightweight=lightweight,
         own_repeats=_count(env.get("N_REPEAT")),
@@ -61,6 +63,11 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
     if model_config:
         _check_runnable(job, case, Position.of(model_config.path))
     return case
+
+
+def _script_checks(job: Job) -> dict[str, dict[str, int]]:
+    """Megatron-LM's comparer rounds what a run logged, and wants the golden to equal that."""
+    return {"*": {"precision": MEGATRON_DECIMALS}} if script_golden(job, None) else {}
 
 
 def _default_lightweight(settings: Map, kind: Kind) -> Map:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -78,7 +79,8 @@ def read_config(root: Path, file: Path | None) -> Config:
         validate(document, "config.json")
 
     def folders(key: str, default: str) -> tuple[Path, ...]:
-        return tuple(Path(os.path.normpath(root / name)) for name in as_texts(document.get(key)) or [default])
+        names = as_texts(document.get(key)) or [default]
+        return tuple(Path(os.path.normpath(root / one)) for name in names for one in _matching(root, name))
 
     accelerators = load_accelerators(document.get("accelerators"))
     platforms, scopes = _section(document, "platforms"), _section(document, "scopes")
@@ -109,6 +111,11 @@ def read_config(root: Path, file: Path | None) -> Config:
         checks=document.get("CHECKS") or Map(),
         warnings=tuple(stray_commas(entry.get("time_limit") for entry in scopes.values())),
     )
+
+
+def _matching(root: Path, name: str) -> list[str]:
+    """A glob that matches no folder stays as it is, and is missed as any other folder would be."""
+    return ("*" in name and sorted(glob.glob(f"{name}/", root_dir=root))) or [name]
 
 
 def _section(document: Map, key: str) -> dict[str, Mapping[str, Any]]:

@@ -12,14 +12,15 @@ from ci_gen.base.scalars import is_true, parse_duration
 from ci_gen.base.yamlfile import position_of
 from ci_gen.plan.config import Config
 from ci_gen.plan.expressions import as_text, evaluate, names_in
+from ci_gen.plan.hardware import Platform
 from ci_gen.plan.job import Block, Job
 
 
-def expand(blocks: Sequence[Block], config: Config) -> list[Job]:
+def expand(blocks: Sequence[Block], config: Config, problems: list[Problem]) -> list[Job]:
+    """Adds to `problems`, and leaves out the rows at fault."""
     _check_size(blocks)
     jobs: list[Job] = []
-    if problems := first_problems(_expand_into(jobs, blocks, config)):
-        raise InputError(*problems)
+    problems += first_problems(_expand_into(jobs, blocks, config))
     return jobs
 
 
@@ -28,8 +29,9 @@ def _expand_into(jobs: list[Job], blocks: Sequence[Block], config: Config) -> It
     for block in blocks:
         try:
             for job in _rows(block, config):
-                jobs.append(job)
-                if (earlier := first.setdefault((job.id, job.scope), job)) is not job:
+                if (earlier := first.setdefault((job.id, job.scope), job)) is job:
+                    jobs.append(job)
+                else:
                     yield _duplicate(job, earlier)
         except InputError as error:
             yield from error.problems
@@ -72,6 +74,7 @@ def _rows(block: Block, config: Config) -> Iterator[Job]:
         job_id = f"{model}/{test_case}/{environment}/{platform}"
         for axis in block.id_axes:
             job_id += f"/{axis}={time_limit if axis == 'time_limit' else row[axis]}"
+        gpus, too_many = _gpus(row.get("gpus"), platforms[platform])
         job = Job(
             id=job_id,
             model=model,
@@ -83,15 +86,26 @@ def _rows(block: Block, config: Config) -> Iterator[Job]:
             n_repeat=int(row.get("n_repeat", scope.n_repeat)),
             time_limit=time_limit,
             nodes=int(row.get("nodes", 1)),
-            gpus=int(row.get("gpus", 0)),
+            gpus=gpus,
             cadence=block.cadence or scope.cadence,
             blocking=blocking,
             row=row,
             block=block,
             source=_source(test_case, block.position) if has_twins else sources[test_case],
-            fault=faults[platform],
+            fault=faults[platform] or too_many,
         )
         yield dataclasses.replace(job, skip=_unmet(job)) if block.requires and not job.fault else job
+
+
+def _gpus(asked: str | None, platform: Platform) -> tuple[int, Problem | None]:
+    """What a job gets on each node, and why it cannot run if it asks for more than there is."""
+    number, whole = int(asked or 0), platform.whole_node_gpus
+    if not whole or (asked and not number):
+        return number, None
+    if number <= whole:
+        return whole, None
+    message = f"the row asks for {number} GPUs a node, and {platform.name} has {whole}"
+    return number, Problem(message, "Lower 'gpus', and raise 'nodes'.", position_of(asked))
 
 
 def _is_excluded(row: Mapping[str, str], block: Block) -> bool:

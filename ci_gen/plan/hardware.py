@@ -34,6 +34,7 @@ class Platform:
     cluster: str = LOCAL
     accelerator: Accelerator | None = None
     facts: Mapping[str, Value] = field(default_factory=dict)  # what conditions may ask about
+    whole_node_gpus: int | None = None  # where a job gets its nodes whole, whatever its row asks for
 
 
 def load_accelerators(additions: Map | None) -> dict[str, Accelerator]:
@@ -51,7 +52,8 @@ def make_platform(name: str, entry: Mapping[str, Any], accelerators: Mapping[str
         facts = {feature: feature in accelerator.features for feature in features}
         facts |= {"accelerator": accelerator.name, "compute_capability": accelerator.compute_capability}
     facts |= {key: as_value(text) for key, text in (entry.get("facts") or {}).items()}
-    return Platform(name, entry.get("cluster", LOCAL), accelerator, facts)
+    whole = int(entry["whole_node_gpus"]) if "whole_node_gpus" in entry else None
+    return Platform(name, entry.get("cluster", LOCAL), accelerator, facts, whole)
 
 
 def _accelerator(name: str, entry: Mapping[str, Any]) -> Accelerator:

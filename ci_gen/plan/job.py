@@ -37,6 +37,11 @@ class Recipe:
     secrets: tuple[str, ...]
     checks: Map
 
+    @property
+    def is_for_container(self) -> bool:
+        """Whether its script was written to have a machine to itself."""
+        return bool(self.script and (self.build or self.script_setup))
+
     @functools.cached_property
     def placeholders(self) -> set[str]:
         """The names that its texts use."""
@@ -117,6 +122,7 @@ class Job:
 
     def placeholders(self) -> dict[str, str]:
         values = dict(self.row) | {key: str(value) for key, value in self._numbers().items()}
+        values["gpus"] = str(int(self.row.get("gpus", self.gpus)))  # as asked for, also on a whole node
         values["platform"] = self.platform.name
         values["tasks_per_node"] = str(self.recipe.tasks_per_node)
         if self.recipe.segment:

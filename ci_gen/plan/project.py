@@ -45,7 +45,7 @@ def read_project(config: Config, problems: list[Problem] | None = None) -> Proje
         warnings += recipe.warnings
     jobs: list[Job] = []
     try:
-        jobs = expand(blocks, config)
+        jobs = expand(blocks, config, found)
     except InputError as error:
         found += error.problems
     suites = {suite for block in blocks for suite in block.suites}
@@ -58,6 +58,7 @@ def read_project(config: Config, problems: list[Problem] | None = None) -> Proje
         problems += found
     elif found:
         raise InputError(*found)
+    images |= config.document.get("images") or {}
     return Project(config, tuple(jobs), tuple(blocks), images, tuple(dict.fromkeys(warnings)))
 
 

@@ -63,7 +63,7 @@ def job_settings(job: Job, project: Project, options: RunOptions) -> Iterator[Se
         yield from _flatten(section, "CHECKS", checks)
 
 
-def case_settings(job: Job, case: Case, project: Project) -> Iterator[Setting]:
+def case_settings(job: Job, case: Case, project: Project, options: RunOptions) -> Iterator[Setting]:
     by_step = {step.name: list(_flatten("", "", step.settings)) for step in case.steps}
     common = set.intersection(*map(set, by_step.values()))
     for setting in by_step[case.judged_step.name]:
@@ -83,7 +83,7 @@ def case_settings(job: Job, case: Case, project: Project) -> Iterator[Setting]:
     if case.not_compared:
         yield Setting("verdict", "not compared", case.not_compared, "")
         return
-    golden = find_golden(job, case.folder)
+    golden = find_golden(job, case.folder, cluster_of(job, project.config, options))
     yield Setting("verdict", "metrics", ", ".join(case.checks.metrics), "")
     yield Setting("verdict", "golden", os.path.relpath(golden, project.config.root) if golden else "none", "")
 
@@ -92,7 +92,8 @@ def comparable_settings(job: Job, project: Project, cases: Cases, options: RunOp
     """Without origins, so that moving a line changes nothing."""
     settings = list(job_settings(job, project, options))
     try:
-        settings += case_settings(job, cases.of(job, lightweight=options.enable_lightweight_mode), project)
+        case = cases.of(job, lightweight=options.enable_lightweight_mode)
+        settings += case_settings(job, case, project, options)
     except InputError:
         settings.append(Setting("test", "model config", "missing or invalid", ""))
     return {
@@ -120,6 +121,8 @@ def _number_origin(job: Job, axis: str, project: Project, options: RunOptions) -
         return "--" + axis.replace("_", "-")
     if axis == "n_repeat" and options.enable_lightweight_mode:
         return "--enable-lightweight-mode"
+    if axis == "gpus" and job.gpus and job.platform.whole_node_gpus:
+        return _origin(project.config.document["platforms"][job.platform.name]["whole_node_gpus"])
     scopes = project.config.document.get("scopes") or {}
     fallbacks = (scopes.get(name) or {} for name in (job.scope, project.config.scope(job.scope).canonical))
     return _origin(job.row.get(axis), *(key_of(fallback, axis) for fallback in fallbacks))

@@ -64,6 +64,7 @@ class Result:
     log_tail: str = ""
     golden: str | None = None  # relative to the project's root
     candidates: tuple[str, ...] = ()  # one for each repeat, relative to the job's folder
+    crashed: str | None = None  # how, where the job crashed after it had measured its candidates
     reproduce: str = ""  # the command
     accept: str | None = None  # the command, where the change can be an intended one
     hardware: Hardware = Hardware()

@@ -76,7 +76,7 @@ def accept(project: Project, offered: Sequence[Offer], *, force: bool, dry_run: 
     refusals: list[tuple[tuple[str, ...], CiGenError]] = []
     for offer in offered:
         try:
-            source = _source(offer, cases.of(offer.job), force)
+            source = _source(offer, cases, force)
         except CiGenError as error:
             refusals.append(((offer.job.id,), error))
             continue
@@ -126,13 +126,17 @@ def left_behind(project: Project, changes: Sequence[Change]) -> Iterator[tuple[P
     return ((path, scope) for path, scope in scopes.items() if path not in tried)
 
 
-def _check_result(result: Result) -> None:
+def _check_result(result: Result, force: bool) -> None:
     again = f"Mend that, and run it again: {result.reproduce}"
     if result.status in (Status.PASSED, Status.SKIPPED) and not result.candidates:
         raise Refusal(
             Problem(f"it measured nothing ({result.reason})", "Only a test that compares has a golden.")
         )
-    if result.status not in (Status.PASSED, Status.FAILED):
+    if result.crashed and result.candidates:
+        if not force:
+            remedy = f"{again}\nTo take the values of its complete runs all the same, use --force."
+            raise Refusal(Problem(f"the run did not finish: {result.crashed}", remedy))
+    elif result.status not in (Status.PASSED, Status.FAILED):
         raise Refusal(Problem(f"the run did not finish: {result.reason}", again))
     for metric in (metric for verdict in result.verdicts for metric in verdict.failures):
         if metric.finding is Finding.NOT_FINITE:
@@ -147,9 +151,9 @@ def _check_result(result: Result) -> None:
         )
 
 
-def _source(offer: Offer, case: Case, force: bool) -> _Source:
-    result = offer.result
-    _check_result(result)
+def _source(offer: Offer, cases: Cases, force: bool) -> _Source:
+    job, result, case = offer.job, offer.result, cases.of(offer.job)
+    _check_result(result, force)
     if case.folder is None:
         raise Refusal(Problem("the test has no folder for a golden", "Give it a model config."))
     candidates = map(offer.folder.candidate, range(1, len(result.candidates) + 1))
@@ -159,7 +163,9 @@ def _source(offer: Offer, case: Case, force: bool) -> _Source:
             f"Only what METRICS named at the time is kept. Mend that, and run it again: {result.reproduce}"
         )
         raise Refusal(Problem(f"the result has no values of {', '.join(absent)}", remedy))
-    return _Source(offer, case, runs, current_golden(offer.job, case.folder, result.hardware, force))
+    clusters = cases.config.clusters
+    cluster = clusters.get(result.hardware.cluster) or clusters[job.platform.cluster]
+    return _Source(offer, case, runs, current_golden(job, case.folder, cluster, result.hardware, force))
 
 
 def _refreshed(sources: list[_Source], force: bool) -> Refreshed:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base import git
-from ci_gen.base.errors import InputError
+from ci_gen.base.errors import InputError, Problem
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES
 from ci_gen.plan.cases import Cases
 from ci_gen.plan.config import CONFIG_NAMES
 from ci_gen.plan.goldens import find_golden, is_golden_name
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import YAML_SUFFIXES
-from ci_gen.plan.options import RunOptions, check_clusters
+from ci_gen.plan.options import RunOptions, check_clusters, cluster_of
 from ci_gen.plan.project import Project
 from ci_gen.review.revision import job_changes, project_at
 
@@ -46,11 +46,14 @@ def decide(project: Project, rows: Sequence[Job], revision: str, options: RunOpt
     if unclaimed := [name for name in changed if not _is_claimed(name, project, changed)]:
         more = f" (and {len(unclaimed) - 1} more)" if len(unclaimed) > 1 else ""
         return keep_all(f"{unclaimed[0]}{more} changed, and neither 'paths' nor 'untested_paths' has it")
+    faults: list[Problem] = []
     try:
-        with project_at(root, base) as old:
+        with project_at(project.config, base, faults) as old:
             check_clusters((old or project).config, options)
             changes = job_changes(old, old.jobs if old else (), project, rows, options)
-    except InputError:
+    except InputError as error:
+        faults += error.problems
+    if faults:
         return keep_all(f"the project cannot be read at {revision}")
     for section in _PIPELINE_SECTIONS if old else ():
         if old and old.config.document.get(section) != project.config.document.get(section):
@@ -64,15 +67,15 @@ def decide(project: Project, rows: Sequence[Job], revision: str, options: RunOpt
     cases = Cases(project.config)
     decisions = []
     for row in rows:
-        reason = reasons.get((row.id, row.scope)) or _changed_file(row, changed, cases)
+        reason = reasons.get((row.id, row.scope)) or _changed_file(row, changed, cases, options)
         decisions.append(Decision(row, bool(reason), reason or "none of its settings or files changed"))
     return decisions
 
 
-def _changed_file(job: Job, changed: Sequence[str], cases: Cases) -> str | None:
+def _changed_file(job: Job, changed: Sequence[str], cases: Cases, options: RunOptions) -> str | None:
     root = cases.config.root
     config_file = cases.model_config_path(job)
-    golden = config_file and find_golden(job, config_file.parent)
+    golden = config_file and find_golden(job, config_file.parent, cluster_of(job, cases.config, options))
     files = config_file.parent.rglob("*") if config_file else ()
     links = [path.resolve() for path in files if path.is_symlink() and not is_golden_name(path.name)]
     for name in changed:

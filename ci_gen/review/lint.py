@@ -15,7 +15,7 @@ from ci_gen.plan.case import Case
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES
 from ci_gen.plan.cases import Cases
 from ci_gen.plan.config import Config
-from ci_gen.plan.goldens import find_golden, is_golden_name
+from ci_gen.plan.goldens import find_golden, is_golden_name, script_golden
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import section
 from ci_gen.plan.model_config import ModelConfig
@@ -23,6 +23,7 @@ from ci_gen.plan.options import RunOptions, cluster_of, with_overrides
 from ci_gen.plan.project import Project, read_project
 from ci_gen.review.lint_codes import Code, Finding
 from ci_gen.review.lint_goldens import golden_findings
+from ci_gen.review.lint_ranks import ranks_problem
 
 Rehearsal = Callable[[Job, Project, Cases], None]
 
@@ -39,6 +40,7 @@ def lint(config: Config, today: datetime.date, rehearse: Rehearsal) -> list[Find
         findings += _all(Code.INVALID_FILE, error.problems if not problems else ())
     used_configs: dict[Path, bool] = {}  # whether a script reads it
     users: dict[Path, list[tuple[Job, Case | None]]] = {}
+    of_clusters: set[Path] = set()  # the goldens that a script would read on some cluster
     rehearsed: set[object] = set()
     for job in project.jobs:
         findings += _row_findings(job, project, today)
@@ -65,7 +67,10 @@ def lint(config: Config, today: datetime.date, rehearse: Rehearsal) -> list[Find
                 findings += _launch_findings(job, project, cases, rehearse)
         if path:
             used_configs[path] = job.recipe.script is not None
-            if golden := find_golden(job, path.parent):
+            of_clusters.update(path.parent.glob(named) if (named := script_golden(job, None)) else ())
+            if case and (misfit := ranks_problem(job, case)):
+                findings.append(Finding(Code.TOO_FEW_RANKS, misfit))
+            if golden := find_golden(job, path.parent, config.clusters[job.platform.cluster]):
                 users.setdefault(golden, []).append((job, case))
             elif case and case.needs_golden and not (job.skip or job.fault):
                 findings.append(_no_golden(job, path))
@@ -86,7 +91,7 @@ def lint(config: Config, today: datetime.date, rehearse: Rehearsal) -> list[Find
             findings.append(Finding(Code.UNUSED_TEST_CASE, problem))
         for golden in (folder / name for name in names if is_golden_name(name)):
             findings += golden_findings(golden, users.get(golden, ()))
-            if is_whole and golden not in users:
+            if is_whole and golden not in users and golden not in of_clusters:
                 problem = Problem("no row uses this golden", "Add a row, or delete it.", Position.of(golden))
                 findings.append(Finding(Code.UNUSED_GOLDEN, problem))
     order = list(Code)
@@ -107,7 +112,8 @@ def _case_folders(config: Config) -> Iterator[tuple[Path, list[str]]]:
 
 def _row_findings(job: Job, project: Project, today: datetime.date) -> Iterator[Finding]:
     if job.fault:
-        yield Finding(Code.UNKNOWN_PLATFORM, job.fault)
+        is_known = job.platform.name in project.config.platforms
+        yield Finding(Code.INVALID_FILE if is_known else Code.UNKNOWN_PLATFORM, job.fault)
     quarantine = job.block.quarantine
     if quarantine and quarantine.until and quarantine.until < today:
         message = f"the quarantine ended on {quarantine.until}: {quarantine.reason}"

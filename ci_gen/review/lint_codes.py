@@ -22,6 +22,7 @@ class Code(enum.Enum):
 
     MISSING_GOLDEN = "missing-golden"
     CANNOT_LAUNCH = "cannot-launch"
+    TOO_FEW_RANKS = "ranks-do-not-fit"
     GOLDEN_TOO_SHORT = "golden-too-short"
     UNCALIBRATED = "uncalibrated"
     REPEATS_IN_CONFIG = "repeats-in-config"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 from ci_gen.base import git
 from ci_gen.base.errors import InputError, Position, Problem
 from ci_gen.plan.cases import Cases
-from ci_gen.plan.config import CONFIG_NAMES, read_config
+from ci_gen.plan.config import CONFIG_NAMES, Config, read_config
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import YAML_SUFFIXES
 from ci_gen.plan.options import RunOptions
@@ -41,18 +42,31 @@ class JobChange:
 
 
 @contextlib.contextmanager
-def project_at(root: Path, commit: str) -> Iterator[Project | None]:
-    """A copy that lasts as long as the context. None if the commit has no recipes yet."""
+def project_at(today: Config, commit: str, problems: list[Problem]) -> Iterator[Project | None]:
+    """A copy that lasts as long as the context. None if the commit has no recipes yet.
+
+    What is at fault there is left out and added to `problems`, since the change may be its very mending.
+    """
+    root = today.root
     top = git.top_level(root)
     with tempfile.TemporaryDirectory() as name:
         git.export_files(top, commit, (*YAML_SUFFIXES, ".json"), Path(name))
         old_root = Path(name) / root.resolve().relative_to(top)
         file = next((old_root / one for one in CONFIG_NAMES if (old_root / one).is_file()), None)
+        found: list[Problem] = []
+        config = project = None
         try:
             config = read_config(old_root, file)
-            project = read_project(config) if any(folder.is_dir() for folder in config.recipes) else None
         except InputError as error:
-            raise InputError(*(_at_commit(problem, name, commit) for problem in error.problems)) from None
+            found += error.problems
+        if config is None or (file is None and not config.recipes[0].is_dir()):
+            config = read_config(old_root, today.file)  # as in a checkout that was given a config later
+        try:
+            if any(folder.is_dir() for folder in config.recipes):
+                project = read_project(config, found)
+        except InputError as error:
+            found += error.problems
+        problems += (_at_commit(problem, name, commit) for problem in found)
         yield project
 
 
@@ -78,7 +92,8 @@ def job_changes(
 
 
 def _at_commit(problem: Problem, copy: str, commit: str) -> Problem:
-    if problem.position is None:
-        return problem
-    file = problem.position.file.partition(f"{Path(copy).name}/")[2] or problem.position.file
-    return Problem(problem.message, problem.remedy, Position(f"{commit[:10]}:{file}", problem.position.line))
+    def named(text: str) -> str:
+        return re.sub(rf"\S*{re.escape(Path(copy).name)}/", f"{commit[:10]}:", text)
+
+    position = problem.position and Position(named(problem.position.file), problem.position.line)
+    return Problem(named(problem.message), problem.remedy, position)

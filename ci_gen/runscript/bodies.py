@@ -52,6 +52,7 @@ class Work:
     secrets: tuple[str, ...]
     check_hardware: bool
     record_checkpoints: bool
+    scratch_home: bool  # whether the recipe's scripts get a HOME of their own
 
 
 def body(work: Work, phase: Phase) -> Iterator[str]:
@@ -93,6 +94,8 @@ def _recipe_script(work: Work, phase: Phase) -> Iterator[str]:
     recipe = work.job.recipe
     yield from _folder_variables(phase)
     yield '  mkdir -p "$ci_gen_assets" "$ci_gen_artifacts"'
+    if work.scratch_home:
+        yield '  export HOME="$ci_gen_scratch/home" && mkdir -p "$HOME"'
     yield "  ci_gen_starting"
     script = recipe.script if phase.action is Action.SCRIPT else recipe.script_setup
     yield _filled(work, script or "")

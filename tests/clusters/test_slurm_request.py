@@ -49,11 +49,15 @@ def test_gpus_are_asked_for_in_the_sites_way(root, style, gpus, expected):
         ("registry.example.com:5005/team/train:1", "registry.example.com:5005#team/train:1"),
         ("team/train:1", "team/train:1"),
         ("example.com#train", "example.com#train"),
-        ("./images/train.sqsh", "./images/train.sqsh"),
+        ("./images/train.sqsh", "{root}/images/train.sqsh"),
+        ("images/train.sqsh", "{root}/images/train.sqsh"),
+        ("docker.io/ubuntu:24.04", "registry-1.docker.io#library/ubuntu:24.04"),
+        ("example.com/train:1@sha256:ab12", "example.com#train:sha256:ab12"),
     ],
 )
 def test_pyxis_gets_the_image_in_its_own_spelling(root, image, expected):
-    assert f"--container-image={expected}" in words(root, "{type: slurm, container: pyxis}", image=image)[1]
+    srun = words(root, "{type: slurm, container: pyxis}", image=image)[1]
+    assert {f"--container-image={expected.format(root=root)}", "--container-writable"} <= set(srun)
 
 
 def test_a_container_gets_the_checkout_the_artifacts_and_the_mounts(root):
@@ -63,7 +67,14 @@ def test_a_container_gets_the_checkout_the_artifacts_and_the_mounts(root):
     pyxis = set(words(root, settings % "pyxis", **job)[1])
     assert {f"--container-mounts={mounts}", "--container-env=MASTER_ADDR,MASTER_PORT,KEY"} <= pyxis
     apptainer = words(root, settings % "apptainer", **job)[1]
-    assert apptainer[-9:-4] == ["apptainer", "exec", "--nv", f"--bind={mounts}", "docker://train:1"]
+    assert apptainer[-10:-4] == [
+        "apptainer",
+        "exec",
+        "--writable-tmpfs",
+        "--nv",
+        f"--bind={mounts}",
+        "docker://train:1",
+    ]
 
 
 @pytest.mark.parametrize(

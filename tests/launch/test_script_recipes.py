@@ -103,9 +103,10 @@ def test_a_failed_script_with_complete_wrong_values_is_a_regression_with_a_candi
     [{}, {"SHIFT": "1", "STEPS": "6"}, {"EACH_STEP": "loss=NaN"}],
     ids=["right numbers", "cut short", "not finite"],
 )
-def test_any_other_failed_script_has_crashed(script, root, env):
+def test_any_other_failed_script_has_crashed(script, root, cli, env):
     assert script(AT_END="exit 1", **env).code == 3
-    assert not result(root)["candidates"]
+    assert result(root)["accept"] is None and cli("golden", "accept").code == 1
+    assert cli("golden", "accept", "--force").code == (1 if env else 0)
 
 
 def test_the_resumed_run_of_a_script_is_judged(script, root):

@@ -160,9 +160,9 @@ def test_a_missing_exit_code_fails_the_job(launch, root):
     assert "the run of repeat 1 left no exit code" in result(root)["reason"]
 
 
-def test_wrong_numbers_outrank_a_later_crash_but_leave_no_candidate(launch, root):
+def test_wrong_numbers_outrank_a_later_crash_but_are_not_offered(launch, root, cli):
     assert launch("--n-repeat", "2", env={"SHIFT": "1", "AT_END": "((REPEAT == 1))"}).code == 1
-    assert not result(root)["candidates"] and result(root)["accept"] is None
+    assert result(root)["accept"] is None and cli("golden", "accept").code == 1
 
 
 FAULT = "echo uncorrectable ECC error encountered; exit 1"

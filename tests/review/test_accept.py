@@ -50,7 +50,6 @@ def test_values_that_did_not_change_leave_the_file_alone(ran, root, cli):
     ("flags", "env", "words"),
     [
         ((), {"SHIFT": "1", "AT_END": "exit 1"}, "the run did not finish"),
-        (("--n-repeat", "2"), {"SHIFT": "1", "AT_END": "((REPEAT == 1))"}, "no usable values"),
         ((), {"EACH_STEP": "((step != 4)) || loss=NaN"}, "step 4"),
         (("--n-repeat", "2"), {"EACH_STEP": "loss=$((loss + REPEAT))"}, "the test is deterministic"),
         (("--enable-lightweight-mode",), {"SHIFT": "1"}, "it measured nothing (lightweight mode)"),

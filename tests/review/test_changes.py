@@ -91,12 +91,31 @@ def test_a_clone_that_is_too_shallow_keeps_everything(root, cli, base, monkeypat
     assert sorted(found) == ALL and "too shallow" in found["gpt/a/dev"]
 
 
-def test_a_revision_that_cannot_be_read_keeps_everything_and_stops_diff(root, cli):
+def test_a_revision_that_cannot_be_read_keeps_everything_and_is_named_by_diff(root, cli):
     write_files(root, {"recipes/gpt.yaml": "spec: ["})
     broken = commit_all(root)
     write_files(root, {"recipes/gpt.yaml": GPT})
     assert sorted(decisions(cli, broken)) == ALL
-    assert cli("diff", broken).err.startswith(f"{broken[:10]}:recipes/gpt.yaml:1: invalid YAML")
+    outcome = cli("diff", broken)
+    assert outcome.err.startswith(f"warning: {broken[:10]}:recipes/gpt.yaml:1: invalid YAML")
+    assert outcome.code == 0 and "2 added" in outcome.out
+
+
+def test_diff_works_across_the_removal_of_a_duplicate_row(root, cli):
+    write_files(root, {"recipes/gpt.yaml": GPT, "recipes/twin.yaml": GPT})
+    broken = commit_all(root)
+    (root / "recipes/twin.yaml").unlink()
+    outcome = cli("diff", broken)
+    assert outcome.code == 0 and "twice" in outcome.err and "No job's settings have changed" in outcome.out
+
+
+def test_a_revision_with_no_config_is_read_with_todays(root, cli):
+    shutil.rmtree(root / "recipes")
+    (root / "ci-gen.yaml").unlink()
+    write_files(root, {"tests/recipes/gpt.yaml": GPT})
+    commit_all(root)
+    write_files(root, {"ci-gen.yaml": "recipes: tests/recipes"})
+    assert "No job's settings have changed" in cli("diff", "HEAD").out
 
 
 def test_diff_lists_added_removed_and_altered_jobs_with_their_cost(root, cli, base):

@@ -68,7 +68,7 @@ class Kubernetes(PodBackend):
     def render(self, order: Order) -> Request:
         argv = (*self.kubectl, "create", f"--filename={order.job.folder / _MANIFEST_FILE}")
         script = {SCRIPT_FILE: order.script} if order.site.shared else {}
-        return Request(argv, {_MANIFEST_FILE: manifest(self.cluster, order), **script})
+        return Request(argv, {_MANIFEST_FILE: manifest(self.cluster, order, self.env), **script})
 
     def submit(self, job: Job, request: Request) -> str:
         reply = self.ask(*request.argv)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
@@ -12,6 +13,7 @@ from ci_gen.base.patience import WIND_DOWN, Patience
 from ci_gen.base.scalars import as_list, as_texts
 from ci_gen.base.workload import Cluster
 from ci_gen.clusters.backend import Order, refusal
+from ci_gen.clusters.containers import configured_mounts
 from ci_gen.clusters.kubernetes.carrier import carrier, check_fit
 
 JOB_LABEL = "ci-gen/job"
@@ -24,7 +26,7 @@ _MOUNT_KEYS = ("mountPath", "subPath", "readOnly")
 _KEPT_SECONDS = 86400  # how long a finished Job waits for a launcher to come back for it
 
 
-def manifest(cluster: Cluster, order: Order) -> str:
+def manifest(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
     settings, name, nodes = cluster.settings, order.job.name, order.resources.nodes
     labels = {**_texts(settings.get("labels")), "app.kubernetes.io/managed-by": "ci-gen", JOB_LABEL: name}
     queue = {"kueue.x-k8s.io/queue-name": settings["queue"]} if settings.get("queue") else {}
@@ -49,7 +51,7 @@ def manifest(cluster: Cluster, order: Order) -> str:
         },
         "template": {
             "metadata": _filled({"labels": labels, "annotations": _texts(settings.get("annotations"))}),
-            "spec": _pod(cluster, order),
+            "spec": _pod(cluster, order, env),
         },
     }
     job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "labels": labels | queue}}
@@ -61,7 +63,7 @@ def literal(text: str) -> str:
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
-def _pod(cluster: Cluster, order: Order) -> dict[str, Any]:
+def _pod(cluster: Cluster, order: Order, env: Mapping[str, str]) -> dict[str, Any]:
     settings = cluster.settings
     volumes = _typed(as_list(settings.get("volumes")))
     pod: dict[str, Any] = {
@@ -72,7 +74,7 @@ def _pod(cluster: Cluster, order: Order) -> dict[str, Any]:
         "imagePullSecrets": [{"name": name} for name in as_texts(settings.get("image_pull_secrets"))],
         "nodeSelector": _texts(settings.get("node_selector")),
         "tolerations": _typed(settings.get("tolerations")),
-        "containers": [_container(cluster, order, volumes)],
+        "containers": [_container(cluster, order, _mounts(cluster, order, volumes, env))],
         "volumes": [{key: value for key, value in one.items() if key not in _MOUNT_KEYS} for one in volumes],
     }
     pod = {**_filled(pod), **_typed(settings.get("pod_spec") or {})}
@@ -87,7 +89,7 @@ def _pod(cluster: Cluster, order: Order) -> dict[str, Any]:
     return pod
 
 
-def _container(cluster: Cluster, order: Order, volumes: list[dict[str, Any]]) -> dict[str, Any]:
+def _container(cluster: Cluster, order: Order, mounts: list[dict[str, Any]]) -> dict[str, Any]:
     settings, resources, name = cluster.settings, order.resources, order.job.name
     command = literal(carrier(order, "export CI_GEN_TASK=$JOB_COMPLETION_INDEX"))
     check_fit(cluster, order, command)
@@ -106,11 +108,27 @@ def _container(cluster: Cluster, order: Order, volumes: list[dict[str, Any]]) ->
         amounts.setdefault("limits", {})[settings.get("gpu_resource") or DEFAULT_GPU_RESOURCE] = (
             resources.gpus
         )
-    mounts = [{key: one[key] for key in ("name", *_MOUNT_KEYS) if key in one} for one in volumes]
     container = {"name": CONTAINER, "image": resources.image, "env": env, "resources": amounts}
-    return _filled(
-        container | {"volumeMounts": mounts + _artifacts(cluster, order), "command": ["bash", "-c", command]}
-    )
+    return _filled(container | {"volumeMounts": mounts, "command": ["bash", "-c", command]})
+
+
+def _mounts(
+    cluster: Cluster, order: Order, volumes: list[dict[str, Any]], env: Mapping[str, str]
+) -> list[dict[str, Any]]:
+    """A pod can mount only a part of a volume, so that is where the source of each of `mounts` must lie."""
+    own = [{key: one[key] for key in ("name", *_MOUNT_KEYS) if key in one} for one in volumes]
+    further = []
+    for mount in configured_mounts(cluster, order.site.root, env):
+        source = PurePosixPath(mount.source)
+        holders = [one for one in own if source.is_relative_to(one["mountPath"])]
+        if not holders:
+            remedy = "List the volume that holds it under 'volumes'. The job's code needs a 'workdir' there."
+            raise refusal(cluster, f"no volume holds what is to be mounted at {mount.target}", remedy)
+        holder = max(holders, key=lambda one: len(one["mountPath"]))
+        part = str(holder.get("subPath", "") / source.relative_to(holder["mountPath"]))
+        changes = {"mountPath": mount.target, "subPath": "" if part == "." else part}
+        further.append(_filled({"readOnly": mount.flags == "ro", **holder, **changes}))
+    return own + further + _artifacts(cluster, order)
 
 
 def _artifacts(cluster: Cluster, order: Order) -> list[dict[str, Any]]:

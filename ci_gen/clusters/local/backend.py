@@ -14,11 +14,25 @@ import psutil
 
 from ci_gen.base.attempt import Cause
 from ci_gen.base.process import start
-from ci_gen.clusters.backend import SCRIPT_FILE, Backend, Job, Order, Phase, Request, State, read_note
+from ci_gen.clusters.backend import (
+    SCRIPT_FILE,
+    Backend,
+    Job,
+    Order,
+    Phase,
+    Request,
+    State,
+    read_note,
+    refusal,
+)
+from ci_gen.clusters.containers import refused_start
 from ci_gen.clusters.local import tree
+from ci_gen.clusters.local.containers import remove_containers, task_script
 from ci_gen.clusters.local.notes import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
+from ci_gen.clusters.table import container_of
 
 _PACKAGES = Path(__file__).parents[3]  # from here Python finds this very ci_gen, installed or not
+_CONTAINER_FILE = "container.sh"
 _ENDINGS = {
     "0": (Cause.COMPLETED, ""),
     TIME_LIMIT: (Cause.TIME_LIMIT, ""),
@@ -27,18 +41,33 @@ _ENDINGS = {
 
 
 class Local(Backend):
+    address_keys = ("container",)
+
+    @property
+    def engine(self) -> str | None:
+        container = self.address.get("container")
+        return None if container == "none" else container
+
+    def check_programs(self) -> None:
+        if self.engine and not self.has(self.engine):
+            raise refusal(self.cluster, f"{self.engine} is not on PATH", "Install it, or change 'container'.")
+
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in env.items() if name != "CI_GEN_NODE"}
 
     def render(self, order: Order) -> Request:
-        resources = order.resources
+        resources, files = order.resources, {SCRIPT_FILE: order.script}
+        if engine := container_of(self.cluster, resources):
+            files = {_CONTAINER_FILE: task_script(engine, self.cluster, order, self.env), **files}
         argv = (
-            *(sys.executable, "-m", "ci_gen.clusters.local.supervisor", str(order.job.folder / SCRIPT_FILE)),
+            *(sys.executable, "-m", "ci_gen.clusters.local.supervisor"),
+            str(order.job.folder / (_CONTAINER_FILE if engine else SCRIPT_FILE)),
+            *([f"--engine={engine}"] if engine else []),
             f"--name={order.job.name}",
             f"--tasks={resources.nodes * resources.tasks_per_node}",
             f"--time-limit={resources.time_limit}",
         )
-        return Request(argv, {SCRIPT_FILE: order.script})
+        return Request(argv, files)
 
     def submit(self, job: Job, request: Request) -> str:
         with job.log.open("ab") as log:
@@ -63,7 +92,7 @@ class Local(Backend):
 
     def conclude(self, job: Job, state: State) -> State:
         self._end_strays(job)
-        return state
+        return refused_start(job, state) if self.engine else state
 
     def _state(self, job: Job) -> State:
         supervisor = self._supervisor(job)  # before the file is read, which it writes last of all
@@ -86,4 +115,6 @@ class Local(Backend):
 
     def _end_strays(self, job: Job) -> None:
         if not (job.folder / ENDING_FILE).exists():
+            if self.engine:
+                remove_containers(self.engine, job.name)
             tree.end_all(lambda: tree.processes_of(job.name))

@@ -13,10 +13,11 @@ from pathlib import Path
 from ci_gen.base.files import write_atomic
 from ci_gen.base.process import start
 from ci_gen.clusters.local import tree
+from ci_gen.clusters.local.containers import remove_containers
 from ci_gen.clusters.local.notes import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
 
 
-def supervise(script: Path, name: str, tasks: int, time_limit: int) -> None:
+def supervise(script: Path, name: str, tasks: int, time_limit: int, engine: str | None) -> None:
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
@@ -25,7 +26,11 @@ def supervise(script: Path, name: str, tasks: int, time_limit: int) -> None:
     try:
         ending = _run(script, name, tasks, time.monotonic() + time_limit, signals)
     finally:
+        if engine:  # first, while its own processes live to record that
+            remove_containers(engine, name)
         tree.end_all(tree.descendants if has_all_as_descendants else lambda: tree.processes_of(name))
+        if engine:  # one that was still being created
+            remove_containers(engine, name)
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
@@ -69,4 +74,5 @@ if __name__ == "__main__":
     parser.add_argument("--name", required=True)
     parser.add_argument("--tasks", type=int, required=True)
     parser.add_argument("--time-limit", type=int, required=True)
+    parser.add_argument("--engine")
     supervise(**vars(parser.parse_args()))

@@ -21,6 +21,7 @@ from ci_gen.clusters.backend import (
     read_note,
     rejected,
 )
+from ci_gen.clusters.containers import refused_start
 from ci_gen.clusters.slurm import request as requests
 from ci_gen.clusters.slurm.states import (
     NOT_LAUNCHED,
@@ -56,7 +57,7 @@ class Slurm(Backend):
         }
 
     def render(self, order: Order) -> Request:
-        return requests.render(self.cluster, order)
+        return requests.render(self.cluster, order, self.env)
 
     def submit(self, job: Job, request: Request) -> str:
         reply = self.ask(*request.argv)
@@ -101,7 +102,7 @@ class Slurm(Backend):
             return dataclasses.replace(state, cause=Cause.NODE_FAILURE, detail=f"{state.detail}: {hint}")
         if state.cause is Cause.NODE_FAILURE and len(state.nodes) > 1:
             return dataclasses.replace(state, suspects=self._unwell(state.nodes))
-        return state
+        return refused_start(job, state)
 
     def _queue(self, jobs: Sequence[Job]) -> list[Row]:
         reply = self._ask(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ci_gen.base.scalars import as_texts
 from ci_gen.base.workload import Cluster
@@ -30,10 +30,10 @@ _RESERVED = re.compile(
 _EACH_TASK = 'CI_GEN_TASK=$SLURM_PROCID CI_GEN_NODE=$SLURMD_NODENAME exec bash "$0"'
 
 
-def render(cluster: Cluster, order: Order) -> Request:
+def render(cluster: Cluster, order: Order, env: Mapping[str, str]) -> Request:
     # Options go on the command line, where they need no second kind of quoting and outrank any variable.
     argv = ("sbatch", *_options(cluster, order), str(order.job.folder / BATCH_FILE))
-    return Request(argv, {BATCH_FILE: _batch_script(cluster, order), SCRIPT_FILE: order.script})
+    return Request(argv, {BATCH_FILE: _batch_script(cluster, order, env), SCRIPT_FILE: order.script})
 
 
 def _options(cluster: Cluster, order: Order) -> Iterator[str]:
@@ -58,7 +58,7 @@ def _options(cluster: Cluster, order: Order) -> Iterator[str]:
         yield word
 
 
-def _batch_script(cluster: Cluster, order: Order) -> str:
+def _batch_script(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
     resources, folder = order.resources, order.job.folder
     tasks = resources.nodes * resources.tasks_per_node
     srun = [
@@ -66,7 +66,11 @@ def _batch_script(cluster: Cluster, order: Order) -> str:
         *(["--label"] if tasks > 1 else []),
         *(word for word, _ in words_of(cluster, "srun_args")),
     ]
-    parts = (srun, container_words(cluster, order), ["bash", "-c", _EACH_TASK, str(folder / SCRIPT_FILE)])
+    parts = (
+        srun,
+        container_words(cluster, order, env),
+        ["bash", "-c", _EACH_TASK, str(folder / SCRIPT_FILE)],
+    )
     owner_file, exit_file = (shlex.quote(str(folder / name)) for name in (OWNER_FILE, EXIT_FILE))
     lines = [
         "#!/bin/bash",

@@ -10,6 +10,7 @@ from ci_gen.base.attempt import Attempt, Cause
 from ci_gen.base.series import Measurements, join
 from ci_gen.golden.files import Golden
 from ci_gen.launch.contract import Review
+from ci_gen.launch.judging.comparer import ScriptFailure, script_failure
 from ci_gen.launch.judging.repeats import Measured, Repeat, read_repeats
 from ci_gen.launch.judging.scoring import Score, Scorer
 from ci_gen.launch.judging.stops import explain_stop, second_opinion, unexpected_ending
@@ -24,7 +25,8 @@ class Judgement:
     """Of the latest attempt."""
 
     score: Score = field(default_factory=Score)
-    has_crashed: bool = False  # even if wrong numbers came first
+    crash: str | None = None  # even if wrong numbers came first
+    is_overwritten: bool = False  # the script left only its last repeat
     telling_log: Path | None = None
     gpus: tuple[str, ...] = ()
     repeats: int = 0  # those that began
@@ -60,15 +62,16 @@ class Judge:
         continues = False
         if self.case.kind is Kind.RELEASE:
             attempt, repeats, continues = self._add_window(attempt, repeats)
-        score = self.scorer.score(repeats)
+        failure = script_failure(stop, self.signatures) if attempt.cause is Cause.APPLICATION_ERROR else None
+        comparer_ran = bool(failure and failure.comparer_line)
+        score = dataclasses.replace(self.scorer, comparer_ran=comparer_ran).score(repeats)
         is_clean = attempt.cause is Cause.COMPLETED or attempt.cause.is_cluster_fault
-        has_failed = bool(stop and stop.failed_tasks)
-        script_found_it = (
-            self.scorer.script_compares and has_failed and score.is_conclusive and not score.is_cut
-        )
+        if script_found_it := bool(failure and self._is_comparison(failure, score)):
+            score = self._as_rejected(score, failure.comparer_line if failure else None)
         self.latest = Judgement(
             score,
-            has_crashed=not (is_clean or script_found_it),
+            crash=None if is_clean or script_found_it else attempt.detail or attempt.cause.value,
+            is_overwritten=any(repeat.is_last_of_several for repeat in repeats),
             telling_log=stop.logs[stop.failed_tasks[0]] if stop and stop.failed_tasks else None,
             gpus=detected_gpus(output, self.tasks) or self.latest.gpus,
             repeats=len(repeats),
@@ -79,6 +82,27 @@ class Judge:
         if attempt.cause is Cause.COMPLETED and not continues and lacks_golden:
             return Review(_with(attempt, Cause.MISSING_GOLDEN, "the test has no golden yet"))
         return Review(attempt, continues)
+
+    def _is_comparison(self, failure: ScriptFailure, score: Score) -> bool:
+        """Whether the script failed only because it compares too, by rules that may be stricter than ours."""
+        if failure.has_crashed or score.is_cut or not score.complete:
+            return False
+        if failure.comparer_line or score.is_conclusive:
+            return True
+        return not failure.has_error and (score.has_gain or self.scorer.golden is None)
+
+    def _as_rejected(self, score: Score, line: str | None) -> Score:
+        if score.failure:
+            return score
+        if self.scorer.golden is None:
+            cause, reason = Cause.MISSING_GOLDEN, "the test has no golden yet"
+        else:
+            gains = (one for verdict in score.verdicts for one in verdict.metrics if one.gain)
+            why = next((f"{one.metric} is clearly better than the golden" for one in gains), line)
+            cause, reason = Cause.WRONG_NUMBERS, f"the script's own comparison failed: {why}"
+        return dataclasses.replace(
+            score, failure=cause, reason=reason, is_conclusive=True, can_be_intended=True
+        )
 
     def _traces(self, output: Path) -> tuple[list[Trace], Trace | None]:
         """The runs up to the first unfinished one, and that one."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError
@@ -26,6 +26,7 @@ class Repeat:
     number: int
     full: Measured
     resumed: Measured | None = None
+    is_last_of_several: bool = False  # the script wrote each repeat over the one before
 
 
 def read_repeats(traces: Sequence[Trace], case: Case, schedule: Schedule) -> Iterator[Repeat]:
@@ -41,13 +42,18 @@ def read_repeats(traces: Sequence[Trace], case: Case, schedule: Schedule) -> Ite
             yield Repeat(run.repeat, _measure(trace, case, run.folder(trace.output)), resumed)
 
 
-def _script_repeats(trace: Trace, case: Case, schedule: Schedule) -> Iterator[Repeat]:
+def _script_repeats(trace: Trace, case: Case, schedule: Schedule) -> list[Repeat]:
     """Megatron-LM's runner follows N_REPEAT in a model config. Whatever else ran is judged too."""
     assets, given = trace.run.folder(trace.output), schedule.repeats_in_script
     expected = schedule.repeats_expected
     further = (index for index in range(expected + 1, given + 1) if (assets / str(index)).is_dir())
     indexes = [*range(1, expected + 1), *further]
-    return (_script_repeat(trace, case, index, len(indexes)) for index in indexes)
+    repeats = [_script_repeat(trace, case, index, len(indexes)) for index in indexes]
+    if len(repeats) > 1 and not any(repeat.full.values or repeat.full.unreadable for repeat in repeats):
+        last = _script_repeat(trace, case, 1, 1)
+        if last.full.values or last.full.unreadable:
+            return [replace(last, is_last_of_several=True)]
+    return repeats
 
 
 def _script_repeat(trace: Trace, case: Case, index: int, count: int) -> Repeat:
@@ -64,7 +70,7 @@ def _script_repeat(trace: Trace, case: Case, index: int, count: int) -> Repeat:
         )
 
     if not case.kind.resumes:
-        return Repeat(number, first_found("."))
+        return Repeat(number, first_found(".", "perf_results"))
     return Repeat(
         number, first_found("tensorboard/run_1", "run_1"), first_found("tensorboard/run_2", "run_2")
     )

@@ -26,6 +26,10 @@ class Score:
     can_be_intended: bool = False
     notes: tuple[str, ...] = ()
 
+    @property
+    def has_gain(self) -> bool:
+        return any(metric.gain for verdict in self.verdicts for metric in verdict.metrics)
+
 
 @dataclass(frozen=True)
 class Scorer:
@@ -33,6 +37,8 @@ class Scorer:
     golden: Golden | None
     n_repeat: int
     script_compares: bool  # a script that fails may only have found the numbers wrong
+
+    comparer_ran: bool = False  # its log shows that, and so that its runs are whole
 
     def score(self, repeats: Sequence[Repeat]) -> Score:
         whole: list[Verdict] = []
@@ -60,9 +66,9 @@ class Scorer:
             note = (
                 f"the repeats differ, within what the golden allows: {headline(differing[0], self.n_repeat)}"
             )
-            return Score(tuple(shown), complete=candidates, notes=(note,))
+            return Score(tuple(shown), is_cut=bool(partial), complete=candidates, notes=(note,))
         if not failed and not differing:
-            return Score((*shown, *between), complete=candidates)
+            return Score((*shown, *between), is_cut=bool(partial), complete=candidates)
         findings = {metric.finding for verdict in failed for metric in verdict.failures}
         is_only_other = findings <= {Finding.MISMATCH, Finding.NO_GOLDEN}
         reason = headline((failed or differing)[0], self.n_repeat)
@@ -90,8 +96,14 @@ class Scorer:
             yield from self._not_finite(number, repeat.full, repeat.resumed)
             return
         verdict = self._against_golden(repeat.full, number, partial=False)
-        # With no golden to show that a failed script's first run is whole, only a second run does.
-        is_vouched = self.golden is not None or bool(repeat.resumed and repeat.resumed.values)
+        # Something has to show that a failed script's run is whole. One with no steps is written at once.
+        is_vouched = bool(
+            self.golden
+            or self.comparer_ran
+            or case.train_steps
+            or repeat.full.values.last_step is None
+            or (repeat.resumed and repeat.resumed.values)
+        )
         if not self._stands(verdict, repeat.full, is_vouched):
             if repeat.full.values or repeat.full.unreadable:
                 yield self._against_golden(repeat.full, number, partial=True), False

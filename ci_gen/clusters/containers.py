@@ -1,0 +1,104 @@
+"""What every kind of container shares: its mounts, and the words for an image or folder that is not there."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from ci_gen.base.attempt import Cause
+from ci_gen.base.scalars import as_texts
+from ci_gen.base.workload import Cluster
+from ci_gen.clusters.backend import Job, Order, Phase, State, refusal
+
+CODE_VARIABLE = "CI_GEN_CODE"
+# As Podman, Docker, Apptainer, pyxis and enroot word it. A registry that is merely down says none of these.
+_NOT_THERE = re.compile(
+    r"image not known|No such image|manifest unknown|manifest for \S+ not found|pull access denied"
+    r"|access to the resource is denied|invalid reference format|Invalid image reference"
+    r"|short-name .* did not resolve"
+    r"|returned error code: 40[134]|could not open image|No such file or directory: \S+\.sqsh"
+    r"|statfs .*: no such file|mount source .* doesn't exist|source path does not exist"
+    r"|unresolvable CDI devices|could not select device driver",
+    re.IGNORECASE,
+)
+_LOG_BYTES = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    target: str
+    flags: str = ""  # such as ro
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, (self.source, self.target, self.flags)))
+
+
+def mounts(cluster: Cluster, order: Order, env: Mapping[str, str]) -> list[Mount]:
+    """The job's own folders under their own paths, the recipe's artifacts, and the cluster's `mounts`."""
+    root = order.site.root
+    folders = (order.job.folder, Path(order.site.scratch))
+    own = [root, *(str(folder) for folder in folders if not folder.is_relative_to(root))]
+    found = [*(Mount(path, path) for path in own), *_artifacts(cluster, order)]
+    found += configured_mounts(cluster, root, env)
+    for mount in found:
+        if set(mount.source + mount.target) & set(":,"):
+            message = f"cannot mount {mount.source} at {mount.target}"
+            raise refusal(cluster, message, "Use paths with no ':' or ','.")
+    return found
+
+
+def configured_mounts(cluster: Cluster, root: str, env: Mapping[str, str]) -> Iterator[Mount]:
+    """`root` is the job's code: the checkout, or its copy in the workdir."""
+    variables = {**env, CODE_VARIABLE: root}
+
+    def expanded(part: str, setting: str) -> str:
+        try:
+            return Template(re.sub("^~(?=/|$)", "${HOME}", part)).substitute(variables)
+        except KeyError as error:
+            message = f"the mount '{setting}' names ${error.args[0]}, which is not set"
+            raise refusal(cluster, message, "Set the variable, or write the path out.", setting) from None
+        except ValueError:
+            remedy = "Write $NAME or ${NAME} for a variable, and $$ for a dollar sign."
+            raise refusal(cluster, f"cannot read the mount '{setting}'", remedy, setting) from None
+
+    for setting in as_texts(cluster.settings.get("mounts")):
+        for entry in setting.split(","):
+            source, *rest = (expanded(part, setting) for part in entry.split(":", 2))
+            source = source if source in ("tmpfs", "umount") else os.path.normpath(os.path.join(root, source))
+            yield Mount(source, *rest or [source])
+
+
+def check_script_setup(cluster: Cluster, script: str, env: Mapping[str, str]) -> None:
+    """Megatron-LM's set-up begins by deleting /opt/megatron-lm, to clone it afresh."""
+    for mount in configured_mounts(cluster, "/", env):
+        if re.search(rf"\brm\b[^\n;&|]*\s{re.escape(mount.target.rstrip('/'))}(?![\w-])", script):
+            message = f"the recipe's script_setup would delete what is mounted at {mount.target}"
+            raise refusal(cluster, message, "Remove that mount, or 'run_script_setup'.")
+
+
+def is_image_file(image: str) -> bool:
+    return image.startswith(("/", "./", "../")) or image.endswith((".sif", ".sqsh"))
+
+
+def refused_start(job: Job, state: State) -> State:
+    """A container that could not start for want of its image, a mount or a GPU is bad input, not a crash."""
+    if state.cause is not Cause.APPLICATION_ERROR or (job.output / "logs").exists() or not job.log.exists():
+        return state
+    with job.log.open(encoding="utf-8", errors="replace") as log:
+        line = next(filter(_NOT_THERE.search, log.readlines(_LOG_BYTES)), None)
+    return State(Phase.REJECTED, " ".join(line.split())) if line else state
+
+
+def _artifacts(cluster: Cluster, order: Order) -> Iterator[Mount]:
+    store = cluster.settings.get("artifact_root")
+    for target, source in order.resources.artifacts.items():
+        if not store and not posixpath.isabs(source):
+            remedy = "Set 'artifact_root' to the folder that holds it."
+            raise refusal(cluster, f"the recipe's artifact '{source}' has no place here", remedy)
+        yield Mount(posixpath.join(store or "/", source), target)

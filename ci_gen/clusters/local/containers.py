@@ -1,0 +1,50 @@
+"""The Docker or Podman command that runs one task, and the removal of what it leaves."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping
+
+from ci_gen.base.process import call
+from ci_gen.base.workload import Cluster
+from ci_gen.clusters.backend import SCRIPT_FILE, Order, words_of
+from ci_gen.clusters.containers import mounts
+
+_LABEL = "ci-gen-job"
+_GPUS = {"docker": "--gpus=all", "podman": "--device=nvidia.com/gpu=all"}
+_TIMEOUT = 60
+# The first process alone gets SIGTERM, so it passes that on. What root wrote goes back to the script's owner.
+_FIRST_PROCESS = (
+    'trap "kill -TERM -1; wait" TERM; bash "$0" & wait $!; code=$?; '
+    'chown -R "$(stat -c %u:%g "$0")" "$@" 2>/dev/null; exit $code'
+)
+
+
+def task_script(engine: str, cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
+    words = (shlex.quote(word) for word in _command(engine, cluster, order, env))
+    return "exec" + "".join(f" \\\n  {w}" if w.lstrip("'")[:2] == "--" else f" {w}" for w in words) + "\n"
+
+
+def remove_containers(engine: str, job_name: str) -> None:
+    """A container belongs to its engine, and outlives the command that started it."""
+    listed = call([engine, "ps", "--all", "--quiet", f"--filter=label={_LABEL}={job_name}"], timeout=_TIMEOUT)
+    for verb in (["stop", "-t", "2"], ["rm", "--force"]) if listed.ok and listed.stdout.split() else ():
+        call([engine, *verb, *listed.stdout.split()], timeout=_TIMEOUT)
+
+
+def _command(engine: str, cluster: Cluster, order: Order, env: Mapping[str, str]) -> Iterator[str]:
+    resources, site = order.resources, order.site
+    yield from (engine, "run", "--rm", f"--label={_LABEL}={order.job.name}")
+    # Tasks meet on the loopback address, and NCCL needs more shared memory than a container's own 64 MB.
+    yield from ("--network=host", "--ipc=host")
+    if resources.gpus and cluster.settings.get("gpu_request") != "none":
+        yield _GPUS[engine]
+    for mount in mounts(cluster, order, env):
+        # Unlike --volume, this does not make a source that is missing.
+        flags = f",{mount.flags}" if mount.flags not in ("", "rw") else ""
+        yield f"--mount=type=bind,source={mount.source},target={mount.target}{flags}"
+    for name in ("CI_GEN_TASK", "MASTER_ADDR", "MASTER_PORT", *resources.secrets):
+        yield f"--env={name}"
+    yield from (word for word, _ in words_of(cluster, "container_args"))
+    yield from ("--entrypoint=bash", str(resources.image), "-c", _FIRST_PROCESS)
+    yield from (str(order.job.folder / SCRIPT_FILE), site.output, site.scratch)

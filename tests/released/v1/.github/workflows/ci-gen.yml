@@ -1,0 +1,159 @@
+# Runs ci-gen's tests. Make "ci-gen gate" a required check: it is red unless every planned job passed.
+name: ci-gen
+
+on:
+  pull_request:
+    types: [opened, synchronize, reopened, labeled]
+  merge_group:
+  schedule:
+    - cron: "17 2 * * 1-6" # nightly
+    - cron: "17 2 * * 0" # weekly; SCOPE below names this line
+  workflow_dispatch:
+    inputs:
+      scope: {description: Which tests run, default: mr}
+      test_cases: {description: "Test cases, separated by commas", default: all}
+      n_repeat: {description: Repeats for every test}
+      time_limit: {description: A time limit for every test}
+      cluster: {description: Another cluster for every test}
+      run_name: {description: Names the run; release tests need it}
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
+  cancel-in-progress: true
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+      count: ${{ steps.plan.outputs.count }}
+      set_up: ${{ steps.plan.outputs.set_up }}
+      report: ${{ steps.plan.outputs.report }}
+      results: ${{ steps.plan.outputs.results }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+          fetch-depth: 0 # --changed-since needs the history
+      - id: plan
+        name: Plan
+        env:
+          SCOPE: >-
+            ${{ inputs.scope
+            || github.event.schedule == '17 2 * * 0' && 'weekly'
+            || github.event_name == 'schedule' && 'nightly'
+            || contains(github.event.pull_request.labels.*.name, 'Run weekly') && 'weekly'
+            || contains(github.event.pull_request.labels.*.name, 'Run nightly') && 'nightly'
+            || 'mr' }}
+          SINCE: >-
+            ${{ vars.CI_GEN_CHANGED_ONLY == 'true'
+            && !contains(github.event.pull_request.labels.*.name, 'Run tests')
+            && github.event.pull_request.base.sha || '' }}
+          TEST_CASES: ${{ inputs.test_cases }}
+          N_REPEAT: ${{ inputs.n_repeat }}
+          TIME_LIMIT: ${{ inputs.time_limit }}
+          CLUSTER: ${{ inputs.cluster || vars.CI_GEN_CLUSTER }}
+          RUN_NAME: ${{ inputs.run_name }}
+        run: |
+          # This job reads ci-gen.yaml, so it needs its own copy of the 'install' lines there.
+          command -v ci-gen >/dev/null || { echo "ci-gen is not on this runner's PATH. Set 'install' in ci-gen.yaml." >&2; exit 2; }
+          [ "$SCOPE" = mr ] || SINCE=
+          ci-gen generate --to github --step-outputs "$GITHUB_OUTPUT" \
+            --scope "$SCOPE" --test-cases "$TEST_CASES" --changed-since "$SINCE" \
+            --n-repeat "$N_REPEAT" --time-limit "$TIME_LIMIT" --cluster "$CLUSTER" \
+            --run-name "$RUN_NAME" --wandb-experiment "$RUN_NAME"
+
+  test:
+    name: ${{ matrix.name }}
+    needs: plan
+    if: needs.plan.outputs.count != '0' # GitHub fails an empty matrix
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    runs-on: ${{ matrix.runs_on }}
+    timeout-minutes: ${{ matrix.timeout_minutes }}
+    continue-on-error: ${{ matrix.allow_failure }}
+    env:
+      SET_UP: ${{ needs.plan.outputs.set_up }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - id: launch
+        name: Launch
+        timeout-minutes: ${{ matrix.launch_minutes }}
+        continue-on-error: ${{ matrix.allow_failure }}
+        env:
+          LAUNCH: ${{ matrix.launch }}
+        run: |
+          eval "$SET_UP"
+          eval "exec ${LAUNCH:?}" # on a cancel, only the step's own process gets the signal
+      - name: Cancel what is still on the cluster
+        if: always() && steps.launch.outcome != 'success' && steps.launch.outcome != 'skipped'
+        env:
+          CANCEL: ${{ matrix.cancel }}
+        run: |
+          set +e
+          eval "$SET_UP"
+          eval "$CANCEL"
+      - if: always()
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: ${{ matrix.artifact }}
+          path: ${{ matrix.folder }}
+          overwrite: true # a job that is run again replaces its result
+
+  gate:
+    name: ci-gen gate
+    needs: [plan, test]
+    if: always() # a required check that is skipped counts as passed
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    permissions:
+      contents: read
+      pull-requests: write # for the comment
+    steps:
+      - name: Require a plan
+        env:
+          PLAN: ${{ needs.plan.result }}
+        run: |
+          [ "$PLAN" = success ] || { echo "The plan job ended as '$PLAN', so nothing was tested."; exit 1; }
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: ci-gen-*
+          path: ${{ needs.plan.outputs.results }}
+      - id: report
+        name: Report
+        env:
+          SET_UP: ${{ needs.plan.outputs.set_up }}
+          REPORT: ${{ needs.plan.outputs.report }}
+          GITHUB_TOKEN: ${{ github.token }}
+          CI_GEN_WEBHOOK_URL: ${{ secrets.CI_GEN_WEBHOOK_URL }}
+        run: |
+          eval "$SET_UP"
+          eval "${REPORT:?}"
+      - name: Require the test jobs
+        if: needs.plan.outputs.count != '0'
+        env:
+          TESTS: ${{ needs.test.result }}
+        run: |
+          [ "$TESTS" = success ] || { echo "The test jobs ended as '$TESTS'."; exit 1; }
+      - if: always() && steps.report.outcome != 'skipped'
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: report
+          path: |
+            ${{ needs.plan.outputs.results }}/report.html
+            ${{ needs.plan.outputs.results }}/junit.xml
+          overwrite: true
