@@ -24,7 +24,7 @@ points = []
 """
 OURS = """
 from pathlib import Path
-from ci_gen.base.checks import Checks
+from ci_gen.compare.checks import Checks
 from ci_gen.metrics.read import read_measurements
 run = read_measurements(Path(folder), Checks(metrics=tuple(tags[:2])))
 points = [point for tag in tags[:2] for point in run.series[tag].values.items()]

@@ -10,12 +10,12 @@ import sys
 import zlib
 from pathlib import Path
 
-from ci_gen.base.checks import Checks
 from ci_gen.base.errors import Position
-from ci_gen.base.series import Measurements, Series
-from ci_gen.golden.compare import compare
-from ci_gen.golden.files import parse_golden
+from ci_gen.compare.checks import Checks
+from ci_gen.compare.runs import compare
+from ci_gen.golden.read import parse_golden
 from ci_gen.golden.refresh import refresh
+from ci_gen.metrics.series import Measurements, Series
 
 SHARED = Path(os.environ.get("CI_GEN_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 CHECKS = Checks(metrics=("lm loss",), approximate=True)

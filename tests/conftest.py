@@ -8,6 +8,8 @@ import pytest
 
 from ci_gen.cli.main import run
 
+pytest_plugins = ["tests.clusters.fixtures", "tests.forges.fixtures", "tests.launch.fixtures"]
+
 # Workloads call `python`, and generated jobs call `ci-gen`; both must be the ones under test.
 _TOOLS = Path(os.environ.get("CI_GEN_TOOLS", Path(__file__).parent.parent / ".tools"))
 os.environ["PATH"] = os.pathsep.join(

@@ -11,9 +11,9 @@ import pytest
 from ci_gen.base.schema import load_schema, validate
 from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.cli.main import cli as top
+from ci_gen.lint.codes import Code
 from ci_gen.plan.layers import without_removals
 from ci_gen.results.result import Result
-from ci_gen.review.lint_codes import Code
 from tests.support import REPO, git, write_files
 
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md")), *sorted(REPO.glob("examples/*/README.md"))]

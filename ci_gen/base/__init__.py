@@ -1,1 +1,1 @@
-"""Shared types and small tools that every layer may use."""
+"""Plumbing that any program needs."""

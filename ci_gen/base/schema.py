@@ -1,17 +1,22 @@
-"""Checks loaded YAML against the shipped JSON Schemas.
-
-Scalars are still text at this point, so `integer`, `number` and `boolean` here mean text that reads as one.
-"""
+"""Checks loaded YAML against a JSON Schema, and says where and why it does not fit."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import json
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.conforms import conforms
-from ci_gen.base.errors import InputError, Problem
+import jsonschema
+
+from ci_gen.base import limits
+from ci_gen.base.conforms import TYPES, conforms
+from ci_gen.base.errors import InputError, Position, Problem, closest, first_problems, suggest
+from ci_gen.base.scalars import parse_seconds
+from ci_gen.base.yamlfile import key_of, position_of
 
 SCHEMAS = Path(__file__).parent.parent / "schemas"
 
@@ -28,7 +33,6 @@ def schema_problems(document: Any, schema: str, *, prune: bool = False) -> list[
     """
     if conforms(document, load_schema(schema)):
         return []
-    from ci_gen.base.violations import violations
 
     return violations(document, load_schema(schema), prune)
 
@@ -57,3 +61,131 @@ def _inline(node: Any, file: str) -> Any:
     if reference := node.get("$ref"):
         return load_schema(file + reference if reference.startswith("#") else reference) | inlined
     return inlined
+
+
+_TYPE_WORDS = {
+    "array": "a list",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "null": "nothing",
+    "number": "a number",
+    "object": "a map",
+    "string": "text",
+}
+_BOUND_WORDS = {
+    "minimum": "at least",
+    "maximum": "at most",
+    "exclusiveMinimum": "above",
+    "exclusiveMaximum": "below",
+}
+
+
+def violations(document: Any, schema: Any, prune: bool) -> list[Problem]:
+    errors = list(itertools.islice(validator(schema).iter_errors(document), limits.PROBLEMS))
+    problems = first_problems(problem for error in errors for problem in _explain(error, document))
+    for error in errors if prune else ():
+        _prune(document, error)
+    return problems
+
+
+def validator(schema: Any) -> Any:
+    """One that reads numbers and switches from their text."""
+
+    def reads_as(name: str) -> Callable[[Any, Any], bool]:
+        return lambda _, value: bool(TYPES[name](value))
+
+    def on_text(keyword: str) -> Callable[..., Iterator[Any]]:
+        def check(_: Any, wanted: Any, value: Any, __: Any) -> Iterator[Any]:
+            if not conforms(value, {keyword: wanted}):
+                yield jsonschema.ValidationError("")
+
+        return check
+
+    draft = jsonschema.Draft7Validator
+    types = draft.TYPE_CHECKER.redefine_many({name: reads_as(name) for name in TYPES})
+    extend: Any = jsonschema.validators.extend
+    return extend(draft, {name: on_text(name) for name in (*_BOUND_WORDS, "format")}, type_checker=types)(
+        schema
+    )
+
+
+def _explain(error: Any, document: Any) -> Iterator[Problem]:
+    value, keyword, wanted = error.instance, error.validator, error.validator_value
+    name = next((f"'{part}'" for part in reversed(error.absolute_path) if isinstance(part, str)), "the file")
+    position = _position(document, error)
+    hint = error.schema.get("description", "") if isinstance(error.schema, dict) else ""
+    if keyword == "additionalProperties":
+        for key in _unknown_keys(error):
+            known = error.schema.get("properties", ())
+            is_value = "string" in error.schema.get("type", ()) and not closest(key, known)
+            remedy = hint if is_value else suggest(key, known)
+            yield Problem(f"unknown key '{key}' in {name}", remedy, position_of(key))
+    elif keyword == "required":
+        for key in wanted:
+            if key not in value:
+                about = error.schema.get("properties", {}).get(key, {}).get("description", "")
+                yield Problem(f"{name} lacks '{key}'", f"Add it. {about}".strip(), position)
+    elif keyword == "format":
+        try:
+            parse_seconds(value)
+        except InputError as refusal:
+            yield from refusal.problems
+    elif keyword == "enum":
+        known = [choice for choice in wanted if isinstance(choice, str)]
+        yield Problem(
+            f"{name} cannot be {_describe(value)}", suggest(str(value), known) if known else hint, position
+        )
+    elif keyword == "type":
+        kinds = [wanted] if isinstance(wanted, str) else wanted
+        words = " or ".join(_TYPE_WORDS[kind] for kind in kinds if kind != "null")
+        yield Problem(f"{name} must be {words}, not {_describe(value)}", hint, position)
+    elif keyword in _BOUND_WORDS:
+        yield Problem(f"{name} must be {_BOUND_WORDS[keyword]} {wanted}, not {value}", hint, position)
+    elif keyword in ("minItems", "minProperties", "minLength") and not value:
+        yield Problem(f"{name} is empty", hint or "Give it a value, or remove it.", position)
+    else:
+        yield Problem(f"{_describe(value)} is not allowed in {name}", hint, position)
+
+
+def _unknown_keys(error: Any) -> list[str]:
+    known, patterns = error.schema.get("properties", ()), error.schema.get("patternProperties", ())
+    return [
+        key for key in error.instance if key not in known and not any(re.search(p, key) for p in patterns)
+    ]
+
+
+def _position(document: Any, error: Any) -> Position | None:
+    """Where the value stands; for a map, a list or an empty value, where its key does."""
+    if isinstance(error.instance, str) and (own := position_of(error.instance)):
+        return own
+    position, node = position_of(document), document
+    for part in error.absolute_path:
+        position = position_of(key_of(node, part) if isinstance(part, str) else node[part]) or position
+        node = node[part]
+    return position
+
+
+def _prune(document: Any, error: Any) -> None:
+    if error.validator == "additionalProperties":
+        for key in _unknown_keys(error):
+            del error.instance[key]
+        return
+    if error.validator == "required":
+        return
+    owner, name, node = None, None, document
+    for part in error.absolute_path:
+        if isinstance(part, str):
+            if part not in node:
+                return
+            owner, name = node, part
+        node = node[part]
+    if owner is not None:
+        del owner[name]
+
+
+def _describe(value: Any) -> str:
+    if value is None:
+        return "empty"
+    if isinstance(value, str):
+        return repr(value if len(value) <= 60 else value[:57] + "...")
+    return "a list" if isinstance(value, list) else "a map"

@@ -10,12 +10,12 @@ from pathlib import Path
 import click
 
 from ci_gen.base.errors import CiGenError, Problem, ServiceError
-from ci_gen.base.names import run_id
 from ci_gen.cli.output import emit, note
 from ci_gen.clusters.backend import Unreachable
-from ci_gen.launch.cancel import Recorded, cancel_recorded, find_submitted
 from ci_gen.launch.definitions import restore_definitions
 from ci_gen.plan.config import load_config
+from ci_gen.results.names import run_id
+from ci_gen.submit.cancel import SubmittedJob, cancel_recorded, find_submitted
 
 
 @click.command()
@@ -51,7 +51,7 @@ def command(ids: tuple[str, ...]) -> int:
     return max((error.exit_code for error in errors), default=0)
 
 
-def _choose(found: list[Recorded], ids: tuple[str, ...]) -> list[Recorded]:
+def _choose(found: list[SubmittedJob], ids: tuple[str, ...]) -> list[SubmittedJob]:
     submitted = [recorded.submission.job_id for recorded in found]
     wanted: set[str] = set()
     for pattern in ids:
@@ -62,7 +62,7 @@ def _choose(found: list[Recorded], ids: tuple[str, ...]) -> list[Recorded]:
     return [recorded for recorded in found if recorded.submission.job_id in wanted]
 
 
-def _cancel(recorded: Recorded) -> CiGenError | None:
+def _cancel(recorded: SubmittedJob) -> CiGenError | None:
     submission = recorded.submission
     try:
         cancel_recorded(recorded, os.environ)

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import click
 
-from ci_gen.base.checks import Checks
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.records import to_json
-from ci_gen.base.verdict import Verdict
 from ci_gen.cli.output import emit, emit_json, format_option, warn
-from ci_gen.golden.compare import compare
-from ci_gen.golden.files import known_metrics, load_golden
+from ci_gen.compare.checks import Checks
+from ci_gen.compare.runs import compare
+from ci_gen.compare.verdict import Verdict
+from ci_gen.golden.read import known_metrics, load_golden
 from ci_gen.metrics.read import read_measurements
-from ci_gen.reports.plain import one_line, printable
+from ci_gen.reports.escaping import one_line, printable
 from ci_gen.reports.verdict_text import failure_lines, headline
 
 metric_option = click.option(

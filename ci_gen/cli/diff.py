@@ -10,13 +10,13 @@ import click
 
 from ci_gen.base import git
 from ci_gen.base.errors import Problem
-from ci_gen.cli.choosing import open_project
+from ci_gen.changes.jobs import JobChange, job_changes, project_at
 from ci_gen.cli.options import selection_options
 from ci_gen.cli.output import emit, emit_json, format_option, warn
+from ci_gen.cli.selection import open_project
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection, select
 from ci_gen.reports.settings import value_change
-from ci_gen.review.revision import JobChange, job_changes, project_at
 
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}
 

@@ -9,9 +9,9 @@ import click
 
 from ci_gen.base.errors import bad_input, shown
 from ci_gen.base.scalars import counted
-from ci_gen.cli.choosing import choose_jobs, open_project
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, note, output_path_option, warn
+from ci_gen.cli.selection import choose_jobs, open_project
 from ci_gen.pipelines.bookings import release_tests
 from ci_gen.pipelines.layout import layout_of
 from ci_gen.pipelines.request import Request, title_of

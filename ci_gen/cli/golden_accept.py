@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 import click
 
+from ci_gen.accept.accept import Change, Offer, accept, left_behind, offers
 from ci_gen.base.errors import bad_input, shown
 from ci_gen.base.scalars import counted
-from ci_gen.cli.choosing import choose_rows, open_project
 from ci_gen.cli.options import selection_options
 from ci_gen.cli.output import emit, note
+from ci_gen.cli.selection import choose_rows, open_project
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
 from ci_gen.plan.selection import Selection
-from ci_gen.review.accept import Change, Offer, accept, left_behind, offers
 
 _NAMED = 5
 

@@ -13,12 +13,12 @@ from ci_gen.base.files import write_atomic
 from ci_gen.base.scalars import percent
 from ci_gen.cli.compare import chosen_checks, metric_option, model_config_option, platform_option
 from ci_gen.cli.output import emit, warn
-from ci_gen.golden.files import is_incidental, load_golden, parse_golden
+from ci_gen.compare.window import window
+from ci_gen.golden.read import is_incidental, load_golden, parse_golden
 from ci_gen.golden.refresh import refresh
-from ci_gen.golden.steps import window
 from ci_gen.metrics.read import read_measurements
-from ci_gen.plan.goldens import is_golden_name
-from ci_gen.reports.plain import one_line
+from ci_gen.plan.case_files import is_golden_name
+from ci_gen.reports.escaping import one_line
 from ci_gen.reports.verdict_text import aligned
 
 

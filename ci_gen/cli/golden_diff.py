@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from ci_gen.base.records import to_json
+from ci_gen.changes.goldens import changed_goldens
 from ci_gen.cli.output import emit, emit_json, format_option, output_path_option
 from ci_gen.plan.config import load_config
 from ci_gen.reports import golden_diff
-from ci_gen.review.golden_diff import changed_goldens
 
 
 @click.command("diff")

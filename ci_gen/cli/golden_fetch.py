@@ -31,10 +31,10 @@ def command(run: str, ids: tuple[str, ...], failed: bool, accept: bool, force: b
       ci-gen golden fetch 123456 --failed --accept
       ci-gen golden fetch https://github.com/OWNER/REPO/actions/runs/987 'gpt/*'
     """
+    from ci_gen.accept.fetch import fetch, locate
     from ci_gen.plan.config import load_config
+    from ci_gen.reports.escaping import one_line
     from ci_gen.reports.outcome import Outcome, is_red
-    from ci_gen.reports.plain import one_line
-    from ci_gen.review.fetch import fetch, locate
 
     if force and not accept:
         raise click.UsageError("--force goes with --accept.")

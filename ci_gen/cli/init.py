@@ -9,8 +9,7 @@ import click
 
 from ci_gen.base.errors import shown
 from ci_gen.cli.output import emit
-from ci_gen.review.init import plan_scaffold
-from ci_gen.review.init_install import install_from, own_origin
+from ci_gen.scaffold.init import install_from, own_origin, plan_scaffold
 
 
 @click.command("init")

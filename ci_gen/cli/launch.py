@@ -6,20 +6,21 @@ import os
 
 import click
 
-from ci_gen.base.names import run_id
-from ci_gen.cli.choosing import choose_jobs, only_job, open_project
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, warn
+from ci_gen.cli.selection import choose_jobs, only_job, open_project
 from ci_gen.cli.signals import stop_on_signals
-from ci_gen.launch import advice, launcher
-from ci_gen.launch.contract import Context
+from ci_gen.launch import job as advice
+from ci_gen.launch import job as launcher
 from ci_gen.launch.definitions import restore_definitions
-from ci_gen.launch.preparation import prepare
-from ci_gen.plan.cases import Cases
+from ci_gen.launch.prepare import prepare
+from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection
 from ci_gen.reports.terminal import result_text
 from ci_gen.results.folder import JobFolder
+from ci_gen.results.names import run_id
+from ci_gen.submit.interface import Context
 
 
 @click.command("launch")

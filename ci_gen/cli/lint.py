@@ -14,10 +14,10 @@ from ci_gen.base.errors import InputError, bad_input, suggest
 from ci_gen.base.scalars import as_texts, counted
 from ci_gen.base.yamlfile import position_of
 from ci_gen.cli.output import emit, emit_json, format_option
-from ci_gen.launch.batch import rehearse
+from ci_gen.launch.run_jobs import rehearse
+from ci_gen.lint.codes import Code, LintFinding
+from ci_gen.lint.project import lint
 from ci_gen.plan.config import load_config
-from ci_gen.review.lint import lint
-from ci_gen.review.lint_codes import Code, Finding
 
 _SHOWN_ERRORS = 12
 _SHOWN_WARNINGS = 3
@@ -38,7 +38,7 @@ def command(ignore: tuple[str, ...], show_all: bool, output_format: str) -> int:
     try:
         config = load_config(Path.cwd())
     except InputError as error:
-        findings = [Finding(Code.INVALID_FILE, problem) for problem in error.problems]
+        findings = [LintFinding(Code.INVALID_FILE, problem) for problem in error.problems]
     else:
         ignored |= _codes(as_texts((config.document.get("lint") or {}).get("ignore")))
         findings = lint(config, datetime.date.today(), rehearse)
@@ -63,7 +63,7 @@ def _codes(names: Sequence[str]) -> set[Code]:
     return set(map(Code, names))
 
 
-def _groups(findings: Sequence[Finding], show_all: bool) -> Iterator[str]:
+def _groups(findings: Sequence[LintFinding], show_all: bool) -> Iterator[str]:
     for code, group in itertools.groupby(findings, lambda finding: finding.code):
         problems = [finding.problem for finding in group]
         level = click.style("error", fg="red") if code.is_error else click.style("warning", fg="yellow")
@@ -80,7 +80,7 @@ def _groups(findings: Sequence[Finding], show_all: bool) -> Iterator[str]:
         yield ""
 
 
-def _record(finding: Finding) -> dict[str, Any]:
+def _record(finding: LintFinding) -> dict[str, Any]:
     problem, position = finding.problem, finding.problem.position
     return {
         "code": finding.code.value,

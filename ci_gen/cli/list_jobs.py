@@ -7,12 +7,12 @@ import json
 import click
 
 from ci_gen.base.errors import bad_input
-from ci_gen.cli.choosing import choose_rows, open_project
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, format_option, warn
+from ci_gen.cli.selection import choose_rows, open_project
 from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.selection import Selection, select
-from ci_gen.reports.preview import job_record, preview_text
+from ci_gen.reports.job_list import job_record, preview_text
 
 
 @click.command("list")
@@ -42,8 +42,8 @@ def command(selection: Selection, options: RunOptions, why: bool, output_format:
 
 
 def _explain(selection: Selection, options: RunOptions, output_format: str) -> None:
+    from ci_gen.changes.affected import decide
     from ci_gen.cli.output import emit_json
-    from ci_gen.review.affected import decide
 
     if not selection.changed_since:
         raise bad_input("--why explains --changed-since", "Give --changed-since REV too.")

@@ -11,9 +11,9 @@ from click.core import ParameterSource
 
 from ci_gen.base.errors import CiGenError, Position, bad_input, suggest
 from ci_gen.base.files import decode, read_text
-from ci_gen.base.names import run_id
 from ci_gen.cli.output import emit, format_option, note, output_path_option
 from ci_gen.reports.formats import FORMATS, render
+from ci_gen.results.names import run_id
 
 _BY_SUFFIX = {".html": "html", ".xml": "junit", ".md": "markdown", ".json": "json"}
 
@@ -57,9 +57,9 @@ def command(
       ci-gen report --planned ids.txt --post --write junit=junit.xml
     """
     from ci_gen.reports.outcome import totals_text
+    from ci_gen.reports.publish import make_report
     from ci_gen.results import collect
     from ci_gen.results.result import worst_exit_code
-    from ci_gen.review.reporting import make_report
 
     if click.get_current_context().get_parameter_source("output_format") is ParameterSource.DEFAULT:
         output_format = _BY_SUFFIX.get(output_path.suffix, output_format) if output_path else output_format
@@ -83,9 +83,9 @@ def command(
     if output_path and str(output_path) != "-":
         note(totals_text(results))
     if post:
-        from ci_gen.review import posting
+        from ci_gen.reports import publish
 
-        posting.post(report, os.environ, note)
+        publish.post(report, os.environ, note)
     return code
 
 

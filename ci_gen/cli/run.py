@@ -9,22 +9,22 @@ from pathlib import Path
 import click
 
 from ci_gen.base.errors import CiGenError, InputError
-from ci_gen.base.names import run_id
-from ci_gen.cli.choosing import choose_rows, open_project
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, note, warn
 from ci_gen.cli.progress import ProgressDisplay
+from ci_gen.cli.selection import choose_rows, open_project
 from ci_gen.cli.signals import stop_on_signals
-from ci_gen.launch import advice
-from ci_gen.launch.batch import Batch, prepare_batch
-from ci_gen.launch.contract import Context
+from ci_gen.launch import job as advice
 from ci_gen.launch.definitions import restore_definitions
+from ci_gen.launch.run_jobs import Batch, prepare_batch
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection, distinct, refuse_faulty
 from ci_gen.reports.terminal import summary_text
 from ci_gen.results.folder import JobFolder
+from ci_gen.results.names import run_id
 from ci_gen.results.result import Result, worst_exit_code
+from ci_gen.submit.interface import Context
 
 
 @click.command("run")

@@ -6,10 +6,10 @@ import click
 
 from ci_gen.base.errors import InputError
 from ci_gen.base.records import to_json
-from ci_gen.cli.choosing import choose_rows, only_job, open_project
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, emit_json, format_option, note, warn
-from ci_gen.plan.cases import Cases
+from ci_gen.cli.selection import choose_rows, only_job, open_project
+from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.resolved import case_settings, job_settings
 from ci_gen.plan.selection import Selection

@@ -12,14 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from ci_gen.base.attempt import Cause
 from ci_gen.base.errors import InputError, Problem, bad_input
-from ci_gen.base.patience import Patience
-from ci_gen.base.process import Reply
+from ci_gen.base.process import Reply, ask
 from ci_gen.base.scalars import as_texts
-from ci_gen.base.workload import Cluster, Resources, Site
 from ci_gen.base.yamlfile import position_of
-from ci_gen.clusters.asking import ask
+from ci_gen.clusters.settings import Cluster, Resources, Site, Timeouts
+from ci_gen.results.result import Cause
 
 SCRIPT_FILE = "run.sh"
 
@@ -33,7 +31,7 @@ class Rejected(InputError):
 
 
 @dataclass(frozen=True)
-class Job:
+class ClusterJob:
     """One submission. Its name is unique, so it can be found and cancelled before its id is known."""
 
     name: str
@@ -45,7 +43,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Order:
-    job: Job
+    job: ClusterJob
     resources: Resources
     site: Site
     script: str
@@ -53,7 +51,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Request:
+class SubmitCommand:
     """A command, and the files that it needs in the job's folder."""
 
     argv: tuple[str, ...]
@@ -68,7 +66,7 @@ class Request:
         return "\n".join([f"{notes}{command.lstrip()}\n", *files])
 
 
-class Phase(enum.Enum):
+class JobPhase(enum.Enum):
     QUEUED = "queued"
     RUNNING = "running"
     PAUSED = "paused"  # it has started and is not over, but no clock runs against it
@@ -79,7 +77,7 @@ class Phase(enum.Enum):
 
 @dataclass(frozen=True)
 class State:
-    phase: Phase
+    phase: JobPhase
     detail: str = ""
     cause: Cause = Cause.LOST  # once it has ended
     nodes: tuple[str, ...] = ()
@@ -87,7 +85,7 @@ class State:
     elapsed: float | None = None  # seconds of running, where the scheduler counts them
 
 
-FORGOTTEN = State(Phase.UNKNOWN)
+FORGOTTEN = State(JobPhase.UNKNOWN)
 
 
 class Backend(abc.ABC):
@@ -101,7 +99,7 @@ class Backend(abc.ABC):
     def __init__(self, cluster: Cluster, env: Mapping[str, str], stop: threading.Event | None = None) -> None:
         self.cluster = cluster
         self.settings = cluster.settings
-        self.patience = Patience.of(cluster)
+        self.timeouts = Timeouts.of(cluster)
         self.env = self.environment(env)
         self.stop = stop or threading.Event()
 
@@ -132,35 +130,35 @@ class Backend(abc.ABC):
             raise InputError(*(Problem(f"the secret {name} is not set", remedy) for name in missing))
 
     @abc.abstractmethod
-    def render(self, order: Order) -> Request:
+    def render(self, order: Order) -> SubmitCommand:
         """Pure, and needs no scheduler."""
 
     @abc.abstractmethod
-    def submit(self, job: Job, request: Request) -> str:
+    def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
         """Returns the scheduler's id, or raises Rejected. The request's files have been written."""
 
     @abc.abstractmethod
-    def find(self, job: Job) -> str | None:
+    def find(self, job: ClusterJob) -> str | None:
         """The id of the job with this name, live or ended; None if it was never accepted."""
 
     @abc.abstractmethod
-    def poll(self, jobs: Sequence[Job]) -> Mapping[str, State]:
+    def poll(self, jobs: Sequence[ClusterJob]) -> Mapping[str, State]:
         """The states of many jobs at once, by name. A job that is left out is FORGOTTEN."""
 
     @abc.abstractmethod
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: ClusterJob) -> None:
         """Ends the job. It is no error if it is over or never existed."""
 
-    def observe(self, job: Job, state: State) -> State:
+    def observe(self, job: ClusterJob, state: State) -> State:
         """Work on one job after each poll, such as saving its log. May know better than the poll did."""
         return state
 
-    def conclude(self, job: Job, state: State) -> State:
+    def conclude(self, job: ClusterJob, state: State) -> State:
         """Completes the log and the output of a job that is over, and frees what it still holds."""
         return state
 
     def ask(self, *argv: str, must_finish: bool = False) -> Reply:
-        timeout = self.patience.command_timeout
+        timeout = self.timeouts.command_timeout
         return ask(argv, env=self.env, timeout=timeout, stop=self.stop, must_finish=must_finish)
 
 

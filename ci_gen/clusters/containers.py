@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from ci_gen.base.attempt import Cause
 from ci_gen.base.scalars import as_texts
-from ci_gen.base.workload import Cluster
-from ci_gen.clusters.backend import Job, Order, Phase, State, refusal
+from ci_gen.clusters.backend import ClusterJob, JobPhase, Order, State, refusal
+from ci_gen.clusters.settings import Cluster
+from ci_gen.results.result import Cause
 
 CODE_VARIABLE = "CI_GEN_CODE"
 # As Podman, Docker, Apptainer, pyxis and enroot word it. A registry that is merely down says none of these.
@@ -86,13 +86,13 @@ def is_image_file(image: str) -> bool:
     return image.startswith(("/", "./", "../")) or image.endswith((".sif", ".sqsh"))
 
 
-def refused_start(job: Job, state: State) -> State:
+def refused_start(job: ClusterJob, state: State) -> State:
     """A container that could not start for want of its image, a mount or a GPU is bad input, not a crash."""
     if state.cause is not Cause.APPLICATION_ERROR or (job.output / "logs").exists() or not job.log.exists():
         return state
     with job.log.open(encoding="utf-8", errors="replace") as log:
         line = next(filter(_NOT_THERE.search, log.readlines(_LOG_BYTES)), None)
-    return State(Phase.REJECTED, " ".join(line.split())) if line else state
+    return State(JobPhase.REJECTED, " ".join(line.split())) if line else state
 
 
 def _artifacts(cluster: Cluster, order: Order) -> Iterator[Mount]:

@@ -8,11 +8,11 @@ from typing import IO, Any
 
 import requests
 
-from ci_gen.base.names import folder_name
 from ci_gen.forges import http
 from ci_gen.forges.api import Archive, Comment, Denied, Forge
 from ci_gen.forges.servers import Server
 from ci_gen.results.collect import ARTIFACT_PREFIX
+from ci_gen.results.names import folder_name
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 
-class Kind(enum.Enum):
+class ForgeKind(enum.Enum):
     GITLAB = "gitlab"
     GITHUB = "github"
 
@@ -23,14 +23,14 @@ class _Variables:
 
 
 VARIABLES = {
-    Kind.GITLAB: _Variables(
+    ForgeKind.GITLAB: _Variables(
         ("CI_GEN_GITLAB_TOKEN", "GITLAB_TOKEN"),
         "CI_SERVER_URL",
         "CI_API_V4_URL",
         "GITLAB_HOST",
         "https://gitlab.com",
     ),
-    Kind.GITHUB: _Variables(
+    ForgeKind.GITHUB: _Variables(
         ("GITHUB_TOKEN", "GH_TOKEN"), "GITHUB_SERVER_URL", "GITHUB_API_URL", "GH_HOST", "https://github.com"
     ),
 }
@@ -38,21 +38,21 @@ VARIABLES = {
 
 @dataclass(frozen=True)
 class Server:
-    kind: Kind
+    kind: ForgeKind
     url: str
     api: str
     token: str | None = field(default=None, repr=False)
     token_advice: str = ""  # what to say when the server turns us away
 
 
-def home(kind: Kind, env: Mapping[str, str]) -> str:
+def home(kind: ForgeKind, env: Mapping[str, str]) -> str:
     """The one server that the environment's token belongs to."""
     names = VARIABLES[kind]
     url = (env.get(names.server) or env.get(names.host) or names.public).strip().rstrip("/")
     return url if "://" in url else f"https://{url}"
 
 
-def server_at(kind: Kind, url: str, env: Mapping[str, str]) -> Server:
+def server_at(kind: ForgeKind, url: str, env: Mapping[str, str]) -> Server:
     """Any other server gets no token, so that a pasted link cannot carry one off."""
     names, own = VARIABLES[kind], home(kind, env)
     variable = next((name for name in names.tokens if env.get(name, "").strip()), None)
@@ -76,8 +76,8 @@ def origin(url: str) -> tuple[str, str, int] | None:
         return None
 
 
-def _api_of(kind: Kind, url: str) -> str:
-    if kind is Kind.GITLAB:
+def _api_of(kind: ForgeKind, url: str) -> str:
+    if kind is ForgeKind.GITLAB:
         return f"{url}/api/v4"
     scheme, _, host = url.lower().partition("://")
     return f"{scheme}://api.{host}" if host == "github.com" or host.endswith(".ghe.com") else f"{url}/api/v3"

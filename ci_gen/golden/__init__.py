@@ -1,1 +1,1 @@
-"""Golden files, and series to verdicts. Comparisons are pure."""
+"""Golden files: reading, writing, refreshing and comparing two versions."""

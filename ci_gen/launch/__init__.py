@@ -1,1 +1,1 @@
-"""Runs jobs to their verdicts, reporting progress by callback."""
+"""Prepares jobs, runs one or many, and builds their results."""

@@ -1,1 +1,1 @@
-"""What a run left, read as series."""
+"""Files to series."""

@@ -1,13 +1,17 @@
-"""Where every reader puts what it finds."""
+"""Where every reader puts what it finds, value by value or as a row of named cells."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
-from ci_gen.base.checks import Checks
-from ci_gen.base.series import WHOLE_RUN, Key, Measurements, Precision, Series, Value, is_finite
+from ci_gen.base.errors import Position, bad_input
+from ci_gen.compare.checks import Checks
+from ci_gen.metrics.json_forms import BadValue, number, whole_number
+from ci_gen.metrics.series import WHOLE_RUN, Key, Measurements, Precision, Series, Value, is_finite
 
 _NAMES_REMEMBERED = 1000
 
@@ -97,3 +101,41 @@ def _median(numbers: list[float]) -> float:
     import statistics
 
     return next((number for number in numbers if not math.isfinite(number)), statistics.median(numbers))
+
+
+# In order of preference, and in any case.
+KEY_NAMES = ("step", "global_step", "_step", "iteration", "iter", "label")
+
+
+def key_name(names: Iterable[str]) -> str | None:
+    by_folded = {name.lower(): name for name in names}
+    return next((by_folded[name] for name in KEY_NAMES if name in by_folded), None)
+
+
+def add_row(row: Mapping[str, Any], into: Collector, position: Position) -> None:
+    """A cell of None was not logged."""
+    keyed_by = "step" if "step" in row else key_name(row)
+    cells = {}
+    for name, cell in row.items():
+        if cell is None or name == keyed_by or not into.wants(name):
+            continue
+        try:
+            cells[name] = number(cell, "this line")
+        except BadValue as error:
+            if into.requires(name):
+                raise bad_input(
+                    f"'{name}' {error}", "Write a plain number, such as 10.8.", position
+                ) from None
+    if cells:
+        key = _key(keyed_by, row[keyed_by], position) if keyed_by else None
+        for name, value in cells.items():
+            into.add(name, key, value)
+
+
+def _key(name: str, cell: Any, position: Position) -> Key | None:
+    if name.lower() == "label":
+        return None if cell is None else str(cell)
+    try:
+        return whole_number(cell, "the step")
+    except BadValue as error:
+        raise bad_input(f"this line {error}", "Give each line of values its step.", position) from None

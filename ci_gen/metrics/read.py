@@ -7,16 +7,16 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ci_gen.base.checks import Checks, Source
 from ci_gen.base.errors import InputError, Position, bad_input, shown
 from ci_gen.base.files import read_text
-from ci_gen.base.forms import Form, document_of, form_of, parse_object
-from ci_gen.base.series import Measurements, join, merge
-from ci_gen.metrics import json_document, pattern
+from ci_gen.compare.checks import Checks, Source
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.events import is_event_file
-from ci_gen.metrics.formats import EVENTS, LOG_FORMATS, formats_of, read_as
-from ci_gen.metrics.text import head_of
+from ci_gen.metrics.formats import json, pattern
+from ci_gen.metrics.formats.registry import EVENTS, LOG_FORMATS, formats_of, read_as
+from ci_gen.metrics.formats.tensorboard import is_event_file
+from ci_gen.metrics.json_forms import Form, document_of, form_of, parse_object
+from ci_gen.metrics.lines import head_of
+from ci_gen.metrics.series import Measurements, join, merge
 
 _EVERYTHING = Checks(metrics=())
 
@@ -32,7 +32,7 @@ def read_measurements(path: Path, checks: Checks | None = None, platform: str | 
     source = checks.source or Source()
     if formats == ["json"]:
         into = Collector(checks)
-        json_document.read(path, into, platform)
+        json.read(path, into, platform)
         return into.finish()
     if not (formats or source.format or source.patterns) and head_of(path).strip(b"\xef\xbb\xbf \t\r\n"):
         raise bad_input(
@@ -113,7 +113,7 @@ def _read_json_outputs(folder: Path, checks: Checks) -> Measurements:
             data = {}
         # A step map here is an extract or a copy of a golden, and must not pass for a run's own output.
         if form_of(data) in (Form.REQUESTS, Form.RECORDS):
-            json_document.collect(document_of(data, position), into)
+            json.collect(document_of(data, position), into)
         parts[path] = into.finish()
     return _disjoint(parts)
 

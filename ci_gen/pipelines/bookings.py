@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ci_gen.base.errors import InputError, Problem, bad_input
-from ci_gen.base.patience import worst_case_seconds
 from ci_gen.base.scalars import as_texts
-from ci_gen.base.workload import Cluster
+from ci_gen.clusters.settings import Cluster, worst_case_seconds
 from ci_gen.pipelines.settings import Runners
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
@@ -63,13 +62,13 @@ def release_tests(jobs: Sequence[Job], config: Config, options: RunOptions) -> I
     """
     if not options.run_name:
         return
-    from ci_gen.plan.case import Kind
-    from ci_gen.plan.cases import Cases
+    from ci_gen.plan.case import TestType
+    from ci_gen.plan.case_loader import Cases
 
     cases = Cases(config)
     for job in jobs:
         try:
-            if not job.skip and cases.of(job).kind is Kind.RELEASE:
+            if not job.skip and cases.of(job).kind is TestType.RELEASE:
                 yield job.id
         except InputError:
             continue  # its own CI job will fail at once with this error, and the others still run

@@ -6,12 +6,12 @@ import json
 from typing import Any
 
 from ci_gen.base.errors import bad_input
-from ci_gen.base.names import folder_name
 from ci_gen.pipelines import commands
 from ci_gen.pipelines.bookings import CLEAN_UP_MINUTES, Booking, book, overlong
 from ci_gen.pipelines.request import Pipeline, Request
 from ci_gen.pipelines.settings import github_runners, install_lines
 from ci_gen.results.collect import ARTIFACT_PREFIX
+from ci_gen.results.names import folder_name
 
 _MOST_JOBS = 256
 _LONGEST_MINUTES = 5 * 24 * 60

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.checks import Checks
 from ci_gen.base.errors import bad_input
 from ci_gen.base.yamlfile import Map, key_of, position_of
+from ci_gen.compare.checks import Checks
 from ci_gen.plan.model_config import ModelConfig
 from ci_gen.plan.steps import Step
 
 
-class Kind(enum.Enum):
+class TestType(enum.Enum):
     """TEST_TYPE."""
 
     REGULAR = "regular"
@@ -28,7 +28,7 @@ class Kind(enum.Enum):
 
     @property
     def resumes(self) -> bool:
-        return self in (Kind.CKPT_RESUME, Kind.FROZEN_RESUME)
+        return self in (TestType.CKPT_RESUME, TestType.FROZEN_RESUME)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Case:
     folder: Path | None
     model_config: ModelConfig | None
     settings: Map  # all layers merged, without the steps' own
-    kind: Kind
+    kind: TestType
     steps: tuple[Step, ...]
     checks: Checks
     not_compared: str | None  # why the test compares nothing

@@ -12,8 +12,8 @@ from typing import Any
 from ci_gen.base.errors import InputError, Problem, suggest
 from ci_gen.base.scalars import as_list, as_texts, is_true, parse_duration, stray_commas
 from ci_gen.base.schema import validate
-from ci_gen.base.workload import Cluster
 from ci_gen.base.yamlfile import Map, load_yaml, position_of
+from ci_gen.clusters.settings import Cluster
 from ci_gen.plan.hardware import LOCAL, Accelerator, Platform, load_accelerators, make_platform
 from ci_gen.plan.layers import Templates
 

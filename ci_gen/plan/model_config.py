@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.base.checks import Checks, read_checks
 from ci_gen.base.errors import InputError, bad_input, closest
 from ci_gen.base.schema import load_schema, schema_problems
 from ci_gen.base.yamlfile import Map, RepeatedKey, load_yaml, position_of, text_like
+from ci_gen.compare.checks import Checks, read_checks
 from ci_gen.plan.config import load_config
 from ci_gen.plan.expressions import Value, as_text, as_value, check_names, evaluate, names_in
 from ci_gen.plan.layers import Templates, is_computed, is_removal, merge, section, without_removals

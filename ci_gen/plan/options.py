@@ -9,7 +9,7 @@ from typing import Any
 
 from ci_gen.base.errors import bad_input, suggest
 from ci_gen.base.schema import validate
-from ci_gen.base.workload import Cluster
+from ci_gen.clusters.settings import Cluster
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.placeholders import fill

@@ -10,8 +10,8 @@ from typing import Any
 from ci_gen.base.errors import InputError
 from ci_gen.base.yamlfile import key_of, position_of
 from ci_gen.plan.case import Case
-from ci_gen.plan.cases import Cases
-from ci_gen.plan.goldens import find_golden
+from ci_gen.plan.case_files import find_golden
+from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.job import NUMBER_AXES, Job
 from ci_gen.plan.options import RunOptions, cluster_of, image_of
 from ci_gen.plan.project import Project

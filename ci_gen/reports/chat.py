@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import html
 
-from ci_gen.reports import story
-from ci_gen.reports.markup import inert, web_address
+from ci_gen.reports import job_summary
+from ci_gen.reports.escaping import inert, one_line, shortened, web_address
 from ci_gen.reports.outcome import Outcome, is_red, totals_text, worst_first
-from ci_gen.reports.plain import one_line, shortened
 from ci_gen.reports.report import Report
 
 _LIST_LENGTH = 2500  # Slack splits a message at 4,000 characters, which would break the code block
@@ -23,7 +22,7 @@ def render(report: Report) -> str:
     listed, room = [], _LIST_LENGTH
     for result in failures:
         label = Outcome.of(result).label + ("" if result.blocking else " (not blocking)")
-        entry = _escaped(f"{label} {one_line(result.id)}\n  {shortened(story.reason(result), 160)}")
+        entry = _escaped(f"{label} {one_line(result.id)}\n  {shortened(job_summary.reason(result), 160)}")
         room -= len(entry) + 1
         if room < 0:
             break

@@ -12,8 +12,8 @@ FORMATS = {
     "terminal": "terminal",
     "junit": "junit",
     "markdown": "markdown",
-    "html": "page",
-    "json": "json_report",
+    "html": "html",
+    "json": "json",
 }
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ci_gen.base.scalars import counted, percent
-from ci_gen.golden.changes import GoldenChange, MetricChange
-from ci_gen.golden.wording import label
-from ci_gen.reports.markup import code, prose
-from ci_gen.reports.plain import one_line
+from ci_gen.compare.wording import label
+from ci_gen.golden.diff import GoldenChange, MetricChange
+from ci_gen.reports.escaping import code, one_line, prose
 from ci_gen.reports.verdict_text import aligned
 
 _TITLES = ("metric", "first at", "largest", "mean", "old band", "")

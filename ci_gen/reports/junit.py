@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from ci_gen.reports import story
+from ci_gen.reports import job_summary
+from ci_gen.reports.escaping import one_line
 from ci_gen.reports.outcome import Outcome
-from ci_gen.reports.plain import one_line
 from ci_gen.reports.report import Report
 from ci_gen.reports.terminal import detail_lines
 from ci_gen.results.result import Result
@@ -46,7 +46,7 @@ def _test_case(result: Result) -> ElementTree.Element:
     case = ElementTree.Element(
         "testcase", name=job_id, classname=job_id.partition("/")[0], time=f"{result.seconds:.3f}"
     )
-    message = f"{outcome.label.lower()}: {story.reason(result)}"
+    message = f"{outcome.label.lower()}: {job_summary.reason(result)}"
     if outcome in _ELEMENTS:
         body = ElementTree.SubElement(case, _ELEMENTS[outcome], type=outcome.key, message=message)
     else:

@@ -7,12 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, zip_longest
 
-from ci_gen.reports import story
-from ci_gen.reports.markup import code, fenced, prose, web_address
+from ci_gen.reports import job_summary
+from ci_gen.reports.escaping import code, fenced, prose, shortened, web_address
 from ci_gen.reports.outcome import Outcome, is_red, totals_text
-from ci_gen.reports.plain import shortened
 from ci_gen.reports.report import Report
-from ci_gen.reports.sparkline import sparkline
 from ci_gen.reports.terminal import detail_lines
 from ci_gen.results.result import Result
 
@@ -81,22 +79,53 @@ def _name(result: Result) -> str:
 
 
 def _line(result: Result) -> str:
-    excuse = story.excuse(result)
-    reason = shortened(story.reason(result), _REASON_LENGTH) + (f" ({excuse})" if excuse else "")
+    excuse = job_summary.excuse(result)
+    reason = shortened(job_summary.reason(result), _REASON_LENGTH) + (f" ({excuse})" if excuse else "")
     return f"- {code(result.id)} {prose(reason)}\n"
 
 
 def _with_notes(result: Result) -> str:
-    return _line(result) + "".join(f"  - note: {prose(note)}\n" for note in story.notes(result))
+    return _line(result) + "".join(f"  - note: {prose(note)}\n" for note in job_summary.notes(result))
 
 
 def _in_full(result: Result) -> str:
     address = web_address(result.job_url)
     link = f" ([log]({address}))" if address else ""
-    reason = prose(shortened(story.reason(result), _REASON_LENGTH))
+    reason = prose(shortened(job_summary.reason(result), _REASON_LENGTH))
     lines = [*sparkline(result), *detail_lines(replace(result, job_url=None))]
     return f"\n**{code(result.id)}** {reason}{link}\n\n" + (f"{fenced(lines)}\n" if lines else "")
 
 
 def _size(text: str) -> int:
     return len(text.encode())
+
+
+_BARS = "▁▂▃▄▅▆▇█"
+_WIDTH = 40
+_FEWEST_POINTS = 8
+
+
+def sparkline(result: Result) -> list[str]:
+    """One line for the first failed metric, or none where that is not a curve."""
+    failed = [
+        comparison.telling for comparison in job_summary.comparisons(result) if comparison.failed_repeats
+    ]
+    changes = {
+        point.key: (point.actual - point.expected) / abs(point.expected)
+        for point in (failed[0].points if failed else ())
+        if isinstance(point.key, int)
+        and isinstance(point.actual, float)
+        and isinstance(point.expected, float)
+        and point.expected
+    }
+    changes = {step: change for step, change in changes.items() if math.isfinite(change)}
+    largest = max(changes.values(), key=abs, default=0.0)
+    if len(changes) < _FEWEST_POINTS or not largest:
+        return []
+    first, last, width = min(changes), max(changes), min(_WIDTH, len(changes))
+    levels: dict[int, int] = {}
+    for step, change in sorted(changes.items()):
+        column = (step - first) * width // (last - first + 1)
+        levels[column] = max(levels.get(column, 0), math.ceil(abs(change / largest) * (len(_BARS) - 1)))
+    bars = "".join(_BARS[level] for level in levels.values())
+    return [f"size of the change, steps {first} to {last}: {bars} (largest {largest * 100:+.3g}%)"]

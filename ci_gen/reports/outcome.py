@@ -6,9 +6,8 @@ import enum
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ci_gen.base.attempt import Cause
 from ci_gen.base.scalars import counted
-from ci_gen.results.result import Result, Status
+from ci_gen.results.result import Cause, Result, Status
 
 
 class Outcome(enum.Enum):

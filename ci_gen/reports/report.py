@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ci_gen.base.scalars import counted
+from ci_gen.reports.escaping import one_line
 from ci_gen.reports.outcome import Outcome, blocks, is_red, worst_first
-from ci_gen.reports.plain import one_line
 from ci_gen.results.result import Result
 
 

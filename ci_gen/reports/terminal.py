@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import click
 
-from ci_gen.reports import story
+from ci_gen.reports import job_summary
+from ci_gen.reports.escaping import one_line
 from ci_gen.reports.outcome import Outcome, blocks, is_red, totals_text, worst_first
-from ci_gen.reports.plain import one_line
 from ci_gen.reports.report import Report
 from ci_gen.results.result import Result
 
@@ -45,20 +45,23 @@ def render(report: Report) -> str:
 
 def detail_lines(result: Result, log_lines: int = _LOG_LINES) -> list[str]:
     """All that follows a job's first line, without colour."""
-    lines = story.evidence(result)
+    lines = job_summary.evidence(result)
     # The bar keeps a CI runner from taking a line of the log for a command of its own.
-    lines += [f"| {line}".rstrip() for line in story.log_lines(result, log_lines)]
-    for sentence in [*story.attempt_lines(result), *(f"note: {note}" for note in story.notes(result))]:
+    lines += [f"| {line}".rstrip() for line in job_summary.log_lines(result, log_lines)]
+    for sentence in [
+        *job_summary.attempt_lines(result),
+        *(f"note: {note}" for note in job_summary.notes(result)),
+    ]:
         lines += _wrapped(sentence, "  ")
-    if excuse := story.excuse(result):
+    if excuse := job_summary.excuse(result):
         lines += _wrapped(f"not blocking, {excuse}", "  ")
     if result.job_url and is_red(result):
         lines.append(f"{'job:':<10} {one_line(result.job_url)}")
-    return lines + [f"{label:<10} {command}" for label, command in story.commands(result)]
+    return lines + [f"{label:<10} {command}" for label, command in job_summary.commands(result)]
 
 
 def _head(result: Result) -> list[str]:
-    outcome, job_id, reason = Outcome.of(result), one_line(result.id), story.reason(result)
+    outcome, job_id, reason = Outcome.of(result), one_line(result.id), job_summary.reason(result)
     label = click.style(outcome.label, fg=_COLOURS.get(outcome, "red"), bold=True)
     if len(f"{outcome.label} {job_id}   {reason}") <= _WIDTH:
         return [f"{label} {job_id}   {reason}".rstrip()]

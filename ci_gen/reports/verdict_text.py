@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ci_gen.base.scalars import percent
-from ci_gen.base.verdict import Against, Finding, MetricVerdict, Point, Verdict
+from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point, Verdict
 
 _WORST_FIRST = (Finding.NOT_FINITE, Finding.INCOMPLETE, Finding.MISMATCH, Finding.NO_GOLDEN)
 REFERENCE_NAMES = {

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, bad_input
-from ci_gen.base.names import folder_name
 from ci_gen.results.folder import JobFolder
+from ci_gen.results.names import folder_name
 from ci_gen.results.result import Result, Status
 
 ARTIFACT_PREFIX = "ci-gen-"  # GitHub unpacks a job's folder under its artifact's name

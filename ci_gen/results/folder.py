@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.files import read_text, write_atomic
-from ci_gen.base.names import folder_name
 from ci_gen.base.records import from_json, to_json
+from ci_gen.results.names import folder_name
 from ci_gen.results.result import FORMAT_VERSION, Result
 
 RESULT_FILE = "result.json"

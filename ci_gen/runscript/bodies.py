@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ci_gen.base.quoting import places_arguments
-from ci_gen.plan.case import Case, Kind
+from ci_gen.plan.case import Case, TestType
 from ci_gen.plan.job import Job
+from ci_gen.plan.shell_syntax import places_arguments
 from ci_gen.plan.steps import Step
 from ci_gen.runscript.phases import Action, Phase, Schedule
 from ci_gen.runscript.shell import fill_script, word
@@ -107,7 +107,7 @@ def _folder_variables(phase: Phase) -> Iterator[str]:
 
 
 def _filled(work: Work, template: str) -> str:
-    repeats = 1 if work.case.kind is Kind.RELEASE else work.job.n_repeat
+    repeats = 1 if work.case.kind is TestType.RELEASE else work.job.n_repeat
     return fill_script(template, work.job.placeholders() | {"n_repeat": str(repeats)}, _FOLDERS).rstrip()
 
 
@@ -116,7 +116,7 @@ def _surroundings(work: Work, phase: Phase, step: Step) -> Iterator[str]:
     case = work.case
     yield f'  ci_gen_paths "$ci_gen_group/{phase.folder}"'
     yield f"  export RUN_NUMBER={phase.run_number}"
-    if step is case.judged_step and case.kind is Kind.RELEASE:
+    if step is case.judged_step and case.kind is TestType.RELEASE:
         yield "  CHECKPOINT_LOAD_PATH=$CHECKPOINT_SAVE_PATH"
     elif _loads_frozen(work, phase):
         yield f"  CHECKPOINT_LOAD_PATH={word(case.frozen_checkpoint or '')}"
@@ -133,8 +133,8 @@ def _loads_frozen(work: Work, phase: Phase) -> bool:
     if phase.step is not work.case.judged_step:
         return False
     # Recording is how the stored checkpoint of a frozen-resume test comes to be.
-    is_resume = work.case.kind is Kind.FROZEN_RESUME and not work.record_checkpoints
-    return work.case.kind is Kind.FROZEN_START or (is_resume and phase.run_number == 2)
+    is_resume = work.case.kind is TestType.FROZEN_RESUME and not work.record_checkpoints
+    return work.case.kind is TestType.FROZEN_START or (is_resume and phase.run_number == 2)
 
 
 def _command(work: Work, phase: Phase, step: Step) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.plan.case import Case, Kind
+from ci_gen.plan.case import Case, TestType
 from ci_gen.plan.job import Job
 from ci_gen.plan.placeholders import names_used
 from ci_gen.plan.steps import Role, Step
@@ -103,7 +103,7 @@ class Schedule:
 
 
 def schedule_of(job: Job, case: Case, *, script_setup: bool) -> Schedule:
-    is_release = case.kind is Kind.RELEASE
+    is_release = case.kind is TestType.RELEASE
     n_repeat = 1 if is_release else job.n_repeat
     once = [Phase(Action.HARDWARE)] if job.gpus else []
     # A release test goes on from the checkpoints that others must not see again.

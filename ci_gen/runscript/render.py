@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ci_gen.base.scalars import counted
-from ci_gen.base.workload import Site
+from ci_gen.clusters.settings import Site
 from ci_gen.runscript.bodies import Work, body
 from ci_gen.runscript.phases import Phase
 from ci_gen.runscript.shell import word

@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Mapping
 
 from ci_gen.base.errors import bad_input
-from ci_gen.base.quoting import Quoting
 from ci_gen.base.yamlfile import position_of
 from ci_gen.plan.placeholders import split
+from ci_gen.plan.shell_syntax import Quoting
 
 _SAFE = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 # A default may hold variables of its own, but no further default.

@@ -6,8 +6,7 @@ import random
 import pytest
 
 from ci_gen.base import conforms as quick
-from ci_gen.base.schema import SCHEMAS, load_schema
-from ci_gen.base.violations import validator
+from ci_gen.base.schema import SCHEMAS, load_schema, validator
 from ci_gen.base.yamlfile import load_yaml
 from tests.support import REPO
 

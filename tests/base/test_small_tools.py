@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from ci_gen.base.errors import InputError
 from ci_gen.base.files import write_atomic
-from ci_gen.base.names import folder_name, run_id
 from ci_gen.base.records import from_json, to_json
 from ci_gen.base.scalars import format_duration, parse_duration
 from ci_gen.base.schema import SCHEMAS, load_schema
-from ci_gen.base.verdict import Point
+from ci_gen.compare.verdict import Point
 from ci_gen.results.folder import JobFolder
+from ci_gen.results.names import folder_name, run_id
 from ci_gen.results.result import Result, Status, worst_exit_code
 from tests.support import REPO
 

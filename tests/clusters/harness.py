@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from ci_gen.base.schema import validate
-from ci_gen.base.workload import Cluster, Resources
 from ci_gen.base.yamlfile import parse_yaml
-from ci_gen.launch.attempts import Context, Review, dry_run, run_attempts
+from ci_gen.clusters.settings import Cluster, Resources
 from ci_gen.results.folder import JobFolder
+from ci_gen.submit.attempts import Context, Review, dry_run, run_attempts
 
 
 def cluster(settings):

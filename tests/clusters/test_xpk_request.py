@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from ci_gen.base.errors import InputError
-from ci_gen.clusters.backend import Job
-from ci_gen.clusters.table import open_backend
-from ci_gen.launch.submitting import job_name
+from ci_gen.clusters.backend import ClusterJob
+from ci_gen.clusters.registry import open_backend
+from ci_gen.submit.session import job_name
 from tests.clusters.harness import Bash, Launcher, cluster
 from tests.support import REPO, require_program
 
@@ -128,7 +128,7 @@ def test_names_are_legal_and_unique(job_id):
 def test_there_is_never_a_delete_without_a_name(tmp_path):
     backend = open_backend(cluster(XPK), {"PATH": str(tmp_path), "HOME": str(tmp_path)})
     with pytest.raises(ValueError, match="every workload"):
-        backend.cancel(Job("", tmp_path, tmp_path, tmp_path))
+        backend.cancel(ClusterJob("", tmp_path, tmp_path, tmp_path))
 
 
 @pytest.mark.parametrize(

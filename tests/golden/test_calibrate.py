@@ -4,9 +4,9 @@ import runpy
 
 import pytest
 
-from ci_gen.golden.compare import compare
+from ci_gen.compare.runs import compare
 from ci_gen.golden.refresh import refresh
-from tests.golden.makers import (
+from tests.makers import (
     LOSS,
     NAN,
     TIME,

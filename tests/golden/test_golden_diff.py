@@ -1,6 +1,6 @@
 import pytest
 
-from tests.golden.makers import LOSS, MEMORY, TIME, curve, entry, flat, scaled, write_json
+from tests.makers import LOSS, MEMORY, TIME, curve, entry, flat, scaled, write_json
 from tests.support import commit_all, git
 
 BAND = {"runs": 3, "band": {"50": 0.001}}

@@ -4,15 +4,15 @@ import json
 
 import pytest
 
-from ci_gen.base.checks import Checks, Source
 from ci_gen.base.errors import Refusal
-from ci_gen.base.series import Measurements, Series
-from ci_gen.golden.candidate import candidate_text
-from ci_gen.golden.compare import compare
-from ci_gen.golden.files import has_platform, load_golden, missing_metrics, needs_calibration
+from ci_gen.compare.checks import Checks, Source
+from ci_gen.compare.runs import compare
+from ci_gen.golden.read import has_platform, load_golden, missing_metrics, needs_calibration
 from ci_gen.golden.refresh import refresh
+from ci_gen.golden.write import candidate_text
 from ci_gen.metrics.read import read_measurements
-from tests.golden.makers import (
+from ci_gen.metrics.series import Measurements, Series
+from tests.makers import (
     INF,
     LOSS,
     MEMORY,

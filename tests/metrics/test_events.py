@@ -10,7 +10,7 @@ from tensorboardX import SummaryWriter
 
 from ci_gen.base.errors import InputError
 from ci_gen.metrics.read import read_measurements
-from tests.golden.makers import LOSS, entry, write_json
+from tests.makers import LOSS, entry, write_json
 from tests.metrics.samples import event, events, framed, read, values_of
 from tests.support import write_files
 

@@ -6,7 +6,7 @@ import pytest
 
 from ci_gen.base.errors import InputError
 from ci_gen.metrics.read import read_run
-from tests.golden.makers import LOSS
+from tests.makers import LOSS
 from tests.metrics.samples import AICB, CSV, JSONL, events, megatron_line, read, values_of, wanting
 from tests.support import write_files
 

@@ -3,9 +3,9 @@ import math
 import pytest
 
 from ci_gen.base.errors import InputError
+from ci_gen.metrics.lines import LINE_CHARACTERS
 from ci_gen.metrics.read import read_measurements
-from ci_gen.metrics.text import LINE_CHARACTERS
-from tests.golden.makers import LOSS
+from tests.makers import LOSS
 from tests.metrics.samples import AICB, CSV, JSONL, MAXTEXT, NCCL, PAXML, megatron_line, read
 
 TWO_STEPS = {LOSS: {1: 10.8, 2: 10.5}}

@@ -3,9 +3,8 @@ import subprocess
 
 import pytest
 
-from ci_gen.base.names import folder_name
-from ci_gen.base.patience import worst_case_seconds
-from ci_gen.base.workload import Cluster
+from ci_gen.clusters.settings import Cluster, worst_case_seconds
+from ci_gen.results.names import folder_name
 from tests.pipelines.projects import BOTH, generated, jobs_of, row, run_lines, write_project
 from tests.support import CI_GEN, write_files
 

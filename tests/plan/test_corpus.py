@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from ci_gen.base.workload import Site
-from ci_gen.launch.preparation import prepare
-from ci_gen.plan.cases import Cases
+from ci_gen.clusters.settings import Site
+from ci_gen.launch.prepare import prepare
+from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import load_project
 from tests.projects import link_corpus

@@ -4,10 +4,9 @@ import math
 import random
 from dataclasses import replace
 
-from ci_gen.base.attempt import Attempt, Cause
-from ci_gen.base.verdict import Finding, MetricVerdict, Point, Verdict
+from ci_gen.compare.verdict import Finding, MetricVerdict, Point, Verdict
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.result import Hardware, Result, Status
+from ci_gen.results.result import Attempt, Cause, Hardware, Result, Status
 
 HOSTILE = (
     "<script>window.hacked=1</script><img src=x onerror='window.hacked=1'> ]]> &amp; **bold** [a](b) "

@@ -7,7 +7,7 @@ import pytest
 from junitparser import Error, Failure, JUnitXml, Skipped
 from markdown_it import MarkdownIt
 
-from ci_gen.base.verdict import Against, Verdict
+from ci_gen.compare.verdict import Against, Verdict
 from ci_gen.reports import chat, markdown
 from ci_gen.reports.formats import FORMATS, render
 from ci_gen.reports.report import Report

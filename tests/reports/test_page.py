@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from ci_gen.base.verdict import Finding, MetricVerdict, Point, Verdict
-from ci_gen.reports.page import render
+from ci_gen.compare.verdict import Finding, MetricVerdict, Point, Verdict
+from ci_gen.reports.html import render
 from ci_gen.reports.report import Report
 from tests.reports.samples import HOSTILE, every_kind, failed, hostile, passed
 from tests.support import require_program

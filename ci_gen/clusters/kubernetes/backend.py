@@ -13,11 +13,11 @@ from ci_gen.base.errors import InputError, Problem
 from ci_gen.base.scalars import is_true
 from ci_gen.clusters.backend import (
     SCRIPT_FILE,
-    Job,
+    ClusterJob,
+    JobPhase,
     Order,
-    Phase,
-    Request,
     State,
+    SubmitCommand,
     Unreachable,
     complaint,
     rejected,
@@ -65,12 +65,12 @@ class Kubernetes(PodBackend):
                 *(Problem(f"the Secret '{secret}' has no key {name}", remedy) for name in missing)
             )
 
-    def render(self, order: Order) -> Request:
+    def render(self, order: Order) -> SubmitCommand:
         argv = (*self.kubectl, "create", f"--filename={order.job.folder / _MANIFEST_FILE}")
         script = {SCRIPT_FILE: order.script} if order.site.shared else {}
-        return Request(argv, {_MANIFEST_FILE: manifest(self.cluster, order, self.env), **script})
+        return SubmitCommand(argv, {_MANIFEST_FILE: manifest(self.cluster, order, self.env), **script})
 
-    def submit(self, job: Job, request: Request) -> str:
+    def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
         reply = self.ask(*request.argv)
         errors = [line for line in reply.stderr.splitlines() if not re.search("AlreadyExists|^Warning", line)]
         if _NO_CONFIGURATION in reply.stderr:
@@ -85,7 +85,7 @@ class Kubernetes(PodBackend):
             self.find(job)
         return job.name
 
-    def find(self, job: Job) -> str | None:
+    def find(self, job: ClusterJob) -> str | None:
         items = {
             item["kind"]: item for item in self.get("jobs,services", f"--selector={JOB_LABEL}={job.name}")
         }
@@ -102,7 +102,7 @@ class Kubernetes(PodBackend):
         self.ask(*self.kubectl, "patch", "service", job.name, f"--patch={patch}")
         return job.name
 
-    def poll(self, jobs: Sequence[Job]) -> Mapping[str, State]:
+    def poll(self, jobs: Sequence[ClusterJob]) -> Mapping[str, State]:
         items = self.get("jobs,pods", f"--selector={JOB_LABEL} in ({','.join(job.name for job in jobs)})")
         states = {}
         for name in {item["metadata"]["labels"][JOB_LABEL] for item in items}:
@@ -111,28 +111,28 @@ class Kubernetes(PodBackend):
             states[name] = job_state(found, [item for item in own if item["kind"] == "Pod"], CONTAINER)
         return states
 
-    def observe(self, job: Job, state: State) -> State:
+    def observe(self, job: ClusterJob, state: State) -> State:
         state = super().observe(job, state)
         if state.detail == NO_PODS and (obstacle := self._why_no_pods(job)):
             is_hopeless = re.search("forbidden|invalid|denied", obstacle) and not PASSING_TROUBLE.search(
                 obstacle
             )
-            return State(Phase.REJECTED if is_hopeless else Phase.QUEUED, obstacle)
+            return State(JobPhase.REJECTED if is_hopeless else JobPhase.QUEUED, obstacle)
         if (
             isinstance(state, PodsState)
             and state.unplaced is not None
             and (lack := self._lack(state.unplaced))
         ):
-            return dataclasses.replace(state, phase=Phase.REJECTED, detail=f"{lack} ({state.detail})")
+            return dataclasses.replace(state, phase=JobPhase.REJECTED, detail=f"{lack} ({state.detail})")
         return state
 
-    def delete(self, job: Job) -> None:
+    def delete(self, job: ClusterJob) -> None:
         selector = f"--selector={JOB_LABEL}={job.name}"
         reply = self.ask(*self.kubectl, "delete", "jobs,services", selector, "--wait=false", must_finish=True)
         if not reply.ok:
             raise Unreachable(complaint(reply))
 
-    def _why_no_pods(self, job: Job) -> str | None:
+    def _why_no_pods(self, job: ClusterJob) -> str | None:
         """A Job whose pods are not admitted says so only in an event."""
         with contextlib.suppress(Unreachable):
             for event in self.get(

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import IO
 
 from ci_gen.base.process import start
-from ci_gen.clusters.backend import Job
+from ci_gen.clusters.backend import ClusterJob
 from ci_gen.clusters.kubernetes.carrier import END, mark
 from ci_gen.clusters.kubernetes.parcel import unpack
 from ci_gen.clusters.kubernetes.states import Pod
@@ -26,7 +26,7 @@ _PIECE = 64 * 1024
 class PodLogs:
     """All the pods of one job, into its one log."""
 
-    def __init__(self, job: Job, kubectl: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(self, job: ClusterJob, kubectl: Sequence[str], env: Mapping[str, str]) -> None:
         self._job, self._kubectl, self._env = job, kubectl, env
         self._streams: dict[str, _Stream] = {}
 
@@ -59,7 +59,7 @@ class PodLogs:
 
 
 class _Stream:
-    def __init__(self, job: Job, pod: Pod) -> None:
+    def __init__(self, job: ClusterJob, pod: Pod) -> None:
         self.job, self.pod = job, pod
         self.parcel: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115 - PodLogs.close closes it
         self.is_complete = False

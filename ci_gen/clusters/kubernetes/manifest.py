@@ -9,12 +9,11 @@ from typing import Any
 
 import yaml
 
-from ci_gen.base.patience import WIND_DOWN, Patience
 from ci_gen.base.scalars import as_list, as_texts
-from ci_gen.base.workload import Cluster
 from ci_gen.clusters.backend import Order, refusal
 from ci_gen.clusters.containers import configured_mounts
 from ci_gen.clusters.kubernetes.carrier import carrier, check_fit
+from ci_gen.clusters.settings import WIND_DOWN, Cluster, Timeouts
 
 JOB_LABEL = "ci-gen/job"
 CONTAINER = "workload"
@@ -42,7 +41,7 @@ def manifest(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
         "parallelism": nodes,
         "backoffLimit": 0,
         # This counts the wait for nodes too. The launcher holds the time limit; this is for when it is gone.
-        "activeDeadlineSeconds": int(Patience.of(cluster).queue_timeout)
+        "activeDeadlineSeconds": int(Timeouts.of(cluster).queue_timeout)
         + order.resources.time_limit
         + WIND_DOWN,
         "ttlSecondsAfterFinished": _KEPT_SECONDS,

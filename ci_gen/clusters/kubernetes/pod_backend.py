@@ -13,12 +13,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.attempt import Cause
-from ci_gen.base.workload import Cluster, Site
-from ci_gen.clusters.backend import Backend, Job, State, Unreachable, complaint
+from ci_gen.clusters.backend import Backend, ClusterJob, State, Unreachable, complaint
 from ci_gen.clusters.kubernetes.carrier import PRIVATE_SITE
 from ci_gen.clusters.kubernetes.logs import PodLogs
 from ci_gen.clusters.kubernetes.states import PodsState
+from ci_gen.clusters.settings import Cluster, Site
+from ci_gen.results.result import Cause
 
 PASSING_TROUBLE = re.compile(
     r"Unable to connect|connection (refused|reset)|connection to the server|i/o timeout|\(Timeout\)|timed out"
@@ -47,21 +47,21 @@ class PodBackend(Backend):
         return super().site(root, output, scratch) if self.shares_files else PRIVATE_SITE
 
     @abc.abstractmethod
-    def delete(self, job: Job) -> None:
+    def delete(self, job: ClusterJob) -> None:
         """Removes the job and its pods, without waiting for them."""
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: ClusterJob) -> None:
         self._cancelled.add(job.name)
         self.delete(job)
 
-    def observe(self, job: Job, state: State) -> State:
+    def observe(self, job: ClusterJob, state: State) -> State:
         if isinstance(state, PodsState):
             self._logs.setdefault(job.name, PodLogs(job, self.kubectl, self.env)).follow(state.pods)
         return state
 
-    def conclude(self, job: Job, state: State) -> State:
+    def conclude(self, job: ClusterJob, state: State) -> State:
         logs = self._logs.pop(job.name, None) or PodLogs(job, self.kubectl, self.env)
-        logs.drain(time.monotonic() + self.patience.command_timeout, self.stop, finished_only=True)
+        logs.drain(time.monotonic() + self.timeouts.command_timeout, self.stop, finished_only=True)
         if job.name not in self._cancelled:
             with contextlib.suppress(Unreachable):  # it has ended, and its time to live will remove it
                 self.delete(job)

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ci_gen.base.attempt import Cause
-from ci_gen.clusters.backend import Phase, State
+from ci_gen.clusters.backend import JobPhase, State
+from ci_gen.results.result import Cause
 
 Object = Mapping[str, Any]
 
@@ -53,32 +53,32 @@ def job_state(job: Object | None, pods: Sequence[Object], container: str) -> Pod
 
 def _phase(job: Object | None, pods: Sequence[Object], started: int, container: str) -> State:
     if job is None:
-        return State(Phase.UNKNOWN, "someone else deleted the Job")
+        return State(JobPhase.UNKNOWN, "someone else deleted the Job")
     if _condition(job, "Complete"):
-        return State(Phase.ENDED, "", Cause.COMPLETED)
+        return State(JobPhase.ENDED, "", Cause.COMPLETED)
     failed = _condition(job, "Failed") or _condition(job, "FailureTarget")  # the second: bound to fail
     reason = (failed or {}).get("reason")
     if reason == "DeadlineExceeded":
-        return State(Phase.ENDED, "", Cause.TIME_LIMIT)
+        return State(JobPhase.ENDED, "", Cause.TIME_LIMIT)
     # A pod on a dead node never finishes, so the Job would never fail.
     if disrupted := disruption(pods):
         return disrupted
     if failed and reason == "PodFailurePolicy":
-        return State(Phase.ENDED, "a pod was evicted", Cause.PREEMPTION)
+        return State(JobPhase.ENDED, "a pod was evicted", Cause.PREEMPTION)
     if failed:
-        return failure(pods, container) or State(Phase.ENDED, "someone else deleted a pod", Cause.LOST)
+        return failure(pods, container) or State(JobPhase.ENDED, "someone else deleted a pod", Cause.LOST)
     if _condition(job, "SuccessCriteriaMet"):
-        return State(Phase.UNKNOWN, "its pods did not finish terminating")
+        return State(JobPhase.UNKNOWN, "its pods did not finish terminating")
     if job["spec"].get("suspend"):
-        return State(Phase.QUEUED, "suspended, as Kueue keeps a job until it admits it")
+        return State(JobPhase.QUEUED, "suspended, as Kueue keeps a job until it admits it")
     if started >= job["spec"]["completions"]:
-        return State(Phase.RUNNING)
+        return State(JobPhase.RUNNING)
     if not pods:
-        return State(Phase.QUEUED, NO_PODS)
-    return waiting(pods, Phase.PAUSED if started else Phase.QUEUED)
+        return State(JobPhase.QUEUED, NO_PODS)
+    return waiting(pods, JobPhase.PAUSED if started else JobPhase.QUEUED)
 
 
-def waiting(pods: Sequence[Object], phase: Phase) -> State:
+def waiting(pods: Sequence[Object], phase: JobPhase) -> State:
     reasons = []
     for pod in pods:
         for status in pod["status"].get("containerStatuses", ()):
@@ -86,7 +86,7 @@ def waiting(pods: Sequence[Object], phase: Phase) -> State:
                 reasons.append(": ".join(filter(None, (wait.get("reason"), wait.get("message")))))
         reasons += filter(None, [_unschedulable(pod)])
     if hopeless := next(filter(_HOPELESS_WAIT.match, reasons), None):
-        return State(Phase.REJECTED, hopeless)
+        return State(JobPhase.REJECTED, hopeless)
     return State(phase, reasons[0] if reasons else "waiting for its pods")
 
 
@@ -96,8 +96,8 @@ def disruption(pods: Sequence[Object]) -> State | None:
         if condition and (pod["metadata"].get("deletionTimestamp") or pod["status"]["phase"] == "Failed"):
             detail = f"a pod was evicted ({condition.get('message') or condition.get('reason')})"
             if condition.get("reason") in _NODE_TROUBLE:
-                return State(Phase.ENDED, detail, Cause.NODE_FAILURE, suspects=nodes_of([pod]))
-            return State(Phase.ENDED, detail, Cause.PREEMPTION)
+                return State(JobPhase.ENDED, detail, Cause.NODE_FAILURE, suspects=nodes_of([pod]))
+            return State(JobPhase.ENDED, detail, Cause.PREEMPTION)
     return None
 
 
@@ -110,18 +110,18 @@ def failure(pods: Sequence[Object], container: str) -> State | None:
     status, ended = pod["status"], _state(pod, container).get("terminated")
     words = ": ".join(filter(None, (status.get("reason"), status.get("message"))))
     if status.get("reason") == "Evicted":  # with no DisruptionTarget: for passing a limit of its own
-        return State(Phase.ENDED, words, Cause.APPLICATION_ERROR)
+        return State(JobPhase.ENDED, words, Cause.APPLICATION_ERROR)
     if not ended or ended.get("reason") == "ContainerStatusUnknown":
         return State(
-            Phase.ENDED,
+            JobPhase.ENDED,
             f"the node did not run the pod ({words})",
             Cause.NODE_FAILURE,
             suspects=nodes_of([pod]),
         )
     if ended.get("reason") == "OOMKilled":
-        return State(Phase.ENDED, "the pod was killed for using too much memory", Cause.OUT_OF_MEMORY)
+        return State(JobPhase.ENDED, "the pod was killed for using too much memory", Cause.OUT_OF_MEMORY)
     detail = ": ".join(filter(None, (f"exit code {ended['exitCode']}", ended.get("message"))))
-    return State(Phase.ENDED, detail, Cause.APPLICATION_ERROR)
+    return State(JobPhase.ENDED, detail, Cause.APPLICATION_ERROR)
 
 
 def has_started(pod: Object, container: str) -> bool:

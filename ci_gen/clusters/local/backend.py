@@ -12,24 +12,24 @@ from pathlib import Path
 
 import psutil
 
-from ci_gen.base.attempt import Cause
 from ci_gen.base.process import start
 from ci_gen.clusters.backend import (
     SCRIPT_FILE,
     Backend,
-    Job,
+    ClusterJob,
+    JobPhase,
     Order,
-    Phase,
-    Request,
     State,
+    SubmitCommand,
     read_note,
     refusal,
 )
 from ci_gen.clusters.containers import refused_start
 from ci_gen.clusters.local import tree
 from ci_gen.clusters.local.containers import remove_containers, task_script
-from ci_gen.clusters.local.notes import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
-from ci_gen.clusters.table import container_of
+from ci_gen.clusters.local.supervisor import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
+from ci_gen.clusters.registry import container_of
+from ci_gen.results.result import Cause
 
 _PACKAGES = Path(__file__).parents[3]  # from here Python finds this very ci_gen, installed or not
 _CONTAINER_FILE = "container.sh"
@@ -55,7 +55,7 @@ class Local(Backend):
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in env.items() if name != "CI_GEN_NODE"}
 
-    def render(self, order: Order) -> Request:
+    def render(self, order: Order) -> SubmitCommand:
         resources, files = order.resources, {SCRIPT_FILE: order.script}
         if engine := container_of(self.cluster, resources):
             files = {_CONTAINER_FILE: task_script(engine, self.cluster, order, self.env), **files}
@@ -67,21 +67,21 @@ class Local(Backend):
             f"--tasks={resources.nodes * resources.tasks_per_node}",
             f"--time-limit={resources.time_limit}",
         )
-        return Request(argv, files)
+        return SubmitCommand(argv, files)
 
-    def submit(self, job: Job, request: Request) -> str:
+    def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
         with job.log.open("ab") as log:
             supervisor = start(request.argv, stdout=log, stderr=log, cwd=_PACKAGES, env=self.env)
         threading.Thread(target=supervisor.wait, daemon=True).start()
         return str(supervisor.pid)
 
-    def find(self, job: Job) -> str | None:
+    def find(self, job: ClusterJob) -> str | None:
         return read_note(job.folder / PID_FILE)
 
-    def poll(self, jobs: Sequence[Job]) -> Mapping[str, State]:
+    def poll(self, jobs: Sequence[ClusterJob]) -> Mapping[str, State]:
         return {job.name: self._state(job) for job in jobs}
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: ClusterJob) -> None:
         if supervisor := self._supervisor(job):
             with contextlib.suppress(psutil.Error):
                 supervisor.terminate()
@@ -90,20 +90,20 @@ class Local(Backend):
                 time.sleep(0.02)
         self._end_strays(job)
 
-    def conclude(self, job: Job, state: State) -> State:
+    def conclude(self, job: ClusterJob, state: State) -> State:
         self._end_strays(job)
         return refused_start(job, state) if self.engine else state
 
-    def _state(self, job: Job) -> State:
+    def _state(self, job: ClusterJob) -> State:
         supervisor = self._supervisor(job)  # before the file is read, which it writes last of all
         if ending := read_note(job.folder / ENDING_FILE):
             cause, detail = _ENDINGS.get(ending, (Cause.APPLICATION_ERROR, f"exit code {ending}"))
-            return State(Phase.ENDED, detail, cause)
+            return State(JobPhase.ENDED, detail, cause)
         if supervisor is None:
-            return State(Phase.ENDED, "the process that watched over the job was killed", Cause.LOST)
-        return State(Phase.RUNNING)
+            return State(JobPhase.ENDED, "the process that watched over the job was killed", Cause.LOST)
+        return State(JobPhase.RUNNING)
 
-    def _supervisor(self, job: Job) -> psutil.Process | None:
+    def _supervisor(self, job: ClusterJob) -> psutil.Process | None:
         with contextlib.suppress(psutil.Error, ValueError):
             process = psutil.Process(int(job.id or self.find(job) or ""))
             # The id may have gone to another process since it was recorded.
@@ -113,7 +113,7 @@ class Local(Backend):
                 return process
         return None
 
-    def _end_strays(self, job: Job) -> None:
+    def _end_strays(self, job: ClusterJob) -> None:
         if not (job.folder / ENDING_FILE).exists():
             if self.engine:
                 remove_containers(self.engine, job.name)

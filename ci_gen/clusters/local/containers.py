@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from ci_gen.base.process import call
-from ci_gen.base.workload import Cluster
 from ci_gen.clusters.backend import SCRIPT_FILE, Order, words_of
 from ci_gen.clusters.containers import mounts
+from ci_gen.clusters.settings import Cluster
 
 _LABEL = "ci-gen-job"
 _GPUS = {"docker": "--gpus=all", "podman": "--device=nvidia.com/gpu=all"}

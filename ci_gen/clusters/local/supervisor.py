@@ -14,7 +14,11 @@ from ci_gen.base.files import write_atomic
 from ci_gen.base.process import start
 from ci_gen.clusters.local import tree
 from ci_gen.clusters.local.containers import remove_containers
-from ci_gen.clusters.local.notes import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
+
+PID_FILE = ".pid"
+ENDING_FILE = ".ending"  # holds an exit code, or one of these words:
+CANCELLED = "cancelled"
+TIME_LIMIT = "time-limit"
 
 
 def supervise(script: Path, name: str, tasks: int, time_limit: int, engine: str | None) -> None:

@@ -6,16 +6,15 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 
-from ci_gen.base.attempt import Cause
 from ci_gen.base.process import Reply
 from ci_gen.clusters.backend import (
     FORGOTTEN,
     Backend,
-    Job,
+    ClusterJob,
+    JobPhase,
     Order,
-    Phase,
-    Request,
     State,
+    SubmitCommand,
     Unreachable,
     complaint,
     read_note,
@@ -32,6 +31,7 @@ from ci_gen.clusters.slurm.states import (
     state_from_traces,
     state_of,
 )
+from ci_gen.results.result import Cause
 
 # A runner may itself be a Slurm job. Its variables would change requests, filter queries and bind CPUs.
 _INHERITED = re.compile(
@@ -56,10 +56,10 @@ class Slurm(Backend):
             name: value for name, value in env.items() if name in _NEEDED or not _INHERITED.fullmatch(name)
         }
 
-    def render(self, order: Order) -> Request:
+    def render(self, order: Order) -> SubmitCommand:
         return requests.render(self.cluster, order, self.env)
 
-    def submit(self, job: Job, request: Request) -> str:
+    def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
         reply = self.ask(*request.argv)
         if reply.ok and (printed := re.findall(r"^([0-9]+)(?:;\S+)?$", reply.stdout, re.MULTILINE)):
             return str(printed[-1])
@@ -67,29 +67,29 @@ class Slurm(Backend):
             raise Unreachable(complaint(reply))
         # Words that we do not know may still hide an accepted job. A refused one stays listed, as FAILED.
         row = None if _NO_CONFIGURATION in reply.stderr else _own_row(job, self._queue([job]))
-        if row and state_of(row).phase is not Phase.REJECTED:
+        if row and state_of(row).phase is not JobPhase.REJECTED:
             return row.id
         raise rejected(self.cluster, complaint(reply))
 
-    def find(self, job: Job) -> str | None:
+    def find(self, job: ClusterJob) -> str | None:
         row = _own_row(job, self._queue([job]))
         return row.id if row else read_note(job.folder / requests.OWNER_FILE)
 
-    def poll(self, jobs: Sequence[Job]) -> Mapping[str, State]:
+    def poll(self, jobs: Sequence[ClusterJob]) -> Mapping[str, State]:
         queue = self._queue(jobs)
         states = {job.name: state_of(row) for job in jobs if (row := _own_row(job, queue))}
         return states | self._accounts([job for job in jobs if job.name not in states])
 
-    def observe(self, job: Job, state: State) -> State:
+    def observe(self, job: ClusterJob, state: State) -> State:
         return (state == FORGOTTEN and state_from_traces(job)) or state
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: ClusterJob) -> None:
         # By name: its id may not be known yet, or may have gone to another job since.
         reply = self._ask("scancel", "--me", f"--name={job.name}", must_finish=True)
         if not reply.ok and not re.search("Invalid job id|already completing", reply.stderr):
             raise Unreachable(complaint(reply))
 
-    def conclude(self, job: Job, state: State) -> State:
+    def conclude(self, job: ClusterJob, state: State) -> State:
         if (
             state.cause is Cause.LOST
             and (traced := state_from_traces(job))
@@ -104,7 +104,7 @@ class Slurm(Backend):
             return dataclasses.replace(state, suspects=self._unwell(state.nodes))
         return refused_start(job, state)
 
-    def _queue(self, jobs: Sequence[Job]) -> list[Row]:
+    def _queue(self, jobs: Sequence[ClusterJob]) -> list[Row]:
         reply = self._ask(
             *("squeue", "--noheader", "--all", "--states=all", "--me"),
             *(f"--name={','.join(job.name for job in jobs)}", f"--Format={SQUEUE_FIELDS}"),
@@ -113,7 +113,7 @@ class Slurm(Backend):
             raise Unreachable(complaint(reply))
         return list(rows(reply.stdout))
 
-    def _accounts(self, jobs: Sequence[Job]) -> dict[str, State]:
+    def _accounts(self, jobs: Sequence[ClusterJob]) -> dict[str, State]:
         """For purged jobs. Accounting may be off, down or stale, so only an ending counts."""
         jobs = [job for job in jobs if job.id]
         if not jobs or not self.has("sacct"):
@@ -125,7 +125,9 @@ class Slurm(Backend):
         # A requeued job has a record for each run, the latest last.
         latest = {row.name: state_of(row) for row in rows(reply.stdout if reply.ok else "")}
         return {
-            job.name: state for job in jobs if (state := latest.get(job.name, FORGOTTEN)).phase is Phase.ENDED
+            job.name: state
+            for job in jobs
+            if (state := latest.get(job.name, FORGOTTEN)).phase is JobPhase.ENDED
         }
 
     def _unwell(self, nodes: tuple[str, ...]) -> tuple[str, ...]:
@@ -140,7 +142,7 @@ class Slurm(Backend):
         return self.ask(program, *where, *options, must_finish=must_finish)
 
 
-def _own_row(job: Job, queue: Sequence[Row]) -> Row | None:
+def _own_row(job: ClusterJob, queue: Sequence[Row]) -> Row | None:
     """Of two jobs with this name, the one that started first, since the other exits at once."""
     named = {row.id: row for row in queue if row.name == job.name}
     if len(named) == 1 and job.id in ("", *named):

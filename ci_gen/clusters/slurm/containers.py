@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Mapping
 
-from ci_gen.base.workload import Cluster
 from ci_gen.clusters.backend import Order
 from ci_gen.clusters.containers import is_image_file, mounts
-from ci_gen.clusters.table import container_of
+from ci_gen.clusters.registry import container_of
+from ci_gen.clusters.settings import Cluster
 
 
 def container_words(cluster: Cluster, order: Order, env: Mapping[str, str]) -> list[str]:

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from ci_gen.base.scalars import as_texts
-from ci_gen.base.workload import Cluster
-from ci_gen.clusters.backend import SCRIPT_FILE, Order, Request, refusal, words_of
+from ci_gen.clusters.backend import SCRIPT_FILE, Order, SubmitCommand, refusal, words_of
+from ci_gen.clusters.settings import Cluster
 from ci_gen.clusters.slurm.containers import container_words
 
 BATCH_FILE = "job.sbatch"
@@ -30,10 +30,10 @@ _RESERVED = re.compile(
 _EACH_TASK = 'CI_GEN_TASK=$SLURM_PROCID CI_GEN_NODE=$SLURMD_NODENAME exec bash "$0"'
 
 
-def render(cluster: Cluster, order: Order, env: Mapping[str, str]) -> Request:
+def render(cluster: Cluster, order: Order, env: Mapping[str, str]) -> SubmitCommand:
     # Options go on the command line, where they need no second kind of quoting and outrank any variable.
     argv = ("sbatch", *_options(cluster, order), str(order.job.folder / BATCH_FILE))
-    return Request(argv, {BATCH_FILE: _batch_script(cluster, order, env), SCRIPT_FILE: order.script})
+    return SubmitCommand(argv, {BATCH_FILE: _batch_script(cluster, order, env), SCRIPT_FILE: order.script})
 
 
 def _options(cluster: Cluster, order: Order) -> Iterator[str]:

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ci_gen.base.attempt import Cause
-from ci_gen.clusters.backend import Job, Phase, State, read_note
+from ci_gen.clusters.backend import ClusterJob, JobPhase, State, read_note
 from ci_gen.clusters.slurm.request import EXIT_FILE
+from ci_gen.results.result import Cause
 
 SQUEUE_FIELDS = "JobID:|,State:|,exit_code:|,TimeUsed:|,NodeList:|,Reason:|,Name:"
 SACCT_FIELDS = "JobIDRaw,State,ExitCode,Elapsed,NodeList,Reason,JobName"
@@ -29,9 +29,11 @@ _ENDINGS = {
     "CANCELLED": (Cause.LOST, "someone else cancelled the job"),
 }
 _PHASES = {
-    **dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING"), Phase.RUNNING),
-    **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT"), Phase.QUEUED),
-    **dict.fromkeys(("CONFIGURING", "POWER_UP_NODE", "RESV_DEL_HOLD", "SUSPENDED", "STOPPED"), Phase.PAUSED),
+    **dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING"), JobPhase.RUNNING),
+    **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT"), JobPhase.QUEUED),
+    **dict.fromkeys(
+        ("CONFIGURING", "POWER_UP_NODE", "RESV_DEL_HOLD", "SUSPENDED", "STOPPED"), JobPhase.PAUSED
+    ),
 }
 # Slurm accepts such a job and keeps it pending for ever.
 _HOPELESS = re.compile(
@@ -73,13 +75,13 @@ def state_of(row: Row) -> State:
     is_refused = word == "FAILED" and not (nodes or elapsed)
     if is_refused or (word == "PENDING" and _HOPELESS.fullmatch(row.reason)):
         hint = _PAST_THE_PARTITION if row.reason.startswith("Partition") else ""
-        return State(Phase.REJECTED, f"Slurm gives the reason {row.reason}{hint}")
+        return State(JobPhase.REJECTED, f"Slurm gives the reason {row.reason}{hint}")
     if word in _ENDINGS:
         cause, detail = _ending(word, row)
-        return State(Phase.ENDED, detail, cause, nodes, elapsed=elapsed)
+        return State(JobPhase.ENDED, detail, cause, nodes, elapsed=elapsed)
     if word not in _PHASES:
         # Above all COMPLETING, which hides how it ended. A state that we do not know is never an ending.
-        return State(Phase.UNKNOWN, f"Slurm keeps it in the state {row.state}", nodes=nodes)
+        return State(JobPhase.UNKNOWN, f"Slurm keeps it in the state {row.state}", nodes=nodes)
     reason = "" if row.reason == "None" else row.reason
     return State(_PHASES[word], reason if word == "PENDING" else word, nodes=nodes, elapsed=elapsed)
 
@@ -97,7 +99,7 @@ def _ending(word: str, row: Row) -> tuple[Cause, str]:
     return Cause.APPLICATION_ERROR, f"killed by signal {signal}" if signal else f"exit code {code}"
 
 
-def state_from_traces(job: Job) -> State | None:
+def state_from_traces(job: ClusterJob) -> State | None:
     """How a job ended that Slurm has forgotten. The log comes first: a killed script may still exit 0."""
     try:
         with job.log.open("rb") as file:
@@ -108,11 +110,11 @@ def state_from_traces(job: Job) -> State | None:
     said = "\n".join(re.findall(rf"\*\*\* ((?:JOB|STEP) {job.id}\b\S* ON \S+ CANCELLED AT .*)", tail))
     if word := next((word for text, word in _LAST_WORDS.items() if text in said), None):
         cause, detail = _ENDINGS[word]
-        return State(Phase.ENDED, detail, cause)
+        return State(JobPhase.ENDED, detail, cause)
     code = read_note(job.folder / EXIT_FILE)
     if code == "0":
-        return State(Phase.ENDED, "", Cause.COMPLETED)
-    return State(Phase.ENDED, f"exit code {code}", Cause.APPLICATION_ERROR) if code else None
+        return State(JobPhase.ENDED, "", Cause.COMPLETED)
+    return State(JobPhase.ENDED, f"exit code {code}", Cause.APPLICATION_ERROR) if code else None
 
 
 def expand_hosts(hostlist: str) -> tuple[str, ...]:

@@ -6,13 +6,22 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ci_gen.base.attempt import Cause
-from ci_gen.base.names import folder_name
 from ci_gen.base.process import Reply
-from ci_gen.clusters.backend import Job, Order, Phase, Request, State, Unreachable, complaint, rejected
+from ci_gen.clusters.backend import (
+    ClusterJob,
+    JobPhase,
+    Order,
+    State,
+    SubmitCommand,
+    Unreachable,
+    complaint,
+    rejected,
+)
 from ci_gen.clusters.kubernetes.pod_backend import PASSING_TROUBLE, PodBackend
 from ci_gen.clusters.xpk import request as requests
 from ci_gen.clusters.xpk.states import statuses, workload_state
+from ci_gen.results.names import folder_name
+from ci_gen.results.result import Cause
 
 _JOBSET_LABEL = "jobset.sigs.k8s.io/jobset-name"  # unlike xpk's own label, the Pathways head has it too
 _USAGE, _NOT_COMPLETED = 2, 125
@@ -33,10 +42,10 @@ class Xpk(PodBackend):
     def check_secrets(self, names: Sequence[str]) -> None:
         """Rendering has refused them."""
 
-    def render(self, order: Order) -> Request:
+    def render(self, order: Order) -> SubmitCommand:
         return requests.render(self.cluster, order)
 
-    def submit(self, job: Job, request: Request) -> str:
+    def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
         reply = self.ask(*request.argv)
         if reply.ok:
             return job.name
@@ -48,10 +57,10 @@ class Xpk(PodBackend):
             return job.name
         raise rejected(self.cluster, reply.stderr.strip().rpartition("\n")[2] or complaint(reply))
 
-    def find(self, job: Job) -> str | None:
+    def find(self, job: ClusterJob) -> str | None:
         return job.name if job.name in self._statuses() else None
 
-    def poll(self, jobs: Sequence[Job]) -> Mapping[str, State]:
+    def poll(self, jobs: Sequence[ClusterJob]) -> Mapping[str, State]:
         listed = self._statuses()
         pods = self.get("pods", f"--selector={_JOBSET_LABEL} in ({','.join(job.name for job in jobs)})")
         return {
@@ -63,9 +72,9 @@ class Xpk(PodBackend):
             if job.name in listed
         }
 
-    def observe(self, job: Job, state: State) -> State:
+    def observe(self, job: ClusterJob, state: State) -> State:
         state = super().observe(job, state)
-        if state.phase is not Phase.ENDED:
+        if state.phase is not JobPhase.ENDED:
             return state
         # The list says only that it has finished. The wait's exit status says how.
         reply = self._xpk("list", f"--wait-for-job-completion={job.name}", "--timeout=10")
@@ -74,10 +83,10 @@ class Xpk(PodBackend):
         if reply.code == _NOT_COMPLETED:
             return state
         return dataclasses.replace(
-            state, phase=Phase.UNKNOWN, detail=f"xpk has no verdict: {complaint(reply)}"
+            state, phase=JobPhase.UNKNOWN, detail=f"xpk has no verdict: {complaint(reply)}"
         )
 
-    def delete(self, job: Job) -> None:
+    def delete(self, job: ClusterJob) -> None:
         if not job.name:
             raise ValueError("without a name, xpk would delete every workload on the cluster")
         reply = self._xpk("delete", f"--workload={job.name}", must_finish=True)

@@ -12,10 +12,10 @@ import shlex
 from collections.abc import Iterator
 
 from ci_gen.base.scalars import is_true
-from ci_gen.base.workload import Cluster
-from ci_gen.clusters.backend import Order, Request, refusal, words_of
+from ci_gen.clusters.backend import Order, SubmitCommand, refusal, words_of
 from ci_gen.clusters.kubernetes.carrier import carrier, check_fit
 from ci_gen.clusters.kubernetes.manifest import literal
+from ci_gen.clusters.settings import Cluster
 
 ADDRESS_KEYS = ("cluster", "project", "zone")
 COMMAND_FILE = "command.sh"
@@ -30,7 +30,7 @@ _TPU = re.compile(r"v[0-9]|tpu")
 _RESERVED = re.compile(r"--(workload|cluster|project|zone|namespace|command|docker-name|headless|quiet)(=|$)")
 
 
-def render(cluster: Cluster, order: Order) -> Request:
+def render(cluster: Cluster, order: Order) -> SubmitCommand:
     _check(cluster, order)
     settings = cluster.settings
     is_pathways = is_true(settings.get("pathways"))
@@ -62,7 +62,7 @@ def render(cluster: Cluster, order: Order) -> Request:
         *(word for word, _ in words_of(cluster, "xpk_args")),
         f"--command={command}",
     )
-    return Request(argv, {COMMAND_FILE: script}, notes)
+    return SubmitCommand(argv, {COMMAND_FILE: script}, notes)
 
 
 def _plain_options(cluster: Cluster) -> Iterator[str]:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ci_gen.base.attempt import Cause
-from ci_gen.clusters.backend import Phase, State
+from ci_gen.clusters.backend import JobPhase, State
 from ci_gen.clusters.kubernetes import states as kubernetes
 from ci_gen.clusters.kubernetes.states import Object, Pod, PodsState
+from ci_gen.results.result import Cause
 
 _LEADER = re.compile(r".*-(slice-job|pathways-head)-0-0-\w+")
 _USER_CONTAINER = re.compile(r"(jax-tpu|gpu-image)(-1)?")
@@ -49,12 +49,12 @@ def workload_state(listed: tuple[str, str], pods: Sequence[Object]) -> PodsState
 def _phase(status: str, message: str, pods: Sequence[Object], container: str, is_running: bool) -> State:
     if status == "Finished":
         # How it failed, if it did; the back end asks xpk whether it did.
-        unexplained = State(Phase.ENDED, f"the workload failed: {message}", Cause.APPLICATION_ERROR)
+        unexplained = State(JobPhase.ENDED, f"the workload failed: {message}", Cause.APPLICATION_ERROR)
         return kubernetes.disruption(pods) or kubernetes.failure(pods, container) or unexplained
     if status == "Evicted":
-        return State(Phase.QUEUED, message)
+        return State(JobPhase.QUEUED, message)
     if is_running:
-        return State(Phase.RUNNING)
+        return State(JobPhase.RUNNING)
     if pods or status == "Admitted":  # also between two of xpk's own restarts
-        return kubernetes.waiting(pods, Phase.PAUSED)
-    return State(Phase.QUEUED, "" if message == "<none>" else message)
+        return kubernetes.waiting(pods, JobPhase.PAUSED)
+    return State(JobPhase.QUEUED, "" if message == "<none>" else message)

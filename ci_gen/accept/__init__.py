@@ -1,0 +1,1 @@
+"""Candidates to goldens, from the results folder or from a CI run."""

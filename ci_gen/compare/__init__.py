@@ -1,0 +1,1 @@
+"""Series and a reference to a verdict. It knows no golden file."""

@@ -1,0 +1,179 @@
+"""What a test measures, where that is found, and by which rules it is judged."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import reduce
+from pathlib import PurePosixPath
+from typing import Any
+
+from ci_gen.base.errors import InputError, Problem, bad_input, suggest
+from ci_gen.base.scalars import INTEGER, NUMBER, as_texts, is_true
+from ci_gen.base.yamlfile import position_of
+from ci_gen.compare.rules import TOLERANCES, MetricKind, Rule, kind_of, overlaid, rule_for
+
+DEFAULT_METRICS = ("lm loss", "num-zeros")
+INFERENCE_METRICS = ("generated_tokens", "logprobs")
+
+# Megatron-LM spells the second one so.
+_NONDETERMINISM_SWITCHES = ("NVTE_ALLOW_NONDETERMINISTIC_ALGO", "NON_DETERMINSTIC_RESULTS")
+
+Settings = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Source:
+    format: str | None = None
+    path: str | None = None
+    patterns: tuple[str, ...] = ()
+    rename: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Checks:
+    metrics: tuple[str, ...] = DEFAULT_METRICS
+    approximate: bool = False
+    source: Source | None = None
+    entries: tuple[tuple[str, Settings], ...] = ()  # a name or glob with its settings; later ones win
+    speed_settings: Settings = ()  # for every time and throughput, before the entries
+
+    def rule(self, metric: str) -> Rule:
+        layers = [dict(settings) for pattern, settings in self.entries if _matches(metric, pattern)]
+        kinds = [layer["kind"] for layer in layers if "kind" in layer]
+        kind = kinds[-1] if kinds else kind_of(metric) or MetricKind.LOSS
+        lowest = dict(self.speed_settings) if kind.is_speed else {}
+        return rule_for(kind, self.approximate, reduce(overlaid, layers, lowest))
+
+
+def read_checks(
+    model_config: Mapping[str, Any], inherited: Sequence[Mapping[str, Any] | None] = ()
+) -> Checks:
+    """`inherited` holds the CHECKS of the project, then of the recipe. Everything has passed the schema."""
+    env = model_config.get("ENV_VARS") or {}
+    own = model_config.get("CHECKS") or {}
+    if "DETERMINISTIC" in model_config:
+        approximate = not is_true(model_config["DETERMINISTIC"])
+    else:
+        approximate = any(is_true(env.get(switch)) for switch in _NONDETERMINISM_SWITCHES)
+    checks = Checks(
+        metrics=_metrics(model_config, own),
+        approximate=approximate,
+        source=_source(model_config.get("METRIC_SOURCE")),
+        entries=tuple(entry for layer in (*inherited, own) for entry in _entries(layer or {})),
+        speed_settings=tuple(_speed_settings(model_config, env)),
+    )
+    if checks.entries and (problems := list(_contradictions(checks, own))):
+        raise InputError(*problems)
+    return checks
+
+
+def _matches(metric: str, pattern: str) -> bool:
+    return metric == pattern or fnmatchcase(metric, pattern)
+
+
+def _is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
+def _metrics(model_config: Mapping[str, Any], own: Mapping[str, Any]) -> tuple[str, ...]:
+    if "METRICS" in model_config:
+        names = as_texts(model_config["METRICS"])
+    else:
+        usual = INFERENCE_METRICS if model_config.get("MODE") == "inference" else DEFAULT_METRICS
+        names = (*usual, *(name for name in own if not _is_glob(name)))
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+def _entries(layer: Mapping[str, Any]) -> Iterator[tuple[str, Settings]]:
+    """Globs first, so that within one file a metric's own name wins."""
+    for pattern in sorted(layer, key=lambda pattern: not _is_glob(pattern)):
+        settings = {str(key): _setting(key, text) for key, text in layer[pattern].items()}
+        if settings.get("exact") and TOLERANCES & settings.keys():
+            raise bad_input(
+                f"the rule for '{pattern}' is exact and has a tolerance",
+                "Keep one of the two.",
+                position_of(pattern),
+            )
+        yield str(pattern), tuple(sorted(settings.items()))
+
+
+def _setting(key: str, value: object) -> Any:
+    text = str(value).strip()
+    if key in ("exact", "noise_band", "golden"):
+        return is_true(text)
+    if key in ("warmup", "until", "outliers") or (key == "precision" and text != "full"):
+        return int(text)
+    if key in ("rel_tol", "abs_tol", "min", "max"):
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    return MetricKind(text) if key == "kind" else text
+
+
+def _speed_settings(model_config: Mapping[str, Any], env: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    if (percent := model_config.get("TOLERANCE_PCT")) is not None:
+        if not NUMBER.fullmatch(str(percent)) or float(percent) < 0:
+            raise bad_input(
+                f"TOLERANCE_PCT cannot be '{percent}'", "Give a percentage, such as 10.", position_of(percent)
+            )
+        yield "rel_tol", float(percent) / 100
+    if (steps := env.get("THROUGHPUT_START_STEP")) is not None:
+        if not INTEGER.fullmatch(str(steps)) or int(steps) < 0:
+            raise bad_input(
+                f"THROUGHPUT_START_STEP cannot be '{steps}'",
+                "Give the number of warm-up steps.",
+                position_of(steps),
+            )
+        yield "warmup", int(steps)
+
+
+def _contradictions(checks: Checks, own: Mapping[str, Any]) -> Iterator[Problem]:
+    for pattern in own:
+        if checks.metrics and not any(_matches(metric, pattern) for metric in checks.metrics):
+            yield Problem(
+                f"CHECKS has a rule for '{pattern}', which METRICS does not list",
+                f"{suggest(pattern, checks.metrics)} Add it to METRICS, or remove the rule.",
+                position_of(pattern),
+            )
+    for metric in checks.metrics:
+        rule = checks.rule(metric)
+        position = next((position_of(pattern) for pattern in own if _matches(metric, pattern)), None)
+        if not rule.golden and rule.min is None and rule.max is None:
+            yield Problem(f"'{metric}' has 'golden: false' and no bound", "Give it min or max.", position)
+        if rule.min is not None and rule.max is not None and rule.min > rule.max:
+            yield Problem(f"the min of '{metric}' is above its max", "Swap them.", position)
+
+
+def _source(settings: Mapping[str, Any] | None) -> Source | None:
+    if not settings:
+        return None
+    path, form, patterns = settings.get("path"), settings.get("format"), as_texts(settings.get("pattern"))
+    if path and (path.startswith(("/", "$")) or ".." in PurePosixPath(path).parts):
+        raise bad_input(
+            f"the path '{path}' is not inside the run's output folder",
+            "Write the file under $OUTPUT_PATH, and give its path from there.",
+            position_of(path),
+        )
+    if path and any("**" in part != "**" for part in PurePosixPath(path).parts):
+        raise bad_input("'**' must be a whole part of the path", "Write '**/*.log'.", position_of(path))
+    if form and patterns:
+        raise bad_input("METRIC_SOURCE has a format and a pattern", "Keep one of the two.", position_of(form))
+    for pattern in patterns:
+        _check_pattern(pattern)
+    return Source(
+        format=str(form) if form else None,
+        path=str(path) if path else None,
+        patterns=tuple(map(str, patterns)),
+        rename=tuple((str(old), str(new)) for old, new in (settings.get("rename") or {}).items()),
+    )
+
+
+def _check_pattern(pattern: str) -> None:
+    remedy = r"Name a group for each metric, as in 'step (?P<step>\d+): loss (?P<loss>\S+)'."
+    try:
+        groups = re.compile(pattern).groupindex
+    except (re.error, RecursionError, OverflowError) as error:
+        raise bad_input(f"the pattern is invalid: {error}", remedy, position_of(pattern)) from None
+    if not groups.keys() - {"step", "label"}:
+        raise bad_input("the pattern captures no metric", remedy, position_of(pattern))

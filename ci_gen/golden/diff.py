@@ -1,0 +1,179 @@
+"""How one golden differs from an earlier version of it."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ci_gen.compare.bounds import reduced
+from ci_gen.compare.checks import Checks
+from ci_gen.compare.metric import Reference, judge
+from ci_gen.compare.noise_band import Band
+from ci_gen.compare.points import same_float32
+from ci_gen.compare.rules import MetricKind, Rule, kind_of
+from ci_gen.compare.window import window
+from ci_gen.compare.wording import at, percent
+from ci_gen.golden.read import Golden
+from ci_gen.metrics.series import Key, Measurements, Series, Value
+
+
+@dataclass(frozen=True)
+class MetricChange:
+    """Changes are fractions of the old value, over the steps that both versions have, after warm-up."""
+
+    metric: str
+    status: str  # added, removed or changed
+    compared: int = 0
+    changed: int = 0
+    first_changed: Key | None = None
+    largest: float | None = None  # with its sign
+    largest_at: Key | None = None
+    mean: float | None = None  # of the sizes, so that opposite changes do not cancel
+    inside_old_band: bool | None = None  # None: there was no band
+    direction: str | None = None  # better or worse, where the metric has such a side
+    notes: tuple[str, ...] = ()
+    net: float | None = None  # what decides the direction: the mean with signs, or for speed the median
+
+    @property
+    def size(self) -> float:
+        """For sorting. What cannot be measured, such as other tokens or a lost metric, comes first."""
+        if self.largest is not None:
+            return abs(self.largest)
+        return math.inf if self.changed or self.status == "removed" else 0.0
+
+
+@dataclass(frozen=True)
+class GoldenChange:
+    file: str
+    status: str  # added, removed, changed or unreadable
+    platform: str | None = None  # the part of a baselines file
+    metrics: tuple[MetricChange, ...] = ()
+    note: str = ""
+
+    @property
+    def size(self) -> float:
+        lost = self.status in ("removed", "unreadable")
+        return math.inf if lost else max((metric.size for metric in self.metrics), default=0.0)
+
+
+def metric_changes(old: Golden | None, new: Golden | None, checks: Checks) -> tuple[MetricChange, ...]:
+    """Largest first. Metrics that are the same are left out."""
+    before, after = (golden.metric_names if golden else () for golden in (old, new))
+    changes = [MetricChange(name, "removed") for name in before if name not in after]
+    for name in after:
+        if old and new and name in before:
+            changes.append(_change(name, old, new, checks.rule(name)))
+        else:
+            changes.append(MetricChange(name, "added"))
+    real = (change for change in changes if change.status != "changed" or change.changed or change.notes)
+    return tuple(sorted(real, key=lambda change: -change.size))
+
+
+def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
+    before, after = old.series(metric), new.series(metric)
+    notes = (*_step_notes(before, after), *_band_notes(old.band(metric), new.band(metric)))
+    if None not in (hardware := (old.hardware(metric), new.hardware(metric))) and hardware[0] != hardware[1]:
+        notes += ("hardware {} -> {}".format(*hardware),)
+    keys = [key for key in window(before, rule) or before.values if key in after.values]
+    pairs = {key: (reduced(before.values[key], rule), reduced(after.values[key], rule)) for key in keys}
+    changed = [key for key, pair in pairs.items() if not _same(*pair, before, after)]
+    if not changed:
+        return MetricChange(metric, "changed", len(keys), notes=notes)
+    numbers = [] if rule.kind is MetricKind.OUTPUT else list(_numbers(pairs))
+    changes = [(key, _relative(left, right)) for key, left, right in numbers]
+    where, largest = max(changes, key=lambda change: abs(change[1]), default=(None, None))
+    average = statistics.median if rule.statistic == "median" else statistics.fmean
+    net = average([change for _, change in changes]) if changes else None
+    if (
+        rule.kind is MetricKind.MEMORY
+        and (peak := max((change for _, change in changes), default=0)) > rule.rel_tol
+    ):
+        net = peak  # one step above the limit fails, whatever the others do
+    return MetricChange(
+        metric,
+        "changed",
+        len(keys),
+        len(changed),
+        changed[0],
+        largest or None,
+        where if largest else None,
+        sum(abs(change) / len(changes) for _, change in changes) if largest else None,
+        _is_inside(metric, rule, old.band(metric), before, after),
+        _direction(rule, metric, net),
+        notes,
+        net,
+    )
+
+
+def _same(left: Value, right: Value, before: Series, after: Series) -> bool:
+    if left == right:
+        return True
+    narrowed = "float32" in (before.precision, after.precision)
+    return narrowed and isinstance(left, float) and isinstance(right, float) and same_float32(left, right)
+
+
+def _numbers(pairs: Mapping[Key, tuple[Value, Value]]) -> Iterator[tuple[Key, float, float]]:
+    for key, (left, right) in pairs.items():
+        if isinstance(left, float) and isinstance(right, float):
+            yield key, left, right
+        elif isinstance(left, tuple) and isinstance(right, tuple):
+            yield from ((key, one, other) for one, other in zip(left, right, strict=False))
+
+
+def _relative(old: float, new: float) -> float:
+    """A change from zero counts as 100%."""
+    return (new - old) / (abs(old) or abs(new) or 1)
+
+
+def _is_inside(metric: str, rule: Rule, band: Band | None, before: Series, after: Series) -> bool | None:
+    if band is None:
+        return None
+    common = [key for key in before.values if key in after.values]
+    expected, actual = (
+        Series({key: series.values[key] for key in common}, series.precision) for series in (before, after)
+    )
+    by_band = Rule(rule.kind, noise_band=True, statistic=rule.statistic, warmup=rule.warmup, until=rule.until)
+    return judge(metric, Measurements({metric: actual}), by_band, Reference(expected, band)).passed
+
+
+def _direction(rule: Rule, metric: str, net: float | None) -> str | None:
+    is_loss = rule.kind is MetricKind.LOSS and kind_of(metric) is MetricKind.LOSS
+    better = "lower" if is_loss and rule.better == "neither" else rule.better
+    if better == "neither" or not net:
+        return None
+    return "better" if (net < 0) == (better == "lower") else "worse"
+
+
+def _step_notes(before: Series, after: Series) -> Iterator[str]:
+    unit = "labels" if before.is_labelled else "steps"
+    if lost := len(before.values.keys() - after.values.keys()):
+        yield f"{lost:,} of {len(before.values):,} {unit} dropped"
+    if gained := len(after.values.keys() - before.values.keys()):
+        yield f"{gained:,} more {unit}" if gained > 1 else f"1 more {unit[:-1]}"
+    if before.precision != after.precision and isinstance(after.precision, int):
+        yield f"now rounded to {after.precision} decimals"
+
+
+def _band_notes(before: Band | None, after: Band | None) -> Iterator[str]:
+    if before != after:
+        old, new = (percent(band.widest) if band else "none" for band in (before, after))
+        shifts = [percent(band.shift) if band and band.shift else "none" for band in (before, after)]
+        if old != new:
+            yield f"noise band {old} -> {new}"
+        elif before and after and (widened := _widened_most(before, after)):
+            yield widened
+        elif shifts[0] != shifts[1]:
+            yield f"allowed steady shift {shifts[0]} -> {shifts[1]}"
+        else:
+            yield "noise band reshaped"
+
+
+def _widened_most(before: Band, after: Band) -> str | None:
+    pairs = ((key, before.width(key) or 0, after.width(key) or 0) for key in (*before.widths, *after.widths))
+    wider = [(new / old, key, old, new) for key, old, new in pairs if new > old > 0]
+    if not wider:
+        return None
+    _, key, old, new = max(wider, key=lambda item: item[0])
+    return f"noise band {percent(old)} -> {percent(new)}{at(key)}"

@@ -1,0 +1,1 @@
+"""An attempt's files to a cause and verdicts."""

@@ -1,0 +1,120 @@
+"""Reads from a log why its job failed, by the patterns in log_signatures.json."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ci_gen.base.errors import bad_input
+from ci_gen.base.yamlfile import position_of
+from ci_gen.results.result import Attempt, Cause
+
+Patterns = Sequence[re.Pattern[bytes]]
+
+LOG_SAYS = "; the log says: "
+
+_BLOCK = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause
+    line: str
+
+
+class Signatures:
+    def __init__(self, extra_faults: Sequence[str]) -> None:
+        self._extra = [_compile(pattern) for pattern in extra_faults]
+
+    def diagnose(self, log: Path, size: int | None, give_up: Callable[[], bool]) -> Diagnosis | None:
+        """The first error in the log decides, but with a NaN or a segfault anywhere it is never a fault."""
+        own = _shipped()
+        first = None
+        for block in _blocks(log, size):
+            if give_up():
+                return None
+            if found := _first_line(block, own["never_a_fault"]):
+                return Diagnosis(Cause.APPLICATION_ERROR, _shown(found[1]))
+            first = first or self._first_error(block)
+            if first and not first.cause.is_cluster_fault:
+                break
+        return first
+
+    def find(self, log: Path, kind: str) -> str | None:
+        """The first line of that kind."""
+        lines = (_first_line(block, _shipped()[kind]) for block in _blocks(log, None))
+        return next((_shown(found[1]) for found in lines if found), None)
+
+    def _first_error(self, block: bytes) -> Diagnosis | None:
+        own = _shipped()
+        # On one line, the kind that stands first here wins: a fault is often worded as an exception.
+        kinds = (
+            (Cause.OUT_OF_MEMORY, _first_line(block, own["out_of_memory"])),
+            (Cause.FAULT_SIGNATURE, _first_line(block, [*own["faults"], *self._extra])),
+            # An echo is what a rank says when another has died, so it tells nothing about the cause.
+            (Cause.APPLICATION_ERROR, _first_line(block, own["application_errors"], unless=own["echoes"])),
+        )
+        found = [(cause, *line) for cause, line in kinds if line]
+        if not found:
+            return None
+        cause, _, line = min(found, key=lambda item: item[1])
+        return Diagnosis(cause, _shown(line))
+
+
+def with_diagnosis(attempt: Attempt, found: Diagnosis) -> Attempt:
+    if found.cause is Cause.APPLICATION_ERROR:
+        return replace(attempt, detail=f"{attempt.detail}{LOG_SAYS}{found.line}")
+    named = tuple(node for node in attempt.nodes if node in re.findall(r"[\w.-]+", found.line))
+    suspects = (named or attempt.nodes) if found.cause is Cause.FAULT_SIGNATURE else attempt.suspect_nodes
+    return replace(attempt, cause=found.cause, detail=found.line, suspect_nodes=suspects)
+
+
+def _first_line(block: bytes, patterns: Patterns, unless: Patterns = ()) -> tuple[int, bytes] | None:
+    """Its offset and text. One search a pattern is many times faster than one search for them all."""
+    found = []
+    for pattern in patterns:
+        for match in pattern.finditer(block):
+            start, end = block.rfind(b"\n", 0, match.start()) + 1, block.find(b"\n", match.start())
+            line = block[start:end] if end >= 0 else block[start:]
+            if not any(other.search(line) for other in unless):
+                found.append((start, line))
+                break
+    return min(found, default=None)
+
+
+def _blocks(log: Path, size: int | None) -> Iterator[bytes]:
+    if not log.is_file():
+        return
+    with log.open("rb") as file:
+        left = log.stat().st_size if size is None else size
+        while left > 0 and (block := file.read(_BLOCK) + file.readline(_BLOCK)):
+            yield block[:left]
+            left -= len(block)
+
+
+def _shown(line: bytes) -> str:
+    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f]", " ", line.decode(errors="replace"))
+    text = " ".join(text.split())
+    return text if len(text) <= 300 else text[:297] + "..."
+
+
+@functools.cache
+def _shipped() -> dict[str, Patterns]:
+    data = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
+    return {kind: [_compile(pattern) for pattern in patterns] for kind, patterns in data.items()}
+
+
+def _compile(pattern: str) -> re.Pattern[bytes]:
+    try:
+        compiled = re.compile(pattern.encode(), re.MULTILINE)
+    except re.error as error:
+        message = f"the fault signature '{pattern}' is not a regular expression: {error}"
+        raise bad_input(message, "Put a backslash before ( ) [ ] * + and ?.", position_of(pattern)) from None
+    if compiled.search(b""):
+        message = f"the fault signature '{pattern}' matches every log"
+        raise bad_input(message, "Make it name the fault's own words.", position_of(pattern))
+    return compiled

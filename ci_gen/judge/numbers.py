@@ -1,0 +1,172 @@
+"""Repeats to verdicts, and what the verdicts add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ci_gen.compare.runs import check_finite, compare, compare_repeats, compare_resumed
+from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
+from ci_gen.golden.read import Golden
+from ci_gen.judge.output import Measured, Repeat
+from ci_gen.metrics.series import Measurements
+from ci_gen.plan.case import Case
+from ci_gen.reports.verdict_text import headline
+from ci_gen.results.result import Cause
+
+
+@dataclass(frozen=True)
+class Score:
+    verdicts: tuple[Verdict, ...] = ()
+    failure: Cause | None = None
+    reason: str = ""
+    is_conclusive: bool = False  # a run that is complete went wrong, whatever happened afterwards
+    is_cut: bool = False  # some run logged only a part of its steps
+    complete: tuple[Measurements, ...] = ()  # the candidates for a golden
+    can_be_intended: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def has_gain(self) -> bool:
+        return any(metric.gain for verdict in self.verdicts for metric in verdict.metrics)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    case: Case
+    golden: Golden | None
+    n_repeat: int
+    script_compares: bool  # a script that fails may only have found the numbers wrong
+
+    comparer_ran: bool = False  # its log shows that, and so that its runs are whole
+
+    def score(self, repeats: Sequence[Repeat]) -> Score:
+        whole: list[Verdict] = []
+        partial: list[Verdict] = []
+        complete: list[tuple[int, Measurements]] = []
+        for repeat in repeats:
+            for verdict, is_whole in self._verdicts(repeat):
+                (whole if is_whole else partial).append(verdict)
+                if is_whole and verdict.against is Against.GOLDEN:
+                    complete.append((repeat.number, repeat.full.values))
+            if self.golden is None and complete and complete[-1][0] != repeat.number and repeat.full.values:
+                # With no golden, only an earlier repeat can show that a cut one had gone wrong.
+                first, cut, checks = complete[0][1], repeat.full.values, self.case.checks
+                partial += filter(
+                    None, [compare_repeats(first, cut, checks, repeat=repeat.number, partial=True)]
+                )
+        between = list(self._between(complete))
+        # With no golden, a pass only says that the values are finite, and must not read as a match.
+        is_check = self.golden or self.case.has_only_bounds
+        shown = [v for v in whole if is_check or v.against is not Against.GOLDEN or not v.passed]
+        failed = [verdict for verdict in (*whole, *partial) if not verdict.passed]
+        differing = [verdict for verdict in between if not verdict.passed]
+        candidates = tuple(values for _, values in complete)
+        if differing and not failed and self.golden:
+            note = (
+                f"the repeats differ, within what the golden allows: {headline(differing[0], self.n_repeat)}"
+            )
+            return Score(tuple(shown), is_cut=bool(partial), complete=candidates, notes=(note,))
+        if not failed and not differing:
+            return Score((*shown, *between), is_cut=bool(partial), complete=candidates)
+        findings = {metric.finding for verdict in failed for metric in verdict.failures}
+        is_only_other = findings <= {Finding.MISMATCH, Finding.NO_GOLDEN}
+        reason = headline((failed or differing)[0], self.n_repeat)
+        if differing and is_only_other:
+            failure = Cause.NOT_REPRODUCIBLE
+            reason = f"not reproducible: {headline(differing[0], self.n_repeat)}"
+        else:
+            failure = Cause.MISSING_GOLDEN if findings == {Finding.NO_GOLDEN} else Cause.WRONG_NUMBERS
+        return Score(
+            verdicts=(*shown, *(verdict for verdict in partial if not verdict.passed), *between),
+            failure=failure,
+            reason=reason,
+            is_conclusive=bool(differing) or any(not verdict.passed for verdict in whole),
+            is_cut=bool(partial),
+            complete=candidates,
+            can_be_intended=is_only_other
+            and not differing
+            and all(verdict.against is Against.GOLDEN and verdict in whole for verdict in failed),
+        )
+
+    def _verdicts(self, repeat: Repeat) -> Iterator[tuple[Verdict, bool]]:
+        """Each with whether it is about a whole run, not only about the part that a cut one got through."""
+        case, number = self.case, repeat.number
+        if case.not_compared:
+            yield from self._not_finite(number, repeat.full, repeat.resumed)
+            return
+        verdict = self._against_golden(repeat.full, number, partial=False)
+        # Something has to show that a failed script's run is whole. One with no steps is written at once.
+        is_vouched = bool(
+            self.golden
+            or self.comparer_ran
+            or case.train_steps
+            or repeat.full.values.last_step is None
+            or (repeat.resumed and repeat.resumed.values)
+        )
+        if not self._stands(verdict, repeat.full, is_vouched):
+            if repeat.full.values or repeat.full.unreadable:
+                yield self._against_golden(repeat.full, number, partial=True), False
+            return
+        yield verdict, True
+        if repeat.resumed is None:
+            return
+        verdict = self._against_full(repeat.full, repeat.resumed, number, partial=False)
+        if self._stands(verdict, repeat.resumed, is_vouched=True):
+            yield verdict, True
+        elif repeat.resumed.values or repeat.resumed.unreadable:
+            yield self._against_full(repeat.full, repeat.resumed, number, partial=True), False
+
+    def _against_full(self, full: Measured, resumed: Measured, number: int, partial: bool) -> Verdict:
+        step, checks = self.case.resume_step or 0, self.case.checks
+        # Counted from 0, the step with the checkpoint's number is the first one after it.
+        is_from_zero = full.values.counts_from_zero and full.values.last_step != self.case.train_steps
+        if is_from_zero and any(step in series.values for series in resumed.values.series.values()):
+            step -= 1
+        return _unreadable(resumed, number, Against.UNINTERRUPTED_RUN) or compare_resumed(
+            full.values, resumed.values, step, checks, self.golden, repeat=number, partial=partial
+        )
+
+    def _against_golden(self, run: Measured, number: int, partial: bool) -> Verdict:
+        if unreadable := _unreadable(run, number, Against.GOLDEN):
+            return unreadable
+        if self.golden is None:
+            verdict = check_finite(run.values, self.case.checks, repeat=number, partial=partial)
+            return verdict if partial or not verdict.passed else self._too_short(run, number) or verdict
+        return compare(self.golden, run.values, self.case.checks, repeat=number, partial=partial)
+
+    def _too_short(self, run: Measured, number: int) -> Verdict | None:
+        """With no golden to give the length, the model config does."""
+        target = self.case.train_steps
+        if not target or not run.values.ends_before(target):
+            return None
+        words = f"stops at step {run.values.last_step}, but the test runs to step {target}"
+        return Verdict((MetricVerdict("the run", Finding.INCOMPLETE, words),), Against.GOLDEN, number)
+
+    def _stands(self, verdict: Verdict, run: Measured, is_vouched: bool) -> bool:
+        if run.is_finished:
+            return True
+        is_complete_and_finite = all(metric.finding is Finding.MISMATCH for metric in verdict.failures)
+        return self.script_compares and is_vouched and bool(run.values) and is_complete_and_finite
+
+    def _not_finite(self, number: int, *runs: Measured | None) -> Iterator[tuple[Verdict, bool]]:
+        """A test that compares nothing still may not hold a NaN, unless it is meant to fail."""
+        for run in filter(
+            None, runs if self.case.expected_failure is None and self.case.model_config else ()
+        ):
+            if unreadable := _unreadable(run, number, Against.GOLDEN):
+                yield unreadable, run.is_finished
+            elif run.values and self.case.checks.metrics:
+                verdict = check_finite(run.values, self.case.checks, repeat=number, partial=True)
+                if any(metric.finding is Finding.NOT_FINITE for metric in verdict.metrics):
+                    yield verdict, run.is_finished
+
+    def _between(self, complete: Sequence[tuple[int, Measurements]]) -> Iterator[Verdict]:
+        for number, values in complete[1:] if not self.case.not_compared else ():
+            if verdict := compare_repeats(complete[0][1], values, self.case.checks, repeat=number):
+                yield verdict
+
+
+def _unreadable(run: Measured, number: int, against: Against) -> Verdict | None:
+    metric = MetricVerdict("metrics", Finding.INCOMPLETE, f"cannot be read: {run.unreadable}")
+    return Verdict((metric,), against, number) if run.unreadable else None

@@ -1,0 +1,174 @@
+"""What the run script left in an attempt's output folder: exit codes, logs, and each repeat's metrics."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ci_gen.base.errors import InputError
+from ci_gen.base.scalars import INTEGER
+from ci_gen.metrics.read import read_run
+from ci_gen.metrics.series import Measurements
+from ci_gen.plan.case import Case
+from ci_gen.runscript.phases import Action, Phase, Run, Schedule
+
+_TAIL_BYTES = 4000
+_MAX_LINE = 1 << 16
+_FOUND_GPU = "ci-gen: found GPU "
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One run, as its files tell it."""
+
+    run: Run
+    output: Path
+    exit_codes: tuple[int | None, ...]  # for each task; None where it left none
+
+    @classmethod
+    def read(cls, run: Run, output: Path, tasks: int) -> Trace:
+        return cls(run, output, tuple(_exit_code(run.exit_code_file(output, task)) for task in range(tasks)))
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it ran, and ended as it should."""
+        if None in self.exit_codes:
+            return False
+        return self.run.phase.may_fail if any(self.exit_codes) else not self.unstarted_tasks
+
+    @property
+    def unstarted_tasks(self) -> list[int]:
+        """Those that ended before they got to the step's own program."""
+        phase = self.run.phase
+        tasks = range(1 if phase.first_task_only else len(self.exit_codes)) if phase.runs_program else ()
+        ended = (task for task in tasks if self.exit_codes[task] is not None)
+        return [task for task in ended if not self.run.started_file(self.output, task).exists()]
+
+    @property
+    def failed_tasks(self) -> list[int]:
+        """The first to fail comes first, since the others may only have lost their peer."""
+        failed = [task for task, code in enumerate(self.exit_codes) if code]
+        return sorted(failed, key=lambda task: self.run.exit_code_file(self.output, task).stat().st_mtime_ns)
+
+    @property
+    def has_begun(self) -> bool:
+        return any(path.exists() for path in self.logs)
+
+    @property
+    def logs(self) -> list[Path]:
+        return [self.run.log(self.output, task) for task in range(len(self.exit_codes))]
+
+    def log_matches(self, pattern: str) -> bool:
+        search = re.compile(pattern).search
+        return any(search(line) for path in self.logs for line in _lines(path))
+
+    def own_message(self) -> str:
+        """The last thing that the run script itself said about a failure."""
+        lines = tail(self.logs[self.failed_tasks[0]]).splitlines() if self.failed_tasks else []
+        is_own = bool(lines) and lines[-1].startswith("ci-gen: ")
+        return lines[-1].removeprefix("ci-gen: ") if is_own else ""
+
+
+def detected_gpus(output: Path, tasks: int) -> tuple[str, ...]:
+    logs = (Run(Phase(Action.HARDWARE), 0).log(output, task) for task in range(tasks))
+    found = (
+        line.removeprefix(_FOUND_GPU) for log in logs for line in _lines(log) if line.startswith(_FOUND_GPU)
+    )
+    return tuple(dict.fromkeys(name.strip() for name in found))
+
+
+def tail(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            start = file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
+            text = file.read(_TAIL_BYTES).decode(errors="replace")
+    except OSError:
+        return ""
+    return text.partition("\n")[2] or text if start else text
+
+
+def _lines(path: Path) -> Iterator[str]:
+    if path.is_file():
+        with path.open(encoding="utf-8", errors="replace") as file:
+            yield from iter(lambda: file.readline(_MAX_LINE), "")
+
+
+def _exit_code(path: Path) -> int | None:
+    try:
+        text = path.read_text(encoding="ascii", errors="replace")
+    except OSError:
+        return None
+    return int(text) if INTEGER.fullmatch(text) else None
+
+
+@dataclass(frozen=True)
+class Measured:
+    values: Measurements
+    is_finished: bool  # False: the run was cut short, or its script failed
+    unreadable: str = ""  # why
+
+
+@dataclass(frozen=True)
+class Repeat:
+    number: int
+    full: Measured
+    resumed: Measured | None = None
+    is_last_of_several: bool = False  # the script wrote each repeat over the one before
+
+
+def read_repeats(traces: Sequence[Trace], case: Case, schedule: Schedule) -> Iterator[Repeat]:
+    """Every repeat that began."""
+    judged = [trace for trace in traces if trace.run.phase.judged and trace.has_begun]
+    for trace in judged:
+        run = trace.run
+        if run.phase.action is Action.SCRIPT:
+            yield from _script_repeats(trace, case, schedule)
+        elif run.phase.run_number == 1:
+            later = [t for t in judged if t.run.repeat == run.repeat and t.run.phase.run_number == 2]
+            resumed = _measure(later[0], case, later[0].run.folder(trace.output)) if later else None
+            yield Repeat(run.repeat, _measure(trace, case, run.folder(trace.output)), resumed)
+
+
+def _script_repeats(trace: Trace, case: Case, schedule: Schedule) -> list[Repeat]:
+    """Megatron-LM's runner follows N_REPEAT in a model config. Whatever else ran is judged too."""
+    assets, given = trace.run.folder(trace.output), schedule.repeats_in_script
+    expected = schedule.repeats_expected
+    further = (index for index in range(expected + 1, given + 1) if (assets / str(index)).is_dir())
+    indexes = [*range(1, expected + 1), *further]
+    repeats = [_script_repeat(trace, case, index, len(indexes)) for index in indexes]
+    if len(repeats) > 1 and not any(repeat.full.values or repeat.full.unreadable for repeat in repeats):
+        last = _script_repeat(trace, case, 1, 1)
+        if last.full.values or last.full.unreadable:
+            return [replace(last, is_last_of_several=True)]
+    return repeats
+
+
+def _script_repeat(trace: Trace, case: Case, index: int, count: int) -> Repeat:
+    assets = trace.run.folder(trace.output)
+    # What lies outside the numbered folders can stand for one repeat, but never for several.
+    folders = [assets / str(index), assets] if count == 1 else [assets / str(index)]
+    number = trace.run.repeat if count == 1 else index
+
+    def first_found(*parts: str) -> Measured:
+        places = [folder / part for folder in folders for part in parts]
+        found = (_measure(trace, case, place, with_logs=count == 1) for place in places)
+        return next(
+            (m for m in found if m.values or m.unreadable), Measured(Measurements(), trace.is_finished)
+        )
+
+    if not case.kind.resumes:
+        return Repeat(number, first_found(".", "perf_results"))
+    return Repeat(
+        number, first_found("tensorboard/run_1", "run_1"), first_found("tensorboard/run_2", "run_2")
+    )
+
+
+def _measure(trace: Trace, case: Case, folder: Path, with_logs: bool = True) -> Measured:
+    logs = [log for log in trace.logs if with_logs and log.is_file()]
+    try:
+        return Measured(read_run(folder, case.checks, logs), trace.is_finished)
+    except InputError as error:
+        problem = error.problems[0]
+        return Measured(Measurements(), trace.is_finished, f"{problem.position}: {problem.message}")

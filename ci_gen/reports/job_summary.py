@@ -1,0 +1,159 @@
+"""What there is to say about one job, in plain lines that each format lays out in its own way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ci_gen.base.scalars import counted
+from ci_gen.compare.verdict import Against, MetricVerdict
+from ci_gen.reports.escaping import duration, one_line, table_line, tail
+from ci_gen.reports.outcome import Outcome, is_red
+from ci_gen.reports.verdict_text import failure_lines
+from ci_gen.results.result import Attempt, Result, Status
+
+_AGAINST = {
+    Against.GOLDEN: "the golden",
+    Against.UNINTERRUPTED_RUN: "the uninterrupted run",
+    Against.FIRST_REPEAT: "the first repeat",
+}
+_TABLES = 3  # further failed metrics get a line each
+_NAMED_METRICS = 6
+
+
+@dataclass(frozen=True)
+class MetricOverRepeats:
+    """One metric held against one reference, over all repeats."""
+
+    metric: str
+    against: Against
+    repeats: tuple[tuple[int, MetricVerdict], ...]
+
+    @property
+    def failed_repeats(self) -> list[int]:
+        return [repeat for repeat, verdict in self.repeats if not verdict.passed]
+
+    @property
+    def telling(self) -> MetricVerdict:
+        """The first repeat that failed, or else the first."""
+        return next((verdict for _, verdict in self.repeats if not verdict.passed), self.repeats[0][1])
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.metric} {self.telling.summary}"
+
+    @property
+    def where(self) -> str:
+        """Which repeats failed, and against what, unless that goes without saying."""
+        failed = self.failed_repeats
+        is_said = self.against is Against.GOLDEN or _AGAINST[self.against] in self.telling.summary
+        parts = [] if is_said else [f"against {_AGAINST[self.against]}"]
+        if len(failed) == self.repeats[-1][0] > 1:
+            parts.append(f"in all {len(failed)} repeats")
+        elif failed and self.repeats[-1][0] > 1:
+            parts.append(f"in repeat{'s' * (len(failed) > 1)} {', '.join(map(str, failed))}")
+        return ", ".join(parts)
+
+
+def comparisons(result: Result) -> list[MetricOverRepeats]:
+    """Failed ones first, in the order in which they were found."""
+    found: dict[tuple[str, Against], list[tuple[int, MetricVerdict]]] = {}
+    for verdict in result.verdicts:
+        for metric in verdict.failures:
+            found.setdefault((metric.metric, verdict.against), [])
+    for verdict in result.verdicts:
+        for metric in verdict.metrics:
+            found.setdefault((metric.metric, verdict.against), []).append((verdict.repeat, metric))
+    return [
+        MetricOverRepeats(metric, against, tuple(repeats)) for (metric, against), repeats in found.items()
+    ]
+
+
+def reason(result: Result) -> str:
+    """One line. For a pass, it says what was compared, or that nothing was."""
+    outcome = Outcome.of(result)
+    if outcome is Outcome.PASSED and result.verdicts:
+        return one_line(_what_matched(result))
+    if outcome is Outcome.NOT_COMPARED and not result.reason:
+        return "ran to its end, but nothing was compared"
+    return one_line(result.reason) or (cause_words(result) if is_red(result) else "")
+
+
+def cause_words(event: Result | Attempt) -> str:
+    return event.cause.value.replace("_", " ") if event.cause else ""
+
+
+def excuse(result: Result) -> str:
+    """Why the job does not block, if that is worth saying."""
+    if result.quarantine is not None:
+        return one_line(f"quarantined: {result.quarantine}")
+    return "allowed to fail" if is_red(result) and not result.blocking else ""
+
+
+def evidence(result: Result) -> list[str]:
+    """The table around the first bad step of each failed metric."""
+    failed = [comparison for comparison in comparisons(result) if comparison.failed_repeats]
+    # The one that the reason speaks of goes right under it.
+    failed.sort(key=lambda comparison: comparison.sentence not in result.reason)
+    lines = []
+    for number, comparison in enumerate(failed):
+        sentence = comparison.sentence
+        if number or sentence not in result.reason:
+            lines.append(f"{sentence} ({comparison.where})" if comparison.where else sentence)
+        if number < _TABLES:
+            lines += [f"  {line}" for line in failure_lines(comparison.telling, comparison.against)]
+        if not number and sentence in result.reason and len(comparison.failed_repeats) > 1:
+            lines.append(f"  it failed {comparison.where}")
+    return [table_line(line) for line in lines]
+
+
+def log_lines(result: Result, count: int) -> list[str]:
+    """The end of the log, where the numbers do not explain the failure."""
+    explained = result.status is Status.FAILED or not is_red(result)
+    return [] if explained else tail(result.log_tail, count)
+
+
+def attempt_lines(result: Result) -> list[str]:
+    return [one_line(_attempt_line(attempt)) for attempt in result.attempts if len(result.attempts) > 1]
+
+
+def notes(result: Result) -> list[str]:
+    found = list(result.notes)
+    for verdict in result.verdicts:
+        found += verdict.notes
+    for comparison in comparisons(result):
+        # Repeats say the same thing with slightly different figures, so one speaks for all.
+        verdicts = [comparison.telling, *(verdict for _, verdict in comparison.repeats)]
+        spoken = next((verdict.notes for verdict in verdicts if verdict.notes), ())
+        found += [note if comparison.metric in note else f"{comparison.metric}: {note}" for note in spoken]
+    return list(dict.fromkeys(map(one_line, found)))
+
+
+def commands(result: Result) -> list[tuple[str, str]]:
+    """What to type next, each with its label."""
+    offered = [("reproduce:", result.reproduce), ("intended?", result.accept)]
+    if not is_red(result):
+        offered = [("calibrate:", result.accept)]
+    return [(label, one_line(command)) for label, command in offered if command]
+
+
+def _what_matched(result: Result) -> str:
+    names: dict[Against, list[str]] = {}
+    for comparison in comparisons(result):
+        names.setdefault(comparison.against, []).append(comparison.metric)
+    if len(names) > 1:
+        names.pop(Against.FIRST_REPEAT, None)  # the count of repeats says as much
+    references: dict[str, list[str]] = {}
+    for against, metrics in names.items():
+        named = ", ".join(metrics) if len(metrics) <= _NAMED_METRICS else counted(len(metrics), "metric")
+        has_only_bounds = against is Against.GOLDEN and result.golden is None and result.attempts
+        references.setdefault(named, []).append("the bounds" if has_only_bounds else _AGAINST[against])
+    text = "; ".join(f"{named} matched {' and '.join(places)}" for named, places in references.items())
+    repeats = len({verdict.repeat for verdict in result.verdicts})
+    return f"{text} in {repeats} repeats" if repeats > 1 else text
+
+
+def _attempt_line(attempt: Attempt) -> str:
+    where = f" on {', '.join(attempt.nodes)}" if 0 < len(attempt.nodes) <= 4 else ""
+    detail = f": {attempt.detail}" if attempt.detail else ""
+    took = duration(attempt.run_seconds)
+    return f"attempt {attempt.number}: {cause_words(attempt)} after {took}{where}{detail}"

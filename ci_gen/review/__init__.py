@@ -1,1 +1,0 @@
-"""Keeps a project in order: lint, golden refreshes, diffs against git, scaffolding."""

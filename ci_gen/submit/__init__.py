@@ -1,0 +1,1 @@
+"""One script through a scheduler: attempts, watching, the workspace, cancelling."""

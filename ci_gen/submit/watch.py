@@ -1,0 +1,203 @@
+"""Watches one submitted job until it is over, and ends it when a timeout or a signal says so."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import queue
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ci_gen.base.scalars import format_duration
+from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, JobPhase, State, Unreachable
+from ci_gen.clusters.settings import WIND_DOWN, Timeouts
+from ci_gen.results.result import Cause
+from ci_gen.submit.live_log import LiveLog
+from ci_gen.submit.poller import Answer, answers
+
+
+class StatusLine:
+    def __init__(self, say: Callable[[str], None], heartbeat: float) -> None:
+        self._say = say
+        self._heartbeat = heartbeat
+        self._text = ""
+        self._changed = self._spoke = time.monotonic()
+
+    def set(self, text: str) -> None:
+        if text != self._text:
+            self._text = text
+            self._changed = self._spoke = time.monotonic()
+            self._say(text)
+
+    def beat(self) -> None:
+        now = time.monotonic()
+        if now - self._spoke >= self._heartbeat:
+            self._spoke = now
+            self._say(f"{self._text}, for {format_duration(now - self._changed)} now")
+
+
+class Clocks:
+    """`now` is when the state was asked for. So a limit is only held against a job that was seen alive
+    after it ran out, and one that ended between two polls keeps its own verdict."""
+
+    def __init__(self, timeouts: Timeouts, time_limit: int, now: float) -> None:
+        self.timeouts = timeouts
+        self.time_limit = time_limit
+        self.phase = JobPhase.QUEUED
+        self.has_started = False
+        self.queued = 0.0
+        self.ran = 0.0
+        self.heard = now  # when the log last grew
+        self._answered = now
+        self._changed = now
+
+    def outage(self, reason: str, now: float) -> State | None:
+        if now - self._answered <= self.timeouts.outage_timeout:
+            return None
+        span = format_duration(self.timeouts.outage_timeout)
+        return _over(Cause.LOST, f"the scheduler was out of reach for {span}: {reason}")
+
+    def take(self, state: State, now: float) -> State | None:
+        """The reason to end the job, if there is one."""
+        passed, self._answered = max(0.0, now - self._answered), now
+        if self.phase in (JobPhase.RUNNING, JobPhase.UNKNOWN) or state.phase is JobPhase.ENDED:
+            self.ran += passed
+        else:
+            self.queued += passed
+        if state.elapsed is not None:
+            self.ran = state.elapsed
+        if state.phase is not self.phase:
+            self.phase, self._changed = state.phase, now
+        self.has_started |= state.phase is JobPhase.RUNNING
+        return self._overdue(state, silent=now - max(self.heard, self._changed))
+
+    def _overdue(self, state: State, silent: float) -> State | None:
+        timeouts, phase = self.timeouts, state.phase
+        if phase is JobPhase.REJECTED:
+            return state
+        if phase is JobPhase.QUEUED and self.has_started:
+            # It would start again on top of its own half-written output.
+            return _over(Cause.PREEMPTION, "the scheduler put the job back in the queue")
+        if phase in (JobPhase.QUEUED, JobPhase.PAUSED) and self.queued > timeouts.queue_timeout:
+            why = f" ({state.detail})" if state.detail else ""
+            return _over(
+                Cause.QUEUE_TIMEOUT, f"still {phase.value} after {format_duration(self.queued)}{why}"
+            )
+        if phase is JobPhase.RUNNING and self.ran > self.time_limit:
+            return _over(Cause.TIME_LIMIT, "")
+        if phase is JobPhase.RUNNING and silent > timeouts.hang_timeout:
+            return _over(Cause.HANG, f"no output for {format_duration(timeouts.hang_timeout)}")
+        if phase is JobPhase.UNKNOWN and (
+            silent > timeouts.lost_after or self.ran > self.time_limit + timeouts.lost_after
+        ):
+            return _over(Cause.LOST, state.detail or "the scheduler no longer knows the job")
+        return None
+
+
+def _over(cause: Cause, detail: str) -> State:
+    return State(JobPhase.ENDED, detail, cause)
+
+
+CANCELLED = State(JobPhase.ENDED, "", Cause.CANCELLED)
+
+_TICK = 0.2
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: State  # ENDED or REJECTED
+    queued_seconds: float = 0.0
+    run_seconds: float = 0.0
+    log_size: int | None = None  # when the launcher ended the job; what follows is only the noise of that
+    is_gone: bool = True  # False if it may still be on the cluster
+
+
+class Watch:
+    def __init__(
+        self,
+        backend: Backend,
+        job: ClusterJob,
+        time_limit: int,
+        log: LiveLog,
+        status: StatusLine,
+        is_cancelled: Callable[[], bool],
+    ) -> None:
+        self.backend = backend
+        self.job = job
+        self.log = log
+        self.status = status
+        self.is_cancelled = is_cancelled
+        self.clocks = Clocks(backend.timeouts, time_limit, time.monotonic())
+        self.nodes: dict[str, None] = {}  # an ended job may no longer list them
+
+    def until_over(self) -> Ending:
+        with answers(self.backend, self.job) as inbox:
+            while True:
+                answer = self._next(inbox)
+                if self.is_cancelled():
+                    return self._end(CANCELLED, inbox)
+                if answer is None:
+                    continue
+                if isinstance(answer.state, Exception):
+                    self.status.set(f"waiting for the scheduler: {answer.state}")
+                    verdict = self.clocks.outage(str(answer.state), answer.asked)
+                else:
+                    state = self.backend.observe(self.job, answer.state)
+                    self.nodes |= dict.fromkeys(state.nodes)
+                    verdict = self.clocks.take(state, answer.asked)
+                    if state.phase is JobPhase.ENDED:
+                        return self._ending(state)
+                    self._report(state)
+                if verdict:
+                    return self._end(verdict, inbox)
+
+    def _next(self, inbox: queue.SimpleQueue[Answer]) -> Answer | None:
+        """The newest answer, if one comes soon. Meanwhile the log and the heartbeat go on."""
+        answer = None
+        with contextlib.suppress(queue.Empty):
+            answer = inbox.get(timeout=_TICK)
+            while True:
+                answer = inbox.get_nowait()
+        if answer and not isinstance(answer.state, (State, Unreachable)):
+            raise answer.state
+        if self.log.has_grown():
+            self.clocks.heard = time.monotonic()
+        self.log.show()
+        self.status.beat()
+        return answer
+
+    def _report(self, state: State) -> None:
+        if state.phase is JobPhase.RUNNING:
+            more = f" and {len(state.nodes) - 4} more" if len(state.nodes) > 4 else ""
+            self.status.set(f"running on {', '.join(state.nodes[:4])}{more}" if state.nodes else "running")
+        elif state.phase in (JobPhase.QUEUED, JobPhase.PAUSED):
+            self.status.set(f"{state.phase.value} ({state.detail})" if state.detail else state.phase.value)
+
+    def _end(self, verdict: State, inbox: queue.SimpleQueue[Answer]) -> Ending:
+        ending = self._ending(verdict)
+        log_size = self.log.size
+        is_gone = cancel(self.backend, self.job)
+        self.status.set("cancelling" if verdict is CANCELLED else f"ending: {verdict.detail or 'time is up'}")
+        # Its last checkpoint and log lines are complete only when it has left the nodes.
+        deadline = time.monotonic() + min(WIND_DOWN, self.backend.timeouts.outage_timeout)
+        while not self.backend.stop.is_set() and time.monotonic() < deadline:
+            if (answer := self._next(inbox)) and isinstance(answer.state, State):
+                is_gone = is_gone or cancel(self.backend, self.job)
+                if is_gone and (answer.state.phase is JobPhase.ENDED or answer.state == FORGOTTEN):
+                    break
+        return dataclasses.replace(ending, log_size=log_size, is_gone=is_gone)
+
+    def _ending(self, state: State) -> Ending:
+        return Ending(
+            dataclasses.replace(state, nodes=tuple(self.nodes)), self.clocks.queued, self.clocks.ran
+        )
+
+
+def cancel(backend: Backend, job: ClusterJob) -> bool:
+    """Whether the scheduler took the order."""
+    try:
+        backend.cancel(job)
+    except Unreachable:
+        return False
+    return True

@@ -1,0 +1,72 @@
+import pytest
+
+from ci_gen.base.errors import InputError
+from ci_gen.judge.log_signatures import Signatures
+from tests.clusters.harness import Bash, Launcher, causes
+
+ECC = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered"
+NCCL = "[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7, OpType=ALLREDUCE)"
+TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 3\n    raise ValueError("x")'
+FILLER = "iteration 1 | lm loss: 1.0E+01 | number of nan iterations: 0 |\n" * 10_000
+
+
+def diagnose(tmp_path, lines, size=None):
+    log = tmp_path / "log.txt"
+    log.write_text("\n".join(lines) + "\n")
+    found = Signatures([]).diagnose(log, size, lambda: False)
+    return found and found.cause.value
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [TRACEBACK, ECC],
+        [FILLER, NCCL, "RuntimeError: NCCL communicator was aborted"],
+        ["RuntimeError: [gloo] Connection closed by peer", ECC],
+        ["torch.distributed.DistBackendError: NCCL error in: utils.hpp:275, unhandled system error"],
+    ],
+)
+def test_a_fault_that_comes_first_is_the_clusters(tmp_path, lines):
+    assert diagnose(tmp_path, lines) == "fault_signature"
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [TRACEBACK, "ValueError: bad shape", FILLER, NCCL],
+        ["[rank0]: AssertionError", NCCL],
+        ["RuntimeError: CUDA error: an illegal memory access was encountered", NCCL],
+        ["iteration 9 | lm loss: nan |", NCCL],
+        [NCCL, FILLER, "Rank 0: found NaN in local grad norm"],
+        [NCCL, "run.sh: line 3: 12 Segmentation fault (core dumped)"],
+    ],
+)
+def test_an_earlier_error_a_nan_or_a_segfault_outranks_a_signature(tmp_path, lines):
+    assert diagnose(tmp_path, lines) == "application_error"
+
+
+def test_running_out_of_gpu_memory_is_not_the_clusters_fault(tmp_path):
+    assert diagnose(tmp_path, ["torch.OutOfMemoryError: CUDA out of memory.", NCCL]) == "out_of_memory"
+
+
+def test_what_a_job_prints_after_the_launcher_ended_it_does_not_count(tmp_path):
+    assert diagnose(tmp_path, ["step 1", NCCL], size=7) is None
+
+
+def test_a_signature_in_the_log_of_a_good_run_means_nothing(root):
+    assert causes(Launcher(root, Bash(f"echo '{NCCL}'")).run()) == ["completed"]
+
+
+def test_a_project_adds_signatures_of_its_own(root):
+    workload = Bash("echo 'OSError: lustre client 12 evicted'; exit 1")
+    settings = "{type: local, retries: 0, fault_signatures: ['client [0-9]+ evicted']}"
+    assert causes(Launcher(root, workload).run()) == ["application_error"]
+    assert causes(Launcher(root, workload, settings).run()) == ["fault_signature"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"), [("Xid (", "not a regular expression"), ("a|", "matches every log")]
+)
+def test_a_bad_signature_is_refused_with_its_line(root, pattern, message):
+    with pytest.raises(InputError, match=f"ci-gen.yaml:2: .*{message}"):
+        Launcher(root, Bash("true"), f"type: local\nfault_signatures: ['{pattern}']").dry_run()

@@ -1,0 +1,30 @@
+from ci_gen.metrics.series import Measurements, join, merge
+from tests.makers import INF, LOSS, run_of
+
+
+def items(run):
+    return list(run.series[LOSS].values.items())
+
+
+def test_a_later_window_replaces_every_step_from_its_first():
+    joined = join([run_of([1, 1, 1, 1, 1]), run_of({}), run_of({3: 2, 4: 2})])
+    assert (items(joined), joined.last_step) == ([(1, 1), (2, 1), (3, 2), (4, 2)], 4)
+    assert items(join([run_of([1, 1]), run_of({2: 2})])) == [(1, 1), (2, 2)]
+
+
+def test_the_first_rank_counts_and_the_others_fill_its_gaps():
+    merged = merge([run_of({2: 1}), run_of([2, 2, 2]), run_of([3], "other")])
+    assert (items(merged), len(merged.series)) == ([(1, 2), (2, 1), (3, 2)], 2)
+    assert items(merge([run_of({"a": 1}), run_of({"a": 2, "b": 2})])) == [("a", 1), ("b", 2)]
+
+
+def test_nothing_undoes_a_value_that_is_not_finite():
+    for combine in (join, merge):
+        for parts in ([run_of([1, INF]), run_of([1, 1])], [run_of([1, 1]), run_of([1, INF])]):
+            assert items(combine(parts)) == [(1, 1), (2, INF)]
+
+
+def test_warnings_are_kept_and_nothing_is_false():
+    assert join([Measurements(warnings=("cut",)), run_of([1])]).warnings == ("cut",)
+    assert [bool(run) for run in (join([]), run_of({}), run_of([0]))] == [False, False, True]
+    assert join([]).last_step is None
