@@ -26,7 +26,7 @@ OURS = """
 from pathlib import Path
 from ci_gen.compare.checks import Checks
 from ci_gen.metrics.read import read_measurements
-run = read_measurements(Path(folder), Checks(metrics=tuple(tags[:2])))
+run = read_measurements(Path(folder), Checks(metrics=tuple(tags[:2])).wanted)
 points = [point for tag in tags[:2] for point in run.series[tag].values.items()]
 """
 THEIRS = """

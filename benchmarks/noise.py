@@ -41,7 +41,12 @@ def failure_rates(families, banded=True):
                 Path("no-golden-yet"), others if banded else others[:1], CHECKS, {}, None, force=False
             )
             golden = parse_golden(made.text, Position("golden"))
-            outcomes.append([not compare(golden, as_run(run), CHECKS).passed for run in variants(curve)])
+            outcomes.append(
+                [
+                    not compare(golden.reference(CHECKS.metrics), as_run(run), CHECKS).passed
+                    for run in variants(curve)
+                ]
+            )
     return len(outcomes), *(sum(column) / len(outcomes) for column in zip(*outcomes, strict=True))
 
 

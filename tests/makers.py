@@ -6,13 +6,17 @@ from pathlib import Path
 from ci_gen.base.errors import Position
 from ci_gen.base.schema import validate
 from ci_gen.base.yamlfile import parse_yaml
+from ci_gen.compare import runs
 from ci_gen.compare.checks import read_checks
-from ci_gen.compare.runs import compare
 from ci_gen.golden.read import parse_golden
 from ci_gen.metrics.series import Measurements, Series
 
 NAN, INF = float("nan"), float("inf")
 LOSS, ZEROS, TIME, MEMORY = "lm loss", "num-zeros", "iteration-time", "mem-allocated-bytes"
+
+
+def compare(golden, run, checks, **options):
+    return runs.compare(golden.reference(checks.metrics), run, checks, **options)
 
 
 def keyed(values):

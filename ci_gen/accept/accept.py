@@ -159,7 +159,7 @@ def _source(offer: Offer, cases: Cases, force: bool) -> _Source:
     if case.folder is None:
         raise Refusal(Problem("the test has no folder for a golden", "Give it a model config."))
     candidates = map(offer.folder.candidate, range(1, len(result.candidates) + 1))
-    runs = tuple(read_measurements(path, case.checks) for path in candidates)
+    runs = tuple(read_measurements(path, case.checks.wanted) for path in candidates)
     if absent := [name for name in case.checks.metrics if name not in runs[0].series]:
         remedy = (
             f"Only what METRICS named at the time is kept. Mend that, and run it again: {result.reproduce}"
@@ -197,11 +197,12 @@ def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> 
     return change
 
 
-def _origin(result: Result) -> dict[str, str]:
+def _origin(result: Result) -> dict[str, Any]:
     hardware = result.hardware
     promised = hardware.accelerator if hardware.is_platform else None
     origin = {
         "commit": result.commit,
+        "dirty": result.dirty,
         "job": result.job_url or result.id,
         "hardware": ", ".join(hardware.detected) or promised or "no GPU",
     }

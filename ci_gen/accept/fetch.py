@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
@@ -11,7 +10,6 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -20,14 +18,14 @@ from ci_gen.base.errors import bad_input, suggest
 from ci_gen.base.files import file_error
 from ci_gen.base.limits import MIB
 from ci_gen.base.process import call
-from ci_gen.base.records import from_json
 from ci_gen.base.scalars import counted
+from ci_gen.base.text import matching
 from ci_gen.forges import api
 from ci_gen.forges.runs import CiRun, find_run
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.outcome import is_red
 from ci_gen.results.folder import RESULT_FILE, JobFolder, create_results_folder
-from ci_gen.results.result import FORMAT_VERSION, Result
+from ci_gen.results.result import Result, parse_result
 
 _OTHER_JOB_BYTES = 100 * MIB  # a larger archive is opened only if its job is named as a test
 
@@ -115,7 +113,7 @@ def _download(forge: api.Forge, archive: api.Archive) -> list[PackedJob]:
 def _chosen(known: list[str], patterns: Sequence[str], strict: bool) -> list[str]:
     chosen = set() if patterns else set(known)
     for pattern in patterns:
-        matches = [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern)]
+        matches = matching(pattern, known)
         if strict and not matches:
             raise bad_input(f"that run has no job '{pattern}'", suggest(pattern, known))
         chosen.update(matches)
@@ -190,11 +188,9 @@ class _Reader:
         if b'"format_version"' not in content:
             return None  # another tool's file of that name
         try:
-            result = from_json(Result, json.loads(content))
-        except (ValueError, RecursionError) as error:
+            result = parse_result(content)
+        except ValueError as error:
             raise BadArchive(f"its {RESULT_FILE} cannot be read: {error}") from None
-        if result.format_version > FORMAT_VERSION:
-            raise BadArchive("its result was written by a newer ci-gen; upgrade this one")
         if result.golden is not None and (
             _leads_outside(result.golden) or not result.golden.endswith(".json")
         ):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base import limits
+from ci_gen.base.text import some
 
 
 @dataclass(frozen=True, order=True)
@@ -59,7 +60,7 @@ class Refusal(CiGenError):
 
 
 class ServiceError(CiGenError):
-    """A scheduler or a web API failed us; trying again later may help."""
+    """Another program or a web API failed us; trying again later may help."""
 
     exit_code = 75
 
@@ -77,15 +78,12 @@ def first_problems(problems: Iterable[Problem]) -> list[Problem]:
     return ordered
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str], lead: str = "Known") -> str:
     """A sentence that names the closest known word, or else lists some."""
     names = sorted(set(known))
     if nearest := closest(word, names):
         return f"Did you mean '{nearest}'?"
-    if not names:
-        return "None is defined."
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return f"Known: {', '.join(names[:12])}{more}."
+    return f"{lead}: {some(names, 12)}." if names else "None is defined."
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

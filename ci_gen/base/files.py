@@ -2,34 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
+import json
 import os
 from pathlib import Path
 
 from ci_gen.base import limits
 from ci_gen.base.errors import InputError, Position, bad_input
-
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-
-
-def encoding_of(head: bytes) -> str:
-    """The encoding of a file that starts with these bytes."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    if len(head) >= 4 and head[0] and head[2] and not (head[1] or head[3]):
-        return "utf-16-le"
-    if len(head) >= 4 and head[1] and head[3] and not (head[0] or head[2]):
-        return "utf-16-be"
-    return "utf-8"
 
 
 def read_text(path: Path, max_bytes: int = limits.JSON_BYTES) -> str:
@@ -49,7 +28,7 @@ def read_text(path: Path, max_bytes: int = limits.JSON_BYTES) -> str:
 
 
 def decode(data: bytes, path: Path) -> str:
-    encoding = encoding_of(data)
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:

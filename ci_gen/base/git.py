@@ -55,6 +55,27 @@ def changed_files(folder: Path, commit: str) -> list[Path]:
     return sorted({top / name for name in changed + untracked})
 
 
+def unignored_files(folder: Path) -> list[Path]:
+    """None outside a repository."""
+    reply = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    names = reply.output.split(b"\0") if reply.ok else []
+    return [folder / os.fsdecode(name) for name in dict.fromkeys(names) if name]
+
+
+def index(top: Path) -> dict[Path, str]:
+    """Each tracked file's mode and id."""
+    entries = (entry.partition("\t") for entry in _names(top, "ls-files", "-z", "--stage"))
+    return {top / name: facts.rpartition(" ")[0] for facts, _, name in entries}
+
+
+def status(top: Path) -> list[tuple[Path, bool]]:
+    """The files that differ from HEAD, each with whether git tracks it."""
+    options = ("--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty")
+    return [
+        (top / line[3:], line[0] != "?") for line in _names(top, "--no-optional-locks", "status", *options)
+    ]
+
+
 def file_at(commit: str, path: Path, top: Path) -> bytes | None:
     """A file's content at a commit, or None if it was not there."""
     reply = _git(top, "cat-file", "blob", f"{commit}:{path.relative_to(top).as_posix()}")

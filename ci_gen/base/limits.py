@@ -6,7 +6,4 @@ YAML_BYTES = 4 * MIB
 JSON_BYTES = 64 * MIB
 NESTING = 64
 YAML_VALUES = 300_000  # in one file, with aliases expanded
-EXTENDS_DEPTH = 16
-ROWS = 250_000
-REPEATS = 1000
 PROBLEMS = 100  # reported for one file

@@ -5,36 +5,36 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import operator
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import jsonschema
-
 from ci_gen.base import limits
-from ci_gen.base.conforms import TYPES, conforms
 from ci_gen.base.errors import InputError, Position, Problem, closest, first_problems, suggest
-from ci_gen.base.scalars import parse_seconds
+from ci_gen.base.scalars import FALSE_WORDS, INTEGER, NUMBER, TRUE_WORDS, parse_seconds
 from ci_gen.base.yamlfile import key_of, position_of
 
 SCHEMAS = Path(__file__).parent.parent / "schemas"
 
 
-def validate(document: Any, schema: str) -> None:
+def validate(document: Any, schema: Any) -> None:
     if problems := schema_problems(document, schema):
         raise InputError(*problems)
 
 
-def schema_problems(document: Any, schema: str, *, prune: bool = False) -> list[Problem]:
-    """Every violation, in line order. `schema` is a file name, with a `#/...` pointer if need be.
+def schema_problems(document: Any, schema: Any, *, prune: bool = False) -> list[Problem]:
+    """Every violation, in line order. `schema` may be a file's name, with a `#/...` pointer if need be.
 
     With `prune`, the settings at fault are taken out, so that the caller can go on to find further problems.
     """
-    if conforms(document, load_schema(schema)):
-        return []
-
-    return violations(document, load_schema(schema), prune)
+    validator = _validator_class()(load_schema(schema) if isinstance(schema, str) else schema)
+    errors = list(itertools.islice(validator.iter_errors(document), limits.PROBLEMS))
+    problems = first_problems(problem for error in errors for problem in _explain(error, document))
+    for error in errors if prune else ():
+        _prune(document, error)
+    return problems
 
 
 @functools.cache
@@ -72,41 +72,45 @@ _TYPE_WORDS = {
     "object": "a map",
     "string": "text",
 }
-_BOUND_WORDS = {
-    "minimum": "at least",
-    "maximum": "at most",
-    "exclusiveMinimum": "above",
-    "exclusiveMaximum": "below",
+_BOUNDS = {
+    "minimum": ("at least", operator.ge),
+    "maximum": ("at most", operator.le),
+    "exclusiveMinimum": ("above", operator.gt),
+    "exclusiveMaximum": ("below", operator.lt),
 }
 
 
-def violations(document: Any, schema: Any, prune: bool) -> list[Problem]:
-    errors = list(itertools.islice(validator(schema).iter_errors(document), limits.PROBLEMS))
-    problems = first_problems(problem for error in errors for problem in _explain(error, document))
-    for error in errors if prune else ():
-        _prune(document, error)
-    return problems
+@functools.cache
+def _validator_class() -> Any:
+    """One that reads numbers, switches and durations from their text."""
+    import jsonschema
 
+    def reads_as(pattern: re.Pattern[str]) -> Callable[[Any, Any], bool]:
+        return lambda _, value: isinstance(value, str) and bool(pattern.fullmatch(value.lower()))
 
-def validator(schema: Any) -> Any:
-    """One that reads numbers and switches from their text."""
+    def bound(
+        holds: Callable[[float, float], bool], _: Any, limit: float, value: Any, __: Any
+    ) -> Iterator[Any]:
+        if isinstance(value, str) and NUMBER.fullmatch(value) and not holds(float(value), limit):
+            yield jsonschema.ValidationError("")
 
-    def reads_as(name: str) -> Callable[[Any, Any], bool]:
-        return lambda _, value: bool(TYPES[name](value))
+    def duration(_: Any, name: str, value: Any, __: Any) -> Iterator[Any]:
+        try:
+            if name == "time-span" and isinstance(value, str):
+                parse_seconds(value)
+        except InputError as refusal:
+            yield jsonschema.ValidationError("", cause=refusal)
 
-    def on_text(keyword: str) -> Callable[..., Iterator[Any]]:
-        def check(_: Any, wanted: Any, value: Any, __: Any) -> Iterator[Any]:
-            if not conforms(value, {keyword: wanted}):
-                yield jsonschema.ValidationError("")
-
-        return check
-
+    patterns = {
+        "integer": INTEGER,
+        "number": NUMBER,
+        "boolean": re.compile("|".join(TRUE_WORDS | FALSE_WORDS)),
+    }
     draft = jsonschema.Draft7Validator
-    types = draft.TYPE_CHECKER.redefine_many({name: reads_as(name) for name in TYPES})
+    types = draft.TYPE_CHECKER.redefine_many({name: reads_as(pattern) for name, pattern in patterns.items()})
+    keywords = {name: functools.partial(bound, holds) for name, (_, holds) in _BOUNDS.items()}
     extend: Any = jsonschema.validators.extend
-    return extend(draft, {name: on_text(name) for name in (*_BOUND_WORDS, "format")}, type_checker=types)(
-        schema
-    )
+    return extend(draft, {**keywords, "format": duration}, type_checker=types)
 
 
 def _explain(error: Any, document: Any) -> Iterator[Problem]:
@@ -126,10 +130,7 @@ def _explain(error: Any, document: Any) -> Iterator[Problem]:
                 about = error.schema.get("properties", {}).get(key, {}).get("description", "")
                 yield Problem(f"{name} lacks '{key}'", f"Add it. {about}".strip(), position)
     elif keyword == "format":
-        try:
-            parse_seconds(value)
-        except InputError as refusal:
-            yield from refusal.problems
+        yield from error.cause.problems
     elif keyword == "enum":
         known = [choice for choice in wanted if isinstance(choice, str)]
         yield Problem(
@@ -139,8 +140,8 @@ def _explain(error: Any, document: Any) -> Iterator[Problem]:
         kinds = [wanted] if isinstance(wanted, str) else wanted
         words = " or ".join(_TYPE_WORDS[kind] for kind in kinds if kind != "null")
         yield Problem(f"{name} must be {words}, not {_describe(value)}", hint, position)
-    elif keyword in _BOUND_WORDS:
-        yield Problem(f"{name} must be {_BOUND_WORDS[keyword]} {wanted}, not {value}", hint, position)
+    elif keyword in _BOUNDS:
+        yield Problem(f"{name} must be {_BOUNDS[keyword][0]} {wanted}, not {value}", hint, position)
     elif keyword in ("minItems", "minProperties", "minLength") and not value:
         yield Problem(f"{name} is empty", hint or "Give it a value, or remove it.", position)
     else:

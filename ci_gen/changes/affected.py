@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import InputError, Problem
+from ci_gen.base.text import some
 from ci_gen.changes.jobs import job_changes, project_at
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, find_golden, is_golden_name
 from ci_gen.plan.case_loader import Cases
@@ -43,8 +44,7 @@ def decide(project: Project, rows: Sequence[Job], revision: str, options: RunOpt
     changed = [os.path.relpath(path, root.resolve()) for path in git.changed_files(root, base)]
     changed = [name for name in changed if not _is_under(name, [project.config.results], root)]
     if unclaimed := [name for name in changed if not _is_claimed(name, project, changed)]:
-        more = f" (and {len(unclaimed) - 1} more)" if len(unclaimed) > 1 else ""
-        return keep_all(f"{unclaimed[0]}{more} changed, and neither 'paths' nor 'untested_paths' has it")
+        return keep_all(f"{some(unclaimed, 1)} changed, and neither 'paths' nor 'untested_paths' has it")
     faults: list[Problem] = []
     try:
         with project_at(project.config, base, faults) as old:

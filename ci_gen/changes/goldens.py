@@ -11,7 +11,7 @@ from ci_gen.base import git
 from ci_gen.base.errors import InputError, Position
 from ci_gen.base.files import decode, read_text
 from ci_gen.compare.checks import Checks
-from ci_gen.golden.diff import GoldenChange, metric_changes
+from ci_gen.golden.diff import Change, GoldenChange, metric_changes
 from ci_gen.golden.read import Golden, parse_golden
 from ci_gen.metrics.json_forms import Form, form_of, parse_object
 from ci_gen.plan.case_files import is_golden_name
@@ -39,7 +39,11 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
             if old is None and (general := _more_general(path, commit, top)):
                 note = f"held against {general.name}, which its jobs read before"
                 found = _file_changes(name, path, git.file_at(commit, general, top))
-                held = [replace(one, status="added", note=note) for one in found if one.status == "changed"]
+                held = [
+                    replace(one, status=Change.ADDED, note=note)
+                    for one in found
+                    if one.status is Change.CHANGED
+                ]
                 changes += held or _file_changes(name, path, None)
             else:
                 changes += _file_changes(name, path, old)
@@ -70,9 +74,11 @@ def _file_changes(name: str, path: Path, old_content: bytes | None) -> Iterator[
         new = _parts(read_text(path), name) if path.exists() else {}
         checks = _checks_beside(path)
         for platform in {**old, **new} or [None]:
-            status = "removed" if platform not in new else "changed" if platform in old else "added"
+            status = (
+                Change.REMOVED if platform not in new else Change.CHANGED if platform in old else Change.ADDED
+            )
             metrics = metric_changes(old.get(platform), new.get(platform), checks)
-            if metrics or status != "changed":
+            if metrics or status is not Change.CHANGED:
                 yield GoldenChange(name, status, platform, metrics, note)
             elif any(
                 old[platform].series(m).values != new[platform].series(m).values
@@ -80,7 +86,7 @@ def _file_changes(name: str, path: Path, old_content: bytes | None) -> Iterator[
             ):
                 yield GoldenChange(name, status, platform, note="only in values that are not judged")
     except InputError as error:
-        yield GoldenChange(name, "unreadable", note=error.problems[0].message)
+        yield GoldenChange(name, Change.UNREADABLE, note=error.problems[0].message)
 
 
 def _parts(text: str, name: str) -> Parts:
@@ -89,9 +95,7 @@ def _parts(text: str, name: str) -> Parts:
     platforms: list[str | None] = [*data] if form_of(data) is Form.BASELINES else [None]
     parts = {platform: parse_golden(text, position, platform) for platform in platforms}
     for golden in parts.values():
-        for metric in golden.metric_names:  # so that a fault is blamed on the version that has it
-            golden.series(metric)
-            golden.band(metric)
+        golden.reference(golden.metric_names)  # so that a fault is blamed on the version that has it
     return parts
 
 

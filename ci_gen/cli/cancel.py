@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import click
 
 from ci_gen.base.errors import CiGenError, Problem, ServiceError
+from ci_gen.base.text import matching
 from ci_gen.cli.output import emit, note
 from ci_gen.clusters.backend import Unreachable
 from ci_gen.launch.definitions import restore_definitions
@@ -55,7 +55,7 @@ def _choose(found: list[SubmittedJob], ids: tuple[str, ...]) -> list[SubmittedJo
     submitted = [recorded.submission.job_id for recorded in found]
     wanted: set[str] = set()
     for pattern in ids:
-        matches = [pattern] if pattern in submitted else fnmatch.filter(submitted, pattern)
+        matches = matching(pattern, submitted)
         if not matches:
             emit(f"nothing is submitted for {pattern}")
         wanted.update(matches)

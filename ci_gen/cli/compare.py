@@ -9,6 +9,7 @@ import click
 
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.records import to_json
+from ci_gen.base.text import some
 from ci_gen.cli.output import emit, emit_json, format_option, warn
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.runs import compare
@@ -63,7 +64,8 @@ def command(
     checks = replace(
         checks, metrics=checks.metrics or known_metrics(golden), approximate=approximate or checks.approximate
     )
-    verdict = compare(golden, read_measurements(actual_path, checks, platform), checks)
+    run = read_measurements(actual_path, checks.wanted, platform)
+    verdict = compare(golden.reference(checks.metrics), run, checks)
     left_out = (
         []
         if metrics or model_config
@@ -112,6 +114,5 @@ def _lines(verdict: Verdict, left_out: list[str]) -> list[str]:
         )
         lines += [f"    {printable(line)}" for line in (*failure_lines(metric), *metric.notes)]
     if left_out:
-        more = f" and {len(left_out) - 5} more" if len(left_out) > 5 else ""
-        lines.append(f"Not judged, unless named with --metric: {one_line(', '.join(left_out[:5]))}{more}")
+        lines.append(f"Not judged, unless named with --metric: {one_line(some(left_out, 5))}")
     return lines

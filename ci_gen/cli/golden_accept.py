@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import textwrap
 from collections.abc import Sequence
 
@@ -93,5 +94,5 @@ def _check_command(offered: Sequence[Offer]) -> str:
     """The command that runs the same jobs in the same way."""
     if len(offered) == 1:
         return offered[0].result.reproduce
-    options = {offer.result.reproduce.partition(" --scope ")[2] for offer in offered}
+    options = {shlex.join([offer.result.scope, *offer.result.options]) for offer in offered}
     return f"ci-gen run --scope {options.pop()}" if len(options) == 1 else "ci-gen run --failed"

@@ -56,7 +56,7 @@ def command(
         )
     _check_output(output_path, paths, force)
     checks = replace(chosen_checks(model_config, metrics), approximate=True)
-    runs = [read_measurements(path, checks, platform) for path in paths]
+    runs = [read_measurements(path, checks.wanted, platform) for path in paths]
     for path, run in zip(paths, runs, strict=True):
         warn(run.warnings)
         if not run and not checks.metrics:

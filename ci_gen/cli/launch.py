@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import os
-
 import click
 
 from ci_gen.cli.options import run_options, selection_options
-from ci_gen.cli.output import emit, warn
+from ci_gen.cli.output import emit
+from ci_gen.cli.progress import LogDisplay
+from ci_gen.cli.run import print_dry_run
 from ci_gen.cli.selection import choose_jobs, only_job, open_project
 from ci_gen.cli.signals import stop_on_signals
-from ci_gen.launch import job as advice
-from ci_gen.launch import job as launcher
-from ci_gen.launch.definitions import restore_definitions
-from ci_gen.launch.prepare import prepare
-from ci_gen.plan.case_loader import Cases
+from ci_gen.launch.run_jobs import run_jobs
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection
 from ci_gen.reports.terminal import result_text
-from ci_gen.results.folder import JobFolder
-from ci_gen.results.names import run_id
-from ci_gen.submit.interface import Context
+from ci_gen.results.result import Result
 
 
 @click.command("launch")
@@ -40,31 +34,14 @@ def command(selection: Selection, options: RunOptions, dry_run: bool) -> int:
     """
     project = open_project()
     job = only_job(choose_jobs(project, selection, options), "Name one by its id, or use 'ci-gen run'.")
-    config = project.config
-    if not dry_run:
-        restore_definitions(config.results)
-        JobFolder.of(config.results, job.id).forget_pass()
+    if dry_run:
+        return print_dry_run([job], project, options, headed=False)
     with stop_on_signals() as stop:
-        context = Context(
-            root=config.root,
-            run=run_id(os.environ),
-            env=os.environ,
-            stop=stop.event,
-            on_status=lambda text: emit(f"ci-gen: {text}"),
-            on_log=lambda text: click.echo(text, nl=False, color=True),
-            keep_checkpoints=options.record_checkpoints,
-        )
-        if job.skip and dry_run:
-            emit(f"{job.id} would be skipped: {job.skip}")
-            return 0
-        if job.skip:
-            result = launcher.skip(job, options, config.results, context)
-        else:
-            prepared = prepare(job, project, Cases(config), options)
-            if dry_run:
-                warn([*prepared.verdict_problems(), *advice.before_running(prepared)])
-                emit(launcher.dry_run(prepared, config.results, context))
-                return 0
-            result = launcher.launch(prepared, config.results, context)
-    emit(f"\n{result_text(result)}" if result.attempts else result_text(result))
-    return stop.exit_code or result.status.exit_code
+        outcomes = run_jobs([job], project, options, stop.event, LogDisplay())
+    code = 0
+    for result in outcomes:  # none, if a signal came first
+        if not isinstance(result, Result):
+            raise result
+        emit(f"\n{result_text(result)}" if result.attempts else result_text(result))
+        code = result.status.exit_code
+    return stop.exit_code or code

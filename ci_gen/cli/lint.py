@@ -14,7 +14,6 @@ from ci_gen.base.errors import InputError, bad_input, suggest
 from ci_gen.base.scalars import as_texts, counted
 from ci_gen.base.yamlfile import position_of
 from ci_gen.cli.output import emit, emit_json, format_option
-from ci_gen.launch.run_jobs import rehearse
 from ci_gen.lint.codes import Code, LintFinding
 from ci_gen.lint.project import lint
 from ci_gen.plan.config import load_config
@@ -41,7 +40,7 @@ def command(ignore: tuple[str, ...], show_all: bool, output_format: str) -> int:
         findings = [LintFinding(Code.INVALID_FILE, problem) for problem in error.problems]
     else:
         ignored |= _codes(as_texts((config.document.get("lint") or {}).get("ignore")))
-        findings = lint(config, datetime.date.today(), rehearse)
+        findings = lint(config, datetime.date.today())
     findings = [finding for finding in findings if finding.code not in ignored]
     errors = [finding for finding in findings if finding.code.is_error]
     warnings = findings[len(errors) :]

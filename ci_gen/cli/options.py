@@ -10,13 +10,13 @@ from typing import Any
 
 import click
 
-from ci_gen.base import limits
 from ci_gen.base.errors import InputError
 from ci_gen.base.scalars import parse_duration, stray_commas
 from ci_gen.cli.output import warn
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection
 
+_MOST_REPEATS = 1000
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
@@ -24,8 +24,8 @@ Decorator = Callable[[Command], Command]
 def _repeats(_: click.Context, __: click.Parameter, text: str) -> int | None:
     if not text.strip():
         return None
-    if not re.fullmatch("[0-9]{1,9}", text.strip()) or not 1 <= int(text) <= limits.REPEATS:
-        raise click.BadParameter(f"'{text}' is not a whole number from 1 to {limits.REPEATS}.")
+    if not re.fullmatch("[0-9]{1,9}", text.strip()) or not 1 <= int(text) <= _MOST_REPEATS:
+        raise click.BadParameter(f"'{text}' is not a whole number from 1 to {_MOST_REPEATS}.")
     return int(text)
 
 

@@ -1,4 +1,4 @@
-"""The progress of `ci-gen run`: a line an event, or on a terminal a live block under the finished jobs."""
+"""The progress of jobs: a line an event, or on a terminal a live block under the finished jobs."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import threading
+from collections.abc import Callable
 
 import click
 
@@ -18,7 +19,22 @@ from ci_gen.results.result import Result
 _SHOWN_JOBS = 8
 
 
+class LogDisplay:
+    """For one job: its log, with a line for each event."""
+
+    def __init__(self) -> None:
+        self.on_log: Callable[[str], None] | None = lambda text: click.echo(text, nl=False, color=True)
+
+    def status(self, job_id: str, text: str) -> None:
+        emit(f"ci-gen: {text}")
+
+    def finished(self, job_id: str, outcome: Result | CiGenError) -> None:
+        pass
+
+
 class ProgressDisplay:
+    on_log: Callable[[str], None] | None = None
+
     def __init__(self, total: int) -> None:
         self.total = total
         self.done = 0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from pathlib import Path
 
 import click
@@ -14,17 +13,15 @@ from ci_gen.cli.output import emit, note, warn
 from ci_gen.cli.progress import ProgressDisplay
 from ci_gen.cli.selection import choose_rows, open_project
 from ci_gen.cli.signals import stop_on_signals
-from ci_gen.launch import job as advice
-from ci_gen.launch.definitions import restore_definitions
-from ci_gen.launch.run_jobs import Batch, prepare_batch
+from ci_gen.launch import run_jobs
+from ci_gen.launch.job import before_running
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
+from ci_gen.plan.project import Project
 from ci_gen.plan.selection import Selection, distinct, refuse_faulty
 from ci_gen.reports.terminal import summary_text
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.names import run_id
 from ci_gen.results.result import Result, worst_exit_code
-from ci_gen.submit.interface import Context
 
 
 @click.command("run")
@@ -57,30 +54,10 @@ def command(
     if not jobs:
         emit("No job of this selection has a red result." if failed else "No job matches this selection.")
         return 0
-    if not dry_run:
-        restore_definitions(project.config.results)
-    for job in () if dry_run else jobs:
-        JobFolder.of(project.config.results, job.id).forget_pass()
-    with stop_on_signals() as stop:
-        context = Context(
-            project.config.root,
-            run_id(os.environ),
-            os.environ,
-            stop.event,
-            note,
-            None,
-            options.record_checkpoints,
-        )
-        batch = prepare_batch(jobs, project, options, context)
-        problems = [problem for prepared in batch.prepared for problem in prepared.verdict_problems()]
-        if dry_run:
-            warn([*problems, *(note for one in batch.prepared for note in advice.before_running(one))])
-            _print_requests(batch)
-            return 0
-        if problems:
-            raise InputError(*problems)
-        with contextlib.closing(ProgressDisplay(len(jobs))) as progress:
-            outcomes = batch.run(context, progress, parallel)
+    if dry_run:
+        return print_dry_run(jobs, project, options, headed=True)
+    with stop_on_signals() as stop, contextlib.closing(ProgressDisplay(len(jobs))) as progress:
+        outcomes = run_jobs.run_jobs(jobs, project, options, stop.event, progress, parallel)
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     errors = [outcome for outcome in outcomes if isinstance(outcome, CiGenError)]
     if results:
@@ -108,9 +85,13 @@ def _last_red(rows: list[Job], results: Path) -> list[Job]:
     return [row for row in rows if row.id in red and (row.scope == red[row.id] or row.id not in same_scope)]
 
 
-def _print_requests(batch: Batch) -> None:
-    for prepared, request in zip(batch.prepared, batch.requests, strict=True):
-        emit(click.style(f"===== {prepared.job.id} on {prepared.cluster.name}", bold=True))
-        emit(request)
-    for job in batch.skipped:
-        emit(click.style(f"===== {job.id} would be skipped: {job.skip}", bold=True))
+def print_dry_run(jobs: list[Job], project: Project, options: RunOptions, headed: bool) -> int:
+    requests = run_jobs.dry_run(jobs, project, options)
+    warn(problem for one, _ in requests for problem in one.verdict_problems())
+    warn(warning for one, _ in requests for warning in before_running(one))
+    for prepared, request in requests:
+        head = click.style(f"===== {prepared.job.id} on {prepared.cluster.name}\n", bold=True)
+        emit(head + request if headed else request)
+    for job in (job for job in jobs if job.skip):
+        emit(click.style(f"{'===== ' * headed}{job.id} would be skipped: {job.skip}", bold=headed))
+    return 0

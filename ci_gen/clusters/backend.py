@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import abc
 import enum
+import pkgutil
 import shlex
 import shutil
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from ci_gen.base.errors import InputError, Problem, bad_input
+from ci_gen.base.errors import InputError, Problem, bad_input, suggest
 from ci_gen.base.process import Reply, ask
-from ci_gen.base.scalars import as_texts
 from ci_gen.base.yamlfile import position_of
-from ci_gen.clusters.settings import Cluster, Resources, Site, Timeouts
+from ci_gen.clusters.registry import TYPES
+from ci_gen.clusters.settings import Cluster, Resources, Site
 from ci_gen.results.result import Cause
 
 SCRIPT_FILE = "run.sh"
@@ -59,11 +60,17 @@ class SubmitCommand:
     notes: tuple[str, ...] = ()  # for the user
 
     def describe(self, folder: Path) -> str:
-        words = [shlex.quote(word) for word in self.argv]
-        command = "".join(f" \\\n  {word}" if word.lstrip("'")[:2] == "--" else f" {word}" for word in words)
         files = (f"# ---- {folder / name}\n{text.rstrip()}\n" for name, text in self.files.items())
         notes = "".join(f"# note: {note}\n" for note in self.notes)
-        return "\n".join([f"{notes}{command.lstrip()}\n", *files])
+        return "\n".join([f"{notes}{command_text(self.argv)}\n", *files])
+
+
+def command_text(argv: Iterable[str]) -> str:
+    """With each long option on a line of its own."""
+    words = map(shlex.quote, argv)
+    return "".join(
+        f" \\\n  {word}" if word.lstrip("'")[:2] == "--" else f" {word}" for word in words
+    ).lstrip()
 
 
 class JobPhase(enum.Enum):
@@ -84,6 +91,10 @@ class State:
     suspects: tuple[str, ...] = ()
     elapsed: float | None = None  # seconds of running, where the scheduler counts them
 
+    @property
+    def is_over(self) -> bool:
+        return self.phase is JobPhase.ENDED or self == FORGOTTEN
+
 
 FORGOTTEN = State(JobPhase.UNKNOWN)
 
@@ -98,14 +109,13 @@ class Backend(abc.ABC):
 
     def __init__(self, cluster: Cluster, env: Mapping[str, str], stop: threading.Event | None = None) -> None:
         self.cluster = cluster
-        self.settings = cluster.settings
-        self.timeouts = Timeouts.of(cluster)
+        self.timeouts = cluster.timeouts
         self.env = self.environment(env)
         self.stop = stop or threading.Event()
 
     @property
     def address(self) -> dict[str, str]:
-        return {key: str(self.settings[key]) for key in self.address_keys if self.settings.get(key)}
+        return {key: str(value) for key in self.address_keys if (value := self.cluster.settings.get(key))}
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """What the scheduler's commands run in."""
@@ -162,6 +172,13 @@ class Backend(abc.ABC):
         return ask(argv, env=self.env, timeout=timeout, stop=self.stop, must_finish=must_finish)
 
 
+def open_backend(cluster: Cluster, env: Mapping[str, str], stop: threading.Event | None = None) -> Backend:
+    if cluster.type not in TYPES:  # in the record of a submission
+        raise bad_input(f"unknown cluster type '{cluster.type}'", suggest(cluster.type, TYPES))
+    backend: Backend = pkgutil.resolve_name(cluster.traits.backend)(cluster, env, stop)
+    return backend
+
+
 def refusal(cluster: Cluster, message: str, remedy: str, setting: object = None) -> InputError:
     """A job and its cluster's settings do not fit together."""
     position = position_of(setting) or position_of(cluster.settings) or position_of(cluster.type)
@@ -186,10 +203,10 @@ def read_note(file: Path) -> str | None:
         return None
 
 
-def words_of(cluster: Cluster, key: str) -> Iterator[tuple[str, str]]:
+def words_of(cluster: Cluster, setting: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each word of a setting, split as a shell would, with the text that it stands in."""
-    for text in as_texts(cluster.settings.get(key)):
+    for text in setting:
         try:
             yield from ((word, text) for word in shlex.split(text))
         except ValueError as error:
-            raise refusal(cluster, f"cannot split '{key}': {error}", "Check its quotes.", text) from None
+            raise refusal(cluster, f"cannot split '{text}': {error}", "Check its quotes.", text) from None

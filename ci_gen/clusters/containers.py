@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from ci_gen.base.scalars import as_texts
 from ci_gen.clusters.backend import ClusterJob, JobPhase, Order, State, refusal
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.result import Cause
@@ -67,7 +66,7 @@ def configured_mounts(cluster: Cluster, root: str, env: Mapping[str, str]) -> It
             remedy = "Write $NAME or ${NAME} for a variable, and $$ for a dollar sign."
             raise refusal(cluster, f"cannot read the mount '{setting}'", remedy, setting) from None
 
-    for setting in as_texts(cluster.settings.get("mounts")):
+    for setting in cluster.common.mounts:
         for entry in setting.split(","):
             source, *rest = (expanded(part, setting) for part in entry.split(":", 2))
             source = source if source in ("tmpfs", "umount") else os.path.normpath(os.path.join(root, source))
@@ -96,7 +95,7 @@ def refused_start(job: ClusterJob, state: State) -> State:
 
 
 def _artifacts(cluster: Cluster, order: Order) -> Iterator[Mount]:
-    store = cluster.settings.get("artifact_root")
+    store = cluster.common.artifact_root
     for target, source in order.resources.artifacts.items():
         if not store and not posixpath.isabs(source):
             remedy = "Set 'artifact_root' to the folder that holds it."

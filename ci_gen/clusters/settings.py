@@ -2,11 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
-from ci_gen.base.scalars import parse_seconds
+from ci_gen.base.scalars import as_list, as_texts, is_true, parse_seconds
+from ci_gen.clusters.registry import TYPES, ClusterType
+
+T = TypeVar("T")
+Seconds = float
+WIND_DOWN = 120  # seconds that a job gets to leave the cluster after the launcher ended it
+_JUDGING = 180  # staging, bringing the output back and comparing it
+# By a field's annotation. Other values stay as they were loaded, and so keep their positions.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "bool": is_true,
+    "int": int,
+    "Seconds": lambda value: parse_seconds(str(value)),
+    "tuple[str, ...]": as_texts,
+    "list[Any]": as_list,
+}
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """How long the launcher waits for a cluster, and how often it tries."""
+
+    retries: int = 2
+    poll_interval: Seconds = 30
+    queue_timeout: Seconds = 7200
+    hang_timeout: Seconds = 1800
+    outage_timeout: Seconds = 1800
+    lost_after: Seconds = 120
+    command_timeout: Seconds = 60
+    heartbeat: Seconds = 300
+
+
+@dataclass(frozen=True)
+class CommonSettings:
+    """The settings that code outside a back end reads."""
+
+    runner_tags: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    secrets: tuple[str, ...] = ()
+    check_hardware: bool = True
+    run_script_setup: bool = False
+    fault_signatures: tuple[str, ...] = ()
+    workdir: str = ""
+    container: str = "none"
+    mounts: tuple[str, ...] = ()
+    artifact_root: str = ""
 
 
 @dataclass(frozen=True)
@@ -15,8 +61,41 @@ class Cluster:
 
     name: str
     type: str
-    # Checked against cluster.json. The back end and the attempt loop each read their own keys from it.
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)  # as written, and checked against the schema
+
+    @property
+    def traits(self) -> ClusterType:
+        return TYPES[self.type]
+
+    def typed(self, kind: Callable[..., T]) -> T:
+        """The settings that are fields of this dataclass."""
+        given = {**self.traits.defaults, **self.settings}
+        fields = (one for one in dataclasses.fields(kind) if given.get(one.name) is not None)  # type: ignore[arg-type]
+        return kind(
+            **{one.name: _READERS.get(str(one.type), lambda text: text)(given[one.name]) for one in fields}
+        )
+
+    @cached_property
+    def common(self) -> CommonSettings:
+        return self.typed(CommonSettings)
+
+    @cached_property
+    def timeouts(self) -> Timeouts:
+        return self.typed(Timeouts)
+
+    def container(self, image: str | None) -> str | None:
+        """What runs a job with this image; None for a job on a bare host."""
+        chosen = self.common.container
+        return self.traits.container or (chosen if image and chosen != "none" else None)
+
+    def worst_case_seconds(self, time_limit: int) -> int:
+        """The longest that a launcher may need for one window of a job. A CI job's timeout must exceed it."""
+        timeouts = self.timeouts
+        attempts = timeouts.retries + 1
+        if self.traits.is_this_machine:
+            return attempts * time_limit + _JUDGING
+        one = timeouts.queue_timeout + time_limit + 2 * timeouts.poll_interval + WIND_DOWN + _JUDGING
+        return int(attempts * one + timeouts.outage_timeout)
 
 
 @dataclass(frozen=True)
@@ -43,51 +122,3 @@ class Site:
     output: str  # new for each attempt; the launcher reads it afterwards
     scratch: str  # checkpoints; lasts from one attempt to the next, and is never a CI artifact
     shared: bool = True  # whether the tasks see each other's files
-
-
-WIND_DOWN = 120  # seconds that a job gets to leave the cluster after the launcher ended it
-
-_POLL_INTERVALS = {"local": 0.05, "kubernetes": 5.0}
-_JUDGING = 180  # staging, bringing the output back and comparing it
-
-
-@dataclass(frozen=True)
-class Timeouts:
-    """Durations are in seconds."""
-
-    retries: int
-    poll_interval: float
-    queue_timeout: float
-    hang_timeout: float
-    outage_timeout: float
-    lost_after: float
-    command_timeout: float
-    heartbeat: float
-
-    @classmethod
-    def of(cls, cluster: Cluster) -> Timeouts:
-        def seconds(key: str, default: float) -> float:
-            value = cluster.settings.get(key)
-            return default if value is None else parse_seconds(str(value))
-
-        retries = cluster.settings.get("retries")
-        return cls(
-            retries=2 if retries is None else int(retries),
-            poll_interval=seconds("poll_interval", _POLL_INTERVALS.get(cluster.type, 30)),
-            queue_timeout=seconds("queue_timeout", 7200),
-            hang_timeout=seconds("hang_timeout", 1800),
-            outage_timeout=seconds("outage_timeout", 1800),
-            lost_after=seconds("lost_after", 120),
-            command_timeout=seconds("command_timeout", 300 if cluster.type == "xpk" else 60),
-            heartbeat=seconds("heartbeat", 300),
-        )
-
-
-def worst_case_seconds(cluster: Cluster, time_limit: int) -> int:
-    """The longest that a launcher may need for one window of a job, which a CI job's timeout must exceed."""
-    timeouts = Timeouts.of(cluster)
-    attempts = timeouts.retries + 1
-    if cluster.type == "local":
-        return attempts * time_limit + _JUDGING
-    one = timeouts.queue_timeout + time_limit + 2 * timeouts.poll_interval + WIND_DOWN + _JUDGING
-    return int(attempts * one + timeouts.outage_timeout)

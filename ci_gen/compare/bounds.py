@@ -9,7 +9,7 @@ from ci_gen.base.errors import suggest
 from ci_gen.compare.inference import summary
 from ci_gen.compare.noise_band import MEDIAN
 from ci_gen.compare.points import is_within, thinned
-from ci_gen.compare.rules import Rule
+from ci_gen.compare.rules import Rule, Statistic
 from ci_gen.compare.verdict import Finding, MetricVerdict, Point
 from ci_gen.compare.window import is_pooled, warmup_of, window
 from ci_gen.compare.wording import at, describe_bounds
@@ -20,11 +20,7 @@ def absent(metric: str, run: Measurements, partial: bool) -> MetricVerdict:
     if partial:
         return unjudged(metric)
     names = set(run.others) or run.series.keys() - {metric}
-    hint = (
-        suggest(metric, names).replace("Known:", "The run has:")
-        if names
-        else "The run left no metrics at all."
-    )
+    hint = suggest(metric, names, "The run has") if names else "The run left no metrics at all."
     return MetricVerdict(metric, Finding.INCOMPLETE, "is missing from the run", notes=(hint,))
 
 
@@ -114,7 +110,7 @@ def outliers_allowed(rule: Rule, points: int) -> int:
 
 def reduced(value: Value, rule: Rule) -> Value:
     """Under a median rule, a list is repeated samples, of which the first is warm-up unless the rule says."""
-    if isinstance(value, tuple) and value and rule.statistic == "median":
+    if isinstance(value, tuple) and value and rule.statistic is Statistic.MEDIAN:
         return statistics.median(value[1 if rule.warmup is None else rule.warmup :] or value[-1:])
     return value
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import PurePosixPath
 from typing import Any
 
 from ci_gen.base.errors import InputError, Problem, bad_input, suggest
 from ci_gen.base.scalars import INTEGER, NUMBER, as_texts, is_true
+from ci_gen.base.text import matches
 from ci_gen.base.yamlfile import position_of
-from ci_gen.compare.rules import TOLERANCES, MetricKind, Rule, kind_of, overlaid, rule_for
+from ci_gen.compare.rules import TOLERANCES, Better, MetricKind, Rule, Statistic, kind_of, overlaid, rule_for
+from ci_gen.metrics.collector import Source
 
 DEFAULT_METRICS = ("lm loss", "num-zeros")
 INFERENCE_METRICS = ("generated_tokens", "logprobs")
@@ -25,14 +26,6 @@ Settings = tuple[tuple[str, Any], ...]
 
 
 @dataclass(frozen=True)
-class Source:
-    format: str | None = None
-    path: str | None = None
-    patterns: tuple[str, ...] = ()
-    rename: tuple[tuple[str, str], ...] = ()
-
-
-@dataclass(frozen=True)
 class Checks:
     metrics: tuple[str, ...] = DEFAULT_METRICS
     approximate: bool = False
@@ -40,8 +33,13 @@ class Checks:
     entries: tuple[tuple[str, Settings], ...] = ()  # a name or glob with its settings; later ones win
     speed_settings: Settings = ()  # for every time and throughput, before the entries
 
+    @property
+    def wanted(self) -> Source:
+        """What to read of a run."""
+        return replace(self.source or Source(), metrics=self.metrics)
+
     def rule(self, metric: str) -> Rule:
-        layers = [dict(settings) for pattern, settings in self.entries if _matches(metric, pattern)]
+        layers = [dict(settings) for pattern, settings in self.entries if matches(metric, pattern)]
         kinds = [layer["kind"] for layer in layers if "kind" in layer]
         kind = kinds[-1] if kinds else kind_of(metric) or MetricKind.LOSS
         lowest = dict(self.speed_settings) if kind.is_speed else {}
@@ -68,10 +66,6 @@ def read_checks(
     if checks.entries and (problems := list(_contradictions(checks, own))):
         raise InputError(*problems)
     return checks
-
-
-def _matches(metric: str, pattern: str) -> bool:
-    return metric == pattern or fnmatchcase(metric, pattern)
 
 
 def _is_glob(pattern: str) -> bool:
@@ -108,7 +102,7 @@ def _setting(key: str, value: object) -> Any:
         return int(text)
     if key in ("rel_tol", "abs_tol", "min", "max"):
         return float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    return MetricKind(text) if key == "kind" else text
+    return {"kind": MetricKind, "better": Better, "statistic": Statistic}.get(key, str)(text)
 
 
 def _speed_settings(model_config: Mapping[str, Any], env: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -130,7 +124,7 @@ def _speed_settings(model_config: Mapping[str, Any], env: Mapping[str, Any]) -> 
 
 def _contradictions(checks: Checks, own: Mapping[str, Any]) -> Iterator[Problem]:
     for pattern in own:
-        if checks.metrics and not any(_matches(metric, pattern) for metric in checks.metrics):
+        if checks.metrics and not any(matches(metric, pattern) for metric in checks.metrics):
             yield Problem(
                 f"CHECKS has a rule for '{pattern}', which METRICS does not list",
                 f"{suggest(pattern, checks.metrics)} Add it to METRICS, or remove the rule.",
@@ -138,7 +132,7 @@ def _contradictions(checks: Checks, own: Mapping[str, Any]) -> Iterator[Problem]
             )
     for metric in checks.metrics:
         rule = checks.rule(metric)
-        position = next((position_of(pattern) for pattern in own if _matches(metric, pattern)), None)
+        position = next((position_of(pattern) for pattern in own if matches(metric, pattern)), None)
         if not rule.golden and rule.min is None and rule.max is None:
             yield Problem(f"'{metric}' has 'golden: false' and no bound", "Give it min or max.", position)
         if rule.min is not None and rule.max is not None and rule.min > rule.max:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ci_gen.base.scalars import counted
@@ -9,19 +10,19 @@ from ci_gen.compare import bounds, window
 from ci_gen.compare.inference import summary
 from ci_gen.compare.noise_band import MEDIAN, Band
 from ci_gen.compare.points import thinned
-from ci_gen.compare.rules import Rule
-from ci_gen.compare.tolerance import GOLDEN, Comparison, judge_each, judge_median
-from ci_gen.compare.verdict import Finding, MetricVerdict, Point
+from ci_gen.compare.rules import Rule, Statistic
+from ci_gen.compare.tolerance import Comparison, judge_each, judge_median
+from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point
 from ci_gen.metrics.series import Key, Measurements, Series
 
 
 @dataclass(frozen=True)
 class Reference:
-    """What a metric is held against."""
+    """The values that a run is held against, wherever they came from."""
 
-    series: Series | None
-    band: Band | None = None
-    name: str = GOLDEN
+    against: Against
+    series: Mapping[str, Series]
+    bands: Mapping[str, Band | None] = field(default_factory=dict)
     extent: window.Extent = field(default_factory=window.Extent)
 
 
@@ -32,7 +33,7 @@ def judge(
     actual = run.series.get(metric)
     if actual is None or not actual.values:
         return bounds.absent(metric, run, partial)
-    if failure := bounds.not_finite(metric, actual, reference.series if reference else None):
+    if failure := bounds.not_finite(metric, actual, reference.series.get(metric) if reference else None):
         return failure
     bounded = rule.min is not None or rule.max is not None
     if reference is None or not rule.golden:
@@ -57,12 +58,12 @@ def band_in_force(
 
 
 def _against(metric: str, actual: Series, rule: Rule, reference: Reference, partial: bool) -> MetricVerdict:
-    expected = reference.series
+    expected, against = reference.series.get(metric), reference.against
     if expected is None:
         if partial:
             return bounds.unjudged(metric)
-        finding = Finding.NO_GOLDEN if reference.name == GOLDEN else Finding.INCOMPLETE
-        return MetricVerdict(metric, finding, f"is missing from {reference.name}")
+        finding = Finding.NO_GOLDEN if against is Against.GOLDEN else Finding.INCOMPLETE
+        return MetricVerdict(metric, finding, f"is missing from {reference.against.words}")
     keys = window.window(expected, rule)
     actual, shown_as = window.by_position(actual) if expected.sampling else (actual, {})
     pairs = {
@@ -70,7 +71,7 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
         for key in keys
         if key in actual.values
     }
-    if partial and (rule.statistic == "median" or not pairs):
+    if partial and (rule.statistic is Statistic.MEDIAN or not pairs):
         return bounds.unjudged(metric)
     if not keys:
         return bounds.empty_window(metric, expected, rule)
@@ -78,17 +79,17 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
         return _incomplete(metric, expected, actual, keys, gap)
     if all(value in ("", (), {}) for value, _ in pairs.values()):
         return MetricVerdict(
-            metric, Finding.INCOMPLETE, f"is empty in {reference.name}, so nothing was compared"
+            metric, Finding.INCOMPLETE, f"is empty in {reference.against.words}, so nothing was compared"
         )
 
-    rule, band = band_in_force(rule, reference.band, expected, keys)
+    rule, band = band_in_force(rule, reference.bands.get(metric), expected, keys)
     float32 = "float32" in (expected.precision, actual.precision)
-    case = Comparison(metric, rule, band, expected.precision, float32, reference.name, pairs, shown_as)
+    case = Comparison(metric, rule, band, expected.precision, float32, against, pairs, shown_as)
     verdict = judge_median(case) if window.is_pooled(expected, rule) else judge_each(case, partial)
     if (
         verdict.passed
         and not partial
-        and (extra := window.surplus(expected, actual, rule, reference.extent, reference.name))
+        and (extra := window.surplus(expected, actual, rule, reference.extent, reference.against.words))
     ):
         verdict = replace(
             verdict, finding=Finding.MISMATCH, summary=extra[1], first_bad=shown_as.get(extra[0], extra[0])
@@ -114,7 +115,9 @@ def _incomplete(
 def _notes(case: Comparison, expected: Series, reference: Reference) -> list[str]:
     notes = []
     if expected.unlogged:
-        notes.append(f"Left out {counted(len(expected.unlogged), 'step')} with no value in {reference.name}.")
+        notes.append(
+            f"Left out {counted(len(expected.unlogged), 'step')} with no value in {reference.against.words}."
+        )
     if case.rule.provisional and case.rule.noise_band and not (case.rule.exact or case.band):
         notes.append(
             "Uncalibrated: accept several repeats, or run 'ci-gen golden calibrate', for a noise band."

@@ -6,7 +6,7 @@ import math
 from array import array
 from collections.abc import Iterable, Sequence
 
-from ci_gen.compare.rules import Rule
+from ci_gen.compare.rules import Better, Rule
 from ci_gen.compare.verdict import Point
 from ci_gen.metrics.series import Key, Precision
 
@@ -25,8 +25,8 @@ def allowance(expected: float, rule: Rule, noise: float, precision: Precision) -
 def compare_point(
     key: Key, expected: float, actual: float, room: float, rule: Rule, float32: bool = False
 ) -> Point:
-    low = None if rule.better == "lower" else expected - room
-    high = None if rule.better == "higher" else expected + room
+    low = None if rule.better is Better.LOWER else expected - room
+    high = None if rule.better is Better.HIGHER else expected + room
     bad = not is_within(actual, low, high) and not (float32 and same_float32(expected, actual))
     return (
         Point(key, expected, actual, bad=bad) if rule.exact else Point(key, expected, actual, low, high, bad)

@@ -30,6 +30,21 @@ class MetricKind(enum.Enum):
         return not self.is_speed and self is not MetricKind.MEMORY
 
 
+class Better(enum.Enum):
+    LOWER = "lower"
+    HIGHER = "higher"
+    NEITHER = "neither"
+
+    @property
+    def bad_side(self) -> str | None:
+        return {Better.LOWER: "above", Better.HIGHER: "below"}.get(self)
+
+
+class Statistic(enum.Enum):
+    EACH = "each"
+    MEDIAN = "median"
+
+
 @dataclass(frozen=True)
 class Rule:
     """The fields are the keys of a CHECKS entry. schemas/checks.json describes them."""
@@ -39,8 +54,8 @@ class Rule:
     rel_tol: float = 0.0
     abs_tol: float = 0.0
     noise_band: bool = False
-    better: str = "neither"
-    statistic: str = "each"
+    better: Better = Better.NEITHER
+    statistic: Statistic = Statistic.EACH
     warmup: int | None = None  # None: the default for the statistic
     until: int | None = None
     min: float | None = None
@@ -73,11 +88,13 @@ _DEFAULTS = {
     MetricKind.LOSS: Rule(MetricKind.LOSS, rel_tol=0.05, noise_band=True, provisional=True),
     # The absolute term gives a count of zero some room.
     MetricKind.COUNT: Rule(MetricKind.COUNT, rel_tol=0.2, abs_tol=2, noise_band=True, provisional=True),
-    MetricKind.TIME: Rule(MetricKind.TIME, rel_tol=0.05, noise_band=True, better="lower", statistic="median"),
-    MetricKind.THROUGHPUT: Rule(
-        MetricKind.THROUGHPUT, rel_tol=0.05, noise_band=True, better="higher", statistic="median"
+    MetricKind.TIME: Rule(
+        MetricKind.TIME, rel_tol=0.05, noise_band=True, better=Better.LOWER, statistic=Statistic.MEDIAN
     ),
-    MetricKind.MEMORY: Rule(MetricKind.MEMORY, rel_tol=0.05, better="lower"),
+    MetricKind.THROUGHPUT: Rule(
+        MetricKind.THROUGHPUT, rel_tol=0.05, noise_band=True, better=Better.HIGHER, statistic=Statistic.MEDIAN
+    ),
+    MetricKind.MEMORY: Rule(MetricKind.MEMORY, rel_tol=0.05, better=Better.LOWER),
     MetricKind.OUTPUT: Rule(MetricKind.OUTPUT, exact=True),
     MetricKind.LOGPROBS: Rule(MetricKind.LOGPROBS, abs_tol=0.001),
 }

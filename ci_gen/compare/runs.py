@@ -8,30 +8,21 @@ from dataclasses import replace
 from ci_gen.base.errors import bad_input
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.metric import Reference, judge
+from ci_gen.compare.rules import Better
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
 from ci_gen.compare.window import Extent
-from ci_gen.golden.read import Golden
 from ci_gen.metrics.series import Measurements, Series
 
 
 def compare(
-    golden: Golden, run: Measurements, checks: Checks, *, repeat: int = 1, partial: bool = False
+    reference: Reference, run: Measurements, checks: Checks, *, repeat: int = 1, partial: bool = False
 ) -> Verdict:
     """`partial` is for a run that was cut short: it fails only for what is wrong in the steps that it has."""
     metrics = wanted_metrics(checks)
-    expected = {name: golden.series(name) for name in metrics if name in golden.metric_names}
-    extent = Extent(_judged(run, metrics).last_step, _end(expected.values()))
-    verdicts = (
-        judge(
-            name,
-            run,
-            checks.rule(name),
-            Reference(expected.get(name), golden.band(name), extent=extent),
-            partial,
-        )
-        for name in metrics
-    )
-    return Verdict(tuple(verdicts), Against.GOLDEN, repeat, run.warnings)
+    extent = Extent(_judged(run, metrics).last_step, _end(reference.series.values()))
+    reference = replace(reference, extent=extent)
+    verdicts = (judge(name, run, checks.rule(name), reference, partial) for name in metrics)
+    return Verdict(tuple(verdicts), reference.against, repeat, run.warnings)
 
 
 def check_finite(run: Measurements, checks: Checks, *, repeat: int = 1, partial: bool = False) -> Verdict:
@@ -46,7 +37,7 @@ def compare_resumed(
     resumed: Measurements,
     checkpoint_step: int,
     checks: Checks,
-    golden: Golden | None,
+    golden: Reference | None,
     *,
     repeat: int = 1,
     partial: bool = False,
@@ -67,9 +58,11 @@ def compare_repeats(
     for name in () if checks.approximate else checks.metrics:
         rule = checks.rule(name)
         if rule.kind.is_numerics and rule.golden and name in first.series:
-            reference = Reference(first.series[name], name="the first repeat")
+            reference = Reference(Against.FIRST_REPEAT, first.series)
             verdicts.append(
-                judge(name, other, replace(rule, better="neither", min=None, max=None), reference, partial)
+                judge(
+                    name, other, replace(rule, better=Better.NEITHER, min=None, max=None), reference, partial
+                )
             )
     return Verdict(tuple(verdicts), Against.FIRST_REPEAT, repeat) if verdicts else None
 
@@ -89,7 +82,7 @@ def _judge_resumed(
     resumed: Measurements,
     checkpoint_step: int,
     checks: Checks,
-    golden: Golden | None,
+    golden: Reference | None,
     partial: bool,
 ) -> MetricVerdict:
     expected, band = full.series.get(metric), None
@@ -99,12 +92,15 @@ def _judge_resumed(
             words = f"has no step after the checkpoint's step {checkpoint_step}, so nothing was compared"
             return MetricVerdict(metric, Finding.INCOMPLETE, words)
         expected = Series(dict(after.items()), expected.precision)
-    if expected and golden and metric in golden.metric_names:
-        recorded = golden.series(metric)
+    if expected and golden and (recorded := golden.series.get(metric)):
         if isinstance(recorded.precision, int):
             expected = replace(expected, precision=recorded.precision)
-        band = golden.band(metric)
-    reference = Reference(expected, band and band.between_two_runs(), "the uninterrupted run")
+        band = golden.bands.get(metric)
+    reference = Reference(
+        Against.UNINTERRUPTED_RUN,
+        {metric: expected} if expected else {},
+        {metric: band and band.between_two_runs()},
+    )
     verdict = judge(metric, resumed, checks.rule(metric), reference, partial)
     steps = resumed.series[metric].steps if metric in resumed.series else []
     if steps and steps[0] <= checkpoint_step and verdict.finding is not Finding.NOT_FINITE:

@@ -11,13 +11,12 @@ from ci_gen.compare.bounds import outliers_allowed
 from ci_gen.compare.inference import compare_output
 from ci_gen.compare.noise_band import MEDIAN, Band
 from ci_gen.compare.points import allowance, compare_point, mean_of, thinned
-from ci_gen.compare.rules import Rule
-from ci_gen.compare.verdict import Finding, MetricVerdict, Point
+from ci_gen.compare.rules import Better, Rule
+from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point
 from ci_gen.compare.wording import at, describe, percent
 from ci_gen.metrics.series import Key, Precision, Value
 
 FEW_SAMPLES = 5
-GOLDEN = "the golden"
 
 _STALE = "The golden is stale: accept a run that passes, to hold on to the gain."
 
@@ -29,7 +28,7 @@ class Comparison:
     band: Band | None
     precision: Precision  # of the expected values
     float32: bool  # either side was stored so
-    reference: str  # in words: "the golden"
+    against: Against
     pairs: Mapping[Key, tuple[Value, Value]]  # expected and actual; not empty
     steps: Mapping[Key, Key]  # where the keys are positions, the step to show for each
 
@@ -54,7 +53,7 @@ def judge_each(case: Comparison, partial: bool) -> MetricVerdict:
     points = [_point(case, key, *pair) for key, pair in case.pairs.items()]
     bad = [point for point in points if point.bad]
     unit = "step" if isinstance(points[0].key, int) else "value"
-    verdict = case.passed(points, f"matches {case.reference} in {counted(len(points), unit)}")
+    verdict = case.passed(points, f"matches {case.against.words} in {counted(len(points), unit)}")
     if len(bad) > (case.rule.outliers if partial else outliers_allowed(case.rule, len(points))):
         summary = _departure(case) + at(bad[0].key)
         return replace(verdict, finding=Finding.MISMATCH, summary=summary, bad=len(bad), first_bad=bad[0].key)
@@ -83,7 +82,7 @@ def judge_median(case: Comparison) -> MetricVerdict:
         notes.append(f"Only {counted(len(numbers), 'sample')} after warm-up: too few for a steady median.")
     if gain := _is_gain(case, expected, actual, room):
         notes.append(f"Clearly better. {_STALE}")
-    verdict = case.passed(points, f"has a median {change} {case.reference}'s")
+    verdict = case.passed(points, f"has a median {change} {case.against.words}'s")
     verdict = replace(verdict, overall=overall, notes=tuple(notes), gain=gain)
     return replace(verdict, finding=Finding.MISMATCH, bad=1) if overall.bad else verdict
 
@@ -99,7 +98,7 @@ def _judge_shift(case: Comparison, verdict: MetricVerdict) -> MetricVerdict:
         return verdict
     size = mean_of(band.scale(left) for _, left, _ in late)
     limit = allowance(size, rule, band.shift * size, case.precision) / size
-    for sign, side, harmless in ((1, "above", "higher"), (-1, "below", "lower")):
+    for sign, side, harmless in ((1, "above", Better.HIGHER), (-1, "below", Better.LOWER)):
         # A forgiven outlier counts as far as the band's edge.
         shift = mean_of(
             min(max(sign * (right - left), 0), case.room(key, left)) / band.scale(left)
@@ -111,7 +110,7 @@ def _judge_shift(case: Comparison, verdict: MetricVerdict) -> MetricVerdict:
             return replace(
                 verdict,
                 finding=Finding.MISMATCH,
-                summary=f"stays {percent(shift)} {side} {case.reference} from step {start} on",
+                summary=f"stays {percent(shift)} {side} {case.against.words} from step {start} on",
                 bad=1,
                 overall=Point(
                     "mean", mean, mean + sign * shift * size, mean - limit * size, mean + limit * size, True
@@ -130,11 +129,11 @@ def _point(case: Comparison, key: Key, expected: Value, actual: Value) -> Point:
 
 def _departure(case: Comparison) -> str:
     if case.rule.exact:
-        return f"differs from {case.reference}"
-    if case.band and case.rule.better == "neither":
+        return f"differs from {case.against.words}"
+    if case.band and case.rule.better is Better.NEITHER:
         return "left its noise band"
-    side = {"lower": "above", "higher": "below"}.get(case.rule.better, "from")
-    return f"is too far {side} {case.reference}"
+    side = case.rule.better.bad_side or "from"
+    return f"is too far {side} {case.against.words}"
 
 
 def _change(expected: float, actual: float) -> str:
@@ -145,5 +144,5 @@ def _change(expected: float, actual: float) -> str:
 
 
 def _is_gain(case: Comparison, expected: float, actual: float, room: float) -> bool:
-    gain = {"lower": expected - actual, "higher": actual - expected}.get(case.rule.better, 0)
-    return gain > room and case.reference == GOLDEN
+    gain = {Better.LOWER: expected - actual, Better.HIGHER: actual - expected}.get(case.rule.better, 0)
+    return gain > room and case.against is Against.GOLDEN

@@ -11,6 +11,10 @@ class Against(enum.Enum):
     UNINTERRUPTED_RUN = "uninterrupted_run"
     FIRST_REPEAT = "first_repeat"
 
+    @property
+    def words(self) -> str:
+        return "the " + self.value.replace("_", " ")
+
 
 class Finding(enum.Enum):
     MATCH = "match"

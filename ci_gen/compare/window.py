@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ci_gen.compare.rules import Rule
+from ci_gen.base.text import more
+from ci_gen.compare.rules import Rule, Statistic
 from ci_gen.compare.wording import at, label
 from ci_gen.metrics.series import Key, Series
 
@@ -24,12 +25,12 @@ class Extent:
 def warmup_of(rule: Rule) -> int:
     if rule.warmup is not None:
         return rule.warmup
-    return WARMUP_STEPS if rule.statistic == "median" else 0
+    return WARMUP_STEPS if rule.statistic is Statistic.MEDIAN else 0
 
 
 def is_pooled(series: Series, rule: Rule) -> bool:
     """Whether the steps are judged by their median. Labelled values never are: each stands alone."""
-    return rule.statistic == "median" and not series.is_labelled
+    return rule.statistic is Statistic.MEDIAN and not series.is_labelled
 
 
 def window(series: Series, rule: Rule) -> list[Key]:
@@ -71,8 +72,7 @@ def shortfall(
             return missing[0] if missing else end, f"stops at step {last}, before step {end}"
     if not missing:
         return None
-    more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
-    return missing[0], f"has no value{at(missing[0])}{more}"
+    return missing[0], f"has no value{at(missing[0])}{more(missing, 1)}"
 
 
 def surplus(reference: Series, run: Series, rule: Rule, extent: Extent, name: str) -> tuple[Key, str] | None:

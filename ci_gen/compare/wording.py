@@ -28,7 +28,7 @@ def describe(rule: Rule, band: Band | None, precision: Precision) -> str:
         return "exact" if isinstance(precision, str) else f"exact to {precision} decimals"
     amounts = [percent(rule.rel_tol)] * bool(rule.rel_tol) + [f"{rule.abs_tol:g}"] * bool(rule.abs_tol)
     amount = " or ".join(amounts) or "0"
-    side = {"lower": "above", "higher": "below"}.get(rule.better)
+    side = rule.better.bad_side
     text = f"at most {amount} {side}" if side else f"within {amount}"
     if band:
         return f"noise band of {band.runs} runs, up to {percent(band.widest)}" + (

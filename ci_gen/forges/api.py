@@ -68,5 +68,5 @@ def load(module: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise bad_input(
             f"the package '{error.name}' is not installed",
-            "Install ci-gen with its 'forges' extra, or: pip install python-gitlab requests",
+            "Install ci-gen with its 'forges' extra, or: pip install requests",
         ) from None

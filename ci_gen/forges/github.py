@@ -71,12 +71,7 @@ class GitHub:
             return None
 
     def _pages(self, path: str) -> Iterator[Any]:
-        url, seen = f"{self.repository}/{path}?per_page=100", set()
-        while url and url not in seen:
-            seen.add(url)
-            response = self.session.get(url)
-            yield response.json()
-            url = response.links.get("next", {}).get("url", "")
+        return http.pages(self.session, f"{self.repository}/{path}")
 
 
 def _is_test(name: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 from urllib.parse import quote
 
-import gitlab
+import requests
 
 from ci_gen.forges import http
 from ci_gen.forges.api import Archive, Comment, Denied, Forge
@@ -20,37 +20,32 @@ _NEVER_RAN = ("skipped", "manual")
 @contextlib.contextmanager
 def connect(server: Server, project: str) -> Iterator[Forge]:
     with http.session(server.api, server.token, server.token_advice) as session:
-        # The session adds the token, where it belongs; the client is not given it.
-        client = gitlab.Gitlab(server.api.removesuffix("/api/v4"), session=session, keep_base_url=True)
-        try:
-            yield GitLab(client, project)
-        except gitlab.GitlabError:
-            raise http.not_the_api(server.api) from None
+        yield GitLab(session, server.api, project)
 
 
 class GitLab:
     comment_bytes = 200_000  # it takes a million characters, but renders so many slowly
 
-    def __init__(self, client: gitlab.Gitlab, project: str) -> None:
-        self.client = client
-        self.project = f"/projects/{quote(project, safe='')}"
+    def __init__(self, session: requests.Session, api: str, project: str) -> None:
+        self.session = session
+        self.api = api
+        self.project = f"{api}/projects/{quote(project, safe='')}"
 
     def own_comments(self, request: int) -> Iterator[Comment]:
-        own = self._get("/user")["id"]
+        own = self.session.get(f"{self.api}/user").json()["id"]
         for note in self._list(f"merge_requests/{request}/notes"):
             if note["author"]["id"] == own and not note["system"]:
                 yield Comment(note["id"], note["body"])
 
     def add_comment(self, request: int, body: str) -> None:
-        self.client.http_post(f"{self.project}/merge_requests/{request}/notes", post_data={"body": body})
+        self.session.post(f"{self.project}/merge_requests/{request}/notes", json={"body": body})
 
     def edit_comment(self, request: int, number: int, body: str) -> None:
-        path = f"{self.project}/merge_requests/{request}/notes/{number}"
-        self.client.http_put(path, post_data={"body": body})
+        self.session.put(f"{self.project}/merge_requests/{request}/notes/{number}", json={"body": body})
 
     def archives(self, run: int) -> list[Archive]:
         """Those of the pipeline and of its children. Another project's goldens are not ours to fetch."""
-        project = self._get(f"{self.project}/pipelines/{run}")["project_id"]
+        project = self.session.get(f"{self.project}/pipelines/{run}").json()["project_id"]
         pipelines, archives = [run], []
         for pipeline in pipelines:
             jobs = self._list(f"pipelines/{pipeline}/jobs")
@@ -66,7 +61,7 @@ class GitLab:
 
     def download(self, archive: Archive, file: IO[bytes]) -> None:
         path = f"{self.project}/jobs/{archive.number}/artifacts"
-        http.save(lambda: self.client.http_request("get", path, streamed=True), file)
+        http.save(lambda: self.session.get(path, stream=True), file)
 
     def _triggers(self, pipeline: int) -> list[dict[str, Any]]:
         try:
@@ -76,11 +71,8 @@ class GitLab:
                 raise
             return list(self._list(f"pipelines/{pipeline}/bridges"))  # its name before GitLab 19.2
 
-    def _get(self, path: str) -> Any:
-        return self.client.http_request("get", path).json()
-
     def _list(self, path: str) -> Iterator[dict[str, Any]]:
-        return iter(self.client.http_list(f"{self.project}/{path}", iterator=True, per_page=100))
+        return (item for page in http.pages(self.session, f"{self.project}/{path}") for item in page)
 
 
 def _archive(job: dict[str, Any]) -> Archive:

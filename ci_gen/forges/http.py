@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import re
 import time
 from collections.abc import Callable, Iterator
-from email.utils import parsedate_to_datetime
 from typing import IO, Any
 from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
+from urllib3 import BaseHTTPResponse, Retry
+from urllib3.exceptions import InvalidHeader
 
 from ci_gen.base.errors import Problem, ServiceError, bad_input
 from ci_gen.forges.api import Denied
@@ -24,43 +26,54 @@ _UNNAMED_RATE_LIMIT_WAIT = 60  # what GitHub asks for when it names no time
 _LATER = "Try again later."
 
 
+class _Retry(Retry):
+    """Waits as long as a rate limit asks. A POST may have arrived, so only a rate limit sends it again."""
+
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        return status_code in (403, 429) or (status_code >= 500 and method != "POST")
+
+    def increment(
+        self, method: Any = None, url: Any = None, response: Any = None, *more: Any, **named: Any
+    ) -> Any:
+        is_refusal = response and response.status < 500
+        if is_refusal and not (_is_rate_limit(response) and _asked_wait(response) <= _LONGEST_WAIT):
+            return Retry(0).increment(method, url, response, *more, **named)  # gives up
+        return super().increment(method, url, response, *more, **named)
+
+    def sleep(self, response: Any = None) -> None:
+        is_limited = response and response.status < 500
+        time.sleep(_asked_wait(response) if is_limited else 2 ** (len(self.history) - 1))
+
+
 class _Adapter(HTTPAdapter):
     """Sees every hop of a redirect and every page of a list, so no request can get round it."""
 
     def __init__(self, api: str, token: str | None, advice: str) -> None:
-        super().__init__()
+        methods = ("GET", "PUT", "PATCH")
+        super().__init__(
+            max_retries=_Retry(_TRIES - 1, other=0, allowed_methods=methods, raise_on_status=False)
+        )
         self.api, self.token, self.advice = api, token, advice
 
     def send(self, request: requests.PreparedRequest, *_: Any, **options: Any) -> requests.Response:
-        host = _host(request.url or "")
-        options["timeout"] = _TIMEOUT
         if self.token and origin(request.url or "") == origin(self.api):
             request = request.copy()  # a redirect is built from the original, which stays without the token
             request.headers["Authorization"] = f"Bearer {self.token}"
-        # A POST that failed on the way may have arrived, and must not arrive twice.
-        repeatable = request.method != "POST"
-        for number in range(_TRIES):
-            wait, last = 2.0**number, number == _TRIES - 1
-            try:
-                response = super().send(request, **options)
-            except (requests.ConnectionError, requests.Timeout) as error:
-                if last or not repeatable or isinstance(error, requests.exceptions.SSLError):
-                    raise
-            else:
-                if response.status_code < 400:
-                    return _unless_turned_into_get(response, host)
-                answer = f"{host} answered {response.status_code} {_explanation(response)}"
-                if _is_rate_limit(response):
-                    wait = _asked_wait(response)
-                    if last or wait > _LONGEST_WAIT:
-                        raise ServiceError(Problem(answer, f"Try again in {wait / 60 + 1:.0f} minutes."))
-                elif response.status_code < 500:
-                    advice = self.advice if response.status_code in (401, 403, 404) else ""
-                    raise Denied(response.status_code, Problem(answer, advice))
-                elif last or not repeatable:
-                    raise ServiceError(Problem(answer, _LATER))
-            time.sleep(wait)
-        raise AssertionError("the last try returns or raises")
+        options["timeout"] = _TIMEOUT
+        response = super().send(request, **options)
+        host, status = _host(request.url or ""), response.status_code
+        if status in (301, 302, 303) and request.method != "GET":
+            # It would be followed without the body, and would look like success.
+            raise Denied(status, Problem(f"{host} redirects elsewhere", "Use the new address."))
+        if status < 400:
+            return response
+        answer = f"{host} answered {status} {_explanation(response.raw)}"
+        if _is_rate_limit(response.raw):
+            minutes = _asked_wait(response.raw) / 60 + 1
+            raise ServiceError(Problem(answer, f"Try again in {minutes:.0f} minutes."))
+        if status >= 500:
+            raise ServiceError(Problem(answer, _LATER))
+        raise Denied(status, Problem(answer, self.advice if status in (401, 403, 404) else ""))
 
 
 @contextlib.contextmanager
@@ -80,16 +93,24 @@ def session(api: str, token: str | None = None, advice: str = "") -> Iterator[re
             remedy = "If its certificate is your organisation's own, name that in REQUESTS_CA_BUNDLE."
             raise ServiceError(Problem(f"no secure connection to {_host(api)}", remedy)) from None
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise not_the_api(api) from None
+            remedy = "Check the server's address, and that no proxy or sign-in page is in between."
+            message = f"{_host(api)} did not answer as its API is documented to"
+            raise ServiceError(Problem(message, remedy)) from None
         except requests.RequestException as error:
             host = _host(getattr(error.request, "url", None) or api)
             problem = Problem(f"the connection to {host} failed ({type(error).__name__})", _LATER)
             raise ServiceError(problem) from None
 
 
-def not_the_api(api: str) -> ServiceError:
-    remedy = "Check the server's address, and that no proxy or sign-in page is in between."
-    return ServiceError(Problem(f"{_host(api)} did not answer as its API is documented to", remedy))
+def pages(client: requests.Session, url: str) -> Iterator[Any]:
+    """The JSON of each page of a list. A server behind a proxy may link to itself by another name."""
+    url, seen = f"{url}?per_page=100", set()
+    while url not in seen:
+        seen.add(url)
+        response = client.get(url)
+        yield response.json()
+        link = urlsplit(response.links.get("next", {}).get("url", url))
+        url = urlsplit(url)._replace(path=link.path, query=link.query).geturl()
 
 
 def save(get: Callable[[], requests.Response], file: IO[bytes]) -> None:
@@ -106,39 +127,33 @@ def save(get: Callable[[], requests.Response], file: IO[bytes]) -> None:
                     raise
 
 
-def _unless_turned_into_get(response: requests.Response, host: str) -> requests.Response:
-    """Such a redirect would be followed without the body, and would look like success."""
-    if response.status_code in (301, 302, 303) and response.request.method != "GET":
-        raise Denied(response.status_code, Problem(f"{host} redirects elsewhere", "Use the new address."))
-    return response
-
-
-def _is_rate_limit(response: requests.Response) -> bool:
+def _is_rate_limit(response: BaseHTTPResponse) -> bool:
     spent = response.headers.get("X-RateLimit-Remaining") == "0" or "Retry-After" in response.headers
-    limited = response.status_code == 403 and (spent or "rate limit" in response.text.lower())
-    return limited or response.status_code == 429
+    limited = response.status == 403 and (spent or "rate limit" in _explanation(response).lower())
+    return limited or response.status == 429
 
 
-def _asked_wait(response: requests.Response) -> float:
+def _asked_wait(response: BaseHTTPResponse) -> float:
     headers = response.headers
-    with contextlib.suppress(ValueError, OverflowError):
-        if after := headers.get("Retry-After"):
-            until = time.time() + int(after) if after.isdigit() else parsedate_to_datetime(after).timestamp()
-            return max(1, round(until - time.time()))
+    with contextlib.suppress(ValueError, OverflowError, InvalidHeader):
+        if (seconds := Retry().get_retry_after(response)) is not None:
+            return max(1, round(seconds))
         for prefix in ("X-RateLimit", "RateLimit"):
             if headers.get(f"{prefix}-Remaining", "0") == "0" and f"{prefix}-Reset" in headers:
                 return max(1, int(headers[f"{prefix}-Reset"]) - time.time() + 1)
     return _UNNAMED_RATE_LIMIT_WAIT
 
 
-def _explanation(response: requests.Response) -> str:
+def _explanation(response: BaseHTTPResponse) -> str:
+    response.decode_content = True
+    content = (response.data or b"").decode(errors="replace")
     try:
-        body = response.json()
+        body = json.loads(content)
         text = str(body.get("message") or body.get("error_description") or body["error"])
     except (ValueError, LookupError, AttributeError):
         plain = response.headers.get("Content-Type", "").startswith("text/plain")
-        text = response.text if plain and response.text else response.reason or ""
-    return "".join(filter(str.isprintable, text.removeprefix(f"{response.status_code} ")))[:200]
+        text = content if plain and content else response.reason or ""
+    return "".join(filter(str.isprintable, text.removeprefix(f"{response.status} ")))[:200]
 
 
 def _host(url: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ci_gen.compare import noise_band
 from ci_gen.compare.bounds import reduced
 from ci_gen.compare.noise_band import MEDIAN, Band
-from ci_gen.compare.rules import MetricKind, Rule
+from ci_gen.compare.rules import MetricKind, Rule, Statistic
 from ci_gen.compare.window import by_position, is_pooled, window
 from ci_gen.compare.wording import at, percent
 from ci_gen.metrics.series import Key, Precision, Sampling, Series, Value
@@ -46,7 +46,7 @@ def summarise(
     if isinstance(keys[0], int):
         band = noise_band.curve_band(keys, middle, rows)
     else:
-        sigmas = noise_band.MEDIAN_SIGMAS if rule.statistic == "median" else noise_band.SIGMAS
+        sigmas = noise_band.MEDIAN_SIGMAS if rule.statistic is Statistic.MEDIAN else noise_band.SIGMAS
         band = noise_band.separate_band(keys, middle, rows, sigmas)
     if (limited := band.limited_for(rule)) != band:
         warnings += (
@@ -88,13 +88,15 @@ def _centre(runs: Sequence[Series], rule: Rule) -> Series:
 def _middle(values: list[Value], rule: Rule, precision: Precision) -> Value:
     numbers = [value for value in values if isinstance(value, (float, int))]
     if len(numbers) < len(values):
-        if rule.statistic == "median" and all(isinstance(value, tuple) and value for value in values):
+        if rule.statistic is Statistic.MEDIAN and all(isinstance(value, tuple) and value for value in values):
             return sorted(values, key=lambda samples: float(str(reduced(samples, rule))))[len(values) // 2]
         return values[0]
     if rule.kind is MetricKind.MEMORY:
         middle = max(numbers)
     else:
-        middle = statistics.median(numbers) if rule.statistic == "median" else statistics.mean(numbers)
+        middle = (
+            statistics.median(numbers) if rule.statistic is Statistic.MEDIAN else statistics.mean(numbers)
+        )
     return round(middle, precision) if isinstance(precision, int) else middle
 
 

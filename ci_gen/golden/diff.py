@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import statistics
 from collections.abc import Iterator, Mapping
@@ -12,11 +13,19 @@ from ci_gen.compare.checks import Checks
 from ci_gen.compare.metric import Reference, judge
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.points import same_float32
-from ci_gen.compare.rules import MetricKind, Rule, kind_of
+from ci_gen.compare.rules import Better, MetricKind, Rule, Statistic, kind_of
+from ci_gen.compare.verdict import Against
 from ci_gen.compare.window import window
 from ci_gen.compare.wording import at, percent
 from ci_gen.golden.read import Golden
 from ci_gen.metrics.series import Key, Measurements, Series, Value
+
+
+class Change(enum.Enum):
+    ADDED = "added"
+    REMOVED = "removed"
+    CHANGED = "changed"
+    UNREADABLE = "unreadable"  # of a file
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,7 @@ class MetricChange:
     """Changes are fractions of the old value, over the steps that both versions have, after warm-up."""
 
     metric: str
-    status: str  # added, removed or changed
+    status: Change
     compared: int = 0
     changed: int = 0
     first_changed: Key | None = None
@@ -41,33 +50,35 @@ class MetricChange:
         """For sorting. What cannot be measured, such as other tokens or a lost metric, comes first."""
         if self.largest is not None:
             return abs(self.largest)
-        return math.inf if self.changed or self.status == "removed" else 0.0
+        return math.inf if self.changed or self.status is Change.REMOVED else 0.0
 
 
 @dataclass(frozen=True)
 class GoldenChange:
     file: str
-    status: str  # added, removed, changed or unreadable
+    status: Change
     platform: str | None = None  # the part of a baselines file
     metrics: tuple[MetricChange, ...] = ()
     note: str = ""
 
     @property
     def size(self) -> float:
-        lost = self.status in ("removed", "unreadable")
+        lost = self.status in (Change.REMOVED, Change.UNREADABLE)
         return math.inf if lost else max((metric.size for metric in self.metrics), default=0.0)
 
 
 def metric_changes(old: Golden | None, new: Golden | None, checks: Checks) -> tuple[MetricChange, ...]:
     """Largest first. Metrics that are the same are left out."""
     before, after = (golden.metric_names if golden else () for golden in (old, new))
-    changes = [MetricChange(name, "removed") for name in before if name not in after]
+    changes = [MetricChange(name, Change.REMOVED) for name in before if name not in after]
     for name in after:
         if old and new and name in before:
             changes.append(_change(name, old, new, checks.rule(name)))
         else:
-            changes.append(MetricChange(name, "added"))
-    real = (change for change in changes if change.status != "changed" or change.changed or change.notes)
+            changes.append(MetricChange(name, Change.ADDED))
+    real = (
+        change for change in changes if change.status is not Change.CHANGED or change.changed or change.notes
+    )
     return tuple(sorted(real, key=lambda change: -change.size))
 
 
@@ -80,11 +91,11 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
     pairs = {key: (reduced(before.values[key], rule), reduced(after.values[key], rule)) for key in keys}
     changed = [key for key, pair in pairs.items() if not _same(*pair, before, after)]
     if not changed:
-        return MetricChange(metric, "changed", len(keys), notes=notes)
+        return MetricChange(metric, Change.CHANGED, len(keys), notes=notes)
     numbers = [] if rule.kind is MetricKind.OUTPUT else list(_numbers(pairs))
     changes = [(key, _relative(left, right)) for key, left, right in numbers]
     where, largest = max(changes, key=lambda change: abs(change[1]), default=(None, None))
-    average = statistics.median if rule.statistic == "median" else statistics.fmean
+    average = statistics.median if rule.statistic is Statistic.MEDIAN else statistics.fmean
     net = average([change for _, change in changes]) if changes else None
     if (
         rule.kind is MetricKind.MEMORY
@@ -93,7 +104,7 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
         net = peak  # one step above the limit fails, whatever the others do
     return MetricChange(
         metric,
-        "changed",
+        Change.CHANGED,
         len(keys),
         len(changed),
         changed[0],
@@ -135,15 +146,16 @@ def _is_inside(metric: str, rule: Rule, band: Band | None, before: Series, after
         Series({key: series.values[key] for key in common}, series.precision) for series in (before, after)
     )
     by_band = Rule(rule.kind, noise_band=True, statistic=rule.statistic, warmup=rule.warmup, until=rule.until)
-    return judge(metric, Measurements({metric: actual}), by_band, Reference(expected, band)).passed
+    reference = Reference(Against.GOLDEN, {metric: expected}, {metric: band})
+    return judge(metric, Measurements({metric: actual}), by_band, reference).passed
 
 
 def _direction(rule: Rule, metric: str, net: float | None) -> str | None:
     is_loss = rule.kind is MetricKind.LOSS and kind_of(metric) is MetricKind.LOSS
-    better = "lower" if is_loss and rule.better == "neither" else rule.better
-    if better == "neither" or not net:
+    better = Better.LOWER if is_loss and rule.better is Better.NEITHER else rule.better
+    if better is Better.NEITHER or not net:
         return None
-    return "better" if (net < 0) == (better == "lower") else "worse"
+    return "better" if (net < 0) == (better is Better.LOWER) else "worse"
 
 
 def _step_notes(before: Series, after: Series) -> Iterator[str]:

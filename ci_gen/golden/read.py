@@ -12,8 +12,10 @@ from typing import Any
 from ci_gen.base.errors import InputError, Position, Problem, Refusal, bad_input
 from ci_gen.base.files import read_text
 from ci_gen.compare.checks import Checks
+from ci_gen.compare.metric import Reference
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.rules import kind_of
+from ci_gen.compare.verdict import Against
 from ci_gen.metrics.json_forms import (
     BASELINES_FILE,
     BadValue,
@@ -64,6 +66,11 @@ class Golden:
         origin = self.outline.extras(metric).get("origin")
         return str(origin["hardware"]) if isinstance(origin, dict) and "hardware" in origin else None
 
+    def reference(self, metrics: Sequence[str]) -> Reference:
+        """Raises if one of these metrics is damaged."""
+        series = {name: self.series(name) for name in metrics if name in self.metric_names}
+        return Reference(Against.GOLDEN, series, {name: self.band(name) for name in series})
+
     def series(self, metric: str) -> Series:
         """Without the steps that hold NaN, which some files have as padding."""
         series = self.document.series(metric)
@@ -105,6 +112,8 @@ def parse_golden(text: str, position: Position, platform: str | None = None) -> 
 
 def has_platform(path: Path, platform: str) -> bool:
     """False only for a baselines file that lacks the platform. `load_golden` explains a broken one."""
+    if path.name != BASELINES_FILE:
+        return True
     try:
         data = parse_object(read_text(path), Position.of(path), unique_keys=False)
     except InputError:
@@ -178,9 +187,7 @@ def read_previous(path: Path, platform: str | None, metrics: Sequence[str]) -> P
         return Previous(path, platform)
     try:
         golden = parse_golden(text, position, platform)
-        series = {name: golden.series(name) for name in metrics if name in golden.metric_names}
-        return Previous(
-            path, platform, text, data, golden, series, {name: golden.band(name) for name in series}
-        )
+        reference = golden.reference(metrics)
+        return Previous(path, platform, text, data, golden, reference.series, reference.bands)
     except InputError:
         return Previous(path, platform, text, data)

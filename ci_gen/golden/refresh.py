@@ -156,7 +156,7 @@ def failing_runs(
     golden: Golden, runs: Sequence[Measurements], names: Sequence[str], checks: Checks
 ) -> Iterator[Problem]:
     for name, run in zip(names, runs, strict=True):
-        for failure in compare(golden, run, checks).failures:
+        for failure in compare(golden.reference(checks.metrics), run, checks).failures:
             remedy = "Find out why the runs differ, or give it a wider rule in CHECKS."
             yield Problem(
                 f"{name} would fail against the new golden: {failure.metric} {failure.summary}",

@@ -3,82 +3,120 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from ci_gen.judge.log_signatures import LOG_SAYS, Diagnosis, Signatures, with_diagnosis
+from ci_gen.clusters.backend import read_note
+from ci_gen.judge.causes import Claim, Rank
+from ci_gen.judge.log_signatures import Diagnosis, Signatures
 from ci_gen.judge.output import Trace
 from ci_gen.plan.case import ExpectedFailure
+from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
 from ci_gen.runscript.phases import Action, Schedule
 
 # After any other ending, an exit code only shows that the scheduler ended the run.
 _OWN_ENDINGS = (Cause.COMPLETED, Cause.APPLICATION_ERROR)
-_GATE_ENDINGS = (*_OWN_ENDINGS, Cause.HANG, Cause.TIME_LIMIT, Cause.OUT_OF_MEMORY)
 
 
-def explain_stop(attempt: Attempt, stop: Trace, schedule: Schedule) -> Attempt:
-    """The attempt with the cause of its first unfinished run."""
-    phase, what = stop.run.phase, _describe(stop, schedule)
-    cause = attempt.cause
-    is_check = (phase.is_gate and not stop.unstarted_tasks) or phase.action is Action.HARDWARE
-    if stop.has_begun and cause in _GATE_ENDINGS and is_check:
-        cause = Cause.FAILED_GATE if phase.is_gate else Cause.WRONG_HARDWARE
-    elif cause is Cause.COMPLETED:
-        cause = Cause.APPLICATION_ERROR
-    if attempt.cause not in _OWN_ENDINGS:
-        detail = attempt.detail or attempt.cause.value.replace("_", " ")
-        return dataclasses.replace(
-            attempt, cause=cause, detail=f"{detail} (in {what})" if stop.has_begun else detail
-        )
-    if message := stop.own_message():
-        detail = f"{what}: {message}"
-    elif stop.failed_tasks:
-        task = stop.failed_tasks[0]
-        where = f" in task {task}" if len(stop.exit_codes) > 1 else ""
-        _, says, line = attempt.detail.partition(LOG_SAYS)
-        detail = f"{what} exited with code {stop.exit_codes[task]}{where}{says}{line}"
-    elif stop.unstarted_tasks:
-        detail = f"{what} ended before its command began"
-    elif stop.run == schedule.runs[0] and not stop.has_begun:
-        detail = "the run script stopped before its first step" + (
-            f": {attempt.detail}" if attempt.detail else ""
-        )
-    else:
-        missing = f" in task {stop.exit_codes.index(None)}" if len(stop.exit_codes) > 1 else ""
-        detail = f"{what} left no exit code{missing}" + (f": {attempt.detail}" if attempt.detail else "")
-    return dataclasses.replace(attempt, cause=cause, detail=detail)
-
-
-def second_opinion(attempt: Attempt, traces: Sequence[Trace], signatures: Signatures) -> Attempt:
-    """Holds the cause that the attempt's log gave against the runs' own. The last run is unfinished."""
-
-    def diagnose(log: Path) -> Diagnosis | None:
-        return signatures.diagnose(log, None, lambda: False)
+def diagnose(
+    attempt: Attempt,
+    folder: JobFolder,
+    traces: Sequence[Trace],
+    signatures: Signatures,
+    give_up: Callable[[], bool],
+) -> Diagnosis | None:
+    """What the logs say of a crash or a hang."""
 
     def logs_fault(trace: Trace) -> bool:
-        return any(one and one.cause is Cause.FAULT_SIGNATURE for one in map(diagnose, trace.logs))
+        return any(one and one.cause.is_cluster_fault for one in map(signatures.diagnose, trace.logs))
 
+    if attempt.cause not in (Cause.APPLICATION_ERROR, Cause.HANG):
+        return None
+    size = read_note(folder.log_size_file(attempt.number))
+    found = signatures.diagnose(folder.log(attempt.number), int(size) if size else None, give_up)
+    if not traces or traces[-1].is_finished:
+        return found
     *finished, stop = traces
-    if attempt.cause is Cause.FAULT_SIGNATURE and not logs_fault(stop) and any(map(logs_fault, finished)):
-        # A fault that only a run which then ended well has logged says nothing about a later failure.
-        cause = Cause.APPLICATION_ERROR if stop.failed_tasks else Cause.HANG
-        return dataclasses.replace(attempt, cause=cause, detail="", suspect_nodes=())
+    if found and found.cause.is_cluster_fault and not logs_fault(stop) and any(map(logs_fault, finished)):
+        found = (
+            None  # a fault that only a run which then ended well has logged says nothing about a later one
+        )
     # A scheduler that ends the other tasks may drop the last lines of the one that failed.
-    is_unexplained = attempt.cause is Cause.APPLICATION_ERROR and LOG_SAYS not in attempt.detail
-    if is_unexplained and stop.failed_tasks and (found := diagnose(stop.logs[stop.failed_tasks[0]])):
-        return with_diagnosis(attempt, found)
-    return attempt
+    if found is None and stop.failed_tasks and attempt.cause is Cause.APPLICATION_ERROR:
+        return signatures.diagnose(stop.logs[stop.failed_tasks[0]])
+    return found
+
+
+def scheduler_claim(attempt: Attempt, found: Diagnosis | None) -> Claim:
+    """The scheduler's word, unless the log knows a crash better."""
+    cause, detail, suspects = attempt.cause, attempt.detail, attempt.suspect_nodes
+    if found and found.cause is Cause.APPLICATION_ERROR:
+        detail += _log_says(found)
+    elif found:
+        cause, detail = found.cause, found.line
+        named = tuple(node for node in attempt.nodes if node in re.findall(r"[\w.-]+", found.line))
+        suspects = (named or attempt.nodes) if cause.is_cluster_fault else ()
+    ranks = {Cause.CANCELLED: Rank.CANCELLED, Cause.COMPLETED: Rank.FINISHED}
+    return Claim(
+        Rank.CLUSTER_FAULT if cause.is_cluster_fault else ranks.get(cause, Rank.CRASH),
+        cause,
+        detail,
+        suspects,
+    )
+
+
+def ending_claims(
+    said: Claim, found: Diagnosis | None, stop: Trace | None, schedule: Schedule
+) -> Iterator[Claim]:
+    """Adds what the exit codes show. `stop` is the first run that did not finish."""
+    if stop is None:
+        yield from (said, Claim(Rank.FINISHED, Cause.COMPLETED))
+        return
+    phase, what = stop.run.phase, _describe(stop, schedule)
+    if said.cause in _OWN_ENDINGS:
+        said = Claim(Rank.CRASH, Cause.APPLICATION_ERROR, _why_stopped(stop, said.detail, found, schedule))
+    else:
+        said = dataclasses.replace(
+            said, detail=(said.detail or said.cause.words) + f" (in {what})" * stop.has_begun
+        )
+    yield said
+    is_check = (phase.is_gate and not stop.unstarted_tasks) or phase.action is Action.HARDWARE
+    if is_check and stop.has_begun and said.rank is Rank.CRASH:
+        yield Claim(
+            Rank.FAILED_CHECK, Cause.FAILED_GATE if phase.is_gate else Cause.WRONG_HARDWARE, said.detail
+        )
+
+
+def _why_stopped(stop: Trace, said: str, found: Diagnosis | None, schedule: Schedule) -> str:
+    what, said = _describe(stop, schedule), f": {said}" if said else ""
+    if message := stop.own_message():
+        return f"{what}: {message}"
+    if stop.failed_tasks:
+        task = stop.failed_tasks[0]
+        where = f" in task {task}" if len(stop.exit_codes) > 1 else ""
+        return f"{what} exited with code {stop.exit_codes[task]}{where}{_log_says(found)}"
+    if stop.unstarted_tasks:
+        return f"{what} ended before its command began"
+    if stop.run == schedule.runs[0] and not stop.has_begun:
+        return f"the run script stopped before its first step{said}"
+    missing = f" in task {stop.exit_codes.index(None)}" if len(stop.exit_codes) > 1 else ""
+    return f"{what} left no exit code{missing}{said}"
+
+
+def _log_says(found: Diagnosis | None) -> str:
+    return f"; the log says: {found.line}" if found else ""
 
 
 def unexpected_ending(
     traces: Sequence[Trace], expected: ExpectedFailure, schedule: Schedule
-) -> tuple[Cause, str, Trace] | None:
+) -> tuple[Claim, Trace] | None:
     for trace in (trace for trace in traces if trace.run.phase.may_fail and trace.is_finished):
         what, tasks = _describe(trace, schedule), trace.failed_tasks
         if not tasks:
-            return Cause.UNEXPECTED_SUCCESS, f"{what} succeeded, but the test expects it to fail", trace
+            reason = f"{what} succeeded, but the test expects it to fail"
+            return Claim(Rank.UNEXPECTED_ENDING, Cause.UNEXPECTED_SUCCESS, reason), trace
         code = trace.exit_codes[tasks[0]]
         if tasks[0] in trace.unstarted_tasks:
             reason = f"{what} failed before its command began"
@@ -88,7 +126,7 @@ def unexpected_ending(
             reason = f"{what} failed with code {code}, but its log does not match '{expected.log}'"
         else:
             continue
-        return Cause.APPLICATION_ERROR, reason, trace
+        return Claim(Rank.UNEXPECTED_ENDING, Cause.APPLICATION_ERROR, reason), trace
     return None
 
 
@@ -138,7 +176,7 @@ def script_failure(stop: Trace | None, signatures: Signatures) -> ScriptFailure 
     task = stop.failed_tasks[0]
     log = stop.logs[task]
     has_crashed = (stop.exit_codes[task] or 0) >= _KILLED or bool(signatures.find(log, "trainer_failures"))
-    error = signatures.diagnose(log, None, lambda: False)
+    error = signatures.diagnose(log)
     return ScriptFailure(
         has_crashed,
         None if has_crashed else signatures.find(log, "comparer_failures"),

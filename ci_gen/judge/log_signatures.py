@@ -6,16 +6,16 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.errors import bad_input
 from ci_gen.base.yamlfile import position_of
-from ci_gen.results.result import Attempt, Cause
+from ci_gen.reports.escaping import one_line, shortened
+from ci_gen.results.result import Cause
 
 Patterns = Sequence[re.Pattern[bytes]]
 
-LOG_SAYS = "; the log says: "
 
 _BLOCK = 256 * 1024
 
@@ -30,7 +30,9 @@ class Signatures:
     def __init__(self, extra_faults: Sequence[str]) -> None:
         self._extra = [_compile(pattern) for pattern in extra_faults]
 
-    def diagnose(self, log: Path, size: int | None, give_up: Callable[[], bool]) -> Diagnosis | None:
+    def diagnose(
+        self, log: Path, size: int | None = None, give_up: Callable[[], bool] = bool
+    ) -> Diagnosis | None:
         """The first error in the log decides, but with a NaN or a segfault anywhere it is never a fault."""
         own = _shipped()
         first = None
@@ -65,14 +67,6 @@ class Signatures:
         return Diagnosis(cause, _shown(line))
 
 
-def with_diagnosis(attempt: Attempt, found: Diagnosis) -> Attempt:
-    if found.cause is Cause.APPLICATION_ERROR:
-        return replace(attempt, detail=f"{attempt.detail}{LOG_SAYS}{found.line}")
-    named = tuple(node for node in attempt.nodes if node in re.findall(r"[\w.-]+", found.line))
-    suspects = (named or attempt.nodes) if found.cause is Cause.FAULT_SIGNATURE else attempt.suspect_nodes
-    return replace(attempt, cause=found.cause, detail=found.line, suspect_nodes=suspects)
-
-
 def _first_line(block: bytes, patterns: Patterns, unless: Patterns = ()) -> tuple[int, bytes] | None:
     """Its offset and text. One search a pattern is many times faster than one search for them all."""
     found = []
@@ -97,9 +91,7 @@ def _blocks(log: Path, size: int | None) -> Iterator[bytes]:
 
 
 def _shown(line: bytes) -> str:
-    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x1f]", " ", line.decode(errors="replace"))
-    text = " ".join(text.split())
-    return text if len(text) <= 300 else text[:297] + "..."
+    return shortened(" ".join(one_line(line.decode(errors="replace")).split()), 300)
 
 
 @functools.cache

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ci_gen.compare.metric import Reference
 from ci_gen.compare.runs import check_finite, compare, compare_repeats, compare_resumed
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
-from ci_gen.golden.read import Golden
 from ci_gen.judge.output import Measured, Repeat
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.case import Case
@@ -27,14 +27,14 @@ class Score:
     notes: tuple[str, ...] = ()
 
     @property
-    def has_gain(self) -> bool:
-        return any(metric.gain for verdict in self.verdicts for metric in verdict.metrics)
+    def gains(self) -> list[str]:
+        return [metric.metric for verdict in self.verdicts for metric in verdict.metrics if metric.gain]
 
 
 @dataclass(frozen=True)
 class Scorer:
     case: Case
-    golden: Golden | None
+    golden: Reference | None
     n_repeat: int
     script_compares: bool  # a script that fails may only have found the numbers wrong
 

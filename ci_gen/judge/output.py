@@ -168,7 +168,7 @@ def _script_repeat(trace: Trace, case: Case, index: int, count: int) -> Repeat:
 def _measure(trace: Trace, case: Case, folder: Path, with_logs: bool = True) -> Measured:
     logs = [log for log in trace.logs if with_logs and log.is_file()]
     try:
-        return Measured(read_run(folder, case.checks, logs), trace.is_finished)
+        return Measured(read_run(folder, case.checks.wanted, logs), trace.is_finished)
     except InputError as error:
         problem = error.problems[0]
         return Measured(Measurements(), trace.is_finished, f"{problem.position}: {problem.message}")

@@ -17,9 +17,9 @@ from typing import IO, Any
 
 from ci_gen.base.errors import InputError, Position, bad_input, shown
 from ci_gen.base.files import decode, write_atomic
+from ci_gen.base.text import short_hash
 from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.plan.layers import section
-from ci_gen.results.names import short_hash
 
 _ORIGINALS = ".originals"  # in the results folder; for each model config in use, its path and its content
 _SKIP = ("ENV_VARS", "SKIP_PYTEST")

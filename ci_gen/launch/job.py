@@ -8,19 +8,13 @@ import os
 import shlex
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.files import write_atomic
-from ci_gen.base.git import head_commit
-from ci_gen.base.scalars import as_texts
-from ci_gen.clusters.registry import container_of
-from ci_gen.clusters.settings import Resources, Site
 from ci_gen.compare.verdict import Against, Finding
 from ci_gen.golden.read import Golden, needs_calibration
 from ci_gen.golden.write import candidate_text
 from ci_gen.judge.attempt import Judge, Judgement
-from ci_gen.judge.log_signatures import Signatures
 from ci_gen.judge.output import tail
 from ci_gen.launch.definitions import guarding
 from ci_gen.launch.prepare import Prepared
@@ -29,35 +23,10 @@ from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, launch_arguments
 from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.result import Attempt, Cause, Hardware, Result, Status
-from ci_gen.submit import attempts as attempt_loop
-from ci_gen.submit.interface import Context, Review
+from ci_gen.submit.attempts import run_attempts
+from ci_gen.submit.interface import Context
 
 _WRONG_NUMBERS = (Cause.WRONG_NUMBERS, Cause.NOT_REPRODUCIBLE, Cause.MISSING_GOLDEN, Cause.UNEXPECTED_SUCCESS)
-
-
-@dataclass(frozen=True)
-class _Workload:
-    prepared: Prepared
-    judge: Judge
-
-    @property
-    def job_id(self) -> str:
-        return self.prepared.job.id
-
-    @property
-    def resources(self) -> Resources:
-        return self.prepared.resources
-
-    def script(self, site: Site) -> str:
-        return self.prepared.script(site)
-
-    def review(self, attempt: Attempt, output: Path) -> Review:
-        return self.judge.review(attempt, output)
-
-
-def dry_run(prepared: Prepared, results: Path, context: Context) -> str:
-    workload = _Workload(prepared, _judge(prepared, None))
-    return attempt_loop.dry_run(workload, prepared.cluster, JobFolder.of(results, prepared.job.id), context)
 
 
 def skip(job: Job, options: RunOptions, results: Path, context: Context) -> Result:
@@ -70,17 +39,18 @@ def skip(job: Job, options: RunOptions, results: Path, context: Context) -> Resu
 def launch(prepared: Prepared, results: Path, context: Context) -> Result:
     began, case = time.monotonic(), prepared.work.case
     folder = JobFolder.of(results, prepared.job.id)
-    judge = _judge(prepared, prepared.load_golden())
+    golden = prepared.load_golden()
+    reference = golden.reference(case.checks.metrics) if golden else None
+    judge = Judge(prepared.work, reference, prepared.signatures, context.stop.is_set)
     create_results_folder(results)
     folder.forget_result()
     for warning in before_running(prepared):
         context.on_status(f"warning: {warning}")
     with guarding(prepared.definitions, prepared.edited_by_script, results) as edits:
-        attempts = attempt_loop.run_attempts(_Workload(prepared, judge), prepared.cluster, folder, context)
-    last, judgement = attempts[-1], judge.latest
+        judgements = run_attempts(prepared.workload, judge, folder, context)
+    last, judgement = judgements[-1].attempt, judgements[-1]
     status, score = _status(last.cause), judgement.score
     path = prepared.golden_path
-    golden = Path(os.path.relpath(path, context.root)).as_posix() if path else None
     candidates = []
     for number, values in enumerate(() if case.not_compared else score.complete, 1):
         write_atomic(folder.candidate(number), candidate_text(values, case.checks))
@@ -91,7 +61,7 @@ def launch(prepared: Prepared, results: Path, context: Context) -> Result:
         reason=_reason(status, last, case.not_compared),
         compared=bool(score.verdicts) and not case.not_compared,
         n_repeat=judgement.repeats if status is Status.PASSED else prepared.work.schedule.n_repeat,
-        attempts=attempts,
+        attempts=tuple(one.attempt for one in judgements),
         verdicts=score.verdicts,
         notes=(
             *score.notes,
@@ -100,21 +70,15 @@ def launch(prepared: Prepared, results: Path, context: Context) -> Result:
             *after_running(prepared, judgement, last.cause),
         ),
         log_tail="" if status is Status.PASSED else tail(judgement.telling_log or folder.log(last.number)),
-        golden=golden,
+        golden=Path(os.path.relpath(path, context.project)).as_posix() if path else None,
         candidates=tuple(candidates),
         crashed=judgement.crash if candidates else None,
-        accept=_accept_command(prepared, judge, last.cause) if candidates and not judgement.crash else None,
+        accept=_accept_command(prepared, golden, judgement) if candidates and not judgement.crash else None,
         hardware=_hardware(prepared, judgement.gpus),
         seconds=round(time.monotonic() - began, 1),
     )
     folder.write_result(result)
     return result
-
-
-def _judge(prepared: Prepared, golden: Golden | None) -> Judge:
-    return Judge(
-        prepared.work, golden, Signatures(as_texts(prepared.cluster.settings.get("fault_signatures")))
-    )
 
 
 def _blank(job: Job, options: RunOptions, context: Context, status: Status) -> Result:
@@ -127,7 +91,9 @@ def _blank(job: Job, options: RunOptions, context: Context, status: Status) -> R
         quarantine=str(job.block.quarantine) if job.block.quarantine else None,
         n_repeat=job.n_repeat,
         reproduce=shlex.join(["ci-gen", "launch", *launch_arguments(job, options)]),
-        commit=head_commit(context.root),
+        commit=context.checkout.commit,
+        dirty=context.checkout.dirty,
+        options=tuple(options.arguments()),
         job_url=_job_url(context.env),
         finished_at=datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
     )
@@ -144,20 +110,15 @@ def _status(cause: Cause) -> Status:
 def _reason(status: Status, last: Attempt, not_compared: str | None) -> str:
     if status is Status.PASSED:
         return not_compared or ""
-    return last.detail or last.cause.value.replace("_", " ")
+    return last.detail or last.cause.words
 
 
-def _accept_command(prepared: Prepared, judge: Judge, cause: Cause) -> str | None:
-    score, golden = judge.latest.score, judge.scorer.golden
-    is_new = cause is Cause.MISSING_GOLDEN
-    can_calibrate = cause is Cause.COMPLETED and golden and len(score.complete) > 1
-    if (
-        is_new
-        or score.can_be_intended
-        or (can_calibrate and golden and needs_calibration(golden, judge.case.checks))
-    ):
-        return shlex.join(["ci-gen", "golden", "accept", prepared.job.id])
-    return None
+def _accept_command(prepared: Prepared, golden: Golden | None, judgement: Judgement) -> str | None:
+    score, cause = judgement.score, judgement.attempt.cause
+    has_spread = cause is Cause.COMPLETED and len(score.complete) > 1
+    can_calibrate = has_spread and golden and needs_calibration(golden, prepared.work.case.checks)
+    is_offered = cause is Cause.MISSING_GOLDEN or score.can_be_intended or can_calibrate
+    return shlex.join(["ci-gen", "golden", "accept", prepared.job.id]) if is_offered else None
 
 
 def _hardware(prepared: Prepared, gpus: tuple[str, ...]) -> Hardware:
@@ -167,7 +128,9 @@ def _hardware(prepared: Prepared, gpus: tuple[str, ...]) -> Hardware:
         is_platform = all(map(accelerator.is_named_by, gpus))
     else:
         # With nothing to check, only the platform's own cluster vouches; and this machine has no such GPU.
-        is_platform = cluster.name == platform.cluster and not (accelerator and cluster.type == "local")
+        is_platform = cluster.name == platform.cluster and not (
+            accelerator and cluster.traits.is_this_machine
+        )
     return Hardware(cluster.name, accelerator.name if accelerator else None, gpus, is_platform)
 
 
@@ -178,14 +141,14 @@ def _job_url(env: Mapping[str, str]) -> str | None:
 
 def before_running(prepared: Prepared) -> Iterator[str]:
     case, cluster, image = prepared.work.case, prepared.cluster, prepared.resources.image
-    is_bare = not container_of(cluster, prepared.resources)
+    is_bare = not cluster.container(image)
     if is_bare and prepared.job.recipe.is_for_container:
         lack = f"cluster '{cluster.name}' sets no 'container'" if image else "the job has no image"
         yield (
             f"the script was written for a container, but {lack}. "
             "It gets a scratch HOME, and can still change the rest of the host"
         )
-    elif is_bare and image and cluster.type != "local":
+    elif is_bare and image and not cluster.traits.is_this_machine:
         yield f"the image {image} is not used, since cluster '{cluster.name}' sets no 'container'"
     is_shortened = "LIGHTWEIGHT" in case.settings or "--train-iters" in (
         case.settings.get("MODEL_ARGS") or ()

@@ -8,14 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Problem, bad_input
-from ci_gen.base.scalars import as_texts, is_true
 from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.containers import check_script_setup
-from ci_gen.clusters.registry import container_of
 from ci_gen.clusters.settings import Cluster, Resources, Site
 from ci_gen.golden.read import Golden, has_platform, load_golden
+from ci_gen.judge.log_signatures import Signatures
 from ci_gen.metrics.formats.registry import LOG_FORMATS
-from ci_gen.metrics.json_forms import BASELINES_FILE
 from ci_gen.plan.case import TestType
 from ci_gen.plan.case_files import CLUSTER_VARIABLE, find_golden
 from ci_gen.plan.case_loader import Cases
@@ -26,6 +24,7 @@ from ci_gen.plan.project import Project
 from ci_gen.runscript.bodies import Work
 from ci_gen.runscript.phases import schedule_of
 from ci_gen.runscript.render import render
+from ci_gen.submit.interface import Workload
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,11 @@ class Prepared:
     cluster: Cluster
     resources: Resources
     golden_path: Path | None
+    signatures: Signatures
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(self.job.id, self.cluster, self.resources, self.script)
 
     @property
     def job(self) -> Job:
@@ -59,9 +63,7 @@ class Prepared:
         if self.golden_path is None:
             return None
         golden = load_golden(self.golden_path, self.job.platform.name)
-        for metric in set(case.checks.metrics).intersection(golden.metric_names):
-            golden.series(metric)
-            golden.band(metric)
+        golden.reference(case.checks.metrics)
         return golden
 
     def verdict_problems(self) -> tuple[Problem, ...]:
@@ -88,7 +90,7 @@ def prepare(job: Job, project: Project, cases: Cases, options: RunOptions) -> Pr
         message = f"{job.id} is a release test, whose run needs a name"
         raise bad_input(message, "Give --run-name and --wandb-experiment.", job.source)
     cluster = with_overrides(cluster_of(job, project.config, options), case.cluster_options, options)
-    settings, values = cluster.settings, job.placeholders()
+    settings, values = cluster.common, job.placeholders()
     resources = Resources(
         nodes=job.nodes,
         gpus=job.gpus,
@@ -97,11 +99,11 @@ def prepare(job: Job, project: Project, cases: Cases, options: RunOptions) -> Pr
         accelerator=job.platform.accelerator.name if job.platform.accelerator else None,
         image=_located(image_of(job, project, options), project.config.root),
         artifacts={target: fill(source, values) for target, source in job.recipe.artifacts.items()},
-        secrets=tuple(dict.fromkeys((*as_texts(settings.get("secrets")), *job.recipe.secrets))),
+        secrets=tuple(dict.fromkeys((*settings.secrets, *job.recipe.secrets))),
     )
     # Megatron-LM's set-up deletes folders under /opt, so it never runs on a bare host.
-    container = container_of(cluster, resources)
-    script_setup = is_true(settings.get("run_script_setup")) and container is not None
+    container = cluster.container(resources.image)
+    script_setup = settings.run_script_setup and container is not None
     if script_setup:
         check_script_setup(cluster, job.recipe.script_setup or "", os.environ)
     names_cluster = re.search(rf"\$\{{*{CLUSTER_VARIABLE}\b", job.recipe.script or "")
@@ -111,19 +113,20 @@ def prepare(job: Job, project: Project, cases: Cases, options: RunOptions) -> Pr
         job=job,
         case=case,
         schedule=schedule_of(job, case, script_setup=script_setup),
-        env={**own, **(settings.get("env") or {}), **(environment.env if environment else {})},
+        env={**own, **settings.env, **(environment.env if environment else {})},
         constants=_constants(job, options, case.lightweight),
         secrets=resources.secrets,
-        check_hardware=is_true(settings.get("check_hardware", cluster.type != "local")),
+        check_hardware=settings.check_hardware,
         record_checkpoints=options.record_checkpoints,
         # Apptainer, and pyxis at many sites, mount the user's own home.
         scratch_home=job.recipe.is_for_container and container in (None, "apptainer", "pyxis"),
     )
     _check_source(work)
     golden = None if case.not_compared else find_golden(job, case.folder, cluster)
-    if golden and golden.name == BASELINES_FILE and not has_platform(golden, job.platform.name):
+    if golden and not has_platform(golden, job.platform.name):
         golden = None
-    return Prepared(work, options, cluster, resources, golden and Path(os.path.abspath(golden)))
+    path = golden and Path(os.path.abspath(golden))
+    return Prepared(work, options, cluster, resources, path, Signatures(settings.fault_signatures))
 
 
 def _located(image: str | None, root: Path) -> str | None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from ci_gen.base.errors import InputError, Position, Problem
 from ci_gen.golden.read import Golden, has_platform, load_golden, missing_metrics, needs_calibration
 from ci_gen.lint.codes import Code, LintFinding
-from ci_gen.metrics.json_forms import BASELINES_FILE
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.case import Case
 from ci_gen.plan.job import Job
@@ -20,13 +19,9 @@ def golden_findings(path: Path, users: Sequence[tuple[Job, Case | None]]) -> Ite
     """`users` are the rows that would read it, with their test cases where those are valid."""
     judged = {job.platform.name: case for job, case in users if case and not (case.not_compared or job.skip)}
     try:
-        if path.name != BASELINES_FILE:
-            golden = load_golden(path)
-            for case in judged.values():
-                yield from _against_case(golden, case, Position.of(path))
-        elif not judged and has_platform(path, ""):
-            load_golden(path)  # it is not a map of platforms, and this says why
-        for platform, case in judged.items() if path.name == BASELINES_FILE else ():
+        if not judged and has_platform(path, ""):
+            load_golden(path)
+        for platform, case in judged.items():
             if has_platform(path, platform):
                 yield from _against_case(load_golden(path, platform), case, Position.of(path))
             else:
@@ -44,9 +39,8 @@ def _against_case(golden: Golden, case: Case, file: Position) -> Iterator[LintFi
         message = f"the test is nondeterministic, but there is no noise band for {', '.join(bare)}"
         remedy = "Run the job with several repeats, and then 'ci-gen golden accept ID'."
         yield LintFinding(Code.UNCALIBRATED, Problem(message, remedy, file))
-    judged = {name: golden.series(name) for name in case.checks.metrics if name in golden.metric_names}
+    judged = golden.reference(case.checks.metrics).series
     for name, series in judged.items():
-        golden.band(name)  # raises if it is damaged
         if not series.values:
             yield LintFinding(Code.UNUSABLE_GOLDEN, Problem(f"it has no value for {name}", _REFRESH, file))
     ends = (step for series in judged.values() if not series.sampling for step in series.listed_steps[-1:])

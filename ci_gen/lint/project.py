@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import datetime
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, Problem, suggest
 from ci_gen.base.yamlfile import key_of, position_of
+from ci_gen.launch.run_jobs import dry_run
 from ci_gen.lint.codes import Code, LintFinding
 from ci_gen.lint.goldens import golden_findings
 from ci_gen.lint.ranks import ranks_problem
@@ -24,11 +25,8 @@ from ci_gen.plan.model_config import ModelConfig
 from ci_gen.plan.options import RunOptions, cluster_of, with_overrides
 from ci_gen.plan.project import Project, read_project
 
-Rehearsal = Callable[[Job, Project, Cases], None]
 
-
-def lint(config: Config, today: datetime.date, rehearse: Rehearsal) -> list[LintFinding]:
-    """`rehearse` prepares a job as the launcher would, and raises what would stop it."""
+def lint(config: Config, today: datetime.date) -> list[LintFinding]:
     problems: list[Problem] = []
     project = read_project(config, problems)
     cases = Cases(config)
@@ -63,7 +61,7 @@ def lint(config: Config, today: datetime.date, rehearse: Rehearsal) -> list[Lint
             )
             if alike not in rehearsed and not (job.skip or job.fault):
                 rehearsed.add(alike)
-                findings += _launch_findings(job, project, cases, rehearse)
+                findings += _launch_findings(job, project, cases)
         if path:
             used_configs[path] = job.recipe.script is not None
             of_clusters.update(path.parent.glob(named) if (named := script_golden(job, None)) else ())
@@ -124,9 +122,11 @@ def _row_findings(job: Job, project: Project, today: datetime.date) -> Iterator[
         yield LintFinding(Code.UNKNOWN_BUILD, problem)
 
 
-def _launch_findings(job: Job, project: Project, cases: Cases, rehearse: Rehearsal) -> Iterator[LintFinding]:
+def _launch_findings(job: Job, project: Project, cases: Cases) -> Iterator[LintFinding]:
     try:
-        rehearse(job, project, cases)
+        dry_run(
+            [job], project, RunOptions(run_name="lint", wandb_experiment="lint"), cases
+        )  # a release needs them
     except InputError as error:
         for problem in error.problems:
             yield LintFinding(Code.CANNOT_LAUNCH, replace(problem, position=problem.position or job.source))

@@ -5,23 +5,33 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ci_gen.base.errors import Position, bad_input
-from ci_gen.compare.checks import Checks
 from ci_gen.metrics.json_forms import BadValue, number, whole_number
 from ci_gen.metrics.series import WHOLE_RUN, Key, Measurements, Precision, Series, Value, is_finite
 
 _NAMES_REMEMBERED = 1000
 
 
-class Collector:
-    """Renames, drops what the checks do not want, and settles restarts and repeated labels."""
+@dataclass(frozen=True)
+class Source:
+    """Where a run's metrics are, and which of them are wanted."""
 
-    def __init__(self, checks: Checks | None) -> None:
-        self._wanted = frozenset(checks.metrics) if checks and checks.metrics else None
-        self._rename = dict(checks.source.rename) if checks and checks.source else {}
+    format: str | None = None
+    path: str | None = None
+    patterns: tuple[str, ...] = ()
+    rename: tuple[tuple[str, str], ...] = ()
+    metrics: tuple[str, ...] = ()  # none stands for all
+
+
+class Collector:
+    """Renames, drops what is not wanted, and settles restarts and repeated labels."""
+
+    def __init__(self, source: Source) -> None:
+        self._wanted = frozenset(source.metrics) or None
+        self._rename = dict(source.rename)
         self._stepped: defaultdict[str, dict[int, float]] = defaultdict(dict)
         self._not_finite: defaultdict[str, dict[int, float]] = defaultdict(dict)
         self._labelled: defaultdict[str, dict[str, list[float]]] = defaultdict(dict)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from ci_gen.base import limits
 from ci_gen.base.errors import Position, bad_input
-from ci_gen.base.files import encoding_of, file_error
+from ci_gen.base.files import file_error
+from ci_gen.base.text import without_colours
 
 LINE_CHARACTERS = limits.MIB
-
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,30}[A-Za-z]")
 
 
 def head_of(path: Path) -> bytes:
@@ -21,6 +21,11 @@ def head_of(path: Path) -> bytes:
             return file.read(64 * 1024)
     except OSError as error:
         raise file_error("read", path, error) from None
+
+
+def encoding_of(head: bytes) -> str:
+    # A log may begin with a hole or a stray byte, whose zeros are no sign of UTF-16.
+    return json.detect_encoding(re.sub(rb"\A(\0{4,}|[\x80-\xff]\0)", b"", head))
 
 
 def blocks(path: Path, *, cut_long_lines: bool = True) -> Iterator[str]:
@@ -35,8 +40,7 @@ def blocks(path: Path, *, cut_long_lines: bool = True) -> Iterator[str]:
                         "Check that it is the right file.",
                         Position.of(path),
                     )
-                block += rest
-                yield _COLOUR.sub("", block) if "\x1b" in block else block
+                yield without_colours(block + rest)
     except OSError as error:
         raise file_error("read", path, error) from None
     except UnicodeError:

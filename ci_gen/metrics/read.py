@@ -9,8 +9,7 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, bad_input, shown
 from ci_gen.base.files import read_text
-from ci_gen.compare.checks import Checks, Source
-from ci_gen.metrics.collector import Collector
+from ci_gen.metrics.collector import Collector, Source
 from ci_gen.metrics.formats import json, pattern
 from ci_gen.metrics.formats.registry import EVENTS, LOG_FORMATS, formats_of, read_as
 from ci_gen.metrics.formats.tensorboard import is_event_file
@@ -18,20 +17,18 @@ from ci_gen.metrics.json_forms import Form, document_of, form_of, parse_object
 from ci_gen.metrics.lines import head_of
 from ci_gen.metrics.series import Measurements, join, merge
 
-_EVERYTHING = Checks(metrics=())
+_EVERYTHING = Source()
 
 
-def read_measurements(path: Path, checks: Checks | None = None, platform: str | None = None) -> Measurements:
+def read_measurements(path: Path, source: Source = _EVERYTHING, platform: str | None = None) -> Measurements:
     """A file or a run's folder, recognised by content. `platform` picks the part of a baselines file."""
-    checks = checks or _EVERYTHING
     if path.is_dir():
-        return read_run(path, checks) or _read_events_below(path, checks)
+        return read_run(path, source) or _read_events_below(path, source)
     if path.exists() and not path.is_file():
         raise bad_input("not a regular file", "Save the output to a file first.", Position.of(path))
     formats = formats_of(path)
-    source = checks.source or Source()
     if formats == ["json"]:
-        into = Collector(checks)
+        into = Collector(source)
         json.read(path, into, platform)
         return into.finish()
     if not (formats or source.format or source.patterns) and head_of(path).strip(b"\xef\xbb\xbf \t\r\n"):
@@ -41,25 +38,26 @@ def read_measurements(path: Path, checks: Checks | None = None, platform: str | 
             f"{', '.join(LOG_FORMATS)} and aicb.\nFor another log, give METRIC_SOURCE a pattern.",
             Position.of(path),
         )
-    return _read_file(path, checks, formats if formats == [EVENTS] or not checks.source else None)
+    return _read_file(
+        path, source, formats if formats == [EVENTS] or not (source.format or source.patterns) else None
+    )
 
 
-def read_run(folder: Path, checks: Checks, logs: Sequence[Path] = ()) -> Measurements:
+def read_run(folder: Path, source: Source, logs: Sequence[Path] = ()) -> Measurements:
     """What a run left in its output folder. `logs` holds each task's log, in rank order."""
-    source = checks.source or Source()
     if source.path:
         matches = [folder / source.path] if os.path.exists(folder / source.path) else folder.glob(source.path)
-        return _read_matches(_in_order(matches), checks)
+        return _read_matches(_in_order(matches), source)
     if source.patterns or source.format in LOG_FORMATS:
-        return merge([_read_file(log, checks) for log in logs if log.is_file()])
+        return merge([_read_file(log, source) for log in logs if log.is_file()])
     if source.format in ("csv", "aicb"):
-        return _read_matches(_in_order(folder.rglob("*.csv")), checks)
+        return _read_matches(_in_order(folder.rglob("*.csv")), source)
     found = Measurements()
     for name, read_place in _USUAL_PLACES:
         if source.format in (None, name) and not (
-            checks.metrics and found.series.keys() >= {*checks.metrics}
+            source.metrics and found.series.keys() >= {*source.metrics}
         ):
-            found = merge([found, _without(read_place(folder, checks), found)])
+            found = merge([found, _without(read_place(folder, source), found)])
     return found
 
 
@@ -68,8 +66,8 @@ def _without(part: Measurements, earlier: Measurements) -> Measurements:
     return Measurements(kept, part.warnings, part.others)
 
 
-def _read_file(path: Path, checks: Checks, formats: Sequence[str] | None = None) -> Measurements:
-    into, source = Collector(checks), checks.source or Source()
+def _read_file(path: Path, source: Source, formats: Sequence[str] | None = None) -> Measurements:
+    into = Collector(source)
     if formats is None and source.patterns:
         pattern.read(path, into, source.patterns)
     else:
@@ -78,34 +76,34 @@ def _read_file(path: Path, checks: Checks, formats: Sequence[str] | None = None)
     return into.finish()
 
 
-def _read_matches(paths: Sequence[Path], checks: Checks) -> Measurements:
+def _read_matches(paths: Sequence[Path], source: Source) -> Measurements:
     """Event files follow each other in time; other files stand side by side, one for each rank."""
-    parts = [_read_events(paths, checks)]
+    parts = [_read_events(paths, source)]
     for path in paths:
         if path.is_dir():
-            parts.append(_read_events_below(path, checks))
+            parts.append(_read_events_below(path, source))
         elif path.is_file() and not is_event_file(path):
-            parts.append(_read_file(path, checks))
+            parts.append(_read_file(path, source))
     return merge(parts)
 
 
-def _read_events(paths: Iterable[Path], checks: Checks) -> Measurements:
-    return join([_read_file(path, checks, [EVENTS]) for path in _in_order(filter(is_event_file, paths))])
+def _read_events(paths: Iterable[Path], source: Source) -> Measurements:
+    return join([_read_file(path, source, [EVENTS]) for path in _in_order(filter(is_event_file, paths))])
 
 
-def _read_events_below(folder: Path, checks: Checks) -> Measurements:
+def _read_events_below(folder: Path, source: Source) -> Measurements:
     """The folder's own event files or, if they hold nothing, those of its subfolders."""
-    if own := _read_events(folder.glob("*"), checks):
+    if own := _read_events(folder.glob("*"), source):
         return own
     subfolders = sorted({path.parent for path in folder.glob("*/**/*tfevents*")})
-    return merge([own, _disjoint({sub: _read_events(sub.glob("*"), checks) for sub in subfolders})])
+    return merge([own, _disjoint({sub: _read_events(sub.glob("*"), source) for sub in subfolders})])
 
 
-def _read_json_outputs(folder: Path, checks: Checks) -> Measurements:
+def _read_json_outputs(folder: Path, source: Source) -> Measurements:
     """Inference and perf results. Other JSON files may lie there too, such as a trainer's settings."""
     parts = {}
     for path in sorted(folder.glob("*.json")):
-        into, position = Collector(checks), Position.of(path)
+        into, position = Collector(source), Position.of(path)
         try:
             data = parse_object(read_text(path), position)
         except InputError as error:
@@ -136,15 +134,15 @@ def _in_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(path)))
 
 
-def _read_metrics_jsonl(folder: Path, checks: Checks) -> Measurements:
+def _read_metrics_jsonl(folder: Path, source: Source) -> Measurements:
     path = folder / "metrics.jsonl"
-    return _read_file(path, checks, ["jsonl"]) if path.is_file() else Measurements()
+    return _read_file(path, source, ["jsonl"]) if path.is_file() else Measurements()
 
 
 # A metric comes from the first place that has it.
-_USUAL_PLACES: tuple[tuple[str, Callable[[Path, Checks], Measurements]], ...] = (
-    (EVENTS, lambda folder, checks: _read_events_below(folder / "tensorboard", checks)),
-    (EVENTS, lambda folder, checks: _read_events(folder.glob("*"), checks)),
+_USUAL_PLACES: tuple[tuple[str, Callable[[Path, Source], Measurements]], ...] = (
+    (EVENTS, lambda folder, source: _read_events_below(folder / "tensorboard", source)),
+    (EVENTS, lambda folder, source: _read_events(folder.glob("*"), source)),
     ("jsonl", _read_metrics_jsonl),
     ("json", _read_json_outputs),
 )

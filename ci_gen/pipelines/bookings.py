@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ci_gen.base.errors import InputError, Problem, bad_input
-from ci_gen.base.scalars import as_texts
-from ci_gen.clusters.settings import Cluster, worst_case_seconds
+from ci_gen.clusters.settings import Cluster
 from ci_gen.pipelines.settings import Runners
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
@@ -45,8 +44,8 @@ def book(
         arguments = launch_arguments(job, on_cluster[cluster.name])
         key = (cluster.name, job.time_limit)
         if key not in places:
-            tags = as_texts(cluster.settings.get("runner_tags")) or runners.tags
-            places[key] = tags, worst_case_seconds(cluster, job.time_limit)
+            tags = cluster.common.runner_tags or runners.tags
+            places[key] = tags, cluster.worst_case_seconds(job.time_limit)
         tags, seconds = places[key]
         is_release = job.id in releases
         minutes = math.ceil(max(seconds, runners.release_timeout if is_release else 0) / 60)

@@ -48,7 +48,7 @@ def github_matrix(request: Request) -> Pipeline:
 def _leg(booking: Booking, request: Request) -> dict[str, Any]:
     job, folder = booking.job, folder_name(booking.job.id)
     minutes = min(booking.minutes, _LONGEST_MINUTES - CLEAN_UP_MINUTES)
-    is_remote = booking.cluster and booking.cluster.type != "local"
+    is_remote = booking.cluster and not booking.cluster.traits.is_this_machine
     return {
         "name": (f"{job.id} (skipped: {job.skip})" if job.skip else job.id).replace("${{", "$ {{"),
         "runs_on": booking.runner_tags or ["self-hosted" if is_remote else "ubuntu-latest"],

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ci_gen.base.errors import ServiceError
+from ci_gen.base.text import matches
 from ci_gen.pipelines import commands
 from ci_gen.pipelines.bookings import CLEAN_UP_MINUTES, Booking, book, overlong
 from ci_gen.pipelines.gitlab_limits import LONGEST_MINUTES, check_limits, check_needed_job, legal_name
 from ci_gen.pipelines.keywords import Keywords, merged, share
 from ci_gen.pipelines.request import Pipeline, Request
-from ci_gen.pipelines.settings import GitLabSettings, gitlab_settings, install_lines, matches
+from ci_gen.pipelines.settings import GitLabSettings, gitlab_settings, install_lines
 from ci_gen.pipelines.yaml_text import yaml_text
 from ci_gen.results.names import folder_name
 

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from typing import Any
 
 from ci_gen.base.errors import InputError, Problem, bad_input
+from ci_gen.base.text import short_hash
 from ci_gen.pipelines.keywords import Keywords
 from ci_gen.pipelines.settings import GitLabLimits
-from ci_gen.results.names import short_hash
 
 NAME_LENGTH = 128  # a job's name may have 255 characters, but not where `needs` refers to it
 LONGEST_MINUTES = 28 * 24 * 60

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from ci_gen.base.errors import InputError, Problem, suggest
 from ci_gen.base.limits import MIB
 from ci_gen.base.scalars import as_texts, parse_duration
+from ci_gen.base.text import matches
 from ci_gen.base.yamlfile import position_of
 from ci_gen.pipelines.keywords import Keywords, typed
 from ci_gen.plan.config import Config
@@ -63,10 +63,6 @@ def gitlab_settings(project: Project) -> GitLabSettings:
 
 def github_runners(config: Config) -> Runners:
     return _runners(config.document.get("github") or {}, "5d")
-
-
-def matches(job_id: str, glob: str) -> bool:
-    return job_id == glob or fnmatch.fnmatchcase(job_id, glob)
 
 
 def _runners(section: Mapping[str, Any], release_timeout: str) -> Runners:

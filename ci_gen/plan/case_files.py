@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import functools
 import os
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 from string import Template
 
 from ci_gen.base.errors import Problem, closest, shown
+from ci_gen.base.text import matches
 from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.settings import Cluster
 from ci_gen.metrics.json_forms import BASELINES_FILE
@@ -37,7 +37,7 @@ def _find(job: Job, config: Config) -> str | None:
 
 
 def is_exit_code_only(job: Job, config: Config) -> bool:
-    return any(job.id == glob or fnmatch.fnmatchcase(job.id, glob) for glob in config.exit_code_only)
+    return any(matches(job.id, glob) for glob in config.exit_code_only)
 
 
 def absent_model_configs(jobs: Iterable[Job], config: Config) -> Iterator[Problem]:
@@ -73,7 +73,7 @@ def script_golden(job: Job, cluster: Cluster | None) -> str | None:
     template = _named_in(job.recipe.script or "")
     if template is None:
         return None
-    name = (cluster.settings.get("env") or {}).get(CLUSTER_VARIABLE) or cluster.name if cluster else "*"
+    name = cluster.common.env.get(CLUSTER_VARIABLE) or cluster.name if cluster else "*"
     filled = Template(fill(template, job.placeholders())).safe_substitute({CLUSTER_VARIABLE: name})
     return None if "$" in filled or "/" in filled else filled
 

@@ -11,8 +11,9 @@ from typing import Any
 
 from ci_gen.base.errors import InputError, Problem, suggest
 from ci_gen.base.scalars import as_list, as_texts, is_true, parse_duration, stray_commas
-from ci_gen.base.schema import validate
+from ci_gen.base.schema import load_schema, validate
 from ci_gen.base.yamlfile import Map, load_yaml, position_of
+from ci_gen.clusters.registry import cluster_schema
 from ci_gen.clusters.settings import Cluster
 from ci_gen.plan.hardware import LOCAL, Accelerator, Platform, load_accelerators, make_platform
 from ci_gen.plan.layers import Templates
@@ -76,7 +77,9 @@ def load_config(start: Path) -> Config:
 def read_config(root: Path, file: Path | None) -> Config:
     document = load_yaml(file) if file else Map()
     if file:
-        validate(document, "config.json")
+        schema = load_schema("config.json")
+        entries = schema["properties"]["clusters"] | {"additionalProperties": cluster_schema()}
+        validate(document, schema | {"properties": schema["properties"] | {"clusters": entries}})
 
     def folders(key: str, default: str) -> tuple[Path, ...]:
         names = as_texts(document.get(key)) or [default]

@@ -6,7 +6,6 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
-from ci_gen.base import limits
 from ci_gen.base.errors import InputError, Position, Problem, bad_input, first_problems, suggest
 from ci_gen.base.scalars import is_true, parse_duration
 from ci_gen.base.yamlfile import position_of
@@ -14,6 +13,8 @@ from ci_gen.plan.config import Config
 from ci_gen.plan.expressions import as_text, evaluate, names_in
 from ci_gen.plan.hardware import Platform
 from ci_gen.plan.job import Block, Job
+
+_MOST_ROWS = 250_000
 
 
 def expand(blocks: Sequence[Block], config: Config, problems: list[Problem]) -> list[Job]:
@@ -39,12 +40,12 @@ def _expand_into(jobs: list[Job], blocks: Sequence[Block], config: Config) -> It
 
 def _check_size(blocks: Sequence[Block]) -> None:
     total = sum(block.size for block in blocks)
-    if total > limits.ROWS:
+    if total > _MOST_ROWS:
         largest = max(blocks, key=lambda block: block.size)
         # A size can have more digits than Python agrees to print.
         size = f"{total:,}" if total < 10**30 else "over 10^30"
         raise bad_input(
-            f"the recipes expand to {size} rows, above the limit of {limits.ROWS:,}",
+            f"the recipes expand to {size} rows, above the limit of {_MOST_ROWS:,}",
             "This block is the largest. Shorten its lists.",
             largest.position,
         )

@@ -116,6 +116,10 @@ class Job:
         return "/".join(f"{axis}={self.row[axis]}" for axis in axes)
 
     @property
+    def tasks(self) -> int:
+        return self.nodes * self.recipe.tasks_per_node
+
+    @property
     def gpu_hours(self) -> float:
         """The most that one attempt can cost."""
         return 0.0 if self.skip else self.nodes * self.gpus * self.time_limit / 3600

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base import limits
 from ci_gen.base.errors import Problem, bad_input, shown, suggest
 from ci_gen.base.scalars import as_list, is_true
 from ci_gen.base.yamlfile import Map, Seq, load_yaml, position_of
 
+_DEEPEST = 16
 YAML_SUFFIXES = (".yaml", ".yml")
 
 
@@ -52,8 +52,8 @@ class Templates:
             if name in children:
                 cycle = " -> ".join([*children[children.index(name) :], name])
                 raise bad_input(f"templates extend each other in a cycle: {cycle}", "Cut one link.", position)
-            if len(children) >= limits.EXTENDS_DEPTH:
-                message = f"'extends' goes deeper than the limit of {limits.EXTENDS_DEPTH} levels"
+            if len(children) >= _DEEPEST:
+                message = f"'extends' goes deeper than the limit of {_DEEPEST} levels"
                 raise bad_input(message, "Merge some of the templates.", position)
             if name not in self.files:
                 where = " or ".join(f"{shown(folder)}/" for folder in self.folders)

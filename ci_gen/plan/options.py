@@ -9,6 +9,7 @@ from typing import Any
 
 from ci_gen.base.errors import bad_input, suggest
 from ci_gen.base.schema import validate
+from ci_gen.clusters.registry import cluster_schema
 from ci_gen.clusters.settings import Cluster
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
@@ -74,12 +75,11 @@ def cluster_of(job: Job, config: Config, options: RunOptions) -> Cluster:
 def with_overrides(cluster: Cluster, of_test: Mapping[str, Any], options: RunOptions) -> Cluster:
     settings = dict(cluster.settings)
     # A test's options are meant for its platform's scheduler, and must not stop a run on this machine.
-    if of_test and cluster.type != "local":
+    if of_test and not cluster.traits.is_this_machine:
         settings |= of_test
-        validate(settings, "cluster.json")
-    if cluster.type == "slurm":
-        flags = {"partition": options.partition, "account": options.account}
-        settings |= {key: value for key, value in flags.items() if value}
+        validate(settings, cluster_schema())
+    flags = {"partition": options.partition, "account": options.account}
+    settings |= {key: value for key, value in flags.items() if value and key in cluster.traits.keys}
     return dataclasses.replace(cluster, settings=settings)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import fnmatch
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from ci_gen.base.errors import InputError, Problem, bad_input, suggest
+from ci_gen.base.text import matching
 from ci_gen.plan.job import Job
 from ci_gen.plan.project import Project
 
@@ -132,8 +132,6 @@ def _matches(kind: str, given: str, known: Collection[str]) -> set[str]:
 
 
 def _glob(kind: str, pattern: str, known: Collection[str]) -> list[str]:
-    if pattern in known:
-        return [pattern]
-    if matches := [name for name in known if fnmatch.fnmatchcase(name, pattern)]:
+    if matches := matching(pattern, known):
         return matches
     raise bad_input(f"unknown {kind} '{pattern}'", suggest(pattern, known))

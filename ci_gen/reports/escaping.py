@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from ci_gen.base.scalars import format_duration
+from ci_gen.base.text import without_colours
 
-_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 # Controls, marks that reorder text, and what UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _REDRAWN = re.compile(r"^.*\r(?=.)", re.MULTILINE)
@@ -18,7 +18,7 @@ def printable(text: str) -> str:
     """The text without colours or control characters. Of a redrawn progress bar, the last state is kept."""
     if text.isprintable():
         return text
-    return _UNPRINTABLE.sub("", _REDRAWN.sub("", _ESCAPE_SEQUENCE.sub("", re.sub(r"\r+\n", "\n", text))))
+    return _UNPRINTABLE.sub("", _REDRAWN.sub("", without_colours(re.sub(r"\r+\n", "\n", text))))
 
 
 def one_line(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ci_gen.base.scalars import counted, percent
 from ci_gen.compare.wording import label
-from ci_gen.golden.diff import GoldenChange, MetricChange
+from ci_gen.golden.diff import Change, GoldenChange, MetricChange
 from ci_gen.reports.escaping import code, one_line, prose
 from ci_gen.reports.verdict_text import aligned
 
@@ -36,7 +36,9 @@ def markdown(changes: Sequence[GoldenChange], revision: str) -> str:
 
 
 def _has_table(change: GoldenChange) -> bool:
-    is_compared = change.status == "changed" or any(metric.status == "changed" for metric in change.metrics)
+    is_compared = change.status is Change.CHANGED or any(
+        metric.status is Change.CHANGED for metric in change.metrics
+    )
     return is_compared and bool(change.metrics)
 
 
@@ -50,7 +52,7 @@ def _summary(changes: Sequence[GoldenChange], revision: str) -> str:
 
 
 def _remark(change: GoldenChange) -> str:
-    parts = [change.platform, change.status if change.status != "changed" else "", change.note]
+    parts = [change.platform, change.status.value if change.status is not Change.CHANGED else "", change.note]
     text = ", ".join(filter(None, parts))
     return f" ({text})" if text else ""
 
@@ -61,7 +63,7 @@ def _escaped(remark: str) -> str:
 
 def _cells(change: MetricChange) -> list[str]:
     if not change.changed:
-        words = change.status if change.status != "changed" else "same values"
+        words = change.status.value if change.status is not Change.CHANGED else "same values"
         return [change.metric, "", "", "", "", "; ".join((words, *change.notes))]
     measured = change.largest is not None
     # The largest change may point the other way than the whole does.

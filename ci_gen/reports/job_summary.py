@@ -11,11 +11,6 @@ from ci_gen.reports.outcome import Outcome, is_red
 from ci_gen.reports.verdict_text import failure_lines
 from ci_gen.results.result import Attempt, Result, Status
 
-_AGAINST = {
-    Against.GOLDEN: "the golden",
-    Against.UNINTERRUPTED_RUN: "the uninterrupted run",
-    Against.FIRST_REPEAT: "the first repeat",
-}
 _TABLES = 3  # further failed metrics get a line each
 _NAMED_METRICS = 6
 
@@ -45,8 +40,8 @@ class MetricOverRepeats:
     def where(self) -> str:
         """Which repeats failed, and against what, unless that goes without saying."""
         failed = self.failed_repeats
-        is_said = self.against is Against.GOLDEN or _AGAINST[self.against] in self.telling.summary
-        parts = [] if is_said else [f"against {_AGAINST[self.against]}"]
+        is_said = self.against is Against.GOLDEN or self.against.words in self.telling.summary
+        parts = [] if is_said else [f"against {self.against.words}"]
         if len(failed) == self.repeats[-1][0] > 1:
             parts.append(f"in all {len(failed)} repeats")
         elif failed and self.repeats[-1][0] > 1:
@@ -79,7 +74,7 @@ def reason(result: Result) -> str:
 
 
 def cause_words(event: Result | Attempt) -> str:
-    return event.cause.value.replace("_", " ") if event.cause else ""
+    return event.cause.words if event.cause else ""
 
 
 def excuse(result: Result) -> str:
@@ -146,7 +141,7 @@ def _what_matched(result: Result) -> str:
     for against, metrics in names.items():
         named = ", ".join(metrics) if len(metrics) <= _NAMED_METRICS else counted(len(metrics), "metric")
         has_only_bounds = against is Against.GOLDEN and result.golden is None and result.attempts
-        references.setdefault(named, []).append("the bounds" if has_only_bounds else _AGAINST[against])
+        references.setdefault(named, []).append("the bounds" if has_only_bounds else against.words)
     text = "; ".join(f"{named} matched {' and '.join(places)}" for named, places in references.items())
     repeats = len({verdict.repeat for verdict in result.verdicts})
     return f"{text} in {repeats} repeats" if repeats > 1 else text

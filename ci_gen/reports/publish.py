@@ -11,13 +11,14 @@ from pathlib import Path
 from ci_gen.base.errors import CiGenError, bad_input
 from ci_gen.base.files import file_error
 from ci_gen.base.limits import MIB
+from ci_gen.base.text import short_hash
 from ci_gen.forges import api
 from ci_gen.forges.runs import CurrentRun, artifact_url, current_run
 from ci_gen.forges.servers import ForgeKind
 from ci_gen.reports import chat, markdown
 from ci_gen.reports.outcome import is_red
 from ci_gen.reports.report import Report
-from ci_gen.results.names import run_id, short_hash
+from ci_gen.results.names import run_id
 from ci_gen.results.result import Result
 
 

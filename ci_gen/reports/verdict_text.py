@@ -24,7 +24,8 @@ def headline(verdict: Verdict, n_repeat: int = 1) -> str:
     else:
         worst = min(verdict.failures, key=lambda metric: _WORST_FIRST.index(metric.finding))
         text = f"{worst.metric} {worst.summary}"
-        if verdict.against is Against.UNINTERRUPTED_RUN and "resume" not in worst.summary:
+        has_resumed = worst.points or worst.first_bad is None  # else its very first step is at fault
+        if verdict.against is Against.UNINTERRUPTED_RUN and has_resumed:
             text = f"after resuming, {text}"
     return f"{text} (repeat {verdict.repeat} of {n_repeat})" if n_repeat > 1 else text
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.files import read_text, write_atomic
-from ci_gen.base.records import from_json, to_json
+from ci_gen.base.records import to_json
 from ci_gen.results.names import folder_name
-from ci_gen.results.result import FORMAT_VERSION, Result
+from ci_gen.results.result import Result, parse_result
 
 RESULT_FILE = "result.json"
 
@@ -42,6 +42,10 @@ class JobFolder:
     def log(self, number: int) -> Path:
         return self.attempt(number) / "log.txt"
 
+    def log_size_file(self, number: int) -> Path:
+        """Holds the log's size when the launcher ended the job. What follows is only the noise of that."""
+        return self.attempt(number) / ".log-size"
+
     def output(self, number: int) -> Path:
         return self.attempt(number) / "output"
 
@@ -72,17 +76,11 @@ class JobFolder:
         write_atomic(self.result_file, json.dumps(data, indent=1, ensure_ascii=False) + "\n")
 
     def read_result(self) -> Result:
-        position = Position.of(self.result_file)
         try:
-            data = json.loads(read_text(self.result_file))
-            version = data.get("format_version") if isinstance(data, dict) else None
-            if isinstance(version, int) and version > FORMAT_VERSION:
-                raise bad_input(
-                    f"format version {version} is newer than this ci-gen", "Upgrade it.", position
-                )
-            return from_json(Result, data)
-        except (ValueError, RecursionError) as error:
-            raise bad_input(f"not a ci-gen result: {error}", "Run the job again.", position) from None
+            return parse_result(read_text(self.result_file))
+        except ValueError as error:
+            remedy = "Upgrade ci-gen, or run the job again."
+            raise bad_input(str(error), remedy, Position.of(self.result_file)) from None
 
 
 def create_results_folder(results: Path) -> None:

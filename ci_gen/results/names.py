@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from ci_gen.base.text import short_hash
+
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_=/-]{0,179}")
 
 LOCAL_RUN = "local"
@@ -16,12 +18,6 @@ def folder_name(job_id: str) -> str:
         return job_id.replace("/", ".")
     readable = re.sub(r"[^A-Za-z0-9_=.-]+", "_", job_id.replace("/", ".")).lstrip(".-")
     return f"{readable[:160]}+{short_hash(job_id)}"
-
-
-def short_hash(text: str, length: int = 8) -> str:
-    import hashlib
-
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:length]
 
 
 def run_id(env: Mapping[str, str]) -> str:

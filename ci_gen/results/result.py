@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ci_gen.base.records import from_json
 from ci_gen.compare.verdict import Verdict
 
 
@@ -31,6 +33,10 @@ class Cause(enum.Enum):
     FAILED_GATE = "failed_gate"
     WRONG_HARDWARE = "wrong_hardware"
     LOST = "lost"  # the scheduler forgot the job, stayed out of reach, or someone else cancelled the job
+
+    @property
+    def words(self) -> str:
+        return self.value.replace("_", " ")
 
     @property
     def is_cluster_fault(self) -> bool:
@@ -123,11 +129,25 @@ class Result:
     reproduce: str = ""  # the command
     accept: str | None = None  # the command, where the change can be an intended one
     hardware: Hardware = Hardware()
-    commit: str | None = None
+    commit: str | None = None  # when the job began
+    dirty: bool = False  # whether the checkout had edits that the commit lacks
+    options: tuple[str, ...] = ()  # the run options, as words of a command
     job_url: str | None = None
     finished_at: str = ""  # UTC, ISO 8601
     seconds: float = 0.0
     format_version: int = FORMAT_VERSION
+
+
+def parse_result(content: str | bytes) -> Result:
+    """Raises ValueError, which says why."""
+    try:
+        data = json.loads(content)
+        version = data.get("format_version") if isinstance(data, dict) else None
+        if not (isinstance(version, int) and version > FORMAT_VERSION):
+            return from_json(Result, data)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"not a ci-gen result: {error}") from None
+    raise ValueError(f"format version {version} is newer than this ci-gen; it takes a newer ci-gen to read it")
 
 
 def worst_exit_code(results: Iterable[Result]) -> int:

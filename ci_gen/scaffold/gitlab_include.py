@@ -6,6 +6,7 @@ comments, but could change the indentation of every line.
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from ci_gen.base import limits
 from ci_gen.base.errors import Position, bad_input
-from ci_gen.base.files import encoding_of, read_text
+from ci_gen.base.files import read_text
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class ParentFile:
         if not new.includes(name) or new._shape(skipped_includes=1) != self._shape(skipped_includes=0):
             return None
         old = self.path.read_bytes()
-        encoding = encoding_of(old)
+        encoding = json.detect_encoding(old)
         return text.replace("\n", "\r\n" if "\r\n" in old.decode(encoding) else "\n").encode(encoding)
 
     def _edited(self, item: str) -> str:

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.errors import CiGenError, InputError
-from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, JobPhase, Unreachable
-from ci_gen.clusters.registry import open_backend
+from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, Unreachable, open_backend
 from ci_gen.clusters.settings import WIND_DOWN, Cluster
 from ci_gen.results.folder import JobFolder
 from ci_gen.submit.live_log import Secrets
@@ -91,9 +90,7 @@ def withdraw(
 
 
 def _wait_until_gone(backend: Backend, job: ClusterJob) -> None:
-    deadline, pause = time.monotonic() + WIND_DOWN, 0.5
-    while time.monotonic() < deadline:
-        state = backend.poll([job]).get(job.name, FORGOTTEN)
-        if state.phase is JobPhase.ENDED or state == FORGOTTEN or backend.stop.wait(pause):
+    deadline = time.monotonic() + WIND_DOWN
+    while not backend.poll([job]).get(job.name, FORGOTTEN).is_over and time.monotonic() < deadline:
+        if backend.stop.wait(min(backend.timeouts.poll_interval, 2)):
             return
-        pause = min(2 * pause, 15)

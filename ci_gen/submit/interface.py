@@ -8,36 +8,36 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from ci_gen.clusters.settings import Resources, Site
+from ci_gen.base.checkout import Checkout
+from ci_gen.clusters.settings import Cluster, Resources, Site
 from ci_gen.results.result import Attempt
 
 
+class Judged(Protocol):
+    @property
+    def attempt(self) -> Attempt:
+        """With its cause as the judge sees it."""
+
+    @property
+    def continues(self) -> bool:
+        """Asks for a further window, which spends no retry."""
+
+
 @dataclass(frozen=True)
-class Review:
-    attempt: Attempt  # with its cause as the judge sees it
-    continues: bool = False  # asks for a further window, which spends no retry
-
-
-class Workload(Protocol):
-    @property
-    def job_id(self) -> str: ...
-
-    @property
-    def resources(self) -> Resources: ...
-
-    def script(self, site: Site) -> str:
-        """The bash script that every task runs. Pure."""
-
-    def review(self, attempt: Attempt, output: Path) -> Review:
-        """Judges what an attempt left. Called once for each attempt, in order."""
+class Workload:
+    job_id: str
+    cluster: Cluster
+    resources: Resources
+    script: Callable[[Site], str]  # the bash that every task runs; pure
 
 
 @dataclass(frozen=True)
 class Context:
-    root: Path
+    project: Path  # the folder of ci-gen.yaml
+    checkout: Checkout  # the code that runs
     run: str
     env: Mapping[str, str]
     stop: threading.Event
-    on_status: Callable[[str], None]
+    on_status: Callable[[str], None] = lambda _: None
     on_log: Callable[[str], None] | None = None
     keep_checkpoints: bool = False

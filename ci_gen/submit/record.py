@@ -29,8 +29,7 @@ class Submission:
     run: str
     cluster: str
     type: str
-    fingerprint: str  # of the script and the resources; a launcher attaches only to the same work
-    began: float
+    fingerprint: str  # of the script, the resources and the code; a launcher attaches only to the same work
     address: Mapping[str, str] = field(default_factory=dict)
     home: str = ""  # the job's folder in the cluster's workdir
     keep_checkpoints: bool = False

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import re
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-from ci_gen.base.errors import Position, Problem, ServiceError
+from ci_gen.base.errors import Position, Problem, ServiceError, shown
 from ci_gen.base.files import write_atomic
-from ci_gen.base.scalars import as_texts, format_duration
+from ci_gen.base.scalars import format_duration
+from ci_gen.base.text import short_hash
 from ci_gen.clusters.backend import (
-    Backend,
     ClusterJob,
     JobPhase,
     Order,
@@ -24,112 +23,76 @@ from ci_gen.clusters.backend import (
     State,
     SubmitCommand,
     Unreachable,
+    open_backend,
     rejected,
 )
-from ci_gen.clusters.registry import open_backend
-from ci_gen.clusters.settings import Cluster
-from ci_gen.judge.log_signatures import Signatures, with_diagnosis
+from ci_gen.plan.case_files import is_golden_name
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.names import LOCAL_RUN, short_hash
 from ci_gen.results.result import Attempt, Cause
 from ci_gen.submit.cancel import withdraw
 from ci_gen.submit.interface import Context, Workload
 from ci_gen.submit.live_log import LiveLog, Secrets
-from ci_gen.submit.record import Submission
-from ci_gen.submit.staging import edited_since, make_folder, stage
+from ci_gen.submit.record import Submission, locked
+from ci_gen.submit.staging import make_folder, stage
 from ci_gen.submit.watch import CANCELLED, Ending, StatusLine, Watch, cancel
 from ci_gen.submit.workspace import Workspace
 
+_TOKEN_LENGTH = 10
+_turns = threading.BoundedSemaphore(4)  # spares the controller when a hundred jobs start together
 
-class Orders:
-    def __init__(self, workload: Workload, cluster: Cluster, folder: JobFolder, context: Context) -> None:
+
+class ClusterSession:
+    """Making one touches nothing, and refuses a request that cannot be rendered."""
+
+    def __init__(self, workload: Workload, folder: JobFolder, context: Context) -> None:
         self.workload = workload
-        self.root = Path(os.path.abspath(context.root))
-        self.backend = open_backend(cluster, context.env, context.stop)
-        self.workspace = Workspace.of(folder, cluster, self.root, context.run)
-        self.signatures = Signatures(as_texts(cluster.settings.get("fault_signatures")))
-
-    def new_name(self) -> str:
-        return job_name(self.workload.job_id, self.backend.name_length)
-
-    def sample_job(self) -> ClusterJob:
-        return self.workspace.job(job_name(self.workload.job_id, self.backend.name_length, "x" * 64), 1)
-
-    def request(self, job: ClusterJob, avoid: tuple[str, ...] = ()) -> SubmitCommand:
-        return self.backend.render(self._order(job, avoid))
-
-    def fingerprint(self) -> str:
-        order = self._order(self.sample_job(), ())
-        return short_hash(f"{self.backend.cluster.name} {order.resources} {order.script}", 16)
-
-    def _order(self, job: ClusterJob, avoid: tuple[str, ...]) -> Order:
-        workspace = self.workspace
-        root = workspace.code if workspace.is_staged else self.root
-        site = self.backend.site(root, job.output, workspace.home.scratch)
-        return Order(job, self.workload.resources, site, self.workload.script(site), avoid)
-
-
-class Engagement:
-    def __init__(self, orders: Orders, context: Context) -> None:
-        self.orders = orders
         self.context = context
-        self.backend = backend = orders.backend
-        self.workspace = workspace = orders.workspace
-        self.secrets = Secrets(context.env.get(name, "") for name in orders.workload.resources.secrets)
+        self.backend = backend = open_backend(workload.cluster, context.env, context.stop)
+        self.workspace = workspace = Workspace.of(folder, workload.cluster, context.run, context.project)
+        self.secrets = Secrets(context.env.get(name, "") for name in workload.resources.secrets)
         self.status = StatusLine(
             lambda text: context.on_status(self.secrets.hide_in(text)), backend.timeouts.heartbeat
         )
+        sample = self._order(workspace.job(job_name(workload.job_id, backend.name_length, "x" * 64), 1))
+        # What the first attempt would submit. Only the random end of the job's name will differ.
+        self.dry_run = backend.render(sample).describe(sample.job.folder)
+        code = context.checkout.digest(lambda name: is_golden_name(os.path.basename(name)))
+        work = f"{backend.cluster.name} {sample.resources} {sample.script} {code}"
         self.record = Submission(
-            job_id=orders.workload.job_id,
+            job_id=workload.job_id,
             run=context.run,
             cluster=backend.cluster.name,
             type=backend.cluster.type,
-            fingerprint=orders.fingerprint(),
-            began=time.time(),
+            fingerprint=short_hash(work, 16),
             address=backend.address,
             home=str(workspace.home.path) if workspace.is_staged else "",
             keep_checkpoints=context.keep_checkpoints,
-            secrets=orders.workload.resources.secrets,
+            secrets=workload.resources.secrets,
         )
-        self._is_open = False
         self._was_cancel_tried = False
 
-    def open(self) -> None:
-        """Takes over from an earlier launcher of the same work, or else starts afresh."""
-        workspace = self.workspace
-        for place in workspace.places:
-            if (earlier := Submission.read(place.submission_file)) is None:
-                continue
-            if self._is_own(earlier):
-                self.record, self._is_open = earlier, True
-                self._note()
-                return
-            if earlier.name:
-                self.status.set(f"cancelling {earlier.name}, which an earlier launcher left for other work")
-            try:
-                withdraw(workspace.folder, earlier, self.context.env, self.context.stop)
-            except Unreachable as error:
-                message = f"cannot cancel {earlier.name}, which may still write to this job's folder: {error}"
-                remedy = "Try again when the scheduler answers. If the job is gone, delete this file."
-                raise ServiceError(Problem(message, remedy, Position.of(place.submission_file))) from None
-        workspace.clear()
-        self._is_open = True
-        if workspace.is_staged:
-            self.status.set(f"copying the project to {workspace.code}")
-            stage(self.orders.root, workspace.code, workspace.top_folders, self.context.stop)
-
-    def _is_own(self, earlier: Submission) -> bool:
-        record = self.record
-        if (earlier.run, earlier.fingerprint, earlier.home) != (record.run, record.fingerprint, record.home):
-            return False
-        if earlier.address != record.address or self.workspace.cancel_mark.exists():
-            return False
-        if record.run != LOCAL_RUN:
-            return True
-        # A pipeline's code stays the same, but a checkout's may have been edited in the meantime.
-        return not edited_since(self.orders.root, self.workspace.top_folders, earlier.began)
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[ClusterSession]:
+        """Whatever ends it, it leaves no job behind, or at least the record of one."""
+        workspace, context = self.workspace, self.context
+        self.backend.check_programs()
+        self.backend.check_secrets(self.workload.resources.secrets)
+        with contextlib.ExitStack() as stack:
+            for place in workspace.places:
+                stack.enter_context(locked(place.path))
+            is_fresh = not self._take_over()
+            if is_fresh:
+                workspace.clear()
+            stack.callback(self._close)
+            if is_fresh and workspace.is_staged:
+                self.status.set(f"copying the project to {workspace.code}")
+                stage(context.checkout.root, workspace.code, workspace.top_folders, context.stop)
+            yield self
+        if context.keep_checkpoints and workspace.home.scratch.exists():
+            context.on_status(f"checkpoints are kept in {shown(workspace.home.scratch)}")
 
     def attempt(self, number: int, avoid: tuple[str, ...]) -> Attempt:
+        """With its cause as the scheduler tells it."""
         if number <= len(self.record.ended):
             self.workspace.bring_back(number)
             return self.record.ended[number - 1]
@@ -144,32 +107,74 @@ class Engagement:
     def may_be_live(self, number: int) -> bool:
         return bool(self.record.name) and self.record.number == number
 
-    def close(self) -> None:
-        """Whatever ended the loop, it leaves no job behind, or at least the record of one."""
-        if not self._is_open:
-            return
-        record = self.record
-        if record.name and (self._was_cancel_tried or not cancel(self.backend, self._job())):
-            self.status.set(f"{record.name} may still be on the cluster; 'ci-gen cancel' will end it")
+    def _take_over(self) -> bool:
+        """From an earlier launcher of the same work. What one left for other work is cancelled."""
+        workspace, own = self.workspace, self.record
+        for place in workspace.places:
+            if (earlier := Submission.read(place.submission_file)) is None:
+                continue
+            is_same = all(
+                getattr(earlier, key) == getattr(own, key)
+                for key in ("run", "fingerprint", "home", "address")
+            )
+            if is_same and not workspace.cancel_mark.exists():
+                self.record = earlier
+                self._note()
+                return True
+            if earlier.name:
+                self.status.set(f"cancelling {earlier.name}, which an earlier launcher left for other work")
+            try:
+                withdraw(workspace.folder, earlier, self.context.env, self.context.stop)
+            except Unreachable as error:
+                message = f"cannot cancel {earlier.name}, which may still write to this job's folder: {error}"
+                remedy = "Try again when the scheduler answers. If the job is gone, delete this file."
+                raise ServiceError(Problem(message, remedy, Position.of(place.submission_file))) from None
+        return False
+
+    def _close(self) -> None:
+        if self.record.name and (self._was_cancel_tried or not cancel(self.backend, self._job())):
+            self.status.set(f"{self.record.name} may still be on the cluster; 'ci-gen cancel' will end it")
         else:
             self.workspace.close(self.context.keep_checkpoints)
 
     def _run(self, number: int, avoid: tuple[str, ...]) -> Attempt:
         is_inherited = self.may_be_live(number)
         if not is_inherited:
-            self._note(name=self.orders.new_name(), number=number, scheduler_id="")
+            self._note(
+                name=job_name(self.workload.job_id, self.backend.name_length), number=number, scheduler_id=""
+            )
         log = LiveLog(self._job().log, self.secrets, self.context.on_log)
-        ending = self._submit(avoid, is_inherited) or self._watch(log)
-        job = self._job()
+        ending = self._submit(avoid, is_inherited)
+        job, time_limit = self._job(), self.workload.resources.time_limit
+        ending = (
+            ending or Watch(self.backend, job, time_limit, log, self.status, self._is_cancelled).until_over()
+        )
         self._was_cancel_tried = not ending.is_gone
-        ending = dataclasses.replace(ending, state=self.backend.conclude(job, ending.state))
-        if ending.state.phase is JobPhase.REJECTED and ending.is_gone:
+        state = self.backend.conclude(job, ending.state)
+        if state.phase is JobPhase.REJECTED and ending.is_gone:
             self._note(name="")
-            raise rejected(self.backend.cluster, self.secrets.hide_in(ending.state.detail))
+            raise rejected(self.backend.cluster, self.secrets.hide_in(state.detail))
         log.show_rest(give_up=self.context.stop.is_set)
         self.secrets.scrub(job.log)
-        attempt = attempt_of(ending, job, number, self.orders, self.secrets)
         self.workspace.bring_back(number)
+        folder = self.workspace.folder
+        if ending.log_size is not None:
+            write_atomic(folder.log_size_file(number), str(ending.log_size))
+        is_late = state.cause is Cause.TIME_LIMIT
+        attempt = Attempt(
+            number=number,
+            cause=state.cause,
+            detail=f"it ran past its time limit of {format_duration(time_limit)}"
+            if is_late
+            else self.secrets.hide_in(state.detail),
+            name=job.name,
+            scheduler_id=job.id,
+            nodes=state.nodes,
+            suspect_nodes=state.suspects or (state.nodes if state.cause is Cause.NODE_FAILURE else ()),
+            queued_seconds=round(ending.queued_seconds, 1),
+            run_seconds=round(ending.run_seconds, 1),
+            log=folder.log(number).relative_to(folder.path).as_posix(),
+        )
         if ending.is_gone:
             self._note(name="", ended=(*self.record.ended, attempt))
         return attempt
@@ -180,13 +185,11 @@ class Engagement:
         for folder in (job.output, self.workspace.home.scratch):
             make_folder(folder)
         job.log.touch()
-        request = self.orders.request(job, avoid)
-        for note in request.notes:
+        command = self.backend.render(self._order(job, avoid))
+        for note in command.notes:
             self.status.set(f"note: {note}")
         try:
-            found = job.id or submit(
-                self.backend, job, request, self.status, self._is_cancelled, is_inherited
-            )
+            found = job.id or self._submit_once(job, command, may_exist=is_inherited)
         except Rejected:
             self._note(name="")
             raise
@@ -200,9 +203,37 @@ class Engagement:
         self.status.set(f"{verb} {job.name}" + (f" (id {found})" if found != job.name else ""))
         return None
 
-    def _watch(self, log: LiveLog) -> Ending:
-        time_limit = self.orders.workload.resources.time_limit
-        return Watch(self.backend, self._job(), time_limit, log, self.status, self._is_cancelled).until_over()
+    def _submit_once(self, job: ClusterJob, command: SubmitCommand, may_exist: bool) -> str | None:
+        """The scheduler's id, or None if cancelled first. Raises Unreachable after too long an outage."""
+        backend = self.backend
+        deadline = time.monotonic() + backend.timeouts.outage_timeout
+        while not self._is_cancelled():
+            self.status.beat()
+            if not _turns.acquire(timeout=0.2):
+                continue
+            try:
+                # A submission that got no answer may have been accepted all the same.
+                if may_exist and (found := backend.find(job)):
+                    return found
+                for name, text in command.files.items():
+                    write_atomic(job.folder / name, text)
+                may_exist = True
+                return backend.submit(job, command)
+            except Unreachable as error:
+                if time.monotonic() > deadline:
+                    raise
+                if not self._is_cancelled():
+                    self.status.set(f"waiting for the scheduler: {error}")
+            finally:
+                _turns.release()
+            backend.stop.wait(backend.timeouts.poll_interval)
+        return None
+
+    def _order(self, job: ClusterJob, avoid: tuple[str, ...] = ()) -> Order:
+        workspace = self.workspace
+        root = workspace.code if workspace.is_staged else self.context.checkout.root
+        site = self.backend.site(root, job.output, workspace.home.scratch)
+        return Order(job, self.workload.resources, site, self.workload.script(site), avoid)
 
     def _is_cancelled(self) -> bool:
         return self.context.stop.is_set() or self.workspace.cancel_mark.exists()
@@ -215,77 +246,8 @@ class Engagement:
         self.workspace.save(self.record)
 
 
-_TOKEN_LENGTH = 10
-_turns = threading.BoundedSemaphore(4)  # spares the controller when a hundred jobs start together
-
-
 def job_name(job_id: str, length: int, token: str = "") -> str:
     """Legal for every scheduler. The token's fixed length keeps any name from being the start of another."""
     room = length - len("ci--") - _TOKEN_LENGTH
     readable = re.sub(r"[^a-z0-9]+", "-", job_id.lower()).strip("-")[:room].rstrip("-") or "job"
     return f"ci-{readable}-{(token or os.urandom(_TOKEN_LENGTH).hex())[:_TOKEN_LENGTH]}"
-
-
-def submit(
-    backend: Backend,
-    job: ClusterJob,
-    request: SubmitCommand,
-    status: StatusLine,
-    is_cancelled: Callable[[], bool],
-    may_exist: bool,
-) -> str | None:
-    """The scheduler's id, or None if cancelled first. Raises Unreachable when the outage lasts too long."""
-    timeouts = backend.timeouts
-    deadline = time.monotonic() + timeouts.outage_timeout
-    while _wait_for_turn(status, is_cancelled):
-        try:
-            # A submission that got no answer may have been accepted all the same.
-            if may_exist and (found := backend.find(job)):
-                return found
-            for name, text in request.files.items():
-                write_atomic(job.folder / name, text)
-            may_exist = True
-            return backend.submit(job, request)
-        except Unreachable as error:
-            if time.monotonic() > deadline:
-                raise
-            if not is_cancelled():
-                status.set(f"waiting for the scheduler: {error}")
-        finally:
-            _turns.release()
-        backend.stop.wait(timeouts.poll_interval)
-    return None
-
-
-def _wait_for_turn(status: StatusLine, is_cancelled: Callable[[], bool]) -> bool:
-    while not is_cancelled():
-        status.beat()
-        if _turns.acquire(timeout=0.2):
-            return True
-    return False
-
-
-def attempt_of(ending: Ending, job: ClusterJob, number: int, orders: Orders, secrets: Secrets) -> Attempt:
-    state = ending.state
-    cause, detail, suspects = state.cause, state.detail, state.suspects
-    if cause is Cause.TIME_LIMIT:
-        detail = f"it ran past its time limit of {format_duration(orders.workload.resources.time_limit)}"
-    elif cause is Cause.NODE_FAILURE:
-        suspects = suspects or state.nodes
-    folder = orders.workspace.folder
-    attempt = Attempt(
-        number=number,
-        cause=cause,
-        detail=detail,
-        name=job.name,
-        scheduler_id=job.id,
-        nodes=state.nodes,
-        suspect_nodes=suspects,
-        queued_seconds=round(ending.queued_seconds, 1),
-        run_seconds=round(ending.run_seconds, 1),
-        log=folder.log(number).relative_to(folder.path).as_posix(),
-    )
-    if cause in (Cause.APPLICATION_ERROR, Cause.HANG):
-        found = orders.signatures.diagnose(job.log, ending.log_size, orders.backend.stop.is_set)
-        attempt = with_diagnosis(attempt, found) if found else attempt
-    return replace(attempt, detail=secrets.hide_in(attempt.detail))

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ci_gen.base.scalars import format_duration
-from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, JobPhase, State, Unreachable
+from ci_gen.base.text import some
+from ci_gen.clusters.backend import Backend, ClusterJob, JobPhase, State, Unreachable
 from ci_gen.clusters.settings import WIND_DOWN, Timeouts
 from ci_gen.results.result import Cause
 from ci_gen.submit.live_log import LiveLog
@@ -169,8 +170,7 @@ class Watch:
 
     def _report(self, state: State) -> None:
         if state.phase is JobPhase.RUNNING:
-            more = f" and {len(state.nodes) - 4} more" if len(state.nodes) > 4 else ""
-            self.status.set(f"running on {', '.join(state.nodes[:4])}{more}" if state.nodes else "running")
+            self.status.set(f"running on {some(state.nodes, 4)}" if state.nodes else "running")
         elif state.phase in (JobPhase.QUEUED, JobPhase.PAUSED):
             self.status.set(f"{state.phase.value} ({state.detail})" if state.detail else state.phase.value)
 
@@ -184,7 +184,7 @@ class Watch:
         while not self.backend.stop.is_set() and time.monotonic() < deadline:
             if (answer := self._next(inbox)) and isinstance(answer.state, State):
                 is_gone = is_gone or cancel(self.backend, self.job)
-                if is_gone and (answer.state.phase is JobPhase.ENDED or answer.state == FORGOTTEN):
+                if is_gone and answer.state.is_over:
                     break
         return dataclasses.replace(ending, log_size=log_size, is_gone=is_gone)
 

@@ -7,15 +7,17 @@ import os
 import re
 import shutil
 import socket
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.errors import bad_input
+from ci_gen.base.text import short_hash
 from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.backend import ClusterJob
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.names import LOCAL_RUN, folder_name, short_hash
+from ci_gen.results.names import LOCAL_RUN, folder_name
 from ci_gen.submit.record import Submission
 
 
@@ -25,7 +27,7 @@ class Workspace:
     home: JobFolder  # what the nodes write to; the same folder, unless the cluster has a workdir
 
     @classmethod
-    def of(cls, folder: JobFolder, cluster: Cluster, root: Path, run: str) -> Workspace:
+    def of(cls, folder: JobFolder, cluster: Cluster, run: str, root: Path) -> Workspace:
         folder = JobFolder(Path(os.path.abspath(folder.path)))
         shared = run_folder(cluster, root, folder.path.parent, run)
         return cls(folder, JobFolder(shared / folder.path.name) if shared else folder)
@@ -104,7 +106,7 @@ class Workspace:
 
 def run_folder(cluster: Cluster, root: Path, results: Path, run: str) -> Path | None:
     """The folder in the cluster's workdir that holds the jobs of one pipeline, or of one checkout."""
-    setting = cluster.settings.get("workdir")
+    setting = cluster.common.workdir
     if not setting:
         return None
     workdir = os.path.expanduser(os.path.expandvars(setting))
@@ -114,6 +116,14 @@ def run_folder(cluster: Cluster, root: Path, results: Path, run: str) -> Path | 
     if run == LOCAL_RUN:
         run = f"{run}-{short_hash(f'{socket.gethostname()}:{os.path.abspath(results)}')}"
     return Path(os.path.abspath(root / workdir), folder_name(run))
+
+
+def own_folders(root: Path, results: Path, clusters: Iterable[Cluster]) -> list[Path]:
+    """Where ci-gen writes, which is no part of the code."""
+    return [
+        results,
+        *(root / os.path.expandvars(one.common.workdir) for one in clusters if one.common.workdir),
+    ]
 
 
 def _remove(path: Path) -> None:

@@ -6,21 +6,34 @@ import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import psutil
 
+from ci_gen.base.checkout import Checkout
 from ci_gen.base.schema import validate
 from ci_gen.base.yamlfile import parse_yaml
+from ci_gen.clusters.registry import cluster_schema
 from ci_gen.clusters.settings import Cluster, Resources
+from ci_gen.judge.crash import diagnose, scheduler_claim
+from ci_gen.judge.log_signatures import Signatures
 from ci_gen.results.folder import JobFolder
-from ci_gen.submit.attempts import Context, Review, dry_run, run_attempts
+from ci_gen.submit.attempts import run_attempts
+from ci_gen.submit.interface import Context, Workload
+from ci_gen.submit.session import ClusterSession
 
 
 def cluster(settings):
     """From the YAML of an entry of `clusters`."""
     parsed = parse_yaml(textwrap.dedent(settings), "ci-gen.yaml")
-    validate(parsed, "cluster.json")
+    validate(parsed, cluster_schema())
     return Cluster("test", parsed["type"], parsed)
+
+
+@dataclass
+class Review:
+    attempt: object
+    continues: bool = False
 
 
 class Bash:
@@ -51,14 +64,36 @@ class Launcher:
         self.chunks = []
         self.stop = threading.Event()
         env = {**os.environ, **dict(env)}
-        self.context = Context(root, run, env, self.stop, self.statuses.append, self.chunks.append, **options)
+        self.context = Context(
+            root,
+            Checkout.take(root, [root / "results"]),
+            run,
+            env,
+            self.stop,
+            self.statuses.append,
+            self.chunks.append,
+            **options,
+        )
 
     def dry_run(self):
-        return dry_run(self.workload, self.cluster, self.folder, self.context)
+        return ClusterSession(self._workload(), self.folder, self.context).dry_run
+
+    def _workload(self):
+        return Workload(self.workload.job_id, self.cluster, self.workload.resources, self.workload.script)
+
+    def _attempts(self):
+        signatures = Signatures(self.cluster.common.fault_signatures)
+
+        def judge(attempt, folder, _):
+            claim = scheduler_claim(attempt, diagnose(attempt, folder, [], signatures, self.stop.is_set))
+            attempt = replace(attempt, cause=claim.cause, detail=claim.detail, suspect_nodes=claim.suspects)
+            return self.workload.review(attempt, folder.output(attempt.number))
+
+        return tuple(one.attempt for one in run_attempts(self._workload(), judge, self.folder, self.context))
 
     def start(self):
         pool = ThreadPoolExecutor(1)
-        self.future = pool.submit(run_attempts, self.workload, self.cluster, self.folder, self.context)
+        self.future = pool.submit(self._attempts)
         pool.shutdown(wait=False)
         return self
 

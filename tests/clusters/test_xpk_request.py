@@ -11,8 +11,7 @@ import pytest
 import yaml
 
 from ci_gen.base.errors import InputError
-from ci_gen.clusters.backend import ClusterJob
-from ci_gen.clusters.registry import open_backend
+from ci_gen.clusters.backend import ClusterJob, open_backend
 from ci_gen.submit.session import job_name
 from tests.clusters.harness import Bash, Launcher, cluster
 from tests.support import REPO, require_program

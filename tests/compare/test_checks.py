@@ -90,7 +90,7 @@ def test_a_name_wins_over_a_glob_in_the_same_file():
 
 def test_a_kind_can_be_set():
     rule = checks("CHECKS: {speed: {kind: throughput}}").rule("speed")
-    assert (rule.better, rule.statistic, rule.exact) == ("higher", "median", False)
+    assert (rule.better.value, rule.statistic.value, rule.exact) == ("higher", "median", False)
 
 
 def test_megatron_speed_settings_reach_only_speed_metrics():

@@ -1,10 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ci_gen.compare.runs import compare
 from ci_gen.golden.refresh import refresh
 from ci_gen.golden.write import candidate_text
-from tests.makers import LOSS, MEMORY, TIME, ZEROS, checks_of, golden_from, golden_of, run_of
+from tests.makers import LOSS, MEMORY, TIME, ZEROS, checks_of, compare, golden_from, golden_of, run_of
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 

@@ -25,7 +25,12 @@ def after(values, step=25):
 def resumed(values, full=None, metric=LOSS, golden=None, approximate=False, **options):
     checks = checks_of(metric, approximate=approximate)
     return compare_resumed(
-        run_of(full or curve(), metric), run_of(values, metric), 25, checks, golden, **options
+        run_of(full or curve(), metric),
+        run_of(values, metric),
+        25,
+        checks,
+        golden and golden.reference([metric]),
+        **options,
     )
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ci_gen.compare.runs import check_finite, compare
+from ci_gen.compare.runs import check_finite
 from ci_gen.compare.verdict import Finding
 from tests.makers import (
     INF,
@@ -12,6 +12,7 @@ from tests.makers import (
     TIME,
     ZEROS,
     checks_of,
+    compare,
     curve,
     flat,
     golden_of,

@@ -4,7 +4,7 @@ import pytest
 
 from ci_gen.base.errors import InputError
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.runs import check_finite, compare
+from ci_gen.compare.runs import check_finite
 from ci_gen.compare.verdict import Against, Finding, Verdict
 from ci_gen.metrics.series import Measurements
 from tests.makers import (
@@ -14,6 +14,7 @@ from tests.makers import (
     TIME,
     ZEROS,
     checks_of,
+    compare,
     curve,
     entry,
     flat,

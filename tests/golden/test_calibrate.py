@@ -4,7 +4,6 @@ import runpy
 
 import pytest
 
-from ci_gen.compare.runs import compare
 from ci_gen.golden.refresh import refresh
 from tests.makers import (
     LOSS,
@@ -12,6 +11,7 @@ from tests.makers import (
     TIME,
     ZEROS,
     checks_of,
+    compare,
     curve,
     entry,
     flat,

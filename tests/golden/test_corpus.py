@@ -7,12 +7,11 @@ import pytest
 
 from ci_gen.base.errors import InputError
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.runs import compare
 from ci_gen.compare.verdict import Finding
 from ci_gen.golden.read import known_metrics, load_golden
 from ci_gen.golden.refresh import refresh
 from ci_gen.metrics.series import Measurements, Series
-from tests.makers import LOSS, NAN, TIME, golden_from
+from tests.makers import LOSS, NAN, TIME, compare, golden_from
 from tests.support import SHARED, needs_shared
 
 pytestmark = needs_shared

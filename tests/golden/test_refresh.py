@@ -6,7 +6,6 @@ import pytest
 
 from ci_gen.base.errors import Refusal
 from ci_gen.compare.checks import Checks, Source
-from ci_gen.compare.runs import compare
 from ci_gen.golden.read import has_platform, load_golden, missing_metrics, needs_calibration
 from ci_gen.golden.refresh import refresh
 from ci_gen.golden.write import candidate_text
@@ -20,6 +19,7 @@ from tests.makers import (
     TIME,
     ZEROS,
     checks_of,
+    compare,
     curve,
     entry,
     flat,
@@ -70,7 +70,7 @@ def test_a_candidate_is_not_renamed_a_second_time(tmp_path):
     checks = Checks(("time", "slow"), source=Source(rename=(("time", "slow"), ("in-place time", "time"))))
     run = run_with({"time": [1.0], "slow": [2.0]})
     (tmp_path / "c.json").write_text(candidate_text(run, checks))
-    assert read_measurements(tmp_path / "c.json", checks) == run
+    assert read_measurements(tmp_path / "c.json", checks.wanted) == run
 
 
 @pytest.mark.parametrize("old", [None, "", "{}", "not json", '{"lm loss": {"values": {"1": "x"}}}'])

@@ -69,4 +69,4 @@ def test_a_project_adds_signatures_of_its_own(root):
 )
 def test_a_bad_signature_is_refused_with_its_line(root, pattern, message):
     with pytest.raises(InputError, match=f"ci-gen.yaml:2: .*{message}"):
-        Launcher(root, Bash("true"), f"type: local\nfault_signatures: ['{pattern}']").dry_run()
+        Launcher(root, Bash("true"), f"type: local\nfault_signatures: ['{pattern}']").run()

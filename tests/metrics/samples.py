@@ -6,7 +6,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
-from ci_gen.compare.checks import Checks, Source
+from ci_gen.compare.checks import Source
 from ci_gen.metrics.read import read_measurements
 
 
@@ -31,7 +31,7 @@ def values_of(run):
 
 
 def wanting(*metrics, **source):
-    return Checks(metrics=metrics, source=Source(**source) if source else None)
+    return Source(metrics=metrics, **source)
 
 
 def read(path, *metrics, **source):

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from ci_gen.base.errors import CiGenError
 from ci_gen.base.records import to_json
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.runs import compare
 from ci_gen.golden.read import load_golden
 from ci_gen.metrics.read import read_measurements
 from ci_gen.reports.verdict_text import failure_lines
+from tests.makers import compare
 from tests.metrics.samples import (
     AICB,
     CSV,

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from ci_gen.clusters.settings import Cluster, worst_case_seconds
+from ci_gen.clusters.settings import Cluster
 from ci_gen.results.names import folder_name
 from tests.pipelines.projects import BOTH, generated, jobs_of, row, run_lines, write_project
 from tests.support import CI_GEN, write_files
@@ -55,7 +55,7 @@ def test_the_launcher_ends_before_the_script_and_the_script_before_the_job(root,
     write_project(root, row(time_limit="2h"))
     job = jobs_of(generated(cli))[A100]
     script = minutes(job["variables"]["RUNNER_SCRIPT_TIMEOUT"])
-    assert worst_case_seconds(Cluster("a100", "slurm"), 7200) / 60 < script < minutes(job["timeout"]) - 5
+    assert Cluster("a100", "slurm").worst_case_seconds(7200) / 60 < script < minutes(job["timeout"]) - 5
 
 
 def test_a_release_test_gets_days_and_is_not_interrupted(root, cli):

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from ci_gen.base import limits
 from tests.projects import CASE, make_project
 from tests.support import write_files
 
@@ -229,7 +228,7 @@ def test_a_bad_model_config_is_refused_before_anything_runs(launch, root, model_
 def test_cycles_and_long_chains_of_parents_are_refused(launch):
     outcome = launch("extends: a", templates={"a.yaml": "extends: b", "b.yaml": "extends: a"})
     assert "templates/b.yaml:1: templates extend each other in a cycle: a -> b -> a" in outcome.err
-    chain = {f"t{n}.yaml": f"extends: t{n + 1}" for n in range(limits.EXTENDS_DEPTH + 1)}
+    chain = {f"t{n}.yaml": f"extends: t{n + 1}" for n in range(17)}
     assert "deeper than the limit of 16" in launch("extends: t0", templates=chain).err
 
 

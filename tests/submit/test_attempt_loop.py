@@ -7,10 +7,8 @@ import os
 import pytest
 
 from ci_gen.base.errors import InputError
-from ci_gen.clusters.settings import worst_case_seconds
 from ci_gen.results.result import Cause
-from ci_gen.submit.attempts import Review
-from tests.clusters.harness import Bash, Launcher, causes, cluster, is_running
+from tests.clusters.harness import Bash, Launcher, Review, causes, cluster, is_running
 from tests.support import commit_all, write_files
 
 ECC = "echo 'RuntimeError: CUDA error: uncorrectable ECC error encountered'; exit 1"
@@ -163,8 +161,8 @@ def test_a_workdir_that_names_an_unset_variable_is_refused(root):
 
 def test_the_worst_case_covers_every_attempt_and_its_wait():
     slurm = cluster("{type: slurm, retries: 1, queue_timeout: 1h, outage_timeout: 10m}")
-    assert 2 * (3600 + 1800) + 600 < worst_case_seconds(slurm, 1800) < 2 * (3600 + 1800) + 1800
-    assert 1800 < worst_case_seconds(cluster("{type: local, retries: 0}"), 1800) < 2100
+    assert 2 * (3600 + 1800) + 600 < slurm.worst_case_seconds(1800) < 2 * (3600 + 1800) + 1800
+    assert 1800 < cluster("{type: local, retries: 0}").worst_case_seconds(1800) < 2100
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
 from ci_gen.clusters.backend import FORGOTTEN, JobPhase, State
-from ci_gen.clusters.settings import Timeouts
 from ci_gen.submit.watch import Clocks
 from tests.clusters.harness import cluster
 
@@ -10,7 +9,7 @@ QUEUED, RUNNING, PAUSED, ENDED = (
 
 def new_clocks():
     settings = "{type: slurm, queue_timeout: 5000, hang_timeout: 100, lost_after: 50, outage_timeout: 300}"
-    return Clocks(Timeouts.of(cluster(settings)), time_limit=1000, now=0)
+    return Clocks(cluster(settings).timeouts, time_limit=1000, now=0)
 
 
 def verdicts(*seen, talkative=True):

@@ -10,7 +10,6 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ci_gen.base.errors import InputError, Problem
-from ci_gen.base.scalars import is_true
 from ci_gen.clusters.backend import (
     SCRIPT_FILE,
     ClusterJob,
@@ -24,9 +23,8 @@ from ci_gen.clusters.backend import (
 )
 from ci_gen.clusters.kubernetes.manifest import (
     CONTAINER,
-    DEFAULT_GPU_RESOURCE,
-    DEFAULT_SECRET,
     JOB_LABEL,
+    KubernetesSettings,
     manifest,
 )
 from ci_gen.clusters.kubernetes.pod_backend import PASSING_TROUBLE, PodBackend
@@ -43,18 +41,22 @@ class Kubernetes(PodBackend):
     address_keys = ("context", "namespace")
     name_length = 52  # a pod's host name adds its index, and must fit into 63
 
+    @functools.cached_property
+    def settings(self) -> KubernetesSettings:
+        return self.cluster.typed(KubernetesSettings)
+
     @property
     def kubectl(self) -> tuple[str, ...]:
         return ("kubectl", *(f"--{key}={value}" for key, value in self.address.items()))
 
     @property
     def shares_files(self) -> bool:
-        return bool(self.settings.get("workdir")) or is_true(self.settings.get("shared_checkout"))
+        return bool(self.cluster.common.workdir) or self.settings.shared_checkout
 
     def check_secrets(self, names: Sequence[str]) -> None:
         if not names:
             return
-        secret = self.settings.get("secret_name") or DEFAULT_SECRET
+        secret = self.settings.secret_name
         reply = self.ask(*self.kubectl, "get", "secret", secret, "--ignore-not-found", _KEYS)
         # A runner that may not read Secrets finds out from the pod instead.
         if reply.ok and (missing := [name for name in names if name not in reply.stdout.split()]):
@@ -143,11 +145,11 @@ class Kubernetes(PodBackend):
 
     def _lack(self, limits: Mapping[str, str]) -> str | None:
         """Why no node could ever take a pod with these limits. Busy nodes are worth the wait."""
-        if is_true(self.settings.get("autoscaling")) or self._capacities is None:
+        if self.settings.autoscaling or self._capacities is None:
             return None
         if not self._capacities:
             return "no node matches 'node_selector'"
-        resource = self.settings.get("gpu_resource") or DEFAULT_GPU_RESOURCE
+        resource = self.settings.gpu_resource
         most = max(_count(node.get(resource)) for node in self._capacities)
         wanted = _count(limits.get(resource))
         return (
@@ -157,9 +159,7 @@ class Kubernetes(PodBackend):
     @functools.cached_property
     def _capacities(self) -> list[Mapping[str, str]] | None:
         """What each matching node offers; None where the runner may not list nodes."""
-        selector = ",".join(
-            f"{key}={value}" for key, value in (self.settings.get("node_selector") or {}).items()
-        )
+        selector = ",".join(f"{key}={value}" for key, value in (self.settings.node_selector).items())
         try:
             return [
                 node["status"].get("capacity", {}) for node in self.get("nodes", f"--selector={selector}")

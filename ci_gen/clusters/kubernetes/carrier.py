@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import shlex
 
+from ci_gen.base.text import short_hash
 from ci_gen.clusters.backend import SCRIPT_FILE, Order, refusal
 from ci_gen.clusters.settings import Cluster, Site
-from ci_gen.results.names import short_hash
 
 _HOME = "/tmp/ci-gen"
 PRIVATE_SITE = Site(root=".", output=f"{_HOME}/output", scratch=f"{_HOME}/scratch", shared=False)

@@ -4,31 +4,49 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
 
-from ci_gen.base.scalars import as_list, as_texts
 from ci_gen.clusters.backend import Order, refusal
 from ci_gen.clusters.containers import configured_mounts
 from ci_gen.clusters.kubernetes.carrier import carrier, check_fit
-from ci_gen.clusters.settings import WIND_DOWN, Cluster, Timeouts
+from ci_gen.clusters.settings import WIND_DOWN, Cluster
 
 JOB_LABEL = "ci-gen/job"
 CONTAINER = "workload"
-DEFAULT_SECRET = "ci-gen"
-DEFAULT_GPU_RESOURCE = "nvidia.com/gpu"
 
 _PORT = 29500  # every pod has an address of its own
 _MOUNT_KEYS = ("mountPath", "subPath", "readOnly")
 _KEPT_SECONDS = 86400  # how long a finished Job waits for a launcher to come back for it
 
 
+@dataclass(frozen=True)
+class KubernetesSettings:
+    shared_checkout: bool = False
+    autoscaling: bool = False
+    gpu_resource: str = "nvidia.com/gpu"
+    secret_name: str = "ci-gen"
+    queue: str = ""
+    priority_class: str = ""
+    service_account: str = ""
+    artifact_volume: str = ""
+    image_pull_secrets: tuple[str, ...] = ()
+    tolerations: list[Any] = field(default_factory=list)
+    volumes: list[Any] = field(default_factory=list)
+    resources: Mapping[str, Any] = field(default_factory=dict)
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    pod_spec: Mapping[str, Any] = field(default_factory=dict)
+
+
 def manifest(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
-    settings, name, nodes = cluster.settings, order.job.name, order.resources.nodes
-    labels = {**_texts(settings.get("labels")), "app.kubernetes.io/managed-by": "ci-gen", JOB_LABEL: name}
-    queue = {"kueue.x-k8s.io/queue-name": settings["queue"]} if settings.get("queue") else {}
+    settings, name, nodes = cluster.typed(KubernetesSettings), order.job.name, order.resources.nodes
+    labels = {**dict(settings.labels), "app.kubernetes.io/managed-by": "ci-gen", JOB_LABEL: name}
+    queue = {"kueue.x-k8s.io/queue-name": settings.queue} if settings.queue else {}
     service = {
         "apiVersion": "v1",
         "kind": "Service",
@@ -41,15 +59,13 @@ def manifest(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
         "parallelism": nodes,
         "backoffLimit": 0,
         # This counts the wait for nodes too. The launcher holds the time limit; this is for when it is gone.
-        "activeDeadlineSeconds": int(Timeouts.of(cluster).queue_timeout)
-        + order.resources.time_limit
-        + WIND_DOWN,
+        "activeDeadlineSeconds": int(cluster.timeouts.queue_timeout) + order.resources.time_limit + WIND_DOWN,
         "ttlSecondsAfterFinished": _KEPT_SECONDS,
         "podFailurePolicy": {
             "rules": [{"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget"}]}]
         },
         "template": {
-            "metadata": _filled({"labels": labels, "annotations": _texts(settings.get("annotations"))}),
+            "metadata": _filled({"labels": labels, "annotations": dict(settings.annotations)}),
             "spec": _pod(cluster, order, env),
         },
     }
@@ -63,20 +79,20 @@ def literal(text: str) -> str:
 
 
 def _pod(cluster: Cluster, order: Order, env: Mapping[str, str]) -> dict[str, Any]:
-    settings = cluster.settings
-    volumes = _typed(as_list(settings.get("volumes")))
+    settings = cluster.typed(KubernetesSettings)
+    volumes = _typed(settings.volumes)
     pod: dict[str, Any] = {
         "restartPolicy": "Never",
         "subdomain": order.job.name,
-        "serviceAccountName": settings.get("service_account"),
-        "priorityClassName": settings.get("priority_class"),
-        "imagePullSecrets": [{"name": name} for name in as_texts(settings.get("image_pull_secrets"))],
-        "nodeSelector": _texts(settings.get("node_selector")),
-        "tolerations": _typed(settings.get("tolerations")),
+        "serviceAccountName": settings.service_account,
+        "priorityClassName": settings.priority_class,
+        "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
+        "nodeSelector": dict(settings.node_selector),
+        "tolerations": _typed(settings.tolerations),
         "containers": [_container(cluster, order, _mounts(cluster, order, volumes, env))],
         "volumes": [{key: value for key, value in one.items() if key not in _MOUNT_KEYS} for one in volumes],
     }
-    pod = {**_filled(pod), **_typed(settings.get("pod_spec") or {})}
+    pod = {**_filled(pod), **_typed(settings.pod_spec)}
     if order.avoid:
         # A preference, so that the job still runs where no other node will do.
         away = {
@@ -89,10 +105,10 @@ def _pod(cluster: Cluster, order: Order, env: Mapping[str, str]) -> dict[str, An
 
 
 def _container(cluster: Cluster, order: Order, mounts: list[dict[str, Any]]) -> dict[str, Any]:
-    settings, resources, name = cluster.settings, order.resources, order.job.name
+    settings, resources, name = cluster.typed(KubernetesSettings), order.resources, order.job.name
     command = literal(carrier(order, "export CI_GEN_TASK=$JOB_COMPLETION_INDEX"))
     check_fit(cluster, order, command)
-    secret = settings.get("secret_name") or DEFAULT_SECRET
+    secret = settings.secret_name
     env = [
         {"name": "MASTER_ADDR", "value": f"{name}-0.{name}" if resources.nodes > 1 else "127.0.0.1"},
         {"name": "MASTER_PORT", "value": str(_PORT)},
@@ -102,11 +118,9 @@ def _container(cluster: Cluster, order: Order, mounts: list[dict[str, Any]]) -> 
             for key in resources.secrets
         ),
     ]
-    amounts = {kind: _texts(values) for kind, values in (settings.get("resources") or {}).items()}
+    amounts = {kind: dict(values) for kind, values in (settings.resources).items()}
     if resources.gpus:
-        amounts.setdefault("limits", {})[settings.get("gpu_resource") or DEFAULT_GPU_RESOURCE] = (
-            resources.gpus
-        )
+        amounts.setdefault("limits", {})[settings.gpu_resource] = resources.gpus
     container = {"name": CONTAINER, "image": resources.image, "env": env, "resources": amounts}
     return _filled(container | {"volumeMounts": mounts, "command": ["bash", "-c", command]})
 
@@ -131,7 +145,7 @@ def _mounts(
 
 
 def _artifacts(cluster: Cluster, order: Order) -> list[dict[str, Any]]:
-    volume, artifacts = cluster.settings.get("artifact_volume"), order.resources.artifacts
+    volume, artifacts = cluster.typed(KubernetesSettings).artifact_volume, order.resources.artifacts
     if artifacts and not volume:
         remedy = "Set 'artifact_volume' to the name of the volume that holds them."
         raise refusal(cluster, "the recipe's artifacts have no place here", remedy)
@@ -140,10 +154,6 @@ def _artifacts(cluster: Cluster, order: Order) -> list[dict[str, Any]]:
 
 def _filled(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
-
-
-def _texts(values: Mapping[str, Any] | None) -> dict[str, Any]:
-    return dict(values or {})
 
 
 def _typed(value: Any) -> Any:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import gzip
-import os
-import shutil
 import tarfile
 import zlib
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 _BLOCK = 1024 * 1024
@@ -22,19 +20,14 @@ def unpack(parcel: IO[bytes], output: Path) -> bool:
                 pass
         parcel.seek(0)
         with tarfile.open(fileobj=parcel, mode="r|gz") as archive:
-            for member in archive:
-                name = PurePosixPath(member.name)
-                if member.isfile() and not name.is_absolute() and ".." not in name.parts:
-                    _write(archive, member, output / name)
+            archive.extractall(output, filter=_plain_file_inside)
     except (OSError, EOFError, tarfile.TarError, zlib.error):
         return False
     return True
 
 
-def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, target: Path) -> None:
-    source = archive.extractfile(member)
-    assert source
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with target.open("wb") as file:
-        shutil.copyfileobj(source, file)
-    os.utime(target, (member.mtime, member.mtime))
+def _plain_file_inside(member: tarfile.TarInfo, output: str) -> tarfile.TarInfo | None:
+    try:
+        return tarfile.data_filter(member, output) if member.isfile() and member.name[:1] != "/" else None
+    except tarfile.FilterError:
+        return None

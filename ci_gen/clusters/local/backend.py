@@ -28,7 +28,6 @@ from ci_gen.clusters.containers import refused_start
 from ci_gen.clusters.local import tree
 from ci_gen.clusters.local.containers import remove_containers, task_script
 from ci_gen.clusters.local.supervisor import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
-from ci_gen.clusters.registry import container_of
 from ci_gen.results.result import Cause
 
 _PACKAGES = Path(__file__).parents[3]  # from here Python finds this very ci_gen, installed or not
@@ -57,7 +56,7 @@ class Local(Backend):
 
     def render(self, order: Order) -> SubmitCommand:
         resources, files = order.resources, {SCRIPT_FILE: order.script}
-        if engine := container_of(self.cluster, resources):
+        if engine := self.cluster.container(resources.image):
             files = {_CONTAINER_FILE: task_script(engine, self.cluster, order, self.env), **files}
         argv = (
             *(sys.executable, "-m", "ci_gen.clusters.local.supervisor"),

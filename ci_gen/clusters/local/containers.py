@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from ci_gen.base.process import call
-from ci_gen.clusters.backend import SCRIPT_FILE, Order, words_of
+from ci_gen.clusters.backend import SCRIPT_FILE, Order, command_text, words_of
 from ci_gen.clusters.containers import mounts
 from ci_gen.clusters.settings import Cluster
 
@@ -20,9 +20,14 @@ _FIRST_PROCESS = (
 )
 
 
+@dataclass(frozen=True)
+class LocalSettings:
+    gpu_request: str = "all"
+    container_args: tuple[str, ...] = ()
+
+
 def task_script(engine: str, cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
-    words = (shlex.quote(word) for word in _command(engine, cluster, order, env))
-    return "exec" + "".join(f" \\\n  {w}" if w.lstrip("'")[:2] == "--" else f" {w}" for w in words) + "\n"
+    return f"exec {command_text(_command(engine, cluster, order, env))}\n"
 
 
 def remove_containers(engine: str, job_name: str) -> None:
@@ -33,11 +38,11 @@ def remove_containers(engine: str, job_name: str) -> None:
 
 
 def _command(engine: str, cluster: Cluster, order: Order, env: Mapping[str, str]) -> Iterator[str]:
-    resources, site = order.resources, order.site
+    settings, resources, site = cluster.typed(LocalSettings), order.resources, order.site
     yield from (engine, "run", "--rm", f"--label={_LABEL}={order.job.name}")
     # Tasks meet on the loopback address, and NCCL needs more shared memory than a container's own 64 MB.
     yield from ("--network=host", "--ipc=host")
-    if resources.gpus and cluster.settings.get("gpu_request") != "none":
+    if resources.gpus and settings.gpu_request != "none":
         yield _GPUS[engine]
     for mount in mounts(cluster, order, env):
         # Unlike --volume, this does not make a source that is missing.
@@ -45,6 +50,6 @@ def _command(engine: str, cluster: Cluster, order: Order, env: Mapping[str, str]
         yield f"--mount=type=bind,source={mount.source},target={mount.target}{flags}"
     for name in ("CI_GEN_TASK", "MASTER_ADDR", "MASTER_PORT", *resources.secrets):
         yield f"--env={name}"
-    yield from (word for word, _ in words_of(cluster, "container_args"))
+    yield from (word for word, _ in words_of(cluster, settings.container_args))
     yield from ("--entrypoint=bash", str(resources.image), "-c", _FIRST_PROCESS)
     yield from (str(order.job.folder / SCRIPT_FILE), site.output, site.scratch)

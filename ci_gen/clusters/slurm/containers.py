@@ -8,13 +8,12 @@ from collections.abc import Mapping
 
 from ci_gen.clusters.backend import Order
 from ci_gen.clusters.containers import is_image_file, mounts
-from ci_gen.clusters.registry import container_of
 from ci_gen.clusters.settings import Cluster
 
 
 def container_words(cluster: Cluster, order: Order, env: Mapping[str, str]) -> list[str]:
     resources = order.resources
-    container = container_of(cluster, resources)
+    container = cluster.container(resources.image)
     if not container:
         return []
     image, binds = str(resources.image), ",".join(map(str, mounts(cluster, order, env)))

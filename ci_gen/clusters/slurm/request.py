@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from ci_gen.base.scalars import as_texts
 from ci_gen.clusters.backend import SCRIPT_FILE, Order, SubmitCommand, refusal, words_of
 from ci_gen.clusters.settings import Cluster
 from ci_gen.clusters.slurm.containers import container_words
@@ -15,19 +15,28 @@ BATCH_FILE = "job.sbatch"
 OWNER_FILE = ".started"  # holds the id of the job that began to run
 EXIT_FILE = ".exit-code"
 
-_PLAIN_OPTIONS = {
-    "slurm_cluster": "clusters",
-    "partition": "partition",
-    "account": "account",
-    "qos": "qos",
-    "reservation": "reservation",
-    "constraint": "constraint",
-}
+_PLAIN_OPTIONS = ("partition", "account", "qos", "reservation", "constraint")
 # With any of these the launcher would lose the job, its log or its verdict.
 _RESERVED = re.compile(
     r"--(job-name|output|error|wait|quiet|array|requeue|test-only|clusters|wrap)(=|$)|-[JoeWQaM]"
 )
 _EACH_TASK = 'CI_GEN_TASK=$SLURM_PROCID CI_GEN_NODE=$SLURMD_NODENAME exec bash "$0"'
+
+
+@dataclass(frozen=True)
+class SlurmSettings:
+    slurm_cluster: str = ""
+    partition: str = ""
+    account: str = ""
+    qos: str = ""
+    reservation: str = ""
+    constraint: str = ""
+    gpu_type: str = ""
+    gpu_request: str = "gres"
+    exclude: tuple[str, ...] = ()
+    sbatch_args: tuple[str, ...] = ()
+    srun_args: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
 
 
 def render(cluster: Cluster, order: Order, env: Mapping[str, str]) -> SubmitCommand:
@@ -37,21 +46,22 @@ def render(cluster: Cluster, order: Order, env: Mapping[str, str]) -> SubmitComm
 
 
 def _options(cluster: Cluster, order: Order) -> Iterator[str]:
-    settings, resources, job = cluster.settings, order.resources, order.job
+    settings, resources, job = cluster.typed(SlurmSettings), order.resources, order.job
     if "\\" in str(job.log):
         raise refusal(cluster, f"Slurm cannot write a log to {job.log}", "Use a path with no backslash.")
     yield from ("--parsable", f"--job-name={job.name}")
-    yield from (f"--{option}={settings[key]}" for key, option in _PLAIN_OPTIONS.items() if settings.get(key))
+    plain = {"clusters": settings.slurm_cluster} | {key: getattr(settings, key) for key in _PLAIN_OPTIONS}
+    yield from (f"--{option}={value}" for option, value in plain.items() if value)
     yield from (f"--nodes={resources.nodes}", f"--ntasks-per-node={resources.tasks_per_node}")
-    gpus = ":".join(filter(None, (settings.get("gpu_type"), str(resources.gpus))))
-    if resources.gpus and (style := settings.get("gpu_request") or "gres") != "none":
+    gpus = ":".join(filter(None, (settings.gpu_type, str(resources.gpus))))
+    if resources.gpus and (style := settings.gpu_request) != "none":
         yield f"--gres=gpu:{gpus}" if style == "gres" else f"--gpus-per-node={gpus}"
     yield f"--time={-(-resources.time_limit // 60)}"
-    if excluded := (*as_texts(settings.get("exclude")), *order.avoid):
+    if excluded := (*settings.exclude, *order.avoid):
         yield f"--exclude={','.join(excluded)}"
     yield from (f"--chdir={job.folder}", f"--output={str(job.log).replace('%', '%%')}", "--open-mode=append")
     yield from ("--no-requeue", "--export=ALL")
-    for word, origin in words_of(cluster, "sbatch_args"):
+    for word, origin in words_of(cluster, settings.sbatch_args):
         if _RESERVED.match(word):
             remedy = "Remove it. To choose among several clusters, set 'slurm_cluster'."
             raise refusal(cluster, f"ci-gen cannot follow a job submitted with '{word}'", remedy, origin)
@@ -59,12 +69,12 @@ def _options(cluster: Cluster, order: Order) -> Iterator[str]:
 
 
 def _batch_script(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
-    resources, folder = order.resources, order.job.folder
+    settings, resources, folder = cluster.typed(SlurmSettings), order.resources, order.job.folder
     tasks = resources.nodes * resources.tasks_per_node
     srun = [
         *("srun", f"--ntasks={tasks}", "--kill-on-bad-exit=1", "--wait=0", "--export=ALL"),
         *(["--label"] if tasks > 1 else []),
-        *(word for word, _ in words_of(cluster, "srun_args")),
+        *(word for word, _ in words_of(cluster, settings.srun_args)),
     ]
     parts = (
         srun,
@@ -80,7 +90,7 @@ def _batch_script(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str
         f'ci_gen_finish() {{ echo "$1" > {exit_file}; exit "$1"; }}',
         "trap 'ci_gen_finish $?' ERR",
         'export MASTER_ADDR="$(uname -n)" MASTER_PORT=$((10000 + SLURM_JOB_ID % 20000))',
-        *as_texts(cluster.settings.get("setup")),
+        *settings.setup,
         " \\\n  ".join(shlex.join(part) for part in parts if part),
         "ci_gen_finish $?",
     ]

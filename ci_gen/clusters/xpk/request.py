@@ -10,8 +10,8 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from ci_gen.base.scalars import is_true
 from ci_gen.clusters.backend import Order, SubmitCommand, refusal, words_of
 from ci_gen.clusters.kubernetes.carrier import carrier, check_fit
 from ci_gen.clusters.kubernetes.manifest import literal
@@ -30,11 +30,30 @@ _TPU = re.compile(r"v[0-9]|tpu")
 _RESERVED = re.compile(r"--(workload|cluster|project|zone|namespace|command|docker-name|headless|quiet)(=|$)")
 
 
+@dataclass(frozen=True)
+class XpkSettings:
+    cluster: str = ""
+    project: str = ""
+    zone: str = ""
+    device_type: str = ""
+    num_slices: int = 1
+    priority: str = ""
+    max_restarts: str = ""
+    pathways: bool = False
+    pathways_gcs_location: str = ""
+    xla_flags: str = ""
+    pathways_server_flags: str = ""
+    pathways_worker_flags: str = ""
+    libtpu: str = "image"
+    libtpu_links: str = ""
+    xpk_args: tuple[str, ...] = ()
+
+
 def render(cluster: Cluster, order: Order) -> SubmitCommand:
-    _check(cluster, order)
-    settings = cluster.settings
-    is_pathways = is_true(settings.get("pathways"))
-    libtpu = settings.get("libtpu") or "image"
+    settings = cluster.typed(XpkSettings)
+    _check(cluster, settings, order)
+    is_pathways = settings.pathways
+    libtpu = settings.libtpu
     preamble = "export CI_GEN_TASK=0 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500"
     notes: tuple[str, ...] = ()
     if libtpu != "image" and is_pathways:
@@ -42,48 +61,48 @@ def render(cluster: Cluster, order: Order) -> SubmitCommand:
             f"'libtpu: {libtpu}' has no effect under Pathways, whose server images bring their own libtpu",
         )
     elif libtpu != "image":
-        preamble += f"\n{_install(libtpu, settings.get('libtpu_links'))} || exit"
+        preamble += f"\n{_install(libtpu, settings.libtpu_links)} || exit"
     script = carrier(order, preamble)
     command = f'exec bash -c "$(echo {base64.b64encode(script.encode()).decode()} | base64 -d)"'
     check_fit(cluster, order, command)
     argv = (
         *("xpk", "workload", "create-pathways" if is_pathways else "create"),
-        *(f"--{key}={settings[key]}" for key in ADDRESS_KEYS),
+        *(f"--{key}={getattr(settings, key)}" for key in ADDRESS_KEYS),
         f"--workload={order.job.name}",
-        f"--{'tpu' if is_pathways else 'device'}-type={settings['device_type']}",
-        f"--num-slices={settings.get('num_slices') or 1}",
+        f"--{'tpu' if is_pathways else 'device'}-type={settings.device_type}",
+        f"--num-slices={settings.num_slices}",
         f"--docker-image={order.resources.image}",
-        *(_pathways_options(cluster) if is_pathways else _plain_options(cluster)),
+        *(_pathways_options(settings) if is_pathways else _plain_options(settings)),
         *(
-            f"--{key.replace('_', '-')}={settings[key]}"
+            f"--{key.replace('_', '-')}={getattr(settings, key)}"
             for key in ("priority", "max_restarts")
-            if settings.get(key)
+            if getattr(settings, key)
         ),
-        *(word for word, _ in words_of(cluster, "xpk_args")),
+        *(word for word, _ in words_of(cluster, settings.xpk_args)),
         f"--command={command}",
     )
     return SubmitCommand(argv, {COMMAND_FILE: script}, notes)
 
 
-def _plain_options(cluster: Cluster) -> Iterator[str]:
-    if flags := " ".join(_flags(cluster, "xla_flags")):
+def _plain_options(settings: XpkSettings) -> Iterator[str]:
+    if flags := " ".join(_flags(settings.xla_flags)):
         # xpk puts double quotes around the value.
         yield f"--env=LIBTPU_INIT_ARGS={json.dumps(literal(flags), ensure_ascii=False)[1:-1]}"
-    if _TPU.match(cluster.settings["device_type"]):
+    if _TPU.match(settings.device_type):
         yield "--env=JAX_PLATFORMS=tpu,cpu"
 
 
-def _pathways_options(cluster: Cluster) -> Iterator[str]:
-    if location := cluster.settings.get("pathways_gcs_location"):
+def _pathways_options(settings: XpkSettings) -> Iterator[str]:
+    if location := settings.pathways_gcs_location:
         yield f"--pathways-gcs-location={location}"
     for key, option in _PATHWAYS_FLAGS.items():
-        if flags := _flags(cluster, key):
+        if flags := _flags(getattr(settings, key)):
             yield f"{option}={' '.join(map(_list_item, flags))}"
 
 
-def _flags(cluster: Cluster, key: str) -> list[str]:
+def _flags(text: str) -> list[str]:
     """Split at spaces outside quotes. The quotes stay: they are for XLA to read."""
-    return re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", cluster.settings.get(key) or "")
+    return re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", text)
 
 
 def _list_item(flag: str) -> str:
@@ -100,9 +119,9 @@ def _install(libtpu: str, links: str | None) -> str:
     )
 
 
-def _check(cluster: Cluster, order: Order) -> None:
+def _check(cluster: Cluster, settings: XpkSettings, order: Order) -> None:
     resources = order.resources
-    if missing := [key for key in (*ADDRESS_KEYS, "device_type") if not cluster.settings.get(key)]:
+    if missing := [key for key in (*ADDRESS_KEYS, "device_type") if not getattr(settings, key)]:
         remedy = "Add it to the cluster in ci-gen.yaml, or to the test's CLUSTER_OPTIONS."
         raise refusal(cluster, f"xpk needs {', '.join(map(repr, missing))}", remedy)
     if resources.nodes != 1:
@@ -114,7 +133,7 @@ def _check(cluster: Cluster, order: Order) -> None:
     if resources.artifacts:
         remedy = "Read the data from a bucket, or attach it with --storage in 'xpk_args'."
         raise refusal(cluster, "xpk cannot mount a recipe's artifacts", remedy)
-    for word, origin in words_of(cluster, "xpk_args"):
+    for word, origin in words_of(cluster, settings.xpk_args):
         if _RESERVED.match(word):
             raise refusal(
                 cluster, f"ci-gen cannot follow a workload made with '{word}'", "Remove it.", origin

@@ -5,11 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Protocol
 
-from ci_gen.base.files import encoding_of
 from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.formats import aicb, csv, json, jsonl, maxtext, megatron, nccl, paxml, tensorboard
 from ci_gen.metrics.formats.tensorboard import starts_with_record
-from ci_gen.metrics.lines import blocks, head_of
+from ci_gen.metrics.lines import blocks, encoding_of, head_of
 
 
 class TextFormat(Protocol):
