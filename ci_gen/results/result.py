@@ -147,7 +147,7 @@ def parse_result(content: str | bytes) -> Result:
             return from_json(Result, data)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"not a ci-gen result: {error}") from None
-    raise ValueError(f"format version {version} is newer than this ci-gen; it takes a newer ci-gen to read it")
+    raise ValueError(f"format version {version} is newer than this ci-gen reads; it takes a newer ci-gen")
 
 
 def worst_exit_code(results: Iterable[Result]) -> int:
