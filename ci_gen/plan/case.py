@@ -56,6 +56,7 @@ class Case:
     after_script: str | None
     rewind_script: str | None
     cluster_options: Mapping[str, Any]
+    same_as: Map  # the axes by which its reference differs; empty where that is no other job
 
     @property
     def judged_step(self) -> Step:
@@ -73,4 +74,4 @@ class Case:
     @property
     def needs_golden(self) -> bool:
         """Without one, a resume test is still held against its own uninterrupted run."""
-        return not (self.not_compared or self.kind.resumes or self.has_only_bounds)
+        return not (self.not_compared or self.same_as or self.kind.resumes or self.has_only_bounds)

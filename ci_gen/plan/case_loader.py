@@ -16,6 +16,7 @@ from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import merge, section, without_removals
 from ci_gen.plan.model_config import ModelConfig, load_model_config
+from ci_gen.plan.same_as import read_same_as
 from ci_gen.plan.shell_syntax import places_arguments, unfit_ending
 from ci_gen.plan.steps import read_steps
 
@@ -93,6 +94,7 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
         after_script=settings.get("AFTER_SCRIPT"),
         rewind_script=settings.get("REWIND_SCRIPT"),
         cluster_options={**(settings.get("CLUSTER_OPTIONS") or {}), **steps[-1].cluster_options},
+        same_as=Map() if any(reasons.values()) else read_same_as(settings, job),
     )
     if model_config:
         _check_runnable(job, case, Position.of(model_config.path))

@@ -88,6 +88,7 @@ def _rows(block: Block, config: Config) -> Iterator[Job]:
             time_limit=time_limit,
             nodes=int(row.get("nodes", 1)),
             gpus=gpus,
+            tasks_per_node=int(row.get("tasks_per_node", 1)),
             cadence=block.cadence or scope.cadence,
             blocking=blocking,
             row=row,

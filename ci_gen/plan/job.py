@@ -17,7 +17,7 @@ from ci_gen.plan.placeholders import fill, names_used
 
 REQUIRED_AXES = ("model", "test_case", "environment", "scope", "platforms")
 NAME_AXES = (*REQUIRED_AXES, "tag")
-NUMBER_AXES = ("n_repeat", "time_limit", "nodes", "gpus")
+NUMBER_AXES = ("n_repeat", "time_limit", "nodes", "gpus", "tasks_per_node")
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,7 @@ class Job:
     time_limit: int
     nodes: int
     gpus: int  # on each node
+    tasks_per_node: int
     cadence: tuple[str, ...]
     blocking: bool  # False under allow_failure or quarantine
     row: Mapping[str, str]  # each axis as written, with its position
@@ -116,8 +117,19 @@ class Job:
         return "/".join(f"{axis}={self.row[axis]}" for axis in axes)
 
     @property
+    def id_values(self) -> dict[str, str]:
+        """The axes that its id is made of."""
+        axes = (*REQUIRED_AXES, *self.block.id_axes)
+        return {axis: self.row[axis] for axis in axes if axis != "scope"}
+
+    def axis(self, name: str) -> str | None:
+        """As written, or the number that the row gets by default."""
+        default = str(getattr(self, name)) if name in NUMBER_AXES else None
+        return self.row.get("platforms" if name == "platform" else name, default)
+
+    @property
     def tasks(self) -> int:
-        return self.nodes * self.recipe.tasks_per_node
+        return self.nodes * self.tasks_per_node
 
     @property
     def gpu_hours(self) -> float:
@@ -128,7 +140,6 @@ class Job:
         values = dict(self.row) | {key: str(value) for key, value in self._numbers().items()}
         values["gpus"] = str(int(self.row.get("gpus", self.gpus)))  # as asked for, also on a whole node
         values["platform"] = self.platform.name
-        values["tasks_per_node"] = str(self.recipe.tasks_per_node)
         if self.recipe.segment:
             values["segment"] = self.recipe.segment
         templates = {"name": self.recipe.name, "build": self.recipe.build}
@@ -138,8 +149,8 @@ class Job:
         """The names that expressions may use. The scope is none: rows that differ only in it run once."""
         further = {key: as_value(text) for key, text in self.row.items() if key not in NAME_AXES}
         names = {key: str(self.row.get(key, "")) for key in NAME_AXES if key not in ("platforms", "scope")}
-        own = {"platform": str(self.platform.name), "tasks_per_node": self.recipe.tasks_per_node}
-        return {**self.platform.facts, **further, **names, **own, **self._numbers()}  # type: ignore[dict-item]
+        own = {"platform": str(self.platform.name)}
+        return {**self.platform.facts, **further, **names, **own, **self._numbers()}
 
     def _numbers(self) -> dict[str, int]:
         return {key: getattr(self, key) for key in NUMBER_AXES}

@@ -63,7 +63,7 @@ def _recipe(spec: Map, files: tuple[Path, ...]) -> Recipe:
         build=spec.get("build"),
         image=spec.get("image"),
         segment=spec.get("segment"),
-        tasks_per_node=int(spec.get("tasks_per_node", 1)),
+        tasks_per_node=int((as_texts(spec.get("tasks_per_node")) or "1")[0]),
         artifacts=spec.get("artifacts") or {},
         secrets=as_texts(spec.get("secrets")),
         checks=spec.get("CHECKS") or Map(),
@@ -112,7 +112,7 @@ def _quarantine(setting: Any, problems: list[Problem]) -> Quarantine | None:
 ATTRIBUTES = ("cadence", "allow_failure", "quarantine", "requires", "suites", "paths", "exclude", "products")
 ROW_KEYS = (*NAME_AXES, *NUMBER_AXES, *ATTRIBUTES)
 _FOLDER_PLACEHOLDERS = ("assets_dir", "artifacts_dir")
-_SPEC_ONLY = ("name", "command", "script", "script_setup", "build", "image", "tasks_per_node", "secrets")
+_SPEC_ONLY = ("name", "command", "script", "script_setup", "build", "image", "secrets")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -141,7 +141,7 @@ def block_problems(recipe: Recipe, blocks: list[Block], is_whole: bool) -> Itera
         for axis, values in block.axes.items():
             yield from _axis_problems(axis, values, recipe.placeholders)
 
-    always = {*NUMBER_AXES, *REQUIRED_AXES, "platform", "tasks_per_node"}
+    always = {*NUMBER_AXES, *REQUIRED_AXES, "platform"}
     always |= {"segment"} if recipe.segment else set()
     derived = {key for key in ("name", "build") if getattr(recipe, key)}
     everywhere = always.union(*(block.axes for block in blocks))

@@ -30,7 +30,7 @@ def job_settings(job: Job, project: Project, options: RunOptions) -> Iterator[Se
     for axis, value in job.row.items():
         if axis not in NUMBER_AXES:
             yield from _flatten("job", "platform" if axis == "platforms" else axis, value)
-    for axis in NUMBER_AXES:
+    for axis in (axis for axis in NUMBER_AXES if axis != "tasks_per_node" or job.tasks_per_node > 1):
         yield Setting("job", axis, str(getattr(job, axis)), _number_origin(job, axis, project, options))
     attributes = {
         "cadence": job.cadence,
@@ -40,7 +40,6 @@ def job_settings(job: Job, project: Project, options: RunOptions) -> Iterator[Se
         "suites": block.suites,
         "paths": block.paths,
         **{key: getattr(recipe, key) for key in ("name", "command", "script", "script_setup", "segment")},
-        "tasks_per_node": str(recipe.tasks_per_node) if recipe.tasks_per_node > 1 else None,
         "artifacts": recipe.artifacts,
         "secrets": recipe.secrets,
     }
@@ -85,6 +84,8 @@ def case_settings(job: Job, case: Case, project: Project, options: RunOptions) -
         return
     golden = find_golden(job, case.folder, cluster_of(job, project.config, options))
     yield Setting("verdict", "metrics", ", ".join(case.checks.metrics), "")
+    if case.same_as:
+        return
     yield Setting("verdict", "golden", os.path.relpath(golden, project.config.root) if golden else "none", "")
 
 

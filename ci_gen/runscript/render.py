@@ -13,7 +13,8 @@ from ci_gen.runscript.phases import Phase
 from ci_gen.runscript.shell import word
 
 
-def render(work: Work, site: Site) -> str:
+def render(work: Work, site: Site, only_repeat: int | None = None) -> str:
+    """With `only_repeat`, it makes just that one of the schedule's loops, and what comes once if it is 1."""
     library = Path(__file__).with_name("library.sh").read_text(encoding="utf-8").rstrip()
     schedule = work.schedule
     functions = [
@@ -26,7 +27,7 @@ def render(work: Work, site: Site) -> str:
         library,
         "\n".join(variables),
         *functions,
-        "\n".join(_main(work)),
+        "\n".join(_main(work, only_repeat)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -41,17 +42,18 @@ def _header(work: Work, site: Site) -> Iterator[str]:
     yield f"ci_gen_scratch={shlex.quote(site.scratch)}"
     yield f"ci_gen_shared={int(site.shared)}"
     yield f"ci_gen_secrets=({' '.join(map(shlex.quote, work.secrets))})"
-    yield f"export NNODES={job.nodes} GPUS_PER_NODE={job.gpus} TASKS_PER_NODE={job.recipe.tasks_per_node}"
+    yield f"export NNODES={job.nodes} GPUS_PER_NODE={job.gpus} TASKS_PER_NODE={job.tasks_per_node}"
     for name, value in work.constants.items():
         yield f"export {name}={shlex.quote(value)}"
 
 
-def _main(work: Work) -> Iterator[str]:
+def _main(work: Work, only_repeat: int | None) -> Iterator[str]:
     schedule = work.schedule
-    if schedule.once:
+    first, last = only_repeat or 1, only_repeat or schedule.loops
+    if schedule.once and first == 1:
         yield "ci_gen_group=once"
         yield from map(_call, schedule.once)
-    yield f"for ((ci_gen_repeat = 1; ci_gen_repeat <= {schedule.loops}; ci_gen_repeat++)); do"
+    yield f"for ((ci_gen_repeat = {first}; ci_gen_repeat <= {last}; ci_gen_repeat++)); do"
     yield "  export REPEAT=$ci_gen_repeat"
     yield "  ci_gen_group=repeat-$REPEAT"
     yield from (f"  {_call(phase)}" for phase in schedule.repeated)
