@@ -17,7 +17,7 @@ from ci_gen.metrics.json_forms import BASELINES_FILE
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.placeholders import fill
-from ci_gen.results.names import folder_name
+from ci_gen.results.names import file_name
 
 MODEL_CONFIG_NAMES = ("model_config.yaml", "model_config.yml")
 
@@ -64,7 +64,7 @@ CLUSTER_VARIABLE = "CLUSTER"  # Megatron-LM's launchers set it, and some of its 
 
 def golden_name(job: Job, *, of_platform: bool, of_variant: bool = True) -> str:
     platform = f"_{job.platform.name}" if of_platform else ""
-    variant = f"_{folder_name(job.variant)}" if of_variant and job.variant else ""
+    variant = f"_{file_name(job.variant)}" if of_variant and job.variant else ""
     return f"golden_values_{job.environment}{platform}{variant}.json"
 
 
