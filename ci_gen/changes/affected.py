@@ -11,7 +11,8 @@ from pathlib import Path
 from ci_gen.base import git
 from ci_gen.base.errors import InputError, Problem
 from ci_gen.base.text import some
-from ci_gen.changes.jobs import job_changes, project_at
+from ci_gen.changes.jobs import job_changes
+from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, find_golden, is_golden_name
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import CONFIG_NAMES

@@ -10,10 +10,11 @@ import click
 
 from ci_gen.base import git
 from ci_gen.base.errors import Problem
-from ci_gen.changes.jobs import JobChange, job_changes, project_at
+from ci_gen.changes.jobs import JobChange, job_changes
 from ci_gen.cli.options import selection_options
 from ci_gen.cli.output import emit, emit_json, format_option, warn
 from ci_gen.cli.selection import open_project
+from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection, select
 from ci_gen.reports.settings import value_change

@@ -98,7 +98,7 @@ def refuse_faulty(jobs: Iterable[Job]) -> None:
 
 
 def _first_difference(one: Job, other: Job) -> str | None:
-    for setting in ("n_repeat", "time_limit", "nodes", "gpus", "skip"):
+    for setting in ("n_repeat", "time_limit", "nodes", "gpus", "tasks_per_node", "skip"):
         if getattr(one, setting) != getattr(other, setting):
             return setting
     if one.blocking != other.blocking:

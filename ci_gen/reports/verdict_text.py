@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from ci_gen.base.scalars import percent
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point, Verdict
 
-_WORST_FIRST = (Finding.NOT_FINITE, Finding.INCOMPLETE, Finding.MISMATCH, Finding.NO_GOLDEN)
 REFERENCE_NAMES = {
     Against.GOLDEN: "golden",
     Against.UNINTERRUPTED_RUN: "full run",
@@ -22,7 +21,7 @@ def headline(verdict: Verdict, n_repeat: int = 1) -> str:
     if verdict.passed:
         text = f"{', '.join(metric.metric for metric in verdict.metrics)} passed"
     else:
-        worst = min(verdict.failures, key=lambda metric: _WORST_FIRST.index(metric.finding))
+        worst = min(verdict.failures, key=lambda metric: list(Finding).index(metric.finding))
         text = f"{worst.metric} {worst.summary}"
         has_resumed = worst.points or worst.first_bad is None  # else its very first step is at fault
         if verdict.against is Against.UNINTERRUPTED_RUN and has_resumed:
