@@ -15,7 +15,7 @@ _TOOLS = Path(os.environ.get("CI_GEN_TOOLS", Path(__file__).parent.parent / ".to
 os.environ["PATH"] = os.pathsep.join(
     [str(Path(sys.executable).parent), str(_TOOLS / "bin"), os.environ["PATH"], "/usr/sbin"]
 )
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["CI_GEN_TRACEBACK"] = "1"
 
 # The tests may themselves run in a pipeline, whose identity and tokens must not reach the product.
 for _name in list(os.environ):

@@ -50,7 +50,9 @@ def merge_base(folder: Path, commit: str) -> str | None:
 def changed_files(folder: Path, commit: str) -> list[Path]:
     """Files that differ between the commit and the working tree, untracked ones included. Absolute paths."""
     top = top_level(folder)
-    changed = _names(top, "diff", "--name-only", "--no-renames", "-z", commit, "--")
+    changed = _names(
+        top, "diff", "--name-only", "--no-renames", "--ignore-submodules=none", "-z", commit, "--"
+    )
     untracked = _names(top, "ls-files", "--others", "--exclude-standard", "-z")
     return sorted({top / name for name in changed + untracked})
 
@@ -82,11 +84,19 @@ def file_at(commit: str, path: Path, top: Path) -> bytes | None:
     return reply.output if reply.ok else None
 
 
+def files_at(top: Path, commit: str) -> dict[str, str]:
+    """The mode of each of the commit's files, by its path from the top."""
+    entries = (entry.partition("\t") for entry in _names(top, "ls-tree", "-r", "-z", commit))
+    return {name: facts[:6] for facts, _, name in entries}
+
+
 def export_files(top: Path, commit: str, suffixes: Sequence[str], destination: Path) -> None:
-    """Writes the commit's files with these endings under `destination`, leaving the checkout alone."""
+    """Writes the commit's links, and its files with these endings, under `destination`."""
     env = {**os.environ, "GIT_INDEX_FILE": str(destination / ".git-index")}
-    listed = _names(top, "ls-tree", "-r", "--name-only", "-z", commit)
-    wanted = "".join(f"{name}\0" for name in listed if name.endswith(tuple(suffixes)))
+    listed, endings = files_at(top, commit).items(), tuple(suffixes)
+    wanted = "".join(
+        f"{name}\0" for name, mode in listed if mode == "120000" or name.lower().endswith(endings)
+    )
     for arguments in (["read-tree", commit], ["checkout-index", "-z", "--stdin", f"--prefix={destination}/"]):
         _checked(call(["git", *arguments], timeout=_TIMEOUT, cwd=top, env=env, stdin=wanted))
 

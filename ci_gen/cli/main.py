@@ -68,10 +68,29 @@ def run(arguments: list[str]) -> int:
         from ci_gen.base.errors import CiGenError
 
         if not isinstance(error, CiGenError):
-            raise
+            return _report_own_failure(error)
         click.echo(str(error), err=True)
         return error.exit_code
     return int(code or 0)
+
+
+def _report_own_failure(error: Exception) -> int:
+    """Python's own exit code for this is 1, which would mean wrong numbers."""
+    if os.environ.get("CI_GEN_TRACEBACK"):
+        sys.excepthook(type(error), error, error.__traceback__)
+    error.__traceback__ = None  # frees what its frames hold
+    if isinstance(error, MemoryError):
+        message = "ran out of memory\n  Give it more, or give it smaller files."
+    elif isinstance(error, RecursionError):
+        message = "ran out of stack\n  Look for a file whose values are nested very deeply."
+    else:
+        # The error's own text may quote a secret.
+        message = (
+            f"failed with an unexpected {type(error).__name__}\n"
+            "  This is a bug in ci-gen. Run it again with CI_GEN_TRACEBACK=1, and report what that prints."
+        )
+    click.echo(f"ci-gen {message}", err=True)
+    return 70
 
 
 def _report_os_error(error: OSError) -> int:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ci_gen.base.files import write_atomic
+from ci_gen.base.text import short_hash
 from ci_gen.compare.verdict import Against, Finding
 from ci_gen.golden.read import Golden, needs_calibration
 from ci_gen.golden.write import candidate_text
@@ -18,15 +19,23 @@ from ci_gen.judge.attempt import Judge, Judgement
 from ci_gen.judge.output import tail
 from ci_gen.launch.definitions import guarding
 from ci_gen.launch.prepare import Prepared
+from ci_gen.launch.secrets import without_secrets
 from ci_gen.plan.case import TestType
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, launch_arguments
 from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.result import Attempt, Cause, Hardware, Result, Status
+from ci_gen.results.summary import summarize
 from ci_gen.submit.attempts import run_attempts
 from ci_gen.submit.interface import Context
 
-_WRONG_NUMBERS = (Cause.WRONG_NUMBERS, Cause.NOT_REPRODUCIBLE, Cause.MISSING_GOLDEN, Cause.UNEXPECTED_SUCCESS)
+_WRONG_NUMBERS = (
+    Cause.WRONG_NUMBERS,
+    Cause.NOT_REPRODUCIBLE,
+    Cause.MISSING_GOLDEN,
+    Cause.UNEXPECTED_SUCCESS,
+    Cause.STOPPED,
+)
 
 
 def skip(job: Job, options: RunOptions, results: Path, context: Context) -> Result:
@@ -43,7 +52,7 @@ def launch(prepared: Prepared, results: Path, context: Context) -> Result:
     reference = golden.reference(case.checks.metrics) if golden else None
     judge = Judge(prepared.work, reference, prepared.signatures, context.stop.is_set)
     create_results_folder(results)
-    folder.forget_result()
+    folder.set_aside()
     for warning in before_running(prepared):
         context.on_status(f"warning: {warning}")
     with guarding(prepared.definitions, prepared.edited_by_script, results) as edits:
@@ -51,6 +60,7 @@ def launch(prepared: Prepared, results: Path, context: Context) -> Result:
     last, judgement = judgements[-1].attempt, judgements[-1]
     status, score = _status(last.cause), judgement.score
     path = prepared.golden_path
+    folder.forget_result()
     candidates = []
     for number, values in enumerate(() if case.not_compared else score.complete, 1):
         write_atomic(folder.candidate(number), candidate_text(values, case.checks))
@@ -63,6 +73,8 @@ def launch(prepared: Prepared, results: Path, context: Context) -> Result:
         n_repeat=judgement.repeats if status is Status.PASSED else prepared.work.schedule.n_repeat,
         attempts=tuple(one.attempt for one in judgements),
         verdicts=score.verdicts,
+        summaries=() if case.lightweight else summarize(score.complete, case.checks),
+        inputs=_inputs(prepared, context),
         notes=(
             *score.notes,
             *edits,
@@ -75,8 +87,10 @@ def launch(prepared: Prepared, results: Path, context: Context) -> Result:
         crashed=judgement.crash if candidates else None,
         accept=_accept_command(prepared, golden, judgement) if candidates and not judgement.crash else None,
         hardware=_hardware(prepared, judgement.gpus),
+        image=prepared.resources.image,
         seconds=round(time.monotonic() - began, 1),
     )
+    result = without_secrets(result, [context.env.get(name, "") for name in prepared.resources.secrets])
     folder.write_result(result)
     return result
 
@@ -97,6 +111,12 @@ def _blank(job: Job, options: RunOptions, context: Context, status: Status) -> R
         job_url=_job_url(context.env),
         finished_at=datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
     )
+
+
+def _inputs(prepared: Prepared, context: Context) -> str:
+    job, case = prepared.job, prepared.work.case
+    how = (job.n_repeat, job.time_limit, prepared.cluster.name, prepared.resources.image, case.lightweight)
+    return short_hash(repr((context.checkout.digest(), how)), 12)
 
 
 def _status(cause: Cause) -> Status:

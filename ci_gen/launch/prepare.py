@@ -94,7 +94,7 @@ def prepare(job: Job, project: Project, cases: Cases, options: RunOptions) -> Pr
     resources = Resources(
         nodes=job.nodes,
         gpus=job.gpus,
-        tasks_per_node=job.recipe.tasks_per_node,
+        tasks_per_node=job.tasks_per_node,
         time_limit=job.time_limit,
         accelerator=job.platform.accelerator.name if job.platform.accelerator else None,
         image=_located(image_of(job, project, options), project.config.root),

@@ -19,7 +19,7 @@ from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.names import run_id
+from ci_gen.results.names import rename_old_folder, run_id
 from ci_gen.results.result import Result
 from ci_gen.submit.interface import Context
 from ci_gen.submit.session import ClusterSession
@@ -48,7 +48,8 @@ def run_jobs(
     config = project.config
     restore_definitions(config.results)
     for job in jobs:
-        JobFolder.of(config.results, job.id).forget_pass()
+        rename_old_folder(config.results, job.id)
+        JobFolder.of(config.results, job.id).set_pass_aside()
     prepared = [one for one, _ in dry_run(jobs, project, options)]
     if problems := [problem for one in prepared for problem in one.verdict_problems()]:
         raise InputError(*problems)
@@ -76,6 +77,7 @@ def run_jobs(
             try:
                 outcome: Result | CiGenError = launch(one, config.results, own)
             except CiGenError as error:
+                JobFolder.of(config.results, one.job.id).restore_red()
                 outcome = error
         progress.finished(one.job.id, outcome)
         return outcome

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.records import to_json
-from ci_gen.results.names import folder_name
+from ci_gen.results.names import SUBMISSION_FILE, folder_in
 from ci_gen.results.result import Result, parse_result
 
 RESULT_FILE = "result.json"
@@ -21,7 +22,7 @@ class JobFolder:
 
     @classmethod
     def of(cls, results: Path, job_id: str) -> JobFolder:
-        return cls(results / folder_name(job_id))
+        return cls(folder_in(results, job_id))
 
     @property
     def result_file(self) -> Path:
@@ -29,7 +30,7 @@ class JobFolder:
 
     @property
     def submission_file(self) -> Path:
-        return self.path / "submission.json"
+        return self.path / SUBMISSION_FILE
 
     @property
     def scratch(self) -> Path:
@@ -52,17 +53,36 @@ class JobFolder:
     def candidate(self, repeat: int) -> Path:
         return self.path / f"candidate-{repeat}.json"
 
+    def set_aside(self) -> None:
+        """The result no longer stands for the job, but `accept` still has its values, which cost GPU time."""
+        with contextlib.suppress(FileNotFoundError):
+            self.result_file.replace(self._earlier_file)
+
+    def set_pass_aside(self) -> None:
+        """Comes before anything that can fail, so that an old pass never stands for a new run."""
+        if self.result_file.exists() and not self.is_red():
+            self.set_aside()
+
+    def restore_red(self) -> None:
+        """After a launch that was refused."""
+        with contextlib.suppress(InputError):
+            if not self.result_file.exists() and (last := self.last_result()) and last.status.exit_code:
+                self._earlier_file.replace(self.result_file)
+
+    def last_result(self) -> Result | None:
+        """Also one that was set aside, unless a newer job is on the cluster."""
+        if self.result_file.exists():
+            return self.read_result()
+        is_last = self._earlier_file.exists() and not self.submission_file.exists()
+        return _read(self._earlier_file) if is_last else None
+
     def forget_result(self) -> None:
-        for path in (self.result_file, *self.path.glob("candidate-*.json")):
+        for path in (self.result_file, self._earlier_file, *self.path.glob("candidate-*.json")):
             path.unlink(missing_ok=True)
 
-    def forget_pass(self) -> None:
-        """Comes before anything that can fail, so that an old pass never stands for a new run.
-
-        A red result stays until the job begins, since its candidates cost GPU time.
-        """
-        if self.result_file.exists() and not self.is_red():
-            self.forget_result()
+    @property
+    def _earlier_file(self) -> Path:
+        return self.path / ".earlier-result.json"
 
     def is_red(self) -> bool:
         """A job that began and left no readable result is red too."""
@@ -76,11 +96,14 @@ class JobFolder:
         write_atomic(self.result_file, json.dumps(data, indent=1, ensure_ascii=False) + "\n")
 
     def read_result(self) -> Result:
-        try:
-            return parse_result(read_text(self.result_file))
-        except ValueError as error:
-            remedy = "Upgrade ci-gen, or run the job again."
-            raise bad_input(str(error), remedy, Position.of(self.result_file)) from None
+        return _read(self.result_file)
+
+
+def _read(path: Path) -> Result:
+    try:
+        return parse_result(read_text(path))
+    except ValueError as error:
+        raise bad_input(str(error), "Upgrade ci-gen, or run the job again.", Position.of(path)) from None
 
 
 def create_results_folder(results: Path) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from ci_gen.base.records import from_json
 from ci_gen.compare.verdict import Verdict
+from ci_gen.results.summary import Summary
 
 
 class Cause(enum.Enum):
@@ -19,6 +20,7 @@ class Cause(enum.Enum):
     NOT_REPRODUCIBLE = "not_reproducible"
     MISSING_GOLDEN = "missing_golden"
     UNEXPECTED_SUCCESS = "unexpected_success"
+    STOPPED = "stopped"  # the launcher ended the run at a value that was certain to fail
     # The workload
     APPLICATION_ERROR = "application_error"
     OUT_OF_MEMORY = "out_of_memory"
@@ -105,6 +107,7 @@ class Hardware:
     accelerator: str | None = None  # what the platform promises
     detected: tuple[str, ...] = ()  # the GPU models that nvidia-smi named
     is_platform: bool = False  # whether the run may stand for its platform
+    driver: str | None = None
 
 
 @dataclass(frozen=True)
@@ -121,20 +124,27 @@ class Result:
     n_repeat: int = 1
     attempts: tuple[Attempt, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
+    summaries: tuple[Summary, ...] = ()  # of the complete repeats
     notes: tuple[str, ...] = ()
     log_tail: str = ""
     golden: str | None = None  # relative to the project's root
+    against: str | None = None  # the commit or the job that it was held against, in place of a golden
     candidates: tuple[str, ...] = ()  # one for each repeat, relative to the job's folder
     crashed: str | None = None  # how, where the job crashed after it had measured its candidates
     reproduce: str = ""  # the command
     accept: str | None = None  # the command, where the change can be an intended one
     hardware: Hardware = Hardware()
+    image: str | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)  # reports look for one that failures share
     commit: str | None = None  # when the job began
     dirty: bool = False  # whether the checkout had edits that the commit lacks
+    inputs: str = ""  # a digest of what decides the outcome: the code, the goldens and how it was run
     options: tuple[str, ...] = ()  # the run options, as words of a command
     job_url: str | None = None
     finished_at: str = ""  # UTC, ISO 8601
     seconds: float = 0.0
+    reused_from: str | None = None  # the run that measured the values, where this one only judged them
+    saved_gpu_hours: float = 0.0
     format_version: int = FORMAT_VERSION
 
 

@@ -119,7 +119,8 @@ def test_the_most_specific_golden_counts(launch, root, cli):
     for name in reversed(names):
         write_files(root, {f"{CASE}/golden_values_{name}.json": golden_text()})
         cli("launch")
-        assert result(root, "gpt.tiny.dev.dgx_h100.size=7b")["golden"].endswith(f"values_{name}.json")
+        (folder,) = (root / "results").glob("gpt.*")
+        assert result(root, folder.name)["golden"].endswith(f"values_{name}.json")
 
 
 def test_checks_of_the_project_the_recipe_and_the_test_apply_in_that_order(launch):
