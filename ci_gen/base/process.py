@@ -54,21 +54,26 @@ def call(
 def start(
     argv: Sequence[str],
     *,
+    stdin: IO[bytes] | int = subprocess.DEVNULL,
     stdout: IO[bytes] | int | None = None,
     stderr: IO[bytes] | int | None = None,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    may_prompt: bool = False,
 ) -> subprocess.Popen[bytes]:
-    """Starts a program in a session of its own, where a signal to our process group does not reach it."""
+    """Starts a program in a session of its own, where a signal to our process group does not reach it.
+
+    One that may prompt stays in ours, which has the terminal.
+    """
     try:
         return subprocess.Popen(
             argv,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=stdout,
             stderr=stderr,
             cwd=cwd,
             env=env,
-            start_new_session=True,
+            start_new_session=not may_prompt,
         )
     except OSError as error:
         raise _cannot_run(argv[0], error) from None
@@ -90,13 +95,17 @@ def ask(
     timeout: float,
     stop: threading.Event,
     must_finish: bool = False,
+    stdin: bytes = b"",
 ) -> Reply:
     """With `must_finish`, a command that outlasts a stop is left to go on alone; any other is killed."""
     began = time.monotonic()
     deadline = began + timeout
     # Files, not pipes, so that a command which outlives us can still write.
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        child = start(argv, env=env, stdout=stdout, stderr=stderr)
+    temporary = tempfile.TemporaryFile
+    with temporary() as given, temporary() as stdout, temporary() as stderr:
+        given.write(stdin)
+        given.seek(0)
+        child = start(argv, env=env, stdin=given, stdout=stdout, stderr=stderr)
         while child.poll() is None and (now := time.monotonic()) < deadline:
             if stop.is_set():
                 deadline = min(deadline, now + (_LAST_CHANCE_TO_FINISH if must_finish else _LAST_CHANCE))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import gc
+import io
 import os
 import sys
 
@@ -47,6 +48,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a job's log may hold what the console cannot show
     code = run(sys.argv[1:])
     gc.freeze()  # spares the collection at exit, which is a tenth of a short command's time
     sys.exit(code)
