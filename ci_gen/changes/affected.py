@@ -1,25 +1,21 @@
-"""--changed-since: which jobs a change can affect. In doubt, all of them."""
+"""--changed-since: a job is left out only when every changed file is known not to reach it."""
 
 from __future__ import annotations
 
-import fnmatch
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import InputError, Problem
 from ci_gen.base.text import some
-from ci_gen.changes.jobs import job_changes
+from ci_gen.changes.jobs import Revision, job_changes
 from ci_gen.plan.at_commit import project_at
-from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, find_golden, is_golden_name
-from ci_gen.plan.case_loader import Cases
-from ci_gen.plan.config import CONFIG_NAMES
 from ci_gen.plan.job import Job
-from ci_gen.plan.layers import YAML_SUFFIXES
-from ci_gen.plan.options import RunOptions, check_clusters, cluster_of
+from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.project import Project
+from ci_gen.plan.reach import Reach, Tie, Why
+from ci_gen.plan.selection import Selection, select
 
 _PIPELINE_SECTIONS = ("install", "gitlab", "github")
 
@@ -31,91 +27,94 @@ class Decision:
     reason: str
 
 
-def decide(project: Project, rows: Sequence[Job], revision: str, options: RunOptions) -> list[Decision]:
+def decide(project: Project, selection: Selection, options: RunOptions) -> list[Decision]:
+    """One for each selected row."""
+    rows, revision, root = select(project, selection), selection.changed_since, project.config.root
+
     def keep_all(reason: str) -> list[Decision]:
         return [Decision(row, True, reason) for row in rows]
 
-    root = project.config.root
     git.top_level(root)
     if git.resolve(root, revision) is None and git.is_shallow(root):
         return keep_all(f"the clone is too shallow to hold {revision}")
     base = git.merge_base(root, git.require_commit(root, revision))
     if base is None:
         return keep_all(f"the clone holds no common ancestor with {revision}; it may be too shallow")
-    changed = [os.path.relpath(path, root.resolve()) for path in git.changed_files(root, base)]
-    changed = [name for name in changed if not _is_under(name, [project.config.results], root)]
-    if unclaimed := [name for name in changed if not _is_claimed(name, project, changed)]:
-        return keep_all(f"{some(unclaimed, 1)} changed, and neither 'paths' nor 'untested_paths' has it")
     faults: list[Problem] = []
     try:
         with project_at(project.config, base, faults) as old:
-            check_clusters((old or project).config, options)
-            changes = job_changes(old, old.jobs if old else (), project, rows, options)
-    except InputError as error:
-        faults += error.problems
-    if faults:
+            if faults:
+                raise InputError(*faults)
+            if old is None:
+                return keep_all("it is new")
+            for section in _PIPELINE_SECTIONS:
+                if old.config.document.get(section) != project.config.document.get(section):
+                    return keep_all(f"'{section}' in ci-gen.yaml changed")
+            check_clusters(old.config, options)
+            then, now = Revision(old, select(old, selection, also_known=project)), Revision(project, rows)
+            references = {_key(row): other for row in rows if (other := now.reference(row))}
+            unselected = set(map(_key, references.values())) - set(map(_key, rows))
+            for one in (then, now):
+                one.rows = [*one.rows, *(job for job in one.project.jobs if _key(job) in unselected)]
+            reasons = _reasons(then, now, base, options)
+    except InputError:
         return keep_all(f"the project cannot be read at {revision}")
-    for section in _PIPELINE_SECTIONS if old else ():
-        if old and old.config.document.get(section) != project.config.document.get(section):
-            return keep_all(f"'{section}' in ci-gen.yaml changed")
-    reasons = {
-        (change.job.id, change.job.scope): f"{', '.join(list(change.settings)[:3])} changed"
-        if change.before
-        else "it is new"
-        for change in changes
-    }
-    cases = Cases(project.config)
     decisions = []
     for row in rows:
-        reason = reasons.get((row.id, row.scope)) or _changed_file(row, changed, cases, options)
+        reason, other = reasons[_key(row)], references.get(_key(row))
+        if not reason and other and reasons[_key(other)]:
+            reason = f"it is held against {other.id}, where {reasons[_key(other)]}"
         decisions.append(Decision(row, bool(reason), reason or "none of its settings or files changed"))
     return decisions
 
 
-def _changed_file(job: Job, changed: Sequence[str], cases: Cases, options: RunOptions) -> str | None:
-    root = cases.config.root
-    config_file = cases.model_config_path(job)
-    golden = config_file and find_golden(job, config_file.parent, cluster_of(job, cases.config, options))
-    files = config_file.parent.rglob("*") if config_file else ()
-    links = [path.resolve() for path in files if path.is_symlink() and not is_golden_name(path.name)]
-    for name in changed:
-        path = Path(os.path.normpath(root / name))
-        if golden and golden.resolve() == path.resolve():
-            return f"its golden {name} changed"
-        is_inside = config_file and path.is_relative_to(config_file.parent) and not is_golden_name(path.name)
-        if is_inside or any(map(path.resolve().is_relative_to, links)):
-            return f"{name} of its test case changed"
-        if _matches(name, job.block.paths):
-            return f"{name} changed, and its 'paths' claim it"
-    return None
+def _key(row: Job) -> tuple[str, str]:
+    return row.id, row.scope
 
 
-def _is_claimed(name: str, project: Project, changed: Sequence[str]) -> bool:
-    config = project.config
-    local = (folder.parent / "local_recipes" for folder in config.recipes)
-    definitions = (*config.recipes, *local, *config.templates.folders)
-    if name in CONFIG_NAMES or (name.endswith(YAML_SUFFIXES) and _is_under(name, definitions, config.root)):
-        return True  # judged by the settings that result
-    if _is_under(name, config.test_cases, config.root):
-        # A model config that is among the changes may have been deleted with its folder.
-        model_configs = (folder / one for folder in Path(name).parents for one in MODEL_CONFIG_NAMES)
-        if any((config.root / path).is_file() or str(path) in changed for path in model_configs):
-            return True
-    return _matches(name, config.untested_paths) or any(
-        _matches(name, block.paths) for block in project.blocks
-    )
+def _reasons(
+    then: Revision, now: Revision, base: str, options: RunOptions
+) -> dict[tuple[str, str], str | None]:
+    """Why each of today's rows is kept."""
+    by_settings = {
+        _key(change.job): f"{some(change.settings, 3)} changed" if change.before else "it is new"
+        for given in dict.fromkeys([RunOptions(), options])  # without them, these are what `diff` lists
+        for change in job_changes(then, now, given)
+    }
+    root = now.project.config.root.resolve()
+    top = git.top_level(root)
+    changed = {os.path.relpath(path, root): path for path in git.changed_files(root, base)}
+    at_base = git.files_at(top, base)
+    added = {name for name, path in changed.items() if path.relative_to(top).as_posix() not in at_base}
+    deleted = {name for name, path in changed.items() if not os.path.lexists(path)}
+
+    # Both revisions are asked, so that a change cannot exempt itself.
+    old, new = (Reach(one.project, one.cases, options) for one in (then, now))
+    old_files = _ChangedFiles(old, [name for name in changed if not (name in added and new.belongs(name))])
+    new_files = _ChangedFiles(new, [name for name in changed if not (name in deleted and old.belongs(name))])
+    old_rows = {_key(row): row for row in then.rows}
+    return {
+        _key(row): by_settings.get(_key(row))
+        or new_files.reaching(row, changed)
+        or old_files.reaching(old_rows[_key(row)], changed)
+        for row in now.rows
+    }
 
 
-def _is_under(name: str, folders: Iterable[Path], root: Path) -> bool:
-    path = Path(os.path.normpath(root / name))
-    return any(path.is_relative_to(folder) for folder in folders)
+class _ChangedFiles:
+    def __init__(self, reach: Reach, names: Sequence[str]) -> None:
+        self.reach = reach
+        self.by_tie: dict[Tie, list[str]] = {}
+        for name in names:
+            for tie in reach.file_ties(name):
+                self.by_tie.setdefault(tie, []).append(name)
 
-
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    """`*` crosses folders, `**/` may stand for none, and a folder's name covers all in it."""
-    for pattern in map(os.path.normpath, patterns):
-        if pattern == "." or any(
-            fnmatch.fnmatchcase(name, form) for form in (pattern, pattern.replace("**/", ""), f"{pattern}/*")
-        ):
-            return True
-    return False
+    def reaching(self, job: Job, changed: Collection[str]) -> str | None:
+        """Why one of them reaches the job."""
+        if ties := [tie for tie in self.reach.job_ties(job) if tie in self.by_tie]:
+            why, key = min(ties, key=lambda tie: (list(Why).index(tie[0]), tie[1]))
+            first, count = self.by_tie[why, key][0], len(self.by_tie[why, key])
+            return why.value.format(first) + (f" (and {count - 1:,} more)" if count > 1 else "")
+        path = self.reach.cases.model_config_path(job)
+        name = self.reach.name(path) if path else ""
+        return Why.TEST_CASE.value.format(name) if name in changed else None

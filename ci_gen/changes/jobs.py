@@ -2,14 +2,43 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from ci_gen.base import git
+from ci_gen.base.errors import InputError
+from ci_gen.base.text import matches
+from ci_gen.plan.case import Case
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
 from ci_gen.plan.resolved import comparable_settings
+from ci_gen.plan.same_as import reference_of
+
+
+class Revision:
+    """Some rows of a project, as one commit or the working tree has them."""
+
+    def __init__(self, project: Project, rows: Sequence[Job]) -> None:
+        self.project, self.rows = project, rows
+        self.cases = Cases(project.config)
+
+    def case(self, job: Job, options: RunOptions | None = None) -> Case | None:
+        """None where its model config is missing or invalid."""
+        try:
+            return self.cases.of(job, lightweight=bool(options and options.enable_lightweight_mode))
+        except InputError:
+            return None
+
+    def reference(self, job: Job) -> Job | None:
+        """The job that it must be the same as. None also where that link is broken."""
+        try:
+            return reference_of(job, self.project, self.cases)
+        except InputError:
+            return None
 
 
 @dataclass(frozen=True)
@@ -33,22 +62,55 @@ class JobChange:
         return (self.after.gpu_hours if self.after else 0) - (self.before.gpu_hours if self.before else 0)
 
 
-def job_changes(
-    old: Project | None, old_rows: Sequence[Job], new: Project, new_rows: Sequence[Job], options: RunOptions
-) -> list[JobChange]:
-    before = {(job.id, job.scope): job for job in old_rows}
-    old_cases, new_cases = Cases((old or new).config), Cases(new.config)
+def branch_point(root: Path, revision: str) -> str:
+    """As in a merge request, what only the revision's own branch has changed does not count."""
+    commit = git.require_commit(root, revision)
+    return git.merge_base(root, commit) or commit
+
+
+def job_changes(old: Revision | None, new: Revision, options: RunOptions) -> list[JobChange]:
+    before = {(job.id, job.scope): job for job in (old.rows if old else ())}
     changes = []
-    for job in new_rows:
+    for job in new.rows:
         earlier = before.pop((job.id, job.scope), None)
         if old is None or earlier is None:
             changes.append(JobChange(None, job, {}))
             continue
-        then, now = (
-            comparable_settings(earlier, old, old_cases, options),
-            comparable_settings(job, new, new_cases, options),
-        )
-        names = (name for name in {**now, **then} if then.get(name) != now.get(name))
-        if differing := {name: (then.get(name), now.get(name)) for name in names}:
-            changes.append(JobChange(earlier, job, differing))
+        for read in (_settings, _effects):
+            then, now = read(earlier, old, options), read(job, new, options)
+            names = (name for name in {**now, **then} if then.get(name) != now.get(name))
+            if differing := {name: (then.get(name), now.get(name)) for name in names}:
+                changes.append(JobChange(earlier, job, differing))
+                break
     return changes + [JobChange(job, None, {}) for job in before.values()]
+
+
+def _settings(job: Job, revision: Revision, options: RunOptions) -> dict[str, str]:
+    settings = comparable_settings(job, revision.project, revision.cases, options)
+    return settings | {
+        f"gitlab: {key}": value for key, value in gitlab_keywords(job, revision.project).items()
+    }
+
+
+def _effects(job: Job, revision: Revision, options: RunOptions) -> dict[str, str]:
+    """What can change while every setting reads the same, as when two flags swap places."""
+    accelerator = job.platform.accelerator
+    effects = {"placeholders": job.placeholders(), "accelerator": accelerator and accelerator.smi_name}
+    if reference := revision.reference(job):
+        effects["reference"] = f"{reference.id} ({reference.scope})"
+    if case := revision.case(job, options):
+        words = [(step.arguments, step.second_arguments, list(step.env.items())) for step in case.steps]
+        effects |= {"the order or quoting of its arguments or variables": repr(words)}
+        effects |= {"the order of its CHECKS": repr(list(map(case.checks.rule, case.checks.metrics)))}
+    return {name: str(effect) for name, effect in effects.items()}
+
+
+def gitlab_keywords(job: Job, project: Project) -> dict[str, str]:
+    """What ci-gen.yaml lays over the job in a GitLab pipeline."""
+    section = project.config.document.get("gitlab") or {}
+    own = (layer for glob, layer in (section.get("test_jobs") or {}).items() if matches(job.id, glob))
+    return {
+        str(key): value if isinstance(value, str) else json.dumps(value)
+        for layer in (section.get("every_job"), *own)
+        for key, value in (layer or {}).items()
+    }

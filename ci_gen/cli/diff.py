@@ -8,9 +8,8 @@ from typing import Any
 
 import click
 
-from ci_gen.base import git
 from ci_gen.base.errors import Problem
-from ci_gen.changes.jobs import JobChange, job_changes
+from ci_gen.changes.jobs import JobChange, Revision, branch_point, job_changes
 from ci_gen.cli.options import selection_options
 from ci_gen.cli.output import emit, emit_json, format_option, warn
 from ci_gen.cli.selection import open_project
@@ -37,12 +36,12 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
     """
     project = open_project()
     faults: list[Problem] = []
-    with project_at(project.config, git.require_commit(project.config.root, revision), faults) as old:
+    with project_at(project.config, branch_point(project.config.root, revision), faults) as old:
         warn(replace(fault, remedy="That part of the old revision is left out.") for fault in faults)
         # A name needs to be known at only one of the two revisions.
-        old_rows = select(old, selection, also_known=project) if old else []
+        then = Revision(old, select(old, selection, also_known=project)) if old else None
         changes = job_changes(
-            old, old_rows, project, select(project, selection, also_known=old), RunOptions()
+            then, Revision(project, select(project, selection, also_known=old)), RunOptions()
         )
     hours = sum(change.gpu_hours for change in changes)
     if output_format == "json":

@@ -11,7 +11,7 @@ from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, format_option, warn
 from ci_gen.cli.selection import choose_rows, open_project
 from ci_gen.plan.options import RunOptions, check_clusters
-from ci_gen.plan.selection import Selection, select
+from ci_gen.plan.selection import Selection
 from ci_gen.reports.job_list import job_record, preview_text
 
 
@@ -49,7 +49,7 @@ def _explain(selection: Selection, options: RunOptions, output_format: str) -> N
         raise bad_input("--why explains --changed-since", "Give --changed-since REV too.")
     project = open_project()
     check_clusters(project.config, options)
-    decisions = decide(project, select(project, selection), selection.changed_since, options)
+    decisions = decide(project, selection, options)
     if output_format == "json":
         emit_json(
             [{"id": d.job.id, "scope": d.job.scope, "kept": d.keep, "reason": d.reason} for d in decisions]

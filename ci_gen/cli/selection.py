@@ -22,17 +22,16 @@ def open_project() -> Project:
 def choose_rows(project: Project, selection: Selection, options: RunOptions) -> list[Job]:
     """A row for each scope, faulty ones included."""
     check_clusters(project.config, options)
-    rows = select(project, selection)
     if selection.changed_since:
         from ci_gen.changes.affected import decide
 
-        kept = [
-            decision.job
-            for decision in decide(project, rows, selection.changed_since, options)
-            if decision.keep
-        ]
-        note(f"Changes since {selection.changed_since} affect {len(kept)} of {counted(len(rows), 'job')}.")
-        rows = kept
+        decisions = decide(project, selection, options)
+        rows = [decision.job for decision in decisions if decision.keep]
+        note(
+            f"Changes since {selection.changed_since} affect {len(rows)} of {counted(len(decisions), 'job')}."
+        )
+    else:
+        rows = select(project, selection)
     return [apply_options(row, options) for row in take_shard(rows, selection.shard)]
 
 

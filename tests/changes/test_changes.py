@@ -1,5 +1,6 @@
 """--changed-since, `diff` and `show`."""
 
+import re
 import shutil
 
 import pytest
@@ -55,6 +56,12 @@ def decisions(cli, revision):
         ({"src/common.py": "x"}, ALL, "its 'paths' claim it"),
         ({"setup.py": "x"}, ALL, "setup.py changed, and neither 'paths' nor 'untested_paths'"),
         ({"test_cases/shared.txt": "x"}, ALL, "neither 'paths' nor"),
+        ({"templates/hydra/optim.yaml": "lr: 1"}, ALL, "neither 'paths' nor"),
+        ({"recipes/.trainer.yaml": "lr: 1"}, ALL, "neither 'paths' nor"),
+        ({"setup.py": "x", "ci-gen.yaml": CONFIG.replace("*.md", "*.py")}, ALL, "setup.py changed"),
+        ({"lib/a.py": "x", "ci-gen.yaml": CONFIG + "results: lib"}, ALL, "lib/a.py changed"),
+        ({"lib/a.py": "x", "recipes/bert.yaml": BERT.replace("src/bert", "lib")}, ALL, "changed"),
+        ({"templates/gpt.yaml": "MODEL_ARGS: {--size: 1, --lr: 1}"}, ALL[1:], "the order or quoting"),
         ({"ci-gen.yaml": CONFIG.replace("1h", "2h")}, ALL, "time_limit changed"),
         ({"ci-gen.yaml": CONFIG + "install: pip install ."}, ALL, "'install' in ci-gen.yaml changed"),
     ],
@@ -63,6 +70,87 @@ def test_only_affected_jobs_are_kept_each_with_its_reason(root, cli, base, files
     write_files(root, files)
     found = decisions(cli, base)
     assert sorted(found) == kept and all(reason in why for why in found.values())
+
+
+def after(root, cli, before, change):
+    write_files(root, before)
+    commit = commit_all(root)
+    write_files(root, change)
+    return decisions(cli, commit)
+
+
+NO_PATHS = {"recipes/bert.yaml": re.sub(r", paths: \[.*\]", "", BERT)}
+
+
+@pytest.mark.parametrize("name", ["src/gpt/model.py", "test_cases/gpt/a/helper.sh"])
+def test_a_row_with_no_paths_depends_on_what_others_claim(root, cli, name):
+    assert "with no 'paths'" in after(root, cli, NO_PATHS, {name: "x"})["bert/a/dev"]
+
+
+def test_a_row_with_no_paths_is_spared_other_tests_definitions(root, cli):
+    change = {
+        "test_cases/gpt/a/golden_values_dev.json": golden_text(shift=1),
+        "recipes/gpt.yaml": GPT.replace("test_case: a", "test_case: [a, b]"),
+        "test_cases/gpt/b/model_config.yaml": "",
+        "test_cases/gpt/b/golden_values_dev.json": golden_text(),
+    }
+    assert sorted(after(root, cli, NO_PATHS, change)) == ["gpt/a/dev", "gpt/b/dev", "gpt/b/lts"]
+
+
+@pytest.mark.parametrize(
+    ("value", "name"),
+    [
+        ("$CI_GEN_CODE/prompt.md", "prompt.md"),
+        ("templates/gpt.yaml", "templates/gpt.yaml"),
+        ("test_cases/gpt/a", "test_cases/gpt/a/data.txt"),
+    ],
+)
+def test_a_file_that_a_jobs_settings_name_reaches_it(root, cli, value, name):
+    before = {"test_cases/bert/a/model_config.yaml": f"MODEL_ARGS:\n  --input: {value}"}
+    assert "its settings name it" in after(root, cli, before, {name: "MODEL_ARGS: {}"})["bert/a/dev"]
+
+
+def test_an_untested_file_counts_where_a_link_leads_to_it(root, cli):
+    (root / "src/gpt/prompt.txt").symlink_to("../../prompt.md")
+    assert sorted(after(root, cli, {"prompt.md": "a"}, {"prompt.md": "b"})) == ALL[1:]
+
+
+def test_a_suite_that_is_switched_on_runs_since_diff_lists_it(root, cli):
+    before = {
+        "recipes/bert.yaml": BERT.replace("gpus: 8", "suites: s"),
+        "ci-gen.yaml": CONFIG + "suites: {s: no}",
+    }
+    assert after(root, cli, before, {"ci-gen.yaml": CONFIG}) == {"bert/a/dev": "it is new"}
+    assert "+ bert/a/dev" in cli("diff", "HEAD").out
+
+
+def test_a_submodule_counts_whatever_its_ignore_and_for_paths_inside_it(root, cli):
+    write_files(root / "src/bert", {"gpt.py": ""})
+    commit_all(root / "src/bert")
+    modules = '[submodule "b"]\npath = src/bert\nurl = ./b\nignore = all\n'
+    write_files(
+        root,
+        {
+            ".gitmodules": modules,
+            "recipes/gpt.yaml": GPT.split(", paths")[0] + ", paths: src/bert/gpt.py}" + GPT.split("}", 1)[1],
+        },
+    )
+    git(root, "add", "-f", "src/bert")
+    commit = commit_all(root)
+    assert decisions(cli, commit) == {}
+    write_files(root / "src/bert", {"gpt.py": "x"})
+    assert sorted(decisions(cli, commit)) == ALL
+    commit_all(root / "src/bert")
+    assert sorted(decisions(cli, commit)) == ALL
+
+
+def test_a_job_runs_when_its_reference_is_affected_even_in_another_scope(root, cli):
+    before = {
+        "recipes/gpt.yaml": GPT.replace("scope: mr", "scope: nightly"),
+        "test_cases/bert/a/model_config.yaml": "SAME_AS: {model: gpt}",
+    }
+    assert "held against gpt/a/dev" in after(root, cli, before, {"src/gpt/model.py": "x"})["bert/a/dev"]
+    assert len(cli("--changed-since", "HEAD", "--scope", "mr", "--format", "json").json) == 1
 
 
 def test_a_deleted_golden_or_a_moved_source_file_keeps_its_jobs(root, cli, base):
@@ -75,10 +163,10 @@ def test_a_deleted_golden_or_a_moved_source_file_keeps_its_jobs(root, cli, base)
 
 def test_what_the_target_branch_did_since_does_not_count(root, cli):
     git(root, "checkout", "-q", "-b", "target")
-    write_files(root, {"setup.py": "x"})
+    write_files(root, {"setup.py": "x", "templates/gpt.yaml": "MODEL_ARGS: {--lr: 2}"})
     commit_all(root)
     git(root, "checkout", "-q", "main")
-    assert decisions(cli, "target") == {}
+    assert decisions(cli, "target") == {} and "No job's settings" in cli("diff", "target").out
     assert "dropped gpt/a/dev/h100 (mr)" in cli("--changed-since", "target", "--why").out
 
 

@@ -1,0 +1,30 @@
+"""What a result records of a job's settings, and which files are exempt for it."""
+
+from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.options import RunOptions
+from ci_gen.plan.project import load_project
+from ci_gen.plan.reach import Reach
+from ci_gen.plan.traits import traits_of
+from tests.projects import CASE, GOLDEN, make_project
+
+MODEL_CONFIG = """
+MODEL_ARGS: {--fp8: true, --tp: 2, --data: $DATA/c4, --wandb-key: hunter2, --url: "https://me:hunter2@host"}
+ENV_VARS: {HF_TOKEN: hunter2, NCCL_ALGO: Ring}
+"""
+
+
+def test_traits_hold_flags_and_variables_as_written_and_no_secret(root, monkeypatch):
+    monkeypatch.setenv("DATA", "hunter2")
+    make_project(root, MODEL_CONFIG)
+    project = load_project(root)
+    traits = traits_of(project.jobs[0], Cases(project.config).of(project.jobs[0]), "image:1")
+    wanted = {"--fp8": "", "--tp": "2", "--data": "$DATA/c4", "NCCL_ALGO": "Ring", "image": "image:1"}
+    assert wanted.items() <= traits.items() and "hunter2" not in str(traits)
+
+
+def test_only_goldens_definitions_results_and_untested_files_are_exempt(root):
+    make_project(root, config="untested_paths: [docs]")
+    project = load_project(root)
+    is_exempt = Reach(project, Cases(project.config), RunOptions()).exempt_for(project.jobs[0])
+    assert all(map(is_exempt, [GOLDEN, f"{CASE}/model_config.yaml", "ci-gen.yaml", "results/a", "docs/a"]))
+    assert not any(map(is_exempt, ["train.sh", f"{CASE}/data", "templates/a.yaml", "golden_values_a.json"]))
