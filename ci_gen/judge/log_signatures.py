@@ -18,6 +18,7 @@ Patterns = Sequence[re.Pattern[bytes]]
 
 
 _BLOCK = 256 * 1024
+_SMALL_SHARED_MEMORY = "(give the job a larger /dev/shm)"
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,24 @@ class Signatures:
     def diagnose(
         self, log: Path, size: int | None = None, give_up: Callable[[], bool] = bool
     ) -> Diagnosis | None:
-        """The first error in the log decides, but with a NaN or a segfault anywhere it is never a fault."""
+        """The first error in the log decides, but some lines rule out a fault wherever they stand."""
         own = _shipped()
-        first = None
+        first = last_resort = None
         for block in _blocks(log, size):
             if give_up():
                 return None
             if found := _first_line(block, own["never_a_fault"]):
                 return Diagnosis(Cause.APPLICATION_ERROR, _shown(found[1]))
+            # PyTorch names this only after NCCL's "system error", which by itself reads as a fault.
+            if found := _first_line(block, own["small_shared_memory"]):
+                return Diagnosis(Cause.APPLICATION_ERROR, f"{_shown(found[1])} {_SMALL_SHARED_MEMORY}")
             first = first or self._first_error(block)
             if first and not first.cause.is_cluster_fault:
                 break
-        return first
+            # TensorFlow logs a missing GPU and goes on, also where it only loads data.
+            if not last_resort and (found := _first_line(block, own["faults_if_alone"])):
+                last_resort = Diagnosis(Cause.FAULT_SIGNATURE, _shown(found[1]))
+        return first or last_resort
 
     def find(self, log: Path, kind: str) -> str | None:
         """The first line of that kind."""
@@ -56,7 +63,8 @@ class Signatures:
         # On one line, the kind that stands first here wins: a fault is often worded as an exception.
         kinds = (
             (Cause.OUT_OF_MEMORY, _first_line(block, own["out_of_memory"])),
-            (Cause.FAULT_SIGNATURE, _first_line(block, [*own["faults"], *self._extra])),
+            (Cause.FAULT_SIGNATURE, _first_line(block, own["faults"], unless=own["faults_if_alone"])),
+            (Cause.FAULT_SIGNATURE, _first_line(block, self._extra)),
             # An echo is what a rank says when another has died, so it tells nothing about the cause.
             (Cause.APPLICATION_ERROR, _first_line(block, own["application_errors"], unless=own["echoes"])),
         )

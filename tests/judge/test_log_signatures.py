@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from ci_gen.base.errors import InputError
@@ -43,6 +45,26 @@ def test_a_fault_that_comes_first_is_the_clusters(tmp_path, lines):
 )
 def test_an_earlier_error_a_nan_or_a_segfault_outranks_a_signature(tmp_path, lines):
     assert diagnose(tmp_path, lines) == "application_error"
+
+
+def real_logs():
+    _, *paragraphs = Path(__file__).with_name("failure_lines.txt").read_text().strip().split("\n\n")
+    for paragraph in paragraphs:
+        if paragraph.endswith("]") and paragraph[1:-1].isidentifier():
+            cause = paragraph[1:-1]
+        else:
+            yield pytest.param(paragraph, cause, id=paragraph[-50:])
+
+
+@pytest.mark.parametrize(("log", "cause"), list(real_logs()))
+def test_what_real_programs_print_gets_its_cause(tmp_path, log, cause):
+    assert (diagnose(tmp_path, [log]) or "none") == cause
+
+
+def test_a_small_shared_memory_is_named_and_not_retried(root):
+    said = "ncclSystemError: failed\nError while creating shared memory segment /dev/shm/nccl-a"
+    [attempt] = Launcher(root, Bash(f"printf '%b\\n' {said!r}; exit 1")).run()
+    assert attempt.cause.value == "application_error" and "a larger /dev/shm" in attempt.detail
 
 
 def test_running_out_of_gpu_memory_is_not_the_clusters_fault(tmp_path):
