@@ -12,6 +12,7 @@ from ci_gen.base.errors import InputError
 from ci_gen.base.text import matches
 from ci_gen.plan.case import Case
 from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
@@ -19,12 +20,26 @@ from ci_gen.plan.resolved import comparable_settings
 from ci_gen.plan.same_as import reference_of
 
 
+class _RememberedCases(Cases):
+    """Comparing two revisions asks for each row's case several times."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.known: dict[tuple[str, str, bool], Case] = {}
+
+    def of(self, job: Job, *, lightweight: bool = False) -> Case:
+        key = (job.id, job.scope, lightweight)
+        if key not in self.known:
+            self.known[key] = super().of(job, lightweight=lightweight)
+        return self.known[key]
+
+
 class Revision:
     """Some rows of a project, as one commit or the working tree has them."""
 
     def __init__(self, project: Project, rows: Sequence[Job]) -> None:
         self.project, self.rows = project, rows
-        self.cases = Cases(project.config)
+        self.cases: Cases = _RememberedCases(project.config)
 
     def case(self, job: Job, options: RunOptions | None = None) -> Case | None:
         """None where its model config is missing or invalid."""

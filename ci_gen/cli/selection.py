@@ -28,7 +28,7 @@ def choose_rows(project: Project, selection: Selection, options: RunOptions) -> 
         decisions = decide(project, selection, options)
         rows = [decision.job for decision in decisions if decision.keep]
         note(
-            f"Changes since {selection.changed_since} affect {len(rows)} of {counted(len(decisions), 'job')}."
+            f"Changes since {selection.changed_since} affect {len(rows):,} of {counted(len(decisions), 'job')}."
         )
     else:
         rows = select(project, selection)
