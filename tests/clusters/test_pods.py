@@ -1,14 +1,24 @@
 """What only a real kubelet or Kueue would report, and parcels that did not survive the log."""
 
+import base64
 import io
 import os
+import subprocess
 import tarfile
+import threading
+import time
 
 import pytest
+import yaml
 
 from ci_gen.base.errors import InputError
+from ci_gen.clusters.backend import ClusterJob, Order
+from ci_gen.clusters.kubernetes.carrier import PRIVATE_SITE, carrier
+from ci_gen.clusters.kubernetes.logs import PodLogs
 from ci_gen.clusters.kubernetes.parcel import unpack
 from ci_gen.clusters.kubernetes.states import job_state
+from ci_gen.clusters.settings import Resources
+from ci_gen.clusters.xpk.states import workload_state
 from tests.clusters.harness import Bash, Launcher
 from tests.support import write_files
 
@@ -21,9 +31,17 @@ def failed_pod(state, **status):
     return {"metadata": {"name": "p"}, "spec": {"nodeName": "n1"}, "status": status}
 
 
+def start_error(message):
+    message = f"failed to create containerd task: OCI runtime create failed: {message}: unknown"
+    return [failed_pod({"terminated": {"exitCode": 128, "reason": "StartError", "message": message}})]
+
+
 @pytest.mark.parametrize(
     ("pods", "cause", "suspects"),
     [
+        (start_error("'legacy'\nnvidia-container-cli: initialization error"), "node_failure", ("n1",)),
+        (start_error("nvidia-container-cli: requirement error: cuda>=12.8"), "application_error", ()),
+        (start_error('exec: "bash": executable file not found in $PATH'), "application_error", ()),
         ([failed_pod({"terminated": {"exitCode": 137, "reason": "OOMKilled"}})], "out_of_memory", ()),
         ([failed_pod({}, reason="UnexpectedAdmissionError")], "node_failure", ("n1",)),
         ([failed_pod({}, reason="Evicted", message="ephemeral storage limit")], "application_error", ()),
@@ -37,6 +55,90 @@ def test_a_failed_job_keeps_its_cause(pods, cause, suspects):
 
 def test_a_job_that_kueue_keeps_suspended_is_queued():
     assert job_state({"spec": {"completions": 1, "suspend": True}}, [], "workload").phase.value == "queued"
+
+
+@pytest.mark.parametrize(
+    ("message", "phase"),
+    [
+        ("unexpected status from HEAD request: 403 Forbidden", "rejected"),
+        ("failed to fetch anonymous token: unexpected status: 401 Unauthorized", "rejected"),
+        ("requested access to the resource is denied", "rejected"),
+        ("pull access denied, repository does not exist or may require authorization", "rejected"),
+        ("reading manifest 1 in example.com/a: StatusCode: 403", "rejected"),
+        ("no match for platform in manifest: not found", "rejected"),
+        ("unexpected status code 503 Service Unavailable", "queued"),
+        ("429 Too Many Requests - Server message: toomanyrequests", "queued"),
+        ("dial tcp 10.0.0.1:443: i/o timeout", "queued"),
+    ],
+)
+def test_a_refused_image_is_not_waited_for_but_a_registry_that_is_down_is(message, phase):
+    pod = failed_pod({"waiting": {"reason": "ErrImagePull", "message": message}}, phase="Pending")
+    assert job_state({"spec": {"completions": 1}}, [pod], "workload").phase.value == phase
+
+
+def pod_of(root, settings):
+    text = Launcher(root, Bash("true", image="train:1", gpus=8), f"type: kubernetes\n{settings}").dry_run()
+    return list(yaml.safe_load_all(text[text.index("apiVersion") :]))[1]["spec"]["template"]["spec"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "sources"),
+    [
+        ("", [{"medium": "Memory"}]),
+        ("pod_spec: {volumes: [{name: other, emptyDir: {}}]}", [{"medium": "Memory"}]),
+        ("volumes: [{name: own, mountPath: /dev/shm/, emptyDir: {sizeLimit: 8Gi}}]", [{"sizeLimit": "8Gi"}]),
+        ("pod_spec: {hostIPC: true}", []),
+    ],
+)
+def test_a_pod_gets_shared_memory_unless_it_has_some(root, settings, sources):
+    pod = pod_of(root, settings)
+    volumes = {volume["name"]: volume["emptyDir"] for volume in pod.get("volumes", ())}
+    mounts = pod["containers"][0].get("volumeMounts", ())
+    assert [volumes[one["name"]] for one in mounts if one["mountPath"].startswith("/dev/shm")] == sources
+
+
+def test_on_the_hosts_network_a_pod_finds_its_master_on_a_port_of_its_own(root):
+    pod = pod_of(root, "pod_spec: {hostNetwork: true}")
+    assert pod["dnsPolicy"] == "ClusterFirstWithHostNet"
+    assert {"name": "MASTER_PORT", "value": "29500"} not in pod["containers"][0]["env"]
+    assert pod_of(root, "pod_spec: {hostNetwork: true, dnsPolicy: Default}")["dnsPolicy"] == "Default"
+    assert "dnsPolicy" not in pod_of(root, "")
+
+
+def carried(node, name, body):
+    """The log of a pod whose /tmp is the node's."""
+    script = f"OUT={PRIVATE_SITE.output}\n{body}"
+    order = Order(ClusterJob(name, node, node, node), Resources(), PRIVATE_SITE, script)
+    text = carrier(order, "").replace("/tmp/ci-gen/", f"{node}/")
+    return subprocess.run(["bash", "-c", text], capture_output=True).stdout
+
+
+@pytest.mark.parametrize("earlier", ["ci-same", "ci-other"])
+def test_what_an_earlier_pod_left_on_the_node_is_not_sent_home(tmp_path, earlier):
+    carried(tmp_path, earlier, "echo stale > $OUT/metrics.jsonl; kill -KILL $PPID")
+    assert list(tmp_path.rglob("metrics.jsonl"))
+    *lines, _ = carried(tmp_path, "ci-same", "touch $OUT/new").splitlines()
+    sent = base64.b64decode(b"".join(line.split()[1] for line in lines))
+    assert unpack(io.BytesIO(sent), tmp_path / "output") and os.listdir(tmp_path / "output") == ["new"]
+    assert not (tmp_path / "ci-same").exists()
+
+
+@pytest.mark.parametrize("first_try", ["kill -KILL $PPID", "touch $OUT/first"])
+def test_after_a_restart_only_the_last_leaders_output_counts(tmp_path, first_try):
+    job = ClusterJob("ci-a", tmp_path, tmp_path / "log.txt", tmp_path / "output")
+    logs = PodLogs(job, ["sh", "-c", 'sed "s/^/2026-01-01T00:00:00Z /" "$0/$2"', str(tmp_path)], os.environ)
+    pods = []
+    for name, body in (("ci-a-slice-job-0-0-z", first_try), ("ci-a-slice-job-0-0-a", "touch $OUT/last")):
+        (tmp_path / name).write_bytes(carried(tmp_path / "node", "ci-a", body))
+        status = {"phase": "Running", "containerStatuses": [{"name": "jax-tpu", "state": {"running": {}}}]}
+        metadata = {"name": name, "creationTimestamp": f"2026-01-01T00:00:0{len(pods)}Z"}
+        pods.insert(
+            0, {"metadata": metadata, "spec": {"containers": [{"name": "jax-tpu"}]}, "status": status}
+        )
+        logs.follow(workload_state(("Admitted", ""), pods).pods)
+    logs.drain(time.monotonic() + 60, threading.Event(), finished_only=False)
+    assert logs.close(unpacks=True)
+    assert os.listdir(job.output) == ["last"]
 
 
 def test_a_kubectl_with_no_cluster_is_not_waited_for(root):

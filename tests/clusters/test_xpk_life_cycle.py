@@ -36,6 +36,8 @@ def test_a_workload_is_created_judged_and_deleted(kubernetes, project, pathways)
     assert project.result["compared"]
     assert ("VM 0" in project.log(), "VM 1" in project.log()) == (True, False)
     assert len(kubernetes.calls("xpk workload delete")) == 1
+    patches = [call for call in kubernetes.calls("kubectl") if "ttlSecondsAfterFinished" in call]
+    assert len(patches) == (pathways == "true")
 
 
 def test_a_failure_on_another_vm_fails_the_job_and_its_log_is_shown(project):

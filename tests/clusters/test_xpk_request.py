@@ -76,6 +76,13 @@ def test_the_real_xpk_takes_the_plain_command(root, tmp_path):
 
 
 @pytest.mark.real
+def test_the_real_xpk_takes_the_command_for_gpus(root, tmp_path):
+    text = dry_run(root, "", []).replace("v6e-256", "l4-1")
+    container = containers_of(manifest_of(text, tmp_path)["slice-job"])["gpu-image"]
+    assert check_workload(container, text)["COMMAND"] in container["command"][2]
+
+
+@pytest.mark.real
 def test_the_real_xpk_takes_the_pathways_command(root, tmp_path):
     text = dry_run(root, "pathways: true\npathways_gcs_location: gs://b/out\nmax_restarts: 3", FLAGS + QUOTED)
     jobs = manifest_of(text, tmp_path)
@@ -117,6 +124,15 @@ def test_a_nightly_libtpu_is_installed_but_under_pathways_is_said_to_have_no_eff
     )
 
 
+def test_max_restarts_is_said_to_have_no_effect_under_pathways(root):
+    assert "no effect" not in dry_run(root, "max_restarts: 2")
+    assert "'max_restarts' has no effect" in dry_run(root, "max_restarts: 2\npathways: true")
+
+
+def test_xpk_is_kept_from_asking_for_crane(root):
+    assert "--skip-validation" in argv_of(dry_run(root, "xpk_args: --spot --storage=data"))
+
+
 @pytest.mark.parametrize("job_id", ["GPT_3.5", "7B/" + "long-" * 30, "模型", "a" * 13 + "-b"])
 def test_names_are_legal_and_unique(job_id):
     first, second = job_name(job_id, 28), job_name(job_id, 28)
@@ -138,6 +154,9 @@ def test_there_is_never_a_delete_without_a_name(tmp_path):
         ("", {"image": None}, "has no image"),
         ("", {"secrets": ("TOKEN",)}, "TOKEN only on its command line"),
         ("xpk_args: --workload=other", {}, "cannot follow a workload"),
+        ("xpk_args: --names=other", {}, "cannot follow a workload"),
+        ("xpk_args: --clus other", {}, "cannot follow a workload"),
+        ("xpk_args: --storage=data\npathways: true", {}, "a mount but no volume"),
     ],
 )
 def test_what_xpk_cannot_do_is_refused(root, settings, resources, message):

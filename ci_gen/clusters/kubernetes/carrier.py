@@ -8,7 +8,8 @@ from ci_gen.base.text import short_hash
 from ci_gen.clusters.backend import SCRIPT_FILE, Order, refusal
 from ci_gen.clusters.settings import Cluster, Site
 
-_HOME = "/tmp/ci-gen"
+# Under Pathways /tmp is the node's own, and outlives a pod. The job's name is known only to the carrier.
+_HOME = "/tmp/ci-gen/CI_GEN_JOB_NAME"
 PRIVATE_SITE = Site(root=".", output=f"{_HOME}/output", scratch=f"{_HOME}/scratch", shared=False)
 
 END = b"end"
@@ -37,12 +38,13 @@ def carrier(order: Order, preamble: str) -> str:
         script, fence = f"{_HOME}/{SCRIPT_FILE}", f"RUN_SCRIPT_{short_hash(order.script)}"
         unpack = (
             "hash tar gzip base64 sed || exit  # they carry the results home\n"
-            f"mkdir -p {order.site.output} {order.site.scratch} || exit\n"
+            f"rm -rf {_HOME} && mkdir -p {order.site.output} {order.site.scratch} || exit\n"
             f"cat > {script} <<'{fence}'\n{order.script.rstrip()}\n{fence}\n"
         )
-        pack = f"tar -czf - -C {order.site.output} . | base64 | sed 's/^/{prefix}/'\n"
+        pack = f"tar -czf - -C {order.site.output} . | base64 | sed 's/^/{prefix}/'\nrm -rf {_HOME}\n"
     run = _RUN.format(script=shlex.quote(script))
-    return f"exec 2>&1\n{preamble}\n{unpack}{run}{pack}echo '{prefix}{END.decode()}'\nexit $code\n"
+    text = f"exec 2>&1\n{preamble}\n{unpack}{run}{pack}echo '{prefix}{END.decode()}'\nexit $code\n"
+    return text.replace(_HOME, f"/tmp/ci-gen/{order.job.name}")
 
 
 def check_fit(cluster: Cluster, order: Order, command: str) -> None:

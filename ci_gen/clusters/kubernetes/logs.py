@@ -29,10 +29,13 @@ class PodLogs:
     def __init__(self, job: ClusterJob, kubectl: Sequence[str], env: Mapping[str, str]) -> None:
         self._job, self._kubectl, self._env = job, kubectl, env
         self._streams: dict[str, _Stream] = {}
+        self._counted: str | None = None  # the one pod whose output counts, where pods replace each other
 
     def follow(self, pods: Iterable[Pod]) -> None:
         """Starts on new pods, and goes on where a connection broke."""
         for pod in pods:
+            if pod.replaces_others:
+                self._counted = pod.name
             if pod.name not in self._streams:
                 self._streams[pod.name] = _Stream(self._job, pod)
             self._streams[pod.name].pod = pod
@@ -53,7 +56,7 @@ class PodLogs:
         for stream in self._streams.values():
             stream.disconnect()
             with stream.parcel:
-                if unpacks and stream.pod.brings_output:
+                if unpacks and self._counted in (None, stream.pod.name) and stream.pod.brings_output:
                     arrived.append(stream.is_complete and unpack(stream.parcel, self._job.output))
         return not unpacks or (bool(arrived) and all(arrived))
 

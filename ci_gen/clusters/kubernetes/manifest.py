@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -18,7 +19,8 @@ from ci_gen.clusters.settings import WIND_DOWN, Cluster
 JOB_LABEL = "ci-gen/job"
 CONTAINER = "workload"
 
-_PORT = 29500  # every pod has an address of its own
+_PORT = 29500  # every pod has an address of its own, unless it is on the host's network
+_SHARED_MEMORY = {"name": "ci-gen-shm", "mountPath": "/dev/shm"}
 _MOUNT_KEYS = ("mountPath", "subPath", "readOnly")
 _KEPT_SECONDS = 86400  # how long a finished Job waits for a launcher to come back for it
 
@@ -80,7 +82,13 @@ def literal(text: str) -> str:
 
 def _pod(cluster: Cluster, order: Order, env: Mapping[str, str]) -> dict[str, Any]:
     settings = cluster.typed(KubernetesSettings)
-    volumes = _typed(settings.volumes)
+    volumes, own = _typed(settings.volumes), _typed(settings.pod_spec)
+    mounts = _mounts(cluster, order, volumes, env)
+    # A container's own 64 MB are too few for NCCL and for data loaders.
+    lacks_memory = not own.get("hostIPC") and all(
+        PurePosixPath(one["mountPath"]) != PurePosixPath(_SHARED_MEMORY["mountPath"]) for one in mounts
+    )
+    port = 20000 + zlib.crc32(order.job.name.encode()) % 10000 if own.get("hostNetwork") else _PORT
     pod: dict[str, Any] = {
         "restartPolicy": "Never",
         "subdomain": order.job.name,
@@ -89,10 +97,15 @@ def _pod(cluster: Cluster, order: Order, env: Mapping[str, str]) -> dict[str, An
         "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
         "nodeSelector": dict(settings.node_selector),
         "tolerations": _typed(settings.tolerations),
-        "containers": [_container(cluster, order, _mounts(cluster, order, volumes, env))],
+        # Otherwise it would ask the node's resolver, which does not know MASTER_ADDR.
+        "dnsPolicy": own.get("hostNetwork") and "ClusterFirstWithHostNet",
+        "containers": [_container(cluster, order, mounts + [_SHARED_MEMORY] * lacks_memory, port)],
         "volumes": [{key: value for key, value in one.items() if key not in _MOUNT_KEYS} for one in volumes],
     }
-    pod = {**_filled(pod), **_typed(settings.pod_spec)}
+    pod = {**_filled(pod), **own}
+    if lacks_memory:
+        memory = {"name": _SHARED_MEMORY["name"], "emptyDir": {"medium": "Memory"}}
+        pod["volumes"] = [*(pod.get("volumes") or ()), memory]
     if order.avoid:
         # A preference, so that the job still runs where no other node will do.
         away = {
@@ -104,14 +117,14 @@ def _pod(cluster: Cluster, order: Order, env: Mapping[str, str]) -> dict[str, An
     return pod
 
 
-def _container(cluster: Cluster, order: Order, mounts: list[dict[str, Any]]) -> dict[str, Any]:
+def _container(cluster: Cluster, order: Order, mounts: list[dict[str, Any]], port: int) -> dict[str, Any]:
     settings, resources, name = cluster.typed(KubernetesSettings), order.resources, order.job.name
     command = literal(carrier(order, "export CI_GEN_TASK=$JOB_COMPLETION_INDEX"))
     check_fit(cluster, order, command)
     secret = settings.secret_name
     env = [
         {"name": "MASTER_ADDR", "value": f"{name}-0.{name}" if resources.nodes > 1 else "127.0.0.1"},
-        {"name": "MASTER_PORT", "value": str(_PORT)},
+        {"name": "MASTER_PORT", "value": str(port)},
         {"name": "CI_GEN_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
         *(
             {"name": key, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}

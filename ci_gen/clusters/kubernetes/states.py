@@ -17,8 +17,14 @@ NO_PODS = "it has no pods yet"
 _NODE_TROUBLE = ("DeletionByTaintManager", "DeletionByPodGC", "TerminationByKubelet")
 _HOPELESS_WAIT = re.compile(
     r"InvalidImageName|ErrImageNeverPull|CreateContainerConfigError.*(not found|couldn't find key)"
-    r"|(ErrImagePull|ImagePullBackOff).*(not found|manifest unknown|access denied|unauthorized)",
+    r"|(ErrImagePull|ImagePullBackOff).*(not found|manifest unknown|name unknown|no match for platform"
+    r"|access denied|is denied|denied:|unauthorized|403 Forbidden|no basic auth|authentication required"
+    r"|status ?code:? 40[134])",
     re.IGNORECASE | re.DOTALL,
+)
+# Why a container did not start. A driver that is too old for the image is a "requirement error".
+_NODE_START_ERROR = re.compile(
+    r"nvidia-container-cli: (?!requirement)|CDI device|NVML|context (deadline exceeded|canceled)"
 )
 
 
@@ -29,6 +35,7 @@ class Pod:
     label: str  # put before each of its log lines
     is_finished: bool
     brings_output: bool = True
+    replaces_others: bool = False  # it is a restart, so what earlier pods sent no longer counts
 
 
 @dataclass(frozen=True)
@@ -111,7 +118,9 @@ def failure(pods: Sequence[Object], container: str) -> State | None:
     words = ": ".join(filter(None, (status.get("reason"), status.get("message"))))
     if status.get("reason") == "Evicted":  # with no DisruptionTarget: for passing a limit of its own
         return State(JobPhase.ENDED, words, Cause.APPLICATION_ERROR)
-    if not ended or ended.get("reason") == "ContainerStatusUnknown":
+    if ended and ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        words = " ".join(ended.get("message", "").split())
+    if not ended or ended.get("reason") == "ContainerStatusUnknown" or _NODE_START_ERROR.search(words):
         return State(
             JobPhase.ENDED,
             f"the node did not run the pod ({words})",

@@ -25,6 +25,7 @@ from ci_gen.results.result import Cause
 
 _JOBSET_LABEL = "jobset.sigs.k8s.io/jobset-name"  # unlike xpk's own label, the Pathways head has it too
 _USAGE, _NOT_COMPLETED = 2, 125
+_TIME_TO_LIVE = '{"spec": {"ttlSecondsAfterFinished": 43200}}'  # what xpk gives all but Pathways workloads
 
 
 class Xpk(PodBackend):
@@ -48,6 +49,10 @@ class Xpk(PodBackend):
     def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
         reply = self.ask(*request.argv)
         if reply.ok:
+            if self.cluster.typed(requests.XpkSettings).pathways:
+                self.ask(
+                    *self.kubectl, "patch", "jobset", job.name, "--type=merge", f"--patch={_TIME_TO_LIVE}"
+                )
             return job.name
         if reply.code is None or (
             reply.code != _USAGE and PASSING_TROUBLE.search(reply.stdout + reply.stderr)

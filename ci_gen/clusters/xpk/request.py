@@ -27,7 +27,7 @@ _PATHWAYS_FLAGS = {
 }
 _TPU = re.compile(r"v[0-9]|tpu")
 # With any of these the launcher would lose the workload, or xpk would replace another.
-_RESERVED = re.compile(r"--(workload|cluster|project|zone|namespace|command|docker-name|headless|quiet)(=|$)")
+_RESERVED = ("workload", *ADDRESS_KEYS, "namespace", "command", "docker-name", "headless", "quiet", "dry-run")
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,18 @@ def render(cluster: Cluster, order: Order) -> SubmitCommand:
     is_pathways = settings.pathways
     libtpu = settings.libtpu
     preamble = "export CI_GEN_TASK=0 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500"
-    notes: tuple[str, ...] = ()
+    notes = []
+    if is_pathways and settings.max_restarts not in ("", "0"):
+        notes.append("'max_restarts' has no effect under Pathways, where xpk ignores it")
     if libtpu != "image" and is_pathways:
-        notes = (
-            f"'libtpu: {libtpu}' has no effect under Pathways, whose server images bring their own libtpu",
+        notes.append(
+            f"'libtpu: {libtpu}' has no effect under Pathways, whose server images bring their own libtpu"
         )
     elif libtpu != "image":
         preamble += f"\n{_install(libtpu, settings.libtpu_links)} || exit"
     script = carrier(order, preamble)
-    command = f'exec bash -c "$(echo {base64.b64encode(script.encode()).decode()} | base64 -d)"'
+    # With no quotes: for GPUs, xpk puts the command between its own.
+    command = f"exec bash <(echo {base64.b64encode(script.encode()).decode()} | base64 -d)"
     check_fit(cluster, order, command)
     argv = (
         *("xpk", "workload", "create-pathways" if is_pathways else "create"),
@@ -72,6 +75,7 @@ def render(cluster: Cluster, order: Order) -> SubmitCommand:
         f"--{'tpu' if is_pathways else 'device'}-type={settings.device_type}",
         f"--num-slices={settings.num_slices}",
         f"--docker-image={order.resources.image}",
+        "--skip-validation",  # or it would ask for crane, which only builds images
         *(_pathways_options(settings) if is_pathways else _plain_options(settings)),
         *(
             f"--{key.replace('_', '-')}={getattr(settings, key)}"
@@ -81,7 +85,7 @@ def render(cluster: Cluster, order: Order) -> SubmitCommand:
         *(word for word, _ in words_of(cluster, settings.xpk_args)),
         f"--command={command}",
     )
-    return SubmitCommand(argv, {COMMAND_FILE: script}, notes)
+    return SubmitCommand(argv, {COMMAND_FILE: script}, tuple(notes))
 
 
 def _plain_options(settings: XpkSettings) -> Iterator[str]:
@@ -134,7 +138,16 @@ def _check(cluster: Cluster, settings: XpkSettings, order: Order) -> None:
         remedy = "Read the data from a bucket, or attach it with --storage in 'xpk_args'."
         raise refusal(cluster, "xpk cannot mount a recipe's artifacts", remedy)
     for word, origin in words_of(cluster, settings.xpk_args):
-        if _RESERVED.match(word):
+        if any(_is_option(word, name) for name in _RESERVED):
             raise refusal(
                 cluster, f"ci-gen cannot follow a workload made with '{word}'", "Remove it.", origin
             )
+        if settings.pathways and _is_option(word, "storage"):
+            message = f"under Pathways, xpk gives '{word}' a mount but no volume, so no pod could start"
+            raise refusal(cluster, message, "Remove it, and read the data from a bucket.", origin)
+
+
+def _is_option(word: str, name: str) -> bool:
+    """xpk takes the start of an option's name for the whole."""
+    given = word.partition("=")[0]
+    return len(given) > len("--") and f"--{name}".startswith(given)

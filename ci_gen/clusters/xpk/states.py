@@ -31,12 +31,16 @@ def workload_state(listed: tuple[str, str], pods: Sequence[Object]) -> PodsState
     names = (container["name"] for pod in pods for container in pod["spec"]["containers"])
     container = next(filter(_USER_CONTAINER.fullmatch, names), "")
     started = {pod["metadata"]["name"]: pod for pod in pods if kubernetes.has_started(pod, container)}
-    leaders = [name for name in started if _LEADER.fullmatch(name)]
+    oldest_first = sorted(started, key=lambda name: started[name]["metadata"].get("creationTimestamp", ""))
+    leaders = list(filter(_LEADER.fullmatch, oldest_first))
     failed = [
         name for name, pod in started.items() if name not in leaders and kubernetes.failure([pod], container)
     ]
     logs = (
-        *(Pod(name, container, "", kubernetes.is_finished(started[name])) for name in leaders),
+        *(
+            Pod(name, container, "", kubernetes.is_finished(started[name]), replaces_others=True)
+            for name in leaders
+        ),
         *(
             Pod(name, container, f"{name}: ", True, brings_output=False)
             for name in failed[:_FAILED_PODS_SHOWN]

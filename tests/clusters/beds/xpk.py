@@ -81,4 +81,4 @@ if __name__ == "__main__":
         "list": list_workloads,
         "delete": delete,
     }
-    sys.exit(verbs[verb](dict(word.split("=", 1) for word in words)))
+    sys.exit(verbs[verb](dict(word.partition("=")[::2] for word in words)))
