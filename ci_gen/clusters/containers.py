@@ -20,6 +20,8 @@ _NOT_THERE = re.compile(
     r"image not known|No such image|manifest unknown|manifest for \S+ not found|pull access denied"
     r"|access to the resource is denied|invalid reference format|Invalid image reference"
     r"|short-name .* did not resolve"
+    r"|(docker://|from daemon: ).*(StatusCode: 40[134]|403 Forbidden|unauthorized|authentication required"
+    r"|denied:)"
     r"|returned error code: 40[134]|could not open image|No such file or directory: \S+\.sqsh"
     r"|statfs .*: no such file|mount source .* doesn't exist|source path does not exist"
     r"|unresolvable CDI devices|could not select device driver",

@@ -31,7 +31,7 @@ def run_attempts(
             judged.append(judge(ended, session.workspace.folder, judged[-1] if judged else None))
             attempt = judged[-1].attempt
             # A second job beside one that may still run would be a duplicate.
-            if ended.cause is Cause.CANCELLED or session.may_be_live(number):
+            if ended.cause in (Cause.CANCELLED, Cause.STOPPED) or session.may_be_live(number):
                 break
             if attempt.cause.is_cluster_fault:
                 avoid |= dict.fromkeys(_suspects(attempt))

@@ -29,6 +29,8 @@ class Workload:
     cluster: Cluster
     resources: Resources
     script: Callable[[Site], str]  # the bash that every task runs; pure
+    # Gets the output folder of a running attempt at each poll. A reason ends the job, with no retry.
+    should_stop: Callable[[Path], str | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -41,3 +43,4 @@ class Context:
     on_status: Callable[[str], None] = lambda _: None
     on_log: Callable[[str], None] | None = None
     keep_checkpoints: bool = False
+    results: Path | None = None  # the project's results folder, where a job's folder lies deeper in it

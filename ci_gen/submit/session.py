@@ -146,9 +146,11 @@ class ClusterSession:
         log = LiveLog(self._job().log, self.secrets, self.context.on_log)
         ending = self._submit(avoid, is_inherited)
         job, time_limit = self._job(), self.workload.resources.time_limit
-        ending = (
-            ending or Watch(self.backend, job, time_limit, log, self.status, self._is_cancelled).until_over()
+        hook = self.workload.should_stop or (lambda _: None)
+        watch = Watch(
+            self.backend, job, time_limit, log, self.status, self._is_cancelled, lambda: hook(job.output)
         )
+        ending = ending or watch.until_over()
         self._was_cancel_tried = not ending.is_gone
         state = self.backend.conclude(job, ending.state)
         if state.phase is JobPhase.REJECTED and ending.is_gone:

@@ -123,12 +123,15 @@ class Watch:
         log: LiveLog,
         status: StatusLine,
         is_cancelled: Callable[[], bool],
+        should_stop: Callable[[], str | None],
     ) -> None:
         self.backend = backend
         self.job = job
         self.log = log
         self.status = status
         self.is_cancelled = is_cancelled
+        self.should_stop = should_stop
+        self._next_review = 0.0
         self.clocks = Clocks(backend.timeouts, time_limit, time.monotonic())
         self.nodes: dict[str, None] = {}  # an ended job may no longer list them
 
@@ -150,6 +153,7 @@ class Watch:
                     if state.phase is JobPhase.ENDED:
                         return self._ending(state)
                     self._report(state)
+                    verdict = verdict or self._review(state)
                 if verdict:
                     return self._end(verdict, inbox)
 
@@ -167,6 +171,15 @@ class Watch:
         self.log.show()
         self.status.beat()
         return answer
+
+    def _review(self, state: State) -> State | None:
+        """Reading a run's metrics can be slow, so it gets no more than a tenth of the time."""
+        began = time.monotonic()
+        if state.phase is not JobPhase.RUNNING or began < self._next_review:
+            return None
+        reason = self.should_stop()
+        self._next_review = began + min(10 * (time.monotonic() - began), 300)
+        return _over(Cause.STOPPED, reason) if reason else None
 
     def _report(self, state: State) -> None:
         if state.phase is JobPhase.RUNNING:

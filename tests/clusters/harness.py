@@ -39,7 +39,8 @@ class Review:
 class Bash:
     """The body finds its folders in $OUT and $SCRATCH."""
 
-    def __init__(self, body, job_id="gpt/tiny/dev", judge=Review, **resources):
+    def __init__(self, body, job_id="gpt/tiny/dev", judge=Review, should_stop=None, **resources):
+        self.should_stop = should_stop
         self.body = textwrap.dedent(body)
         self.job_id = job_id
         self.judge = judge
@@ -79,7 +80,8 @@ class Launcher:
         return ClusterSession(self._workload(), self.folder, self.context).dry_run
 
     def _workload(self):
-        return Workload(self.workload.job_id, self.cluster, self.workload.resources, self.workload.script)
+        own = self.workload
+        return Workload(own.job_id, self.cluster, own.resources, own.script, own.should_stop)
 
     def _attempts(self):
         signatures = Signatures(self.cluster.common.fault_signatures)

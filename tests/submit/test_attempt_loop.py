@@ -81,6 +81,17 @@ def test_a_stop_cancels_the_job(root):
     assert not launcher.folder.submission_file.exists()
 
 
+@pytest.mark.parametrize("settings", ["type: local", "{type: local, workdir: ../shared}"])
+def test_a_job_is_stopped_for_what_it_wrote_and_not_retried(root, settings):
+    def should_stop(output):
+        return "the loss is NaN" if (output / "loss").exists() else None
+
+    workload = Bash('echo nan > loss; mv loss "$OUT"; sleep 600', should_stop=should_stop)
+    (attempt,) = Launcher(root, workload, settings).run()
+    assert (attempt.cause.value, attempt.detail) == ("stopped", "the loss is NaN")
+    assert workload.reviewed[0][1] == {"loss": "nan\n"}
+
+
 def test_a_launcher_that_fails_itself_still_cancels_its_job(root):
     def broken(_):
         raise BrokenPipeError
