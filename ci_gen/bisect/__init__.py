@@ -1,0 +1,1 @@
+"""`ci-gen bisect`: which commit changed a job."""

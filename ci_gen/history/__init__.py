@@ -1,0 +1,1 @@
+"""What earlier runs measured: the store, and what can be found in it."""

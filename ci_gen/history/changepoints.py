@@ -1,0 +1,137 @@
+"""Where a series of runs moved to another level. docs/history.md has the method."""
+
+from __future__ import annotations
+
+import functools
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from operator import add, mul
+from statistics import median
+
+LEAST_CHANGE = 0.005
+_LARGE_CHANGE = 0.025  # half of what fails a run by default
+_Z = 4.5  # of the rank sum
+_PLAIN = 6  # times the noise
+_WINDOW = 100  # runs. In a longer stretch, a shift that was later undone would be lost
+_FEW = 3  # runs, the fewest that tell a shift from a slow node
+_ENOUGH = 5
+
+
+@dataclass(frozen=True)
+class ChangePoint:
+    at: int  # the first run at the new level
+    earliest: int  # the noise leaves room for any run from this one
+    latest: int  # to this one
+    before: float
+    after: float
+    is_certain: bool
+
+    @property
+    def change(self) -> float:
+        return self.after / self.before - 1
+
+
+def change_points(values: Sequence[float]) -> list[ChangePoint]:
+    """In order. The values must be above zero."""
+    size, half = len(values), _WINDOW // 2
+    starts = range(0, size - half, half) if size > _WINDOW else ()
+    cuts = {cut for start in starts for cut in _cuts(values, start, min(start + _WINDOW, size))}
+    edges = [0, *sorted(cuts), size]
+    edges = _confirmed(
+        values, sorted({*edges, *(c for ends in pairwise(edges) for c in _cuts(values, *ends))})
+    )
+    points = [
+        _point(values, low, at, high, is_certain=high < size or high - at >= _ENOUGH)
+        for low, at, high in zip(edges, edges[1:], edges[2:], strict=False)
+        if min(at - low, high - at) >= _FEW
+    ]
+    if size and (at := _newest(values, edges[-2])):
+        points.append(_point(values, edges[-2], at, size, is_certain=False))
+    return [point for point in points if abs(point.change) >= LEAST_CHANGE * (1 - 1e-9)]
+
+
+def _cuts(values: Sequence[float], low: int, high: int) -> list[int]:
+    at = low + _best_cut(values[low:high])
+    return [*_cuts(values, low, at), at, *_cuts(values, at, high)] if at > low else []
+
+
+def _best_cut(values: Sequence[float]) -> int:
+    """Where the ranks on the two sides differ most; 0 if chance explains that."""
+    size = len(values)
+    if size < 2 * _FEW:
+        return 0
+    ranks = _ranks(values)
+    scores = list(map(abs, map(mul, accumulate(ranks), _weights(size))))
+    at = scores.index(max(scores)) + 1
+    z, first, second = scores[at - 1] / (math.hypot(*ranks) or 1), values[:at], values[at:]
+    if z < _Z / 2:
+        return 0
+    gap, noise = abs(median(first) - median(second)), (_reach(first) + _reach(second)) / 2
+    # A long series wanders by up to a standard deviation. The ranks of a few runs stay low anyhow.
+    is_plain = min(at, size - at) >= _ENOUGH and at >= size / 10 and gap > _PLAIN * noise
+    return at if (z > _Z and gap > noise * 0.75) or is_plain else 0
+
+
+def _ranks(values: Sequence[float]) -> list[int]:
+    """For each value, how many are below it less how many are above."""
+    size, ordered = len(values), sorted(values)
+    below = dict(zip(reversed(ordered), range(size - 1, -1, -1), strict=True))
+    above = dict(zip(ordered, range(1 - size, 1), strict=True))
+    return list(map(add, map(below.__getitem__, values), map(above.__getitem__, values)))
+
+
+@functools.lru_cache(maxsize=256)
+def _weights(size: int) -> list[float]:
+    return [
+        math.sqrt(size * (size - 1) / (cut * (size - cut))) if min(cut, size - cut) >= _FEW else 0.0
+        for cut in range(1, size)
+    ]
+
+
+def _confirmed(values: Sequence[float], edges: list[int]) -> list[int]:
+    """Each cut is tried and placed again between its neighbours, which were not known when it was made."""
+    kept = [0]
+    for at, high in pairwise(edges[1:]):
+        if _best_cut(values[kept[-1] : high]):
+            kept.append(_place(values, kept[-1], at, high)[1])
+    return [*kept, len(values)]
+
+
+def _newest(values: Sequence[float], low: int) -> int | None:
+    """Where the newest few runs begin, if all are far to one side of the noise before them."""
+    size = len(values)
+    for at in range(max(size - 2 * _ENOUGH, low + _ENOUGH), size - _FEW + 1):
+        before, after = values[max(low, at - _WINDOW // 2) : at], values[at:]
+        level = median(before)
+        nearest = max(min(after) - level, level - max(after))
+        if nearest > level * _LARGE_CHANGE and nearest > _reach(before):
+            return min(_place(values, low, at, size)[1], size - _FEW)
+    return None
+
+
+def _reach(values: Sequence[float]) -> float:
+    """How far from their median four in five lie."""
+    level = median(values)
+    return sorted(abs(value - level) for value in values)[len(values) * 4 // 5]
+
+
+def _point(values: Sequence[float], low: int, at: int, high: int, is_certain: bool) -> ChangePoint:
+    earliest, _, latest = _place(values, low, at, high)
+    before, after = median(values[low:at]), median(values[at:high])
+    return ChangePoint(at, min(earliest, at), max(latest, at), before, after, is_certain)
+
+
+def _place(values: Sequence[float], low: int, at: int, high: int) -> list[int]:
+    """The earliest, middle and latest place of a shift near `at`, if the noise is Student's t."""
+    low, high = max(low, at - _WINDOW), min(high, at + _WINDOW)
+    first, second = median(values[low:at]), median(values[at:high])
+    distances = [abs(values[run] - (first if run < at else second)) for run in range(low, high)]
+    width = (3 * median(distances) or first * LEAST_CHANGE / 10) ** 2
+    ratios = ((width + (one - second) ** 2) / (width + (one - first) ** 2) for one in values[low : high - 1])
+    fits = list(accumulate(2.5 * math.log(ratio) for ratio in ratios))
+    top = max(fits)
+    shares = list(accumulate(math.exp(fit - top) for fit in fits))
+    return [low + 1 + bisect_left(shares, share * shares[-1]) for share in (0.01, 0.5, 0.99)]
