@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.errors import bad_input
+from ci_gen.base.errors import Problem, bad_input
 from ci_gen.base.yamlfile import Map, key_of, position_of
 from ci_gen.compare.checks import Checks
 from ci_gen.plan.model_config import ModelConfig
@@ -57,6 +57,7 @@ class Case:
     rewind_script: str | None
     cluster_options: Mapping[str, Any]
     same_as: Map  # the axes by which its reference differs; empty where that is no other job
+    warnings: tuple[Problem, ...] = ()
 
     @property
     def judged_step(self) -> Step:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from ci_gen.base.errors import InputError, Position, bad_input
+from ci_gen.base.errors import InputError, Position, Problem, bad_input
 from ci_gen.base.scalars import INTEGER, is_true
 from ci_gen.base.yamlfile import Map, parse_yaml, position_of
 from ci_gen.compare.checks import read_checks
@@ -16,9 +18,10 @@ from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import merge, section, without_removals
 from ci_gen.plan.model_config import ModelConfig, load_model_config
+from ci_gen.plan.resume import check_rewind, rewind_warnings
 from ci_gen.plan.same_as import read_same_as
-from ci_gen.plan.shell_syntax import places_arguments, unfit_ending
-from ci_gen.plan.steps import read_steps
+from ci_gen.plan.shell_syntax import after_background, places_arguments, unfit_ending
+from ci_gen.plan.steps import Role, read_steps
 
 
 class Cases:
@@ -98,7 +101,11 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
     )
     if model_config:
         _check_runnable(job, case, Position.of(model_config.path))
-    return case
+    warnings = list(_background_warnings(job, case))
+    if job.recipe.command:
+        check_rewind(case)
+        warnings += rewind_warnings(case, case.judged_step.command or job.recipe.command)
+    return replace(case, warnings=tuple(warnings)) if warnings else case
 
 
 def _script_checks(job: Job) -> dict[str, dict[str, int]]:
@@ -187,3 +194,17 @@ def _check_commands(job: Job, case: Case) -> None:
         if command and has_arguments and not places_arguments(command) and (ending := unfit_ending(command)):
             message = f"the command ends in {ending}, so its arguments cannot go at its end"
             raise bad_input(message, 'Put "$@" where they belong.', position_of(command))
+
+
+def _background_warnings(job: Job, case: Case) -> Iterator[Problem]:
+    remedy = "Run it in the foreground, or follow it with 'wait $!'."
+    for step in (step for step in case.steps if step.role is Role.RUN):
+        command = step.command or job.recipe.command or job.recipe.script or ""
+        if (rest := after_background(command)) is None:
+            continue
+        if re.match(r"\s*\)", rest) or re.search(r"\bdisown\b", rest):
+            raise bad_input(
+                "the command detaches its trainer, whose exit code is lost", remedy, position_of(command)
+            )
+        message = "the command puts its trainer in the background, so ci-gen waits for all that runs there"
+        yield Problem(message, remedy, position_of(command))

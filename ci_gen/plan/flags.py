@@ -22,8 +22,10 @@ class RenderedFlags:
     cluster_options: Mapping[str, str]
 
 
-def model_arguments(arguments: Mapping[str, Any] | None) -> tuple[str, ...]:
-    """A key with a dash gives `--key value`, as for Megatron-LM; any other `key=value`, as for NeMo."""
+def model_arguments(arguments: Mapping[str, Any] | None, style: str | None = None) -> tuple[str, ...]:
+    """With no style, a key with a dash gives `--key value`, as for Megatron-LM, and any other `key=value`."""
+    if style:
+        return render_flag_sets({"": {"style": style, "flags": arguments}}).arguments
     return tuple(
         word
         for key, value in (arguments or {}).items()

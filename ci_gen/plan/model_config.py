@@ -133,5 +133,5 @@ def _value_maps(settings: Map) -> Iterator[Map]:
     flag_sets = section(settings, "FLAG_SETS")
     yield from (section(section(flag_sets, name), "flags") for name in flag_sets)
     for key in settings:
-        if key in ("ENV_VARS", "CLUSTER_OPTIONS") or key.startswith("MODEL_ARGS"):
+        if key in ("ENV_VARS", "CLUSTER_OPTIONS", "RESUME_ARGS") or key.startswith("MODEL_ARGS"):
             yield section(settings, key)

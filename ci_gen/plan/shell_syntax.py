@@ -9,6 +9,10 @@ _COMPOUND_END = re.compile(r"\s*((fi|done|esac|\})(\s|$)|[0-9&]?[<>]|$)")
 _NO_PROGRAM = re.compile(r"\s*(exit|return|echo|true|false|wait|:)(\s|$)")
 _SHELL_TEXT = re.compile(r"\b(ba)?sh( +-\w+)* +-\w*c +_\s*$")
 _EXPANSION = re.compile(r"\$\{+[^{}]*\}+|`[^`]*`")
+_AMPERSAND = r"(?<![&|<>])&(?![&>])"
+_RUNS_NOTHING = re.compile(
+    r"[\s)}]*((wait|disown|sleep|echo|exit|true|:|trap|done|fi)(\s.*)?|\w+=\S*|)[\s)}]*", re.DOTALL
+)
 
 
 class Quoting:
@@ -17,6 +21,7 @@ class Quoting:
         self.heredocs: list[tuple[bool, str]] = []  # whether literal, and the closing word
         self.line = ""
         self.bare: list[str] = []  # the text outside all of them; a quoted word is left as a _
+        self.unquoted: list[str] = []  # likewise, but with what stands in parentheses
 
     @property
     def inside(self) -> str:
@@ -26,11 +31,20 @@ class Quoting:
     def is_literal_heredoc(self) -> bool:
         return self.inside == "<<" and self.heredocs[0][0]
 
+    @property
+    def _is_unquoted(self) -> bool:
+        return set(self.open) <= {"", "("}
+
     def read(self, text: str) -> None:
         index = 0
         while index < len(text):
             was_bare = len(self.open) == 1
+            was_unquoted = self._is_unquoted
             taken = self._step(text, index)
+            if was_unquoted and self._is_unquoted:
+                self.unquoted.append("_" if text[index] == "\\" else text[index : index + taken])
+            elif self._is_unquoted:
+                self.unquoted.append("\n" if text[index] == "\n" else "_")
             if was_bare and self.inside not in ("#", "(", "(("):
                 self.bare.append(text[index] if taken == 1 and len(self.open) == 1 else "_")
             elif was_bare and text[index] == "$":
@@ -110,3 +124,26 @@ def unfit_ending(command: str) -> str | None:
     if earlier and (builtin := _NO_PROGRAM.match(last)):
         return f"'{builtin[1]}'"
     return "a compound statement" if _COMPOUND_END.match(last) else None
+
+
+def after_background(command: str) -> str | None:
+    """What follows the '&' that puts the trainer in the background, if nothing waits for its exit code.
+
+    The trainer is what gets "$@", or else the last program.
+    """
+    if not re.search(_AMPERSAND, command):
+        return None
+    quoting = Quoting()
+    quoting.read(
+        re.sub(r'"?\$\{*@\}*"?', "\0", _EXPANSION.sub(lambda m: m[0] if "@" in m[0] else "_", command))
+    )
+    code = "".join(quoting.unquoted)
+    for ampersand in re.finditer(_AMPERSAND, code):
+        before, rest = code[: ampersand.start()], code[ampersand.end() :]
+        has_arguments = re.search(
+            r"\0[^;\n&]*((&&|>&|&>)[^;\n&]*)*([;\n]\s*([)}]|done|fi)[^;\n&]*)*$", before
+        )
+        is_last = "\0" not in code and all(map(_RUNS_NOTHING.fullmatch, re.split(r"[;\n]|&&|\|\|", rest)))
+        if has_arguments or is_last:
+            return None if re.search(r"\bwait[ \t]+[$%_-]", rest) else rest
+    return None

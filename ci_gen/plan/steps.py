@@ -54,7 +54,8 @@ def read_steps(settings: Map, facts: Mapping[str, Value]) -> tuple[Step, ...]:
 def _step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value]) -> Step:
     merged = merge(common, overlay)
     # Removing a variable that no layer sets is meaningful: it may come from the image or the cluster.
-    if problems := list(idle_removals({key: value for key, value in merged.items() if key != "ENV_VARS"})):
+    checked = {key: value for key, value in merged.items() if key not in ("ENV_VARS", "RESUME_ARGS")}
+    if problems := list(idle_removals(checked)):
         raise InputError(*problems)
     merged = computed(merged, facts)
     settings = without_removals(merged)
@@ -62,10 +63,13 @@ def _step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value]) -> S
     env = {name: _variable(value) for name, value in section(merged, "ENV_VARS").items()}
     if "COMMAND" in settings:
         own = without_removals(computed(merge(_only(merged, "ENV_VARS"), overlay), facts))
-        first = second = model_arguments(own.get("MODEL_ARGS"))
+        first = model_arguments(own.get("MODEL_ARGS"), own.get("ARGS_STYLE"))
+        second = model_arguments(_resumed(own, "MODEL_ARGS", merged), own.get("ARGS_STYLE"))
     else:
-        first = model_arguments(settings.get("MODEL_ARGS")) + flags.arguments
-        second = model_arguments(settings.get("MODEL_ARGS_2", settings.get("MODEL_ARGS"))) + flags.arguments
+        style = settings.get("ARGS_STYLE")
+        base = "MODEL_ARGS_2" if "MODEL_ARGS_2" in settings else "MODEL_ARGS"
+        first = model_arguments(settings.get("MODEL_ARGS"), style) + flags.arguments
+        second = model_arguments(_resumed(settings, base, merged), style) + flags.arguments
     # What is expected of the trainer, or wraps it, says nothing about another command.
     about_command = overlay if "COMMAND" in settings else settings
     return Step(
@@ -81,6 +85,15 @@ def _step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value]) -> S
         expect_log=as_texts(without_removals(about_command).get("EXPECT_LOG")),
         settings=settings,
     )
+
+
+def _resumed(settings: Map, key: str, merged: Map) -> Map:
+    """The arguments under the key, with RESUME_ARGS laid over them."""
+    arguments = merge(section(settings, key), section(merged, "RESUME_ARGS"))
+    if "COMMAND" not in settings and (problems := list(idle_removals(arguments))):
+        raise InputError(*problems)
+    resumed: Map = without_removals(arguments)
+    return resumed
 
 
 def _only(settings: Map, key: str) -> Map:

@@ -62,22 +62,25 @@ def all_results(folder: Path) -> list[Result]:
             Position.of(folder),
         )
     latest = {result.id: result for result in sorted(found.results, key=lambda result: result.finished_at)}
-    missing = [Result(_id_of(name), Status.MISSING, reason=why) for name, why in found.faults.items()]
-    return sorted([*latest.values(), *missing], key=lambda result: result.id)
+    for name, why in found.faults.items():
+        latest[_id_of(name)] = Result(_id_of(name), Status.MISSING, reason=why)
+    return sorted(latest.values(), key=lambda result: result.id)
 
 
 def _scan(folder: Path) -> _Found:
     found = _Found([], {})
     # A lone artifact is unpacked straight into the folder.
     for path in [folder, *sorted(folder.glob("[!.]*"))]:
-        job = JobFolder(path)
+        job, name = JobFolder(path), path.name.replace("=", "@")
+        if path is not folder and name != path.name and (folder / name).exists():
+            continue  # the first release's folder for a job that has run since
         if job.result_file.exists():
             try:
                 found.results.append(job.read_result())
             except InputError as error:
-                found.faults[path.name] = f"its result cannot be read: {error.problems[0].message}"
+                found.faults[name] = f"its result cannot be read: {error.problems[0].message}"
         elif job.attempt(1).exists() or job.submission_file.exists():
-            found.faults[path.name] = "it began but left no result: it is still running, or was killed"
+            found.faults[name] = "it began but left no result: it is still running, or was killed"
     return found
 
 
@@ -93,5 +96,5 @@ def _why_missing(job_id: str, stale: Result | None, found: _Found, run: str) -> 
 def _id_of(name: str) -> str:
     """The id that a folder was named for, or the folder's name where that cannot be told."""
     name = name.removeprefix(ARTIFACT_PREFIX)
-    guess = name.replace(".", "/")
+    guess = name.replace(".", "/").replace("@", "=")
     return guess if folder_name(guess) == name else name

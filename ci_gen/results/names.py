@@ -24,7 +24,8 @@ def file_name(job_id: str) -> str:
 
 
 def folder_name(job_id: str) -> str:
-    return file_name(job_id)
+    """With '@' for '=', at which Hydra and others would split an argument that holds the path."""
+    return file_name(job_id).replace("=", "@")
 
 
 def folder_in(results: Path, job_id: str) -> Path:

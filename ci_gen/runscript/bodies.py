@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from ci_gen.plan.case import Case, TestType
 from ci_gen.plan.job import Job
-from ci_gen.plan.shell_syntax import places_arguments
-from ci_gen.plan.steps import Step
+from ci_gen.plan.shell_syntax import after_background, places_arguments
+from ci_gen.plan.steps import Role, Step
 from ci_gen.runscript.phases import Action, Phase, Schedule
 from ci_gen.runscript.shell import fill_script, word
 
@@ -27,16 +27,15 @@ _CHECK_HARDWARE = """\
     [[ " ${name//[^A-Za-z0-9]/ } " == *" $wanted "* ]] || ci_gen_fail "expected $wanted GPUs, but found $name"
     count=$((count + 1))
   done <<<"$names"
-  ((count >= GPUS_PER_NODE)) || ci_gen_fail "expected $GPUS_PER_NODE GPUs, but found $count"\
-"""
-_REWIND_TRACKER = """\
-  printf -v wanted iter_%07d "$RESUME_STEP"
-  [[ -e $CHECKPOINT_LOAD_PATH/$wanted ]] ||
-    ci_gen_fail "the first run saved no $wanted; save at step $RESUME_STEP, or set REWIND_SCRIPT"
-  for saved in "$CHECKPOINT_LOAD_PATH"/iter_*; do
-    if [[ ${saved##*/} > $wanted ]]; then rm -rf "$saved"; fi
-  done
-  echo "$RESUME_STEP" >"$CHECKPOINT_LOAD_PATH/latest_checkpointed_iteration.txt"\
+  ((count >= GPUS_PER_NODE)) || ci_gen_fail "expected $GPUS_PER_NODE GPUs, but found $count"
+  # A slice of a GPU bears the name of the whole one. It is listed below its GPU.
+  local line last=
+  while read -r line; do
+    if [[ $line == MIG* && $last == GPU* ]]; then count=$((count - 1)); fi
+    last=$line
+  done <<<"$(nvidia-smi -L 2>/dev/null)"
+  [[ $CUDA_VISIBLE_DEVICES != *MIG-* ]] && ((count >= GPUS_PER_NODE)) ||
+    ci_gen_fail "expected whole $wanted GPUs, but found MIG slices"\
 """
 
 
@@ -71,7 +70,9 @@ def body(work: Work, phase: Phase) -> Iterator[str]:
     elif action is Action.REWIND:
         yield from _surroundings(work, phase, step)
         if not _loads_frozen(work, phase):
-            yield (case.rewind_script or _REWIND_TRACKER).rstrip()
+            yield (
+                case.rewind_script or f'  ci_gen_rewind "$ci_gen_output/$ci_gen_group/{step.name}"'
+            ).rstrip()
     elif action is Action.AFTER_SCRIPT:
         yield from _surroundings(work, phase, step)
         yield f'  export LOG_FILE="$ci_gen_output/logs/$ci_gen_group.{phase.folder}.$CI_GEN_TASK.log"'
@@ -98,7 +99,15 @@ def _recipe_script(work: Work, phase: Phase) -> Iterator[str]:
         yield '  export HOME="$ci_gen_scratch/home" && mkdir -p "$HOME"'
     yield "  ci_gen_starting"
     script = recipe.script if phase.action is Action.SCRIPT else recipe.script_setup
-    yield _filled(work, script or "")
+    text = _filled(work, script or "")
+    yield _awaited(text) if phase.action is Action.SCRIPT else text
+
+
+def _awaited(command: str) -> str:
+    """The shell's own `wait` returns 0, however what it waits for has ended."""
+    if after_background(command) is None:
+        return command
+    return f"  wait() {{ ci_gen_wait; }}\n{command}\n  wait"
 
 
 def _folder_variables(phase: Phase) -> Iterator[str]:
@@ -123,8 +132,13 @@ def _surroundings(work: Work, phase: Phase, step: Step) -> Iterator[str]:
         yield '  [[ -d $CHECKPOINT_LOAD_PATH ]] || ci_gen_fail "no checkpoint is in $CHECKPOINT_LOAD_PATH"'
     elif phase.run_number == 2:
         yield f'  CHECKPOINT_LOAD_PATH="$ci_gen_scratch/$ci_gen_group/{step.name}/save"'
+    if "TRAIN_STEPS" in case.settings:
+        yield f"  TRAIN_STEPS={case.train_steps}"
     if case.kind.resumes:
         yield f"  export RESUME_STEP={case.resume_step}"
+    if phase.run_number == 2 and phase.action is not Action.REWIND:
+        yield '  RESUME_CHECKPOINT=$(ci_gen_checkpoint "$CHECKPOINT_LOAD_PATH")'
+        yield "  export RESUME_CHECKPOINT=${RESUME_CHECKPOINT:-$CHECKPOINT_LOAD_PATH}"
     for name, value in step.env.items():
         yield f"  unset {name}" if value is None else f"  export {name}={word(value)}"
 
@@ -149,8 +163,11 @@ def _command(work: Work, phase: Phase, step: Step) -> Iterator[str]:
     yield "  set --" + "".join((" \\\n    " if _starts_line(a) else " ") + word(a) for a in arguments)
     if arguments and not places_arguments(command):
         command += ' "$@"'
+    if step.role is Role.RUN:
+        command = _awaited(command)
     yield "  ci_gen_starting"
     if step.first_task_wrapper:
+        yield "  export -f ci_gen_wait"
         yield "  local ci_gen_wrapper=()"
         yield f"  ((CI_GEN_TASK)) || ci_gen_wrapper=({step.first_task_wrapper.strip()})"
         yield f'  "${{ci_gen_wrapper[@]}}" bash -e -o pipefail -c {shlex.quote(command)} bash "$@"'

@@ -29,10 +29,27 @@ ci_gen_log() {
     while IFS= read -r line; do [[ -z $line ]] || values+=("$line"); done < <(printf '%s\n' "${!name}")
   done
   ((${#values[@]})) || exec tee "$1"
-  while IFS= read -r line || [[ $line ]]; do
-    for hidden in "${values[@]}"; do line=${line//"$hidden"/***}; done
-    printf '%s\n' "$line"
-  done | tee "$1"
+  ci_gen_hide "${values[@]}" | tee "$1"
+}
+
+# ci_gen_hide TEXT...: a progress bar ends no line, so what has come of one is passed on after a second.
+ci_gen_hide() {
+  local LC_ALL=C first rest text= held hidden size
+  # Only a line that has begun is timed, since some versions of bash drop a byte that meets the timeout.
+  while IFS= read -r -n 1 first; do
+    rest=$'\n' held=
+    if [[ $first ]] && IFS= read -r -t 1 rest; then rest+=$'\n'; fi
+    text+=$first$rest
+    for hidden; do text=${text//"$hidden"/***}; done
+    [[ $text == *$'\n' ]] || for hidden; do
+      for ((size = ${#hidden} - 1; size > ${#held}; size--)); do
+        [[ $text != *"${hidden:0:size}" ]] || held=${hidden:0:size} # it may be the start of a secret
+      done
+    done
+    printf %s "${text:0:${#text}-${#held}}"
+    text=$held
+  done
+  printf %s "$text"
 }
 
 # ci_gen_run NAME FUNCTION [first-task|may-fail]: runs it, records its exit code, and waits for the other tasks.
@@ -69,6 +86,15 @@ ci_gen_meet() {
   for record in "${records[@]}"; do
     read -r code <"$record"
     [[ $code == 0 || $2 == may-fail ]] || exit "${code:-1}"
+  done
+}
+
+# Waits for all that runs in the background, and fails if any of it does, but by a plain `kill`.
+ci_gen_wait() {
+  local pid code
+  for pid in $(jobs -p); do
+    builtin wait "$pid" && code=0 || code=$?
+    ((code == 0 || code == 143)) || exit "$code"
   done
 }
 

@@ -13,9 +13,10 @@ from ci_gen.runscript.phases import Phase
 from ci_gen.runscript.shell import word
 
 
-def render(work: Work, site: Site, only_repeat: int | None = None) -> str:
-    """With `only_repeat`, it makes just that one of the schedule's loops, and what comes once if it is 1."""
-    library = Path(__file__).with_name("library.sh").read_text(encoding="utf-8").rstrip()
+def render(work: Work, site: Site, one_repeat: bool = False) -> str:
+    """With `one_repeat`, it makes only the loop that its first argument names; what comes once, for 1."""
+    files = ("library.sh", "checkpoints.sh") if work.case.kind.resumes else ("library.sh",)
+    libraries = [Path(__file__).with_name(name).read_text(encoding="utf-8").rstrip() for name in files]
     schedule = work.schedule
     functions = [
         "\n".join([f"{_function(phase)}() {{", *body(work, phase), "}"])
@@ -24,10 +25,10 @@ def render(work: Work, site: Site, only_repeat: int | None = None) -> str:
     variables = [f"export {name}={word(value)}" for name, value in work.env.items()]
     parts = [
         "\n".join(_header(work, site)),
-        library,
+        *libraries,
         "\n".join(variables),
         *functions,
-        "\n".join(_main(work, only_repeat)),
+        "\n".join(_main(work, one_repeat)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -47,12 +48,12 @@ def _header(work: Work, site: Site) -> Iterator[str]:
         yield f"export {name}={shlex.quote(value)}"
 
 
-def _main(work: Work, only_repeat: int | None) -> Iterator[str]:
+def _main(work: Work, one_repeat: bool) -> Iterator[str]:
     schedule = work.schedule
-    first, last = only_repeat or 1, only_repeat or schedule.loops
-    if schedule.once and first == 1:
+    first, last = ("$1", "$1") if one_repeat else (1, schedule.loops)
+    if schedule.once:
         yield "ci_gen_group=once"
-        yield from map(_call, schedule.once)
+        yield from ("(($1 > 1)) || " * one_repeat + _call(phase) for phase in schedule.once)
     yield f"for ((ci_gen_repeat = {first}; ci_gen_repeat <= {last}; ci_gen_repeat++)); do"
     yield "  export REPEAT=$ci_gen_repeat"
     yield "  ci_gen_group=repeat-$REPEAT"

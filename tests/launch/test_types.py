@@ -33,7 +33,7 @@ def test_a_bad_resume_fails_even_where_noise_is_allowed(launch, root, env, words
 
 def test_a_resume_test_with_no_checkpoint_in_the_middle_says_so(launch, root):
     assert launch(model_config=RESUME + "RESUME_STEP: 4").code == 3
-    assert "the rewind: the first run saved no iter_0000004" in result(root)["reason"]
+    assert "the rewind: the first run left no checkpoint of step 4, only of 5 10" in result(root)["reason"]
 
 
 def test_another_trainer_rewinds_with_its_own_script(launch, root):

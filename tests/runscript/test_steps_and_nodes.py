@@ -104,9 +104,19 @@ def test_the_hardware_must_be_what_the_platform_promised(
         assert outcome.code == 0 and stored["hardware"]["is_platform"]
 
 
+@pytest.mark.parametrize(("gpus", "code"), [(1, 0), (2, 75)])
+def test_a_gpu_that_is_cut_into_slices_does_not_count(launch, root, monkeypatch, gpus, code):
+    gpu, part = "NVIDIA H100 80GB HBM3", "  MIG 1g.10gb     Device  0: (UUID: MIG-3fff)"
+    listing = f"GPU 0: {gpu} (UUID: GPU-8e10)\n{part}\n{part}\nGPU 1: {gpu} (UUID: GPU-8e11)"
+    program = f"if [[ $1 == -L ]]; then echo '{listing}'; else echo {gpu}; echo {gpu}; fi"
+    stand_in(root / "bin", monkeypatch, {"nvidia-smi": program})
+    assert launch(row=f"gpus: {gpus}", config=CHECKED).code == code
+    assert ("found MIG slices" in result(root)["reason"]) == bool(code)
+
+
 def test_with_the_check_off_other_hardware_is_only_recorded(launch, root, monkeypatch):
     stand_in(root / "bin", monkeypatch, {"nvidia-smi": "echo Tesla T4"})
     assert launch(row="gpus: 8").code == 0
     assert result(root)["hardware"] == dict(
-        cluster="local", accelerator="h100", detected=["Tesla T4"], is_platform=False
+        cluster="local", accelerator="h100", detected=["Tesla T4"], is_platform=False, driver=None
     )
