@@ -1,4 +1,4 @@
-"""The CPU time of --changed-since when every golden has changed: python benchmarks/changed_since.py [JOBS...]"""
+"""The CPU time of --changed-since when every golden has changed. Arguments: numbers of jobs."""
 
 import os
 import subprocess
@@ -35,6 +35,4 @@ def cpu_seconds(jobs: int) -> float:
 
 if __name__ == "__main__":
     for count in map(int, sys.argv[1:] or (750, 3000)):
-        print(
-            f"{count:,} jobs, each with its own 'paths' and a changed golden: {cpu_seconds(count):.1f} CPU seconds"
-        )
+        print(f"{count:,} jobs, each with its own 'paths': {cpu_seconds(count):.1f} CPU seconds")

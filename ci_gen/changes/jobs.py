@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import InputError
-from ci_gen.base.text import matches
 from ci_gen.plan.case import Case
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config
@@ -101,16 +99,15 @@ def job_changes(old: Revision | None, new: Revision, options: RunOptions) -> lis
 
 
 def _settings(job: Job, revision: Revision, options: RunOptions) -> dict[str, str]:
-    settings = comparable_settings(job, revision.project, revision.cases, options)
-    return settings | {
-        f"gitlab: {key}": value for key, value in gitlab_keywords(job, revision.project).items()
-    }
+    return comparable_settings(job, revision.project, revision.cases, options)
 
 
 def _effects(job: Job, revision: Revision, options: RunOptions) -> dict[str, str]:
     """What can change while every setting reads the same, as when two flags swap places."""
     accelerator = job.platform.accelerator
     effects = {"placeholders": job.placeholders(), "accelerator": accelerator and accelerator.smi_name}
+    if job.block.quarantine:
+        effects["quarantine"] = str(job.block.quarantine)
     if reference := revision.reference(job):
         effects["reference"] = f"{reference.id} ({reference.scope})"
     if case := revision.case(job, options):
@@ -118,14 +115,3 @@ def _effects(job: Job, revision: Revision, options: RunOptions) -> dict[str, str
         effects |= {"the order or quoting of its arguments or variables": repr(words)}
         effects |= {"the order of its CHECKS": repr(list(map(case.checks.rule, case.checks.metrics)))}
     return {name: str(effect) for name, effect in effects.items()}
-
-
-def gitlab_keywords(job: Job, project: Project) -> dict[str, str]:
-    """What ci-gen.yaml lays over the job in a GitLab pipeline."""
-    section = project.config.document.get("gitlab") or {}
-    own = (layer for glob, layer in (section.get("test_jobs") or {}).items() if matches(job.id, glob))
-    return {
-        str(key): value if isinstance(value, str) else json.dumps(value)
-        for layer in (section.get("every_job"), *own)
-        for key, value in (layer or {}).items()
-    }

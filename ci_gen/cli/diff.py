@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 from ci_gen.base.errors import Problem
+from ci_gen.base.records import to_json
+from ci_gen.changes.checks_less import checks_less
 from ci_gen.changes.jobs import JobChange, Revision, branch_point, job_changes
 from ci_gen.cli.options import selection_options
 from ci_gen.cli.output import emit, emit_json, format_option, warn
@@ -16,6 +18,7 @@ from ci_gen.cli.selection import open_project
 from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection, select
+from ci_gen.reports.review import edit_lines, grouped
 from ci_gen.reports.settings import value_change
 
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}
@@ -40,12 +43,13 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
         warn(replace(fault, remedy="That part of the old revision is left out.") for fault in faults)
         # A name needs to be known at only one of the two revisions.
         then = Revision(old, select(old, selection, also_known=project)) if old else None
-        changes = job_changes(
-            then, Revision(project, select(project, selection, also_known=old)), RunOptions()
-        )
+        now = Revision(project, select(project, selection, also_known=old))
+        changes = job_changes(then, now, RunOptions())
+        weaker = grouped(checks_less(then, now, changes) if then else ())
     hours = sum(change.gpu_hours for change in changes)
     if output_format == "json":
-        emit_json({"jobs": [_record(change) for change in changes], "gpu_hours_change": round(hours, 4)})
+        jobs = [_record(change) for change in changes]
+        emit_json({"jobs": jobs, "gpu_hours_change": round(hours, 4), "checks_less": to_json(weaker)})
         return
     for change in changes:
         mark, colour = _MARKS[change.kind]
@@ -60,6 +64,8 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
         if changes
         else f"No job's settings have changed since {revision}."
     )
+    if weaker:
+        emit("\n".join([click.style("\nIt checks less:", fg="red"), *edit_lines(weaker)]))
 
 
 def _record(change: JobChange) -> dict[str, Any]:

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import datetime
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
 
-from ci_gen.base.errors import CiGenError, Position, bad_input, suggest
+from ci_gen.base.errors import CiGenError, Position, Problem, bad_input, suggest
 from ci_gen.base.files import decode, read_text
+from ci_gen.base.scalars import as_texts
 from ci_gen.cli.output import emit, format_option, note, output_path_option
 from ci_gen.reports.formats import FORMATS, render
 from ci_gen.results.names import run_id
+
+if TYPE_CHECKING:
+    from ci_gen.plan.config import Config
+    from ci_gen.reports.review import Review
 
 _BY_SUFFIX = {".html": "html", ".xml": "junit", ".md": "markdown", ".json": "json"}
 
@@ -32,6 +40,11 @@ _BY_SUFFIX = {".html": "html", ".xml": "junit", ".md": "markdown", ".json": "jso
     "One with no result of this run is missing, and fails the report.",
 )
 @click.option("--title", default="", help="Names the report. Each title has a comment of its own.")
+@click.option(
+    "--base",
+    metavar="REV",
+    help="Also show what the change since REV does to its own tests.  [default: a merge request's base]",
+)
 @format_option(*FORMATS)
 @output_path_option
 @click.option("--write", "writes", metavar="FORMAT=PATH", multiple=True, help="Also write this. Repeatable.")
@@ -40,6 +53,7 @@ def command(
     folder: Path | None,
     planned: str | None,
     title: str,
+    base: str | None,
     output_format: str,
     output_path: Path | None,
     writes: tuple[str, ...],
@@ -70,7 +84,7 @@ def command(
     else:
         results = collect.planned_results(folder, collect.parse_plan(*_read(planned)), run_id(os.environ))
     page = next((path for kind, path in outputs if kind == "html"), None)
-    report = make_report(results, title, page, os.environ)
+    report = replace(make_report(results, title, page, os.environ), review=_review(base))
 
     # A file that cannot be written must not cost the other outputs, or hide a red verdict.
     code = worst_exit_code(results)
@@ -87,6 +101,20 @@ def command(
 
         publish.post(report, os.environ, note)
     return code
+
+
+def _review(base: str | None) -> Review | None:
+    from ci_gen.changes.review import base_in_ci, review
+
+    revision = base or base_in_ci(Path.cwd(), os.environ)
+    return None if revision is None else review(Path.cwd(), revision, _lint)
+
+
+def _lint(config: Config) -> list[Problem]:
+    from ci_gen.lint.project import lint
+
+    ignored = as_texts((config.document.get("lint") or {}).get("ignore"))
+    return [one.problem for one in lint(config, datetime.date.today()) if one.code.value not in ignored]
 
 
 def _project_results() -> Path:

@@ -27,9 +27,8 @@ def choose_rows(project: Project, selection: Selection, options: RunOptions) -> 
 
         decisions = decide(project, selection, options)
         rows = [decision.job for decision in decisions if decision.keep]
-        note(
-            f"Changes since {selection.changed_since} affect {len(rows):,} of {counted(len(decisions), 'job')}."
-        )
+        share = f"{len(rows):,} of {counted(len(decisions), 'job')}"
+        note(f"Changes since {selection.changed_since} affect {share}.")
     else:
         rows = select(project, selection)
     return [apply_options(row, options) for row in take_shard(rows, selection.shard)]

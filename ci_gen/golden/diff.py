@@ -44,6 +44,7 @@ class MetricChange:
     direction: str | None = None  # better or worse, where the metric has such a side
     notes: tuple[str, ...] = ()
     net: float | None = None  # what decides the direction: the mean with signs, or for speed the median
+    looser: tuple[str, ...] = ()  # those of the notes by which it checks less
 
     @property
     def size(self) -> float:
@@ -84,14 +85,15 @@ def metric_changes(old: Golden | None, new: Golden | None, checks: Checks) -> tu
 
 def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
     before, after = old.series(metric), new.series(metric)
-    notes = (*_step_notes(before, after), *_band_notes(old.band(metric), new.band(metric)))
+    found = [*_step_notes(before, after), *_band_notes(old.band(metric), new.band(metric), rule)]
+    notes, looser = tuple(note for note, _ in found), tuple(note for note, is_looser in found if is_looser)
     if None not in (hardware := (old.hardware(metric), new.hardware(metric))) and hardware[0] != hardware[1]:
         notes += ("hardware {} -> {}".format(*hardware),)
     keys = [key for key in window(before, rule) or before.values if key in after.values]
     pairs = {key: (reduced(before.values[key], rule), reduced(after.values[key], rule)) for key in keys}
     changed = [key for key, pair in pairs.items() if not _same(*pair, before, after)]
     if not changed:
-        return MetricChange(metric, Change.CHANGED, len(keys), notes=notes)
+        return MetricChange(metric, Change.CHANGED, len(keys), notes=notes, looser=looser)
     numbers = [] if rule.kind is MetricKind.OUTPUT else list(_numbers(pairs))
     changes = [(key, _relative(left, right)) for key, left, right in numbers]
     where, largest = max(changes, key=lambda change: abs(change[1]), default=(None, None))
@@ -115,6 +117,7 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
         _direction(rule, metric, net),
         notes,
         net,
+        looser,
     )
 
 
@@ -158,28 +161,42 @@ def _direction(rule: Rule, metric: str, net: float | None) -> str | None:
     return "better" if (net < 0) == (better is Better.LOWER) else "worse"
 
 
-def _step_notes(before: Series, after: Series) -> Iterator[str]:
+Note = tuple[str, bool]  # with whether the new golden checks less by it
+
+
+def _step_notes(before: Series, after: Series) -> Iterator[Note]:
     unit = "labels" if before.is_labelled else "steps"
     if lost := len(before.values.keys() - after.values.keys()):
-        yield f"{lost:,} of {len(before.values):,} {unit} dropped"
+        yield f"{lost:,} of {len(before.values):,} {unit} dropped", True
     if gained := len(after.values.keys() - before.values.keys()):
-        yield f"{gained:,} more {unit}" if gained > 1 else f"1 more {unit[:-1]}"
+        yield f"{gained:,} more {unit}" if gained > 1 else f"1 more {unit[:-1]}", False
     if before.precision != after.precision and isinstance(after.precision, int):
-        yield f"now rounded to {after.precision} decimals"
+        is_coarser = not isinstance(before.precision, int) or after.precision < before.precision
+        yield f"now rounded to {after.precision} decimals", is_coarser
 
 
-def _band_notes(before: Band | None, after: Band | None) -> Iterator[str]:
-    if before != after:
-        old, new = (percent(band.widest) if band else "none" for band in (before, after))
-        shifts = [percent(band.shift) if band and band.shift else "none" for band in (before, after)]
-        if old != new:
-            yield f"noise band {old} -> {new}"
-        elif before and after and (widened := _widened_most(before, after)):
-            yield widened
-        elif shifts[0] != shifts[1]:
-            yield f"allowed steady shift {shifts[0]} -> {shifts[1]}"
-        else:
-            yield "noise band reshaped"
+def _band_notes(before: Band | None, after: Band | None, rule: Rule) -> Iterator[Note]:
+    if before == after:
+        return
+    old, new = (percent(band.widest) if band else "none" for band in (before, after))
+    without = 0.0 if rule.exact else rule.rel_tol  # the room that a metric has with no band
+    if after is None:
+        yield f"noise band {old} -> none", bool(before and rule.provisional and without > before.widest)
+        return
+    if before is None or (after.widest > before.widest and old != new):
+        yield f"noise band {old} -> {new}", before is not None or after.widest > without
+    elif widened := _widened_most(before, after):
+        yield widened, True
+    elif before.widths != after.widths or before.runs != after.runs:
+        # A band that does not reach the last step is not used.
+        is_cut = any(after.width(key) is None for key in before.widths)
+        yield f"noise band {old} -> {new}" if old != new else "noise band reshaped", is_cut
+    if before and before.shift != after.shift:
+        shifts = [percent(shift) if shift is not None else "any" for shift in (before.shift, after.shift)]
+        is_wider = after.shift is None or (before.shift is not None and after.shift > before.shift)
+        yield f"allowed steady shift {shifts[0]} -> {shifts[1]}", is_wider
+    if (least := before.least if before else 0.0) != after.least:
+        yield f"the band's floor near zero ('least') {least:g} -> {after.least:g}", after.least > least
 
 
 def _widened_most(before: Band, after: Band) -> str | None:

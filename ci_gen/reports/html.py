@@ -15,7 +15,7 @@ from typing import Any
 
 from ci_gen.base.scalars import counted
 from ci_gen.compare.verdict import MetricVerdict, Point
-from ci_gen.reports import job_summary
+from ci_gen.reports import job_summary, review
 from ci_gen.reports.escaping import duration, one_line, table_line, tail, web_address
 from ci_gen.reports.job_summary import MetricOverRepeats
 from ci_gen.reports.outcome import Outcome, is_red, totals, worst_first
@@ -35,7 +35,8 @@ def render(report: Report) -> str:
         style=_asset("page.css"),
         name=_text(report.name),
         headline=report.headline.capitalize(),
-        state="red" if report.is_red else "green",
+        state="red" if report.is_red else "amber" if report.checks_less else "green",
+        review=review.page(report.review) if report.review else "",
         facts=" · ".join(_run_facts(report)),
         accept_all=_commands([("all intended?", report.accept_all)] if report.accept_all else []),
         filters="".join(_filter(outcome, count) for outcome, count in totals(report.results).items()),

@@ -20,6 +20,8 @@ def render(report: Report) -> str:
         "totals": {outcome.key: counts.get(outcome, 0) for outcome in Outcome},
         "jobs": [_job(result) for result in report.results],
     }
+    if report.review:
+        data["review"] = to_json(report.review)
     return json.dumps(data, indent=2, allow_nan=False)
 
 

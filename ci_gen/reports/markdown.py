@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, zip_longest
 
-from ci_gen.reports import job_summary
+from ci_gen.reports import job_summary, review
 from ci_gen.reports.escaping import code, fenced, prose, shortened, web_address
 from ci_gen.reports.outcome import Outcome, is_red, totals_text
 from ci_gen.reports.report import Report
@@ -24,6 +24,7 @@ _Form = Callable[[Result], str]
 def render(report: Report, max_bytes: float = math.inf) -> str:
     """Where room is short, detail goes first and names last. The totals are always whole."""
     head, groups = _head(report), report.groups()
+    head += review.markdown(report.review, max_bytes / 3) if report.review else ""
     room = max_bytes - _size(head) - _GROUP_BYTES * len(groups)
     entries: dict[str, str] = {}
     for result, form in _wishes(list(groups.values())):
@@ -45,7 +46,7 @@ def _wishes(groups: list[list[Result]]) -> Iterator[tuple[Result, _Form]]:
 
 
 def _head(report: Report) -> str:
-    mark = "❌" if report.is_red else "⚠️" if any(map(is_red, report.results)) else "✅"
+    mark = "❌" if report.is_red else "⚠️" if report.checks_less or any(map(is_red, report.results)) else "✅"
     facts = [totals_text(report.results)]
     if report.commits:
         facts.append(f"commit {', '.join(map(code, report.commits[:3]))}")

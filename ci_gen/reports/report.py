@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ci_gen.base.scalars import counted
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.outcome import Outcome, blocks, is_red, worst_first
+from ci_gen.reports.review import Review
 from ci_gen.results.result import Result
 
 
@@ -17,6 +18,7 @@ class Report:
     run_url: str | None = None  # the pipeline or workflow run
     page_url: str | None = None  # where the HTML page will be found
     accept_all: str | None = None  # the command that accepts every changed value
+    review: Review | None = None  # where the run is for a change to some base
 
     @property
     def name(self) -> str:
@@ -27,8 +29,16 @@ class Report:
         return any(map(blocks, self.results))
 
     @property
+    def checks_less(self) -> bool:
+        return bool(self.review and self.review.checks_less)
+
+    @property
     def headline(self) -> str:
         """The state of the whole run in a few words. It claims a pass only for what was compared."""
+        return self._state + f", {'and' if self.is_red else 'but'} this change checks less" * self.checks_less
+
+    @property
+    def _state(self) -> str:
         count = len(self.results)
         red, blocking = sum(map(is_red, self.results)), sum(map(blocks, self.results))
         if blocking:

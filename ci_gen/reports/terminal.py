@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from ci_gen.reports import job_summary
+from ci_gen.reports import job_summary, review
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.outcome import Outcome, blocks, is_red, totals_text, worst_first
 from ci_gen.reports.report import Report
@@ -39,8 +39,9 @@ def render(report: Report) -> str:
     """Every job. The failures come last, where a reader of a CI log begins."""
     title = click.style(report.name, bold=True) if report.title else ""
     green = "\n".join(result_text(result) for result in report.results if not is_red(result))
+    changed = review.terminal(report.review) if report.review else ""
     accept = f"All intended? {report.accept_all}" if report.accept_all else ""
-    return "\n\n".join(filter(None, [title, green, summary_text(report.results), accept]))
+    return "\n\n".join(filter(None, [title, green, changed, summary_text(report.results), accept]))
 
 
 def detail_lines(result: Result, log_lines: int = _LOG_LINES) -> list[str]:

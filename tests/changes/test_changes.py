@@ -216,7 +216,8 @@ def test_diff_lists_added_removed_and_altered_jobs_with_their_cost(root, cli, ba
         "~ gpt/a/dev/h100 (mr, +8.0 GPU-hours)\n    time_limit: 3600 -> 7200\n"
         "+ gpt/a/new/h100 (mr, +16.0 GPU-hours)\n"
         "- bert/a/dev/h100 (mr, -8.0 GPU-hours)\n\n"
-        "1 added, 1 removed, 2 changed; +24.0 GPU-hours\n"
+        "1 added, 1 removed, 2 changed; +24.0 GPU-hours\n\n"
+        "It checks less:\n  bert/a/dev/h100: removed from scope mr\n"
     )
     only_bert = cli("diff", "HEAD", "--model", "bert", "--format", "json").json
     assert only_bert["gpu_hours_change"] == -8 and only_bert["jobs"][0]["change"] == "removed"

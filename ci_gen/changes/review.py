@@ -1,0 +1,145 @@
+"""What a merge request does to its own tests: `diff`, `golden diff` and `lint` against its base."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from ci_gen.base import git
+from ci_gen.base.errors import CiGenError, Problem, shown
+from ci_gen.changes.checks_less import Found, checks_less, pipeline_settings
+from ci_gen.changes.goldens import changed_goldens
+from ci_gen.changes.jobs import JobChange, Revision, job_changes
+from ci_gen.plan.at_commit import project_at
+from ci_gen.plan.config import Config
+from ci_gen.plan.options import RunOptions
+from ci_gen.plan.project import load_project
+from ci_gen.plan.selection import Selection, select
+from ci_gen.reports.review import Review, grouped
+from ci_gen.reports.settings import value_change
+
+Lint = Callable[[Config], Iterable[Problem]]
+
+_HISTORY = "Give the report job the history: 'GIT_DEPTH: 0' on GitLab, 'fetch-depth: 0' on GitHub."
+_PIPELINE_FILE = re.compile(r"(\.gitlab-ci|\.gitlab/.*|\.github/workflows/.*)\.ya?ml")
+_GATING_LINE = re.compile(
+    r"allow_failure|continue-on-error|\b(when|if|strategy):|\|\||ci-gen|FUNCTIONAL_TEST|SCOPE|SINCE|exit 1"
+)
+
+
+def base_in_ci(start: Path, env: Mapping[str, str]) -> str | None:
+    """What the merge request is to be merged into: empty if the CI does not say, None for no request."""
+    # The first is set where the pipeline runs on the result of the merge.
+    if base := env.get("CI_MERGE_REQUEST_TARGET_BRANCH_SHA") or env.get("CI_MERGE_REQUEST_DIFF_BASE_SHA"):
+        return base
+    try:
+        event = json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())
+        if "merge_group" in event:
+            return str(event["merge_group"]["base_sha"])
+        base, head = (event["pull_request"].get(side, {}).get("sha") for side in ("base", "head"))
+        # GitHub checks out a merge into the target as it is now, which may be newer than the event's base.
+        return "HEAD^" if head and git.resolve(start, "HEAD^2") == head else str(base or "")
+    except (KeyError, TypeError, AttributeError, ValueError, OSError, CiGenError):
+        return "" if env.get("CI_MERGE_REQUEST_IID") or env.get("GITHUB_BASE_REF") else None
+
+
+def review(start: Path, revision: str, lint: Lint) -> Review:
+    """Never raises, since it must not cost the report: it says what it could not look at."""
+    if not revision:
+        return Review("", gaps=("The CI names no base commit. Give it with --base.",))
+    try:
+        commit = git.resolve(git.top_level(start), revision)
+        base = commit and git.merge_base(start, commit)
+        if not base:
+            return Review(
+                revision, gaps=(f"The base commit {revision[:40]} is not in this clone. {_HISTORY}",)
+            )
+        return _review(start, base, lint)
+    except CiGenError as error:
+        return Review(revision, gaps=(f"It cannot be held against its base: {error.problems[0].message}",))
+
+
+def _review(start: Path, base: str, lint: Lint) -> Review:
+    project = load_project(start)
+    config = project.config
+    faults: list[Problem] = []
+    with project_at(config, base, faults) as old:
+        now = Revision(project, select(project, Selection()))
+        then = Revision(old, select(old, Selection())) if old else None
+        changes = job_changes(then, now, RunOptions())
+        weaker = list(checks_less(then, now, changes)) if then else []
+        goldens = changed_goldens(config, base)
+        others = [*_other_edits(changes), *(_pipeline_edits(old.config, config) if old else ())]
+        findings = (
+            list(_new_findings(old.config if old else None, config, lint)) if changes or goldens else []
+        )
+    for change in goldens:
+        weaker += ((change.file, f"{one.metric}: {way}") for one in change.metrics for way in one.looser)
+    weaker += _edited_pipelines(config.root, base)
+    return Review(
+        base,
+        checks_less=grouped(weaker),
+        goldens=tuple(goldens),
+        lint=grouped(findings),
+        others=grouped(others),
+        gpu_hours=sum(change.gpu_hours for change in changes),
+        gaps=tuple(
+            f"Left out, as it cannot be read: {fault.position}: {fault.message}" for fault in faults[:3]
+        ),
+    )
+
+
+def _other_edits(changes: Iterable[JobChange]) -> Iterator[Found]:
+    for change in changes:
+        if change.before is None:
+            yield change.job.id, f"added to scope {change.job.scope}"
+        yield from ((change.job.id, value_change(name, *values)) for name, values in change.settings.items())
+
+
+def _pipeline_edits(old: Config, new: Config) -> Iterator[Found]:
+    then, now = pipeline_settings(old), pipeline_settings(new)
+    for name in (name for name in {**then, **now} if then.get(name) != now.get(name)):
+        yield "ci-gen.yaml", value_change(name, then.get(name), now.get(name))
+
+
+def _new_findings(old: Config | None, new: Config, lint: Lint) -> Iterator[Found]:
+    def found(config: Config) -> dict[Found, None]:
+        """Told apart by file and not by line, since lines move."""
+        return dict.fromkeys(
+            (
+                os.path.relpath(problem.position.file, config.root) if problem.position else "ci-gen.yaml",
+                re.sub(r"\bline \d+", "a line", problem.message.replace(f"{shown(config.root)}/", "")),
+            )
+            for problem in lint(config)
+        )
+
+    now = found(new)
+    known = found(old) if old and now else {}
+    return (finding for finding in now if finding not in known)
+
+
+def _edited_pipelines(root: Path, base: str) -> Iterator[Found]:
+    """Edits to the CI files that run ci-gen, where they touch what runs or what blocks."""
+    top = git.top_level(root)
+    for path in git.changed_files(root, base):
+        name = path.relative_to(top).as_posix()
+        old = git.file_at(base, path, top) if _PIPELINE_FILE.fullmatch(name) else None
+        if old and b"ci-gen" in old and not path.is_file():
+            yield name, "the pipeline file is gone"
+        elif old and b"ci-gen" in old:
+            then, now = (_meaningful_lines(content) for content in (old, path.read_bytes()))
+            lines = list(difflib.unified_diff(then, now, n=0, lineterm=""))[2:]
+            yield from (
+                (name, f"the pipeline {'gains' if line[0] == '+' else 'loses'} '{line[1:]}'")
+                for line in lines
+                if line[0] != "@" and _GATING_LINE.search(line)
+            )
+
+
+def _meaningful_lines(content: bytes) -> list[str]:
+    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in content.decode(errors="replace").splitlines())
+    return list(filter(None, lines))
