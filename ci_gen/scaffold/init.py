@@ -79,7 +79,8 @@ def plan_scaffold(start: Path, service: str | None, install: tuple[str, ...]) ->
 def github_workflow(config: Config, layout: Layout) -> str:
     set_up = commands.set_up(install_lines(config), layout, "GITHUB_WORKSPACE")
     runs_on = json.dumps(tags) if (tags := github_runners(config).tags) else "ubuntu-latest"
-    return _render("github.yml", set_up="\n".join(set_up), runs_on=runs_on)
+    contents = "write" if "branch" in (config.document.get("history") or {}) else "read"
+    return _render("github.yml", set_up="\n".join(set_up), runs_on=runs_on, contents=contents)
 
 
 def _add_project(scaffold: Scaffold, defaults: Config, install: tuple[str, ...]) -> Config:
