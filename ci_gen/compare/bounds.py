@@ -1,18 +1,20 @@
-"""A metric with nothing to hold it against: it is there, finite and within its bounds."""
+"""A metric with nothing to hold it against: it is there, finite, possible and within its bounds."""
 
 from __future__ import annotations
 
 import math
-import statistics
+from collections.abc import Sequence
+from typing import Any
 
 from ci_gen.base.errors import suggest
 from ci_gen.compare.inference import summary
-from ci_gen.compare.noise_band import MEDIAN
-from ci_gen.compare.points import is_within, thinned
-from ci_gen.compare.rules import Rule, Statistic
+from ci_gen.compare.points import are_numbers, is_within, kept_places, thinned
+from ci_gen.compare.rules import MetricKind, Rule
+from ci_gen.compare.statistic import name_of, pooled
+from ci_gen.compare.statistic import reduced as reduced
 from ci_gen.compare.verdict import Finding, MetricVerdict, Point
-from ci_gen.compare.window import is_pooled, warmup_of, window
-from ci_gen.compare.wording import at, describe_bounds
+from ci_gen.compare.window import is_pooled, window
+from ci_gen.compare.wording import at, describe_bounds, statistic_words
 from ci_gen.metrics.series import Key, Measurements, Series, Value, is_finite
 
 
@@ -37,15 +39,20 @@ def empty_window(metric: str, series: Series, rule: Rule) -> MetricVerdict:
     return MetricVerdict(
         metric,
         Finding.INCOMPLETE,
-        f"has no step after its warm-up of {warmup_of(rule)} steps{until}, so nothing was compared",
+        f"has no step after its warm-up of {rule.warmup_steps} steps{until}, so nothing was compared",
         notes=("The test is too short: run more steps, or set a lower 'warmup' in CHECKS.",),
     )
 
 
+def all_finite(series: Series) -> bool:
+    values: Any = series.values.values()
+    return all(map(math.isfinite if are_numbers(values) else is_finite, values))
+
+
 def not_finite(metric: str, series: Series, expected: Series | None = None) -> MetricVerdict | None:
-    bad = [key for key, value in series.values.items() if not is_finite(value)]
-    if not bad:
+    if all_finite(series):
         return None
+    bad = [key for key, value in series.values.items() if not is_finite(value)]
     known = expected.values if expected and not expected.sampling else {}
     points = [
         Point(key, summary(known[key]) if key in known else None, summary(value), bad=not is_finite(value))
@@ -71,48 +78,93 @@ def not_finite(metric: str, series: Series, expected: Series | None = None) -> M
     )
 
 
+def impossible(
+    metric: str, series: Series, rule: Rule, expected: Series | None, partial: bool
+) -> MetricVerdict | None:
+    """A broken clock or counter must not pass as a gain. Some trainers log such values as placeholders,
+    so what the reference has too is allowed, and with no reference only the judged statistic counts.
+    """
+    if (rule.kind.is_numerics and rule.kind is not MetricKind.COUNT) or "delta" in metric.lower():
+        return None
+    found = _judged_numbers(series, rule)
+    lowest = min(found[1], default=1)
+    if lowest > 0:
+        return None
+    known = dict(zip(*_judged_numbers(expected, rule), strict=True)) if expected else {}
+    by_statistic = is_pooled(series, rule)
+    if lowest < 0 and min(known.values(), default=0) >= 0 and (known or not by_statistic):
+        key, value = next(pair for pair in zip(*found, strict=True) if pair[1] < 0)
+        return _impossible(
+            metric, rule, Point(key, known.get(key), value, bad=True), f"is {value:g}{at(key)}"
+        )
+    if by_statistic and not partial:
+        value, before = pooled(found[1], rule), pooled(list(known.values()), rule) if known else None
+        if (value < 0 and before is None) or (value <= 0 < (before or 0) and rule.kind.is_speed):
+            point = Point(name_of(rule), before, value, bad=True)
+            return _impossible(metric, rule, point, f"has a {statistic_words(rule)} of {value:g}")
+    elif not by_statistic and not rule.kind.is_numerics:
+        for key, value in zip(*found, strict=True):
+            if value == 0 < known.get(key, 0):
+                return _impossible(metric, rule, Point(key, known[key], value, bad=True), f"is 0{at(key)}")
+    return None
+
+
+def _impossible(metric: str, rule: Rule, point: Point, words: str) -> MetricVerdict:
+    return MetricVerdict(
+        metric,
+        Finding.IMPOSSIBLE,
+        f"{words}, which no {rule.kind.value} can be",
+        bad=1,
+        first_bad=point.key,
+        points=(point,),
+        notes=("Mend what measures it. If the value is right, give the metric 'kind: other' in CHECKS.",),
+    )
+
+
+def _judged_numbers(series: Series, rule: Rule) -> tuple[Sequence[Key], Sequence[float]]:
+    """Keys and numbers. A list has its key once for each number."""
+    keys = window(series, rule)
+    values: list[Any] = list(map(series.values.__getitem__, keys))
+    if are_numbers(values):
+        return keys, values
+    pairs = [(key, number) for key in keys for number in _numbers(series.values[key], rule)]
+    return [key for key, _ in pairs], [number for _, number in pairs]
+
+
 def within_bounds(metric: str, series: Series, rule: Rule, partial: bool) -> MetricVerdict:
     """For a finite series."""
     if rule.min is None and rule.max is None:
-        points = [Point(key, None, summary(value)) for key, value in series.values.items()]
-        return MetricVerdict(
-            metric, Finding.MATCH, "is finite", "finite", len(points), points=thinned(points)
-        )
-    values: list[tuple[Key, float]] = [
-        (key, number) for key in window(series, rule) for number in _numbers(series.values[key], rule)
-    ]
-    pooled = is_pooled(series, rule)
-    if partial and (pooled or not values):
+        keys = list(series.values)
+        points = [Point(keys[n], None, summary(series.values[keys[n]])) for n in kept_places(len(keys))]
+        return MetricVerdict(metric, Finding.MATCH, "is finite", "finite", len(keys), points=tuple(points))
+    values = list(zip(*_judged_numbers(series, rule), strict=True))
+    by_statistic = is_pooled(series, rule)
+    if partial and (by_statistic or rule.last or not values):
         return unjudged(metric)
     if not values:
         return empty_window(metric, series, rule)
     count = len(values)
-    if pooled:
-        values = [(MEDIAN, statistics.median(number for _, number in values))]
+    if by_statistic:
+        values = [(name_of(rule), pooled([number for _, number in values], rule))]
     points = [
         Point(key, None, number, rule.min, rule.max, not is_within(number, rule.min, rule.max))
         for key, number in values
     ]
     bad = [point.key for point in points if point.bad]
     bounds = describe_bounds(rule)
-    if len(bad) <= outliers_allowed(rule, len(points)):
+    if len(bad) <= (rule.outliers if partial else outliers_allowed(rule, len(points))):
         return MetricVerdict(
             metric, Finding.MATCH, "is within its bounds", bounds, count, points=thinned(points)
         )
-    words = "has its median out of bounds" if pooled else f"is out of bounds{at(bad[0])}"
+    words = (
+        f"has its {statistic_words(rule)} out of bounds" if by_statistic else f"is out of bounds{at(bad[0])}"
+    )
     return MetricVerdict(metric, Finding.MISMATCH, words, bounds, count, len(bad), bad[0], thinned(points))
 
 
 def outliers_allowed(rule: Rule, points: int) -> int:
     """Never all of the points."""
     return min(rule.outliers, points - 1)
-
-
-def reduced(value: Value, rule: Rule) -> Value:
-    """Under a median rule, a list is repeated samples, of which the first is warm-up unless the rule says."""
-    if isinstance(value, tuple) and value and rule.statistic is Statistic.MEDIAN:
-        return statistics.median(value[1 if rule.warmup is None else rule.warmup :] or value[-1:])
-    return value
 
 
 def _numbers(value: Value, rule: Rule) -> tuple[float, ...]:

@@ -32,6 +32,7 @@ class Checks:
     source: Source | None = None
     entries: tuple[tuple[str, Settings], ...] = ()  # a name or glob with its settings; later ones win
     speed_settings: Settings = ()  # for every time and throughput, before the entries
+    resume_shift: int = 0  # how much later than the uninterrupted run a resumed one numbers its steps
 
     @property
     def wanted(self) -> Source:
@@ -41,7 +42,7 @@ class Checks:
     def rule(self, metric: str) -> Rule:
         layers = [dict(settings) for pattern, settings in self.entries if matches(metric, pattern)]
         kinds = [layer["kind"] for layer in layers if "kind" in layer]
-        kind = kinds[-1] if kinds else kind_of(metric) or MetricKind.LOSS
+        kind = kinds[-1] if kinds else kind_of(metric) or MetricKind.OTHER
         lowest = dict(self.speed_settings) if kind.is_speed else {}
         return rule_for(kind, self.approximate, reduce(overlaid, layers, lowest))
 
@@ -62,6 +63,7 @@ def read_checks(
         source=_source(model_config.get("METRIC_SOURCE")),
         entries=tuple(entry for layer in (*inherited, own) for entry in _entries(layer or {})),
         speed_settings=tuple(_speed_settings(model_config, env)),
+        resume_shift=int(model_config.get("RESUME_SHIFT") or 0),
     )
     if checks.entries and (problems := list(_contradictions(checks, own))):
         raise InputError(*problems)
@@ -85,6 +87,8 @@ def _entries(layer: Mapping[str, Any]) -> Iterator[tuple[str, Settings]]:
     """Globs first, so that within one file a metric's own name wins."""
     for pattern in sorted(layer, key=lambda pattern: not _is_glob(pattern)):
         settings = {str(key): _setting(key, text) for key, text in layer[pattern].items()}
+        if settings.get("statistic") is Statistic.PERCENTILE:
+            settings["percentile"] = float(layer[pattern]["statistic"][1:])
         if settings.get("exact") and TOLERANCES & settings.keys():
             raise bad_input(
                 f"the rule for '{pattern}' is exact and has a tolerance",
@@ -98,9 +102,11 @@ def _setting(key: str, value: object) -> Any:
     text = str(value).strip()
     if key in ("exact", "noise_band", "golden"):
         return is_true(text)
-    if key in ("warmup", "until", "outliers") or (key == "precision" and text != "full"):
+    if key in ("warmup", "until", "last", "outliers") or (key == "precision" and text != "full"):
         return int(text)
-    if key in ("rel_tol", "abs_tol", "min", "max"):
+    if key == "statistic" and text.startswith("p"):
+        return Statistic.PERCENTILE
+    if key in ("rel_tol", "abs_tol", "min", "max", "max_total"):
         return float(text[:-1]) / 100 if text.endswith("%") else float(text)
     return {"kind": MetricKind, "better": Better, "statistic": Statistic}.get(key, str)(text)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ci_gen.compare.points import allowance, compare_point
+from ci_gen.compare.points import allowances, compare_point
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.verdict import Point
 from ci_gen.compare.wording import label
@@ -43,11 +43,10 @@ def _text(where: str, expected: str, actual: str) -> Point:
 
 
 def _sequence(where: str, expected: tuple[float, ...], actual: tuple[float, ...], rule: Rule) -> Point:
+    rooms = allowances(expected, rule, "full")
     for index, (left, right) in enumerate(zip(expected, actual, strict=False)):
         if left != right:
-            point = compare_point(
-                f"{where}, token {index}", left, right, allowance(left, rule, 0, "full"), rule
-            )
+            point = compare_point(f"{where}, token {index}", left, right, rooms[index], rule)
             if point.bad:
                 return point
     return Point(where, summary(expected), summary(actual), bad=len(expected) != len(actual))

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ci_gen.base.scalars import counted
 from ci_gen.compare import bounds, window
 from ci_gen.compare.inference import summary
-from ci_gen.compare.noise_band import MEDIAN, Band
-from ci_gen.compare.points import thinned
-from ci_gen.compare.rules import Rule, Statistic
-from ci_gen.compare.tolerance import Comparison, judge_each, judge_median
+from ci_gen.compare.kinds import MetricKind, is_doubtful
+from ci_gen.compare.noise_band import Band, too_wide
+from ci_gen.compare.points import are_numbers, thinned
+from ci_gen.compare.rules import Rule
+from ci_gen.compare.statistic import name_of, reduced
+from ci_gen.compare.tolerance import Comparison, judge_each, judge_pooled, judge_total
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point
+from ci_gen.compare.wording import percent
 from ci_gen.metrics.series import Key, Measurements, Series
 
 
@@ -30,10 +35,25 @@ def judge(
     metric: str, run: Measurements, rule: Rule, reference: Reference | None, partial: bool = False
 ) -> MetricVerdict:
     """With no reference, or a rule that wants none, the run is judged alone."""
+    return replace(_judge(metric, run, rule, reference, partial), kind=rule.kind.value)
+
+
+def column(series: Series, keys: Sequence[Key], rule: Rule) -> list[Any]:
+    """The values at these keys, with a list of samples as the one number that the rule makes of it."""
+    values = list(map(series.values.__getitem__, keys))
+    return values if are_numbers(values) else [reduced(value, rule) for value in values]
+
+
+def _judge(
+    metric: str, run: Measurements, rule: Rule, reference: Reference | None, partial: bool
+) -> MetricVerdict:
     actual = run.series.get(metric)
     if actual is None or not actual.values:
         return bounds.absent(metric, run, partial)
-    if failure := bounds.not_finite(metric, actual, reference.series.get(metric) if reference else None):
+    expected = reference.series.get(metric) if reference else None
+    if failure := bounds.not_finite(metric, actual, expected) or bounds.impossible(
+        metric, actual, rule, expected, partial
+    ):
         return failure
     bounded = rule.min is not None or rule.max is not None
     if reference is None or not rule.golden:
@@ -51,7 +71,7 @@ def band_in_force(
     rule: Rule, band: Band | None, expected: Series, keys: list[Key]
 ) -> tuple[Rule, Band | None]:
     """A band takes the place of a provisional rule. One that was made for other steps is not used."""
-    needed = [MEDIAN] if window.is_pooled(expected, rule) else keys if expected.is_labelled else keys[-1:]
+    needed = keys if expected.is_labelled else [name_of(rule)] if rule.is_pooled else keys[-1:]
     if band is None or not rule.noise_band or any(band.width(key) is None for key in needed):
         return rule, None
     return replace(rule, exact=False, rel_tol=0.0) if rule.provisional else rule, band.limited_for(rule)
@@ -66,26 +86,29 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
         return MetricVerdict(metric, finding, f"is missing from {reference.against.words}")
     keys = window.window(expected, rule)
     actual, shown_as = window.by_position(actual) if expected.sampling else (actual, {})
-    pairs = {
-        key: (bounds.reduced(expected.values[key], rule), bounds.reduced(actual.values[key], rule))
-        for key in keys
-        if key in actual.values
-    }
-    if partial and (rule.statistic is Statistic.MEDIAN or not pairs):
+    if partial:
+        keys = [] if rule.is_pooled else [key for key in keys if key in actual.values]
+    if partial and not keys:
         return bounds.unjudged(metric)
     if not keys:
         return bounds.empty_window(metric, expected, rule)
     if not partial and (gap := window.shortfall(expected, actual, keys, rule, reference.extent)):
         return _incomplete(metric, expected, actual, keys, gap)
-    if all(value in ("", (), {}) for value, _ in pairs.values()):
+    left, right = column(expected, keys, rule), column(actual, keys, rule)
+    if all(value in ("", (), {}) for value in left):
         return MetricVerdict(
             metric, Finding.INCOMPLETE, f"is empty in {reference.against.words}, so nothing was compared"
         )
 
-    rule, band = band_in_force(rule, reference.bands.get(metric), expected, keys)
+    rule, band = band_in_force(rule, reference.bands.get(metric), expected, window.window(expected, rule))
     float32 = "float32" in (expected.precision, actual.precision)
-    case = Comparison(metric, rule, band, expected.precision, float32, against, pairs, shown_as)
-    verdict = judge_median(case) if window.is_pooled(expected, rule) else judge_each(case, partial)
+    case = Comparison(metric, rule, band, expected.precision, float32, against, keys, left, right, shown_as)
+    if not window.is_pooled(expected, rule):
+        verdict = judge_each(case, partial)
+    elif (verdict := judge_pooled(case)).passed and rule.max_total:
+        steps = actual.steps
+        between = steps[bisect_left(steps, int(keys[0])) : bisect_right(steps, int(keys[-1]))]
+        verdict = judge_total(case, column(actual, between, rule), verdict)
     if (
         verdict.passed
         and not partial
@@ -94,7 +117,9 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
         verdict = replace(
             verdict, finding=Finding.MISMATCH, summary=extra[1], first_bad=shown_as.get(extra[0], extra[0])
         )
-    return replace(verdict, notes=(*verdict.notes, *_notes(case, expected, reference)))
+    wide = too_wide(band, expected, rule)
+    notes = _notes(case, expected, wide, verdict.passed)
+    return replace(verdict, wide_band=wide, notes=(*verdict.notes, *notes))
 
 
 def _incomplete(
@@ -112,14 +137,22 @@ def _incomplete(
     )
 
 
-def _notes(case: Comparison, expected: Series, reference: Reference) -> list[str]:
-    notes = []
+def _notes(case: Comparison, expected: Series, wide: float | None, passed: bool) -> list[str]:
+    rule, is_golden, notes = case.rule, case.against is Against.GOLDEN, []
+    if wide:
+        remedy = " Calibrate it again, from runs that agree." if is_golden else ""
+        notes.append(f"The noise band is {percent(wide)} wide, and will miss most bugs.{remedy}")
     if expected.unlogged:
         notes.append(
-            f"Left out {counted(len(expected.unlogged), 'step')} with no value in {reference.against.words}."
+            f"Left out {counted(len(expected.unlogged), 'step')} with no value in {case.against.words}."
         )
-    if case.rule.provisional and case.rule.noise_band and not (case.rule.exact or case.band):
+    if is_golden and rule.provisional and rule.noise_band and not (rule.exact or case.band):
         notes.append(
             "Uncalibrated: accept several repeats, or run 'ci-gen golden calibrate', for a noise band."
+        )
+    if not passed and rule.kind is MetricKind.OTHER and is_doubtful(case.metric):
+        notes.append(
+            "The name leaves its kind in doubt, so it got the strict rule. "
+            "For a time, throughput or memory, set its 'kind' in CHECKS."
         )
     return notes

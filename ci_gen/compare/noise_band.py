@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
+import operator
 import statistics
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
-from ci_gen.compare.points import mean_of
-from ci_gen.compare.rules import Rule
+from ci_gen.compare import statistic
+from ci_gen.compare.points import are_numbers, mean_of
+from ci_gen.compare.rules import MetricKind, Rule
 from ci_gen.metrics.json_forms import BadValue, number, whole_number
-from ci_gen.metrics.series import Key
+from ci_gen.metrics.series import Key, Series
 
-MEDIAN = "median"
 # A wider one would hide a large slowdown; from 100% on, a throughput could never fail.
 WIDEST_FOR_SPEED = 0.5
 
@@ -21,12 +24,35 @@ WIDEST_FOR_SPEED = 0.5
 @dataclass(frozen=True)
 class Band:
     runs: int
-    widths: Mapping[Key, float]  # up to and including each step, rising; or for each label; or for MEDIAN
+    widths: Mapping[Key, float]  # up to and including each step, rising; or by label or statistic
     shift: float | None = None  # the allowed mean change to one side over the second half of the steps
     least: float = 0.0  # a value nearer to zero gets the room of this one
 
     def scale(self, expected: float) -> float:
         return max(abs(expected), self.least)
+
+    def scales(self, expected: Sequence[float]) -> list[float]:
+        least = self.least
+        return [size if size > least else least for size in map(abs, expected)]
+
+    def parts(self, keys: Sequence[Key]) -> Iterator[tuple[slice, float]]:
+        """The keys in stretches of one width."""
+        if isinstance(keys[0], str):
+            yield from ((slice(place, place + 1), self.widths[key]) for place, key in enumerate(keys))
+            return
+        start = 0
+        for last, width in self.widths.items():
+            end = bisect_right(keys, last) if isinstance(last, int) else start
+            yield slice(start, end), width
+            start = end
+
+    def reach(self, series: Series) -> float:
+        """The widest that it really is: `least` gives the small values at a curve's end more room."""
+        keys = list(islice(reversed(list(series.values)), _STRETCH_POINTS))
+        end: list[Any] = [series.values[key] for key in keys]
+        if not (self.least and end and are_numbers(end) and (size := mean_of(map(abs, end)))):
+            return self.widest
+        return max(self.widest, (self.width(keys[0]) or self.widest) * self.scale(size) / size)
 
     def width(self, key: Key) -> float | None:
         if isinstance(key, str):
@@ -62,12 +88,22 @@ class Band:
         if runs < 1:
             raise BadValue("has a noise band from no runs")
         widths: dict[Key, float] = {key: _size(width) for key, width in data["band"].items()}
-        if not labelled and MEDIAN not in widths:
+        if not labelled and not all(statistic.NAME.fullmatch(key) for key in data["band"]):
             widths = dict(
                 sorted((whole_number(key, "the band's step"), width) for key, width in widths.items())
             )
         shift = _size(data["shift"]) if "shift" in data else None
         return cls(runs, widths, shift, _size(data.get("least", 0)))
+
+
+def wide_for(kind: MetricKind) -> float:
+    """The width from which a band misses most bugs. For a loss, that is what no band at all allows."""
+    return 0.5 if kind is MetricKind.COUNT else 0.2 if kind.is_speed else 0.05
+
+
+def too_wide(band: Band | None, series: Series, rule: Rule) -> float | None:
+    """Its width, if that is too much."""
+    return reach if band and (reach := band.reach(series)) > wide_for(rule.kind) else None
 
 
 def _size(value: Any) -> float:
@@ -88,9 +124,7 @@ Runs = Sequence[Sequence[float]]  # for each run, its values at the same keys
 
 
 def curve_band(steps: Sequence[Key], centre: Sequence[float], runs: Runs) -> Band:
-    band = Band(
-        len(runs), {}, least=_rounded_up(_NEAR_ZERO * mean_of(abs(value) for run in runs for value in run))
-    )
+    band = Band(len(runs), {}, least=_rounded_up(_NEAR_ZERO * _usual_size(runs)))
     changes = _changes(centre, runs, band)
     caution = _caution(len(runs))
     count = max(min(STRETCHES, len(steps) // _STRETCH_POINTS), 1)
@@ -102,7 +136,7 @@ def curve_band(steps: Sequence[Key], centre: Sequence[float], runs: Runs) -> Ban
     for index, stretch in enumerate(stretches):
         # Noise grows with the steps, and may set in a little earlier in the next run.
         spread = max(spreads[: index + 2])
-        spike = max(abs(change) for run in changes for change in run[stretch])
+        spike = max(max(map(abs, run[stretch])) for run in changes)
         width = _rounded_up(caution * max(SIGMAS * spread, spike) + FLOOR)
         if widths and next(reversed(widths.values())) == width:
             widths.popitem()
@@ -114,6 +148,13 @@ def curve_band(steps: Sequence[Key], centre: Sequence[float], runs: Runs) -> Ban
         drift = max(mean_of(map(abs, run)) for run in late)
         shift = _rounded_up(max(caution * max(_spread(late), SIGMAS * offsets), drift) + FLOOR / 2)
     return Band(len(runs), widths, shift, band.least if min(map(abs, centre)) < band.least else 0.0)
+
+
+def _usual_size(runs: Runs) -> float:
+    """The mean size of the values, or that of the last ones if the curve falls and stays clear of zero."""
+    size = mean_of(map(abs, chain(*runs)))
+    end = [value for run in runs for value in run[-_STRETCH_POINTS:]]
+    return min(size, mean_of(map(abs, end))) if min(end) > 0 or max(end) < 0 else size
 
 
 def separate_band(keys: Sequence[Key], centre: Sequence[float], runs: Runs, sigmas: float) -> Band:
@@ -132,10 +173,8 @@ def separate_band(keys: Sequence[Key], centre: Sequence[float], runs: Runs, sigm
 
 def distance(first: Sequence[float], second: Sequence[float]) -> float:
     """The mean difference of two runs, relative to their size."""
-    size = mean_of(abs(value) for value in (*first, *second))
-    return (
-        mean_of(abs(left - right) for left, right in zip(first, second, strict=True)) / size if size else 0.0
-    )
+    size = mean_of(map(abs, first)) / 2 + mean_of(map(abs, second)) / 2
+    return mean_of(map(abs, map(operator.sub, first, second))) / size if size else 0.0
 
 
 def _caution(runs: int) -> float:
@@ -144,17 +183,13 @@ def _caution(runs: int) -> float:
 
 
 def _changes(centre: Sequence[float], runs: Runs, band: Band) -> list[list[float]]:
-    return [
-        [(value - middle) / (band.scale(middle) or 1) for value, middle in zip(run, centre, strict=True)]
-        for run in runs
-    ]
+    scales = [scale or 1 for scale in band.scales(centre)]
+    return [list(map(operator.truediv, map(operator.sub, run, centre), scales)) for run in runs]
 
 
 def _spread(changes: Runs) -> float:
     """The standard deviation between the runs, pooled over their points."""
-    return math.hypot(*(change for run in changes for change in run)) / math.sqrt(
-        (len(changes) - 1) * len(changes[0])
-    )
+    return math.hypot(*chain(*changes)) / math.sqrt((len(changes) - 1) * len(changes[0]))
 
 
 def _rounded_up(value: float) -> float:

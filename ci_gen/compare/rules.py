@@ -3,31 +3,16 @@
 from __future__ import annotations
 
 import enum
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ci_gen.compare.kinds import MetricKind as MetricKind
+from ci_gen.compare.kinds import kind_of as kind_of
 from ci_gen.metrics.series import Precision
 
-
-class MetricKind(enum.Enum):
-    LOSS = "loss"
-    COUNT = "count"
-    TIME = "time"
-    THROUGHPUT = "throughput"
-    MEMORY = "memory"
-    OUTPUT = "output"  # of inference: tokens, text, routing
-    LOGPROBS = "logprobs"
-
-    @property
-    def is_speed(self) -> bool:
-        return self in (MetricKind.TIME, MetricKind.THROUGHPUT)
-
-    @property
-    def is_numerics(self) -> bool:
-        """Whether the value follows from the computation alone, and not from the machine's state."""
-        return not self.is_speed and self is not MetricKind.MEMORY
+# Compilation and autotuning often slow a run's first three steps, and seldom a later one.
+WARMUP_STEPS = 3
 
 
 class Better(enum.Enum):
@@ -43,6 +28,9 @@ class Better(enum.Enum):
 class Statistic(enum.Enum):
     EACH = "each"
     MEDIAN = "median"
+    MEAN = "mean"
+    LAST = "last"
+    PERCENTILE = "percentile"
 
 
 @dataclass(frozen=True)
@@ -56,8 +44,11 @@ class Rule:
     noise_band: bool = False
     better: Better = Better.NEITHER
     statistic: Statistic = Statistic.EACH
+    percentile: float = 50  # set by a statistic such as p95
     warmup: int | None = None  # None: the default for the statistic
     until: int | None = None
+    last: int | None = None
+    max_total: float | None = None
     min: float | None = None
     max: float | None = None
     golden: bool = True
@@ -65,45 +56,38 @@ class Rule:
     precision: Precision | None = None  # of a new golden; None: that of the old one, or of the runs
     provisional: bool = False  # exactness and tolerances only stand in until the golden has a band
 
+    @property
+    def is_pooled(self) -> bool:
+        return self.statistic is not Statistic.EACH
+
+    @property
+    def warmup_steps(self) -> int:
+        if self.warmup is not None:
+            return self.warmup
+        is_timing = self.statistic is Statistic.MEDIAN or (self.is_pooled and self.kind.is_speed)
+        return WARMUP_STEPS if is_timing else 0
+
 
 TOLERANCES = frozenset({"rel_tol", "abs_tol"})
 
-# The first match wins. A name is matched in lower case, with a space for each separator.
-_KIND_WORDS = (
-    (MetricKind.OUTPUT, r"^(generated tokens|generated text|routing indices)$"),
-    (MetricKind.LOGPROBS, r"\blogprobs$"),
-    (MetricKind.COUNT, r"\bnum zeros\b"),
-    (MetricKind.LOSS, r"\b(loss|ppl|perplexity|nll)\b"),
-    (MetricKind.TIME, r"\b(s|secs?|seconds|ms|time) per\b|\b(s|sec) (it|iter|step)$"),
-    (
-        MetricKind.THROUGHPUT,
-        r"\b(throughput|[tg]?flops?|mfu|busbw|algbw|bandwidth|[tqfws]ps|per (s|sec|second))\b",
-    ),
-    (MetricKind.THROUGHPUT, r"\b(tok|tokens|samples|images|img|steps|it|iters|gb|gib) (s|sec|second)\b"),
-    (MetricKind.TIME, r"\b(time|timing|runtime|latency|duration|elapsed|seconds|secs|ms|ttft|tpot)\b"),
-    (MetricKind.MEMORY, r"\b(mem|memory|vram|hbm|rss)\b"),
-)
+# Checkpoint saves make real runs of one test differ by up to 1.7 times in their total time.
+_SPEED = Rule(rel_tol=0.05, noise_band=True, statistic=Statistic.MEDIAN, max_total=2)
 
 _DEFAULTS = {
     MetricKind.LOSS: Rule(MetricKind.LOSS, rel_tol=0.05, noise_band=True, provisional=True),
+    MetricKind.OTHER: Rule(MetricKind.OTHER, rel_tol=0.05, noise_band=True, provisional=True),
     # The absolute term gives a count of zero some room.
     MetricKind.COUNT: Rule(MetricKind.COUNT, rel_tol=0.2, abs_tol=2, noise_band=True, provisional=True),
-    MetricKind.TIME: Rule(
-        MetricKind.TIME, rel_tol=0.05, noise_band=True, better=Better.LOWER, statistic=Statistic.MEDIAN
-    ),
-    MetricKind.THROUGHPUT: Rule(
-        MetricKind.THROUGHPUT, rel_tol=0.05, noise_band=True, better=Better.HIGHER, statistic=Statistic.MEDIAN
-    ),
+    MetricKind.TIME: replace(_SPEED, kind=MetricKind.TIME, better=Better.LOWER),
+    MetricKind.THROUGHPUT: replace(_SPEED, kind=MetricKind.THROUGHPUT, better=Better.HIGHER),
     MetricKind.MEMORY: Rule(MetricKind.MEMORY, rel_tol=0.05, better=Better.LOWER),
     MetricKind.OUTPUT: Rule(MetricKind.OUTPUT, exact=True),
     MetricKind.LOGPROBS: Rule(MetricKind.LOGPROBS, abs_tol=0.001),
 }
 
 
-def kind_of(metric: str) -> MetricKind | None:
-    """The kind that the name suggests, if any."""
-    words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", metric)).lower().strip()
-    return next((kind for kind, pattern in _KIND_WORDS if re.search(pattern, words)), None)
+def better_side(kind: MetricKind) -> Better:
+    return _DEFAULTS[kind].better
 
 
 def rule_for(kind: MetricKind, approximate: bool, settings: Mapping[str, Any]) -> Rule:

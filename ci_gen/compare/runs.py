@@ -8,28 +8,74 @@ from dataclasses import replace
 from ci_gen.base.errors import bad_input
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.metric import Reference, judge
-from ci_gen.compare.rules import Better
+from ci_gen.compare.rules import Better, Rule
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
 from ci_gen.compare.window import Extent
 from ci_gen.metrics.series import Measurements, Series
 
 
 def compare(
-    reference: Reference, run: Measurements, checks: Checks, *, repeat: int = 1, partial: bool = False
+    reference: Reference,
+    run: Measurements,
+    checks: Checks,
+    *,
+    repeat: int = 1,
+    partial: bool = False,
+    length: int | None = None,
 ) -> Verdict:
-    """`partial` is for a run that was cut short: it fails only for what is wrong in the steps that it has."""
+    """`partial` is for a run that was cut short: it fails only for what is wrong in the steps that it has.
+
+    `length` is the number of steps that the test runs, where that is known.
+    """
     metrics = wanted_metrics(checks)
     extent = Extent(_judged(run, metrics).last_step, _end(reference.series.values()))
     reference = replace(reference, extent=extent)
-    verdicts = (judge(name, run, checks.rule(name), reference, partial) for name in metrics)
+    verdicts = []
+    for name in metrics:
+        rule = checks.rule(name)
+        verdict = judge(name, run, rule, reference, partial)
+        if verdict.passed and not (rule.golden or partial):
+            verdict = _judge_length(verdict, run, rule, length, reference)
+        verdicts.append(verdict)
     return Verdict(tuple(verdicts), reference.against, repeat, run.warnings)
 
 
-def check_finite(run: Measurements, checks: Checks, *, repeat: int = 1, partial: bool = False) -> Verdict:
+def check_finite(
+    run: Measurements, checks: Checks, *, repeat: int = 1, partial: bool = False, length: int | None = None
+) -> Verdict:
     """Every metric is there, finite, and within its bounds if it has any."""
-    metrics = checks.metrics if partial else wanted_metrics(checks)
-    verdicts = (judge(name, run, checks.rule(name), None, partial) for name in metrics)
+    verdicts = []
+    for name in checks.metrics if partial else wanted_metrics(checks):
+        rule = checks.rule(name)
+        verdict = judge(name, run, rule, None, partial)
+        if verdict.passed and not (rule.golden or partial):
+            verdict = _judge_length(verdict, run, rule, length, None)
+        verdicts.append(verdict)
     return Verdict(tuple(verdicts), Against.GOLDEN, repeat, run.warnings)
+
+
+def _judge_length(
+    verdict: MetricVerdict, run: Measurements, rule: Rule, length: int | None, reference: Reference | None
+) -> MetricVerdict:
+    """Bounds hold for a run of any length, so the test or else the reference must say how long it is."""
+    series = run.series[verdict.metric]
+    if series.is_labelled or series.sampling:
+        return verdict
+    recorded = reference and reference.series.get(verdict.metric)
+    recorded_end = _end([recorded]) if recorded else None
+    end = length or recorded_end or (reference and reference.extent.reference)
+    if not end:
+        note = "Nothing says how long the test is, so a run that stops early would pass. Set TRAIN_STEPS."
+        return replace(verdict, notes=(*verdict.notes, note))
+    end = end if rule.until is None else min(end, rule.until)
+    # One value shows no interval. Unless the reference has later ones, it is enough that the run goes on.
+    is_single = len(series.values) == 1 and not (recorded_end and series.steps[0] < recorded_end <= end)
+    logged = run if is_single else Measurements({verdict.metric: series})
+    if not logged.ends_before(end if length else end + logged.counts_from_zero):
+        return verdict
+    source = "the test runs" if length or not reference else f"{reference.against.words} goes on"
+    words = f"stops at step {logged.last_step}, but {source} to step {end}"
+    return replace(verdict, finding=Finding.INCOMPLETE, summary=words)
 
 
 def compare_resumed(
@@ -41,13 +87,46 @@ def compare_resumed(
     *,
     repeat: int = 1,
     partial: bool = False,
+    length: int | None = None,
 ) -> Verdict:
     """The golden lends only its precision and its noise bands."""
-    verdicts = (
-        _judge_resumed(name, full, resumed, checkpoint_step, checks, golden, partial)
-        for name in wanted_metrics(checks)
-    )
-    return Verdict(tuple(verdicts), Against.UNINTERRUPTED_RUN, repeat, resumed.warnings)
+
+    def judged(shift: int, checks: Checks) -> tuple[MetricVerdict, ...]:
+        run, step = _shifted(resumed, -shift), checkpoint_step
+        # Counted from 0, the step with the checkpoint's number is the first one after it.
+        if full.counts_from_zero and full.last_step != length:
+            step -= any(step in series.values for series in run.series.values())
+        metrics = wanted_metrics(checks)
+        return tuple(_judge_resumed(name, full, run, step, checks, golden, partial) for name in metrics)
+
+    verdicts, notes = judged(checks.resume_shift, checks), resumed.warnings
+    # A time is much the same at any step, so only the numerics can show a shift.
+    rules = {name: checks.rule(name) for name in checks.metrics}
+    curves = tuple(name for name, rule in rules.items() if rule.kind.is_numerics and rule.golden)
+    if not partial and any(not one.passed and one.metric in curves for one in verdicts):
+        for shift in (shift for shift in (0, 1, -1) if shift != checks.resume_shift):
+            if all(one.passed for one in judged(shift, replace(checks, metrics=curves))):
+                verdicts = tuple(one if one.passed else _as_shifted(one, shift, curves) for one in verdicts)
+                remedy = f"set 'RESUME_SHIFT: {shift}'" if shift else "take RESUME_SHIFT out"
+                notes += (f"if the trainer numbers a resumed run's steps so, {remedy} in the model config",)
+                break
+    return Verdict(verdicts, Against.UNINTERRUPTED_RUN, repeat, notes)
+
+
+def _shifted(run: Measurements, by: int) -> Measurements:
+    def moved(series: Series) -> Series:
+        if series.is_labelled or series.sampling:
+            return series
+        return Series({step + by: series.values[step] for step in series.steps}, series.precision)
+
+    return replace(run, series={name: moved(one) for name, one in run.series.items()}) if by else run
+
+
+def _as_shifted(verdict: MetricVerdict, shift: int, curves: tuple[str, ...]) -> MetricVerdict:
+    if verdict.metric not in curves:
+        return verdict
+    how = {0: "with no shift", 1: "but is logged one step later", -1: "but is logged one step earlier"}[shift]
+    return replace(verdict, summary=f"matches the uninterrupted run, {how}", difference=None)
 
 
 def compare_repeats(
@@ -105,7 +184,11 @@ def _judge_resumed(
     steps = resumed.series[metric].steps if metric in resumed.series else []
     if steps and steps[0] <= checkpoint_step and verdict.finding is not Finding.NOT_FINITE:
         words = f"starts at step {steps[0]}, so the run did not resume from step {checkpoint_step}"
-        return MetricVerdict(metric, Finding.INCOMPLETE, words, first_bad=steps[0])
+        return MetricVerdict(
+            metric, Finding.INCOMPLETE, words, verdict.rule, first_bad=steps[0], kind=verdict.kind
+        )
+    if verdict.passed and not (checks.rule(metric).golden or partial):
+        return _judge_length(verdict, resumed, checks.rule(metric), None, reference)
     return verdict
 
 

@@ -1,20 +1,32 @@
-"""Holds a run's values against the expected ones: one by one, by their median, and for a steady shift."""
+"""Holds a run's values against the expected ones: one by one, by a statistic, and for a steady shift."""
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from ci_gen.base.scalars import counted
 from ci_gen.compare.bounds import outliers_allowed
+from ci_gen.compare.difference import Shape, difference_of
 from ci_gen.compare.inference import compare_output
-from ci_gen.compare.noise_band import MEDIAN, Band
-from ci_gen.compare.points import allowance, compare_point, mean_of, thinned
-from ci_gen.compare.rules import Better, Rule
+from ci_gen.compare.noise_band import Band
+from ci_gen.compare.points import (
+    allowances,
+    are_numbers,
+    compare_point,
+    kept_places,
+    mean_of,
+    narrowed,
+    same_float32,
+    thinned,
+)
+from ci_gen.compare.rules import Better, MetricKind, Rule, Statistic, better_side
+from ci_gen.compare.statistic import name_of, pooled
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point
-from ci_gen.compare.wording import at, describe, percent
-from ci_gen.metrics.series import Key, Precision, Value
+from ci_gen.compare.wording import at, describe, percent, statistic_words
+from ci_gen.metrics.series import Key, Precision
 
 FEW_SAMPLES = 5
 
@@ -23,108 +35,202 @@ _STALE = "The golden is stale: accept a run that passes, to hold on to the gain.
 
 @dataclass(frozen=True)
 class Comparison:
+    """In columns, since a curve may have a million steps."""
+
     metric: str
     rule: Rule
     band: Band | None
     precision: Precision  # of the expected values
     float32: bool  # either side was stored so
     against: Against
-    pairs: Mapping[Key, tuple[Value, Value]]  # expected and actual; not empty
+    keys: Sequence[Key]  # not empty
+    expected: Sequence[Any]
+    actual: Sequence[Any]
     steps: Mapping[Key, Key]  # where the keys are positions, the step to show for each
 
-    def room(self, key: Key, expected: float) -> float:
-        noise = (self.band.width(key) or 0) * self.band.scale(expected) if self.band else 0
-        return allowance(expected, self.rule, noise, self.precision)
+    @cached_property
+    def is_numbers(self) -> bool:
+        return are_numbers(self.expected) and are_numbers(self.actual)
 
-    @property
-    def numbers(self) -> list[tuple[Key, float, float]]:
-        return [
-            (key, expected, actual)
-            for key, (expected, actual) in self.pairs.items()
-            if isinstance(expected, (float, int)) and isinstance(actual, (float, int))
-        ]
+    def rooms(self, keys: Sequence[Key], expected: Sequence[float]) -> list[float]:
+        if self.band is None:
+            return allowances(expected, self.rule, self.precision)
+        rooms = []
+        for part, width in self.band.parts(keys):
+            rooms += allowances(expected[part], self.rule, self.precision, width, self.band.least)
+        return rooms
+
+    def shown(self, place: int) -> Key:
+        return self.steps.get(self.keys[place], self.keys[place])
+
+    def point(self, place: int) -> Point:
+        key, pair = self.keys[place], (self.expected[place], self.actual[place])
+        if not are_numbers(pair):
+            return compare_output(key, *pair, self.rule)
+        room = self.rooms([key], pair[:1])[0]
+        return compare_point(self.shown(place), *pair, room, self.rule, self.float32)
 
     def passed(self, points: Sequence[Point], summary: str) -> MetricVerdict:
         rule = describe(self.rule, self.band, self.precision)
-        return MetricVerdict(self.metric, Finding.MATCH, summary, rule, len(points), points=thinned(points))
+        return MetricVerdict(self.metric, Finding.MATCH, summary, rule, len(self.keys), points=tuple(points))
 
 
 def judge_each(case: Comparison, partial: bool) -> MetricVerdict:
-    points = [_point(case, key, *pair) for key, pair in case.pairs.items()]
-    bad = [point for point in points if point.bad]
-    unit = "step" if isinstance(points[0].key, int) else "value"
-    verdict = case.passed(points, f"matches {case.against.words} in {counted(len(points), unit)}")
-    if len(bad) > (case.rule.outliers if partial else outliers_allowed(case.rule, len(points))):
-        summary = _departure(case) + at(bad[0].key)
-        return replace(verdict, finding=Finding.MISMATCH, summary=summary, bad=len(bad), first_bad=bad[0].key)
-    notes = [f"{counted(len(bad), 'outlier')} forgiven, the first{at(bad[0].key)}."] if bad else []
-    if gains := [
-        key for key, left, right in case.numbers if _is_gain(case, left, right, case.room(key, left))
-    ]:
-        notes.append(f"Clearly better at {len(gains):,} of {counted(len(points), unit)}. {_STALE}")
-    verdict = replace(verdict, notes=tuple(notes), gain=bool(gains))
-    return verdict if partial else _judge_shift(case, verdict)
+    count, unit = len(case.keys), "step" if isinstance(case.keys[0], int) else "value"
+    if case.is_numbers:
+        rooms = case.rooms(case.keys, case.expected)
+        bad, gains = _outside(case, rooms)
+        points = tuple(map(case.point, kept_places(count, bad)))
+    else:
+        every = list(map(case.point, range(count)))
+        bad = [place for place, point in enumerate(every) if point.bad]
+        rooms, gains, points = [], [], thinned(every)
+    verdict = case.passed(points, f"matches {case.against.words} in {counted(count, unit)}")
+    first = case.point(bad[0]).key if bad else ""
+    if len(bad) > (case.rule.outliers if partial else outliers_allowed(case.rule, count)):
+        summary = _departure(case) + at(first)
+        verdict = replace(verdict, finding=Finding.MISMATCH, summary=summary, bad=len(bad), first_bad=first)
+        return _with_difference(case, verdict)
+    notes = [f"{counted(len(bad), 'outlier')} forgiven, the first{at(first)}."] if bad else []
+    if gain := bool(gains) and case.against is Against.GOLDEN:
+        notes.append(f"Clearly better at {len(gains):,} of {counted(count, unit)}. {_STALE}")
+    verdict = replace(verdict, notes=tuple(notes), gain=gain)
+    return verdict if partial or not rooms else _judge_shift(case, rooms, verdict)
 
 
-def judge_median(case: Comparison) -> MetricVerdict:
-    numbers = case.numbers
-    expected = statistics.median(number for _, number, _ in numbers)
-    actual = statistics.median(number for _, _, number in numbers)
-    room = case.room(MEDIAN, expected)
-    overall = compare_point(MEDIAN, expected, actual, room, case.rule, case.float32)
+def judge_pooled(case: Comparison) -> MetricVerdict:
+    rule, name, count = case.rule, name_of(case.rule), len(case.keys)
+    expected, actual = (
+        pooled(narrowed(column) if case.float32 and rule.exact else column, rule)
+        for column in (case.expected, case.actual)
+    )
+    (room,) = case.rooms([name], [expected])
+    overall = compare_point(name, expected, actual, room, rule, case.float32)
     points = [
-        Point(case.steps.get(key, key), left, right, overall.low, overall.high)
-        for key, left, right in numbers
+        Point(case.shown(place), case.expected[place], case.actual[place], overall.low, overall.high)
+        for place in kept_places(count)
     ]
-    change = _change(expected, actual)
     notes = []
-    if len(numbers) < FEW_SAMPLES:
-        notes.append(f"Only {counted(len(numbers), 'sample')} after warm-up: too few for a steady median.")
-    if gain := _is_gain(case, expected, actual, room):
+    if count < FEW_SAMPLES and rule.statistic is not Statistic.LAST and not rule.last:
+        notes.append(f"Only {counted(count, 'sample')} after warm-up: too few for a steady {name}.")
+    gained = {Better.LOWER: expected - actual, Better.HIGHER: actual - expected}.get(rule.better, 0)
+    if gain := gained > room and case.against is Against.GOLDEN:
         notes.append(f"Clearly better. {_STALE}")
-    verdict = case.passed(points, f"has a median {change} {case.against.words}'s")
-    verdict = replace(verdict, overall=overall, notes=tuple(notes), gain=gain)
+    summary = f"has a {statistic_words(rule)} {_change(expected, actual)} {case.against.words}'s"
+    verdict = replace(case.passed(points, summary), overall=overall, notes=tuple(notes), gain=gain)
     return replace(verdict, finding=Finding.MISMATCH, bad=1) if overall.bad else verdict
 
 
-def _judge_shift(case: Comparison, verdict: MetricVerdict) -> MetricVerdict:
+def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVerdict) -> MetricVerdict:
+    """A median hides stalls. `every_step` has the run's values between the reference's samples too."""
+    rule, overall = case.rule, verdict.overall
+    if not (rule.max_total and rule.kind.is_speed and overall) or rule.statistic is Statistic.LAST:
+        return verdict
+    if rule.better not in (Better.NEITHER, better_side(rule.kind)):
+        return verdict
+    expected, actual = _mean_time(case.expected, rule), _mean_time(every_step, rule)
+    if min(case.expected) < 0 or not 0 < expected < float("inf"):
+        return verdict  # placeholders stand where the times should
+    # What the rule has allowed the usual step is not counted again.
+    usual = [_mean_time([float(value or 0)], rule) for value in (overall.expected, overall.actual)]
+    limit = expected * rule.max_total * max(usual[1] / usual[0] if usual[0] else 1, 1)
+    if actual <= limit:
+        return verdict
+    if rule.kind is MetricKind.TIME:
+        total = Point("mean", expected, actual, None, limit, True)
+    else:
+        total = Point("overall", 1 / expected, 1 / actual, 1 / limit, None, True)
+    slowest = (max if rule.kind is MetricKind.TIME else min)(
+        range(len(case.keys)), key=case.actual.__getitem__
+    )
+    return replace(
+        verdict,
+        finding=Finding.MISMATCH,
+        summary=f"stalls: its steps take {actual / expected:.3g} times as long as {case.against.words}'s",
+        rule=f"{verdict.rule}; in all at most {rule.max_total:g} times as long",
+        bad=1,
+        overall=total,
+        gain=False,
+        notes=(f"The slowest judged step is {case.shown(slowest)}. 'max_total' in CHECKS sets the limit.",),
+    )
+
+
+def _mean_time(values: Sequence[float], rule: Rule) -> float:
+    if rule.kind is MetricKind.TIME:
+        return mean_of(values)
+    return mean_of([1 / value if value else float("inf") for value in values])
+
+
+def _outside(case: Comparison, rooms: Sequence[float]) -> tuple[list[int], list[int]]:
+    """The places that are too far off on a wrong side, and those on the better one."""
+    expected, actual = case.expected, case.actual
+    if expected == actual:
+        return [], []
+    places = [
+        place
+        for place, left, right, room in zip(range(len(rooms)), expected, actual, rooms, strict=True)
+        if not left - room <= right <= left + room
+    ]
+    if case.float32:
+        places = [place for place in places if not same_float32(expected[place], actual[place])]
+    if case.rule.better is Better.NEITHER:
+        return places, []
+    above = [place for place in places if actual[place] > expected[place]]
+    below = [place for place in places if actual[place] < expected[place]]
+    return (above, below) if case.rule.better is Better.LOWER else (below, above)
+
+
+def _with_difference(case: Comparison, verdict: MetricVerdict, in_summary: bool = True) -> MetricVerdict:
+    if not case.is_numbers:
+        return verdict
+    expected, actual = case.expected, case.actual
+    # What only the storing of a value has changed is no difference.
+    if case.float32:
+        expected, actual = narrowed(expected), narrowed(actual)
+    if isinstance(case.precision, int):
+        (room,) = allowances([0], Rule(exact=True), case.precision)
+        pairs = zip(expected, actual, strict=True)
+        actual = [left if abs(right - left) <= room else right for left, right in pairs]
+    keys = [case.steps[key] for key in case.keys] if case.steps else case.keys
+    difference = difference_of(keys, expected, actual)
+    if difference and in_summary and difference.shape is not Shape.FEW:
+        verdict = replace(verdict, summary=f"{verdict.summary}: {difference.words}")
+    return replace(verdict, difference=difference)
+
+
+def _judge_shift(case: Comparison, rooms: Sequence[float], verdict: MetricVerdict) -> MetricVerdict:
     """Each side is averaged on its own, so that a change one way cannot hide one the other way."""
-    band, rule = case.band, case.rule
+    band, rule, half = case.band, case.rule, len(rooms) // 2
     if band is None or band.shift is None:
         return verdict
-    late = case.numbers[len(case.numbers) // 2 :]
-    late = [(key, left, right) for key, left, right in late if band.scale(left)]
-    if not late:
+    expected = case.expected[half:]
+    scales = band.scales(expected)
+    # A forgiven outlier counts as far as the band's edge.
+    changes = [
+        (room if (change := right - left) > room else -room if change < -room else change) / scale
+        for left, right, room, scale in zip(expected, case.actual[half:], rooms[half:], scales, strict=True)
+        if scale
+    ]
+    if not changes:
         return verdict
-    size = mean_of(band.scale(left) for _, left, _ in late)
-    limit = allowance(size, rule, band.shift * size, case.precision) / size
+    size = mean_of(filter(None, scales))
+    limit = allowances([size], rule, case.precision, band.shift)[0] / size
+    net, whole = mean_of(changes), mean_of(map(abs, changes))
     for sign, side, harmless in ((1, "above", Better.HIGHER), (-1, "below", Better.LOWER)):
-        # A forgiven outlier counts as far as the band's edge.
-        shift = mean_of(
-            min(max(sign * (right - left), 0), case.room(key, left)) / band.scale(left)
-            for key, left, right in late
-        )
+        shift = (whole + sign * net) / 2
         if not shift <= limit and rule.better != harmless:
-            start = case.steps.get(late[0][0], late[0][0])
-            mean = mean_of(left for _, left, _ in late)
-            return replace(
+            mean = mean_of(expected)
+            verdict = replace(
                 verdict,
                 finding=Finding.MISMATCH,
-                summary=f"stays {percent(shift)} {side} {case.against.words} from step {start} on",
+                summary=f"stays {percent(shift)} {side} {case.against.words} from step {case.shown(half)} on",
                 bad=1,
                 overall=Point(
                     "mean", mean, mean + sign * shift * size, mean - limit * size, mean + limit * size, True
                 ),
             )
+            return _with_difference(case, verdict, in_summary=False)
     return verdict
-
-
-def _point(case: Comparison, key: Key, expected: Value, actual: Value) -> Point:
-    if isinstance(expected, (float, int)) and isinstance(actual, (float, int)):
-        return compare_point(
-            case.steps.get(key, key), expected, actual, case.room(key, expected), case.rule, case.float32
-        )
-    return compare_output(key, expected, actual, case.rule)
 
 
 def _departure(case: Comparison) -> str:
@@ -141,8 +247,3 @@ def _change(expected: float, actual: float) -> str:
         return "equal to"
     amount = f"{percent(abs(actual / expected - 1))} " if expected else ""
     return amount + ("above" if actual > expected else "below")
-
-
-def _is_gain(case: Comparison, expected: float, actual: float, room: float) -> bool:
-    gain = {Better.LOWER: expected - actual, Better.HIGHER: actual - expected}.get(case.rule.better, 0)
-    return gain > room and case.against is Against.GOLDEN

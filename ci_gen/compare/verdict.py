@@ -5,11 +5,15 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
+from ci_gen.compare.difference import Difference
+
 
 class Against(enum.Enum):
     GOLDEN = "golden"
     UNINTERRUPTED_RUN = "uninterrupted_run"
     FIRST_REPEAT = "first_repeat"
+    BASE = "base"  # the same job at another commit
+    REFERENCE_JOB = "reference_job"  # the one that SAME_AS names
 
     @property
     def words(self) -> str:
@@ -17,11 +21,14 @@ class Against(enum.Enum):
 
 
 class Finding(enum.Enum):
-    MATCH = "match"
-    MISMATCH = "mismatch"  # complete and finite, but wrong: the only failure that can be intended
+    """The worst first."""
+
     NOT_FINITE = "not_finite"
+    IMPOSSIBLE = "impossible"  # no measurement of its kind gives such a value
     INCOMPLETE = "incomplete"  # a metric or a step is missing from the run, or nothing could be compared
+    MISMATCH = "mismatch"  # complete and finite, but wrong: the only failure that can be intended
     NO_GOLDEN = "no_golden"  # the run has it, but the golden lacks it
+    MATCH = "match"
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,13 @@ class MetricVerdict:
     notes: tuple[str, ...] = ()
     overall: Point | None = None  # the median or mean, where that was judged and not only each point
     gain: bool = False  # it is better than the golden by more than it may be worse
+    kind: str = ""  # whose defaults the rule began with: "time"
+    wide_band: float | None = None  # the width of a noise band that is too wide to catch much
+    difference: Difference | None = None  # of a curve that is wrong
+
+    @property
+    def kind_and_rule(self) -> str:
+        return f"{self.kind}: {self.rule}" if self.kind and self.rule else self.rule
 
     @property
     def passed(self) -> bool:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
 from ci_gen.base.text import more
-from ci_gen.compare.rules import Rule, Statistic
+from ci_gen.compare.rules import Rule
 from ci_gen.compare.wording import at, label
 from ci_gen.metrics.series import Key, Series
-
-# Compilation and autotuning often slow a run's first three steps, and seldom a later one.
-WARMUP_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -22,24 +20,23 @@ class Extent:
     reference: int | None = None
 
 
-def warmup_of(rule: Rule) -> int:
-    if rule.warmup is not None:
-        return rule.warmup
-    return WARMUP_STEPS if rule.statistic is Statistic.MEDIAN else 0
-
-
 def is_pooled(series: Series, rule: Rule) -> bool:
-    """Whether the steps are judged by their median. Labelled values never are: each stands alone."""
-    return rule.statistic is Statistic.MEDIAN and not series.is_labelled
+    """Whether the steps are judged by a statistic. Labelled values never are: each stands alone."""
+    return rule.is_pooled and not series.is_labelled
 
 
 def window(series: Series, rule: Rule) -> list[Key]:
-    """The keys after warm-up and up to `until`."""
+    """The keys after warm-up, up to `until`, and among the `last`."""
     if series.is_labelled or not series.values:
         return list(series.values)
-    warmup = warmup_of(rule)
-    first = _origin(series.listed_steps) + warmup + 1 if warmup else series.steps[0]
-    return [step for step in series.steps if first <= step and (rule.until is None or step <= rule.until)]
+    steps = series.steps
+    if rule.until is not None:
+        steps = steps[: bisect_right(steps, rule.until)]
+    if steps and rule.warmup_steps:
+        steps = steps[bisect_left(steps, _first_warm_step(series.listed_steps, rule)) :]
+    if steps and rule.last:
+        steps = steps[bisect_right(steps, steps[-1] - rule.last) :]
+    return list(steps)
 
 
 def by_position(run: Series) -> tuple[Series, dict[Key, Key]]:
@@ -54,7 +51,7 @@ def shortfall(
     reference: Series, run: Series, keys: list[Key], rule: Rule, extent: Extent
 ) -> tuple[Key, str] | None:
     """The first key that the run lacks, with the words for it."""
-    missing = [key for key in keys if key not in run.values]
+    missing = list(filterfalse(run.values.__contains__, keys))
     if reference.sampling:
         needed = (
             reference.sampling.logged if rule.until is None else min(rule.until, reference.sampling.logged)
@@ -105,7 +102,11 @@ def _gap(steps: list[int]) -> int:
     return min((after - before for before, after in pairwise(recent)), default=1)
 
 
-def _origin(steps: list[int]) -> int:
-    """The step before the run's first: 0 or -1 from scratch, or the checkpoint's step."""
+def _first_warm_step(steps: list[int], rule: Rule) -> int:
+    """Warm-up counts from the run's start, which is a checkpoint's step if the steps look resumed."""
+    if len(steps) == 1 and steps[0] > 1 and rule.warmup is None:
+        return steps[0]  # logged once, it stands for the whole run
     before = steps[0] - _gap(steps)
-    return before if before > 1 else min(steps[0], 1) - 1
+    if before > 1 and before + rule.warmup_steps < steps[-1]:
+        return before + rule.warmup_steps + 1
+    return min(steps[0], 1) + rule.warmup_steps

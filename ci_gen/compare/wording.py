@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ci_gen.base import scalars
 from ci_gen.compare.noise_band import Band
-from ci_gen.compare.rules import Rule
+from ci_gen.compare.rules import Rule, Statistic
+from ci_gen.compare.statistic import name_of
 from ci_gen.metrics.series import WHOLE_RUN, Key, Precision
 
 
@@ -21,6 +22,31 @@ def label(key: str) -> str:
 
 def percent(fraction: float) -> str:
     return scalars.percent(fraction, digits=3)
+
+
+def rule_words(rule: Rule, band: Band | None = None, precision: Precision = "full") -> str:
+    """All of a rule: its kind, what it looks at, and what it allows."""
+    looks_at = [f"the {statistic_words(rule)}"] if rule.is_pooled else []
+    if rule.last and not rule.is_pooled:
+        looks_at.append(f"the last {scalars.counted(rule.last, 'step')}")
+    if rule.warmup_steps:
+        looks_at.append("after warm-up" if rule.warmup is None else f"after a warm-up of {rule.warmup}")
+    if rule.until is not None:
+        looks_at.append(f"up to step {rule.until}")
+    parts = [
+        " ".join(looks_at),
+        describe(rule, band, precision) if rule.golden else "",
+        describe_bounds(rule),
+    ]
+    if rule.outliers:
+        parts.append(f"forgiving {scalars.counted(rule.outliers, 'outlier')}")
+    return f"{rule.kind.value}: {', '.join(filter(None, parts))}"
+
+
+def statistic_words(rule: Rule) -> str:
+    if rule.statistic is Statistic.LAST:
+        return "last value"
+    return name_of(rule) + (" steps" if rule.last else "")
 
 
 def describe(rule: Rule, band: Band | None, precision: Precision) -> str:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from ci_gen.compare import noise_band
 from ci_gen.compare.bounds import reduced
-from ci_gen.compare.noise_band import MEDIAN, Band
+from ci_gen.compare.noise_band import Band
 from ci_gen.compare.rules import MetricKind, Rule, Statistic
+from ci_gen.compare.statistic import name_of, pooled
 from ci_gen.compare.window import by_position, is_pooled, window
 from ci_gen.compare.wording import at, percent
 from ci_gen.metrics.series import Key, Precision, Sampling, Series, Value
@@ -39,7 +40,7 @@ def summarise(
     if not varies or not keys or any(len(row) < len(keys) for row in (middle, *rows)):
         return GoldenMetric(centre)
     if is_pooled(centre, rule):
-        keys, middle, rows = [MEDIAN], [statistics.median(middle)], [[statistics.median(row)] for row in rows]
+        keys, middle, rows = [name_of(rule)], [pooled(middle, rule)], [[pooled(row, rule)] for row in rows]
     warnings = tuple(_disagreements(metric, rows, names, rule))
     if not rule.noise_band:
         return GoldenMetric(centre, None, warnings)
@@ -53,7 +54,7 @@ def summarise(
             f"{metric} is too noisy to judge well: its band of {percent(band.widest)} "
             f"is cut to {percent(limited.widest)}. Measure it on a quieter machine.",
         )
-    if rule.kind is MetricKind.LOSS and band.widest > _WIDE_FOR_A_LOSS:
+    if rule.kind in (MetricKind.LOSS, MetricKind.OTHER) and band.widest > _WIDE_FOR_A_LOSS:
         warnings += (_wide_band(metric, band, keys, middle, rows, names),)
     return GoldenMetric(centre, limited, warnings)
 
@@ -107,7 +108,7 @@ def _numbers(series: Series, keys: Sequence[Key], rule: Rule) -> list[float]:
 
 def _disagreements(metric: str, rows: noise_band.Runs, names: Sequence[str], rule: Rule) -> Iterator[str]:
     """Measures every run from the one that is nearest to all the others."""
-    least, most = _LOSS_LIMITS if rule.kind is MetricKind.LOSS else _OTHER_LIMITS
+    least, most = _LOSS_LIMITS if rule.kind in (MetricKind.LOSS, MetricKind.OTHER) else _OTHER_LIMITS
     usual = min(
         range(len(rows)), key=lambda index: sum(noise_band.distance(rows[index], row) for row in rows[:20])
     )

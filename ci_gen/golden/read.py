@@ -12,10 +12,12 @@ from typing import Any
 from ci_gen.base.errors import InputError, Position, Problem, Refusal, bad_input
 from ci_gen.base.files import read_text
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.metric import Reference
+from ci_gen.compare.kinds import is_doubtful, kind_of
+from ci_gen.compare.metric import Reference, band_in_force
 from ci_gen.compare.noise_band import Band
-from ci_gen.compare.rules import kind_of
 from ci_gen.compare.verdict import Against
+from ci_gen.compare.window import window
+from ci_gen.compare.wording import rule_words
 from ci_gen.metrics.json_forms import (
     BASELINES_FILE,
     BadValue,
@@ -137,11 +139,24 @@ def needs_calibration(golden: Golden, checks: Checks) -> list[str]:
     ]
 
 
+def rules_in_words(golden: Golden | None, checks: Checks) -> dict[str, str]:
+    """For each judged metric, the rule that a run would get."""
+    words = {name: rule_words(checks.rule(name)) for name in checks.metrics}
+    reference = golden.reference(checks.metrics) if golden else Reference(Against.GOLDEN, {})
+    for name, series in reference.series.items():
+        rule = checks.rule(name)
+        rule, band = band_in_force(rule, reference.bands[name], series, window(series, rule))
+        words[name] = rule_words(rule, band, series.precision)
+    return words
+
+
 def known_metrics(golden: Golden) -> tuple[str, ...]:
     """What to judge when no model config says."""
     names = golden.metric_names
     known = tuple(
-        name for name in names if golden.is_ours(name) or (kind_of(name) and not is_incidental(name))
+        name
+        for name in names
+        if golden.is_ours(name) or ((kind_of(name) or is_doubtful(name)) and not is_incidental(name))
     )
     return known or names
 

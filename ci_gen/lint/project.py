@@ -24,6 +24,7 @@ from ci_gen.plan.layers import section
 from ci_gen.plan.model_config import ModelConfig
 from ci_gen.plan.options import RunOptions, cluster_of, with_overrides
 from ci_gen.plan.project import Project, read_project
+from ci_gen.plan.same_as import reference_of
 
 
 def lint(config: Config, today: datetime.date) -> list[LintFinding]:
@@ -46,6 +47,9 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
         try:
             case = cases.of(job)
             case.check_metrics()
+            findings += _all(Code.DOUBTFUL_COMMAND, case.warnings)
+            if case.same_as and not job.skip:
+                reference_of(job, project, cases)
             with_overrides(cluster_of(job, config, RunOptions()), case.cluster_options, RunOptions())
         except InputError as error:
             findings += _all(Code.INVALID_FILE if path else Code.MISSING_TEST_CASE, error.problems)
@@ -71,6 +75,10 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
                 users.setdefault(golden, []).append((job, case))
             elif case and case.needs_golden and not (job.skip or job.fault):
                 findings.append(_no_golden(job, path))
+            elif case and case.has_only_bounds and not (case.train_steps or case.not_compared or job.skip):
+                message = "the test has only bounds and no length, so a run that stops early would pass"
+                problem = Problem(message, "Set TRAIN_STEPS.", Position.of(path))
+                findings.append(LintFinding(Code.UNKNOWN_LENGTH, problem))
     # With a recipe unread, its test cases would only seem unused.
     is_whole = not problems
     environments = {job.environment for job in project.jobs}

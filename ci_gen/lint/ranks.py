@@ -18,7 +18,7 @@ _PRODUCTS = (
 
 
 def ranks_problem(job: Job, case: Case) -> Problem | None:
-    ranks = job.nodes * max(job.gpus, job.recipe.tasks_per_node)
+    ranks = job.nodes * max(job.gpus, job.tasks_per_node)
     settings = case.judged_step.settings
     given = {**settings, **(settings.get("MODEL_ARGS") or {})}
     for names in _PRODUCTS if job.gpus and not (job.skip or job.fault) else ():

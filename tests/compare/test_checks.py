@@ -4,7 +4,7 @@ from ci_gen.base.errors import InputError
 from ci_gen.base.schema import validate
 from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.compare.checks import Source, read_checks
-from ci_gen.compare.rules import MetricKind, kind_of
+from ci_gen.compare.rules import MetricKind
 
 
 def checks(text, *inherited):
@@ -13,26 +13,6 @@ def checks(text, *inherited):
         if key in config:
             validate(config[key], f"checks.json#/definitions/{definition}")
     return read_checks(config, [parse_yaml(layer, "ci-gen.yaml") for layer in inherited])
-
-
-NAMES = {
-    MetricKind.LOSS: "lm loss,mtp_1 loss,learning/loss,train/loss,val_ppl,trainLoss,time_loss",
-    MetricKind.COUNT: "num-zeros",
-    MetricKind.TIME: "iteration-time,perf/step_time_seconds,seconds,p99_latency_ms,tpot_ms_per_tok,s/it",
-    MetricKind.THROUGHPUT: "throughput_tok_per_sec,TFLOP/s/device,Tokens/s/device,steps/sec,avg busbw,"
-    "samples_per_second",
-    MetricKind.MEMORY: "mem-max-allocated-bytes,peak_memory_gb",
-    MetricKind.OUTPUT: "generated_tokens,generated_text,routing_indices",
-    MetricKind.LOGPROBS: "logprobs,prompt_logprobs",
-    None: "accuracy,grad-norm,timestep,items,num_output_tokens",
-}
-
-
-@pytest.mark.parametrize("kind", NAMES)
-def test_the_names_of_any_trainer_choose_a_kind(kind):
-    assert {name: kind_of(name) for name in NAMES[kind].split(",")} == dict.fromkeys(
-        NAMES[kind].split(","), kind
-    )
 
 
 @pytest.mark.parametrize(

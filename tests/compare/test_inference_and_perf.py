@@ -84,7 +84,7 @@ def test_inference_that_agrees_passes(compare, actual):
         (changed(OUTPUT, **{"1": None}), "has no value for request 1"),
         (changed(OUTPUT, **{"2": REQUEST}), "has request 2, which the golden lacks"),
         (changed(OUTPUT, throughput=[900.0, 94.9, 94.0, 200.0]), "throughput is too far below the golden"),
-        (changed(OUTPUT, throughput=[0.0] * 4), "throughput is too far below"),
+        (changed(OUTPUT, throughput=[0.0] * 4), "throughput is 0, which no throughput can be"),
         (changed(OUTPUT, **{"mem-max-allocated-bytes": 1051}), "mem-max-allocated-bytes is too far above"),
     ],
 )

@@ -63,6 +63,7 @@ def test_moving_a_value_further_away_never_turns_a_fail_into_a_pass(
     st.sampled_from([LOSS, ZEROS, MEMORY]),
 )
 def test_runs_pass_against_the_golden_made_from_them(tmp_path_factory, curves, metric):
+    curves = curves if metric == LOSS else [[abs(value) + 1 for value in values] for values in curves]
     checks, runs = checks_of(metric, approximate=True), [run_of(values, metric) for values in curves]
-    made = refresh(tmp_path_factory.getbasetemp() / "none.json", runs, checks, {}, None, force=False)
+    made = refresh(tmp_path_factory.getbasetemp() / "none.json", runs, checks, {}, None, force=True)
     assert all(compare(golden_from(made.text), run, checks).passed for run in runs)

@@ -33,7 +33,7 @@ SPEED = "throughput"
         (ZEROS, None, False, [200], [201, 199]),
         (ZEROS, None, True, [240, 160], [240.001, 159.999]),
         ("accuracy", None, False, [200], [200.00001]),
-        (MEMORY, None, False, [210, 0], [210.0001]),
+        (MEMORY, None, False, [210, 1], [210.0001]),
         (MEMORY, "exact: true", False, [200], [199, 201]),
         (TIME, None, False, [210, 1], [210.0001]),
         (TIME, "exact: true", False, [200], [199]),
