@@ -9,7 +9,6 @@ from dataclasses import fields, replace
 from typing import Any
 
 from ci_gen.compare.rules import Better, Rule, Statistic
-from ci_gen.compare.window import warmup_of
 from ci_gen.compare.wording import percent
 
 
@@ -47,12 +46,14 @@ def looser(old: Rule, new: Rule, has_band: bool) -> Iterator[str]:
         before, after = getattr(old, name), getattr(new, name)
         if before == after or (name in _STRICTEST and after is _STRICTEST[name]):
             continue
+        if name in ("max_total", "percentile") and not (old.is_pooled and new.is_pooled):
+            continue  # they go with the statistic
         if name not in _SLACK or _SLACK[name](after) > _SLACK[name](before):
             yield f"{name} {_shown(before)} -> {_shown(after)}"
 
 
 def _in_force(rule: Rule, has_band: bool) -> Rule:
-    rule = replace(rule, warmup=warmup_of(rule), noise_band=rule.noise_band and has_band)
+    rule = replace(rule, warmup=rule.warmup_steps, noise_band=rule.noise_band and has_band)
     if rule.noise_band and rule.provisional:
         return replace(rule, exact=False, rel_tol=0.0)
     return replace(rule, rel_tol=0.0, abs_tol=0.0) if rule.exact else rule

@@ -6,18 +6,32 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ci_gen.clusters.backend import read_note
 from ci_gen.judge.causes import Claim, Rank
 from ci_gen.judge.log_signatures import Diagnosis, Signatures
-from ci_gen.judge.output import Trace
+from ci_gen.judge.output import Trace, tail
 from ci_gen.plan.case import ExpectedFailure
+from ci_gen.reports.escaping import one_line, shortened
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
 from ci_gen.runscript.phases import Action, Schedule
 
 # After any other ending, an exit code only shows that the scheduler ended the run.
 _OWN_ENDINGS = (Cause.COMPLETED, Cause.APPLICATION_ERROR)
+_LAST_LINES = 40
+_COMPLAINT = re.compile(
+    r"\b(error|fatal|critical|panic)\b\]?(:| - |\]| [A-Z])|what\(\):|\bcheck failed\b|\bassertion\b.*\bfailed"
+    r"|not found$|no such file|permission denied|no module named|cannot (open|execute)|unbound variable"
+    r"|\b(killed|aborted|bus error)\b|no space left",
+    re.IGNORECASE,
+)
+# Warnings, lines of source in a traceback, and what a launcher says of a task that has already failed.
+_NO_CAUSE = re.compile(
+    r"warning|(^|\s)\s(raise|print|sys\.exit)\b|^srun: |^ci-gen: |ChildFailedError|exitcode|error_file",
+    re.IGNORECASE,
+)
 
 
 def diagnose(
@@ -53,7 +67,7 @@ def scheduler_claim(attempt: Attempt, found: Diagnosis | None) -> Claim:
     """The scheduler's word, unless the log knows a crash better."""
     cause, detail, suspects = attempt.cause, attempt.detail, attempt.suspect_nodes
     if found and found.cause is Cause.APPLICATION_ERROR:
-        detail += _log_says(found)
+        detail = _led_by(found.line, detail)
     elif found:
         cause, detail = found.cause, found.line
         named = tuple(node for node in attempt.nodes if node in re.findall(r"[\w.-]+", found.line))
@@ -96,7 +110,8 @@ def _why_stopped(stop: Trace, said: str, found: Diagnosis | None, schedule: Sche
     if stop.failed_tasks:
         task = stop.failed_tasks[0]
         where = f" in task {task}" if len(stop.exit_codes) > 1 else ""
-        return f"{what} exited with code {stop.exit_codes[task]}{where}{_log_says(found)}"
+        line = found.line if found else _last_complaint(stop.logs[task])
+        return _led_by(line, f"{what} exited with code {stop.exit_codes[task]}{where}")
     if stop.unstarted_tasks:
         return f"{what} ended before its command began"
     if stop.run == schedule.runs[0] and not stop.has_begun:
@@ -105,8 +120,18 @@ def _why_stopped(stop: Trace, said: str, found: Diagnosis | None, schedule: Sche
     return f"{what} left no exit code{missing}{said}"
 
 
-def _log_says(found: Diagnosis | None) -> str:
-    return f"; the log says: {found.line}" if found else ""
+def _led_by(error_line: str | None, ending: str) -> str:
+    return f"{error_line} ({ending})" if error_line and ending else error_line or ending
+
+
+def _last_complaint(log: Path) -> str | None:
+    """Where no known error shows: what a shell, an argument parser, a traceback or a C library said last."""
+    end = tail(log).splitlines()[-_LAST_LINES:]
+    ends_traceback = re.findall(r'^  File ".*\n(?:  .*\n)*(\w.*)', "\n".join(end), re.MULTILINE)
+    lines = [
+        one for one in end if (one in ends_traceback or _COMPLAINT.search(one)) and not _NO_CAUSE.search(one)
+    ]
+    return shortened(" ".join(one_line(lines[-1]).split()), 300) if lines else None
 
 
 def unexpected_ending(
