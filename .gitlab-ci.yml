@@ -8,7 +8,16 @@ workflow:
       variables: {FUNCTIONAL_TEST_SCOPE: nightly, FUNCTIONAL_TEST_SINCE: ""}
     - if: $CI_MERGE_REQUEST_LABELS =~ /(^|,)Run tests(,|$)/
       variables: {FUNCTIONAL_TEST_SCOPE: mr, FUNCTIONAL_TEST_SINCE: ""}
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    # The next push must not cancel a scheduled or manual run.
+    - if: $FUNCTIONAL_TEST_SCOPE == "" && $CI_PIPELINE_SCHEDULE_DESCRIPTION =~ /weekly/i
+      variables: {FUNCTIONAL_TEST_SCOPE: weekly}
+      auto_cancel: {on_new_commit: none}
+    - if: $FUNCTIONAL_TEST_SCOPE == "" && $CI_PIPELINE_SOURCE == "schedule"
+      variables: {FUNCTIONAL_TEST_SCOPE: nightly}
+      auto_cancel: {on_new_commit: none}
     - if: $CI_PIPELINE_SOURCE != "push"
+      auto_cancel: {on_new_commit: none}
     # Other branches are tested by their merge requests.
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
@@ -18,9 +27,9 @@ variables:
     value: "yes"
     options: ["yes", "no"]
   FUNCTIONAL_TEST_SCOPE:
-    description: Which tests run.
-    value: mr
-    options: [mr, nightly, weekly, pre-release, release]
+    description: Which tests run. Empty means mr, or nightly in a schedule.
+    value: ""
+    options: ["", mr, nightly, weekly, pre-release, release]
   FUNCTIONAL_TEST_CASES:
     description: Test cases, separated by commas, or "all".
     value: all
@@ -55,7 +64,7 @@ unit-tests:
 
 .functional:
   rules:
-    - if: $FUNCTIONAL_TEST == "yes"
+    - if: $FUNCTIONAL_TEST != "no"
 
 configure:
   extends: .functional
@@ -93,9 +102,11 @@ functional:lts:
   trigger:
     include: [{artifact: results/lts.yml, job: configure}]
     strategy: depend
+    forward: {pipeline_variables: true}
 
 functional:dev:
   extends: .trigger
   trigger:
     include: [{artifact: results/dev.yml, job: configure}]
     strategy: depend
+    forward: {pipeline_variables: true}

@@ -92,13 +92,14 @@ jobs:
           persist-credentials: false
       - id: launch
         name: Launch
-        timeout-minutes: ${{ matrix.launch_minutes }}
         continue-on-error: ${{ matrix.allow_failure }}
         env:
           LAUNCH: ${{ matrix.launch }}
+          MINUTES: ${{ matrix.launch_minutes }} # a step's own timeout ends at 360
         run: |
           eval "$SET_UP"
-          eval "exec ${LAUNCH:?}" # on a cancel, only the step's own process gets the signal
+          # On a cancel, only the step's own process gets the signal.
+          eval "exec timeout --foreground ${MINUTES:-0}m ${LAUNCH:?}"
       - name: Cancel what is still on the cluster
         if: always() && steps.launch.outcome != 'success' && steps.launch.outcome != 'skipped'
         env:
@@ -107,12 +108,22 @@ jobs:
           set +e
           eval "$SET_UP"
           eval "$CANCEL"
+      - name: Rename files that would abort the upload
+        if: always()
+        env:
+          FOLDER: ${{ matrix.folder }}
+        run: |
+          refused=$'[":<>|*?\r\n]'
+          while IFS= read -r -d '' path; do
+            name=${path##*/}
+            mv -v --no-target-directory --backup=numbered "$path" "${path%/*}/${name//$refused/_}"
+          done < <(find "./$FOLDER" -depth -name "*$refused*" -print0)
       - if: always()
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
-          name: ${{ matrix.artifact }}
+          # Of two attempts under one name, the gate could be given the earlier.
+          name: ${{ matrix.artifact }}${{ github.run_attempt > 1 && format('@{0}', github.run_attempt) || '' }}
           path: ${{ matrix.folder }}
-          overwrite: true # a job that is run again replaces its result
 
   gate:
     name: ci-gen gate
@@ -121,7 +132,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 20
     permissions:
-      contents: read
+      contents: read # 'history: {branch: ...}' in ci-gen.yaml needs write
       pull-requests: write # for the comment
     steps:
       - name: Require a plan
@@ -132,6 +143,7 @@ jobs:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
+          fetch-depth: 0 # to show what a pull request does to its tests
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: ci-gen-*
@@ -142,6 +154,7 @@ jobs:
           SET_UP: ${{ needs.plan.outputs.set_up }}
           REPORT: ${{ needs.plan.outputs.report }}
           GITHUB_TOKEN: ${{ github.token }}
+          CI_GEN_HISTORY_TOKEN: ${{ github.token }}
           CI_GEN_WEBHOOK_URL: ${{ secrets.CI_GEN_WEBHOOK_URL }}
         run: |
           eval "$SET_UP"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from pathlib import Path
 
 import click
@@ -71,7 +72,10 @@ def command(
     if service == "gitlab":
         from ci_gen.pipelines.gitlab import gitlab_pipeline
 
-        pipeline = gitlab_pipeline(request, dependent_job=dependent_job, warm_up=enable_warmup)
+        version = os.environ.get("CI_SERVER_VERSION", "")
+        pipeline = gitlab_pipeline(
+            request, dependent_job=dependent_job, warm_up=enable_warmup, server_version=version
+        )
     else:
         from ci_gen.pipelines.github import github_matrix
 

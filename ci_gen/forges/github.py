@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -13,6 +14,8 @@ from ci_gen.forges.api import Archive, Comment, Denied, Forge
 from ci_gen.forges.servers import Server
 from ci_gen.results.collect import ARTIFACT_PREFIX
 from ci_gen.results.names import folder_name
+
+_ATTEMPT = re.compile(r"@[0-9]+$")  # which the workflow adds to an artifact's name from the second on
 
 
 @contextlib.contextmanager
@@ -46,8 +49,9 @@ class GitHub:
 
     def archives(self, run: int) -> list[Archive]:
         listed = [item for page in self._pages(f"actions/runs/{run}/artifacts") for item in page["artifacts"]]
-        # A job that was run again uploads under the same name; its last try counts.
-        latest = {item["name"]: item for item in sorted(listed, key=lambda item: item["id"])}
+        # The last attempt of each job counts. Ids do not rise with time.
+        in_order = sorted(listed, key=lambda item: (item.get("created_at") or "", item["id"]))
+        latest = {_ATTEMPT.sub("", item["name"]): item for item in in_order}
         return [
             Archive(item["id"], name, item["size_in_bytes"], _is_test(name), unavailable=_unavailable(item))
             for name, item in latest.items()

@@ -18,6 +18,7 @@ Patterns = Sequence[re.Pattern[bytes]]
 
 
 _BLOCK = 256 * 1024
+_SOURCE_LINE = re.compile(rb"(^|\s)\s(raise|except|assert) ")  # of a traceback, before the error itself
 _SMALL_SHARED_MEMORY = "(give the job a larger /dev/shm)"
 
 
@@ -82,7 +83,7 @@ def _first_line(block: bytes, patterns: Patterns, unless: Patterns = ()) -> tupl
         for match in pattern.finditer(block):
             start, end = block.rfind(b"\n", 0, match.start()) + 1, block.find(b"\n", match.start())
             line = block[start:end] if end >= 0 else block[start:]
-            if not any(other.search(line) for other in unless):
+            if not any(other.search(line) for other in (_SOURCE_LINE, *unless)):
                 found.append((start, line))
                 break
     return min(found, default=None)

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from ci_gen.pipelines.layout import Layout
+from ci_gen.pipelines.request import Request
 from ci_gen.plan.job import Job
 
 REPORT_PAGE = "report.html"
@@ -37,11 +38,15 @@ def only(job_id: str) -> str:
     return job_id.replace("[", "[[]").replace("*", "[*]").replace("?", "[?]")
 
 
-def report(jobs: Iterable[Job], title: str, layout: Layout) -> str:
+def report(jobs: Iterable[Job], request: Request) -> str:
     """Carries the planned ids, so that a job which left no result fails the report."""
     planned = [quoted(job.id if job.blocking else f"{job.id}\tallow_failure") for job in jobs]
-    results = layout.results_in_project
-    words = ["--title", title, "--post"]
+    results = request.layout.results_in_project
+    words = ["--title", request.title, "--post"]
     words += ["--write", f"junit={results / REPORT_JUNIT}", "--write", f"html={results / REPORT_PAGE}"]
     command = "ci-gen report --planned - " + " ".join(map(quoted, words))
-    return " \\\n  ".join(["printf '%s\\n'", *planned, f"| {command}"])
+    text = " \\\n  ".join(["printf '%s\\n'", *planned, f"| {command}"])
+    if not request.project.config.document.get("history"):
+        return text
+    # Red runs belong in the history too, and the store never changes a verdict.
+    return f'verdict=0\n{text} || verdict=$?\nci-gen history add || true\n(exit "$verdict") || exit $?'

@@ -35,7 +35,7 @@ def github_matrix(request: Request) -> Pipeline:
         "matrix": '{"include": [' + ", ".join(legs) + "]}",
         "count": str(count),  # GitHub fails an empty matrix, so the workflow asks first
         "set_up": "\n".join(commands.set_up(install_lines(config), request.layout, "GITHUB_WORKSPACE")),
-        "report": commands.report((booking.job for booking in bookings), request.title, request.layout),
+        "report": commands.report((booking.job for booking in bookings), request),
         "results": str(request.layout.results),
     }
     step_outputs = "".join(_step_output(name, value) for name, value in outputs.items())

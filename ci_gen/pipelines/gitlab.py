@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +24,19 @@ _REPORT = "report"
 _NOTHING = "nothing to run"
 # The runner starts a script as `: | eval ...`, where some versions of bash turn every failure into exit 1.
 _KEEP_EXIT_CODE = " || exit $?"
+_WHOLE_HISTORY = {"GIT_DEPTH": "0"}
+# Without rules, the child of a merge request's pipeline would get no job.
+# A new commit makes only the test of an earlier commit redundant, not a scheduled or manual run.
+_RULES = [
+    {"if": '$CI_MERGE_REQUEST_IID || $CI_GEN_PIPELINE_SOURCE == "push"'},
+    {"when": "always", "auto_cancel": {"on_new_commit": "none"}},
+]
+# Why a runner may fail, by the first GitLab that knows the word. An older one would refuse the pipeline.
+_RUNNER_FAILURES = {
+    "runner_system_failure": (0, 0),
+    "runner_interrupted": (19, 1),
+    "runner_external_dependency_failure": (19, 1),
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,9 @@ class _Profile:
     globs: tuple[str, ...]
 
 
-def gitlab_pipeline(request: Request, *, dependent_job: str = "", warm_up: bool = False) -> Pipeline:
+def gitlab_pipeline(
+    request: Request, *, dependent_job: str = "", warm_up: bool = False, server_version: str = ""
+) -> Pipeline:
     if dependent_job:
         check_needed_job(dependent_job)
     config, settings = request.project.config, gitlab_settings(request.project)
@@ -48,7 +64,7 @@ def gitlab_pipeline(request: Request, *, dependent_job: str = "", warm_up: bool 
     first = _warm_up_job(bookings) if warm_up else None
     profiles = [_profile(booking, first, settings) for booking in bookings]
     names = _profile_names(profiles)
-    test = common | _test_keywords(request, dependent_job)
+    test = common | _test_keywords(request, dependent_job, server_version)
     hidden = {name: _profile_job(profile, test, settings) for profile, name in names.items()}
     jobs = {
         legal_name(booking.job.id): _test_job(booking, names[profile], booking is first)
@@ -68,8 +84,7 @@ def gitlab_pipeline(request: Request, *, dependent_job: str = "", warm_up: bool 
         own = {"stage": _REPORT, "before_script": [], "script": [f"echo {message}"]}
         jobs = {_NOTHING: merged(plain | own, settings.every_job)}
 
-    # Without workflow rules, the child of a merge request's pipeline would get no job.
-    top = merged({"workflow": {"rules": [{"when": "always"}]}}, settings.pipeline)
+    top = merged({"workflow": {"rules": _RULES}}, settings.pipeline)
     document = {**top, "stages": [*stages, _REPORT], **hidden, **jobs, _REPORT: report}
     text = _HEADER + yaml_text(document)
     warnings = check_limits(document, text, settings.limits) + overlong(bookings, LONGEST_MINUTES, "GitLab")
@@ -101,10 +116,12 @@ def _profile_names(profiles: Sequence[_Profile]) -> dict[_Profile, str]:
     return names
 
 
-def _test_keywords(request: Request, dependent_job: str) -> Keywords:
+def _test_keywords(request: Request, dependent_job: str, server_version: str) -> Keywords:
+    version = tuple(map(int, re.findall("[0-9]+", server_version))) or (0, 0)
+    failures = [name for name, since in _RUNNER_FAILURES.items() if version >= since]
     return {
         "needs": [{"pipeline": "$PARENT_PIPELINE_ID", "job": dependent_job}] if dependent_job else [],
-        "retry": {"max": 2, "when": ["runner_system_failure"], "exit_codes": [ServiceError.exit_code]},
+        "retry": {"max": 2, "when": failures, "exit_codes": [ServiceError.exit_code]},
         "artifacts": {"when": "always", "paths": [f"{request.layout.results}/$CI_GEN_JOB_FOLDER/"]},
     }
 
@@ -154,7 +171,8 @@ def _report_keywords(request: Request, bookings: Sequence[Booking]) -> Keywords:
     return {
         "stage": _REPORT,
         "when": "always",
-        "script": [commands.report((booking.job for booking in bookings), request.title, request.layout)],
+        "variables": _WHOLE_HISTORY,  # to show what a merge request does to its tests
+        "script": [commands.report((booking.job for booking in bookings), request)],
         "artifacts": {"when": "always", "paths": [page, junit], "reports": {"junit": [junit]}},
     }
 

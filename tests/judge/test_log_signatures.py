@@ -61,6 +61,14 @@ def test_what_real_programs_print_gets_its_cause(tmp_path, log, cause):
     assert (diagnose(tmp_path, [log]) or "none") == cause
 
 
+@pytest.mark.parametrize(
+    "source", ['    raise OSError(f"KeyError: {key}")', '[rank0]:     assert ok, "Stale file handle"']
+)
+def test_a_tracebacks_source_line_is_not_the_error(tmp_path, source):
+    (tmp_path / "log").write_text(f"{source}\nValueError: the reason\n")
+    assert Signatures([]).diagnose(tmp_path / "log").line == "ValueError: the reason"
+
+
 def test_a_small_shared_memory_is_named_and_not_retried(root):
     said = "ncclSystemError: failed\nError while creating shared memory segment /dev/shm/nccl-a"
     [attempt] = Launcher(root, Bash(f"printf '%b\\n' {said!r}; exit 1")).run()

@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import subprocess
 
 import pytest
 import yaml
@@ -108,6 +110,22 @@ def test_an_option_of_the_other_service_is_refused(root, cli, arguments):
 def test_this_repositorys_workflow_is_the_one_that_init_writes():
     config = load_config(REPO)
     assert WORKFLOW.read_text() == github_workflow(config, layout_of(config))
+
+
+def test_no_step_has_a_timeout_since_github_ends_those_at_six_hours():
+    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["test"]["steps"]
+    assert not any("timeout-minutes" in step for step in steps)
+    [launch] = [step for step in steps if step.get("id") == "launch"]
+    env = {"PATH": os.environ["PATH"], "LAUNCH": "sleep 600", "MINUTES": "0.001"}
+    assert subprocess.run(["bash", "-ec", launch["run"]], env=env).returncode == 124
+
+
+@pytest.mark.parametrize(("history", "right"), [("{branch: kept}", "write"), ("{path: kept}", "read")])
+def test_the_gate_may_push_only_where_the_history_is_a_branch(root, cli, history, right):
+    write_project(root, config=f"history: {history}")
+    cli("init", "--to", "github")
+    workflow = yaml.safe_load((root / ".github/workflows/ci-gen.yml").read_text())
+    assert workflow["jobs"]["gate"]["permissions"]["contents"] == right
 
 
 def test_values_reach_shells_only_through_env():

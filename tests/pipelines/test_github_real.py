@@ -3,11 +3,10 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.pipelines.emulators import copy_this_project, offline, raise_learning_rate
+from tests.pipelines.emulators import act, copy_this_project, raise_learning_rate, released_project
 from tests.pipelines.projects import row, write_project
 from tests.support import REPO, commit_all, require_program, write_files
 
@@ -15,25 +14,6 @@ pytestmark = pytest.mark.real
 
 GATE_PASSED = re.compile(r"ci-gen gate *\].*Job succeeded")
 GATE_FAILED = re.compile(r"ci-gen gate *\].*Job failed")
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    (tmp_path / "project").mkdir()
-    monkeypatch.chdir(tmp_path / "project")
-    return tmp_path / "project"
-
-
-def act(folder, event, payload, *arguments, path=None):
-    workflow = folder / ".github/workflows/ci-gen.yml"
-    (folder.parent / "event.json").write_text(json.dumps(payload))
-    flags = ["--workflows", workflow, "--eventpath", folder.parent / "event.json"]
-    flags += ["--no-cache-server", "--container-daemon-socket", "-", "--action-offline-mode"]
-    flags += ["--artifact-server-addr", "127.0.0.1", "--cache-server-addr", "127.0.0.1"]
-    flags += ["--env", f"ARTIFACT_STORE={folder.parent / 'store'}", "-P", "ubuntu-latest=-self-hosted"]
-    for action, verb in set(re.findall(r"(actions/(\w+)-artifact@\w+)", workflow.read_text())):
-        flags += ["--local-repository", f"{action}={Path(__file__).parent / 'actions' / verb}"]
-    return offline(folder, "act", event, *flags, *arguments, path=path)
 
 
 def statuses(folder):
@@ -81,6 +61,34 @@ def test_skipped_and_quarantined_jobs_leave_the_gate_green(folder, cli):
     done = act(folder, "merge_group", {}, "--var", "CI_GEN_CLUSTER=local")
     assert done.returncode == 0 and GATE_PASSED.search(done.stdout), done.stdout
     assert statuses(folder)[f"gpt/{awkward}/dev/dgx_a100"] == ("mr", "skipped")
+
+
+def test_a_file_name_that_github_refuses_does_not_cost_the_result(folder, cli):
+    smoke_project(folder, cli)
+    recipe = next((folder / "recipes").iterdir())
+    command = "cd $OUTPUT_PATH; mkdir a:b; echo 1 >a:b/12:00; echo 2 >a:b/12_00"
+    recipe.write_text(recipe.read_text().replace('"true"', json.dumps(command)))
+    done = act(folder, "merge_group", {}, "--var", "CI_GEN_CLUSTER=local")
+    assert done.returncode == 0 and GATE_PASSED.search(done.stdout), done.stdout
+    assert {file.read_text() for file in folder.parent.glob("store/**/a_b/*")} == {"1\n", "2\n"}
+
+
+def test_the_gate_judges_a_job_by_its_last_attempt(folder, cli):
+    smoke_project(folder, cli)
+    recipe = next((folder / "recipes").iterdir())
+    recipe.write_text(recipe.read_text().replace('"true"', f'"test -e {folder.parent}/mended"'))
+    assert act(folder, "merge_group", {}, "--var", "CI_GEN_CLUSTER=local").returncode == 1
+    (folder.parent / "mended").touch()
+    done = act(folder, "merge_group", {}, "--var", "CI_GEN_CLUSTER=local", "--env", "GITHUB_RUN_ATTEMPT=2")
+    assert done.returncode == 0 and GATE_PASSED.search(done.stdout), done.stdout
+    names = sorted(path.name for path in folder.parent.glob("store/ci-gen-*"))
+    assert names == ["ci-gen-gpt.tiny.dev.dgx_a100", "ci-gen-gpt.tiny.dev.dgx_a100@2"]
+
+
+def test_the_workflow_of_the_first_release_still_works(folder):
+    released_project(folder)
+    done = act(folder, "workflow_dispatch", {"inputs": {"scope": "mr"}})
+    assert done.returncode == 0 and "3 jobs: 3 passed" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,12 @@ import os
 import subprocess
 
 import pytest
+import yaml
 
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.names import folder_name
 from tests.pipelines.projects import BOTH, generated, jobs_of, row, run_lines, write_project
-from tests.support import CI_GEN, write_files
+from tests.support import CI_GEN, REPO, write_files
 
 A100, H100 = "gpt/tiny/dev/dgx_a100", "gpt/tiny/dev/dgx_h100"
 
@@ -21,7 +22,6 @@ def test_jobs_are_grouped_by_model_and_all_start_at_once(root, cli):
     pipeline = generated(cli, "--scope", "mr")
     jobs = jobs_of(pipeline)
     assert pipeline["stages"] == ["bert", "gpt", "report"]
-    assert pipeline["workflow"] == {"rules": [{"when": "always"}]}
     assert list(jobs) == ["bert/tiny/dev/dgx_a100", A100, H100, "report"]
     for name in list(jobs)[:-1]:
         assert (jobs[name]["stage"], jobs[name]["needs"]) == (name.split("/")[0], [])
@@ -49,6 +49,47 @@ def test_only_faults_of_the_cluster_or_the_runner_are_retried(root, cli):
     assert job["retry"] == {"max": 2, "when": ["runner_system_failure"], "exit_codes": [75]}
     for code in (0, 1, 75):
         assert run_lines(root, job["script"], exit_code=code)[0] == code
+
+
+@pytest.mark.parametrize(
+    ("version", "count"), [("17.0.1-ee", 1), ("19.0.3", 1), ("19.1.0-pre", 3), ("20.0", 3)]
+)
+def test_newer_words_for_a_runners_failure_go_only_to_a_server_that_knows_them(
+    root, cli, monkeypatch, version, count
+):
+    write_project(root)
+    monkeypatch.setenv("CI_SERVER_VERSION", version)
+    words = ["runner_system_failure", "runner_interrupted", "runner_external_dependency_failure"]
+    assert jobs_of(generated(cli))[A100]["retry"]["when"] == words[:count]
+
+
+def test_a_push_cancels_only_the_tests_of_earlier_pushes_and_merge_requests(root, cli):
+    write_project(root)
+    superseded, others = generated(cli)["workflow"]["rules"]
+    assert superseded == {"if": '$CI_MERGE_REQUEST_IID || $CI_GEN_PIPELINE_SOURCE == "push"'}
+    assert others == {"when": "always", "auto_cancel": {"on_new_commit": "none"}}
+    cli("init")
+    parent = jobs_of(yaml.safe_load((root / ".gitlab/ci-gen.yml").read_text()))
+    rules = parent["ci-gen-configure"]["rules"]
+    kept = [rule["if"] for rule in rules if rule.get("interruptible") is False]
+    assert kept == [rule["if"] for rule in rules if "schedule" in rule["if"].lower() or "!=" in rule["if"]]
+    assert '$CI_PIPELINE_SOURCE != "push"' in kept
+
+
+def test_a_schedules_own_variables_reach_the_child(root, cli):
+    cli("init")
+    for file in (root / ".gitlab/ci-gen.yml", REPO / ".gitlab-ci.yml"):
+        triggers = [
+            job["trigger"] for job in jobs_of(yaml.safe_load(file.read_text())).values() if "trigger" in job
+        ]
+        assert triggers and all(one["forward"] == {"pipeline_variables": True} for one in triggers)
+
+
+@pytest.mark.parametrize("code", [0, 3])
+def test_with_a_history_the_report_job_adds_to_it_and_keeps_its_verdict(root, cli, code):
+    write_project(root, config="history: {path: kept}")
+    ended, calls = run_lines(root, jobs_of(generated(cli))["report"]["script"], exit_code=code)
+    assert (ended, calls[0][2], calls[1][2:]) == (code, "report", ["history", "add"])
 
 
 def test_the_launcher_ends_before_the_script_and_the_script_before_the_job(root, cli):
@@ -100,7 +141,7 @@ def test_the_report_job_waits_for_all_always_runs_and_is_never_retried(root, cli
     jobs = jobs_of(pipeline)
     report = jobs["report"]
     assert (report["stage"], report["when"], report["retry"]) == (pipeline["stages"][-1], "always", 0)
-    assert "needs" not in report
+    assert "needs" not in report and report["variables"] == {"GIT_DEPTH": "0"}
     code, [[_, planned, *arguments]] = run_lines(root, report["script"], exit_code=1)
     assert code == 1
     lenient = [name for name, job in jobs.items() if job.get("allow_failure")]

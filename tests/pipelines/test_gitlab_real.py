@@ -5,53 +5,23 @@ import shutil
 import subprocess
 
 import pytest
-import yaml
 from junitparser import JUnitXml
 
-from tests.pipelines.emulators import copy_this_project, offline, raise_learning_rate
+from tests.pipelines.emulators import (
+    artifacts,
+    copy_this_project,
+    raise_learning_rate,
+    released_project,
+    run_child,
+    run_child_isolated,
+    run_pipeline,
+)
 from tests.pipelines.projects import AWKWARD_NAMES, BOTH, row, write_project
 from tests.support import REPO, commit_all, require_program, write_files
 
 pytestmark = pytest.mark.real
 
 ON_LOCAL = {"FUNCTIONAL_TEST_CLUSTER_A100": "local", "FUNCTIONAL_TEST_CLUSTER_H100": "local"}
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    """gitlab-ci-local cannot work in a folder with a space in its name."""
-    (tmp_path / "project").mkdir()
-    monkeypatch.chdir(tmp_path / "project")
-    return tmp_path / "project"
-
-
-def run_pipeline(folder, *arguments, path=None, **variables):
-    shutil.rmtree(folder / ".gitlab-ci-local", ignore_errors=True)
-    flags = ["--force-shell-executor", "--no-artifacts-to-source"]
-    flags += ["--ignore-predefined-vars", ",".join(["CI_PIPELINE_SOURCE", *variables])]
-    flags += [f"--variable={name}={value}" for name, value in variables.items()]
-    return offline(folder, "gitlab-ci-local", *arguments, *flags, path=path)
-
-
-def run_child(folder, path=None):
-    """On its own, since under a parent gitlab-ci-local exits 0 whatever the child did."""
-    return run_pipeline(folder, "--file=child.yml", path=path, CI_PIPELINE_SOURCE="parent_pipeline")
-
-
-def run_child_isolated(folder, path=None):
-    """Each job in a folder of its own, so that the report sees only what was uploaded.
-
-    In this mode gitlab-ci-local 4.73 deletes a job's files before its after_script, so that is left out.
-    """
-    pipeline = yaml.safe_load((folder / "child.yml").read_text())
-    del pipeline[".ci-gen-test"]["after_script"]
-    (folder / "isolated.yml").write_text(yaml.safe_dump(pipeline))
-    flags = ["--file=isolated.yml", "--shell-isolation"]
-    return run_pipeline(folder, *flags, path=path, CI_PIPELINE_SOURCE="parent_pipeline")
-
-
-def artifacts(folder, name):
-    return sorted((folder / ".gitlab-ci-local").glob(f"**/artifacts/**/{name}"))
 
 
 def junit_cases(file):
@@ -144,6 +114,29 @@ def test_the_pipeline_that_init_adds_runs_the_scope_that_a_label_names(folder, c
     done = run_pipeline(folder, **labels)
     assert done.returncode == 0 and "1 job: 1 passed" in done.stdout, done.stdout
     assert "--scope nightly" in done.stdout and "mine ran" in done.stdout
+
+
+def test_the_parent_of_the_first_release_still_works(folder):
+    released_project(folder)
+    done = run_pipeline(folder, CI_PIPELINE_SOURCE="merge_request_event")
+    assert "3 jobs: 3 passed" in done.stdout and "FAIL" not in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("variables", "scope"),
+    [
+        ({}, "nightly"),
+        ({"CI_PIPELINE_SCHEDULE_DESCRIPTION": "Weekly GPU tests", "FUNCTIONAL_TEST": "true"}, "weekly"),
+        ({"CI_PIPELINE_SCHEDULE_DESCRIPTION": "weekly", "FUNCTIONAL_TEST_SCOPE": "mr"}, "mr"),
+    ],
+)
+def test_a_schedule_needs_no_variable_to_choose_its_scope(folder, cli, variables, scope):
+    write_project(folder, row(scope=["mr", "nightly", "weekly"]))
+    cli("init")
+    commit_all(folder)
+    done = run_pipeline(folder, "ci-gen-configure", CI_PIPELINE_SOURCE="schedule", **variables)
+    assert done.returncode == 0, done.stdout
+    assert f"--scope {scope} " in (folder / "results/child.yml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 # Runs ci-gen's tests in a child pipeline. A schedule or a manual run can set these variables.
 variables:
   FUNCTIONAL_TEST: {value: "yes", options: ["yes", "no"], description: Whether the tests run.}
-  FUNCTIONAL_TEST_SCOPE: {value: mr, description: Which tests run.}
+  FUNCTIONAL_TEST_SCOPE: {value: "", description: "Which tests run. Empty means mr, or nightly in a schedule."}
   FUNCTIONAL_TEST_CASES: {value: all, description: 'Test cases, separated by commas, or "all".'}
   FUNCTIONAL_TEST_SINCE: {value: "", description: Only tests that a change since this commit can affect.}
   FUNCTIONAL_TEST_REPEAT: {value: "", description: Repeats for every test.}
@@ -13,7 +13,7 @@ variables:
 .ci-gen-parent:
   stage: @stage@
   rules:
-    - if: $FUNCTIONAL_TEST != "yes"
+    - if: $FUNCTIONAL_TEST == "no"
       when: never
     - if: $CI_MERGE_REQUEST_LABELS =~ /(^|,)Run weekly(,|$)/
       variables: {FUNCTIONAL_TEST_SCOPE: weekly, FUNCTIONAL_TEST_SINCE: ""}
@@ -21,7 +21,16 @@ variables:
       variables: {FUNCTIONAL_TEST_SCOPE: nightly, FUNCTIONAL_TEST_SINCE: ""}
     - if: $CI_MERGE_REQUEST_LABELS =~ /(^|,)Run tests(,|$)/
       variables: {FUNCTIONAL_TEST_SCOPE: mr, FUNCTIONAL_TEST_SINCE: ""}
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    # A job that cannot be interrupted keeps the next push from cancelling a scheduled or manual run.
+    - if: $FUNCTIONAL_TEST_SCOPE == "" && $CI_PIPELINE_SCHEDULE_DESCRIPTION =~ /weekly/i
+      variables: {FUNCTIONAL_TEST_SCOPE: weekly}
+      interruptible: false
+    - if: $FUNCTIONAL_TEST_SCOPE == "" && $CI_PIPELINE_SOURCE == "schedule"
+      variables: {FUNCTIONAL_TEST_SCOPE: nightly}
+      interruptible: false
     - if: $CI_PIPELINE_SOURCE != "push"
+      interruptible: false
     # Other branches are tested by their merge requests.
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
 
@@ -59,3 +68,4 @@ ci-gen-tests:
       - artifact: @child@
         job: ci-gen-configure
     strategy: depend
+    forward: {pipeline_variables: true} # such as a schedule's own secrets

@@ -1,0 +1,83 @@
+"""A merge request's day, in the pipelines that `init` writes, under gitlab-ci-local and act."""
+
+import shutil
+from dataclasses import dataclass
+
+import pytest
+
+from tests.pipelines.emulators import act, artifacts, run_pipeline
+from tests.support import commit_all, git
+
+pytestmark = pytest.mark.real
+
+MODEL_CONFIG = "test_cases/example/tiny/model_config.yaml"
+
+
+@dataclass
+class Ran:
+    is_green: bool
+    log: str
+    page: str
+
+
+def on_gitlab(folder, base, labels):
+    variables = {
+        "CI_PIPELINE_SOURCE": "merge_request_event",
+        "CI_MERGE_REQUEST_IID": "5",
+        "CI_MERGE_REQUEST_LABELS": ",".join(labels),
+        "CI_MERGE_REQUEST_DIFF_BASE_SHA": base,
+    }
+    shutil.rmtree(folder / "results", ignore_errors=True)
+    done = run_pipeline(folder, "ci-gen-configure", **variables)
+    assert done.returncode == 0, done.stdout
+    # By itself, since under a parent gitlab-ci-local exits 0 whatever the child did.
+    variables |= {"CI_PIPELINE_SOURCE": "parent_pipeline", "CI_GEN_PIPELINE_SOURCE": "merge_request_event"}
+    done = run_pipeline(folder, "--file=results/child.yml", **variables)
+    return Ran(done.returncode == 0, done.stdout, "".join(map(text_of, artifacts(folder, "report.html"))))
+
+
+def on_github(folder, base, labels):
+    store = folder.parent / "store"
+    for earlier in (store, folder / "results"):
+        shutil.rmtree(earlier, ignore_errors=True)
+    request = {"number": 5, "base": {"sha": base}, "labels": [{"name": name} for name in labels]}
+    done = act(folder, "pull_request", {"pull_request": request})
+    for artifact in store.glob("ci-gen-*"):  # as `golden fetch` would
+        shutil.copytree(artifact, folder / "results" / artifact.name.removeprefix("ci-gen-"))
+    return Ran(done.returncode == 0, done.stdout, "".join(map(text_of, store.glob("report/report.html"))))
+
+
+def text_of(file):
+    return file.read_text()
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+@pytest.fixture(params=["gitlab", "github"])
+def push(request, folder, cli):
+    """Sets a green project up. Each call commits to its merge request, and runs the pipeline."""
+    git(folder, "init", "-q", "-b", "main")
+    for step in (f"init --to {request.param}", "run", "golden accept"):
+        cli(*step.split())
+    with (folder / ".gitignore").open("a") as file:
+        file.write(".gitlab-ci-local/\n")
+    base = commit_all(folder)
+    git(folder, "switch", "-q", "-c", "change")
+
+    def push(*labels):
+        commit_all(folder)
+        return {"gitlab": on_gitlab, "github": on_github}[request.param](folder, base, labels)
+
+    return push
+
+
+def test_the_report_shows_that_a_merge_request_loosens_its_own_test(folder, push):
+    edit(folder / MODEL_CONFIG, "0.05", "0.06")
+    with (folder / MODEL_CONFIG).open("a") as file:
+        file.write("CHECKS: {lm loss: {rel_tol: 500%}}\n")
+    ran = push()
+    assert ran.is_green, ran.log
+    assert "checks less" in ran.page and "500%" in ran.page
