@@ -13,8 +13,8 @@ from ci_gen.base.scalars import counted
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, note, output_path_option, warn
 from ci_gen.cli.selection import choose_jobs, open_project
-from ci_gen.pipelines.bookings import release_tests
 from ci_gen.pipelines.layout import layout_of
+from ci_gen.pipelines.long_jobs import long_jobs
 from ci_gen.pipelines.request import Request, title_of
 from ci_gen.plan.case_files import absent_model_configs
 from ci_gen.plan.options import RunOptions
@@ -65,10 +65,8 @@ def command(
 
     project = open_project()
     jobs = choose_jobs(project, selection, options)
-    releases = set(release_tests(jobs, project.config, options))
-    request = Request(
-        project, layout_of(project.config), jobs, releases, options, title or title_of(selection)
-    )
+    layout, long = layout_of(project.config), long_jobs(jobs, project, options)
+    request = Request(project, layout, jobs, long, options, title or title_of(selection))
     if service == "gitlab":
         from ci_gen.pipelines.gitlab import gitlab_pipeline
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ci_gen.base.errors import InputError, Problem, bad_input
+from ci_gen.base.errors import Problem, bad_input
 from ci_gen.clusters.settings import Cluster
+from ci_gen.pipelines.request import Request
 from ci_gen.pipelines.settings import Runners
-from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
-from ci_gen.plan.options import RunOptions, cluster_of, launch_arguments
+from ci_gen.plan.options import cluster_of, launch_arguments
 
 SET_UP_MINUTES = 10  # installing ci-gen
 CLEAN_UP_MINUTES = 15  # cancelling what the launcher left, and uploading the results
@@ -27,50 +27,29 @@ class Booking:
     is_release: bool
 
 
-def book(
-    jobs: Sequence[Job], config: Config, options: RunOptions, runners: Runners, releases: Collection[str]
-) -> list[Booking]:
+def book(request: Request, runners: Runners) -> list[Booking]:
     """In the order of their ids, so that moving a row in a recipe does not change the pipeline."""
-    _check_ids(jobs)
+    _check_ids(request.jobs)
+    config, options = request.project.config, request.options
     bookings = []
     on_cluster = {name: replace(options, cluster=name) for name in config.clusters}
-    places: dict[tuple[str, int], tuple[tuple[str, ...], int]] = {}
-    for job in sorted(jobs, key=lambda job: job.id):
+    for job in sorted(request.jobs, key=lambda job: job.id):
         if job.skip:
             arguments = launch_arguments(job, options)
             bookings.append(Booking(job, arguments, None, runners.tags, SET_UP_MINUTES, False))
             continue
         cluster = cluster_of(job, config, options)
-        arguments = launch_arguments(job, on_cluster[cluster.name])
-        key = (cluster.name, job.time_limit)
-        if key not in places:
-            tags = cluster.common.runner_tags or runners.tags
-            places[key] = tags, cluster.worst_case_seconds(job.time_limit)
-        tags, seconds = places[key]
-        is_release = job.id in releases
-        minutes = math.ceil(max(seconds, runners.release_timeout if is_release else 0) / 60)
-        bookings.append(Booking(job, arguments, cluster, tags, SET_UP_MINUTES + minutes, is_release))
+        seconds, passed_on = cluster.worst_case_seconds(job.time_limit), on_cluster[cluster.name]
+        if reference := request.long_jobs.references.get(job.id):
+            elsewhere = cluster_of(reference, config, options)
+            seconds += elsewhere.worst_case_seconds(reference.time_limit)
+            if elsewhere is not cluster:
+                passed_on = options  # --cluster would move the reference to the test's hardware
+        is_release = job.id in request.long_jobs.releases
+        minutes = SET_UP_MINUTES + math.ceil(max(seconds, runners.release_timeout if is_release else 0) / 60)
+        tags = cluster.common.runner_tags or runners.tags
+        bookings.append(Booking(job, launch_arguments(job, passed_on), cluster, tags, minutes, is_release))
     return bookings
-
-
-def release_tests(jobs: Sequence[Job], config: Config, options: RunOptions) -> Iterator[str]:
-    """The ids of the jobs that span several windows.
-
-    Only a model config tells, and reading them all would take longer than everything else that `generate`
-    does. But the launcher starts no release test without --run-name.
-    """
-    if not options.run_name:
-        return
-    from ci_gen.plan.case import TestType
-    from ci_gen.plan.case_loader import Cases
-
-    cases = Cases(config)
-    for job in jobs:
-        try:
-            if not job.skip and cases.of(job).kind is TestType.RELEASE:
-                yield job.id
-        except InputError:
-            continue  # its own CI job will fail at once with this error, and the others still run
 
 
 def _check_ids(jobs: Sequence[Job]) -> None:

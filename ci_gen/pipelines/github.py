@@ -29,7 +29,7 @@ def github_matrix(request: Request) -> Pipeline:
         raise bad_input(
             f"the selection holds {count:,} jobs, and a GitHub matrix at most {_MOST_JOBS}", remedy
         )
-    bookings = book(request.jobs, config, request.options, github_runners(config), request.releases)
+    bookings = book(request, github_runners(config))
     legs = [json.dumps(_leg(booking, request)) for booking in bookings]
     outputs = {
         "matrix": '{"include": [' + ", ".join(legs) + "]}",

@@ -57,7 +57,7 @@ def gitlab_pipeline(
     if dependent_job:
         check_needed_job(dependent_job)
     config, settings = request.project.config, gitlab_settings(request.project)
-    bookings = book(request.jobs, config, request.options, settings.runners, request.releases)
+    bookings = book(request, settings.runners)
     set_up = commands.set_up(install_lines(config), request.layout, "CI_PROJECT_DIR")
     common = {"interruptible": True, "before_script": set_up}
 

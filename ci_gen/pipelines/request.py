@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ci_gen.base.errors import Problem
 from ci_gen.pipelines.layout import Layout
+from ci_gen.pipelines.long_jobs import LongJobs
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
@@ -19,7 +20,7 @@ class Request:
     project: Project
     layout: Layout
     jobs: Sequence[Job]
-    releases: Collection[str]  # the ids of the release tests
+    long_jobs: LongJobs
     options: RunOptions
     title: str
 

@@ -109,6 +109,20 @@ def test_a_release_test_gets_days_and_is_not_interrupted(root, cli):
     assert (release["interruptible"], jobs[A100]["interruptible"]) == (False, True)
 
 
+@pytest.mark.parametrize("file", ["test_cases/gpt/tiny/model_config.yaml", "templates/linked.yaml"])
+def test_a_same_as_test_gets_time_for_its_reference_which_keeps_its_own_cluster(root, cli, file):
+    write_project(root, row(time_limit="1h", platforms="dgx_h100"), row(time_limit="3h"))
+    files = {"test_cases/gpt/tiny/model_config.yaml": "extends: linked", "templates/linked.yaml": "{}"}
+    write_files(root, files)
+    alone = jobs_of(generated(cli))
+    write_files(root, {file: "SAME_AS: {platform: dgx_a100}"})
+    jobs = jobs_of(generated(cli))
+    more = minutes(jobs[H100]["timeout"]) - minutes(alone[H100]["timeout"])
+    assert more == pytest.approx(Cluster("a100", "slurm").worst_case_seconds(3 * 3600) / 60, abs=1)
+    assert jobs[A100]["timeout"] == alone[A100]["timeout"]
+    assert "--cluster" not in jobs[H100]["script"][0] and "--cluster h100" in alone[H100]["script"][0]
+
+
 def test_a_timeout_that_gitlab_would_refuse_is_cut_with_a_warning(root, cli):
     write_project(root, row(time_limit="20d"))
     assert "may need longer than the 28 days" in cli("generate").err
