@@ -9,14 +9,13 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError
 from ci_gen.base.scalars import INTEGER
-from ci_gen.metrics.read import read_run
-from ci_gen.metrics.series import Measurements
+from ci_gen.metrics.read import read_run, sentence
+from ci_gen.metrics.series import Measurements, gathered
 from ci_gen.plan.case import Case
 from ci_gen.runscript.phases import Action, Phase, Run, Schedule
 
 _TAIL_BYTES = 4000
 _MAX_LINE = 1 << 16
-_FOUND_GPU = "ci-gen: found GPU "
 
 
 @dataclass(frozen=True)
@@ -72,10 +71,17 @@ class Trace:
 
 
 def detected_gpus(output: Path, tasks: int) -> tuple[str, ...]:
+    return _detected("GPU", output, tasks)
+
+
+def detected_driver(output: Path, tasks: int) -> str | None:
+    return ", ".join(_detected("driver", output, tasks)) or None
+
+
+def _detected(what: str, output: Path, tasks: int) -> tuple[str, ...]:
     logs = (Run(Phase(Action.HARDWARE), 0).log(output, task) for task in range(tasks))
-    found = (
-        line.removeprefix(_FOUND_GPU) for log in logs for line in _lines(log) if line.startswith(_FOUND_GPU)
-    )
+    start = f"ci-gen: found {what} "
+    found = (line.removeprefix(start) for log in logs for line in _lines(log) if line.startswith(start))
     return tuple(dict.fromkeys(name.strip() for name in found))
 
 
@@ -127,7 +133,7 @@ def read_repeats(traces: Sequence[Trace], case: Case, schedule: Schedule) -> Ite
             yield from _script_repeats(trace, case, schedule)
         elif run.phase.run_number == 1:
             later = [t for t in judged if t.run.repeat == run.repeat and t.run.phase.run_number == 2]
-            resumed = _measure(later[0], case, later[0].run.folder(trace.output)) if later else None
+            resumed = _measure(later[0], case, later[0].run.folder(trace.output), True) if later else None
             yield Repeat(run.repeat, _measure(trace, case, run.folder(trace.output)), resumed)
 
 
@@ -151,24 +157,27 @@ def _script_repeat(trace: Trace, case: Case, index: int, count: int) -> Repeat:
     folders = [assets / str(index), assets] if count == 1 else [assets / str(index)]
     number = trace.run.repeat if count == 1 else index
 
-    def first_found(*parts: str) -> Measured:
+    def first_found(*parts: str, is_resumed: bool = False) -> Measured:
         places = [folder / part for folder in folders for part in parts]
-        found = (_measure(trace, case, place, with_logs=count == 1) for place in places)
-        return next(
-            (m for m in found if m.values or m.unreadable), Measured(Measurements(), trace.is_finished)
-        )
+        empty = []
+        for place in places:
+            found = _measure(trace, case, place, is_resumed, with_logs=count == 1)
+            if found.values or found.unreadable:
+                return found
+            empty += [found.values] if place.is_dir() else []
+        return Measured(gathered({}, empty), trace.is_finished)
 
     if not case.kind.resumes:
         return Repeat(number, first_found(".", "perf_results"))
-    return Repeat(
-        number, first_found("tensorboard/run_1", "run_1"), first_found("tensorboard/run_2", "run_2")
-    )
+    resumed = first_found("tensorboard/run_2", "run_2", is_resumed=True)
+    return Repeat(number, first_found("tensorboard/run_1", "run_1"), resumed)
 
 
-def _measure(trace: Trace, case: Case, folder: Path, with_logs: bool = True) -> Measured:
-    logs = [log for log in trace.logs if with_logs and log.is_file()]
+def _measure(
+    trace: Trace, case: Case, folder: Path, is_resumed: bool = False, with_logs: bool = True
+) -> Measured:
+    source = replace(case.checks.wanted, resumed_at=case.resume_step if is_resumed else None)
     try:
-        return Measured(read_run(folder, case.checks.wanted, logs), trace.is_finished)
+        return Measured(read_run(folder, source, trace.logs if with_logs else ()), trace.is_finished)
     except InputError as error:
-        problem = error.problems[0]
-        return Measured(Measurements(), trace.is_finished, f"{problem.position}: {problem.message}")
+        return Measured(Measurements(), trace.is_finished, sentence(error))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import math
 from collections.abc import Iterator
@@ -11,7 +12,17 @@ from typing import Any
 
 from ci_gen.base.errors import Position, bad_input, suggest
 from ci_gen.base.jsonfile import parse_json
-from ci_gen.metrics.series import WHOLE_RUN, Key, Precision, Routing, Sampling, Series, Value
+from ci_gen.metrics.series import (
+    WHOLE_RUN,
+    Key,
+    Precision,
+    Routing,
+    Sampling,
+    Series,
+    Value,
+    is_rising,
+    is_step,
+)
 
 # In Megatron-LM's files this exact string pads a step that was not logged. A real NaN is written "NaN".
 NOT_LOGGED = "nan"
@@ -29,16 +40,10 @@ def decode_series(name: str, entry: dict[str, Any]) -> Series:
         return decode_labelled(name, raw, _precision(entry.get("precision", "full")))
     if isinstance(raw, list):
         sampling = _sampling(entry, len(raw))
-        by_step = {sampling.start + index * sampling.interval + 1: value for index, value in enumerate(raw)}
-    elif isinstance(raw, dict):
-        by_step = {whole_number(key, "the step"): value for key, value in raw.items()}
-        if len(by_step) < len(raw):
-            raise BadValue("lists a step twice")
-    else:
+        raw = {sampling.start + index * sampling.interval + 1: value for index, value in enumerate(raw)}
+    elif not isinstance(raw, dict):
         raise BadValue("has no map or list of 'values'")
-    numbers: dict[Key, float] = {
-        step: number(by_step[step], f"step {step}") for step in sorted(by_step) if _is_logged(by_step[step])
-    }
+    numbers, unlogged = step_map(raw, NOT_LOGGED)
     if "precision" in entry:
         precision = _precision(entry["precision"])
     else:
@@ -46,7 +51,25 @@ def decode_series(name: str, entry: dict[str, Any]) -> Series:
             round(value, MEGATRON_DECIMALS) == value for value in numbers.values() if value == value
         )
         precision = MEGATRON_DECIMALS if rounded else "full"
-    return Series(numbers, precision, tuple(sorted(by_step.keys() - numbers.keys())), sampling)
+    return Series(numbers, precision, unlogged, sampling)
+
+
+def step_map(raw: dict[Any, Any], blank: str | None) -> tuple[dict[Key, float], tuple[int, ...]]:
+    """The values by rising step, and the steps that hold null or the blank."""
+    with contextlib.suppress(ValueError):  # the usual file needs no call for each value
+        steps = list(map(int, raw))
+        is_plain = set(map(type, raw.values())) == {float} and is_rising(steps)
+        if is_plain and max(-steps[0], steps[-1]) < _MAX_STEP:
+            return dict(zip(steps, raw.values(), strict=True)), ()
+    by_step = {whole_number(key, "the step"): value for key, value in raw.items()}
+    if len(by_step) < len(raw):
+        raise BadValue("lists a step twice")
+    numbers: dict[Key, float] = {
+        step: number(value, f"step {step}")
+        for step in sorted(by_step)
+        if (value := by_step[step]) is not None and value != blank
+    }
+    return numbers, tuple(sorted(by_step.keys() - numbers.keys()))
 
 
 def decode_labelled(name: str, raw: dict[str, Any], precision: Precision = "full") -> Series:
@@ -84,10 +107,6 @@ def whole_number(value: Any, what: str) -> int:
     except (ValueError, OverflowError):
         pass
     raise BadValue(f"has {what} {_shown(value)}, which is not a whole number")
-
-
-def _is_logged(value: Any) -> bool:
-    return value is not None and value != NOT_LOGGED
 
 
 def _numbers(values: Any, where: str) -> tuple[float, ...]:
@@ -186,13 +205,13 @@ class Document:
     def _cells(self) -> Iterator[tuple[str, str, Any]]:
         for label, record in self.data.items():
             if not isinstance(record, dict):
-                if _is_number(record) or (isinstance(record, list) and record):
+                if is_number(record) or (isinstance(record, list) and record):
                     yield label, WHOLE_RUN, record
                 continue
             for name, value in record.items():
                 if name == ROUTING and isinstance(value, list):
                     yield name, label, _by_token(value, record.get(ROUTING_TOKENS))
-                elif value is not None and name != "id" and (name in _LISTS or _is_number(value)):
+                elif value is not None and name != "id" and (name in _LISTS or is_number(value)):
                     yield name, label, value
 
 
@@ -227,12 +246,22 @@ def form_of(data: dict[str, Any]) -> Form | None:
         return Form.SERIES
     if any(name in record for record in (data, *records) for name in OUTPUTS):
         return Form.REQUESTS
-    if not records or len(records) < len(data):
+    if not records or len(records) < len(data) or is_by_step(data):
         return None
     if all(isinstance(inner, dict) for record in records for inner in record.values()):
         return Form.BASELINES
     # {metric: {step: value}} would read as records with numbers for names.
     return None if all(name.isdigit() for record in records for name in record) else Form.RECORDS
+
+
+def is_by_step(data: dict[str, Any]) -> bool:
+    """{step: {metric: value}}. Perf results by batch size look alike, but have no loss and nothing beside."""
+    records = [data[key] for key in data if is_step(key)]
+    if not records or not all(isinstance(record, dict) and EXTRAS not in record for record in records):
+        return False
+    if any(not isinstance(entry, dict) for entry in data.values()):
+        return True
+    return len(records) == len(data) and any("loss" in name.lower() for record in records for name in record)
 
 
 def platform_key(baselines: dict[str, Any], platform: str | None) -> str | None:
@@ -246,7 +275,7 @@ def platform_key(baselines: dict[str, Any], platform: str | None) -> str | None:
 _SHAPE = 'The simplest form is {"lm loss": {"values": {"1": 10.8, "2": 10.7}}}.'
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     if isinstance(value, str):
         try:
             float(value)

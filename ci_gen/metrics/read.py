@@ -1,148 +1,139 @@
-"""Finds a run's metrics and reads them."""
+"""Reads a run's metrics, from a file or from the places in its folder."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, bad_input, shown
-from ci_gen.base.files import read_text
+from ci_gen.metrics import repeated
 from ci_gen.metrics.collector import Collector, Source
-from ci_gen.metrics.formats import json, pattern
-from ci_gen.metrics.formats.registry import EVENTS, LOG_FORMATS, formats_of, read_as
-from ci_gen.metrics.formats.tensorboard import is_event_file
-from ci_gen.metrics.json_forms import Form, document_of, form_of, parse_object
-from ci_gen.metrics.lines import head_of
-from ci_gen.metrics.series import Measurements, join, merge
+from ci_gen.metrics.file import File, with_source
+from ci_gen.metrics.formats.registry import EVENTS, PATTERN, formats_of, unknown_format
+from ci_gen.metrics.hints import hints_for, path_line
+from ci_gen.metrics.lines import Cursor, head_of
+from ci_gen.metrics.places import Order, Place, reads_logs, sides_of
+from ci_gen.metrics.series import Measurements, Series, gathered
 
 _EVERYTHING = Source()
+
+Opener = Callable[[Path, str | None], File]  # from a path and its format to the file, read
 
 
 def read_measurements(path: Path, source: Source = _EVERYTHING, platform: str | None = None) -> Measurements:
     """A file or a run's folder, recognised by content. `platform` picks the part of a baselines file."""
+    source = replace(source, platform=platform)
     if path.is_dir():
-        return read_run(path, source) or _read_events_below(path, source)
+        run = read_run(path, source)
+        # The folder may be the one that the source's path leads to.
+        if not run and (source.path or source.format or source.patterns):
+            return read_run(path, replace(source, path=None, format=EVENTS, patterns=())) or run
+        return run
     if path.exists() and not path.is_file():
         raise bad_input("not a regular file", "Save the output to a file first.", Position.of(path))
-    formats = formats_of(path)
-    if formats == ["json"]:
-        into = Collector(source)
-        json.read(path, into, platform)
-        return into.finish()
-    if not (formats or source.format or source.patterns) and head_of(path).strip(b"\xef\xbb\xbf \t\r\n"):
-        raise bad_input(
-            "found no metrics in a known format",
-            f"Known: TensorBoard events, JSON Lines, golden JSON, CSV with a 'step' column, and the logs of "
-            f"{', '.join(LOG_FORMATS)} and aicb.\nFor another log, give METRIC_SOURCE a pattern.",
-            Position.of(path),
-        )
-    return _read_file(
-        path, source, formats if formats == [EVENTS] or not (source.format or source.patterns) else None
-    )
+    given = PATTERN if source.patterns else source.format
+    # A candidate or an event file is what it is, whatever the test reads.
+    if given and formats_of(Cursor(path)) in (["json"], [EVENTS]):
+        given = None
+    file = File(path, source, given).read()
+    if not file.cursors and head_of(path).strip(b"\xef\xbb\xbf \t\r\n"):
+        raise unknown_format(path)
+    return file.measurements()
 
 
 def read_run(folder: Path, source: Source, logs: Sequence[Path] = ()) -> Measurements:
     """What a run left in its output folder. `logs` holds each task's log, in rank order."""
-    if source.path:
-        matches = [folder / source.path] if os.path.exists(folder / source.path) else folder.glob(source.path)
-        return _read_matches(_in_order(matches), source)
-    if source.patterns or source.format in LOG_FORMATS:
-        return merge([_read_file(log, source) for log in logs if log.is_file()])
-    if source.format in ("csv", "aicb"):
-        return _read_matches(_in_order(folder.rglob("*.csv")), source)
-    found = Measurements()
-    for name, read_place in _USUAL_PLACES:
-        if source.format in (None, name) and not (
-            source.metrics and found.series.keys() >= {*source.metrics}
-        ):
-            found = merge([found, _without(read_place(folder, source), found)])
-    return found
+    sides = sides_of(folder, source, logs)
+    run = combine(folder, sides, source, lambda path, format_: File(path, source, format_).read())
+    if run and run.series.keys() >= {*source.metrics}:
+        return run
+    read = {path for places in sides.values() for place in places for path in place.files}
+    return replace(run, hints=(*run.hints, *hints_for(folder, source, logs, run, read)))
 
 
-def _without(part: Measurements, earlier: Measurements) -> Measurements:
-    kept = {name: series for name, series in part.series.items() if name not in earlier.series}
-    return Measurements(kept, part.warnings, part.others)
+def combine(folder: Path, sides: Mapping[Path, list[Place]], source: Source, opened: Opener) -> Measurements:
+    parts = {shown(path): _choose(folder, places, source, opened) for path, places in sides.items()}
+    return repeated.by_rank(list(parts.values())) if reads_logs(source) else repeated.averaged(parts)
 
 
-def _read_file(path: Path, source: Source, formats: Sequence[str] | None = None) -> Measurements:
-    into = Collector(source)
-    if formats is None and source.patterns:
-        pattern.read(path, into, source.patterns)
-    else:
-        for name in formats or ([source.format] if source.format else formats_of(path)):
-            read_as(name, path, into)
-    return into.finish()
+def read_place(place: Place, source: Source, opened: Opener) -> Measurements:
+    files = [opened(path, place.format) for path in place.files]
+    if place.format != EVENTS:
+        return files[0].measurements()
+    into = Collector(source, shown(place.path))
+    for part in sorted((file.into for file in files), key=_when):
+        into.extend(part)
+    return with_source(into.finish(), f"{into.where} ({EVENTS})")
 
 
-def _read_matches(paths: Sequence[Path], source: Source) -> Measurements:
-    """Event files follow each other in time; other files stand side by side, one for each rank."""
-    parts = [_read_events(paths, source)]
-    for path in paths:
-        if path.is_dir():
-            parts.append(_read_events_below(path, source))
-        elif path.is_file() and not is_event_file(path):
-            parts.append(_read_file(path, source))
-    return merge(parts)
+def sentence(error: InputError) -> str:
+    """With its remedy, on one line."""
+    return " ".join(str(error).replace("\n", ".\n", 1).split())
 
 
-def _read_events(paths: Iterable[Path], source: Source) -> Measurements:
-    return join([_read_file(path, source, [EVENTS]) for path in _in_order(filter(is_event_file, paths))])
+def _when(part: Collector) -> tuple[float, list[tuple[int, int]]]:
+    return part.began, sorted((steps[0], steps[-1]) for steps, _ in part.stepped.values())
 
 
-def _read_events_below(folder: Path, source: Source) -> Measurements:
-    """The folder's own event files or, if they hold nothing, those of its subfolders."""
-    if own := _read_events(folder.glob("*"), source):
-        return own
-    subfolders = sorted({path.parent for path in folder.glob("*/**/*tfevents*")})
-    return merge([own, _disjoint({sub: _read_events(sub.glob("*"), source) for sub in subfolders})])
-
-
-def _read_json_outputs(folder: Path, source: Source) -> Measurements:
-    """Inference and perf results. Other JSON files may lie there too, such as a trainer's settings."""
-    parts = {}
-    for path in sorted(folder.glob("*.json")):
-        into, position = Collector(source), Position.of(path)
+def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -> Measurements:
+    """Takes each metric from the first place that has it."""
+    parts: dict[Place, Measurements] = {}
+    homes: dict[str, Place] = {}
+    warnings: list[str] = []
+    hints: list[str] = []
+    skipped: list[str] = []
+    for place in places:
+        # A later place is still read, to see whether it says something else.
+        earlier = {name for name, home in homes.items() if home.order < place.order}
+        is_needed = (
+            not earlier >= {*source.metrics}
+            if source.metrics
+            else (place.order < Order.ANYWHERE or not earlier)
+        )
         try:
-            data = parse_object(read_text(path), position)
+            part = read_place(place, source, opened)
         except InputError as error:
-            into.warnings.append(f"{error.problems[0].position}: {error.problems[0].message}")
-            data = {}
-        # A step map here is an extract or a copy of a golden, and must not pass for a run's own output.
-        if form_of(data) in (Form.REQUESTS, Form.RECORDS):
-            json.collect(document_of(data, position), into)
-        parts[path] = into.finish()
-    return _disjoint(parts)
-
-
-def _disjoint(parts: Mapping[Path, Measurements]) -> Measurements:
-    """Joins places that hold different metrics. One metric in two places means two runs."""
-    home: dict[str, Path] = {}
-    for path, part in parts.items():
-        for name in part.series:
-            if home.setdefault(name, path) != path:
-                raise bad_input(
-                    f"'{name}' is in both {shown(home[name])} and {shown(path)}",
-                    "Name one of them; in a test, as the path of METRIC_SOURCE.",
+            if is_needed and place.order < Order.OWN_JSON:
+                raise
+            (warnings if is_needed else skipped).append(sentence(error))
+            hints += [f"{shown(place.path)} could not be read."] if is_needed else []
+            continue
+        parts[place] = part
+        for name, series in part.series.items():
+            home = homes.setdefault(name, place) if is_needed else homes.get(name, place)
+            if home is place:
+                continue
+            first = parts[home].series[name]
+            if home.order == place.order:
+                homes[name] = _fuller(name, {home: first, place: series}, folder)
+            elif keys := repeated.disagreement(series, first):
+                warnings.append(
+                    f"'{name}' is taken from {shown(home.path)}; {shown(place.path)} has other values "
+                    f"{repeated.at(keys)}, which were left out"
                 )
-    return merge(list(parts.values()))
+    run = gathered({name: parts[home].series[name] for name, home in homes.items()}, parts.values(), warnings)
+    return replace(
+        run,
+        sources={name: parts[home].sources[name] for name, home in homes.items()},
+        hints=() if run and run.series.keys() >= {*source.metrics} else tuple(hints),
+        skipped=(*run.skipped, *skipped),
+    )
 
 
-def _in_order(paths: Iterable[Path]) -> list[Path]:
-    """By name, with numbers by value: rank 10 comes after rank 2."""
-    return sorted(paths, key=lambda path: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(path)))
-
-
-def _read_metrics_jsonl(folder: Path, source: Source) -> Measurements:
-    path = folder / "metrics.jsonl"
-    return _read_file(path, source, ["jsonl"]) if path.is_file() else Measurements()
-
-
-# A metric comes from the first place that has it.
-_USUAL_PLACES: tuple[tuple[str, Callable[[Path, Source], Measurements]], ...] = (
-    (EVENTS, lambda folder, source: _read_events_below(folder / "tensorboard", source)),
-    (EVENTS, lambda folder, source: _read_events(folder.glob("*"), source)),
-    ("jsonl", _read_metrics_jsonl),
-    ("json", _read_json_outputs),
-)
+def _fuller(name: str, both: Mapping[Place, Series], folder: Path) -> Place:
+    """Of two records of one run, as two loggers write them. Anything else is two runs."""
+    # At equal length, one that keeps all digits.
+    (short, few), (long, many) = sorted(
+        both.items(), key=lambda item: (len(item[1].values), item[1].precision == "full", item[0].format)
+    )
+    is_twin = short.format == long.format and (
+        short.order < Order.ANYWHERE or len(few.values) == len(many.values)
+    )
+    if is_twin or not few.values.keys() <= many.values.keys() or repeated.disagreement(few, many):
+        one, other = sorted(place.path for place in both)
+        raise bad_input(
+            f"'{name}' is in both {shown(one)} and {shown(other)}",
+            f"Name one of them; in a test, as in {path_line(one, folder)}",
+        )
+    return long

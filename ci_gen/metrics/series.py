@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, cast
 
 Key = int | str
 Routing = Mapping[int, tuple[tuple[float, ...], ...]]  # for a token's index, each layer's experts, sorted
@@ -34,7 +35,7 @@ class Series:
 
     @property
     def steps(self) -> list[int]:
-        return [key for key in self.values if isinstance(key, int)]
+        return [] if self.is_labelled else cast("list[int]", list(self.values))
 
     @property
     def is_labelled(self) -> bool:
@@ -43,7 +44,14 @@ class Series:
     @property
     def listed_steps(self) -> list[int]:
         """With those that have no value."""
-        return sorted(key for key in (*self.values, *self.unlogged) if isinstance(key, int))
+        unlogged = [key for key in self.unlogged if isinstance(key, int)]
+        return sorted(self.steps + unlogged) if unlogged else self.steps
+
+    def as_steps(self) -> Series:
+        """Labels that are all whole numbers, taken as steps. Any other series stays as it is."""
+        if not self.is_labelled or not all(is_step(str(key)) for key in self.values):
+            return self
+        return replace(self, values={int(key): self.values[key] for key in sorted(self.values, key=int)})
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,9 @@ class Measurements:
     series: Mapping[str, Series] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     others: tuple[str, ...] = ()  # names that the source has too, but that nobody asked for
+    sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)  # for each metric
+    hints: tuple[str, ...] = ()  # where a metric is missing: what was found, and how to read it
+    skipped: tuple[str, ...] = ()  # what the files hold that is no metric
 
     def __bool__(self) -> bool:
         return any(series.values for series in self.series.values())
@@ -77,6 +88,14 @@ class Measurements:
         return bool(steps) and steps[-1] + interval <= train_steps - self.counts_from_zero
 
 
+def is_rising(steps: Sequence[int]) -> bool:
+    return all(map(operator.lt, steps, itertools.islice(steps, 1, None)))
+
+
+def is_step(text: str) -> bool:
+    return text.isdecimal() and len(text) < 19
+
+
 def is_finite(value: Value) -> bool:
     if isinstance(value, (float, int)):
         return math.isfinite(value)
@@ -87,40 +106,50 @@ def is_finite(value: Value) -> bool:
     return all(is_finite(experts) for layers in value.values() for experts in layers)
 
 
-def join(windows: Sequence[Measurements]) -> Measurements:
-    """One run from its consecutive parts. Each replaces what earlier ones had from its first step on."""
-    return _combine(windows, restart=True)
+def gathered(
+    series: Mapping[str, Series], parts: Collection[Measurements], warnings: Iterable[str] = ()
+) -> Measurements:
+    """These series, with all that the parts which they came from have to say."""
 
+    def each(field_: Callable[[Measurements], Iterable[str]]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(item for part in parts for item in field_(part)))
 
-def merge(parts: Sequence[Measurements]) -> Measurements:
-    """One run from what its ranks logged side by side. Where several have a value, the first one counts."""
-    return _combine(parts[::-1], restart=False)
-
-
-def _combine(parts: Sequence[Measurements], restart: bool) -> Measurements:
-    combined: dict[str, Series] = {}
-    for part in parts:
-        for name, series in part.series.items():
-            combined[name] = _overlay(combined[name], series, restart) if name in combined else series
+    sources = {
+        name: tuple(dict.fromkeys(source for part in parts for source in part.sources.get(name, ())))
+        for name in series
+    }
     return Measurements(
-        combined,
-        tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
-        tuple(dict.fromkeys(name for part in parts for name in part.others)),
+        series,
+        (*each(lambda part: part.warnings), *warnings),
+        each(lambda part: part.others),
+        sources,
+        each(lambda part: part.hints),
+        each(lambda part: part.skipped),
     )
 
 
-def _overlay(below: Series, above: Series, restart: bool) -> Series:
-    if not above.values:
-        return below
-    first = next(iter(above.values))
-    values = {
-        key: value
-        for key, value in below.values.items()
-        if type(key) is type(first) and not (restart and isinstance(first, int) and int(key) >= first)
-    }
-    values.update(above.values)
-    # Running the steps again does not undo a NaN.
-    values.update({key: value for key, value in below.values.items() if not is_finite(value)})
-    if all(isinstance(key, int) for key in values):
-        values = {key: values[key] for key in sorted(values)}
-    return replace(above, values=values)
+def join(windows: Sequence[Measurements]) -> Measurements:
+    """One run from its consecutive parts. Each replaces what earlier ones had from its first step on."""
+    joined: dict[str, Series] = {}
+    warnings = []
+    for name, series in (item for window in windows for item in window.series.items()):
+        before = joined.get(name)
+        if before is None or not series.values:
+            joined[name] = before or series
+            continue
+        first = next(iter(series.values))
+        values = {
+            key: value
+            for key, value in before.values.items()
+            if type(key) is type(first) and not (isinstance(first, int) and int(key) >= first)
+        }
+        values.update(series.values)
+        # Running the steps again does not undo a NaN.
+        values.update({key: value for key, value in before.values.items() if not is_finite(value)})
+        if any(values.get(key) != value for key, value in before.values.items() if is_finite(value)):
+            where = f"went back to step {first}" if isinstance(first, int) else f"measured '{name}' again"
+            warnings.append(f"a later window {where}; the later values count")
+        if all(isinstance(key, int) for key in values):
+            values = {key: values[key] for key in sorted(values)}
+        joined[name] = replace(series, values=values)
+    return gathered(joined, windows, dict.fromkeys(warnings))

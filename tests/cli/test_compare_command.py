@@ -59,7 +59,7 @@ def test_a_slow_median_is_shown_as_one_row(compare):
 
 def test_only_the_failing_metric_is_blamed(compare):
     failed = [line for line in compare({LOSS: scaled(curve(), 2)}).out.splitlines() if "FAILED" in line]
-    assert failed == ["FAILED lm loss differs from the golden at step 1 (exact to 5 decimals)"]
+    assert [line.partition(":")[0] for line in failed] == ["FAILED lm loss differs from the golden at step 1"]
 
 
 def test_json_gives_the_same_facts_and_is_valid_even_with_nan(compare):

@@ -1,4 +1,5 @@
-from ci_gen.metrics.series import Measurements, join, merge
+from ci_gen.metrics.repeated import by_rank as merge
+from ci_gen.metrics.series import Measurements, join
 from tests.makers import INF, LOSS, run_of
 
 

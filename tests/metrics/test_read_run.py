@@ -33,12 +33,8 @@ def test_each_metric_comes_from_the_first_place_that_has_it(found):
     assert found(files, LOSS, "other") == {"other": {1: 2}, LOSS: {1: 10.8, 2: 10.5}}
 
 
-def test_other_runs_and_golden_copies_are_not_taken_for_this_run(found):
-    files = {
-        f"1/tensorboard/{EVENTS}": events([(1, 2)]),
-        "golden_values.json": '{"lm loss": {"values": [1]}}',
-    }
-    assert found(files) == {}
+def test_a_copy_of_a_golden_is_not_taken_for_this_run(found):
+    assert found({"golden_values.json": '{"lm loss": {"values": [1]}}', "a.json": '{"lm loss": [1]}'}) == {}
 
 
 def test_a_folder_that_is_not_there_gives_nothing(tmp_path):
@@ -85,6 +81,6 @@ def test_the_first_rank_that_logs_a_value_counts_but_any_ranks_nan_does(found):
     assert math.isnan(found(logs, logs=logs, format="megatron")[LOSS][2])
 
 
-def test_ranks_are_ordered_by_number(found):
+def test_files_that_one_path_matches_count_alike(found):
     logs = {"rank10.log": megatron_line(1, "10"), "rank2.log": megatron_line(1, "2")}
-    assert found(logs, path="rank*.log") == {LOSS: {1: 2}}
+    assert found(logs, path="rank*.log") == {LOSS: {1: 6}}

@@ -86,7 +86,7 @@ def test_several_collectives_and_then_training_can_share_a_log(saved):
 
 def test_aicb_gives_medians_by_operation_without_start_up(saved):
     assert read(saved(AICB), "busbw", "iteration-time") == {
-        "busbw": {"all_reduce dp_group 1073741824 B": 187.5, "all_gather tp_group 4096 B": 0.005},
+        "busbw": {"all_reduce dp_group 1073741824 B": 187.5, "all_gather tp_group 4096 B": 2**-18 * 1000},
         "iteration-time": {1: 3, 2: 2.5},
     }
 

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ci_gen.base.errors import Position, bad_input, shown
+from ci_gen.base.errors import Position, bad_input
 from ci_gen.metrics.collector import Collector, add_row, key_name
-from ci_gen.metrics.lines import blocks, data_lines
+from ci_gen.metrics.formats import wandb
+from ci_gen.metrics.lines import Cursor, to_number
 
 IsHeader = Callable[[list[str]], object]
+Row = dict[str, str | None]
 
 _TITLE_LINES = 20
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "none", "null", "-"})
@@ -23,40 +27,77 @@ def has_header(head: str, is_header: IsHeader) -> bool:
     return any(_header(line, is_header) for line in head.splitlines()[:_TITLE_LINES])
 
 
-def rows(path: Path, is_header: IsHeader, wanted: str) -> Iterator[tuple[Position, dict[str, str | None]]]:
+@dataclass
+class _Table:
+    delimiter: str = ","
+    names: list[str] = field(default_factory=list)
+    decimal_comma: bool = False
+    unfinished: str = ""  # a row whose quoted cell goes on in the next line
+    columns: dict[str, str] | None = None  # of a W&B export
+
+
+def rows(cursor: Cursor, into: Collector, is_header: IsHeader, wanted: str) -> Iterator[tuple[Position, Row]]:
     """Each row below the header, by column name. `wanted` describes the header."""
-    file, lines = shown(path), data_lines(path)
-    skipped, found = 0, None
-    while not found:
-        line, skipped = next(lines, None), skipped + 1
-        if line is None and skipped == 1:
-            return
-        if line is None or skipped > _TITLE_LINES:
-            raise bad_input("found no header row", f"The first row must name {wanted}.", Position(file))
-        found = _header(line, is_header)
-    delimiter, names = found
-    if twice := next((name for index, name in enumerate(names) if name and name in names[:index]), None):
-        raise bad_input(f"there are two columns '{twice}'", "Rename or remove one.", Position(file, skipped))
-    decimal_comma = _has_decimal_commas(path, delimiter)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    table, no_header = cursor.kept(_Table), False
+    for position, line in cursor.data_lines():
+        if table.names:
+            if (cells := _cells(line, table, position)) and _is_row(cells, line, table, into, position):
+                named = zip(table.names, cells, strict=False)
+                yield position, {name: _plain(cell, table.decimal_comma) for name, cell in named if name}
+        elif found := _header(line, is_header):
+            table.delimiter, table.names = found
+            table.decimal_comma = _has_decimal_commas(cursor.path, table.delimiter)
+            if twice := [name for name, count in Counter(table.names).items() if name and count > 1]:
+                raise bad_input(f"there are two columns '{twice[0]}'", "Rename or remove one.", position)
+        else:
+            no_header = True
+            if position.line >= _TITLE_LINES:
+                break
+    if no_header and not table.names:
+        raise bad_input("found no header row", f"The first row must name {wanted}.", Position(cursor.file))
+    if table.unfinished and not cursor.is_growing:
+        raise bad_input("a quote is never closed", "Check the quotes.", Position(cursor.file))
+
+
+def _cells(line: str, table: _Table, position: Position) -> list[str]:
+    text, table.unfinished = table.unfinished + line, ""
+    if '"' not in text:
+        return [cell.strip() for cell in text.split(table.delimiter)]
+    reader = csv.reader([text, "\n"], delimiter=table.delimiter, skipinitialspace=True)
     try:
-        for raw in reader:
-            position, cells = Position(file, skipped + reader.line_num), [cell.strip() for cell in raw]
-            if not any(cells) or cells == names or cells[0].startswith("#"):
-                continue
-            if any(cells[len(names) :]):
-                raise bad_input(
-                    f"this row has {len(cells)} cells, but the header has {len(names)}",
-                    f"Put quotes round a cell that holds '{delimiter}'.",
-                    position,
-                )
-            yield (
-                position,
-                {name: _plain(cell, decimal_comma) for name, cell in zip(names, cells, strict=False) if name},
-            )
+        cells = next(reader)
     except csv.Error as error:
-        position = Position(file, skipped + reader.line_num)
         raise bad_input(f"invalid CSV: {error}", "Check the quotes.", position) from None
+    if reader.line_num > 1 and not text.startswith("#"):
+        table.unfinished = text
+        return []
+    return [cell.strip() for cell in cells]
+
+
+def _is_row(cells: list[str], line: str, table: _Table, into: Collector, position: Position) -> bool:
+    names = table.names
+    if not any(cells) or cells == names:
+        return False
+    # A label or a spreadsheet's blank may begin as a comment does.
+    if cells[0].startswith("#") and (
+        len(cells) != len(names)
+        or cells[0][1:2] in ("", " ")
+        or (to_number(cells[0][1:]) and names[0].lower() != "label")
+    ):
+        into.skipped["its comment lines"] = None
+        return False
+    if any(cells[len(names) :]):
+        raise bad_input(
+            f"this row has {len(cells)} cells, but the header has {len(names)}",
+            f"Put quotes round a cell that holds '{table.delimiter}'.",
+            position,
+        )
+    if any(names[len(cells) :]):
+        if not line.endswith("\n"):
+            into.warn("the last line is cut off, and was left out", position)
+            return False
+        into.warn("this row has fewer cells than the header", position)
+    return True
 
 
 def _header(line: str, is_header: IsHeader) -> tuple[str, list[str]] | None:
@@ -66,7 +107,7 @@ def _header(line: str, is_header: IsHeader) -> tuple[str, list[str]] | None:
         except csv.Error:
             continue
         names = [cell.strip() for cell in cells]
-        if 1 < len(names) <= 5000 and is_header(names):
+        if len(names) > 1 and is_header(names):
             return delimiter, names
     return None
 
@@ -81,7 +122,7 @@ def _plain(cell: str, decimal_comma: bool) -> str | None:
 
 
 def _has_decimal_commas(path: Path, delimiter: str) -> bool:
-    start = "" if delimiter == "," else next(blocks(path), "")
+    start = "" if delimiter == "," else next(Cursor(path).blocks(), (1, ""))[1]
     cells = (cell.strip('" ') for line in start.split("\n", 1000)[:1000] for cell in line.split(delimiter))
     return any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells)
 
@@ -90,14 +131,24 @@ def recognises(head: str) -> bool:
     return has_header(head, key_name)
 
 
-def read(path: Path, into: Collector) -> None:
+def read(cursor: Cursor, into: Collector) -> None:
+    table, names = cursor.kept(_Table), into.source_names or set()
     # People retype a spreadsheet's header in another case.
-    spelling = {name.lower(): name for name in into.source_names or ()}
-    for position, row in rows(path, key_name, "a 'step' or 'label' column and the metrics"):
+    spelling = {name.lower(): name for name in names}
+    for position, row in rows(cursor, into, key_name, "a 'step' or 'label' column and the metrics"):
+        if table.columns is None:
+            table.columns = wandb.column_names(table.names, into, Position(cursor.file))
         folded = {name.lower(): cell for name, cell in row.items()}
         metric, keyed_by = folded.get("tag") or folded.get("metric") or folded.get("name"), key_name(row)
-        if metric and keyed_by and "value" in folded:
+        if table.columns and keyed_by:
+            if any(into.wants(name) and wandb.is_sampled(row, old) for old, name in table.columns.items()):
+                into.warn("W&B has merged several values into this one", position)
+            row = {keyed_by: row[keyed_by], **{name: row.get(old) for old, name in table.columns.items()}}
+        elif metric and keyed_by and "value" in folded:
             row = {keyed_by: row[keyed_by], metric: folded["value"]}
-        elif len(folded) == len(row) and len(spelling) == len(into.source_names or ()):
+        elif folded.get("value") and folded.keys() & {"tag", "metric"}:
+            into.warn("this row names no metric, and was left out", position)
+            continue
+        elif len(folded) == len(row) and len(spelling) == len(names):
             row = {spelling.get(name.lower(), name): cell for name, cell in row.items()}
         add_row(row, into, position)

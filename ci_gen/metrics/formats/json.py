@@ -1,15 +1,17 @@
-"""One JSON value: a candidate, the output of an inference or perf test, or a list of rows."""
+"""One JSON value: a golden or a candidate, the output of an inference or perf test, or a list of rows."""
 
 from __future__ import annotations
 
 import re
-from pathlib import Path
+from typing import Any
 
-from ci_gen.base.errors import Position
+from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.files import read_text
 from ci_gen.base.jsonfile import parse_json
 from ci_gen.metrics.collector import Collector, add_row
-from ci_gen.metrics.json_forms import Document, document_of, parse_object
+from ci_gen.metrics.json_forms import BadValue, Document, Form, document_of, form_of, is_by_step, parse_object
+from ci_gen.metrics.json_shapes import shaped
+from ci_gen.metrics.lines import Cursor
 
 
 def recognises(head: str) -> bool:
@@ -17,17 +19,55 @@ def recognises(head: str) -> bool:
     return bool(re.match(r'\s*(\{\s*(["}<]|//|/\*|\Z)|"\{|\[\s*[{\]]|version https://git-lfs)', head))
 
 
-def read(path: Path, into: Collector, platform: str | None = None) -> None:
-    position, text = Position.of(path), read_text(path)
+def read(cursor: Cursor, into: Collector) -> None:
+    position, text = Position(cursor.file), read_text(cursor.path)
     if re.match(r"\s*\[", text):
-        for row in parse_json(text, position):
-            add_row(row if isinstance(row, dict) else {}, into, position)
-    elif data := parse_object(text, position):
-        collect(document_of(data, position, platform), into)
+        for index, row in enumerate(parse_json(text, position), 1):
+            if not isinstance(row, dict):
+                raise bad_input(
+                    f"item {index} is not an object", 'Write rows like {"step": 1, "loss": 10.8}.', position
+                )
+            add_row(row, into, position)
+    elif (data := parse_object(text, position)) and (
+        form_of(data) or not _collect_shapes(data, into, position)
+    ):
+        _collect(document_of(data, position, into.source.platform), into)
 
 
-def collect(document: Document, into: Collector) -> None:
+def read_results(cursor: Cursor, into: Collector) -> None:
+    """A file that nobody named: inference or perf results, or else something like a trainer's settings."""
+    position = Position(cursor.file)
+    text = read_text(cursor.path)
+    data = {} if text.lstrip().startswith("[") else parse_object(text, position)
+    # A metric's map of steps is an extract or a copy of a golden, and must not pass for a run's own output.
+    if form_of(data) in (Form.REQUESTS, Form.RECORDS):
+        _collect(document_of(data, position), into)
+    elif is_by_step(data) and all(isinstance(record, dict) for record in data.values()):
+        _collect_shapes(data, into, position)
+
+
+def _collect(document: Document, into: Collector) -> None:
     if any("precision" in document.extras(name) for name in document.names):  # a candidate
         into.keep_names()
     for name in filter(into.wants, document.names):
         into.add_series(name, document.series(name))
+    if document.form is not Form.SERIES:  # a run's own output, where a NaN beside the metrics is news
+        for name in document.names:
+            try:
+                if not into.wants(name):
+                    into.add_series(name, document.series(name))
+            except InputError:
+                into.skipped[f"'{name}', which is not a number"] = None
+
+
+def _collect_shapes(data: dict[str, Any], into: Collector, position: Position) -> bool:
+    """Whether it has any of them."""
+    found = dict(shaped(data))
+    for name, series in found.items():
+        if isinstance(series, BadValue) and into.wants(name):
+            raise bad_input(f"'{name}' {series}", "Correct it, or record the file again.", position)
+        if series is None or isinstance(series, BadValue):
+            into.skipped[f"'{name}', which holds no numbers by step"] = None
+        else:
+            into.add_series(name, series)
+    return any(found.values())

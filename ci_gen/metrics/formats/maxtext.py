@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.lines import log_lines, to_number
+from ci_gen.metrics.lines import Cursor, records_in
 
 _STEP = re.compile(r"completed (profiler activation/deactivation )?step: ([0-9]{1,15})\b")
+_FIELD = re.compile(r", ([^:,]{1,60}): ([^\s,]+)")
 
 
 def recognises(block: str) -> bool:
     return bool(_STEP.search(block))
 
 
-def read(path: Path, into: Collector) -> None:
-    for line in log_lines(path, "completed "):
-        if match := _STEP.search(line):
-            for field in line[match.end() :].split(","):
-                name, _, text = field.strip().rpartition(":")
-                if name and (value := to_number(text)) is not None:
-                    into.add(name, int(match[2]), value)
+def read(cursor: Cursor, into: Collector) -> None:
+    for position, line in cursor.log_lines("completed "):
+        for start, fields in records_in(line, _STEP):
+            end = 0
+            while field := _FIELD.match(fields, end):  # what follows them belongs to another line
+                into.add_text(field[1], int(start[2]), field[2], position)
+                end = field.end()

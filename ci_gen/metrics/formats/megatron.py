@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from pathlib import Path
 
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.lines import log_lines, to_number
+from ci_gen.metrics.lines import Cursor, records_in, to_number
 
 _ITERATION = re.compile(r"iteration +([0-9]{1,15})/ *[0-9]+ \|")
 _MILLISECONDS = "elapsed time per iteration (ms)"
@@ -26,19 +25,20 @@ def recognises(block: str) -> bool:
     return bool(_ITERATION.search(block))
 
 
-def read(path: Path, into: Collector) -> None:
-    for line in log_lines(path, "iteration "):
-        if not (match := _ITERATION.search(line)):
-            continue
-        step = int(match[1])
-        # Every field ends with a bar, so what follows the last one is cut off or belongs to another line.
-        for field in line[match.end() :].split("|")[:-1]:
-            name, _, text = field.strip().rpartition(":")
-            if (value := to_number(text)) is None:
-                continue
-            if name == _MILLISECONDS:
-                into.add("iteration-time", step, value / 1000)
-            else:
-                into.add(_NAMES.get(name, name), step, value)
-            if name == "number of nan iterations" and value > 0:
-                into.add("lm loss", step, math.nan)  # it is left out of the printed average
+def read(cursor: Cursor, into: Collector) -> None:
+    for position, line in cursor.log_lines("iteration "):
+        for start, record in records_in(line, _ITERATION):
+            step = int(start[1])
+            # Every field ends with a bar, so what follows the last one is cut off or belongs to another line.
+            *fields, rest = record.split("|")
+            if ":" in rest and "number of nan iterations" not in record:
+                into.warn("this line is cut, and its later fields were left out", position)
+            for field in fields:
+                name, _, text = field.strip().rpartition(":")
+                value = to_number(text)
+                if name == _MILLISECONDS and value is not None:
+                    into.add("iteration-time", step, value / 1000)
+                elif name:
+                    into.add_text(_NAMES.get(name, name), step, text, position)
+                if name == "number of nan iterations" and value:
+                    into.add("lm loss", step, math.nan)  # it is left out of the printed average

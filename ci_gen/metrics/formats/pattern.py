@@ -3,21 +3,73 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from ci_gen.base.errors import Position, shown
-from ci_gen.metrics.collector import Collector, add_row
-from ci_gen.metrics.lines import blocks
+from ci_gen.base.errors import Position
+from ci_gen.metrics.collector import Collector, add_row, key_name
+from ci_gen.metrics.lines import Cursor
+
+_WORD = r"[-+]?(?<![A-Za-z_])(?i:nan|inf(?:inity)?)(?=(?:[mu]?s|[KMG]i?B)?(?![A-Za-z_]))"
+_NOT_FINITE = re.compile(_WORD)
+_STAND_INS = ("0", *("0." + "0" * digits + end for digits in range(1, 9) for end in ("", "e+00")))
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
+_POINT = re.compile(r"(?<![\w.])[0-9,]+\.[0-9]+(?![.0-9])")
+_GOES_ON = re.compile(r"(?<=[0-9])(?:[0-9]|\.[0-9]|[eE][-+]?[0-9]|,[0-9]{3}(?![0-9.]))")
 
 
-def read(path: Path, into: Collector, patterns: Sequence[str]) -> None:
-    file, searches = shown(path), [re.compile(pattern).search for pattern in patterns]
-    first_line = 1
-    for block in blocks(path):
-        lines = block.split("\n")
-        for line_number, line in enumerate(lines, first_line):
-            for search in searches:
-                if match := search(line):
-                    add_row(match.groupdict(), into, Position(file, line_number))
-        first_line += len(lines) - 1
+@dataclass
+class _Seen:
+    decimal_point: bool = False
+
+
+class _Pattern:
+    def __init__(self, text: str) -> None:
+        self._plain = re.compile(text)
+        self._key = key_name(self._plain.groupindex)
+        self.metrics = [name for name in self._plain.groupindex if name != self._key]
+        groups = rf"(?<!\\)\(\?P<(?:{'|'.join(self.metrics)})>"
+        self._widened = re.compile(re.sub(groups, lambda group: rf"{group[0]}[ \t]*{_WORD}|", text))
+
+    def matches(self, line: str, has_nan: bool) -> list[re.Match[str]]:
+        """With a step to tell them apart, a line may hold several records."""
+        pattern = self._widened if has_nan else self._plain
+        first = pattern.search(line)
+        return [] if not first else list(pattern.finditer(line, first.start())) if self._key else [first]
+
+    def but_for_nan(self, line: str) -> re.Match[str] | None:
+        """The match if numbers stood where the pattern captures nothing and the line has NaN or infinity."""
+        lines = (_NOT_FINITE.sub(number, line) for number in _STAND_INS)
+        return next(filter(None, map(self._plain.search, lines)), None)
+
+
+def read(cursor: Cursor, into: Collector) -> None:
+    patterns, seen = [_Pattern(text) for text in into.source.patterns], cursor.kept(_Seen)
+    for first, block in cursor.blocks():
+        seen.decimal_point = seen.decimal_point or bool(_POINT.search(block))
+        for number, line in enumerate(block.split("\n"), first):
+            folded = line.lower()
+            has_nan = ("nan" in folded or "inf" in folded) and bool(_NOT_FINITE.search(line))
+            for pattern in patterns:
+                matches = pattern.matches(line, has_nan)
+                for match in matches:
+                    _add(match, pattern.metrics, seen, into, Position(cursor.file, number))
+                if has_nan and not matches and (near := pattern.but_for_nan(line)):
+                    row = near.groupdict() | {name: "nan" for name in pattern.metrics if near[name]}
+                    add_row(row, into, Position(cursor.file, number))
+                    into.warn(
+                        "the pattern would match but for a NaN or infinity", Position(cursor.file, number)
+                    )
+
+
+def _add(
+    match: re.Match[str], metrics: Iterable[str], seen: _Seen, into: Collector, position: Position
+) -> None:
+    row = match.groupdict()
+    for name, text in row.items():
+        if text and "," in text and _THOUSANDS.fullmatch(text):
+            if seen.decimal_point or text.count(",") > 1 or name not in metrics:
+                row[name] = text.replace(",", "")
+        elif text and name in metrics and _GOES_ON.match(match.string, match.end(name)) and into.wants(name):
+            into.warn(f"the pattern takes only a part of the number for '{name}'", position)
+    add_row(row, into, position)

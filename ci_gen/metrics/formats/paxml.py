@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-from pathlib import Path
+from collections import Counter
 
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.lines import log_lines, to_number
+from ci_gen.metrics.lines import Cursor
 
 _PATTERNS = {
     "step-time": re.compile(r"\[PAX STATUS\]: train_step\(\) took (\S+) seconds"),
-    "steps/sec": re.compile(r"steps/sec: ([^\s,]+)"),
+    "steps/sec": re.compile(r"(?<![\w/])steps/sec: ([^\s,]+)"),
 }
 
 
@@ -19,9 +18,10 @@ def recognises(block: str) -> bool:
     return "[PAX STATUS]" in block
 
 
-def read(path: Path, into: Collector) -> None:
-    counters = {name: itertools.count(1) for name in _PATTERNS}
-    for line in log_lines(path, "step"):
+def read(cursor: Cursor, into: Collector) -> None:
+    counts: Counter[str] = cursor.kept(Counter)
+    for position, line in cursor.log_lines("step"):
         for name, pattern in _PATTERNS.items():
-            if (match := pattern.search(line)) and (value := to_number(match[1])) is not None:
-                into.add(name, next(counters[name]), value)
+            for text in pattern.findall(line):
+                counts[name] += 1
+                into.add_text(name, counts[name], text, position)

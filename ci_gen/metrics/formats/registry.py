@@ -2,57 +2,106 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.formats import aicb, csv, json, jsonl, maxtext, megatron, nccl, paxml, tensorboard
-from ci_gen.metrics.formats.tensorboard import starts_with_record
-from ci_gen.metrics.lines import blocks, encoding_of, head_of
+from ci_gen.metrics.formats import (
+    aicb,
+    columns,
+    csv,
+    json,
+    jsonl,
+    maxtext,
+    megatron,
+    mlflow,
+    mllog,
+    nanogpt,
+    nccl,
+    pattern,
+    paxml,
+    tensorboard,
+    torchtitan,
+    trainer_state,
+    wandb,
+)
+from ci_gen.metrics.lines import LINE_CHARACTERS, Cursor, encoding_of, head_of
 
 
 class TextFormat(Protocol):
     def recognises(self, text: str, /) -> bool: ...
 
-    def read(self, path: Path, into: Collector, /) -> None: ...
+    def read(self, cursor: Cursor, into: Collector, /) -> None: ...
 
 
-EVENTS = "events"
+EVENTS, PATTERN, RESULTS = "events", "pattern", "results"
 # Known by how the file starts; the first match counts.
 DATA_FORMATS: dict[str, TextFormat] = {
     "jsonl": jsonl,
+    "trainer_state": trainer_state,
     "json": json,
     "aicb": aicb,
     "csv": csv,
+    "columns": columns,
 }
 # Known by a line anywhere; one log may hold several, such as a network check and then training.
 LOG_FORMATS: dict[str, TextFormat] = {
     "megatron": megatron,
     "maxtext": maxtext,
     "paxml": paxml,
+    "torchtitan": torchtitan,
+    "nanogpt": nanogpt,
+    "mllog": mllog,
     "nccl": nccl,
 }
+READERS: dict[str, Callable[[Cursor, Collector], None]] = {
+    **{name: form.read for name, form in (DATA_FORMATS | LOG_FORMATS).items()},
+    EVENTS: tensorboard.read,
+    PATTERN: pattern.read,
+    RESULTS: json.read_results,
+    "mlflow": mlflow.read,
+}
+# These are read whole each time, and the others from where they last stopped.
+WHOLE_FORMATS = frozenset({"json", RESULTS, "trainer_state", "mlflow"})
 
 
-def formats_of(path: Path) -> list[str]:
+@dataclass
+class _Seen:
+    logs: set[str] = field(default_factory=set)
+
+
+def formats_of(cursor: Cursor) -> list[str]:
+    path, seen = cursor.path, cursor.kept(_Seen)
     head = head_of(path)
-    if starts_with_record(head) or "tfevents" in path.name:
+    if tensorboard.starts_with_record(head) or "tfevents" in path.name:
         return [EVENTS]
+    if mlflow.is_store(path):
+        return ["mlflow"]
+    if head.count(b"\n") < 3:
+        head = head_of(path, 4 * LINE_CHARACTERS + 64)
     text = head.decode(encoding_of(head), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     data = next(([name] for name, form in DATA_FORMATS.items() if form.recognises(text)), [])
-    if data in (["json"], ["aicb"]):
+    if data in (["json"], ["trainer_state"], ["aicb"]):
         return data
     # A log may well begin with a line of JSON or a table, so its own lines decide.
-    found: set[str] = set()
-    for block in blocks(path):
-        found.update(
-            name for name, form in LOG_FORMATS.items() if name not in found and form.recognises(block)
+    for _, block in cursor.blocks():
+        seen.logs.update(
+            name for name, form in LOG_FORMATS.items() if name not in seen.logs and form.recognises(block)
         )
-    return [name for name in LOG_FORMATS if name in found] or data
+    return [name for name in LOG_FORMATS if name in seen.logs] or data
 
 
-def read_as(name: str, path: Path, into: Collector) -> None:
-    if name == EVENTS:
-        tensorboard.read(path, into)
-    else:
-        (DATA_FORMATS | LOG_FORMATS)[name].read(path, into)
+def unknown_format(path: Path) -> InputError:
+    if wandb.is_run(head_of(path)):
+        return bad_input(f"it {wandb.NO_READER.rstrip('.')}", wandb.WAYS, Position.of(path))
+    return bad_input(
+        "found no metrics in a known format",
+        "Tried: TensorBoard events, JSON Lines, golden JSON, trainer_state.json,\n"
+        "CSV with a 'step' column, lines of 'step value', MLflow's store,\n"
+        f"and the logs of {', '.join(LOG_FORMATS)} and aicb.\n"
+        "For another log, give METRIC_SOURCE a pattern. 'ci-gen metrics FILE --pattern REGEX' tries one.",
+        Position.of(path),
+    )

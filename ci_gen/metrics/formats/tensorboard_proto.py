@@ -22,7 +22,11 @@ _MESSAGES: dict[str, list[tuple[str, int, Any]]] = {
     ],
     "Value": [("tag", 1, _Field.TYPE_BYTES), ("simple", 2, _Field.TYPE_FLOAT), ("tensor", 8, "Tensor")],
     "Summary": [("*values", 1, "Value")],
-    "Event": [("step", 2, _Field.TYPE_INT64), ("summary", 5, "Summary")],
+    "Event": [
+        ("wall_time", 1, _Field.TYPE_DOUBLE),
+        ("step", 2, _Field.TYPE_INT64),
+        ("summary", 5, "Summary"),
+    ],
 }
 
 FLOAT32, _BFLOAT16, _FLOAT16 = 1, 14, 19

@@ -1,0 +1,77 @@
+"""MLflow's local stores, through its own client: a run's folder in `mlruns`, or `mlflow.db`."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ci_gen.base.errors import Position, bad_input
+from ci_gen.metrics.collector import Collector
+from ci_gen.metrics.lines import Cursor
+
+_INSTALL = "Install it with: pip install 'ci-gen[mlflow]'"
+
+
+def is_store(path: Path) -> bool:
+    return path.name == "mlflow.db" or (path.name == "meta.yaml" and (path.parent / "metrics").is_dir())
+
+
+def read(cursor: Cursor, into: Collector) -> None:
+    histories: dict[str, tuple[str, dict[int, float]]] = {}
+    for run, name, points in _histories(cursor.path):
+        values = {point.step: point.value for point in points}
+        other, known = histories.get(name, (run, {}))
+        # Evaluating after training starts another run, which says some of it again.
+        if values.items() <= known.items():
+            continue
+        if into.wants(name) and not known.items() <= values.items():
+            raise bad_input(
+                f"'{name}' is in both run '{other}' and run '{run}'",
+                "Give each run of the trainer a store of its own, under $OUTPUT_PATH.",
+                Position(cursor.file),
+            )
+        histories[name] = run, values
+        into.stepped.pop(name, None)
+        for point in sorted(points, key=lambda point: (point.timestamp, point.step)):
+            into.add(name, point.step, point.value)
+
+
+def _histories(path: Path) -> list[tuple[str, str, list[Any]]]:
+    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_ALLOW_FILE_STORE="true")
+    try:
+        from mlflow import MlflowClient
+    except ImportError:
+        raise bad_input("reading MLflow's store takes its library", _INSTALL, Position.of(path)) from None
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    # The client writes to a store that it opens, so it gets a copy.
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            return list(_in_store(MlflowClient(_copied(path, Path(scratch)))))
+        except Exception as error:  # it passes on whatever its parsers and databases raise
+            cause = " ".join(str(error).split())[:200]
+            remedy = (
+                f"It needs a version no older than the writer's, with SQLAlchemy for a database.\n{_INSTALL}"
+            )
+            raise bad_input(f"MLflow cannot read it: {cause}", remedy, Position.of(path)) from None
+
+
+def _copied(path: Path, scratch: Path) -> str:
+    if path.name != "meta.yaml":
+        return f"sqlite:///{shutil.copy(path, scratch)}"
+    run = path.absolute().parent
+    experiment = scratch / run.parent.name
+    shutil.copytree(run, experiment / run.name, ignore=shutil.ignore_patterns("artifacts"))
+    shutil.copy(run.parent / "meta.yaml", experiment)
+    return scratch.as_uri()
+
+
+def _in_store(client: Any) -> Iterator[tuple[str, str, list[Any]]]:
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    for run in client.search_runs(experiments):
+        for name in sorted(run.data.metrics):
+            yield run.info.run_name, name, client.get_metric_history(run.info.run_id, name)

@@ -1,0 +1,103 @@
+"""Where in a run's folder its metrics may be."""
+
+from __future__ import annotations
+
+import enum
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_gen.metrics.collector import Source
+from ci_gen.metrics.formats import mlflow, trainer_state
+from ci_gen.metrics.formats.registry import EVENTS, LOG_FORMATS, PATTERN, RESULTS
+from ci_gen.metrics.formats.tensorboard import is_event_file
+
+
+class Order(enum.IntEnum):
+    """A metric comes from the first that has it."""
+
+    TENSORBOARD = enum.auto()
+    BELOW_TENSORBOARD = enum.auto()
+    OWN_EVENTS = enum.auto()
+    OWN_JSONL = enum.auto()
+    OWN_JSON = enum.auto()
+    ANYWHERE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Place:
+    """A file, or the event files of one folder."""
+
+    path: Path
+    format: str | None  # None: as its content shows
+    files: tuple[Path, ...]
+    order: Order = Order.TENSORBOARD
+
+
+def reads_logs(source: Source) -> bool:
+    return not source.path and bool(source.patterns or source.format in LOG_FORMATS)
+
+
+def sides_of(folder: Path, source: Source, logs: Sequence[Path]) -> dict[Path, list[Place]]:
+    """What stands side by side, such as one file for each rank, and the places in each."""
+    given = PATTERN if source.patterns else source.format
+    if reads_logs(source):
+        return {log: [Place(log, given, (log,))] if log.is_file() else [] for log in logs}
+    if source.path:
+        exact = folder / source.path
+        matches = sorted([exact] if os.path.exists(exact) else folder.glob(source.path))
+    elif source.format in ("csv", "aicb"):
+        matches = sorted(folder.rglob("*.csv"))
+    else:
+        return {folder: places_below(folder, source.format)}
+    sides = {}
+    if events := tuple(filter(is_event_file, matches)):
+        common = Path(os.path.commonpath(events))
+        sides[events[0]] = [Place(common, EVENTS, events)]
+    for path in matches:
+        if path.is_dir():
+            sides[path] = places_below(path, source.format)
+        elif path.is_file() and path not in events:
+            sides[path] = [Place(path, given, (path,))]
+    return sides
+
+
+def places_below(folder: Path, only: str | None = None) -> list[Place]:
+    """The files that trainers and their loggers are known to write."""
+    found = [place for parent, names in walk(folder) for place in _places_in(parent, names, folder)]
+    stale = trainer_state.superseded([place.path for place in found if place.format == "trainer_state"])
+    formats = (RESULTS,) if only == "json" else (only,)
+    kept = (place for place in found if place.path not in stale and (not only or place.format in formats))
+    return sorted(kept, key=lambda place: place.order)
+
+
+def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its files. Of links to folders, which may lead anywhere, only `tensorboard` counts."""
+    linked = [folder / "tensorboard"] if (folder / "tensorboard").is_symlink() else []
+    for top in (folder, *linked):
+        for parent, folders, names in os.walk(top):
+            folders[:] = sorted(name for name in folders if name not in _NOT_OF_THE_RUN)
+            yield Path(parent), sorted(names)
+
+
+_NOT_OF_THE_RUN = frozenset({".git", ".trash", "site-packages"})
+_BY_NAME = {"metrics.jsonl": "jsonl", "metrics.csv": "csv", trainer_state.NAME: "trainer_state"}
+
+
+def _places_in(parent: Path, names: list[str], top: Path) -> Iterator[Place]:
+    if events := tuple(filter(is_event_file, (parent / name for name in names if "tfevents" in name))):
+        orders = {top: Order.OWN_EVENTS, top / "tensorboard": Order.TENSORBOARD}
+        other = Order.BELOW_TENSORBOARD if top / "tensorboard" in parent.parents else Order.ANYWHERE
+        yield Place(parent, EVENTS, events, orders.get(parent, other))
+    for name in filter(re.compile(r"\.(jsonl?|csv|yaml|db)$").search, names):
+        path, form, order = parent / name, _BY_NAME.get(name), Order.ANYWHERE
+        if parent == top and form == "jsonl":
+            order = Order.OWN_JSONL
+        elif parent == top and not form and name.endswith(".json"):
+            form, order = RESULTS, Order.OWN_JSON
+        elif mlflow.is_store(path):
+            form = "mlflow"
+        if form and path.is_file():
+            yield Place(path, form, (path,), order)
