@@ -24,7 +24,7 @@ def alarms(stretch, shift, runs=None):
 
 
 def measure(stretches):
-    """Precision, recall, F1, the share of quiet stretches alarmed, and of 5% shifts shown after three runs."""
+    """Precision, recall, F1, the share of quiet stretches alarmed, and of 5% shifts shown in 3 runs."""
     quiet = [alarms(stretch, 0) for stretch in stretches]
     planted = [alarms(stretch, shift) for stretch in stretches for shift in (0.01, 0.02, 0.05)]
     early = [alarms(stretch, 0.05, stretch["plant_at"] + 3)[1] for stretch in stretches]

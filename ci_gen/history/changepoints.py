@@ -63,7 +63,7 @@ def _best_cut(values: Sequence[float]) -> int:
     size = len(values)
     if size < 2 * _FEW:
         return 0
-    ranks = _ranks(values)
+    ranks = ranks_of(values)
     scores = list(map(abs, map(mul, accumulate(ranks), _weights(size))))
     at = scores.index(max(scores)) + 1
     z, first, second = scores[at - 1] / (math.hypot(*ranks) or 1), values[:at], values[at:]
@@ -75,7 +75,7 @@ def _best_cut(values: Sequence[float]) -> int:
     return at if (z > _Z and gap > noise * 0.75) or is_plain else 0
 
 
-def _ranks(values: Sequence[float]) -> list[int]:
+def ranks_of(values: Sequence[float]) -> list[int]:
     """For each value, how many are below it less how many are above."""
     size, ordered = len(values), sorted(values)
     below = dict(zip(reversed(ordered), range(size - 1, -1, -1), strict=True))

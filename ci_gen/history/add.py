@@ -1,0 +1,120 @@
+"""Adds results to the store, with where their code came from."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from ci_gen.base import git
+from ci_gen.base.errors import CiGenError
+from ci_gen.history import record
+from ci_gen.history.branch import call_git
+from ci_gen.history.read import read_samples
+from ci_gen.history.record import Pipeline, Sample
+from ci_gen.history.store import Setting, open_store
+from ci_gen.results.result import Result
+
+
+def keep(
+    root: Path,
+    setting: Setting,
+    results: Iterable[Result],
+    env: Mapping[str, str],
+    note: Callable[[str], None],
+) -> list[Sample] | None:
+    """Returns what was new. A store out of reach gives a note and None, and never an error."""
+    try:
+        return _add(root, setting, list(filter(record.is_new_sample, results)), env) if setting else []
+    except CiGenError as error:
+        note(f"note: the results were not added to the history: {error}")
+        return None
+
+
+def _add(root: Path, setting: Setting, results: list[Result], env: Mapping[str, str]) -> list[Sample]:
+    store = open_store(root, setting)
+    if not (setting and store and results):
+        return []
+    # A retried report, or a results folder that has been added to, brings some that are there already.
+    since = record.stamp(min(result.finished_at for result in results))
+    later = [name for name in store.names() if name >= since]
+    known = {sample.key for sample in read_samples(store, later, lambda _: None)}
+    groups: dict[tuple[str, str | None, bool], list[Result]] = {}
+    for result in results:
+        if record.key_of(result) not in known:
+            groups.setdefault((result.run, result.commit, result.dirty), []).append(result)
+    records = []
+    for facts, group in groups.items():
+        pipeline = _pipeline(root, *facts, setting.get("default_branch"), env)
+        records.append([record.sample_of(result, pipeline) for result in group])
+    if records:
+        store.write({record.record_name(samples): record.record_text(samples) for samples in records})
+    return [sample for samples in records for sample in samples]
+
+
+def _pipeline(
+    root: Path, run: str, commit: str | None, dirty: bool, default: str | None, env: Mapping[str, str]
+) -> Pipeline:
+    branch, is_default = _in_ci(default, env) or _in_checkout(root, commit, default)
+    when, subject = "", ""
+    if commit and git.head_commit(root):
+        shown = ("show", "--no-patch", "--no-show-signature", "--format=%ct %s", "--end-of-options", commit)
+        when, _, subject = call_git(root, *shown).stdout.strip().partition(" ")
+    on_github = "/".join(env.get(name, "") for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY")).strip("/")
+    url = env.get("CI_PROJECT_URL") or on_github or (_remote_page(root) if when else None)
+    return Pipeline(run, commit, int(when or 0), subject[:200], branch, dirty, is_default and not dirty, url)
+
+
+def _in_ci(default: str | None, env: Mapping[str, str]) -> tuple[str, bool] | None:
+    """The branch, and whether it is the default one. A fork's merge request may well come from its 'main'."""
+    if source := env.get("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME") or env.get("GITHUB_HEAD_REF"):
+        return source, False
+    if env.get("CI_MERGE_REQUEST_IID") or env.get("CI_EXTERNAL_PULL_REQUEST_IID"):
+        return env.get("CI_COMMIT_REF_NAME", ""), False
+    if name := env.get("CI_COMMIT_BRANCH") or env.get("CI_COMMIT_TAG"):
+        wanted = default or env.get("CI_DEFAULT_BRANCH")
+        return (name, env.get("CI_COMMIT_BRANCH") == wanted) if wanted else None
+    if ref := env.get("GITHUB_REF"):
+        name = ref.removeprefix("refs/heads/")
+        # GitHub runs a schedule on the default branch only.
+        wanted = default or (name if env.get("GITHUB_EVENT_NAME") == "schedule" else _github_default(env))
+        return (name, name == wanted) if wanted or name == ref else None
+    return None
+
+
+def _github_default(env: Mapping[str, str]) -> str | None:
+    try:
+        return str(json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())["repository"]["default_branch"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def _in_checkout(root: Path, commit: str | None, default: str | None) -> tuple[str, bool]:
+    """A commit counts if the default branch has it, whichever branch is checked out by now."""
+    head = git.head_commit(root)
+    if not (commit and head):
+        return "", not commit
+    current = call_git(root, "branch", "--show-current").stdout.strip()
+    name = default or _default_branch(root) or current
+    for ref in (f"refs/heads/{name}", f"refs/remotes/origin/{name}"):
+        if commit in call_git(root, "rev-list", "--first-parent", ref, "--").stdout.split():
+            return name, True
+    return current if commit == head else "", False
+
+
+def _default_branch(root: Path) -> str | None:
+    named = call_git(root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD").stdout.strip()
+    usual = (
+        name for name in ("main", "master") if git.resolve(root, name) or git.resolve(root, f"origin/{name}")
+    )
+    return named.removeprefix("refs/remotes/origin/") or next(usual, None)
+
+
+def _remote_page(root: Path) -> str | None:
+    """Both forges serve a project's pages at the address that it is cloned from."""
+    url = call_git(root, "config", "remote.origin.url").stdout.strip().rstrip("/").removesuffix(".git")
+    if match := re.fullmatch(r"(https?://)(?:[^/]*@)?(.+)", url):
+        return match[1] + match[2]
+    match = re.fullmatch(r"(?:ssh://)?[\w.-]+@([\w.-]+)(?::[0-9]+/|[:/])(.+)", url)
+    return f"https://{match[1]}/{match[2]}" if match else None

@@ -1,0 +1,94 @@
+"""How a golden moved through git's history. Changes that were each accepted can add up to a large one."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_gen.base import git
+from ci_gen.base.errors import InputError, Position
+from ci_gen.base.files import decode
+from ci_gen.compare.checks import Checks
+from ci_gen.compare.rules import MetricKind
+from ci_gen.golden.read import parse_golden
+from ci_gen.history.branch import call_git
+from ci_gen.metrics.series import Key
+from ci_gen.results.summary import judged_numbers, level
+
+Numbers = Mapping[str, dict[Key, float]]  # by metric
+
+
+@dataclass(frozen=True)
+class Version:
+    commit: str | None  # None for the working tree's
+    date: str
+    subject: str
+    numbers: Numbers  # empty where the file cannot be read
+
+
+@dataclass(frozen=True)
+class Move:
+    metric: str
+    before: float
+    after: float
+
+    @property
+    def change(self) -> float | None:
+        return (self.after - self.before) / abs(self.before) if self.before else None
+
+
+@dataclass(frozen=True)
+class GoldenLog:
+    path: Path
+    kinds: Mapping[str, MetricKind]
+    versions: Sequence[Version]  # the oldest first
+    is_shallow: bool
+
+    def total(self) -> list[Move]:
+        """From each metric's first version to its last."""
+        return [move for name in self.kinds for move in self._move(name, self._having(name, self.versions))]
+
+    def moves(self, number: int) -> list[Move]:
+        """What one version changed."""
+        present = (name for name in self.kinds if name in self.versions[number].numbers)
+        found = (self._move(name, self._having(name, self.versions[: number + 1])[-2:]) for name in present)
+        return [move for moves in found for move in moves if move.after != move.before]
+
+    @staticmethod
+    def _having(metric: str, versions: Sequence[Version]) -> list[dict[Key, float]]:
+        return [version.numbers[metric] for version in versions if metric in version.numbers]
+
+    def _move(self, metric: str, numbers: Sequence[dict[Key, float]]) -> Iterator[Move]:
+        """Over the steps that both have, so that a longer run does not read as a lower loss."""
+        if numbers and (keys := [key for key in numbers[0] if key in numbers[-1]]):
+            ends = ({key: end[key] for key in keys} for end in (numbers[0], numbers[-1]))
+            yield Move(metric, *(level(end, self.kinds[metric]) for end in ends))
+
+
+def golden_log(path: Path, platform: str, checks: Checks) -> GoldenLog:
+    def numbers(content: bytes | None) -> Numbers:
+        with contextlib.suppress(InputError):
+            golden = parse_golden(decode(content or b"", path), Position.of(path), platform)
+            series = golden.reference(checks.metrics).series
+            found = {name: judged_numbers(one, checks.rule(name)) for name, one in series.items()}
+            return {name: values for name, values in found.items() if values}
+        return {}
+
+    path, versions = path.resolve(), []
+    is_in_git = git.head_commit(path.parent) is not None
+    if is_in_git:
+        top = git.top_level(path.parent)
+        options = ("--first-parent", "--follow", "--name-only", "--no-show-signature", "-z")
+        log = call_git(top, "--literal-pathspecs", "log", *options, "--format=%x01%H %cs %s", "--", str(path))
+        for entry in reversed(log.stdout.split("\x01")[1:]):
+            head, name = entry.split("\0")[:2]
+            commit, date, subject = head.split(" ", 2)
+            if content := git.file_at(commit, top / name.lstrip("\n"), top):
+                versions.append(Version(commit, date, subject, numbers(content)))
+    now = numbers(path.read_bytes())
+    if not versions or now != versions[-1].numbers:
+        versions.append(Version(None, "", "not committed", now))
+    kinds = {name: checks.rule(name).kind for name in checks.metrics}
+    return GoldenLog(path, kinds, versions, is_in_git and git.is_shallow(path.parent))

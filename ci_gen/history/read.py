@@ -1,0 +1,87 @@
+"""Reads the store into each job's samples, in order."""
+
+from __future__ import annotations
+
+import gc
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+
+from ci_gen.base import git
+from ci_gen.history.branch import call_git
+from ci_gen.history.record import Pipeline, Sample, parse_record
+from ci_gen.history.store import Store
+
+Note = Callable[[str], None]
+RECENT = 100  # of a job's runs. What lies further back is no news of the test, or of a node
+
+
+@dataclass(frozen=True)
+class JobHistory:
+    id: str
+    samples: Sequence[Sample]  # of all branches, as they finished
+    on_default: Sequence[Sample]  # in the order of their commits
+
+
+@dataclass(frozen=True)
+class History:
+    jobs: Sequence[JobHistory]
+    pipelines: Sequence[Pipeline]  # those of the default branch, in the order of their commits
+    runs: int  # of all branches
+
+    @property
+    def branch(self) -> str:
+        return (self.pipelines and self.pipelines[-1].branch) or "the default branch"
+
+
+def read_samples(
+    store: Store, names: Sequence[str], note: Note, is_wanted: Callable[[str], bool] | None = None
+) -> Iterator[Sample]:
+    for name, content in zip(names, store.read(names), strict=True):
+        try:
+            if isinstance(content, OSError):
+                raise ValueError(content.strerror or content)
+            yield from parse_record(content, is_wanted)
+        except ValueError as error:
+            note(f"warning: {store.place(name)}: passed over, since {error}")
+
+
+def arrange(root: Path, samples: Iterable[Sample]) -> History:
+    by_id: dict[str, dict[str, Sample]] = defaultdict(dict)
+    gc.disable()  # it would search the growing heap again and again, for a third of the time
+    try:
+        for sample in samples:
+            by_id[sample.id].setdefault(sample.key, sample)  # writers that raced may both have added it
+    finally:
+        gc.enable()
+    pipelines = dict.fromkeys(sample.pipeline for found in by_id.values() for sample in found.values())
+    on_default = [pipeline for pipeline in pipelines if pipeline.is_default]
+    order = _commit_order(root, on_default)
+    jobs = []
+    for job_id, found in sorted(by_id.items()):
+        finished = sorted(found.values(), key=attrgetter("finished_at"))
+        own = (sample for sample in finished if sample.pipeline.is_default)
+        jobs.append(JobHistory(job_id, finished, sorted(own, key=lambda one: order[one.pipeline.commit])))
+    return History(jobs, sorted(on_default, key=lambda pipeline: order[pipeline.commit]), len(pipelines))
+
+
+def _commit_order(root: Path, pipelines: Sequence[Pipeline]) -> dict[str | None, int]:
+    """Pipelines do not finish in order. Dates can lie too, so git has the last word on those that it has."""
+    by_date = sorted(pipelines, key=attrgetter("committed_at"))
+    commits = list(dict.fromkeys(pipeline.commit for pipeline in by_date))
+    known: list[str] = []
+    if (hashes := {commit for commit in commits if commit and commit.isalnum()}) and git.head_commit(root):
+        listed = call_git(
+            root,
+            "rev-list",
+            "--date-order",
+            "--reverse",
+            "--ignore-missing",
+            "--stdin",
+            stdin="\n".join(hashes),
+        )
+        known = [commit for commit in listed.stdout.split() if commit in hashes]
+    in_git, in_order = set(known), iter(known)
+    return {next(in_order) if commit in in_git else commit: place for place, commit in enumerate(commits)}

@@ -1,0 +1,199 @@
+"""The file that the store keeps for one pipeline or local run."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ci_gen.base.records import from_json, to_json
+from ci_gen.base.text import short_hash
+from ci_gen.compare.rules import Better, MetricKind
+from ci_gen.results.result import Cause, Result, Status
+
+FORMAT_VERSION = 1
+NAME = re.compile(r"[0-9]{4}-[0-9]{2}/[0-9]{8}T[0-9]{6}Z-.*\.json")
+
+_STATUSES = {status.value: status for status in Status}
+_CAUSES = {None: None} | {cause.value: cause for cause in Cause}
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    run: str
+    commit: str | None = None
+    committed_at: int = 0  # in seconds since 1970
+    subject: str = ""
+    branch: str = ""
+    dirty: bool = False
+    is_default: bool = False  # whether it counts towards the default branch's series
+    project_url: str | None = None
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    kind: MetricKind
+    better: Better
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An attempt that the cluster ended."""
+
+    cause: Cause
+    nodes: tuple[str, ...]  # the suspects, or else all that it had
+
+
+class Sample(NamedTuple):
+    """One job in one pipeline. A tuple, since a store has hundreds of thousands."""
+
+    pipeline: Pipeline
+    id: str
+    key: str  # tells it from the job's other samples
+    status: Status
+    cause: Cause | None
+    finished_at: str
+    seconds: float  # that its last attempt ran
+    repeats: int
+    cluster: str
+    nodes: tuple[str, ...]
+    inputs: str  # empty where nothing is known to have had the same
+    metrics: tuple[Metric, ...]
+    values: tuple[float, ...]
+    url: str
+    faults: tuple[Fault, ...]
+    is_quarantined: bool
+
+    @property
+    def is_red(self) -> bool:
+        """By the job's own doing."""
+        return self.status in (Status.FAILED, Status.CRASHED)
+
+    @property
+    def is_judged(self) -> bool:
+        return self.status is not Status.CLUSTER_FAULT
+
+
+def is_new_sample(result: Result) -> bool:
+    """Whether the job ran, as it is defined, and came to an end."""
+    is_other_run = {"--against", "--enable-lightweight-mode"}.intersection(result.options)
+    is_over = result.status not in (Status.SKIPPED, Status.CANCELLED, Status.MISSING)
+    return is_over and not (is_other_run or result.reused_from)
+
+
+def key_of(result: Result) -> str:
+    """An attempt's name has a random end."""
+    names = [attempt.name for attempt in result.attempts]
+    return short_hash(repr((result.id, result.run, result.commit, result.finished_at, names)), 12)
+
+
+def sample_of(result: Result, pipeline: Pipeline) -> Sample:
+    last = result.attempts[-1] if result.attempts else None
+    clean_commit = "" if result.dirty or not result.commit else short_hash(f"{result.commit}{result.options}")
+    return Sample(
+        pipeline=pipeline,
+        id=result.id,
+        key=key_of(result),
+        status=result.status,
+        cause=result.cause,
+        finished_at=result.finished_at,
+        seconds=(last and last.run_seconds) or result.seconds,
+        repeats=result.n_repeat,
+        cluster=result.hardware.cluster,
+        nodes=last.nodes if last else (),
+        inputs=result.inputs or clean_commit,
+        metrics=tuple(Metric(one.metric, one.kind, one.better) for one in result.summaries),
+        values=tuple(one.value for one in result.summaries),
+        url=result.job_url or "",
+        faults=tuple(
+            Fault(attempt.cause, attempt.suspect_nodes or attempt.nodes)
+            for attempt in result.attempts
+            if attempt.cause.is_cluster_fault
+        ),
+        is_quarantined=result.quarantine is not None,
+    )
+
+
+def stamp(finished_at: str) -> str:
+    """How a record's name begins, so that names sort by time."""
+    digits = re.sub("[^0-9]", "", finished_at).ljust(14, "0")
+    return f"{digits[:4]}-{digits[4:6]}/{digits[:8]}T{digits[8:14]}Z"
+
+
+def record_name(samples: Sequence[Sample]) -> str:
+    run = re.sub(r"[^A-Za-z0-9_-]+", "_", samples[0].pipeline.run)[:40]
+    digest = short_hash(repr(sorted(sample.key for sample in samples)), 12)
+    return f"{stamp(max(sample.finished_at for sample in samples))}-{run}-{digest}.json"
+
+
+def record_text(samples: Sequence[Sample]) -> str:
+    """A line for each job. The names of nodes and metrics stand once, and jobs give their positions."""
+    nodes: dict[str, int] = {}
+    metrics: dict[tuple[Metric, ...], int] = {}
+    jobs = []
+    for sample in sorted(samples, key=lambda sample: sample.id):
+        job = sample._asdict() | {
+            "pipeline": None,
+            "nodes": [nodes.setdefault(node, len(nodes)) for node in sample.nodes],
+            "metrics": metrics.setdefault(sample.metrics, len(metrics)),
+            "values": [float(f"{value:.7g}") for value in sample.values],
+        }
+        jobs.append(_compact({name: value for name, value in job.items() if value or name in _ALWAYS}))
+    head = {"format_version": FORMAT_VERSION, **to_json(samples[0].pipeline)}
+    head |= {"nodes": list(nodes), "metrics": list(metrics)}
+    return _compact(head)[:-1] + ',"jobs":[\n' + ",\n".join(jobs) + "\n]}\n"
+
+
+_ALWAYS = ("seconds", "repeats", "metrics", "finished_at")
+
+
+def parse_record(content: bytes, is_wanted: Callable[[str], bool] | None = None) -> list[Sample]:
+    """Raises ValueError, which says why."""
+    try:
+        data = json.loads(content)
+        if data["format_version"] <= FORMAT_VERSION:
+            pipeline = from_json(Pipeline, data)
+            nodes = [str(node) for node in data["nodes"]]
+            metrics = [tuple(from_json(Metric, one) for one in row) for row in data["metrics"]]
+            jobs = [job for job in data["jobs"] if not is_wanted or is_wanted(str(job["id"]))]
+            return [_sample(job, pipeline, nodes, metrics) for job in jobs]
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"it is damaged, or no record of ci-gen's ({cause})") from None
+    raise ValueError(f"its format version {data['format_version']} takes a newer ci-gen")
+
+
+def _sample(
+    job: dict[str, Any], pipeline: Pipeline, nodes: list[str], sets: list[tuple[Metric, ...]]
+) -> Sample:
+    """By hand, since `from_json` would take most of the time that `history` has."""
+    get, metrics = job.get, sets[job["metrics"]]
+    values, seconds = tuple(map(float, get("values", ()))), float(job["seconds"])
+    if len(values) != len(metrics) or not all(map(math.isfinite, (seconds, *values))):
+        raise ValueError(f"the values of {job['id']} do not fit its metrics")
+    return Sample(
+        pipeline,
+        str(job["id"]),
+        str(job["key"]),
+        _STATUSES[job["status"]],
+        _CAUSES.get(get("cause")),  # a later ci-gen may know more
+        str(job["finished_at"]),
+        seconds,
+        int(job["repeats"]),
+        str(get("cluster", "")),
+        tuple(map(nodes.__getitem__, get("nodes", ()))),
+        str(get("inputs", "")),
+        metrics,
+        values,
+        str(get("url", "")),
+        tuple(from_json(Fault, one) for one in job["faults"]) if "faults" in job else (),
+        "is_quarantined" in job,
+    )
+
+
+def _compact(data: Any) -> str:
+    return json.dumps(to_json(data), separators=(",", ":"))
