@@ -12,7 +12,8 @@ from ci_gen.base.scalars import INTEGER
 from ci_gen.metrics.read import read_run, sentence
 from ci_gen.metrics.series import Measurements, gathered
 from ci_gen.plan.case import Case
-from ci_gen.runscript.phases import Action, Phase, Run, Schedule
+from ci_gen.plan.job import Job
+from ci_gen.runscript.phases import Action, Phase, Run, Schedule, schedule_of
 
 _TAIL_BYTES = 4000
 _MAX_LINE = 1 << 16
@@ -122,6 +123,12 @@ class Repeat:
     full: Measured
     resumed: Measured | None = None
     is_last_of_several: bool = False  # the script wrote each repeat over the one before
+
+
+def read_attempt(job: Job, case: Case, output: Path) -> Iterator[Repeat]:
+    """For one who has only the attempt's output folder."""
+    schedule = schedule_of(job, case, script_setup=False)
+    return read_repeats([Trace.read(run, output, job.tasks) for run in schedule.runs], case, schedule)
 
 
 def read_repeats(traces: Sequence[Trace], case: Case, schedule: Schedule) -> Iterator[Repeat]:

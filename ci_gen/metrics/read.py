@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from ci_gen.metrics.file import File, with_source
 from ci_gen.metrics.formats.registry import EVENTS, PATTERN, formats_of, unknown_format
 from ci_gen.metrics.hints import hints_for, path_line
 from ci_gen.metrics.lines import Cursor, head_of
-from ci_gen.metrics.places import Order, Place, reads_logs, sides_of
+from ci_gen.metrics.places import Order, Place, places_below, reads_logs, sides_of
 from ci_gen.metrics.series import Measurements, Series, gathered
 
 _EVERYTHING = Source()
@@ -45,11 +46,24 @@ def read_measurements(path: Path, source: Source = _EVERYTHING, platform: str | 
 def read_run(folder: Path, source: Source, logs: Sequence[Path] = ()) -> Measurements:
     """What a run left in its output folder. `logs` holds each task's log, in rank order."""
     sides = sides_of(folder, source, logs)
-    run = combine(folder, sides, source, lambda path, format_: File(path, source, format_).read())
+    run = combine(folder, sides, source, _at_once(source))
     if run and run.series.keys() >= {*source.metrics}:
         return run
     read = {path for places in sides.values() for place in places for path in place.files}
     return replace(run, hints=(*run.hints, *hints_for(folder, source, logs, run, read)))
+
+
+def read_each_place(folder: Path, source: Source) -> dict[Path, Measurements]:
+    """Those that can be read, for a folder that holds more than one run."""
+    found = {}
+    for place in places_below(folder):
+        with contextlib.suppress(InputError):
+            found[place.path] = _read_place(place, source, _at_once(source))
+    return {path: run for path, run in found.items() if run}
+
+
+def _at_once(source: Source) -> Opener:
+    return lambda path, format_: File(path, source, format_).read()
 
 
 def combine(folder: Path, sides: Mapping[Path, list[Place]], source: Source, opened: Opener) -> Measurements:
@@ -57,7 +71,7 @@ def combine(folder: Path, sides: Mapping[Path, list[Place]], source: Source, ope
     return repeated.by_rank(list(parts.values())) if reads_logs(source) else repeated.averaged(parts)
 
 
-def read_place(place: Place, source: Source, opened: Opener) -> Measurements:
+def _read_place(place: Place, source: Source, opened: Opener) -> Measurements:
     files = [opened(path, place.format) for path in place.files]
     if place.format != EVENTS:
         return files[0].measurements()
@@ -81,7 +95,7 @@ def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -
     parts: dict[Place, Measurements] = {}
     homes: dict[str, Place] = {}
     warnings: list[str] = []
-    hints: list[str] = []
+    unread: list[str] = []
     skipped: list[str] = []
     for place in places:
         # A later place is still read, to see whether it says something else.
@@ -92,12 +106,11 @@ def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -
             else (place.order < Order.ANYWHERE or not earlier)
         )
         try:
-            part = read_place(place, source, opened)
+            part = _read_place(place, source, opened)
         except InputError as error:
             if is_needed and place.order < Order.OWN_JSON:
                 raise
-            (warnings if is_needed else skipped).append(sentence(error))
-            hints += [f"{shown(place.path)} could not be read."] if is_needed else []
+            (unread if is_needed else skipped).append(sentence(error))
             continue
         parts[place] = part
         for name, series in part.series.items():
@@ -113,10 +126,13 @@ def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -
                     f"{repeated.at(keys)}, which were left out"
                 )
     run = gathered({name: parts[home].series[name] for name, home in homes.items()}, parts.values(), warnings)
+    is_whole = bool(run) and run.series.keys() >= {*source.metrics}
     return replace(
         run,
+        warnings=(*run.warnings, *unread) if is_whole else run.warnings,
         sources={name: parts[home].sources[name] for name, home in homes.items()},
-        hints=() if run and run.series.keys() >= {*source.metrics} else tuple(hints),
+        hints=() if is_whole else tuple(unread),
+        others=(*run.others, *(name for part in parts.values() for name in part.series if name not in homes)),
         skipped=(*run.skipped, *skipped),
     )
 

@@ -66,6 +66,8 @@ def _copied(path: Path, scratch: Path) -> str:
     run = path.absolute().parent
     experiment = scratch / run.parent.name
     shutil.copytree(run, experiment / run.name, ignore=shutil.ignore_patterns("artifacts"))
+    for name in ("artifacts", "params", "tags"):  # it overlooks a run that lacks one
+        (experiment / run.name / name).mkdir(exist_ok=True)
     shutil.copy(run.parent / "meta.yaml", experiment)
     return scratch.as_uri()
 
