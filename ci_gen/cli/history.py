@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,10 +73,21 @@ class _WithAdd(click.Command):
         return super().make_context(info_name, args, parent, **extra)
 
 
+@contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """It would search a large store's samples again and again, and find no garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 @click.command("history", cls=_WithAdd)
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @format_option(*_FORMATS)
 @output_path_option
+@_without_collector()
 def command(ids: tuple[str, ...], output_format: str, output_path: Path | None) -> int:
     """Show shifts, flaky tests and bad nodes; or some jobs and their goldens over time.
 

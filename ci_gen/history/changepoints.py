@@ -14,7 +14,9 @@ from statistics import median
 LEAST_CHANGE = 0.005
 _LARGE_CHANGE = 0.025  # half of what fails a run by default
 _Z = 4.5  # of the rank sum
-_PLAIN = 6  # times the noise
+# Both in units of `_reach`. Real series wander by up to a standard deviation, with no cause in the code.
+_WANDER = 0.75
+_PLAIN = 6
 _WINDOW = 100  # runs. In a longer stretch, a shift that was later undone would be lost
 _FEW = 3  # runs, the fewest that tell a shift from a slow node
 _ENOUGH = 5
@@ -61,18 +63,19 @@ def _cuts(values: Sequence[float], low: int, high: int) -> list[int]:
 def _best_cut(values: Sequence[float]) -> int:
     """Where the ranks on the two sides differ most; 0 if chance explains that."""
     size = len(values)
-    if size < 2 * _FEW:
+    if size < 2 * _FEW or values.count(values[0]) == size:
         return 0
     ranks = ranks_of(values)
     scores = list(map(abs, map(mul, accumulate(ranks), _weights(size))))
     at = scores.index(max(scores)) + 1
-    z, first, second = scores[at - 1] / (math.hypot(*ranks) or 1), values[:at], values[at:]
-    if z < _Z / 2:
+    is_beyond_chance = scores[at - 1] > _Z * math.hypot(*ranks)
+    # The ranks of a few runs cannot show that, however far they lie. Long ago, a few are no news.
+    is_few = _ENOUGH <= min(at, size - at) <= 3 * _ENOUGH and at >= size / 10
+    if not (is_beyond_chance or is_few):
         return 0
+    first, second = values[:at], values[at:]
     gap, noise = abs(median(first) - median(second)), (_reach(first) + _reach(second)) / 2
-    # A long series wanders by up to a standard deviation. The ranks of a few runs stay low anyhow.
-    is_plain = min(at, size - at) >= _ENOUGH and at >= size / 10 and gap > _PLAIN * noise
-    return at if (z > _Z and gap > noise * 0.75) or is_plain else 0
+    return at if gap > noise * (_WANDER if is_beyond_chance else _PLAIN) else 0
 
 
 def ranks_of(values: Sequence[float]) -> list[int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -50,13 +49,10 @@ def read_samples(
 
 def arrange(root: Path, samples: Iterable[Sample]) -> History:
     by_id: dict[str, dict[str, Sample]] = defaultdict(dict)
-    gc.disable()  # it would search the growing heap again and again, for a third of the time
-    try:
-        for sample in samples:
-            by_id[sample.id].setdefault(sample.key, sample)  # writers that raced may both have added it
-    finally:
-        gc.enable()
-    pipelines = dict.fromkeys(sample.pipeline for found in by_id.values() for sample in found.values())
+    pipelines: dict[Pipeline, None] = {}
+    for sample in samples:
+        if by_id[sample.id].setdefault(sample.key, sample) is sample:  # racing writers may both have added it
+            pipelines[sample.pipeline] = None
     on_default = [pipeline for pipeline in pipelines if pipeline.is_default]
     order = _commit_order(root, on_default)
     jobs = []

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from sys import intern
 from typing import Any, NamedTuple
 
 from ci_gen.base.records import from_json, to_json
@@ -158,7 +160,7 @@ def parse_record(content: bytes, is_wanted: Callable[[str], bool] | None = None)
         if data["format_version"] <= FORMAT_VERSION:
             pipeline = from_json(Pipeline, data)
             nodes = [str(node) for node in data["nodes"]]
-            metrics = [tuple(from_json(Metric, one) for one in row) for row in data["metrics"]]
+            metrics = [_metrics(json.dumps(row)) for row in data["metrics"]]
             jobs = [job for job in data["jobs"] if not is_wanted or is_wanted(str(job["id"]))]
             return [_sample(job, pipeline, nodes, metrics) for job in jobs]
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -167,24 +169,30 @@ def parse_record(content: bytes, is_wanted: Callable[[str], bool] | None = None)
     raise ValueError(f"its format version {data['format_version']} takes a newer ci-gen")
 
 
+@functools.cache
+def _metrics(text: str) -> tuple[Metric, ...]:
+    """Records share them, which makes them quick to compare."""
+    return tuple(from_json(Metric, one) for one in json.loads(text))
+
+
 def _sample(
     job: dict[str, Any], pipeline: Pipeline, nodes: list[str], sets: list[tuple[Metric, ...]]
 ) -> Sample:
     """By hand, since `from_json` would take most of the time that `history` has."""
     get, metrics = job.get, sets[job["metrics"]]
     values, seconds = tuple(map(float, get("values", ()))), float(job["seconds"])
-    if len(values) != len(metrics) or not all(map(math.isfinite, (seconds, *values))):
+    if len(values) != len(metrics) or not math.isfinite(sum(values, seconds)):
         raise ValueError(f"the values of {job['id']} do not fit its metrics")
     return Sample(
         pipeline,
-        str(job["id"]),
+        intern(job["id"]),
         str(job["key"]),
         _STATUSES[job["status"]],
         _CAUSES.get(get("cause")),  # a later ci-gen may know more
         str(job["finished_at"]),
         seconds,
         int(job["repeats"]),
-        str(get("cluster", "")),
+        intern(get("cluster", "")),
         tuple(map(nodes.__getitem__, get("nodes", ()))),
         str(get("inputs", "")),
         metrics,

@@ -22,6 +22,7 @@ from ci_gen.reports.history_text import golden_lines, outcome_words, smoothed
 from ci_gen.reports.html import _asset as asset
 from ci_gen.reports.html import _commands as commands
 from ci_gen.reports.html import _text as text
+from ci_gen.results.result import Status
 
 _OPEN_FINDINGS = 10
 _MOST_RUNS = 1000  # of a job, which keeps the page's size bounded
@@ -126,10 +127,10 @@ def _runs(job: JobHistory, trends: Sequence[Trend], places: dict[Pipeline, int])
     has_several = len({trend.cluster for trend in trends}) > 1
     charts = []
     for trend in sorted(trends, key=lambda trend: (not trend.shifts, trend.metric.kind.is_numerics)):
-        values: list[float | None] = [None] * len(samples)
-        for sample, value in zip(trend.samples[-_MOST_RUNS:], trend.values[-_MOST_RUNS:], strict=True):
-            if sample.key in numbers:
-                values[numbers[sample.key]] = value
+        values: Sequence[float | None] = trend.values[-_MOST_RUNS:]
+        if len(trend.samples) < len(job.on_default):
+            by_key = {sample.key: value for sample, value in zip(trend.samples, trend.values, strict=True)}
+            values = [by_key.get(key) for key in numbers]
         shifts = [
             [numbers[one.first.key], one.point.before, one.point.after, one.is_worse, one.point.is_certain]
             for one in trend.shifts
@@ -143,7 +144,7 @@ def _runs(job: JobHistory, trends: Sequence[Trend], places: dict[Pipeline, int])
         "pipelines": [places[sample.pipeline] for sample in samples],
         "days": [sample.finished_at[:10] for sample in samples],
         "outcomes": {
-            n: outcome_words(one) for n, one in enumerate(samples) if one.is_red or not one.is_judged
+            n: outcome_words(one) for n, one in enumerate(samples) if one.status is not Status.PASSED
         },
         "urls": [sample.url for sample in samples],
     }
