@@ -28,14 +28,21 @@ class Checkout:
         return short_hash(repr(sorted(item for item in self.files.items() if not is_exempt(item[0]))), 32)
 
     @classmethod
-    def take(cls, root: Path, leave_out: Sequence[Path] = ()) -> Checkout:
-        """It covers the whole repository that `root` lies in, with its submodules."""
+    def take(cls, root: Path, leave_out: Sequence[Path] = (), *, every_file: bool = False) -> Checkout:
+        """It covers the whole repository that `root` lies in, with its submodules.
+
+        With `every_file`, all that git does not ignore counts, and not only sources.
+        """
+
+        def counts(path: Path) -> bool:
+            return (every_file or path.suffix in _SOURCE) and not any(map(path.is_relative_to, skipped))
+
         root, commit = Path(os.path.abspath(root)), git.head_commit(root)
+        skipped = [path.resolve() for path in leave_out if root in path.parents]
         if commit is None:
-            sources = (path for path in listed_files(root, leave_out) if path.suffix in _SOURCE)
+            sources = filter(counts, listed_files(root, leave_out))
             return cls(root, files={os.path.relpath(path, root): _id_of(path) for path in sources})
-        real, skipped = root.resolve(), [path.resolve() for path in leave_out if root in path.parents]
-        files, dirty = _repository_files(git.top_level(root), skipped)
+        real, (files, dirty) = root.resolve(), _repository_files(git.top_level(root), counts)
         return cls(root, commit, dirty, {os.path.relpath(path, real): one for path, one in files.items()})
 
 
@@ -52,20 +59,23 @@ def listed_files(folder: Path, leave_out: Sequence[Path]) -> Iterator[Path]:
             yield from listed_files(path, leave_out)
 
 
-def _repository_files(top: Path, leave_out: Sequence[Path]) -> tuple[dict[Path, str], bool]:
+def _repository_files(top: Path, counts: Callable[[Path], bool]) -> tuple[dict[Path, str], bool]:
     """Only what git calls changed is read."""
     files, dirty = git.index(top), False
     submodules = [
-        path for path, one in files.items() if one.startswith("160000") and (path / ".git").exists()
+        path for path, one in files.items() if one.startswith(git.SUBMODULE) and (path / ".git").exists()
     ]
-    for path, is_tracked in git.status(top):
-        if is_tracked or (path.suffix in _SOURCE and not any(map(path.is_relative_to, leave_out))):
+    hidden = [(path, True) for path in git.unwatched(top) if path.is_file() and _id_of(path) != files[path]]
+    for path, is_tracked in (*git.status(top), *hidden):
+        if (path / ".git").exists() and not is_tracked and counts(path):
+            submodules.append(path)  # git lists another repository as one name
+        elif is_tracked or counts(path):
             dirty = True
             files.pop(path, None)
             if path.is_symlink() or path.is_file():
                 files[path] = _id_of(path)
     for path in submodules:
-        own, is_edited = _repository_files(path, leave_out)
+        own, is_edited = _repository_files(path, counts)
         files.pop(path, None)
         files, dirty = files | own, dirty or is_edited
     return files, dirty

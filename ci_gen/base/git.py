@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ci_gen.base.errors import bad_input
 from ci_gen.base.process import Reply, call
 
 _TIMEOUT = 120
+SUBMODULE = "160000"  # its mode
+
+_POINTERS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
 def head_commit(folder: Path) -> str | None:
@@ -47,6 +50,26 @@ def merge_base(folder: Path, commit: str) -> str | None:
     return reply.stdout.strip() if reply.ok else None
 
 
+def branch_point(folder: Path, revision: str) -> str:
+    """The commit at which the checked-out branch left the revision."""
+    if commit := merge_base(folder, require_commit(folder, revision)):
+        return commit
+    remedy = "The clone is shallow: git fetch --unshallow" if is_shallow(folder) else "Name another one."
+    raise bad_input(f"'{revision}' has no commit in common with HEAD", remedy)
+
+
+def own_path(folder: Path, name: str) -> Path:
+    """Of a file in the repository's .git folder."""
+    return Path(os.path.abspath(folder / output(folder, "rev-parse", "--git-path", name)))
+
+
+def output(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, check: bool = True) -> str:
+    """For any repository: the variables by which a hook points git at its own are left out."""
+    plain = {name: value for name, value in os.environ.items() if name not in _POINTERS}
+    reply = call(["git", *arguments], timeout=_TIMEOUT, cwd=folder, env={**plain, **(env or {})})
+    return os.fsdecode((_checked(reply) if check else reply).output).rstrip("\n")
+
+
 def changed_files(folder: Path, commit: str) -> list[Path]:
     """Files that differ between the commit and the working tree, untracked ones included. Absolute paths."""
     top = top_level(folder)
@@ -68,6 +91,11 @@ def index(top: Path) -> dict[Path, str]:
     """Each tracked file's mode and id."""
     entries = (entry.partition("\t") for entry in _names(top, "ls-files", "-z", "--stage"))
     return {top / name: facts.rpartition(" ")[0] for facts, _, name in entries}
+
+
+def unwatched(top: Path) -> list[Path]:
+    """Tracked files whose edits git was told to overlook."""
+    return [top / line[2:] for line in _names(top, "ls-files", "-z", "-v") if line[0] not in "HM"]
 
 
 def status(top: Path) -> list[tuple[Path, bool]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ci_gen.cli.options import run_options, selection_options
+from ci_gen.cli.options import judge_again_option, run_options, selection_options
 from ci_gen.cli.output import emit
 from ci_gen.cli.progress import LogDisplay
 from ci_gen.cli.run import print_dry_run
@@ -21,7 +21,8 @@ from ci_gen.results.result import Result
 @selection_options
 @run_options
 @click.option("--dry-run", is_flag=True, help="Print what would be submitted, and submit nothing.")
-def command(selection: Selection, options: RunOptions, dry_run: bool) -> int:
+@judge_again_option
+def command(selection: Selection, options: RunOptions, dry_run: bool, judge_again: bool) -> int:
     """Run one job to its verdict, showing its log. This is what CI jobs call.
 
     \b
@@ -37,7 +38,7 @@ def command(selection: Selection, options: RunOptions, dry_run: bool) -> int:
     if dry_run:
         return print_dry_run([job], project, options, headed=False)
     with stop_on_signals() as stop:
-        outcomes = run_jobs([job], project, options, stop.event, LogDisplay())
+        outcomes = run_jobs([job], project, options, stop.event, LogDisplay(), again=judge_again)
     code = 0
     for result in outcomes:  # none, if a signal came first
         if not isinstance(result, Result):

@@ -81,6 +81,13 @@ _RUN = (
         "--enable-lightweight-mode", is_flag=True, help="Run a few steps once, and compare nothing."
     ),
     click.option("--record-checkpoints", is_flag=True, help="Keep the checkpoints after the run."),
+    _text(
+        "--against", metavar="REV", help="Compare with the commit where the branch left REV, not a golden."
+    ),
+    click.option(
+        "--fail-fast", is_flag=True, help="End a job at its first wrong value; it cannot be accepted."
+    ),
+    click.option("--no-reuse", is_flag=True, help="Run every job, even one whose inputs are unchanged."),
 )
 
 
@@ -101,5 +108,8 @@ def _bundled(name: str, kind: type[Any], parameters: tuple[Any, ...]) -> Decorat
 
 selection_options: Decorator = _bundled(
     "selection", Selection, (click.argument("ids", nargs=-1, metavar="[ID]..."), *_SELECTION)
+)
+judge_again_option: Decorator = click.option(
+    "--judge-again", is_flag=True, help="Run nothing: judge the files of the last run under today's settings."
 )
 run_options: Decorator = _bundled("options", RunOptions, _RUN)

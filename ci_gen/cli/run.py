@@ -8,13 +8,13 @@ from pathlib import Path
 import click
 
 from ci_gen.base.errors import CiGenError, InputError
-from ci_gen.cli.options import run_options, selection_options
+from ci_gen.cli.options import judge_again_option, run_options, selection_options
 from ci_gen.cli.output import emit, note, warn
 from ci_gen.cli.progress import ProgressDisplay
 from ci_gen.cli.selection import choose_rows, open_project
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.launch import run_jobs
-from ci_gen.launch.job import before_running
+from ci_gen.launch.notes import before_running
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
@@ -36,8 +36,14 @@ from ci_gen.results.result import Result, worst_exit_code
     help="How many jobs at once. Default: 100 on a scheduler, one a core on this machine.",
 )
 @click.option("--dry-run", is_flag=True, help="Print what each job would submit, and submit nothing.")
+@judge_again_option
 def command(
-    selection: Selection, options: RunOptions, failed: bool, parallel: int | None, dry_run: bool
+    selection: Selection,
+    options: RunOptions,
+    failed: bool,
+    parallel: int | None,
+    dry_run: bool,
+    judge_again: bool,
 ) -> int:
     """Run a selection of jobs, several at once. Exits as the worst blocking job did.
 
@@ -57,7 +63,9 @@ def command(
     if dry_run:
         return print_dry_run(jobs, project, options, headed=True)
     with stop_on_signals() as stop, contextlib.closing(ProgressDisplay(len(jobs))) as progress:
-        outcomes = run_jobs.run_jobs(jobs, project, options, stop.event, progress, parallel)
+        outcomes = run_jobs.run_jobs(
+            jobs, project, options, stop.event, progress, parallel, again=judge_again
+        )
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     errors = [outcome for outcome in outcomes if isinstance(outcome, CiGenError)]
     if results:

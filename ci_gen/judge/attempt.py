@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ci_gen.compare.metric import Reference
+from ci_gen.compare.verdict import Against
 from ci_gen.judge import crash
 from ci_gen.judge.causes import Claim, Rank, strongest
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.judge.numbers import Score, Scorer
+from ci_gen.judge.other_runs import OtherRuns
 from ci_gen.judge.output import Measured, Repeat, Trace, detected_gpus, read_repeats
 from ci_gen.metrics.series import Measurements, join
 from ci_gen.plan.case import TestType
@@ -38,7 +41,8 @@ class Judgement:
     is_overwritten: bool = False  # the script left only its last repeat
     telling_log: Path | None = None
     gpus: tuple[str, ...] = ()
-    repeats: int = 0  # those that began
+    repeats: tuple[Repeat, ...] = ()  # those that began
+    is_rejected: bool = False  # by the script's own comparison
     windows: Windows = field(default_factory=Windows)
 
     @property
@@ -52,34 +56,72 @@ class Judge:
     golden: Reference | None
     signatures: Signatures
     give_up: Callable[[], bool]  # on searching a long log
+    others: OtherRuns | None = None  # in place of a golden
+    is_reference: bool = False  # it judges only whether the runs can serve as another job's reference
+    folder: str = "."  # below an attempt's output folder
+
+    @functools.cached_property
+    def reference(self) -> Reference | None:
+        return self.others.reference(self.work.case.checks) if self.others else self.golden
+
+    def as_reference(self) -> Judge:
+        """Bounds and the resumed run are that job's own concern."""
+        case = self.work.case
+        unbounded = ("*", (("golden", True), ("max", None), ("min", None)))
+        checks = replace(case.checks, entries=(*case.checks.entries, unbounded))
+        work = replace(self.work, case=replace(case, checks=checks, not_compared=None))
+        return replace(self, work=work, golden=None, others=OtherRuns(Against.BASE), is_reference=True)
+
+    def unfinished_loop(self, output: Path) -> int | None:
+        *_, last = self.traces(output)
+        return None if last.is_finished else last.run.repeat or 1
+
+    def of_repeats(self, repeats: tuple[Repeat, ...]) -> Judgement:
+        """For values that an earlier job measured, all of whose runs ended well."""
+        ending = Claim(Rank.FINISHED, Cause.COMPLETED)
+        score = self._scorer(comparer_ran=False).score(repeats)
+        claim = strongest([ending, *self._number_claims(score, ending, continues=False)])
+        return Judgement(Attempt(0, claim.cause, claim.detail), score, repeats=repeats)
 
     def __call__(self, attempt: Attempt, folder: JobFolder, earlier: Judgement | None) -> Judgement:
         if attempt.cause is Cause.CANCELLED:
             return Judgement(attempt)
         job, case, schedule = self.work.job, self.work.case, self.work.schedule
         output, earlier = folder.output(attempt.number), earlier or Judgement(attempt)
-        traces = list(self._traces(output))
+        traces = list(self.traces(output))
         stop = None if traces[-1].is_finished else traces[-1]
+        if attempt.cause is Cause.STOPPED and stop is None:
+            attempt = replace(attempt, cause=Cause.COMPLETED, detail="")  # it got to its end first
         found = crash.diagnose(attempt, folder, traces, self.signatures, self.give_up)
         claims = list(crash.ending_claims(crash.scheduler_claim(attempt, found), found, stop, schedule))
+        if attempt.cause is Cause.STOPPED:
+            claims.append(Claim(Rank.STOPPED, Cause.STOPPED, attempt.detail))
         if case.expected_failure and (
             unexpected := crash.unexpected_ending(traces, case.expected_failure, schedule)
         ):
             claims, stop = [*claims, unexpected[0]], unexpected[1]
         ending, repeats, windows = strongest(claims), list(read_repeats(traces, case, schedule)), Windows()
+        if self.is_reference:
+            repeats = [replace(repeat, resumed=None) for repeat in repeats]
         if case.kind is TestType.RELEASE:
             ending, repeats, windows = self._add_window(attempt.number, ending, repeats, earlier.windows)
 
         failure = (
             crash.script_failure(stop, self.signatures) if ending.cause is Cause.APPLICATION_ERROR else None
         )
-        comparer_ran = bool(failure and failure.comparer_line)
-        score = Scorer(
-            case, self.golden, schedule.n_repeat, job.recipe.script is not None, comparer_ran
-        ).score(repeats)
-        has_crashed = not (ending.cause is Cause.COMPLETED or ending.cause.is_cluster_fault)
-        if failure and self._is_comparison(failure, score):
-            score, has_crashed = self._as_rejected(score, failure.comparer_line), False
+        score = self._scorer(comparer_ran=bool(failure and failure.comparer_line)).score(repeats)
+        is_rejected = bool(failure and self._is_comparison(failure, score))
+        if failure and is_rejected and self.others is None:
+            score = self._as_rejected(score, failure.comparer_line)
+        elif failure and is_rejected and failure.comparer_line:
+            ending = Claim(Rank.FINISHED, Cause.COMPLETED)  # it held the run against a golden
+        else:
+            is_rejected = False
+        has_crashed = not (
+            is_rejected or ending.cause in (Cause.COMPLETED, Cause.STOPPED) or ending.cause.is_cluster_fault
+        )
+        if ending.cause is Cause.STOPPED:
+            score = replace(score, complete=(), can_be_intended=False)
         claim = strongest([ending, *self._number_claims(score, ending, windows.continues)])
         return Judgement(
             replace(attempt, cause=claim.cause, detail=claim.detail, suspect_nodes=claim.suspects),
@@ -87,15 +129,21 @@ class Judge:
             crash=ending.detail or ending.cause.words if has_crashed else None,
             is_overwritten=any(repeat.is_last_of_several for repeat in repeats),
             telling_log=stop.logs[stop.failed_tasks[0]] if stop and stop.failed_tasks else None,
-            gpus=detected_gpus(output, job.tasks) or earlier.gpus,
-            repeats=len(repeats),
+            gpus=detected_gpus(output / self.folder, job.tasks) or earlier.gpus,
+            repeats=tuple(repeats),
+            is_rejected=is_rejected,
             windows=windows,
         )
 
-    def _traces(self, output: Path) -> Iterator[Trace]:
+    def _scorer(self, comparer_ran: bool) -> Scorer:
+        work = self.work
+        is_script = work.job.recipe.script is not None
+        return Scorer(work.case, self.reference, self.others, work.schedule.n_repeat, is_script, comparer_ran)
+
+    def traces(self, output: Path) -> Iterator[Trace]:
         """The runs up to and with the first that did not finish."""
         for run in self.work.schedule.runs:
-            yield (trace := Trace.read(run, output, self.work.job.tasks))
+            yield (trace := Trace.read(run, output / self.folder, self.work.job.tasks))
             if not trace.is_finished:
                 return
 
@@ -109,7 +157,7 @@ class Judge:
         if (
             ending.rank is Rank.FINISHED
             and not continues
-            and self.golden is None
+            and not (self.golden or self.others)
             and self.work.case.needs_golden
         ):
             yield Claim(Rank.NO_GOLDEN, Cause.MISSING_GOLDEN, _NO_GOLDEN)

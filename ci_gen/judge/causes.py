@@ -13,6 +13,7 @@ class Rank(enum.IntEnum):
     """Strongest first."""
 
     CANCELLED = enum.auto()
+    STOPPED = enum.auto()  # the launcher ended it for a wrong value, so its ending shows nothing more
     WRONG_RUN = enum.auto()  # a complete run's numbers are wrong, whatever happened afterwards
     NO_PROGRESS = enum.auto()  # of a release test's window
     UNEXPECTED_ENDING = enum.auto()  # of a test that is meant to fail

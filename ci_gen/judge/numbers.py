@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ci_gen.compare.checks import Checks
 from ci_gen.compare.metric import Reference
 from ci_gen.compare.runs import check_finite, compare, compare_repeats, compare_resumed
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
+from ci_gen.judge.other_runs import OtherRuns
 from ci_gen.judge.output import Measured, Repeat
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.case import Case
@@ -34,11 +36,20 @@ class Score:
 @dataclass(frozen=True)
 class Scorer:
     case: Case
-    golden: Reference | None
+    reference: Reference | None
+    others: OtherRuns | None  # where the reference is no golden
     n_repeat: int
     script_compares: bool  # a script that fails may only have found the numbers wrong
 
     comparer_ran: bool = False  # its log shows that, and so that its runs are whole
+
+    @property
+    def against(self) -> Against:
+        return self.others.against if self.others else Against.GOLDEN
+
+    @property
+    def checks(self) -> Checks:
+        return self.others.for_each_repeat(self.case.checks) if self.others else self.case.checks
 
     def score(self, repeats: Sequence[Repeat]) -> Score:
         whole: list[Verdict] = []
@@ -47,25 +58,29 @@ class Scorer:
         for repeat in repeats:
             for verdict, is_whole in self._verdicts(repeat):
                 (whole if is_whole else partial).append(verdict)
-                if is_whole and verdict.against is Against.GOLDEN:
+                if is_whole and verdict.against is self.against:
                     complete.append((repeat.number, repeat.full.values))
-            if self.golden is None and complete and complete[-1][0] != repeat.number and repeat.full.values:
+            if (
+                self.reference is None
+                and complete
+                and complete[-1][0] != repeat.number
+                and repeat.full.values
+            ):
                 # With no golden, only an earlier repeat can show that a cut one had gone wrong.
                 first, cut, checks = complete[0][1], repeat.full.values, self.case.checks
                 partial += filter(
                     None, [compare_repeats(first, cut, checks, repeat=repeat.number, partial=True)]
                 )
-        between = list(self._between(complete))
+        between, candidates = list(self._between(complete)), tuple(values for _, values in complete)
+        whole = self._with_pooled(whole, candidates)
         # With no golden, a pass only says that the values are finite, and must not read as a match.
-        is_check = self.golden or self.case.has_only_bounds
-        shown = [v for v in whole if is_check or v.against is not Against.GOLDEN or not v.passed]
+        is_check = self.reference or self.case.has_only_bounds
+        shown = [v for v in whole if is_check or v.against is not self.against or not v.passed]
         failed = [verdict for verdict in (*whole, *partial) if not verdict.passed]
         differing = [verdict for verdict in between if not verdict.passed]
-        candidates = tuple(values for _, values in complete)
-        if differing and not failed and self.golden:
-            note = (
-                f"the repeats differ, within what the golden allows: {headline(differing[0], self.n_repeat)}"
-            )
+        if differing and not failed and self.reference:
+            how = headline(differing[0], self.n_repeat)
+            note = f"the repeats differ, within what {self.against.words} allows: {how}"
             return Score(tuple(shown), is_cut=bool(partial), complete=candidates, notes=(note,))
         if not failed and not differing:
             return Score((*shown, *between), is_cut=bool(partial), complete=candidates)
@@ -89,16 +104,27 @@ class Scorer:
             and all(verdict.against is Against.GOLDEN and verdict in whole for verdict in failed),
         )
 
+    def _with_pooled(self, verdicts: list[Verdict], runs: Sequence[Measurements]) -> list[Verdict]:
+        """What was judged over all repeats stands in the verdict of each."""
+        found = self.others.across_repeats(runs, self.case.checks) if self.others else ()
+        pooled = {metric.metric: metric for metric in found}
+        return [
+            replace(one, metrics=tuple(pooled.get(m.metric, m) if m.passed else m for m in one.metrics))
+            if one.against is self.against
+            else one
+            for one in verdicts
+        ]
+
     def _verdicts(self, repeat: Repeat) -> Iterator[tuple[Verdict, bool]]:
         """Each with whether it is about a whole run, not only about the part that a cut one got through."""
         case, number = self.case, repeat.number
         if case.not_compared:
             yield from self._not_finite(number, repeat.full, repeat.resumed)
             return
-        verdict = self._against_golden(repeat.full, number, partial=False)
+        verdict = self._against_reference(repeat.full, number, partial=False)
         # Something has to show that a failed script's run is whole. One with no steps is written at once.
         is_vouched = bool(
-            self.golden
+            self.reference
             or self.comparer_ran
             or case.train_steps
             or repeat.full.values.last_step is None
@@ -106,7 +132,7 @@ class Scorer:
         )
         if not self._stands(verdict, repeat.full, is_vouched):
             if repeat.full.values or repeat.full.unreadable:
-                yield self._against_golden(repeat.full, number, partial=True), False
+                yield self._against_reference(repeat.full, number, partial=True), False
             return
         yield verdict, True
         if repeat.resumed is None:
@@ -118,22 +144,30 @@ class Scorer:
             yield self._against_full(repeat.full, repeat.resumed, number, partial=True), False
 
     def _against_full(self, full: Measured, resumed: Measured, number: int, partial: bool) -> Verdict:
-        step, checks = self.case.resume_step or 0, self.case.checks
-        # Counted from 0, the step with the checkpoint's number is the first one after it.
-        is_from_zero = full.values.counts_from_zero and full.values.last_step != self.case.train_steps
-        if is_from_zero and any(step in series.values for series in resumed.values.series.values()):
-            step -= 1
+        step, checks, length = self.case.resume_step or 0, self.case.checks, self.case.train_steps
         return _unreadable(resumed, number, Against.UNINTERRUPTED_RUN) or compare_resumed(
-            full.values, resumed.values, step, checks, self.golden, repeat=number, partial=partial
+            full.values,
+            resumed.values,
+            step,
+            checks,
+            self.reference,
+            repeat=number,
+            partial=partial,
+            length=length,
         )
 
-    def _against_golden(self, run: Measured, number: int, partial: bool) -> Verdict:
-        if unreadable := _unreadable(run, number, Against.GOLDEN):
+    def _against_reference(self, run: Measured, number: int, partial: bool) -> Verdict:
+        if unreadable := _unreadable(run, number, self.against):
             return unreadable
-        if self.golden is None:
-            verdict = check_finite(run.values, self.case.checks, repeat=number, partial=partial)
-            return verdict if partial or not verdict.passed else self._too_short(run, number) or verdict
-        return compare(self.golden, run.values, self.case.checks, repeat=number, partial=partial)
+        length = self.case.train_steps
+        if self.reference is None:
+            verdict = check_finite(
+                run.values, self.case.checks, repeat=number, partial=partial, length=length
+            )
+            if verdict.passed and not partial:
+                verdict = self._too_short(run, number) or verdict
+            return replace(verdict, against=self.against)
+        return compare(self.reference, run.values, self.checks, repeat=number, partial=partial, length=length)
 
     def _too_short(self, run: Measured, number: int) -> Verdict | None:
         """With no golden to give the length, the model config does."""

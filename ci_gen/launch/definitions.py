@@ -61,6 +61,13 @@ def restore_definitions(results: Path) -> None:
         (results / _ORIGINALS).rmdir()
 
 
+def skip_comparison(model_config: Path) -> None:
+    """Tells Megatron-LM's runner to read no golden. Only for a private copy of the code."""
+    text = decode(model_config.read_bytes(), model_config)
+    if section(_settings(model_config.read_bytes(), model_config), _SKIP[0]):
+        write_atomic(model_config, _with_values(text, {_SKIP: 1}))
+
+
 @contextlib.contextmanager
 def _original_of(path: Path, results: Path) -> Iterator[bytes]:
     """Jobs that overlap share one record, and the last to end restores the file."""
@@ -106,7 +113,7 @@ def _undo(path: Path, original: bytes) -> None:
     if _is_runners_edit(original, current, path):
         write_atomic(path.resolve(), original)
     elif changes := _runners_changes(original, current, path):
-        write_atomic(path.resolve(), _with_old_values(decode(current, path), changes))
+        write_atomic(path.resolve(), _with_values(decode(current, path), changes))
 
 
 def _is_runners_edit(original: bytes, current: bytes, path: Path) -> bool:
@@ -140,7 +147,7 @@ def _runners_changes(original: bytes, current: bytes, path: Path) -> dict[tuple[
     }
 
 
-def _with_old_values(text: str, changes: dict[tuple[str, str], Any]) -> str:
+def _with_values(text: str, changes: dict[tuple[str, str], Any]) -> str:
     from ruamel.yaml import YAML
 
     yaml, edited = YAML(), io.StringIO()

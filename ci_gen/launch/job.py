@@ -1,4 +1,4 @@
-"""One job from its submission to its result.json, with the notes that its verdicts do not give."""
+"""One job from its submission to its result.json."""
 
 from __future__ import annotations
 
@@ -7,35 +7,30 @@ import datetime
 import os
 import shlex
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
+from ci_gen.base.errors import bad_input
 from ci_gen.base.files import write_atomic
 from ci_gen.base.text import short_hash
-from ci_gen.compare.verdict import Against, Finding
+from ci_gen.compare.metric import Reference
 from ci_gen.golden.read import Golden, needs_calibration
 from ci_gen.golden.write import candidate_text
-from ci_gen.judge.attempt import Judge, Judgement
+from ci_gen.judge.attempt import Judgement
 from ci_gen.judge.output import tail
-from ci_gen.launch.definitions import guarding
+from ci_gen.launch.measure import Measuring
+from ci_gen.launch.notes import after_running, before_running
 from ci_gen.launch.prepare import Prepared
+from ci_gen.launch.private_code import with_own_code
+from ci_gen.launch.reuse import Store
 from ci_gen.launch.secrets import without_secrets
-from ci_gen.plan.case import TestType
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, launch_arguments
+from ci_gen.plan.traits import traits_of
 from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.result import Attempt, Cause, Hardware, Result, Status
 from ci_gen.results.summary import summarize
-from ci_gen.submit.attempts import run_attempts
 from ci_gen.submit.interface import Context
-
-_WRONG_NUMBERS = (
-    Cause.WRONG_NUMBERS,
-    Cause.NOT_REPRODUCIBLE,
-    Cause.MISSING_GOLDEN,
-    Cause.UNEXPECTED_SUCCESS,
-    Cause.STOPPED,
-)
 
 
 def skip(job: Job, options: RunOptions, results: Path, context: Context) -> Result:
@@ -45,52 +40,100 @@ def skip(job: Job, options: RunOptions, results: Path, context: Context) -> Resu
     return result
 
 
-def launch(prepared: Prepared, results: Path, context: Context) -> Result:
-    began, case = time.monotonic(), prepared.work.case
-    folder = JobFolder.of(results, prepared.job.id)
-    golden = prepared.load_golden()
-    reference = golden.reference(case.checks.metrics) if golden else None
-    judge = Judge(prepared.work, reference, prepared.signatures, context.stop.is_set)
+def launch(prepared: Prepared, results: Path, context: Context, store: Store | None = None) -> Result:
+    began, folder = time.monotonic(), JobFolder.of(results, prepared.job.id)
+    golden, context = prepared.load_golden(), with_own_code(context, prepared.sides, folder)
+    measuring = Measuring(prepared, _reference(golden, prepared), folder, context)
     create_results_folder(results)
     folder.set_aside()
     for warning in before_running(prepared):
         context.on_status(f"warning: {warning}")
-    with guarding(prepared.definitions, prepared.edited_by_script, results) as edits:
-        judgements = run_attempts(prepared.workload, judge, folder, context)
-    last, judgement = judgements[-1].attempt, judgements[-1]
-    status, score = _status(last.cause), judgement.score
-    path = prepared.golden_path
-    folder.forget_result()
-    candidates = []
-    for number, values in enumerate(() if case.not_compared else score.complete, 1):
-        write_atomic(folder.candidate(number), candidate_text(values, case.checks))
-        candidates.append(folder.candidate(number).name)
-    result = dataclasses.replace(
+    entry = store.find(prepared, context.on_status) if store and not folder.submission_file.exists() else None
+    judgements, notes = ([measuring.of_entry(entry)], []) if entry else measuring.run()
+    result = _result(measuring, golden, judgements, notes)
+    result = dataclasses.replace(result, seconds=round(time.monotonic() - began, 1))
+    if entry:
+        result = dataclasses.replace(
+            result, attempts=(), reused_from=entry.run, saved_gpu_hours=entry.gpu_hours
+        )
+    if store:
+        result = dataclasses.replace(
+            result, notes=(*result.notes, *store.keep(prepared, judgements[-1], result))
+        )
+    return _write(result, judgements[-1], measuring)
+
+
+def judge_again(prepared: Prepared, results: Path, context: Context) -> Result:
+    """Under today's rules and golden. All that it says of the run stays: its commit, pipeline and time."""
+    folder, golden = JobFolder.of(results, prepared.job.id), prepared.load_golden()
+    if (old := folder.last_result()) is None:
+        raise bad_input(f"{prepared.job.id} has no result to judge again", "Run it without --judge-again.")
+    measuring = Measuring(prepared, _reference(golden, prepared), folder, context)
+    judgements = measuring.judge_again(old)
+    note = f"not run again: these are the files of {old.finished_at}"
+    of_the_run = (
+        "run",
+        "commit",
+        "dirty",
+        "inputs",
+        "options",
+        "reproduce",
+        "job_url",
+        "finished_at",
+        "seconds",
+    )
+    kept = {name: getattr(old, name) for name in (*of_the_run, "hardware", "image", "settings")}
+    result = dataclasses.replace(_result(measuring, golden, judgements, [note]), **kept)
+    return _write(result, judgements[-1], measuring)
+
+
+def _reference(golden: Golden | None, prepared: Prepared) -> Reference | None:
+    return golden.reference(prepared.work.case.checks.metrics) if golden else None
+
+
+def _result(
+    measuring: Measuring, golden: Golden | None, judgements: list[Judgement], notes: list[str]
+) -> Result:
+    prepared, folder, context = measuring.prepared, measuring.folder, measuring.context
+    last, judgement, case = judgements[-1].attempt, judgements[-1], prepared.work.case
+    status, score, path = _status(last.cause), judgement.score, prepared.golden_path
+    measured = () if case.not_compared or prepared.against else score.complete
+    is_acceptable = measured and not (judgement.crash or prepared.sides)
+    return dataclasses.replace(
         _blank(prepared.job, prepared.options, context, status),
         cause=last.cause,
         reason=_reason(status, last, case.not_compared),
         compared=bool(score.verdicts) and not case.not_compared,
-        n_repeat=judgement.repeats if status is Status.PASSED else prepared.work.schedule.n_repeat,
+        n_repeat=len(judgement.repeats) if status is Status.PASSED else prepared.work.schedule.n_repeat,
         attempts=tuple(one.attempt for one in judgements),
         verdicts=score.verdicts,
         summaries=() if case.lightweight else summarize(score.complete, case.checks),
         inputs=_inputs(prepared, context),
         notes=(
             *score.notes,
-            *edits,
+            *notes,
             *before_running(prepared),
             *after_running(prepared, judgement, last.cause),
         ),
         log_tail="" if status is Status.PASSED else tail(judgement.telling_log or folder.log(last.number)),
         golden=Path(os.path.relpath(path, context.project)).as_posix() if path else None,
-        candidates=tuple(candidates),
-        crashed=judgement.crash if candidates else None,
-        accept=_accept_command(prepared, golden, judgement) if candidates and not judgement.crash else None,
+        against=prepared.against,
+        candidates=tuple(folder.candidate(number).name for number in range(1, len(measured) + 1)),
+        crashed=judgement.crash if measured else None,
+        accept=_accept_command(prepared, golden, judgement) if is_acceptable else None,
         hardware=_hardware(prepared, judgement.gpus),
         image=prepared.resources.image,
-        seconds=round(time.monotonic() - began, 1),
+        settings=traits_of(prepared.job, case, prepared.resources.image),
     )
-    result = without_secrets(result, [context.env.get(name, "") for name in prepared.resources.secrets])
+
+
+def _write(result: Result, judgement: Judgement, measuring: Measuring) -> Result:
+    prepared, folder, env = measuring.prepared, measuring.folder, measuring.context.env
+    folder.forget_result()
+    for name, values in zip(result.candidates, judgement.score.complete, strict=False):
+        write_atomic(folder.path / name, candidate_text(values, prepared.work.case.checks))
+    secrets = (name for one in (prepared, prepared.same_as) if one for name in one.resources.secrets)
+    result = without_secrets(result, [env.get(name, "") for name in secrets])
     folder.write_result(result)
     return result
 
@@ -120,7 +163,7 @@ def _inputs(prepared: Prepared, context: Context) -> str:
 
 
 def _status(cause: Cause) -> Status:
-    if cause in _WRONG_NUMBERS:
+    if cause.is_of_the_numbers:
         return Status.FAILED
     if cause.is_cluster_fault:
         return Status.CLUSTER_FAULT
@@ -157,49 +200,3 @@ def _hardware(prepared: Prepared, gpus: tuple[str, ...]) -> Hardware:
 def _job_url(env: Mapping[str, str]) -> str | None:
     parts = [env.get(name) for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID")]
     return env.get("CI_JOB_URL") or ("{}/{}/actions/runs/{}".format(*parts) if all(parts) else None)
-
-
-def before_running(prepared: Prepared) -> Iterator[str]:
-    case, cluster, image = prepared.work.case, prepared.cluster, prepared.resources.image
-    is_bare = not cluster.container(image)
-    if is_bare and prepared.job.recipe.is_for_container:
-        lack = f"cluster '{cluster.name}' sets no 'container'" if image else "the job has no image"
-        yield (
-            f"the script was written for a container, but {lack}. "
-            "It gets a scratch HOME, and can still change the rest of the host"
-        )
-    elif is_bare and image and not cluster.traits.is_this_machine:
-        yield f"the image {image} is not used, since cluster '{cluster.name}' sets no 'container'"
-    is_shortened = "LIGHTWEIGHT" in case.settings or "--train-iters" in (
-        case.settings.get("MODEL_ARGS") or ()
-    )
-    if case.lightweight and prepared.job.recipe.command and not is_shortened:
-        yield "lightweight mode did not shorten the run; LIGHTWEIGHT in the model config says how to"
-
-
-def after_running(prepared: Prepared, judgement: Judgement, cause: Cause) -> Iterator[str]:
-    job, case, score = prepared.job, prepared.work.case, judgement.score
-    if case.kind is TestType.RELEASE and job.n_repeat > 1:
-        yield f"a release test runs once, not {job.n_repeat} times"
-    elif judgement.is_overwritten:
-        yield (
-            f"ci-gen saw 1 of {prepared.work.schedule.repeats_expected} repeats, since the script writes "
-            "each over the last; the others were judged by the script alone"
-        )
-    elif cause is Cause.COMPLETED and judgement.repeats != job.n_repeat:
-        yield f"it ran {judgement.repeats} instead of {job.n_repeat} repeats, as N_REPEAT told its script"
-    if cause is Cause.NOT_REPRODUCIBLE:
-        yield "if the test is meant to vary, set 'DETERMINISTIC: false', run it again and accept it"
-    incomplete = {
-        verdict.against
-        for verdict in score.verdicts
-        for metric in verdict.failures
-        if metric.finding is Finding.INCOMPLETE and not metric.compared
-    }
-    if Against.GOLDEN in incomplete and not any(values or values.others for values in score.complete):
-        if case.checks.source is None:
-            yield "write events to $TENSORBOARD_PATH or $OUTPUT_PATH/metrics.jsonl, or set METRIC_SOURCE"
-    elif Against.GOLDEN in incomplete and "METRICS" not in case.settings:
-        yield f"with no METRICS in the model config, the judged ones are {', '.join(case.checks.metrics)}"
-    elif Against.UNINTERRUPTED_RUN in incomplete and job.recipe.command:
-        yield "the second run must load from $CHECKPOINT_LOAD_PATH, rewound to RESUME_STEP"

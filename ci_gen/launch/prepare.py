@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Problem, bad_input
-from ci_gen.base.yamlfile import position_of
+from ci_gen.base.yamlfile import key_of, position_of
 from ci_gen.clusters.containers import check_script_setup
 from ci_gen.clusters.settings import Cluster, Resources, Site
+from ci_gen.compare.verdict import Against
 from ci_gen.golden.read import Golden, has_platform, load_golden
 from ci_gen.judge.log_signatures import Signatures
+from ci_gen.judge.other_runs import OtherRuns
 from ci_gen.metrics.formats.registry import LOG_FORMATS
 from ci_gen.plan.case import TestType
 from ci_gen.plan.case_files import CLUSTER_VARIABLE, find_golden
 from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
-from ci_gen.plan.options import RunOptions, cluster_of, image_of, with_overrides
+from ci_gen.plan.options import RunOptions, apply_options, cluster_of, image_of, with_overrides
 from ci_gen.plan.placeholders import fill
 from ci_gen.plan.project import Project
+from ci_gen.plan.same_as import reference_of
 from ci_gen.runscript.bodies import Work
-from ci_gen.runscript.phases import schedule_of
+from ci_gen.runscript.phases import Action, schedule_of
 from ci_gen.runscript.render import render
+from ci_gen.runscript.sides import Sides, render_sides
 from ci_gen.submit.interface import Workload
 
 
@@ -35,6 +40,11 @@ class Prepared:
     resources: Resources
     golden_path: Path | None
     signatures: Signatures
+    definitions: tuple[Path, ...]  # the files that say what the job checks
+    same_as: Prepared | None = None  # the job that it is held against
+    sides: Sides | None = None  # where its code is that of another commit
+    others: OtherRuns | None = None  # what it is held against, where that was measured earlier
+    notes: tuple[str, ...] = ()
 
     @property
     def workload(self) -> Workload:
@@ -45,16 +55,19 @@ class Prepared:
         return self.work.job
 
     @property
-    def definitions(self) -> list[Path]:
-        """The files that say what the job checks."""
-        model_config = self.work.case.model_config
-        files = (*self.job.recipe.files, *(model_config.files if model_config else ()), self.golden_path)
-        return [path for path in files if path]
+    def against(self) -> str | None:
+        """What takes the golden's place."""
+        base = self.sides and self.sides.base
+        return base.commit if base else self.same_as.job.id if self.same_as else None
+
+    @property
+    def runs_script_setup(self) -> bool:
+        return any(phase.action is Action.SCRIPT_SETUP for phase in self.work.schedule.once)
 
     @property
     def edited_by_script(self) -> Path | None:
         model_config = self.work.case.model_config
-        return model_config.path if model_config and self.job.recipe.script else None
+        return model_config.path if model_config and self.job.recipe.script and not self.sides else None
 
     def load_golden(self) -> Golden | None:
         """Raises for whatever would keep a run from being judged."""
@@ -81,10 +94,40 @@ class Prepared:
                 "Give the cluster a shared volume and a workdir.",
                 self.job.source,
             )
-        return render(self.work, site)
+        if self.sides and not site.shared:
+            raise bad_input(
+                f"cluster '{self.cluster.name}' runs the code in the image, so it cannot run another commit",
+                "Give the cluster a shared volume and a workdir.",
+                self.job.source,
+            )
+        return render_sides(self.sides, site) if self.sides else render(self.work, site)
 
 
 def prepare(job: Job, project: Project, cases: Cases, options: RunOptions) -> Prepared:
+    own = _prepare_alone(job, project, cases, options)
+    if (reference := reference_of(job, project, cases)) is None or own.work.case.not_compared:
+        return own
+    checks, others = own.work.case.checks, OtherRuns(Against.REFERENCE_JOB)
+    if not any(others.judges(name, checks) and checks.rule(name).golden for name in checks.metrics):
+        remedy = "Add a loss to METRICS, or give a speed or a memory a rule in CHECKS."
+        position = position_of(key_of(own.work.case.settings, "SAME_AS"))
+        raise bad_input("SAME_AS would compare nothing", remedy, position)
+    other = _prepare_alone(apply_options(reference, options), project, cases, options)
+    case = other.work.case
+    case = replace(
+        case, checks=replace(checks, source=case.checks.source, approximate=case.checks.approximate)
+    )
+    return replace(own, golden_path=None, same_as=replace(other, work=replace(other.work, case=case)))
+
+
+def environment_variables(job: Job, config: Config, cluster: Cluster) -> dict[str, str]:
+    names_cluster = re.search(rf"\$\{{*{CLUSTER_VARIABLE}\b", job.recipe.script or "")
+    own = {CLUSTER_VARIABLE: cluster.name} if names_cluster else {}
+    environment = config.environments.get(job.environment)
+    return {**own, **cluster.common.env, **(environment.env if environment else {})}
+
+
+def _prepare_alone(job: Job, project: Project, cases: Cases, options: RunOptions) -> Prepared:
     case = cases.of(job, lightweight=options.enable_lightweight_mode)
     if case.kind is TestType.RELEASE and not (options.run_name and options.wandb_experiment):
         message = f"{job.id} is a release test, whose run needs a name"
@@ -106,14 +149,11 @@ def prepare(job: Job, project: Project, cases: Cases, options: RunOptions) -> Pr
     script_setup = settings.run_script_setup and container is not None
     if script_setup:
         check_script_setup(cluster, job.recipe.script_setup or "", os.environ)
-    names_cluster = re.search(rf"\$\{{*{CLUSTER_VARIABLE}\b", job.recipe.script or "")
-    own = {CLUSTER_VARIABLE: cluster.name} if names_cluster else {}
-    environment = project.config.environments.get(job.environment)
     work = Work(
         job=job,
         case=case,
         schedule=schedule_of(job, case, script_setup=script_setup),
-        env={**own, **settings.env, **(environment.env if environment else {})},
+        env=environment_variables(job, project.config, cluster),
         constants=_constants(job, options, case.lightweight),
         secrets=resources.secrets,
         check_hardware=settings.check_hardware,
@@ -126,7 +166,10 @@ def prepare(job: Job, project: Project, cases: Cases, options: RunOptions) -> Pr
     if golden and not has_platform(golden, job.platform.name):
         golden = None
     path = golden and Path(os.path.abspath(golden))
-    return Prepared(work, options, cluster, resources, path, Signatures(settings.fault_signatures))
+    definitions = (*job.recipe.files, *(case.model_config.files if case.model_config else ()))
+    return Prepared(
+        work, options, cluster, resources, path, Signatures(settings.fault_signatures), definitions
+    )
 
 
 def _located(image: str | None, root: Path) -> str | None:

@@ -34,6 +34,9 @@ class RunOptions:
     wandb_experiment: str = ""
     enable_lightweight_mode: bool = False
     record_checkpoints: bool = False
+    against: str = ""
+    fail_fast: bool = False
+    no_reuse: bool = False
 
     def arguments(self) -> list[str]:
         """The flags that give these options again."""

@@ -37,6 +37,16 @@ class JobFolder:
         """Beside the job's folder, not in it, so that checkpoints never become CI artifacts."""
         return self.path.parent / ".scratch" / self.path.name
 
+    @property
+    def private_code(self) -> Path:
+        """For a job at another commit."""
+        return self.path.parent / ".code" / self.path.name
+
+    @property
+    def reference(self) -> JobFolder:
+        """The attempts of the job that SAME_AS names."""
+        return JobFolder(self.path / "reference")
+
     def attempt(self, number: int) -> Path:
         return self.path / f"attempt-{number}"
 

@@ -41,10 +41,23 @@ class Cause(enum.Enum):
         return self.value.replace("_", " ")
 
     @property
+    def is_of_the_numbers(self) -> bool:
+        return self in _OF_THE_NUMBERS
+
+    @property
     def is_cluster_fault(self) -> bool:
         return self in _CLUSTER_FAULTS
 
 
+_OF_THE_NUMBERS = frozenset(
+    {
+        Cause.WRONG_NUMBERS,
+        Cause.NOT_REPRODUCIBLE,
+        Cause.MISSING_GOLDEN,
+        Cause.UNEXPECTED_SUCCESS,
+        Cause.STOPPED,
+    }
+)
 _CLUSTER_FAULTS = frozenset(
     {
         Cause.NODE_FAILURE,

@@ -44,7 +44,7 @@ def test_an_unexpected_error_is_a_message_and_exit_70(root, cli, monkeypatch, er
 
     make_project(root)
     monkeypatch.delenv("CI_GEN_TRACEBACK")
-    monkeypatch.setattr("ci_gen.launch.job.run_attempts", fail)
+    monkeypatch.setattr("ci_gen.launch.measure.run_attempts", fail)
     outcome = cli("run")
     assert outcome.code == 70 and words in outcome.err
     assert "Traceback" not in outcome.text and SECRET not in outcome.text

@@ -1,0 +1,49 @@
+"""All that can change the values that a job measures. When in doubt, a thing counts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from ci_gen import __version__
+from ci_gen.base.checkout import Checkout
+from ci_gen.base.files import read_text
+from ci_gen.base.yamlfile import parse_yaml
+from ci_gen.clusters.settings import Site
+from ci_gen.launch.prepare import Prepared
+from ci_gen.plan.case_files import script_golden
+from ci_gen.plan.reach import Reach
+
+# These name the pipeline, the terminal or the login, and differ from one to the next.
+_PASSING = re.compile(
+    r"(CI|GITLAB|GITHUB|GH|GCL|FF|RUNNER|ACTIONS|ACT|INPUT|STATE|SSH|XDG|DBUS|GPG|SYSTEMD|VSCODE|TMUX|TERM|ITERM)"
+    r"(_.*)?|_|PWD|OLDPWD|SHLVL|HOSTNAME|TMPDIR|COLUMNS|LINES|STY|WINDOW(ID)?|DISPLAY|INVOCATION_ID"
+    r"|JOURNAL_STREAM|TRIGGER_PAYLOAD|NO_COLOR|Image(OS|Version)"
+)
+_RULES = ("CHECKS", "DETERMINISTIC")
+
+
+def inputs_of(prepared: Prepared, checkout: Checkout, reach: Reach, env: Mapping[str, str]) -> dict[str, str]:
+    """By the words in which a message names each."""
+    job, case, cluster = prepared.job, prepared.work.case, prepared.cluster
+    script, is_exempt = prepared.script(Site("/code", "/output", "/scratch")), reach.exempt_for(job)
+    # Megatron-LM's runner reads the model config itself, but knows nothing of our rules.
+    own = prepared.edited_by_script if script_golden(job, None) else None
+    settings = parse_yaml(read_text(own), own.name, []) if own else {}
+    name = own and reach.name(own)
+    inputs = {
+        "ci-gen's version": __version__,
+        "the code": checkout.digest(lambda file: file == name or is_exempt(file)),
+        "the model config": repr({key: value for key, value in settings.items() if key not in _RULES}),
+        "the command": script,
+        "the cluster": repr((cluster.name, cluster.settings, job.platform)),
+        "the image or the resources": repr(prepared.resources),
+        "METRIC_SOURCE": repr(case.checks.source),
+    }
+    named = set(re.findall(r"\$\{?(\w+)", f"{script} {cluster.settings}")) - {"HOSTNAME", "PWD"}
+    for variable, value in env.items():  # a workload inherits them all
+        if variable not in prepared.resources.secrets and (
+            variable in named or not _PASSING.fullmatch(variable)
+        ):
+            inputs[f"${variable}"] = value.replace(str(checkout.root), "")
+    return inputs

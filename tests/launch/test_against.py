@@ -1,0 +1,278 @@
+"""--against: the branch and its base take turns in one job, each with its own code."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.projects import CASE, JOB, flat, make_project, result
+from tests.support import commit_all, git, write_files
+
+TRAINER = """
+. ./numbers.sh
+echo "$CI_GEN_SIDE $REPEAT $K" >> "$CALLS"
+for s in {1..20}; do
+  echo "{\\"step\\": $s, \\"loss\\": $((K * 1000 / s + ${NOISE:-0})), \\"step_time\\": $((${T:-100} + REPEAT))}"
+done > "$OUTPUT_PATH/metrics.jsonl"
+"""
+PYTHON_TRAINER = """
+import json, os, mylib
+with open(os.environ["OUTPUT_PATH"] + "/metrics.jsonl", "w") as file:
+    for step in range(1, 6):
+        print(json.dumps({"step": step, "loss": mylib.K / step}), file=file)
+"""
+
+
+@pytest.fixture
+def repo(root, tmp_path, monkeypatch):
+    """Commits a project with no golden to main, and leaves a branch checked out."""
+    monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
+
+    def make(model_config="METRICS: [loss]", files=None, **settings):
+        make_project(root, model_config, golden=False, **settings)
+        write_files(root, {"train.sh": TRAINER, "numbers.sh": "K=100", **(files or {})})
+        commit = commit_all(root)
+        git(root, "checkout", "-q", "-b", "work")
+        return commit
+
+    return make
+
+
+def turns(root):
+    return (root.parent / "calls").read_text().splitlines()
+
+
+def test_a_refactoring_is_green_with_no_golden_and_the_sides_alternate(root, cli, repo):
+    base = repo(row="n_repeat: 2")
+    write_files(root, {"numbers.sh": "K=$((50 * 2))"})
+    commit_all(root)
+    git(root, "checkout", "-q", "main")
+    write_files(root, {"numbers.sh": "K=7"})  # main has moved on since the branch left it
+    commit_all(root)
+    git(root, "checkout", "-q", "work")
+    before = [git(root, *words) for words in (["status", "-s"], ["for-each-ref"], ["worktree", "list"])]
+    index = (root / ".git/index").read_bytes()
+    outcome = cli("run", "--against", "main")
+    assert outcome.code == 0, outcome.text
+    assert turns(root) == ["base 1 100", "head 1 100", "base 2 100", "head 2 100"]
+    found = result(root)
+    assert (found["against"], found["golden"], found["candidates"]) == (base, None, [])
+    assert len(found["attempts"]) == 1 and found["compared"] and found["n_repeat"] == 2
+    assert (root / ".git/index").read_bytes() == index
+    assert before == [
+        git(root, *words) for words in (["status", "-s"], ["for-each-ref"], ["worktree", "list"])
+    ]
+    assert not list((root / "results").glob(".code/*/*"))
+
+
+def test_an_uncommitted_edit_is_red_and_cannot_be_accepted(root, cli, repo):
+    repo()
+    write_files(root, {"numbers.sh": "K=101"})
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 1 and "loss differs from the base at step 1" in flat(outcome.out)
+    assert result(root)["dirty"] and "golden accept" not in outcome.out
+    assert cli("golden", "accept", JOB, "--force").code == 1
+    assert not list((root / CASE).glob("golden*"))
+
+
+@pytest.mark.parametrize(("broken", "code"), [("exit 7", 3), ("K=100; TRAINER_LOGS=nan", 1)])
+def test_a_fault_of_the_base_is_named_as_its_own_and_is_never_green(root, cli, repo, broken, code):
+    nan = '[[ -z $TRAINER_LOGS ]] || echo \'{"step": 21, "loss": NaN}\' >> "$OUTPUT_PATH/metrics.jsonl"'
+    base = repo(files={"numbers.sh": broken, "train.sh": TRAINER + nan})
+    write_files(root, {"numbers.sh": "K=100"})
+    assert cli("launch", "--against", "main").code == code
+    assert result(root)["reason"].startswith(f"the base ({base[:10]}): ")
+
+
+def test_a_crash_of_the_branch_is_not_blamed_on_the_base(root, cli, repo):
+    repo(row="n_repeat: 2")
+    write_files(root, {"numbers.sh": "exit 7"})
+    assert cli("launch", "--against", "main").code == 3
+    assert result(root)["reason"].startswith("the run of repeat 1 exited with code 7")
+
+
+def test_each_commit_runs_its_own_definition_under_todays_rules(root, cli, repo):
+    repo("METRICS: [loss]\nENV_VARS: {OLD_NAME: 100}", {"numbers.sh": "K=$OLD_NAME"})
+    today = "METRICS: [loss]\nENV_VARS: {NEW_NAME: 101}\n"
+    write_files(root, {"numbers.sh": "K=$NEW_NAME", f"{CASE}/model_config.yaml": today})
+    assert cli("launch", "--against", "main").code == 1
+    assert turns(root) == ["base 1 100", "head 1 101"]
+    write_files(root, {f"{CASE}/model_config.yaml": today + "CHECKS: {loss: {rel_tol: 2%}}"})
+    assert cli("launch", "--against", "main", "--judge-again").code == 0
+    assert len(turns(root)) == 2
+
+
+def test_a_test_that_the_base_lacks_runs_todays_definition_there(root, cli, repo):
+    repo()
+    (root / CASE).rename(root / "test_cases/gpt/new")
+    recipe = root / "recipes/gpt.yaml"
+    recipe.write_text(recipe.read_text().replace("tiny", "new"))
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 0 and "does not have this test, so it ran today's definition" in flat(outcome.out)
+
+
+def test_what_each_side_builds_stays_with_it(root, cli, repo):
+    steps = "METRICS: [loss]\nSTEPS: {build: {ROLE: setup, COMMAND: cp source.txt numbers.sh}, train: {}}"
+    repo(steps, {"source.txt": "K=100", ".gitignore": "numbers.sh"}, row="n_repeat: 2")
+    write_files(root, {"source.txt": "K=101", "numbers.sh": "mine"})
+    assert cli("launch", "--against", "main").code == 1
+    assert turns(root) == ["base 1 100", "head 1 101", "base 2 100", "head 2 101"]
+    assert (root / "numbers.sh").read_text() == "mine"
+
+
+def test_ignored_files_are_there_only_if_they_are_linked(root, cli, repo):
+    repo(files={".gitignore": "data/", "data/k": "100", "numbers.sh": "K=$(cat data/k) || exit"})
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 3 and "linked_paths" in outcome.out
+    write_files(root, {"ci-gen.yaml": "linked_paths: [data]"})
+    assert cli("launch", "--against", "main").code == 0
+    write_files(root, {"ci-gen.yaml": "linked_paths: [train.sh]"})
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 2 and "ci-gen.yaml:1: linked_paths has 'train.sh'" in outcome.err
+    assert (root / "data/k").exists()
+
+
+def test_submodules_come_along(root, cli, repo, tmp_path):
+    library = tmp_path / "library"
+    write_files(library, {"k.sh": "K=100"})
+    commit_all(library)
+    git(root, "init", "-q", "-b", "main")
+    git(root, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), "lib")
+    repo(files={"numbers.sh": ". lib/k.sh"})
+    write_files(root, {"lib/k.sh": "K=101"})
+    commit_all(root / "lib")
+    assert cli("launch", "--against", "main").code == 1
+    git(root, "rm", "-qf", "lib")
+    write_files(root, {"numbers.sh": "K=102"})
+    assert cli("launch", "--against", "main").code == 1
+    assert turns(root) == ["base 1 100", "head 1 101", "base 1 100", "head 1 102"]
+
+
+def test_a_project_in_a_subfolder_gets_the_whole_repository(root, cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
+    make_project(root / "ci", "METRICS: [loss]", golden=False)
+    write_files(root, {"ci/train.sh": TRAINER, "ci/numbers.sh": ". ../k.sh", "k.sh": "K=100"})
+    commit_all(root)
+    write_files(root, {"k.sh": "K=101"})
+    monkeypatch.chdir(root / "ci")
+    assert cli("launch", "--against", "main").code == 1
+    assert turns(root) == ["base 1 100", "head 1 101"]
+
+
+@pytest.mark.parametrize("how", ["variable", "written out", "workdir"])
+def test_paths_into_the_working_tree_follow_the_commit(root, cli, repo, monkeypatch, tmp_path, how):
+    monkeypatch.setenv("CI_PROJECT_DIR", str(root))
+    folder = root if how == "written out" else "$CI_PROJECT_DIR"
+    config = f"clusters: {{local: {{type: local, workdir: {tmp_path}/work}}}}" if how == "workdir" else ""
+    repo(spec=f'command: cd "{folder}" && bash "{folder}/train.sh"', config=config)
+    write_files(root, {"numbers.sh": "K=101"})
+    assert cli("launch", "--against", "main").code == 1
+    assert turns(root) == ["base 1 100", "head 1 101"]
+
+
+FINDER = """
+import importlib.util, sys
+class Finder:
+    def find_spec(name, path=None, target=None):
+        return importlib.util.spec_from_file_location(name, {path!r}) if name == "mylib" else None
+sys.meta_path.insert({place}, Finder)
+"""
+
+
+@pytest.mark.parametrize(
+    ("install", "code"), [("path", 1), ("finder", 1), ("copy", 1), ("finder that goes first", 3)]
+)
+def test_an_installed_package_does_not_give_both_sides_the_same_code(
+    root, cli, repo, tmp_path, monkeypatch, install, code
+):
+    """As pip's back ends make editable installs: by a .pth file with a path, or with an import hook."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    source = Path("src" if install == "copy" else "python", "mylib/__init__.py")
+    hook = FINDER.format(path=str(root / source), place=0 if "first" in install else 9)
+    installs = {"path": {"mylib.pth": f"{root}/python"}, "copy": {"mylib/__init__.py": "K = 2"}}
+    write_files(packages, installs.get(install, {"mylib.pth": "import hook", "hook.py": hook}))
+    monkeypatch.setenv("PATH", str(tmp_path / "venv/bin"), prepend=":")
+    files = {"scripts/train.py": PYTHON_TRAINER, "pyproject.toml": "", source: "K = 1"}
+    repo("METRICS: [loss]\nENV_VARS: {PYTHONPATH: /nowhere}", files, spec="command: python scripts/train.py")
+    write_files(root, {source: "K = 2"})
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == code
+    assert ("would import mylib from the working tree" if code == 3 else "differs") in flat(outcome.out)
+
+
+PODS = "clusters: {k: {type: kubernetes}}\nplatforms: {dgx_h100: {cluster: k}}"
+IN_IMAGE = "clusters: {local: {type: local, container: podman, mounts: [%s]}}"
+
+
+@pytest.mark.parametrize(
+    ("spec", "config", "words"),
+    [
+        ("command: bash /opt/code/train.sh", "", "takes its code from /opt/code/train.sh"),
+        ("command: cd /opt/code && ./run\nimage: x", IN_IMAGE % "", "takes its code from /opt/code,"),
+        ("command: ./run\nimage: x", IN_IMAGE % "train.sh:/t.sh", "is one file of the code"),
+        ("command: bash train.sh\nimage: x", PODS, "runs the code in the image"),
+    ],
+)
+def test_code_that_cannot_follow_the_commit_is_refused(cli, repo, spec, config, words):
+    repo(spec=spec, config=config)
+    outcome = cli("launch", "--against", "main", "--dry-run")
+    assert outcome.code == 2 and words in outcome.err
+
+
+def test_sides_that_need_other_nodes_and_unknown_revisions_are_refused(root, cli, repo):
+    repo()
+    assert "git knows no revision 'mian'" in cli("run", "--against", "mian").err
+    make_project(root, "METRICS: [loss]", row="nodes: 2", golden=False)
+    outcome = cli("run", "--against", "main")
+    assert outcome.code == 2 and "has other nodes, GPUs or tasks at" in outcome.err
+
+
+def test_the_tasks_of_a_job_switch_together(root, cli, repo):
+    repo(
+        row="nodes: 2, n_repeat: 2",
+        files={"numbers.sh": "K=100; ((CI_GEN_TASK)) && sleep 0.3; . ./k.sh", "k.sh": ""},
+    )
+    write_files(root, {"k.sh": "K=101"})
+    assert cli("launch", "--against", "main").code == 1
+    assert turns(root) == [line for n in (1, 2) for line in [f"base {n} 100"] * 2 + [f"head {n} 101"] * 2]
+
+
+def test_the_repeats_of_the_base_give_the_band(root, cli, repo):
+    noisy = "METRICS: [loss]\nDETERMINISTIC: false"
+    repo(noisy, {"numbers.sh": "K=100; NOISE=$((REPEAT * 2))"}, row="n_repeat: 3")
+    write_files(root, {"numbers.sh": "K=100; NOISE=$((REPEAT + 3))"})
+    assert cli("launch", "--against", "main").code == 0
+    write_files(root, {"numbers.sh": "K=102"})
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 1 and "noise band" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("time", "repeats", "code", "words"),
+    [
+        ("110", 3, 1, "9.8% above the base's (95% interval +7.5% to +12.2%, from 3 runs against 3)"),
+        ("$((REPEAT == 2 ? 130 : 100))", 3, 0, "Too few repeats to tell that it stays within 5%"),
+        ("100", 1, 0, "One run a side cannot tell a change from noise. Use --n-repeat 3."),
+    ],
+)
+def test_a_timing_takes_the_run_as_the_sample(root, cli, repo, time, repeats, code, words):
+    repo("METRICS: [loss, step_time]")
+    write_files(root, {"numbers.sh": f"K=100; T={time}"})
+    assert cli("launch", "--against", "main", "--n-repeat", repeats).code == code
+    assert words in json.dumps(result(root)["verdicts"])
+
+
+def test_a_script_that_would_compare_with_a_golden_is_told_not_to(root, cli, repo):
+    script = f"""
+    script: |
+      GOLDEN_VALUES_PATH={CASE}/golden_values_dev.json N_REPEAT={{n_repeat}}
+      OUTPUT_PATH={{assets_dir}} bash train.sh
+      grep -q 'SKIP_PYTEST: 1' {CASE}/model_config.yaml
+    """
+    config = "METRICS: [loss]\nENV_VARS: {A: b}\n"
+    repo(config, spec=script, row="n_repeat: 2")
+    assert cli("launch", "--against", "main").code == 0
+    assert len(turns(root)) == 4 and (root / CASE / "model_config.yaml").read_text() == config

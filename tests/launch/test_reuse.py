@@ -1,0 +1,209 @@
+"""Stored values are judged again while nothing that made them has changed."""
+
+import json
+import os
+import random
+import time
+
+import pytest
+
+from tests.projects import CASE, GOLDEN, JOB, flat, golden_text, make_project, result
+from tests.support import commit_all, git, write_files
+
+CONFIG = "reuse: {path: .reuse}\nuntested_paths: [docs]\n"
+
+
+@pytest.fixture
+def runs(root, cli):
+    """Launches, and gives the exit code and whether a trainer started."""
+    write_files(root, {".gitignore": "calls.txt\nignored/\n"})
+    make_project(root, config=CONFIG)
+    commit_all(root)
+
+    def launch(*flags):
+        (root / "calls.txt").unlink(missing_ok=True)
+        launch.outcome = cli("launch", *flags)
+        return launch.outcome.code, (root / "calls.txt").exists()
+
+    return launch
+
+
+def configure(root, text):
+    write_files(root, {f"{CASE}/model_config.yaml": text})
+
+
+@pytest.mark.parametrize("kind", ["", "TEST_TYPE: ckpt-resume\nTRAIN_STEPS: 10"])
+def test_an_accepted_change_needs_no_second_run(root, cli, runs, kind):
+    configure(root, f"ENV_VARS: {{SHIFT: 1}}\n{kind}")
+    assert runs("--n-repeat", 2) == (1, True)
+    assert cli("golden", "accept").code == 0
+    write_files(root, {"docs/news.md": "The loss is higher."})
+    commit_all(root)
+    assert runs("--n-repeat", 2) == (0, False)
+    found = result(root)
+    assert (found["reused_from"], found["attempts"], found["n_repeat"]) == ("local", [], 2)
+    assert ("uninterrupted_run" in {verdict["against"] for verdict in found["verdicts"]}) == bool(kind)
+    assert git(root, "status", "--short") == ""
+
+
+def test_todays_golden_and_rules_judge_the_values_and_a_retry_of_a_red_job_runs(root, cli, runs):
+    assert runs() == (0, True)
+    write_files(root, {GOLDEN: golden_text(shift=1)})
+    assert runs() == (1, False)
+    assert runs() == (1, True) and "a retry of a red job" in runs.outcome.out
+    configure(root, "CHECKS: {lm loss: {rel_tol: 5%}}")
+    assert runs() == (0, False)
+    assert cli("golden", "accept", JOB).code == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda root, _: (root / "train.sh").write_text((root / "train.sh").read_text() + " "), "the code"),
+        (lambda root, _: write_files(root, {"new.json": "{}"}), "the code"),
+        (lambda root, _: (root / "train.sh").chmod(0o755), "the code"),
+        (lambda root, _: configure(root, "ENV_VARS: {A: b}"), "the command"),
+        (lambda _, patch: patch.setenv("OMP_NUM_THREADS", "3"), "$OMP_NUM_THREADS"),
+        (
+            lambda root, _: write_files(root, {"ci-gen.yaml": CONFIG + "environments: {dev: {image: x}}"}),
+            "the image",
+        ),
+    ],
+)
+def test_a_changed_input_runs_and_is_named(root, runs, monkeypatch, change, named):
+    assert runs() == (0, True)
+    change(root, monkeypatch)
+    assert runs() == (0, True) and f"what changed: {named}" in runs.outcome.out
+
+
+def test_an_edit_that_git_was_told_to_overlook_counts(root, runs):
+    assert runs() == (0, True)
+    git(root, "update-index", "--assume-unchanged", "train.sh")
+    (root / "train.sh").write_text("SHIFT=1\n" + (root / "train.sh").read_text())
+    assert runs() == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("model_config", "code"),
+    [
+        ("ENV_VARS: {AT_END: exit 1}", 3),
+        ("TEST_TYPE: smoke", 0),
+        ("ENV_VARS: {AT_END: date >> notes.txt}", 0),
+    ],
+)
+def test_crashes_smoke_tests_and_runs_of_a_changing_checkout_are_not_stored(root, runs, model_config, code):
+    configure(root, model_config)
+    assert runs() == (code, True) and not list(root.glob(".reuse/*/*/*.json"))
+
+
+def test_other_repeats_a_further_metric_and_no_reuse_run(root, runs):
+    configure(root, "METRICS: [lm loss]")
+    assert [runs(), runs(), runs("--no-reuse"), runs("--n-repeat", 2)] == [
+        (0, True),
+        (0, False),
+        (0, True),
+        (0, True),
+    ]
+    configure(root, "")
+    assert runs() == (0, True)
+
+
+def test_entries_expire_and_are_cleared_and_a_damaged_one_is_a_miss(root, runs, monkeypatch):
+    assert runs() == (0, True)
+    (entry,) = root.glob(".reuse/*/*/*.json")
+    for damaged in (entry.read_text()[:-9], entry.read_text().replace("99", "98"), "[]", ""):
+        entry.write_text(damaged)
+        assert runs() == (0, True)
+    write_files(root, {".reuse/mine/notes/keep.json": ""})
+    old = entry.with_name("0" * 40 + ".json")
+    old.touch()
+    for path in (old, root / ".reuse/mine/notes/keep.json"):
+        os.utime(path, (0, 0))
+    assert runs() == (0, False) and not old.exists() and (root / ".reuse/mine/notes/keep.json").exists()
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 25 * 3600)
+    assert runs() == (0, True)
+
+
+def test_a_store_out_of_reach_is_a_note(root, runs):
+    write_files(root, {"ci-gen.yaml": "reuse: {path: train.sh/store}"})
+    assert runs() == (0, True) and "its values are not kept for reuse" in flat(runs.outcome.out)
+
+
+@pytest.mark.parametrize("forge", ["gitlab", "github"])
+def test_who_may_use_whose_entries(root, runs, monkeypatch, tmp_path, forge):
+    numbers = iter(range(1, 99))
+    (event := tmp_path / "event.json").write_text(json.dumps({"repository": {"default_branch": "main"}}))
+
+    def starts(branch, request="", source="push"):
+        gitlab = dict(CI_PIPELINE_ID=next(numbers), CI_COMMIT_REF_NAME=branch, CI_DEFAULT_BRANCH="main")
+        gitlab |= dict(CI_MERGE_REQUEST_IID=request, CI_PIPELINE_SOURCE=source)
+        github = dict(GITHUB_RUN_ID=next(numbers), GITHUB_EVENT_PATH=event, GITHUB_EVENT_NAME=source)
+        github |= dict(GITHUB_REF=f"refs/pull/{request}/merge" if request else f"refs/heads/{branch}")
+        for name, value in (gitlab if forge == "gitlab" else github).items():
+            monkeypatch.setenv(name, str(value))
+        return runs()[1]
+
+    assert [starts("main", "1"), starts("main", "1"), starts("main", "2")] == [True, False, True]
+    assert [starts("topic"), starts("topic"), starts("topic", source="schedule")] == [True, False, True]
+    assert [starts("main"), starts("main"), starts("other", "3")] == [True, True, False]
+
+
+# The loss is the sum of whatever numbers these places hold.
+SOURCES = [
+    "a.py",
+    "data/b.txt",
+    "docs/named.txt",
+    "lib/c.sh",
+    f"{CASE}/extra.txt",
+    "untracked.cfg",
+    "ignored-not/d",
+]
+SUMMING = (
+    """
+echo >> calls.txt
+sum=$(($(cat a.py data/b.txt lib/c.sh %s/extra.txt untracked.cfg ignored-not/d link "$1" 2>/dev/null | tr '\\n' +) 0))
+echo "{\\"step\\": 1, \\"loss\\": $((sum + OWN + OUTER + RECIPE + CLUSTER_WIDE + $2))}" > "$OUTPUT_PATH/metrics.jsonl"
+"""
+    % CASE
+)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_whenever_a_fresh_run_would_measure_other_values_the_stored_ones_are_not_used(
+    root, runs, monkeypatch, seed
+):
+    chance = random.Random(seed)
+    state = dict.fromkeys(
+        [*SOURCES, "docs/linked.txt", "OWN", "OUTER", "RECIPE", "CLUSTER_WIDE", "argument"], 1
+    )
+    harmless = {"docs/a.md": 0, "rule": 1}
+    write_files(root, {"lib/c.sh": "1\n"})
+    commit_all(root / "lib")
+    (root / "link").symlink_to("docs/linked.txt")
+    reused = 0
+    for _ in range(20):
+        edited = chance.choice([state, state, harmless])
+        edited[chance.choice(list(edited))] = chance.randrange(1, 4)
+        make_project(
+            root,
+            f"METRICS: [loss]\nCHECKS: {{loss: {{golden: false, max: {100 * harmless['rule']}}}}}\n"
+            f"ENV_VARS: {{OWN: {state['OWN']}}}",
+            spec=f"command: RECIPE={state['RECIPE']} bash sum.sh docs/named.txt {state['argument']}",
+            config=CONFIG
+            + f"clusters: {{local: {{type: local, env: {{CLUSTER_WIDE: {state['CLUSTER_WIDE']}}}}}}}",
+            golden=False,
+        )
+        files = {
+            name: f"{value}\n" for name, value in (state | harmless).items() if "/" in name or "." in name
+        }
+        write_files(root, files | {"sum.sh": SUMMING})
+        (root / GOLDEN).unlink(missing_ok=True)
+        monkeypatch.setenv("OUTER", str(state["OUTER"]))
+        if chance.random() < 0.3:
+            commit_all(chance.choice([root, root / "lib"]))
+        code, ran = runs()
+        measured = json.loads((root / "results/gpt.tiny.dev.dgx_h100/candidate-1.json").read_text())
+        assert (code, measured["loss"]["values"]["1"]) == (0, sum(state.values()))
+        reused += not ran
+    assert reused >= 3
