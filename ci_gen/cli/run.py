@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from pathlib import Path
 
 import click
@@ -62,6 +63,7 @@ def command(
         return 0
     if dry_run:
         return print_dry_run(jobs, project, options, headed=True)
+    jobs = _longest_first(jobs, project)
     with stop_on_signals() as stop, contextlib.closing(ProgressDisplay(len(jobs))) as progress:
         outcomes = run_jobs.run_jobs(
             jobs, project, options, stop.event, progress, parallel, again=judge_again
@@ -78,8 +80,22 @@ def command(
         emit(f"{not_begun} of the jobs did not begin.")
     for message in dict.fromkeys(map(str, errors)):
         note(message)
+    if (setting := project.config.document.get("history")) and not judge_again:
+        from ci_gen.history.add import keep
+
+        keep(project.config.root, setting, results, os.environ, note)
     codes = [error.exit_code for error in errors]
     return stop.exit_code or (2 if 2 in codes else worst_exit_code(results) or max(codes, default=0))
+
+
+def _longest_first(jobs: list[Job], project: Project) -> list[Job]:
+    """So that no long job runs alone at the end. One that history lacks may take its whole limit."""
+    if not (setting := project.config.document.get("history")):
+        return jobs
+    from ci_gen.history.lookup import expected_seconds
+
+    seconds = expected_seconds(project.config.root, setting, {job.id: job.n_repeat for job in jobs}, note)
+    return sorted(jobs, key=lambda job: -seconds.get(job.id, job.time_limit))
 
 
 def _last_red(rows: list[Job], results: Path) -> list[Job]:

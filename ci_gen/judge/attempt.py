@@ -14,7 +14,7 @@ from ci_gen.judge.causes import Claim, Rank, strongest
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.judge.numbers import Score, Scorer
 from ci_gen.judge.other_runs import OtherRuns
-from ci_gen.judge.output import Measured, Repeat, Trace, detected_gpus, read_repeats
+from ci_gen.judge.output import Measured, Repeat, Trace, detected_driver, detected_gpus, read_repeats
 from ci_gen.metrics.series import Measurements, join
 from ci_gen.plan.case import TestType
 from ci_gen.results.folder import JobFolder
@@ -41,6 +41,7 @@ class Judgement:
     is_overwritten: bool = False  # the script left only its last repeat
     telling_log: Path | None = None
     gpus: tuple[str, ...] = ()
+    driver: str | None = None
     repeats: tuple[Repeat, ...] = ()  # those that began
     is_rejected: bool = False  # by the script's own comparison
     windows: Windows = field(default_factory=Windows)
@@ -130,6 +131,7 @@ class Judge:
             is_overwritten=any(repeat.is_last_of_several for repeat in repeats),
             telling_log=stop.logs[stop.failed_tasks[0]] if stop and stop.failed_tasks else None,
             gpus=detected_gpus(output / self.folder, job.tasks) or earlier.gpus,
+            driver=detected_driver(output / self.folder, job.tasks) or earlier.driver,
             repeats=tuple(repeats),
             is_rejected=is_rejected,
             windows=windows,

@@ -121,7 +121,7 @@ def _result(
         candidates=tuple(folder.candidate(number).name for number in range(1, len(measured) + 1)),
         crashed=judgement.crash if measured else None,
         accept=_accept_command(prepared, golden, judgement) if is_acceptable else None,
-        hardware=_hardware(prepared, judgement.gpus),
+        hardware=_hardware(prepared, judgement),
         image=prepared.resources.image,
         settings=traits_of(prepared.job, case, prepared.resources.image),
     )
@@ -184,8 +184,8 @@ def _accept_command(prepared: Prepared, golden: Golden | None, judgement: Judgem
     return shlex.join(["ci-gen", "golden", "accept", prepared.job.id]) if is_offered else None
 
 
-def _hardware(prepared: Prepared, gpus: tuple[str, ...]) -> Hardware:
-    platform, cluster = prepared.job.platform, prepared.cluster
+def _hardware(prepared: Prepared, judgement: Judgement) -> Hardware:
+    platform, cluster, gpus = prepared.job.platform, prepared.cluster, judgement.gpus
     accelerator = platform.accelerator
     if gpus and accelerator and accelerator.smi_name:
         is_platform = all(map(accelerator.is_named_by, gpus))
@@ -194,7 +194,9 @@ def _hardware(prepared: Prepared, gpus: tuple[str, ...]) -> Hardware:
         is_platform = cluster.name == platform.cluster and not (
             accelerator and cluster.traits.is_this_machine
         )
-    return Hardware(cluster.name, accelerator.name if accelerator else None, gpus, is_platform)
+    return Hardware(
+        cluster.name, accelerator.name if accelerator else None, gpus, is_platform, judgement.driver
+    )
 
 
 def _job_url(env: Mapping[str, str]) -> str | None:

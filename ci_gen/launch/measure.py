@@ -11,6 +11,7 @@ from ci_gen.compare.verdict import Against
 from ci_gen.judge.attempt import Judge, Judgement
 from ci_gen.judge.other_runs import OtherRuns
 from ci_gen.judge.sides import SidesJudge, as_failure_of
+from ci_gen.judge.stopping import Stopper
 from ci_gen.launch.definitions import guarding
 from ci_gen.launch.prepare import Prepared
 from ci_gen.launch.private_code import private_code
@@ -80,7 +81,7 @@ class Measuring:
         head = dataclasses.replace(self._judge_of(self.prepared), golden=self.golden, others=others)
         if base := self.prepared.sides and self.prepared.sides.base:
             theirs = dataclasses.replace(head, work=base.work, folder=base.folder).as_reference()
-            return SidesJudge(theirs, head, base.words)
+            return SidesJudge(theirs, dataclasses.replace(head, others=OtherRuns(Against.BASE)), base.words)
         return head
 
     def _judge_of(self, prepared: Prepared) -> Judge:
@@ -88,7 +89,8 @@ class Measuring:
 
     def _attempts(self, prepared: Prepared, judge: Judge | SidesJudge, notes: list[str]) -> list[Judgement]:
         folder, context = self.folder, self.context
-        workload = dataclasses.replace(prepared.workload, job_id=self.prepared.job.id)
+        stopper = Stopper(judge, prepared.options.fail_fast)
+        workload = dataclasses.replace(prepared.workload, job_id=self.prepared.job.id, should_stop=stopper)
         files = [] if prepared.sides else [*prepared.definitions, *filter(None, [prepared.golden_path])]
         with (
             private_code(prepared, folder, context),

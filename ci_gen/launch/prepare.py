@@ -15,7 +15,7 @@ from ci_gen.compare.verdict import Against
 from ci_gen.golden.read import Golden, has_platform, load_golden
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.judge.other_runs import OtherRuns
-from ci_gen.metrics.formats.registry import LOG_FORMATS
+from ci_gen.metrics.places import reads_logs
 from ci_gen.plan.case import TestType
 from ci_gen.plan.case_files import CLUSTER_VARIABLE, find_golden
 from ci_gen.plan.case_loader import Cases
@@ -179,10 +179,8 @@ def _located(image: str | None, root: Path) -> str | None:
 
 
 def _check_source(work: Work) -> None:
-    source = work.case.checks.source
-    reads_log = source and not source.path and (source.patterns or source.format in LOG_FORMATS)
     if (
-        reads_log
+        reads_logs(work.case.checks.wanted)
         and work.job.recipe.script
         and (work.schedule.repeats_in_script > 1 or work.case.kind.resumes)
     ):

@@ -258,7 +258,7 @@ def test_an_error_before_the_first_step_is_called_so(launch, root):
         (
             (),
             {"model_config": "TEST_TYPE: ckpt-resume\nTRAIN_STEPS: 10", "env": {"IGNORE_CHECKPOINT": "1"}},
-            "must load from",
+            "must load $RESUME_CHECKPOINT",
         ),
         (
             ("--dry-run", "--cluster", "s", "--container-image", "i:1"),

@@ -159,14 +159,11 @@ SOURCES = [
     "untracked.cfg",
     "ignored-not/d",
 ]
-SUMMING = (
-    """
+SUMMING = r"""
 echo >> calls.txt
-sum=$(($(cat a.py data/b.txt lib/c.sh %s/extra.txt untracked.cfg ignored-not/d link "$1" 2>/dev/null | tr '\\n' +) 0))
-echo "{\\"step\\": 1, \\"loss\\": $((sum + OWN + OUTER + RECIPE + CLUSTER_WIDE + $2))}" > "$OUTPUT_PATH/metrics.jsonl"
+sum=$(($(cat a.py data/b.txt lib/c.sh test_cases/*/*/extra.txt untracked.cfg ignored-not/d link "$1" | tr '\n' +) 0))
+echo "{\"step\": 1, \"loss\": $((sum + OWN + OUTER + RECIPE + CLUSTER_WIDE + $2))}" > "$OUTPUT_PATH/metrics.jsonl"
 """
-    % CASE
-)
 
 
 @pytest.mark.parametrize("seed", range(2))
