@@ -19,7 +19,8 @@ from ci_gen.plan.config import Config
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import load_project
 from ci_gen.plan.selection import Selection, select
-from ci_gen.reports.review import Review, grouped
+from ci_gen.reports.remarks import grouped
+from ci_gen.reports.review import Review
 from ci_gen.reports.settings import value_change
 
 Lint = Callable[[Config], Iterable[Problem]]

@@ -18,7 +18,7 @@ from ci_gen.cli.selection import open_project
 from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection, select
-from ci_gen.reports.review import edit_lines, grouped
+from ci_gen.reports.remarks import grouped, remark_lines
 from ci_gen.reports.settings import value_change
 
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}
@@ -65,7 +65,7 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
         else f"No job's settings have changed since {revision}."
     )
     if weaker:
-        emit("\n".join([click.style("\nIt checks less:", fg="red"), *edit_lines(weaker)]))
+        emit("\n".join([click.style("\nIt checks less:", fg="red"), *remark_lines(weaker)]))
 
 
 def _record(change: JobChange) -> dict[str, Any]:

@@ -84,7 +84,7 @@ def command(
     else:
         results = collect.planned_results(folder, collect.parse_plan(*_read(planned)), run_id(os.environ))
     page = next((path for kind, path in outputs if kind == "html"), None)
-    report = replace(make_report(results, title, page, os.environ), review=_review(base))
+    report = replace(make_report(results, title, page, os.environ), review=_review(base), folder=folder)
 
     # A file that cannot be written must not cost the other outputs, or hide a red verdict.
     code = worst_exit_code(results)

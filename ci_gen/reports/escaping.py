@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from urllib.parse import quote
 
 from ci_gen.base.scalars import format_duration
@@ -44,6 +44,10 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f}s" if seconds < 9.95 else format_duration(seconds)
 
 
+def gpu_hours(hours: float) -> str:
+    return f"{hours:,.1f} GPU-hours" if hours >= 0.05 or not hours else "under 0.1 GPU-hours"
+
+
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$#!{}]")
 # The forges find mentions, references, emoji and links in the rendered text, where a backslash is gone.
 _REFERENCE = re.compile(r"([@#!~%&$:])(?=[\w/])|(?<=www)(\.)")
@@ -56,6 +60,12 @@ def inert(text: str) -> str:
 
 def prose(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", inert(text))
+
+
+def with_code(sentence: str, plain: Callable[[str], str], as_code: Callable[[str], str]) -> str:
+    """For our own sentences, which put names between backticks."""
+    parts = sentence.split("`")
+    return "".join(as_code(part) if n % 2 else plain(f".{part}.")[1:-1] for n, part in enumerate(parts))
 
 
 def code(text: str) -> str:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ci_gen.base.scalars import counted
+from ci_gen.base.text import some
 from ci_gen.compare.verdict import Against, MetricVerdict
-from ci_gen.reports.escaping import duration, one_line, table_line, tail
+from ci_gen.reports.escaping import duration, gpu_hours, one_line, table_line, tail
 from ci_gen.reports.outcome import Outcome, is_red
-from ci_gen.reports.verdict_text import failure_lines
+from ci_gen.reports.verdict_text import REFERENCE_NAMES, failure_lines
 from ci_gen.results.result import Attempt, Result, Status
 
 _TABLES = 3  # further failed metrics get a line each
 _NAMED_METRICS = 6
+_WITHIN_JOB = (Against.UNINTERRUPTED_RUN, Against.FIRST_REPEAT)
 
 
 @dataclass(frozen=True)
@@ -123,24 +125,67 @@ def notes(result: Result) -> list[str]:
     return list(dict.fromkeys(map(one_line, found)))
 
 
+def has_wide_band(result: Result) -> bool:
+    return any(metric.wide_band for verdict in result.verdicts for metric in verdict.metrics)
+
+
+def rules(result: Result) -> str:
+    """Which rule each metric got, since its kind may have been told from its name."""
+    by_metric: dict[str, str] = {}
+    for one in sorted(comparisons(result), key=lambda one: one.against in _WITHIN_JOB):
+        if rule := next((verdict.kind_and_rule for _, verdict in one.repeats if verdict.rule), ""):
+            by_metric.setdefault(one.metric, rule)
+    by_rule: dict[str, list[str]] = {}
+    for metric, rule in by_metric.items():
+        by_rule.setdefault(rule, []).append(metric)
+    return one_line(", ".join(f"{some(names, _NAMED_METRICS)} ({rule})" for rule, names in by_rule.items()))
+
+
+def reference_name(result: Result, against: Against) -> str:
+    """Short, for a plot's legend."""
+    if not result.against or against not in (Against.BASE, Against.REFERENCE_JOB):
+        return REFERENCE_NAMES[against]
+    return one_line(f"base {result.against[:10]}" if against is Against.BASE else result.against)
+
+
+def provenance(result: Result) -> list[str]:
+    """Where the two sides came from, unless they are a fresh run and its golden."""
+    lines = []
+    if result.against and "/" in result.against:
+        lines.append(f"held against the reference job {result.against}")
+    elif result.against:
+        own = result.commit[:10] + " with edits" * result.dirty if result.commit else "this checkout"
+        lines.append(f"{own} held against the base {result.against[:10]}")
+    if result.reused_from is not None:
+        saved = f", which saved {gpu_hours(result.saved_gpu_hours)}" if result.saved_gpu_hours else ""
+        lines.append(f"reused the values of run {result.reused_from}{saved}")
+    return list(map(one_line, lines))
+
+
+def accept(result: Result) -> str | None:
+    return None if result.against else result.accept
+
+
 def commands(result: Result) -> list[tuple[str, str]]:
     """What to type next, each with its label."""
-    offered = [("reproduce:", result.reproduce), ("intended?", result.accept)]
+    offered = [("reproduce:", result.reproduce), ("intended?", accept(result))]
     if not is_red(result):
-        offered = [("calibrate:", result.accept)]
+        offered = [("calibrate:", accept(result))]
     return [(label, one_line(command)) for label, command in offered if command]
 
 
 def _what_matched(result: Result) -> str:
     names: dict[Against, list[str]] = {}
     for comparison in comparisons(result):
-        names.setdefault(comparison.against, []).append(comparison.metric)
+        if comparison.telling.rule != "not judged":
+            names.setdefault(comparison.against, []).append(comparison.metric)
     if len(names) > 1:
         names.pop(Against.FIRST_REPEAT, None)  # the count of repeats says as much
     references: dict[str, list[str]] = {}
     for against, metrics in names.items():
         named = ", ".join(metrics) if len(metrics) <= _NAMED_METRICS else counted(len(metrics), "metric")
-        has_only_bounds = against is Against.GOLDEN and result.golden is None and result.attempts
+        has_no_golden = result.against or (result.golden is None and result.attempts)
+        has_only_bounds = against is Against.GOLDEN and has_no_golden
         references.setdefault(named, []).append("the bounds" if has_only_bounds else against.words)
     text = "; ".join(f"{named} matched {' and '.join(places)}" for named, places in references.items())
     repeats = len({verdict.repeat for verdict in result.verdicts})

@@ -18,6 +18,7 @@ def render(report: Report) -> str:
         "title": report.title,
         "exit_code": worst_exit_code(report.results),
         "totals": {outcome.key: counts.get(outcome, 0) for outcome in Outcome},
+        "saved_gpu_hours": round(sum(result.saved_gpu_hours for result in report.results), 4),
         "jobs": [_job(result) for result in report.results],
     }
     if report.review:

@@ -3,98 +3,166 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
+from ci_gen.base.text import more
 from ci_gen.reports import job_summary, review
-from ci_gen.reports.escaping import code, fenced, prose, shortened, web_address
+from ci_gen.reports.alike import Alike, explain
+from ci_gen.reports.escaping import code, fenced, prose, shortened, web_address, with_code
 from ci_gen.reports.outcome import Outcome, is_red, totals_text
+from ci_gen.reports.remarks import Remark, markdown_item
 from ci_gen.reports.report import Report
-from ci_gen.reports.terminal import detail_lines
+from ci_gen.reports.terminal import detail_lines, green_notes
 from ci_gen.results.result import Result
 
 _UNFOLDED = 3  # failures of each kind that are in view without a click
-_GROUP_BYTES = 300  # room for a group's heading, its fold and its count of jobs left out
+_NOTES = 5
+_KIND_BYTES = 300  # room for a kind's heading, its fold and its count of jobs left out
 _REASON_LENGTH = 300
+_SHORT_COMMAND = 2000
 
-_Form = Callable[[Result], str]
+_Form = Callable[[Alike], str]
 
 
 def render(report: Report, max_bytes: float = math.inf) -> str:
     """Where room is short, detail goes first and names last. The totals are always whole."""
-    head, groups = _head(report), report.groups()
+    explanation = explain(report.results, report.accept_all)
+    green = (Alike((one,), one.accept) for one in report.results if not is_red(one))
+    kinds: dict[Outcome, list[Alike]] = {outcome: [] for outcome in Outcome}
+    for group in (*explanation.groups, *sorted(green, key=_id)):
+        kinds[Outcome.of(group.results[0])].append(group)
+    kinds = {outcome: groups for outcome, groups in kinds.items() if groups}
+    head = _head(report, explanation.shared)
     head += review.markdown(report.review, max_bytes / 3) if report.review else ""
-    room = max_bytes - _size(head) - _GROUP_BYTES * len(groups)
+    notes = _notes(green_notes(report.results), max_bytes / 6)
+    room = max_bytes - _size(head + notes) - _KIND_BYTES * len(kinds)
     entries: dict[str, str] = {}
-    for result, form in _wishes(list(groups.values())):
-        entry = form(result)
-        cost = _size(entry) - _size(entries.get(result.id, ""))
+    for group, form in _wishes(list(kinds.values())):
+        entry = form(group)
+        cost = _size(entry) - _size(entries.get(_id(group), ""))
         if 0 < cost <= room:
-            entries[result.id] = entry
+            entries[_id(group)] = entry
             room -= cost
-    return head + "".join(_group(outcome, results, entries) for outcome, results in groups.items())
+    parts = {is_it: [one for one in kinds if _is_red(kinds[one]) is is_it] for is_it in (True, False)}
+    red, others = ("".join(_kind(one, kinds[one], entries) for one in part) for part in parts.values())
+    return head + red + notes + others
 
 
-def _wishes(groups: list[list[Result]]) -> Iterator[tuple[Result, _Form]]:
+def _wishes(kinds: list[list[Alike]]) -> Iterator[tuple[Alike, _Form]]:
     """What the reader should get, most needed first. The kinds of failure take turns."""
-    red = [group for group in groups if is_red(group[0])]
-    in_turn = [result for result in chain(*zip_longest(*red)) if result]
-    yield from ((result, _in_full) for result in chain(*(group[:_UNFOLDED] for group in red)))
-    yield from ((result, form) for form in (_name, _line, _in_full) for result in in_turn)
-    yield from ((result, _with_notes) for group in groups if not is_red(group[0]) for result in group)
+    red = list(filter(_is_red, kinds))
+    in_turn = [group for group in chain(*zip_longest(*red)) if group]
+    yield from ((group, _in_brief) for group in chain(*(groups[:_UNFOLDED] for groups in red)))
+    yield from (
+        (group, form) for form in (_name, _line, _in_brief, _with_names, _in_full) for group in in_turn
+    )
+    green = [group for groups in kinds if not _is_red(groups) for group in groups]
+    yield from ((group, form) for form in (_line, _with_rules) for group in green)
 
 
-def _head(report: Report) -> str:
+def _head(report: Report, shared: str) -> str:
     mark = "❌" if report.is_red else "⚠️" if report.checks_less or any(map(is_red, report.results)) else "✅"
-    facts = [totals_text(report.results)]
+    facts = [prose(totals_text(report.results))]
     if report.commits:
         facts.append(f"commit {', '.join(map(code, report.commits[:3]))}")
     for label, url in (("curves", report.page_url), ("pipeline", report.run_url)):
         if address := web_address(url):
             facts.append(f"[{label}]({address})")
     parts = [f"## {mark} {prose(shortened(report.name, 200))}: {report.headline}", " · ".join(facts)]
+    if shared:
+        parts.append(with_code(shared, prose, code))
     if report.accept_all:
         parts += ["If every change below is intended, this makes it golden, with no rerun:"]
         parts += [fenced([report.accept_all])]
     return "\n\n".join(parts) + "\n"
 
 
-def _group(outcome: Outcome, results: list[Result], entries: dict[str, str]) -> str:
-    heading = f"{outcome.words.capitalize()} ({len(results)})"
-    split = _UNFOLDED if is_red(results[0]) else 0
-    unfolded, folded = (
-        "".join(entries.get(result.id, "") for result in part) for part in (results[:split], results[split:])
+def _notes(notes: Sequence[Remark], room: float) -> str:
+    items = []
+    for item in map(markdown_item, notes):
+        if (room := room - _size(item) - 1) < _KIND_BYTES:
+            break
+        items.append(f"{item}\n")
+    folded = "".join(items[_NOTES:]) + _left_out(len(notes) - len(items))
+    return (
+        f"\n### Notes on jobs that did not fail\n\n{''.join(items[:_NOTES])}{_fold('The others', folded)}"
+        * bool(notes)
     )
-    if left_out := sum(result.id not in entries for result in results):
-        folded += f"\n{left_out} more did not fit here; the HTML page and the report job's log have all.\n"
-    text = f"\n### {heading}\n{unfolded}" if split else ""
-    if folded:
-        label = "The others" if split else heading
-        text += f"\n<details><summary>{label}</summary>\n\n{folded}\n</details>\n"
-    return text
 
 
-def _name(result: Result) -> str:
-    return f"- {code(result.id)}\n"
+def _kind(outcome: Outcome, groups: list[Alike], entries: dict[str, str]) -> str:
+    heading = f"{outcome.words.capitalize()} ({sum(len(group.results) for group in groups)})"
+    split = _UNFOLDED if _is_red(groups) else 0
+    unfolded, folded = (
+        "".join(entries.get(_id(group), "") for group in part) for part in (groups[:split], groups[split:])
+    )
+    folded += _left_out(sum(len(group.results) for group in groups if _id(group) not in entries))
+    return f"\n### {heading}\n{unfolded}{_fold('The others', folded)}" if split else _fold(heading, folded)
 
 
-def _line(result: Result) -> str:
-    excuse = job_summary.excuse(result)
-    reason = shortened(job_summary.reason(result), _REASON_LENGTH) + (f" ({excuse})" if excuse else "")
-    return f"- {code(result.id)} {prose(reason)}\n"
+def _fold(label: str, text: str) -> str:
+    return text and f"\n<details><summary>{label}</summary>\n\n{text}\n</details>\n"
 
 
-def _with_notes(result: Result) -> str:
-    return _line(result) + "".join(f"  - note: {prose(note)}\n" for note in job_summary.notes(result))
+def _left_out(count: int) -> str:
+    return f"\n{count} more did not fit here; the HTML page and the report job's log have all.\n" * bool(
+        count
+    )
 
 
-def _in_full(result: Result) -> str:
+def _id(group: Alike) -> str:
+    return group.results[0].id
+
+
+def _is_red(groups: list[Alike]) -> bool:
+    return is_red(groups[0].results[0])
+
+
+def _name(group: Alike) -> str:
+    return f"- {code(_id(group))}{more(group.results, 1)}{' alike' * group.is_many}\n"
+
+
+def _line(group: Alike) -> str:
+    result = group.results[0]
+    remarks = filter(None, [job_summary.excuse(result), *job_summary.provenance(result)])
+    reason = shortened(job_summary.reason(result), _REASON_LENGTH) + "".join(f" ({one})" for one in remarks)
+    return f"{_name(group).rstrip()} {prose(reason)}\n"
+
+
+def _with_rules(group: Alike) -> str:
+    rules = job_summary.rules(group.results[0])
+    return _line(group) + f"  - rules: {prose(rules)}\n" * bool(rules)
+
+
+def _with_names(group: Alike) -> str:
+    return _in_brief(group, named=True)
+
+
+def _in_brief(group: Alike, named: bool = False) -> str:
+    """Without what grows with the group: its list of names, and a command that holds them all."""
+    is_long = len(group.accept or "") > _SHORT_COMMAND
+    return _in_full(replace(group, accept=None) if is_long else group, named)
+
+
+def _in_full(group: Alike, named: bool = True) -> str:
+    result = group.example
     address = web_address(result.job_url)
     link = f" ([log]({address}))" if address else ""
     reason = prose(shortened(job_summary.reason(result), _REASON_LENGTH))
     lines = [*sparkline(result), *detail_lines(replace(result, job_url=None))]
-    return f"\n**{code(result.id)}** {reason}{link}\n\n" + (f"{fenced(lines)}\n" if lines else "")
+    text = f"\n**{code(result.id)}** {reason}{link}\n\n" + (f"{fenced(lines)}\n" if lines else "")
+    if not group.is_many:
+        return text
+    shared = f": {with_code(group.shared, prose, code)}" if group.shared else ""
+    notes = "".join(f"{markdown_item(note)}\n" for note in group.other_notes[:_NOTES])
+    names = "".join(
+        _line(Alike((one,))) if len(group.results) <= 30 else _name(Alike((one,)))
+        for one in group.results[1:]
+    )
+    others = _fold(f"The other {len(group.results) - 1:,}", names) if named else ""
+    return f"\n**{prose(group.title)}**{shared}. One of them:\n{text}{notes and chr(10) + notes}{others}"
 
 
 def _size(text: str) -> int:

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ci_gen.base.scalars import counted
+from ci_gen.base.text import some
+from ci_gen.reports.escaping import gpu_hours, one_line
 from ci_gen.results.result import Cause, Result, Status
 
 
@@ -66,4 +68,15 @@ def totals_text(results: Sequence[Result]) -> str:
         f"{count} {outcome.words}" + (f" ({excused[outcome]} not blocking)" if outcome in excused else "")
         for outcome, count in totals(results).items()
     ]
-    return f"{counted(len(results), 'job')}: {', '.join(parts)}"
+    return "; ".join(
+        filter(None, [f"{counted(len(results), 'job')}: {', '.join(parts)}", reuse_text(results)])
+    )
+
+
+def reuse_text(results: Sequence[Result]) -> str:
+    reused = [result for result in results if result.reused_from is not None]
+    runs = list(dict.fromkeys(one_line(result.reused_from or "") for result in reused))
+    saved = gpu_hours(sum(result.saved_gpu_hours for result in reused))
+    return f"{len(reused):,} reused from run{'s' * (len(runs) > 1)} {some(runs, 3)}, saving {saved}" * bool(
+        reused
+    )

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from ci_gen.base.scalars import counted
 from ci_gen.reports.escaping import one_line
-from ci_gen.reports.outcome import Outcome, blocks, is_red, worst_first
+from ci_gen.reports.outcome import Outcome, blocks, is_red
 from ci_gen.reports.review import Review
 from ci_gen.results.result import Result
 
@@ -19,6 +20,7 @@ class Report:
     page_url: str | None = None  # where the HTML page will be found
     accept_all: str | None = None  # the command that accepts every changed value
     review: Review | None = None  # where the run is for a change to some base
+    folder: Path | None = None  # of the results, with their logs and candidates
 
     @property
     def name(self) -> str:
@@ -56,10 +58,3 @@ class Report:
     @property
     def commits(self) -> list[str]:
         return sorted({one_line(result.commit)[:10] for result in self.results if result.commit})
-
-    def groups(self) -> dict[Outcome, list[Result]]:
-        """Worst first, and in each group the blocking jobs first."""
-        groups: dict[Outcome, list[Result]] = {outcome: [] for outcome in Outcome}
-        for result in worst_first(self.results):
-            groups[Outcome.of(result)].append(result)
-        return {outcome: results for outcome, results in groups.items() if results}

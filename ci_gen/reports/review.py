@@ -4,34 +4,27 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import more, some
+from ci_gen.base.text import more
 from ci_gen.golden.diff import GoldenChange
 from ci_gen.reports import golden_diff
-from ci_gen.reports.escaping import code, fenced, one_line, prose, shortened, table_line
+from ci_gen.reports.escaping import fenced, one_line, prose, table_line
+from ci_gen.reports.remarks import Remark, html_list, markdown_item, remark_lines
 
 TITLE = "What this change does to its tests"
 _UNFOLDED = 10
-_NAMED = 3
-_LONGEST = 300
-
-
-@dataclass(frozen=True)
-class Edit:
-    text: str
-    subjects: tuple[str, ...]  # ids or files
 
 
 @dataclass(frozen=True)
 class Review:
     base: str
-    checks_less: tuple[Edit, ...] = ()
+    checks_less: tuple[Remark, ...] = ()
     goldens: tuple[GoldenChange, ...] = ()
-    lint: tuple[Edit, ...] = ()  # what it finds now, and did not at the base
-    others: tuple[Edit, ...] = ()
+    lint: tuple[Remark, ...] = ()  # what it finds now, and did not at the base
+    others: tuple[Remark, ...] = ()
     gpu_hours: float = 0.0
     gaps: tuple[str, ...] = ()  # what could not be looked at
 
@@ -40,18 +33,10 @@ class Review:
         return not (self.checks_less or self.goldens or self.lint or self.others or self.gaps)
 
 
-def grouped(found: Iterable[tuple[str, str]]) -> tuple[Edit, ...]:
-    """One edit for all the subjects of which the same is said."""
-    subjects: dict[str, dict[str, None]] = {}
-    for subject, text in found:
-        subjects.setdefault(text, {})[subject] = None
-    return tuple(Edit(text, tuple(names)) for text, names in subjects.items())
-
-
 @dataclass(frozen=True)
 class _Part:
     heading: str
-    edits: Sequence[Edit] = ()
+    edits: Sequence[Remark] = ()
     lines: Sequence[str] = ()
     is_folded: bool = False
 
@@ -69,25 +54,17 @@ def _parts(review: Review) -> Iterator[_Part]:
         yield _Part(f"Added tests and changed settings{cost}", review.others, is_folded=True)
 
 
-def _remarks(review: Review) -> list[str]:
+def _sentences(review: Review) -> list[str]:
     if review.is_empty:
         return [f"It changes no test, rule or golden since {review.base[:10]}."]
     return [one_line(gap) for gap in review.gaps]
 
 
-def _words(edit: Edit) -> str:
-    return shortened(one_line(edit.text), _LONGEST)
-
-
-def edit_lines(edits: Iterable[Edit]) -> list[str]:
-    return [f"  {one_line(some(edit.subjects, _NAMED))}: {_words(edit)}" for edit in edits]
-
-
 def terminal(review: Review) -> str:
-    lines = [f"{TITLE}:", *_remarks(review)]
+    lines = [f"{TITLE}:", *_sentences(review)]
     for part in _parts(review):
         edits = part.edits[:_UNFOLDED] if part.is_folded else part.edits
-        lines += [part.heading, *edit_lines(edits), *(f"  {line}".rstrip() for line in part.lines)]
+        lines += [part.heading, *remark_lines(edits), *(f"  {line}".rstrip() for line in part.lines)]
         lines += [f" {more(part.edits, _UNFOLDED)}; 'ci-gen diff' lists them"] * (
             len(edits) < len(part.edits)
         )
@@ -96,11 +73,11 @@ def terminal(review: Review) -> str:
 
 def markdown(review: Review, max_bytes: float = math.inf) -> str:
     """Each part keeps its heading, and the first has the first claim to the room."""
-    text = "\n".join([f"\n### {TITLE}\n", *(f"{prose(remark)}\n" for remark in _remarks(review))])
+    text = "\n".join([f"\n### {TITLE}\n", *(f"{prose(sentence)}\n" for sentence in _sentences(review))])
     parts = list(_parts(review))
     room = max_bytes - len(text.encode()) - 300 * len(parts)
     for part in parts:
-        entries = [*map(_markdown_item, part.edits), *part.lines]
+        entries = [*map(markdown_item, part.edits), *part.lines]
         kept = []
         for entry in entries:
             if len(entry.encode()) + 2 > room:
@@ -118,26 +95,11 @@ def markdown(review: Review, max_bytes: float = math.inf) -> str:
     return text
 
 
-def _markdown_item(edit: Edit) -> str:
-    named = ", ".join(map(code, edit.subjects[:_NAMED]))
-    return f"- {named}{more(edit.subjects, _NAMED)}: {prose(_words(edit))}"
-
-
 def page(review: Review) -> str:
-    def item(edit: Edit) -> str:
-        names = [f"<code>{html.escape(one_line(name))}</code>" for name in edit.subjects]
-        rest = f"<details><summary>{more(names, _NAMED)}</summary>{', '.join(names[_NAMED:])}</details>"
-        listed = ", ".join(names[:_NAMED]) + rest * (len(names) > _NAMED)
-        return f"<li><b>{html.escape(_words(edit))}</b> {listed}</li>"
-
-    body = "".join(f"<p>{html.escape(remark)}</p>" for remark in _remarks(review))
+    body = "".join(f"<p>{html.escape(sentence)}</p>" for sentence in _sentences(review))
     for part in _parts(review):
         table = html.escape("\n".join(part.lines))
-        content = (
-            f"<ul>{''.join(map(item, part.edits))}</ul>"
-            if part.edits
-            else f"<pre>{table}</pre>" * bool(table)
-        )
+        content = html_list(part.edits) if part.edits else f"<pre>{table}</pre>" * bool(table)
         state = "" if part.is_folded else " open"
         body += f"<details{state}><summary>{html.escape(part.heading)}</summary>{content}</details>"
     tone = "no_golden" if review.checks_less or review.gaps else "skipped"

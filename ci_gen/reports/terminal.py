@@ -7,14 +7,18 @@ from collections.abc import Sequence
 
 import click
 
+from ci_gen.base.text import more
 from ci_gen.reports import job_summary, review
+from ci_gen.reports.alike import Alike, Explanation, explain
 from ci_gen.reports.escaping import one_line
-from ci_gen.reports.outcome import Outcome, blocks, is_red, totals_text, worst_first
+from ci_gen.reports.outcome import Outcome, blocks, is_red, totals_text
+from ci_gen.reports.remarks import Remark, grouped, remark_lines
 from ci_gen.reports.report import Report
 from ci_gen.results.result import Result
 
 _WIDTH = 80
 _LOG_LINES = 15
+_NOTES = 8
 _COLOURS = {
     Outcome.PASSED: "green",
     Outcome.NOT_COMPARED: "cyan",
@@ -24,32 +28,73 @@ _COLOURS = {
 }
 
 
-def result_text(result: Result) -> str:
+def result_text(result: Result, with_rules: bool = False) -> str:
     """One job in full."""
-    return "\n".join([*_head(result), *(f"  {line}" for line in detail_lines(result))])
+    return "\n".join([*_head(result), *(f"  {line}" for line in detail_lines(result, with_rules=with_rules))])
 
 
 def summary_text(results: Sequence[Result]) -> str:
-    """The failures in full, then the totals."""
-    failures = [result_text(result) for result in worst_first(results) if is_red(result)]
-    return "\n\n".join([*failures, _totals(results)])
+    """For the end of a run: what is worth knowing of the green jobs, the failures, and the totals."""
+    noted = green_notes(results)
+    notes = [
+        "Notes on jobs that did not fail:",
+        *(f"  {line}" for text in remark_lines(noted[:_NOTES]) for line in _wrapped(text.strip(), "  ")),
+        *[f" {more(noted, _NOTES)}; 'ci-gen report' has all"] * (len(noted) > _NOTES),
+    ]
+    return "\n\n".join(["\n".join(notes)] * bool(noted) + [*_failures(explain(results)), _totals(results)])
 
 
 def render(report: Report) -> str:
     """Every job. The failures come last, where a reader of a CI log begins."""
     title = click.style(report.name, bold=True) if report.title else ""
-    green = "\n".join(result_text(result) for result in report.results if not is_red(result))
+    green = "\n".join(result_text(result, True) for result in report.results if not is_red(result))
     changed = review.terminal(report.review) if report.review else ""
+    failures = _failures(explain(report.results, report.accept_all), with_rules=True)
     accept = f"All intended? {report.accept_all}" if report.accept_all else ""
-    return "\n\n".join(filter(None, [title, green, changed, summary_text(report.results), accept]))
+    return "\n\n".join(filter(None, [title, green, changed, *failures, _totals(report.results), accept]))
 
 
-def detail_lines(result: Result, log_lines: int = _LOG_LINES) -> list[str]:
+def green_notes(results: Sequence[Result]) -> tuple[Remark, ...]:
+    """Wide bands first, then the rarest: a note that every job has says least."""
+    green = [result for result in results if not is_red(result)]
+    wide = {result.id for result in green if job_summary.has_wide_band(result)}
+    found = grouped((result.id, note) for result in green for note in job_summary.notes(result))
+    return tuple(
+        sorted(found, key=lambda remark: (not wide.issuperset(remark.subjects), len(remark.subjects)))
+    )
+
+
+def _failures(explanation: Explanation, with_rules: bool = False) -> list[str]:
+    texts = [_group_text(group, with_rules) for group in explanation.groups]
+    return texts + [click.style("\n".join(_wrapped(explanation.shared, "")), bold=True)] * bool(
+        explanation.shared
+    )
+
+
+def _group_text(group: Alike, with_rules: bool) -> str:
+    example = result_text(group.example, with_rules)
+    if not group.is_many:
+        return example
+    lines = [click.style(f"{group.title}; the first is shown", bold=True)]
+    lines += _wrapped(group.shared, "  ")
+    lines += (f"  {one_line(result.id)}" for result in group.results)
+    notes = group.other_notes
+    lines += (
+        line for text in remark_lines(notes[:_NOTES]) for line in _wrapped(f"note, {text.strip()}", "  ")
+    )
+    lines += [f"{more(notes, _NOTES).strip()} notes, in the HTML page"] * (len(notes) > _NOTES)
+    return "\n".join([*lines, example])
+
+
+def detail_lines(result: Result, log_lines: int = _LOG_LINES, with_rules: bool = True) -> list[str]:
     """All that follows a job's first line, without colour."""
     lines = job_summary.evidence(result)
+    rules = job_summary.rules(result) if with_rules else ""
     # The bar keeps a CI runner from taking a line of the log for a command of its own.
     lines += [f"| {line}".rstrip() for line in job_summary.log_lines(result, log_lines)]
     for sentence in [
+        *job_summary.provenance(result),
+        *[f"rules: {rules}"] * bool(rules),
         *job_summary.attempt_lines(result),
         *(f"note: {note}" for note in job_summary.notes(result)),
     ]:

@@ -12,6 +12,8 @@ REFERENCE_NAMES = {
     Against.GOLDEN: "golden",
     Against.UNINTERRUPTED_RUN: "full run",
     Against.FIRST_REPEAT: "repeat 1",
+    Against.BASE: "base",
+    Against.REFERENCE_JOB: "reference",
 }
 
 

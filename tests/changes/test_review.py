@@ -155,8 +155,9 @@ def test_what_checks_less_comes_before_the_changed_goldens(review, kind):
 
 def test_the_section_gives_way_to_the_size_limit_and_counts_what_it_left_out():
     from ci_gen.reports import markdown
+    from ci_gen.reports.remarks import grouped
     from ci_gen.reports.report import Report
-    from ci_gen.reports.review import Review, grouped
+    from ci_gen.reports.review import Review
 
     edits = grouped((f"gpt/{n}", f"repeats {n} -> 1") for n in range(5000))
     text = markdown.render(Report((passed(),), review=Review("abc", edits, others=edits)), 10_000)

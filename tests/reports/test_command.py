@@ -161,7 +161,7 @@ def test_in_ci_the_next_command_fetches_first_and_the_page_is_linked(cli, root, 
     store(results, failed("a/b/c", run="gitlab-8"), failed("a/b/d", run="gitlab-8"))
     text = cli("report", "--format", "markdown", "--write", "html=out/the page.html").out
     fetch = "ci-gen golden fetch https://git.example.invalid/g/p/-/pipelines/8"
-    assert f"{fetch} a/b/c --accept" in text
+    assert f"{fetch} a/b/c --accept" in (root / "out/the page.html").read_text()
     assert f"{fetch} --failed --accept" in text
     assert "(https://git.example.invalid/g/p/-/jobs/9/artifacts/file/out/the%20page.html)" in text
 

@@ -183,8 +183,8 @@ def test_a_comment_draws_the_shape_of_the_change():
 
 @pytest.mark.parametrize("limit", [3_000, 12_000, 60_000])
 def test_markdown_gives_up_detail_before_names_and_keeps_each_kind_in_view(limit):
-    one = failed(reason="é" * 2000)
-    jobs = (*(replace(one, id=f"gpt/t{n:03}/dev") for n in range(500)), crashed(), passed())
+    one = failed(reason="é" * 2000)  # the commands keep them from looking alike
+    jobs = (*(replace(one, id=f"gpt/t{n:03}/dev", accept=str(n)) for n in range(500)), crashed(), passed())
     text = markdown.render(Report(jobs), limit)
     assert len(text.encode()) <= limit
     assert "502 jobs: 500 failed, 1 crashed, 1 passed" in text

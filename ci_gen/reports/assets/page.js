@@ -35,58 +35,92 @@ function setOpen(job, open) {
   if (job.dataset.plots) unpack(job);
 }
 
-function filter() {
-  const words = search.value.toLowerCase().split(/\s+/);
-  const outcomes = chips.filter((chip) => chip.getAttribute("aria-pressed") === "true").map((chip) => chip.dataset.outcome);
+const isPressed = (chip) => chip.getAttribute("aria-pressed") === "true";
+
+// The filter is kept with the page's entry in the history, so that Back brings it back.
+function filter({ words, outcomes }) {
+  search.value = words;
+  for (const chip of chips) chip.setAttribute("aria-pressed", outcomes.includes(chip.dataset.outcome));
+  const chipText = new Map(chips.map((chip) => [chip.dataset.outcome, chip.lastChild.textContent]));
   for (const job of jobs) {
-    const text = `${job.dataset.id} ${job.querySelector(".reason").textContent}`.toLowerCase();
-    const isWanted = !outcomes.length || outcomes.includes(job.dataset.outcome);
-    job.hidden = !(isWanted && words.every((word) => text.includes(word)));
+    const { id, outcome } = job.dataset;
+    const said = [".badge", ".reason"].map((part) => job.querySelector(part).textContent);
+    const text = [id, outcome, chipText.get(outcome), ...said].join(" ").toLowerCase();
+    const isWanted = !outcomes.length || outcomes.includes(outcome);
+    job.hidden = !(isWanted && words.toLowerCase().split(/\s+/).every((word) => text.includes(word)));
   }
   const shown = jobs.filter((job) => !job.hidden).length;
   document.getElementById("shown").textContent = shown < jobs.length ? `${shown} of ${jobs.length} jobs match.` : "";
+  history.replaceState({ words, outcomes }, "");
+}
+
+function currentFilter() {
+  return { words: search.value, outcomes: chips.filter(isPressed).map((chip) => chip.dataset.outcome) };
 }
 
 function fragment(job) {
   return "#" + encodeURIComponent(job.dataset.id).replaceAll("%2F", "/");
 }
 
-function openLinked() {
-  const job = jobs.find((each) => fragment(each) === location.hash);
-  if (job) {
-    setOpen(job, true);
-    job.scrollIntoView();
-  }
-  return job;
-}
-
-async function copy(button) {
-  const command = button.previousElementSibling;
-  getSelection().selectAllChildren(command);
+// A link may come encoded, not encoded, or encoded twice by a chat program.
+function linkedIds() {
+  const ids = [location.hash.slice(1)];
   try {
-    await navigator.clipboard.writeText(command.textContent);
-    button.textContent = "copied";
+    while (ids.length < 3) ids.push(decodeURIComponent(ids.at(-1)));
   } catch {
-    button.textContent = "selected"; // a page served over plain HTTP has no clipboard
+    // a stray % is a part of the id
   }
-  setTimeout(() => (button.textContent = "copy"), 1500);
+  return [ids[1] ?? ids[0], ...ids];
 }
 
-document.addEventListener("click", ({ target }) => {
+function openLinked(isReturn) {
+  const ids = linkedIds();
+  const job = ids.map((id) => jobs.find((each) => each.dataset.id === id)).find(Boolean);
+  const absent = document.getElementById("absent");
+  absent.hidden = Boolean(job || !ids[0]);
+  absent.textContent = absent.hidden ? "" : `The job ${ids[0]} is not in this report.`;
+  if (job?.hidden && !isReturn) filter({ words: "", outcomes: [] });
+  if (job) setOpen(job, true);
+  (job ?? absent).scrollIntoView();
+}
+
+function arrive() {
+  const kept = history.state;
+  filter(kept ?? currentFilter());
+  openLinked(Boolean(kept));
+}
+
+function clickSummary(job, clicks) {
+  // A drag selects text. So does a double click, whose second click undoes what the first did.
+  const isDrag = clicks === 1 && !getSelection().isCollapsed && job.contains(getSelection().anchorNode);
+  if (isDrag || clicks > 2) return;
+  setOpen(job, !job.matches(".open"));
+  if (job.matches(".open")) history.replaceState(history.state, "", fragment(job));
+}
+
+document.addEventListener("click", ({ target, detail }) => {
   const chip = target.closest(".chip");
   const job = target.closest(".summary")?.parentNode;
   if (chip) {
-    chip.setAttribute("aria-pressed", chip.getAttribute("aria-pressed") !== "true");
-    filter();
-  } else if (target.matches(".command button")) {
-    copy(target);
+    chip.setAttribute("aria-pressed", !isPressed(chip));
+    filter(currentFilter());
   } else if (job) {
-    setOpen(job, !job.matches(".open"));
-    if (job.matches(".open")) history.replaceState(null, "", fragment(job));
+    clickSummary(job, detail);
+  } else if (target.closest("a")?.href === location.href) {
+    openLinked(false);
   }
 });
-search.addEventListener("input", filter);
-addEventListener("hashchange", openLinked);
+search.addEventListener("input", () => filter(currentFilter()));
+addEventListener("hashchange", arrive);
+
+const bar = document.querySelector("nav");
+function measureBar() {
+  const height = getComputedStyle(bar).position === "sticky" ? bar.offsetHeight : 0;
+  document.documentElement.style.setProperty("--bar", `${height}px`);
+}
+new ResizeObserver(measureBar).observe(bar);
 
 document.body.classList.add("live");
-if (!openLinked() && (jobs.length === 1 || jobs[0]?.matches(".red"))) setOpen(jobs[0], true);
+measureBar();
+arrive();
+if (!location.hash && (jobs.length === 1 || jobs[0]?.matches(".red"))) setOpen(jobs[0], true);

@@ -4,6 +4,7 @@
 const HEIGHT = 200;
 const MARGIN = { left: 62, right: 10, top: 18, bottom: 22 };
 const WIDEST_BAND = 20; // times the largest difference; a wider band would flatten the lines
+const SNAP = 4; // pixels
 const isNumber = Number.isFinite;
 
 function add(parent, tag, attributes = {}, text = "") {
@@ -42,6 +43,7 @@ function rows(series) {
 function keyAxis(plot) {
   const keys = [...new Set([plot.band, ...plot.repeats].flatMap((series) => series.keys))];
   const isSteps = keys.every(isNumber);
+  if (isSteps) keys.sort((a, b) => a - b);
   const place = (key) => (isSteps ? key : keys.indexOf(key));
   const [low, high] = extent(keys.map(place));
   const slack = isSteps && low < high ? 0 : 0.5;
@@ -71,7 +73,7 @@ function differenceView(plot, reference) {
 }
 
 function drawChart(figure, plot, axis, view) {
-  const svg = add(figure, "svg", { role: "img", "aria-label": view.title });
+  const svg = add(figure, "svg", { role: "img", tabindex: 0, "aria-label": `${view.title}. The arrow keys read each step.` });
   const right = Math.max(figure.clientWidth, 200) - MARGIN.right;
   const bottom = HEIGHT - MARGIN.bottom;
   const overall = plot.overall && rows(plot.overall)[0];
@@ -129,17 +131,55 @@ function drawChart(figure, plot, axis, view) {
     text(left, MARGIN.top - 6, `first bad: ${axis.name(plot.firstBad)}`, anchor, "alarm");
   }
   const cursor = add(svg, "path", { class: "cursor" });
-  return { svg, x, hasBand: band.length > 0, point: (key) => cursor.setAttribute("d", key === null ? "" : `M${x(key)},${MARGIN.top}V${bottom}`) };
+  return { svg, x, hasBand: band.length > 0, point: (key) => cursor.setAttribute("d", `M${x(key)},${MARGIN.top}V${bottom}`) };
 }
 
 function readout(plot, key, axis, difference, reference) {
-  const found = plot.repeats.map((repeat) => rows(repeat).find((row) => row.key === key)).filter(Boolean);
+  const found = plot.repeats.flatMap((repeat) => rows(repeat).filter((row) => row.key === key).map((row) => [repeat.number, row]));
   const words = (row) => {
     if (!isNumber(row.offset)) return row.offset ?? "missing";
-    return isNumber(row.expected) ? difference.label(difference.y(row, row.offset)) : figures(row.offset, 7);
+    const value = figures((row.expected ?? 0) + row.offset, 7);
+    return isNumber(row.expected) ? `${value} (${difference.label(difference.y(row, row.offset))})` : value;
   };
-  const expected = isNumber(found[0].expected) ? `${reference} ${figures(found[0].expected, 7)}, ` : "";
-  return `${axis.name(key)}: ${expected}this run ${[...new Set(found.map(words))].join(", ")}`;
+  const alike = new Map();
+  for (const [number, row] of found) alike.set(words(row), [...(alike.get(words(row)) ?? []), number]);
+  const expected = found.map(([, row]) => row.expected).filter(isNumber).slice(0, 1);
+  const parts = [...alike].map(([value, numbers]) => `${repeatNames(plot, numbers)}: ${value}`);
+  return [axis.name(key), ...expected.map((value) => `${reference}: ${figures(value, 7)}`), ...parts].join(" · ");
+}
+
+function repeatNames(plot, numbers) {
+  const isOnly = plot.repeats.length === 1 && numbers[0] === 1;
+  return isOnly ? "this run" : `repeat${numbers.length > 1 ? "s" : ""} ${numbers.join(", ")}`;
+}
+
+// By pointing, tapping or the arrow keys.
+function makeReadable(charts, plot, axis, output, words) {
+  const last = axis.keys.length - 1;
+  const firstBad = axis.keys.indexOf(plot.firstBad);
+  let index = Math.max(firstBad, 0);
+  const read = (wanted) => {
+    index = Math.min(Math.max(wanted, 0), last);
+    charts.forEach((chart) => chart.point(axis.keys[index]));
+    output.textContent = words(axis.keys[index]);
+    output.classList.add("read");
+  };
+  for (const { svg, x } of charts) {
+    svg.onpointermove = svg.onpointerdown = (event) => {
+      const left = event.clientX - svg.getBoundingClientRect().left;
+      const distances = axis.keys.map((key) => Math.abs(x(key) - left));
+      // In a long series, the first bad step shares its pixel with others.
+      read(distances[firstBad] < SNAP ? firstBad : distances.indexOf(Math.min(...distances)));
+    };
+    svg.onfocus = () => read(index);
+    svg.onkeydown = (event) => {
+      const moves = { ArrowLeft: index - 1, ArrowRight: index + 1, PageUp: index - 10, PageDown: index + 10, Home: 0, End: last };
+      const wanted = event.key === "Enter" ? Math.max(firstBad, 0) : moves[event.key];
+      if (wanted === undefined || event.altKey) return;
+      event.preventDefault();
+      read(wanted);
+    };
+  }
 }
 
 function drawPlots(box, plot) {
@@ -157,18 +197,9 @@ function drawPlots(box, plot) {
   if (charts[0].hasBand) add(legend, "span", { class: "band" }, plot.bandIsOverall ? `allowed ${plot.overall.label}` : "allowed");
   for (const failed of [true, false]) {
     const numbers = plot.repeats.filter((repeat) => repeat.failed === failed).map((repeat) => repeat.number);
-    const name = plot.repeats.length === 1 ? "this run" : `repeat${numbers.length > 1 ? "s" : ""} ${numbers.join(", ")}`;
-    if (numbers.length) add(legend, "span", { class: failed ? "bad" : "" }, name);
+    if (numbers.length) add(legend, "span", { class: failed ? "bad" : "" }, repeatNames(plot, numbers));
   }
   if (box.querySelector(".not-finite")) add(legend, "span", { class: "cross" }, "NaN or infinite");
-  const output = add(legend, "output", { class: "readout" });
-  for (const chart of charts) {
-    chart.svg.onpointermove = (event) => {
-      const distance = (key) => Math.abs(chart.x(key) + chart.svg.getBoundingClientRect().left - event.clientX);
-      const key = axis.keys.reduce((best, next) => (distance(next) < distance(best) ? next : best));
-      charts.forEach((each) => each.point(key));
-      output.textContent = readout(plot, key, axis, difference, reference);
-    };
-    chart.svg.onpointerleave = () => charts.forEach((each) => each.point(null));
-  }
+  const output = add(legend, "output", { class: "readout" }, "Point, tap or use the arrow keys to read a step.");
+  makeReadable(charts, plot, axis, output, (key) => readout(plot, key, axis, difference, reference));
 }
