@@ -35,6 +35,14 @@ def test_with_no_shared_volume_results_come_back_through_the_log(kubernetes, pro
     assert settled(kubernetes) == 1
 
 
+def test_pods_that_write_to_the_same_name_lose_nothing(kubernetes, project):
+    body = 'echo $CI_GEN_TASK > "$OUTPUT_PATH/note"; train; [ $CI_GEN_TASK = 0 ] || { log 1 2; row 3 70; }'
+    launch = project.write(KUBERNETES, body, "nodes: 2").launch(IMAGE).exits(1)
+    notes = {file.name: file.read_text() for file in project.folder.rglob("note*")}
+    assert notes == {"note": "0\n", "note.task-1": "1\n"}
+    assert "several values at step 3" in launch.text
+
+
 def test_with_a_shared_volume_the_job_runs_in_the_workdir(kubernetes, project, tmp_path):
     shared = tmp_path / "shared"
     volume = f"{{name: work, mountPath: {shared}, hostPath: {{path: {shared}}}}}"

@@ -53,11 +53,12 @@ class PodLogs:
     def close(self, unpacks: bool) -> bool:
         """Whether every pod's output came through."""
         arrived = []
-        for stream in self._streams.values():
+        for stream in sorted(self._streams.values(), key=lambda stream: stream.pod.task):
             stream.disconnect()
             with stream.parcel:
                 if unpacks and self._counted in (None, stream.pod.name) and stream.pod.brings_output:
-                    arrived.append(stream.is_complete and unpack(stream.parcel, self._job.output))
+                    output, task = self._job.output, stream.pod.task
+                    arrived.append(stream.is_complete and unpack(stream.parcel, output, task))
         return not unpacks or (bool(arrived) and all(arrived))
 
 

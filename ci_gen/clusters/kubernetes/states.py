@@ -34,6 +34,7 @@ class Pod:
     container: str
     label: str  # put before each of its log lines
     is_finished: bool
+    task: int = 0
     brings_output: bool = True
     replaces_others: bool = False  # it is a restart, so what earlier pods sent no longer counts
 
@@ -49,7 +50,7 @@ def job_state(job: Object | None, pods: Sequence[Object], container: str) -> Pod
     started = [pod for pod in pods if has_started(pod, container)]
     state = _phase(job, pods, len(started), container)
     logs = tuple(
-        Pod(pod["metadata"]["name"], container, f"{_index(pod)}: " if is_many else "", is_finished(pod))
+        Pod(pod["metadata"]["name"], container, f"{_index(pod)}: " * is_many, is_finished(pod), _index(pod))
         for pod in started
     )
     unplaced = (
@@ -160,5 +161,5 @@ def _unschedulable(pod: Object) -> str:
     return condition.get("message", "Unschedulable") if condition.get("reason") == "Unschedulable" else ""
 
 
-def _index(pod: Object) -> str:
-    return str(pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index", "?"))
+def _index(pod: Object) -> int:
+    return int(pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index", 0))
