@@ -4,16 +4,16 @@ Leave-one-out on recorded loss curves: calibrate on all of a family's runs but o
 is, drifting to +0.1%, and learning 5% more slowly. Usage: python benchmarks/noise.py [families.json]
 """
 
+import itertools
 import json
 import os
 import sys
 import zlib
 from pathlib import Path
 
-from ci_gen.base.errors import Position
 from ci_gen.compare.checks import Checks
+from ci_gen.compare.difference import Shape, difference_of
 from ci_gen.compare.runs import compare
-from ci_gen.golden.read import parse_golden
 from ci_gen.golden.refresh import refresh
 from ci_gen.metrics.series import Measurements, Series
 
@@ -40,7 +40,7 @@ def failure_rates(families, banded=True):
             made = refresh(
                 Path("no-golden-yet"), others if banded else others[:1], CHECKS, {}, None, force=False
             )
-            golden = parse_golden(made.text, Position("golden"))
+            golden = made.new
             outcomes.append(
                 [
                     not compare(golden.reference(CHECKS.metrics), as_run(run), CHECKS).passed
@@ -48,6 +48,18 @@ def failure_rates(families, banded=True):
                 ]
             )
     return len(outcomes), *(sum(column) / len(outcomes) for column in zip(*outcomes, strict=True))
+
+
+def shape_rates(families):
+    """Of neighbouring runs: their number, the share that reads as scatter, and as a shift once one drifts."""
+    pairs = [pair for curves in families for pair in itertools.pairwise(curves)]
+
+    def difference(first, second):
+        return difference_of(range(1, len(first) + 1), first, second)
+
+    scatter = sum(difference(first, second).shape is Shape.SCATTER for first, second in pairs)
+    steady = sum(difference(first, variants(second)[1]).is_steady for first, second in pairs)
+    return len(pairs), scatter / len(pairs), steady / len(pairs)
 
 
 def is_held_out(family):
@@ -69,6 +81,9 @@ def main():
     print(f"{'':26}{'runs':>5}{'false alarms':>14}{'drift caught':>14}{'slower caught':>15}")
     for title, (runs, alarms, drift, slower) in rows.items():
         print(f"{title:26}{runs:5}{alarms:14.1%}{drift:14.1%}{slower:15.1%}")
+    pairs, scatter, steady = shape_rates(families.values())
+    print(f"\nOf {pairs} neighbouring pairs, {scatter:.1%} read as scatter   goal: at least 88%")
+    print(f"Once one drifts to +0.1%, {steady:.1%} read as a steady shift   goal: at least 95%")
 
 
 if __name__ == "__main__":

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.errors import CiGenError, Problem, Refusal, shown
+from ci_gen.accept.summary import metric_lines
+from ci_gen.base.errors import CiGenError, Problem, Refusal, bad_input, shown, suggest
 from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.git import head_commit
+from ci_gen.base.text import matching
 from ci_gen.clusters.settings import Cluster
+from ci_gen.compare.checks import Checks
 from ci_gen.compare.verdict import Against, Finding
+from ci_gen.golden.diff import metric_changes
+from ci_gen.golden.previous import locked
 from ci_gen.golden.refresh import Refreshed, refresh
 from ci_gen.metrics.json_forms import BASELINES_FILE
 from ci_gen.metrics.read import read_measurements
-from ci_gen.metrics.series import Measurements
+from ci_gen.metrics.series import Measurements, Series
 from ci_gen.plan.case import Case
 from ci_gen.plan.case_files import find_golden, golden_name, is_for_any_platform, script_golden
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.job import Job
 from ci_gen.plan.project import Project
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.result import Hardware, Result, Status
+from ci_gen.results.result import Cause, Hardware, Result, Status
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class _Source:
     case: Case
     runs: tuple[Measurements, ...]
     golden: Path  # the file that the job reads now, or is to get
+    only: tuple[str, ...]  # the metrics that were named
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,11 @@ class Change:
     is_new: bool
     is_same: bool  # the values are those that it has already
     notes: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    replaced: bool = False  # some old values are now others
+    numerics: Mapping[str, Series] = field(
+        default_factory=dict
+    )  # those of them that no machine's speed moves
 
 
 @dataclass(frozen=True)
@@ -64,21 +75,25 @@ def offers(project: Project, rows: Sequence[Job]) -> list[Offer]:
     found: dict[str, Offer] = {}
     for row in rows:
         folder = JobFolder.of(project.config.results, row.id)
-        if folder.result_file.is_file():
-            result = found[row.id].result if row.id in found else folder.read_result()
-            if row.id not in found or row.scope == result.scope:
-                found[row.id] = Offer(row, result, folder)
+        result = found[row.id].result if row.id in found else folder.last_result()
+        if result and (row.id not in found or row.scope == result.scope):
+            found[row.id] = Offer(row, result, folder)
     return list(found.values())
 
 
-def accept(project: Project, offered: Sequence[Offer], *, force: bool, dry_run: bool) -> Acceptance:
+def accept(
+    project: Project, offered: Sequence[Offer], *, force: bool, dry_run: bool, metrics: Sequence[str] = ()
+) -> Acceptance:
+    """`metrics` are the names or globs of the only ones to change. Jobs that judge none are passed over."""
     cases = Cases(project.config)
+    if metrics:
+        offered = _judging(metrics, offered, cases)
     groups: dict[tuple[Path, str], list[_Source]] = {}
     changes: list[Change] = []
     refusals: list[tuple[tuple[str, ...], CiGenError]] = []
     for offer in offered:
         try:
-            source = _source(offer, cases, force)
+            source = _source(offer, cases, force, metrics)
         except CiGenError as error:
             refusals.append(((offer.job.id,), error))
             continue
@@ -87,12 +102,30 @@ def accept(project: Project, offered: Sequence[Offer], *, force: bool, dry_run: 
     reading = list(readers(project, cases))
     for (golden, _), group in groups.items():
         others = {job.id for job, path in reading if path == golden} - {one.offer.job.id for one in group}
-        for target, sources in _by_target(group, bool(others), force).items():
+        try:
+            targets = _by_target(group, bool(others), force)
+        except CiGenError as error:
+            refusals.append((tuple(one.offer.job.id for one in group), error))
+            continue
+        for target, sources in targets.items():
             try:
-                changes.append(_refresh(target, sources, force, dry_run))
+                with locked(target.parent):
+                    changes.append(_refresh(target, sources, force, dry_run))
             except CiGenError as error:
                 refusals.append((tuple(one.offer.job.id for one in sources), error))
     return Acceptance(tuple(changes), tuple(refusals))
+
+
+def _judging(patterns: Sequence[str], offered: Sequence[Offer], cases: Cases) -> list[Offer]:
+    known = {name for offer in offered for name in cases.of(offer.job).checks.metrics}
+    for pattern in patterns:
+        if not matching(pattern, known):
+            raise bad_input(f"none of these jobs judges '{pattern}'", suggest(pattern, known))
+    return [offer for offer in offered if _named(patterns, cases.of(offer.job))]
+
+
+def _named(patterns: Sequence[str], case: Case) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for one in patterns for name in matching(one, case.checks.metrics)))
 
 
 def _by_target(group: list[_Source], has_other_readers: bool, force: bool) -> dict[Path, list[_Source]]:
@@ -106,30 +139,30 @@ def _by_target(group: list[_Source], has_other_readers: bool, force: bool) -> di
         by_own.setdefault(own_golden(source.offer.job, golden, source.offer.result.hardware), []).append(
             source
         )
-    if has_other_readers:
+    # Runs are pooled under one set of rules.
+    if has_other_readers or len({source.case.checks for source in group}) > 1:
         return by_own
     try:
-        return by_own if len(by_own) > 1 and _refreshed(group, force).warnings else {golden: group}
+        return by_own if len(by_own) > 1 and not _refreshed(group, force).runs_agree else {golden: group}
     except Refusal:
         return by_own
 
 
-def left_behind(project: Project, changes: Sequence[Change]) -> Iterator[tuple[Path, str]]:
-    """Goldens of the same environments that no result speaks for, each with a scope that would run it."""
-    changed = {job_id for change in changes if not (change.is_new or change.is_same) for job_id in change.ids}
-    environments = {job.environment for job in project.jobs if job.id in changed}
-    scopes: dict[Path, str] = {}
-    tried = {change.path for change in changes}
-    for job, path in readers(project, Cases(project.config)):
-        if job.environment in environments:
-            scopes.setdefault(path, job.scope)
-        if JobFolder.of(project.config.results, job.id).result_file.is_file():
-            tried.add(path)
-    return ((path, scope) for path, scope in scopes.items() if path not in tried)
-
-
-def _check_result(result: Result, force: bool) -> None:
+def _check_result(result: Result, checks: Checks, force: bool) -> None:
     again = f"Mend that, and run it again: {result.reproduce}"
+    if result.against:
+        message = f"it was held against {result.against}, not a golden, so there is nothing to accept"
+        raise Refusal(Problem(message, "Only a run without --against or SAME_AS has values for a golden."))
+    for metric in (metric for verdict in result.verdicts for metric in verdict.failures):
+        # A value that is impossible for one kind may be right for the one that CHECKS gives it now.
+        is_same_kind = (
+            metric.metric in checks.metrics and metric.kind == checks.rule(metric.metric).kind.value
+        )
+        if metric.finding is Finding.NOT_FINITE or (metric.finding is Finding.IMPOSSIBLE and is_same_kind):
+            raise Refusal(Problem(f"{metric.metric} {metric.summary}", " ".join(metric.notes) or again))
+    if result.cause is Cause.STOPPED:
+        remedy = "To accept its values, run it to its end, without --fail-fast."
+        raise Refusal(Problem("the run was cut short at its first wrong value", remedy))
     if result.status in (Status.PASSED, Status.SKIPPED) and not result.candidates:
         raise Refusal(
             Problem(f"it measured nothing ({result.reason})", "Only a test that compares has a golden.")
@@ -140,9 +173,6 @@ def _check_result(result: Result, force: bool) -> None:
             raise Refusal(Problem(f"the run did not finish: {result.crashed}", remedy))
     elif result.status not in (Status.PASSED, Status.FAILED):
         raise Refusal(Problem(f"the run did not finish: {result.reason}", again))
-    for metric in (metric for verdict in result.verdicts for metric in verdict.failures):
-        if metric.finding is Finding.NOT_FINITE:
-            raise Refusal(Problem(f"{metric.metric} {metric.summary}", again))
     if not result.candidates:
         raise Refusal(Problem(f"the run left no usable values: {result.reason}", again))
     if any(
@@ -153,21 +183,24 @@ def _check_result(result: Result, force: bool) -> None:
         )
 
 
-def _source(offer: Offer, cases: Cases, force: bool) -> _Source:
+def _source(offer: Offer, cases: Cases, force: bool, metrics: Sequence[str]) -> _Source:
     job, result, case = offer.job, offer.result, cases.of(offer.job)
-    _check_result(result, force)
+    only = _named(metrics, case)
+    _check_result(result, replace(case.checks, metrics=only or case.checks.metrics), force)
     if case.folder is None:
         raise Refusal(Problem("the test has no folder for a golden", "Give it a model config."))
     candidates = map(offer.folder.candidate, range(1, len(result.candidates) + 1))
     runs = tuple(read_measurements(path, case.checks.wanted) for path in candidates)
-    if absent := [name for name in case.checks.metrics if name not in runs[0].series]:
+    if absent := [name for name in only or case.checks.metrics if name not in runs[0].series]:
         remedy = (
-            f"Only what METRICS named at the time is kept. Mend that, and run it again: {result.reproduce}"
+            "Only what METRICS named at the time is kept. If the run logged it, read its files again: "
+            f"{result.reproduce} --judge-again"
         )
         raise Refusal(Problem(f"the result has no values of {', '.join(absent)}", remedy))
     clusters = cases.config.clusters
     cluster = clusters.get(result.hardware.cluster) or clusters[job.platform.cluster]
-    return _Source(offer, case, runs, current_golden(job, case.folder, cluster, result.hardware, force))
+    golden = current_golden(job, case.folder, cluster, result.hardware, force)
+    return _Source(offer, case, runs, golden, only)
 
 
 def _refreshed(sources: list[_Source], force: bool) -> Refreshed:
@@ -179,19 +212,29 @@ def _refreshed(sources: list[_Source], force: bool) -> Refreshed:
     ]
     runs = [run for one in sources for run in one.runs]
     origin, platform = _origin(first.offer.result), first.offer.job.platform.name
-    return refresh(first.golden, runs, first.case.checks, origin, platform, force=force, names=names)
+    checks, only = first.case.checks, first.only
+    return refresh(
+        first.golden, runs, checks, origin, platform, force=force, names=names, accepting=True, only=only
+    )
 
 
 def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> Change:
-    refreshed, golden = _refreshed(sources, force), sources[0].golden
-    ids, notes = tuple(one.offer.job.id for one in sources), refreshed.notes
+    refreshed, golden, checks = _refreshed(sources, force), sources[0].golden, sources[0].case.checks
+    ids, old = tuple(one.offer.job.id for one in sources), refreshed.old
+    changes = metric_changes(old, refreshed.new, checks)
+    notes = (*metric_lines(refreshed, changes, checks, sources[0].only), *refreshed.notes)
+    # What the readers dropped or doubted is in the verdicts, and not in the candidates.
+    read = (note for one in sources for verdict in one.offer.result.verdicts for note in verdict.notes)
+    warnings = tuple(dict.fromkeys((*refreshed.warnings, *read)))
     if _has_same_values(golden, refreshed.text):
-        return Change(golden, ids, is_new=False, is_same=True, notes=notes)
+        return Change(golden, ids, False, True, notes, warnings)
     if path != golden and golden.exists():
         notes += (f"{golden.name} stays as it is, for the other jobs that read it.",)
     commits, head = {one.offer.result.commit for one in sources}, head_commit(golden.parent)
     notes += tuple(f"Measured at commit {one[:10]}, not at HEAD." for one in commits - {head} if one and head)
-    change = Change(path, ids, is_new=not path.exists(), is_same=False, notes=notes)
+    moved = [change.metric for change in changes if change.changed]
+    numerics = {name: old.series(name) for name in moved if old and checks.rule(name).kind.is_numerics}
+    change = Change(path, ids, not path.exists(), False, notes, warnings, bool(moved), numerics)
     if not dry_run:
         write_atomic(path, refreshed.text)
     return change
@@ -204,6 +247,8 @@ def _origin(result: Result) -> dict[str, Any]:
         "commit": result.commit,
         "dirty": result.dirty,
         "job": result.job_url or result.id,
+        "image": result.image,
+        "driver": hardware.driver,
         "hardware": ", ".join(hardware.detected) or promised or "no GPU",
     }
     return {key: value for key, value in origin.items() if value}

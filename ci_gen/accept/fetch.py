@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 import tempfile
@@ -13,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from ci_gen.accept.swap import clear_litter, replace_folder
 from ci_gen.base import limits
 from ci_gen.base.errors import bad_input, suggest
-from ci_gen.base.files import file_error
 from ci_gen.base.limits import MIB
 from ci_gen.base.process import call
 from ci_gen.base.scalars import counted
@@ -45,6 +44,7 @@ def fetch(
     run: CiRun, ids: Sequence[str], failed_only: bool, results: Path, tell: Callable[[str], None]
 ) -> Fetched:
     """Everything is downloaded before anything is replaced, so a failure on the way changes nothing."""
+    clear_litter(results)
     fetched = Fetched()
     jobs: dict[str, PackedJob] = {}
     with api.connect(run.server, run.project) as forge:
@@ -67,7 +67,8 @@ def fetch(
         if folder.submission_file.exists():
             fetched.lost[job_id] = "it is being run from this folder; wait for that, or 'ci-gen cancel'"
         else:
-            _restore(job, folder)
+            create_results_folder(results)
+            replace_folder(folder.path, job.files)
             fetched.results.append(job.result)
     return fetched
 
@@ -118,27 +119,6 @@ def _chosen(known: list[str], patterns: Sequence[str], strict: bool) -> list[str
             raise bad_input(f"that run has no job '{pattern}'", suggest(pattern, known))
         chosen.update(matches)
     return sorted(chosen)
-
-
-def _restore(job: PackedJob, folder: JobFolder) -> None:
-    """Replaces the job's folder as a new run would, whole or not at all."""
-    try:
-        create_results_folder(folder.path.parent)
-        with tempfile.TemporaryDirectory(prefix=".fetch-", dir=folder.path.parent) as staging:
-            new, old = Path(staging, "new"), Path(staging, "old")
-            new.mkdir()
-            for name, content in job.files.items():
-                (new / name).write_bytes(content)
-            try:
-                if os.path.lexists(folder.path):
-                    folder.path.rename(old)
-                new.rename(folder.path)
-            except BaseException:
-                if os.path.lexists(old) and not folder.path.exists():
-                    old.rename(folder.path)
-                raise
-    except OSError as error:
-        raise file_error("write", folder.path, error) from None
 
 
 _CANDIDATE = re.compile(r"candidate-[0-9]{1,6}\.json")

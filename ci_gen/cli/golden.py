@@ -9,7 +9,7 @@ from ci_gen.cli.lazy import LazyGroup
 COMMANDS = {
     "accept": ("golden_accept", "Make the candidates in the results folder the goldens."),
     "diff": ("golden_diff", "Show how the goldens changed since a revision."),
-    "calibrate": ("golden_calibrate", "Make a golden with noise bands from several runs."),
+    "calibrate": ("golden_calibrate", "Make a golden file from one run, or with noise bands from several."),
     "fetch": ("golden_fetch", "Download the candidates of a pipeline or workflow run."),
 }
 

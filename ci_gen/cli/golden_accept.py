@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 import click
 
-from ci_gen.accept.accept import Change, Offer, accept, left_behind, offers
+from ci_gen.accept.accept import Change, Offer, accept, offers
+from ci_gen.accept.stale import left_behind
+from ci_gen.accept.swap import clear_litter
 from ci_gen.base.errors import bad_input, shown
 from ci_gen.base.scalars import counted
 from ci_gen.cli.options import selection_options
@@ -17,37 +19,43 @@ from ci_gen.cli.selection import choose_rows, open_project
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
 from ci_gen.plan.selection import Selection
+from ci_gen.reports.escaping import printable
 
 _NAMED = 5
 
 
 @click.command("accept")
 @selection_options
-@click.option("--force", is_flag=True, help="Allow fewer steps or metrics than before, or other hardware.")
+@click.option(
+    "--metric", "metrics", multiple=True, metavar="NAME", help="Change only this metric. Repeatable."
+)
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Allow fewer steps or metrics, other hardware, a blown-up band or a new shape.",
+)
 @click.option("--dry-run", is_flag=True, help="Say what would be written, and write nothing.")
-def command(selection: Selection, force: bool, dry_run: bool) -> int:
+def command(selection: Selection, metrics: tuple[str, ...], force: bool, dry_run: bool) -> int:
     """Make the values that jobs measured their goldens, with no second run.
 
-    With no id or selection, takes the jobs that did not pass.
+    With no id or selection, takes the jobs that did not pass. A time, throughput or memory that passes is
+    not made worse, unless --metric names it.
 
     \b
     Example:
       ci-gen golden accept gpt/tiny/dev/dgx_h100
     """
-    return _accept(selection, force, dry_run)
+    return accept_and_print(selection, metrics, force, dry_run)
 
 
-def accept_and_print(ids: Sequence[str], *, force: bool = False, dry_run: bool = False) -> int:
-    return _accept(Selection(ids=tuple(ids)), force, dry_run)
-
-
-def _accept(selection: Selection, force: bool, dry_run: bool) -> int:
+def accept_and_print(selection: Selection, metrics: Sequence[str], force: bool, dry_run: bool = False) -> int:
     project = open_project()
+    clear_litter(project.config.results)
     offered = _chosen_offers(project, selection)
     if not offered:
         emit("Nothing to accept: no job has new values. To refresh one that passed, give its id.")
         return 0
-    acceptance = accept(project, offered, force=force, dry_run=dry_run)
+    acceptance = accept(project, offered, force=force, dry_run=dry_run, metrics=metrics)
     for change in acceptance.changes:
         emit(_change_text(change, dry_run))
     for ids, error in acceptance.refusals:
@@ -55,7 +63,7 @@ def _accept(selection: Selection, force: bool, dry_run: bool) -> int:
         note(textwrap.indent(str(error), "  "))
     if stale := list(left_behind(project, acceptance.changes)):
         emit(f"\n{counted(len(stale), 'golden')} had no run here, and may be stale for the same reason:")
-        emit("\n".join(f"  {shown(path)} (--scope {scope})" for path, scope in stale[:_NAMED]))
+        emit("\n".join(f"  {shown(one.path)} (--scope {one.scope}): {one.reason}" for one in stale[:_NAMED]))
         if len(stale) > _NAMED:
             emit(f"  and {len(stale) - _NAMED} more")
     if not dry_run and not all(change.is_same for change in acceptance.changes):
@@ -83,11 +91,11 @@ def _chosen_offers(project: Project, selection: Selection) -> list[Offer]:
 
 
 def _change_text(change: Change, dry_run: bool) -> str:
-    if change.is_same:
-        return f"unchanged {shown(change.path)}"
     verbs = ("would create", "would update") if dry_run else ("created", "updated")
-    head = f"{click.style(verbs[not change.is_new], fg='green', bold=True)} {shown(change.path)}"
-    return "\n  ".join([head, *(f"from {job_id}" for job_id in change.ids), *change.notes])
+    verb = "unchanged" if change.is_same else click.style(verbs[not change.is_new], fg="green", bold=True)
+    lines = [*(f"from {job_id}" for job_id in change.ids), *map(printable, change.notes)]
+    lines += (f"{click.style('warning:', fg='yellow')} {printable(warning)}" for warning in change.warnings)
+    return "\n  ".join([f"{verb} {shown(change.path)}", *lines])
 
 
 def _check_command(offered: Sequence[Offer]) -> str:

@@ -10,11 +10,12 @@ import click
 
 from ci_gen.base.errors import InputError, Position, Problem, Refusal, bad_input, shown
 from ci_gen.base.files import write_atomic
-from ci_gen.base.scalars import percent
+from ci_gen.base.scalars import counted, percent
 from ci_gen.cli.compare import chosen_checks, metric_option, model_config_option, platform_option
 from ci_gen.cli.output import emit, warn
 from ci_gen.compare.window import window
-from ci_gen.golden.read import is_incidental, load_golden, parse_golden
+from ci_gen.golden.previous import locked
+from ci_gen.golden.read import is_incidental, load_golden
 from ci_gen.golden.refresh import refresh
 from ci_gen.metrics.read import read_measurements
 from ci_gen.plan.case_files import is_golden_name
@@ -23,7 +24,7 @@ from ci_gen.reports.verdict_text import aligned
 
 
 @click.command("calibrate")
-@click.argument("paths", metavar="RUN RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("paths", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
     "--output-path",
     required=True,
@@ -42,7 +43,7 @@ def command(
     platform: str | None,
     force: bool,
 ) -> int:
-    """Make a golden with noise bands from two or more runs of one test.
+    """Make a golden file from runs of one test, with noise bands if there are two or more.
 
     A RUN is anything that 'ci-gen compare' reads. Five runs give a band half as wide as two do.
 
@@ -50,10 +51,8 @@ def command(
     Example:
       ci-gen golden calibrate out/1 out/2 out/3 --output-path golden_values_dev.json
     """
-    if len({path.resolve() for path in paths}) < max(len(paths), 2):
-        raise bad_input(
-            "measuring noise takes at least two runs, each named once", "Run the test again, and name both."
-        )
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise bad_input("measuring noise takes different runs, each named once", "Run the test again.")
     _check_output(output_path, paths, force)
     checks = replace(chosen_checks(model_config, metrics), approximate=True)
     runs = [read_measurements(path, checks.wanted, platform) for path in paths]
@@ -70,26 +69,21 @@ def command(
             checks, metrics=tuple(name for name in found if not is_incidental(name)) or tuple(found)
         )
     names = [shown(path) for path in paths]
-    refreshed = refresh(
-        output_path, runs, checks, {"by": "ci-gen golden calibrate"}, platform, force=force, names=names
-    )
-    write_atomic(output_path, refreshed.text)
+    origin = {"by": "ci-gen golden calibrate"}
+    with locked(output_path.parent):
+        refreshed = refresh(output_path, runs, checks, origin, platform, force=force, names=names)
+        write_atomic(output_path, refreshed.text)
 
     warn(refreshed.warnings)
-    golden = parse_golden(refreshed.text, Position.of(output_path), platform)
-    rows = [["metric", "noise band", "steady shift"]]
+    golden = refreshed.new
+    rows = [["metric", "kind", "noise band", "steady shift"]]
     for name in checks.metrics:
         band = golden.band(name)
         ends = dict.fromkeys(percent(pick(band.widths.values())) for pick in (min, max)) if band else ["none"]
-        rows.append([one_line(name), " to ".join(ends), percent(band.shift) if band and band.shift else ""])
-    emit(
-        "\n".join(
-            [
-                f"Wrote {shown(output_path)} from {len(runs)} runs.",
-                *(f"  {row}" for row in aligned(rows, (0,))),
-            ]
-        )
-    )
+        shift = percent(band.shift) if band and band.shift else ""
+        rows.append([one_line(name), checks.rule(name).kind.value, " to ".join(ends), shift])
+    emit(f"Wrote {shown(output_path)} from {counted(len(runs), 'run')}.")
+    emit("\n".join(f"  {line}" for line in (*aligned(rows, (0, 1)), *map(one_line, refreshed.notes))))
     return 0
 
 
@@ -98,8 +92,8 @@ def _check_output(path: Path, runs: tuple[Path, ...], force: bool) -> None:
         return
     if path.resolve() not in {run.resolve() for run in runs}:
         with contextlib.suppress(InputError):
-            load_golden(path)
-            return
+            if not load_golden(path).is_converted:
+                return
     raise Refusal(
         Problem("this file is a run, or no golden", "Name another, or use --force.", Position.of(path))
     )

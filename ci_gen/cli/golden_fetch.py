@@ -19,7 +19,10 @@ from ci_gen.cli.output import emit, note
 @click.option("--failed", is_flag=True, help="Only the jobs that did not pass.")
 @click.option("--accept", is_flag=True, help="Go on to make the candidates the goldens.")
 @click.option("--force", is_flag=True, help="With --accept: as for 'golden accept'.")
-def command(run: str, ids: tuple[str, ...], failed: bool, accept: bool, force: bool) -> int:
+@click.option("--metric", "metrics", multiple=True, metavar="NAME", help="With --accept: likewise.")
+def command(
+    run: str, ids: tuple[str, ...], failed: bool, accept: bool, force: bool, metrics: tuple[str, ...]
+) -> int:
     """Download the candidates of a GitLab pipeline or a GitHub workflow run.
 
     RUN is the address of the run's page, or its id in the project of the git remote 'origin'. Each ID (or
@@ -36,8 +39,8 @@ def command(run: str, ids: tuple[str, ...], failed: bool, accept: bool, force: b
     from ci_gen.reports.escaping import one_line
     from ci_gen.reports.outcome import Outcome, is_red
 
-    if force and not accept:
-        raise click.UsageError("--force goes with --accept.")
+    if (force or metrics) and not accept:
+        raise click.UsageError(f"{'--force' if force else '--metric'} goes with --accept.")
     config = load_config(Path.cwd())
     fetched = fetch(locate(run, config.root, os.environ), ids, failed, config.results, note)
     for result in fetched.results:
@@ -56,8 +59,9 @@ def command(run: str, ids: tuple[str, ...], failed: bool, accept: bool, force: b
     red = [result.id for result in fetched.results if is_red(result)]  # accept says why it refuses one
     if accept and (ready or red):
         from ci_gen.cli.golden_accept import accept_and_print
+        from ci_gen.plan.selection import Selection
 
-        return accept_and_print(sorted({*ready, *red}), force=force) or code
+        return accept_and_print(Selection(ids=tuple(sorted({*ready, *red}))), metrics, force) or code
     command = one_line(shlex.join(["ci-gen", "golden", "accept", *ready]))
     emit(f"next: {command}" if ready else "None of them has new values to accept.")
     return code

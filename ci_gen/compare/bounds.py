@@ -22,8 +22,13 @@ def absent(metric: str, run: Measurements, partial: bool) -> MetricVerdict:
     if partial:
         return unjudged(metric)
     names = set(run.others) or run.series.keys() - {metric}
-    hint = suggest(metric, names, "The run has") if names else "The run left no metrics at all."
-    return MetricVerdict(metric, Finding.INCOMPLETE, "is missing from the run", notes=(hint,))
+    notes = (*run.hints, suggest(metric, names, "The run has")) if names else run.hints
+    return MetricVerdict(
+        metric,
+        Finding.INCOMPLETE,
+        "is missing from the run",
+        notes=notes or ("The run left no metrics at all.",),
+    )
 
 
 def unjudged(metric: str) -> MetricVerdict:

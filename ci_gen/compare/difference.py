@@ -15,6 +15,7 @@ from ci_gen.metrics.series import Key
 NEGLIGIBLE = 1e-5  # a mean change below this is neither better nor worse
 _FEWEST = 5  # differing steps; fewer lie on one side by chance too often
 _ONE_SIDED = 0.8  # the net change of a steady shift, as a share of all change
+_MOST = 2 / 3  # of the late steps lie on its side
 
 
 class Shape(enum.Enum):
@@ -65,7 +66,7 @@ def difference_of(
     elif (
         abs(net) >= _ONE_SIDED * sum(map(abs, changes))
         # One spike can outweigh all other steps, and a change can die away. Neither is steady.
-        and side * sorted(late)[len(late) // 2] > 0
+        and sum(side * change > 0 for change in late) >= _MOST * len(late)
         and side * mean > 0
     ):
         shape = Shape.ABOVE if net > 0 else Shape.BELOW

@@ -29,6 +29,7 @@ class Reference:
     series: Mapping[str, Series]
     bands: Mapping[str, Band | None] = field(default_factory=dict)
     extent: window.Extent = field(default_factory=window.Extent)
+    notes: tuple[str, ...] = ()  # for every verdict
 
 
 def judge(
@@ -84,6 +85,8 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
             return bounds.unjudged(metric)
         finding = Finding.NO_GOLDEN if against is Against.GOLDEN else Finding.INCOMPLETE
         return MetricVerdict(metric, finding, f"is missing from {reference.against.words}")
+    if expected.is_labelled != actual.is_labelled:
+        expected, actual = expected.as_steps(), actual.as_steps()
     keys = window.window(expected, rule)
     actual, shown_as = window.by_position(actual) if expected.sampling else (actual, {})
     if partial:

@@ -37,7 +37,7 @@ def compare(
         if verdict.passed and not (rule.golden or partial):
             verdict = _judge_length(verdict, run, rule, length, reference)
         verdicts.append(verdict)
-    return Verdict(tuple(verdicts), reference.against, repeat, run.warnings)
+    return Verdict(tuple(verdicts), reference.against, repeat, (*run.warnings, *reference.notes))
 
 
 def check_finite(

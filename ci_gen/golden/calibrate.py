@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import math
+import operator
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ci_gen.compare import noise_band
-from ci_gen.compare.bounds import reduced
-from ci_gen.compare.noise_band import Band
+from ci_gen.compare.metric import column
+from ci_gen.compare.noise_band import Band, Runs, distance, wide_for
+from ci_gen.compare.points import are_numbers
 from ci_gen.compare.rules import MetricKind, Rule, Statistic
-from ci_gen.compare.statistic import name_of, pooled
-from ci_gen.compare.window import by_position, is_pooled, window
+from ci_gen.compare.statistic import name_of, pooled, reduced
+from ci_gen.compare.window import is_pooled, window
 from ci_gen.compare.wording import at, percent
-from ci_gen.metrics.series import Key, Precision, Sampling, Series, Value
+from ci_gen.golden.sampling import resample as resample
+from ci_gen.metrics.series import Key, Series, Value
 
 # How far apart runs must be before one is called odd, and how far apart is odd in any case.
 _LOSS_LIMITS = (0.0005, 0.02)
 _OTHER_LIMITS = (0.1, 0.25)
 _ODD_FACTOR = 5
-_WIDE_FOR_A_LOSS = 0.05  # what an uncalibrated test allows
+_BLOWN_UP = 10  # times the band of the runs that agree
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class GoldenMetric:
     series: Series
     band: Band | None = None
     warnings: tuple[str, ...] = ()
+    blown_up: str = ""  # how a run that diverged has widened the band
 
 
 def summarise(
@@ -36,142 +42,134 @@ def summarise(
     varies = len(runs) > 1 and (noisy or not rule.kind.is_numerics)
     centre = _centre(runs if varies else runs[:1], rule)
     keys = window(centre, rule)
-    middle, *rows = (_numbers(series, keys, rule) for series in (centre, *runs))
-    if not varies or not keys or any(len(row) < len(keys) for row in (middle, *rows)):
+    if not (varies and keys):
+        return GoldenMetric(centre)
+    middle, *rows = (column(series, keys, rule) for series in (centre, *runs))
+    if not all(map(are_numbers, (middle, *rows))):
         return GoldenMetric(centre)
     if is_pooled(centre, rule):
         keys, middle, rows = [name_of(rule)], [pooled(middle, rule)], [[pooled(row, rule)] for row in rows]
-    warnings = tuple(_disagreements(metric, rows, names, rule))
+    order = _by_distance(rows)
+    warnings = tuple(_disagreements(metric, order, names, rule))
     if not rule.noise_band:
         return GoldenMetric(centre, None, warnings)
-    if isinstance(keys[0], int):
-        band = noise_band.curve_band(keys, middle, rows)
-    else:
-        sigmas = noise_band.MEDIAN_SIGMAS if rule.statistic is Statistic.MEDIAN else noise_band.SIGMAS
-        band = noise_band.separate_band(keys, middle, rows, sigmas)
+    band = _band(keys, middle, rows, rule)
+    blown_up = _blown_up(metric, band, keys, rows, order, names, rule)
     if (limited := band.limited_for(rule)) != band:
         warnings += (
             f"{metric} is too noisy to judge well: its band of {percent(band.widest)} "
             f"is cut to {percent(limited.widest)}. Measure it on a quieter machine.",
         )
-    if rule.kind in (MetricKind.LOSS, MetricKind.OTHER) and band.widest > _WIDE_FOR_A_LOSS:
-        warnings += (_wide_band(metric, band, keys, middle, rows, names),)
-    return GoldenMetric(centre, limited, warnings)
+    elif band.widest > wide_for(rule.kind):
+        warnings += (
+            f"the band of {metric} is {percent(band.widest)} wide, and will miss most bugs. "
+            f"{_strays_most(band, keys, middle, rows, names)}.",
+        )
+    return GoldenMetric(centre, limited, warnings, blown_up)
 
 
-def _wide_band(
+def _band(keys: Sequence[Key], middle: Sequence[float], rows: Runs, rule: Rule) -> Band:
+    if isinstance(keys[0], int):
+        return noise_band.curve_band(keys, middle, rows)
+    sigmas = noise_band.MEDIAN_SIGMAS if rule.statistic is Statistic.MEDIAN else noise_band.SIGMAS
+    return noise_band.separate_band(keys, middle, rows, sigmas)
+
+
+def _blown_up(
     metric: str,
     band: Band,
     keys: Sequence[Key],
-    middle: Sequence[float],
-    rows: noise_band.Runs,
+    rows: Runs,
+    order: Sequence[tuple[float, int]],
     names: Sequence[str],
+    rule: Rule,
 ) -> str:
-    """One spike in one run is enough for it, and hardly shows in that run's mean distance."""
+    """The band is held against that of the majority. Of two runs, neither is that: only their gap tells."""
+    is_curve_of_loss = rule.kind is MetricKind.LOSS and len(keys) > 1
+    if band.widest <= wide_for(rule.kind) / (5 if is_curve_of_loss else 1):
+        return ""
+    words = f"the band of {metric} would be {percent(band.widest)} wide"
+    if len(rows) == 2:
+        is_apart = order[-1][0] > _limits(rule)[1] or band.widest > 1
+        if is_apart and band.widest > wide_for(rule.kind) and not rule.kind.is_speed:
+            return f"{words}, since {names[0]} and {names[1]} diverge"
+        return ""
+    majority = [rows[index] for _, index in order[: len(rows) // 2 + 1]]
+    middle = _means(majority)
+    usual = _band(keys, middle, majority, rule)
+    if band.widest <= _BLOWN_UP * usual.widest:
+        return ""
+    stray = _strays_most(usual, keys, middle, rows, names)
+    return f"{words}, where the runs that agree need {percent(usual.widest)}: {stray}"
+
+
+def _strays_most(
+    band: Band, keys: Sequence[Key], middle: Sequence[float], rows: Runs, names: Sequence[str]
+) -> str:
+    """One spike in one run is enough to widen a band, and hardly shows in that run's mean distance."""
     _, run, index = max(
         (abs(value - centre) / (band.scale(centre) or 1), run, index)
         for run, row in enumerate(rows)
         for index, (value, centre) in enumerate(zip(row, middle, strict=True))
     )
-    return (
-        f"the band of {metric} is {percent(band.widest)} wide, and will miss most bugs. "
-        f"{names[run]} strays most,{at(keys[index]) or ' as a whole'}."
-    )
+    return f"{names[run]} strays most,{at(keys[index]) if len(keys) > 1 else ' as a whole'}"
 
 
 def _centre(runs: Sequence[Series], rule: Rule) -> Series:
     first = runs[0]
-    values = {key: _middle([run.values[key] for run in runs], rule, first.precision) for key in first.values}
-    is_mean = first.precision == "float32" and values != first.values
+    rows: list[list[Any]] = [list(map(run.values.__getitem__, first.values)) for run in runs]
+    if not all(map(are_numbers, rows)):
+        middle = [_middle_output(values, rule) for values in zip(*rows, strict=True)]
+    elif len(rows) == 1:
+        middle = rows[0]
+    elif rule.kind is MetricKind.MEMORY:
+        middle = list(map(max, *rows))
+    elif rule.statistic is Statistic.MEDIAN and len(rows) > 2:
+        middle = list(map(statistics.median, zip(*rows, strict=True)))
+    else:
+        middle = list(_means(rows))
+    if isinstance(first.precision, int):
+        middle = [round(one, first.precision) if isinstance(one, float) else one for one in middle]
+    is_mean = first.precision == "float32" and middle != rows[0]
+    values = dict(zip(first.values, middle, strict=True))
     return replace(first, values=values, precision="full" if is_mean else first.precision)
 
 
-def _middle(values: list[Value], rule: Rule, precision: Precision) -> Value:
-    numbers = [value for value in values if isinstance(value, (float, int))]
-    if len(numbers) < len(values):
-        if rule.statistic is Statistic.MEDIAN and all(isinstance(value, tuple) and value for value in values):
-            return sorted(values, key=lambda samples: float(str(reduced(samples, rule))))[len(values) // 2]
-        return values[0]
-    if rule.kind is MetricKind.MEMORY:
-        middle = max(numbers)
-    else:
-        middle = (
-            statistics.median(numbers) if rule.statistic is Statistic.MEDIAN else statistics.mean(numbers)
-        )
-    return round(middle, precision) if isinstance(precision, int) else middle
+def _means(rows: Runs) -> list[float]:
+    """From the differences to the first run, so that the mean of equal values is that very value."""
+    means, count = list(rows[0]), len(rows)
+    for row in rows[1:]:
+        changes = map(operator.sub, row, rows[0])
+        means = [mean + change / count for mean, change in zip(means, changes, strict=True)]
+    return means if all(map(math.isfinite, means)) else list(map(statistics.mean, zip(*rows, strict=True)))
 
 
-def _numbers(series: Series, keys: Sequence[Key], rule: Rule) -> list[float]:
-    values = (reduced(series.values[key], rule) for key in keys)
-    return [value for value in values if isinstance(value, (float, int))]
+def _middle_output(values: Sequence[Value], rule: Rule) -> Value:
+    if rule.is_pooled and all(are_numbers([reduced(value, rule)]) for value in values):
+        return sorted(values, key=lambda samples: float(str(reduced(samples, rule))))[len(values) // 2]
+    return values[0]
 
 
-def _disagreements(metric: str, rows: noise_band.Runs, names: Sequence[str], rule: Rule) -> Iterator[str]:
-    """Measures every run from the one that is nearest to all the others."""
-    least, most = _LOSS_LIMITS if rule.kind in (MetricKind.LOSS, MetricKind.OTHER) else _OTHER_LIMITS
-    usual = min(
-        range(len(rows)), key=lambda index: sum(noise_band.distance(rows[index], row) for row in rows[:20])
-    )
-    distances = {
-        index: noise_band.distance(row, rows[usual]) for index, row in enumerate(rows) if index != usual
-    }
-    limit = min(max(_ODD_FACTOR * min(distances.values()), least), most)
-    for index, distance in distances.items():
-        if distance > limit:
+def _by_distance(rows: Runs) -> list[tuple[float, int]]:
+    """Each run's distance from the usual one, which is the nearest to all others, and its index."""
+    sample = [row[:: len(row) // 1000 + 1] for row in rows]
+    usual = min(range(len(rows)), key=lambda index: sum(distance(sample[index], row) for row in sample[:20]))
+    others = ((distance(row, rows[usual]), index) for index, row in enumerate(rows) if index != usual)
+    return [(0.0, usual), *sorted(others)]
+
+
+def _limits(rule: Rule) -> tuple[float, float]:
+    return _LOSS_LIMITS if rule.kind in (MetricKind.LOSS, MetricKind.OTHER) else _OTHER_LIMITS
+
+
+def _disagreements(
+    metric: str, order: Sequence[tuple[float, int]], names: Sequence[str], rule: Rule
+) -> Iterator[str]:
+    (least, most), (_, usual), *others = _limits(rule), *order
+    limit = min(max(_ODD_FACTOR * others[0][0], least), most)
+    for away, index in others:
+        if away > limit:
             yield (
-                f"{names[index]} disagrees with {names[usual]} on {metric}, by {percent(distance)} "
+                f"{names[index]} disagrees with {names[usual]} on {metric}, by {percent(away)} "
                 "on average. If that is no noise, run again, or give 'ci-gen golden calibrate' the others."
             )
-
-
-def resample(runs: Sequence[Series], old: Series | None, wanted: Precision | None) -> list[Series]:
-    sampling = runs[0].sampling
-    if old and old.sampling and not sampling and not runs[0].is_labelled:
-        runs = [by_position(run)[0] for run in runs]
-        sampling = replace(old.sampling, logged=min(len(run.values) for run in runs))
-    keys = [key for key in runs[0].values if all(key in run.values for run in runs)]
-    if keys and isinstance(keys[0], int):
-        keys = list(_sampled(list(map(int, keys)), sampling, old))
-    precision = _precision(runs, old if wanted is None else None)
-    if isinstance(wanted, int) and not runs[0].is_labelled:
-        precision = min(wanted, precision) if isinstance(precision, int) else wanted
-    before = old.values if old else {}
-    return [
-        Series(
-            {key: _same_tokens(run.values[key], before.get(key)) for key in keys},
-            precision,
-            runs[0].unlogged if sampling else (),
-            sampling,
-        )
-        for run in runs
-    ]
-
-
-def _sampled(steps: list[int], sampling: Sampling | None, old: Series | None) -> list[int]:
-    if sampling:
-        return [
-            step
-            for step in steps
-            if step > sampling.start and (step - 1 - sampling.start) % sampling.interval == 0
-        ]
-    listed = old.listed_steps if old and not old.sampling else []
-    if len(listed) < 3:
-        return steps
-    known, interval = set(listed), min(listed[-1] - listed[-2], listed[-2] - listed[-3])
-    # The last step always stays, so that a run which stops short is noticed.
-    kept = [step for step in steps[:-1] if step in known or (step - listed[-1]) % interval == 0] + steps[-1:]
-    return kept if len(kept) >= min(len(steps), len(old.values) if old else 0) / 2 else steps
-
-
-def _precision(runs: Sequence[Series], old: Series | None) -> Precision:
-    precisions = [series.precision for series in (*runs, old) if series]
-    if decimals := [precision for precision in precisions if isinstance(precision, int)]:
-        return min(decimals)
-    return "float32" if all(run.precision == "float32" for run in runs) else "full"
-
-
-def _same_tokens(value: Value, before: Value | None) -> Value:
-    """Routing stays at the tokens that the old golden sampled."""
-    if isinstance(value, Mapping) and isinstance(before, Mapping):
-        return {token: value[token] for token in before if token in value} or value
-    return value

@@ -1,16 +1,21 @@
-"""Reads golden files. Opening one only parses it; a metric is decoded and checked when it is used."""
+"""Reads golden files. Opening one only parses it; a metric is decoded and checked when it is used.
+
+Whatever else reads as a run is converted here to the step map, so nothing further in knows another shape.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.errors import InputError, Position, Problem, Refusal, bad_input
+from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.files import read_text
+from ci_gen.compare.bounds import all_finite, not_finite
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.kinds import is_doubtful, kind_of
 from ci_gen.compare.metric import Reference, band_in_force
@@ -18,6 +23,8 @@ from ci_gen.compare.noise_band import Band
 from ci_gen.compare.verdict import Against
 from ci_gen.compare.window import window
 from ci_gen.compare.wording import rule_words
+from ci_gen.golden.entry import series_entry
+from ci_gen.metrics.collector import Source
 from ci_gen.metrics.json_forms import (
     BASELINES_FILE,
     BadValue,
@@ -40,76 +47,128 @@ _INCIDENTAL = re.compile(
 
 @dataclass(frozen=True)
 class Golden:
-    text: str
     platform: str | None
-    outline: Document
+    document: Document
+    is_converted: bool = False  # its file has a shape that ci-gen reads, but does not write
+    notes: tuple[str, ...] = ()  # what the conversion dropped
 
     @property
     def form(self) -> Form:
-        return self.outline.form
+        return self.document.form
 
     @property
     def metric_names(self) -> tuple[str, ...]:
-        return self.outline.names
+        return self.document.names
 
     @cached_property
     def last_step(self) -> int | None:
         """None for lists and labels, which have no steps."""
-        entries = self.outline.records.values() if self.form is Form.SERIES else ()
+        entries = self.document.records.values() if self.form is Form.SERIES else ()
         return max((step for step in map(_last_step, entries) if step is not None), default=None)
 
     def is_calibrated(self, metric: str) -> bool:
-        return "noise" in self.outline.extras(metric)
+        return "noise" in self.document.extras(metric)
 
     def is_ours(self, metric: str) -> bool:
-        return "origin" in self.outline.extras(metric)
+        return "origin" in self.document.extras(metric)
 
     def hardware(self, metric: str) -> str | None:
-        origin = self.outline.extras(metric).get("origin")
+        origin = self.document.extras(metric).get("origin")
         return str(origin["hardware"]) if isinstance(origin, dict) and "hardware" in origin else None
+
+    def recorded_with(self, key: str) -> set[str]:
+        """What its metrics' origins give under "image" or "driver"."""
+        origins = (self.document.extras(name).get("origin") for name in self.metric_names)
+        return {str(origin[key]) for origin in origins if isinstance(origin, dict) and origin.get(key)}
 
     def reference(self, metrics: Sequence[str]) -> Reference:
         """Raises if one of these metrics is damaged."""
         series = {name: self.series(name) for name in metrics if name in self.metric_names}
-        return Reference(Against.GOLDEN, series, {name: self.band(name) for name in series})
+        return Reference(Against.GOLDEN, series, {name: self.band(name) for name in series}, notes=self.notes)
 
     def series(self, metric: str) -> Series:
         """Without the steps that hold NaN, which some files have as padding."""
         series = self.document.series(metric)
+        if all_finite(series):
+            return series
+        if self.is_converted and (failure := not_finite(metric, series)):
+            remedy = "A run that went wrong cannot serve as a golden."
+            raise bad_input(f"'{metric}' {failure.summary}", remedy, self.document.position)
         padding = [key for key, value in series.values.items() if value != value and isinstance(key, int)]
         values = {
             key: value for key, value in series.values.items() if value == value or isinstance(key, str)
         }
         for key, value in values.items():
             if not is_finite(value):
-                raise bad_input(f"'{metric}' is not finite at {key!r}", _RECORD_IT, self.outline.position)
+                raise bad_input(f"'{metric}' is not finite at {key!r}", _RECORD_IT, self.document.position)
         return replace(series, values=values, unlogged=(*series.unlogged, *padding))
 
     def band(self, metric: str) -> Band | None:
-        extras = self.outline.extras(metric)
+        extras = self.document.extras(metric)
         labelled = self.form is not Form.SERIES or extras.get("keyed_by") == "label"
         try:
             return Band.from_json(extras["noise"], labelled) if "noise" in extras else None
         except BadValue as error:
-            raise bad_input(f"'{metric}' {error}", "Calibrate it again.", self.outline.position) from None
-
-    @cached_property
-    def document(self) -> Document:
-        """Parsed again, this time refusing repeated keys."""
-        position = self.outline.position
-        return document_of(parse_object(self.text, position), position, self.platform)
+            raise bad_input(f"'{metric}' {error}", "Calibrate it again.", self.document.position) from None
 
 
-def load_golden(path: Path, platform: str | None = None) -> Golden:
-    return parse_golden(read_text(path), Position.of(path), platform)
+def load_golden(path: Path, platform: str | None = None, source: Source | None = None) -> Golden:
+    """`source` says how to read a file that is a run, and gives lines of `step value` their name."""
+    position, fault = Position.of(path), None
+    try:
+        data = parse_object(read_text(path), position)
+    except InputError as error:
+        fault = error
+    else:
+        if not data or form_of(data):
+            return _golden(data, position, platform)
+    try:
+        return _converted(path, position, platform, source or Source())
+    except InputError as error:
+        raise (fault if fault and path.suffix == ".json" else error) from None
 
 
 def parse_golden(text: str, position: Position, platform: str | None = None) -> Golden:
-    data = parse_object(text, position, unique_keys=False)
-    outline = document_of(data, position, platform) if data else None
-    if outline is None or not outline.names:
+    try:
+        data = parse_object(text, position)
+        if not data or form_of(data):
+            return _golden(data, position, platform)
+        fault = bad_input("the file holds no values in a known form", _RECORD_IT, position)
+    except InputError as error:
+        fault = error
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "golden.json")).write_text(text, errors="replace")
+        try:
+            return _converted(path, position, platform, Source())
+        except InputError:
+            raise fault from None
+
+
+def _golden(data: dict[str, Any], position: Position, platform: str | None) -> Golden:
+    document = document_of(data, position, platform) if data else None
+    if document is None or not document.names:
         raise bad_input("the golden is empty", _RECORD_IT, position)
-    return Golden(text, platform, outline)
+    return Golden(platform, document)
+
+
+def _converted(path: Path, position: Position, platform: str | None, source: Source) -> Golden:
+    from ci_gen.metrics.read import read_measurements
+
+    # The golden need not be in the format of the test's runs.
+    plain = Source(rename=source.rename, metrics=source.metrics)
+    try:
+        run = read_measurements(path, source, platform)
+    except InputError:
+        if source == plain:
+            raise
+        run = None
+    if not run and source != plain:
+        run = read_measurements(path, plain, platform)
+    if run is None or not (run or run.others):
+        raise bad_input("the golden is empty", _RECORD_IT, position)
+    data = {name: series_entry(series) for name, series in run.series.items()}
+    notes = tuple(f"in {position.file}: {warning}" for warning in run.warnings)
+    return Golden(platform, Document(Form.SERIES, data, position), is_converted=True, notes=notes)
 
 
 def has_platform(path: Path, platform: str) -> bool:
@@ -173,36 +232,3 @@ def _last_step(entry: dict[str, Any]) -> int | None:
     if isinstance(end, int) and next(reversed(values)) == str(end):
         return end
     return max((int(key) for key in values if key.isdecimal() and len(key) < 20), default=None)
-
-
-@dataclass(frozen=True)
-class Previous:
-    path: Path
-    platform: str | None
-    text: str = ""
-    data: Mapping[str, Any] = field(default_factory=dict)  # the whole file
-    golden: Golden | None = None
-    series: Mapping[str, Series] = field(default_factory=dict)  # of the judged metrics
-    bands: Mapping[str, Band | None] = field(default_factory=dict)
-
-
-def read_previous(path: Path, platform: str | None, metrics: Sequence[str]) -> Previous:
-    if not path.exists():
-        return Previous(path, platform)
-    position = Position.of(path)
-    try:
-        text = read_text(path)
-        data = parse_object(text, position)
-    except InputError as error:
-        if path.name == BASELINES_FILE:
-            cause = f"{error.problems[0].message}, so other platforms' baselines would be lost"
-            raise Refusal(
-                Problem(cause, "Mend the file, or delete it.", error.problems[0].position)
-            ) from None
-        return Previous(path, platform)
-    try:
-        golden = parse_golden(text, position, platform)
-        reference = golden.reference(metrics)
-        return Previous(path, platform, text, data, golden, reference.series, reference.bands)
-    except InputError:
-        return Previous(path, platform, text, data)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ci_gen.base import limits
 from ci_gen.base.errors import Position, Problem, Refusal
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.metric import band_in_force
+from ci_gen.compare.rules import MetricKind
 from ci_gen.compare.runs import check_finite, compare, compare_repeats, wanted_metrics
 from ci_gen.compare.verdict import Finding
 from ci_gen.compare.window import Extent, by_position, shortfall, window
-from ci_gen.compare.wording import percent
-from ci_gen.golden.calibrate import GoldenMetric, resample, summarise
-from ci_gen.golden.read import Golden, Previous, known_metrics, parse_golden, read_previous
+from ci_gen.golden.calibrate import GoldenMetric, summarise
+from ci_gen.golden.previous import Previous, no_worse, read_previous
+from ci_gen.golden.read import Golden, known_metrics, parse_golden
+from ci_gen.golden.sampling import golden_steps, resample, thinned
 from ci_gen.golden.write import golden_text
 from ci_gen.metrics.series import Measurements, Series
 
@@ -22,8 +26,12 @@ from ci_gen.metrics.series import Measurements, Series
 @dataclass(frozen=True)
 class Refreshed:
     text: str
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()  # those of the notes that cast doubt on the runs
+    old: Golden | None
+    new: Golden
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]  # what casts doubt on the new golden
+    runs_agree: bool
+    held_back: Mapping[str, str]  # for each metric that stays as it was, wholly or in part, why
 
 
 def refresh(
@@ -35,25 +43,48 @@ def refresh(
     *,
     force: bool,
     names: Sequence[str] = (),
+    accepting: bool = False,
+    only: Sequence[str] = (),
 ) -> Refreshed:
-    """`force` allows fewer steps or metrics than before. `names` are what messages call the runs."""
+    """`force` allows what can be intended, but checks less. `names` are what messages call the runs.
+
+    When `accepting`, nobody has picked the runs or the metrics, unless `only` names the ones to change.
+    """
     metrics = wanted_metrics(checks)
     if not runs:
         raise Refusal(Problem("there is no run to take values from", "Run the test first."))
     names = names or [f"repeat {number}" for number in range(1, len(runs) + 1)]
-    _refuse(unfit_runs(runs, names, checks))
-    _refuse(unlike_runs(runs, names, checks))
-    old = read_previous(path, platform, metrics)
+    chosen = replace(checks, metrics=tuple(only) or metrics)
+    _refuse(unfit_runs(runs, names, chosen))
+    _refuse(unlike_runs(runs, names, chosen))
+    old = read_previous(path, platform, checks)
     if not force:
-        _refuse(lost_coverage(old, runs, checks))
+        _refuse(lost_coverage(old, runs, checks, only))
 
-    recorded = {name: _record(name, runs, names, checks, old) for name in metrics}
-    text = golden_text(old, recorded, _outdated(old, recorded), origin)
+    recorded, held_back, notes = {}, {}, []
+    for name in chosen.metrics:
+        one: GoldenMetric | None
+        one, thinning = _record(name, runs, names, checks, old)
+        if accepting and not only:
+            one, worse = no_worse(name, one, old, runs, checks)
+            if worse:
+                held_back[name] = f"{worse}, and passes. To take that too: --metric {shlex.quote(name)}"
+        if one:
+            recorded[name] = one
+            notes += thinning
+    if accepting and not force:
+        _refuse(Problem(one.blown_up, _DIVERGED) for one in recorded.values() if one.blown_up)
+    text = golden_text(old, recorded, () if only else _outdated(old, recorded, checks), origin)
+    if len(text) > limits.JSON_BYTES:
+        message = f"it would be larger than the {limits.JSON_BYTES // limits.MIB} MiB that ci-gen reads"
+        raise Refusal(Problem(message, "Judge fewer metrics, requests or labels.", Position.of(path)))
     golden = parse_golden(text, Position.of(path), platform)
-    _refuse(failing_runs(golden, runs, names, checks))
-    warnings = tuple(warning for one in recorded.values() for warning in one.warnings)
+    _refuse(failing_runs(golden, runs, names, chosen))
+    doubts = [warning for one in recorded.values() for warning in one.warnings]
     kept = [name for name in known_metrics(golden) if name not in metrics]
-    return Refreshed(text, (*warnings, *_notes(recorded, len(runs), kept, checks)), warnings)
+    notes += _notes(recorded, len(runs), kept, checks, accepting)
+    warnings = (*doubts, *_warnings(old, recorded, checks))
+    return Refreshed(text, old.golden, golden, tuple(notes), warnings, not doubts, held_back)
 
 
 def _refuse(problems: Iterable[Problem]) -> None:
@@ -63,18 +94,23 @@ def _refuse(problems: Iterable[Problem]) -> None:
 
 def _record(
     metric: str, runs: Sequence[Measurements], names: Sequence[str], checks: Checks, old: Previous
-) -> GoldenMetric:
-    rule = checks.rule(metric)
-    sampled = resample([run.series[metric] for run in runs], old.series.get(metric), rule.precision)
+) -> tuple[GoldenMetric, list[str]]:
+    """With a note if it is thinned."""
+    rule, notes = checks.rule(metric), []
+    whole = resample([run.series[metric] for run in runs], old.series.get(metric), rule.precision)
+    sampled = [thinned(series, golden_steps(len(checks.metrics))) for series in whole]
+    if (count := len(sampled[0].values)) < len(whole[0].values):
+        notes.append(f"{metric} is thinned to {count:,} of its steps. A NaN between them still fails.")
     recorded = summarise(metric, sampled, names, rule, checks.approximate)
     if len(runs) == 1 and (checks.approximate or not rule.kind.is_numerics):
         # One run cannot measure noise, and the old band is a far better guess than none.
         keys = window(recorded.series, rule)
-        return replace(recorded, band=band_in_force(rule, old.bands.get(metric), recorded.series, keys)[1])
-    return recorded
+        band = band_in_force(rule, old.bands.get(metric), recorded.series, keys)[1]
+        recorded = replace(recorded, band=band)
+    return recorded, notes
 
 
-def _outdated(old: Previous, recorded: Mapping[str, GoldenMetric]) -> list[str]:
+def _outdated(old: Previous, recorded: Mapping[str, GoldenMetric], checks: Checks) -> list[str]:
     """What others recorded beside the judged metrics stays, unless the test now has another length."""
     if old.golden is None:
         return []
@@ -84,20 +120,35 @@ def _outdated(old: Previous, recorded: Mapping[str, GoldenMetric]) -> list[str]:
     return [
         name
         for name in old.golden.metric_names
-        if name not in recorded and (resized or old.golden.is_ours(name))
+        if name not in checks.metrics and (resized or old.golden.is_ours(name))
     ]
 
 
+def _warnings(old: Previous, recorded: Mapping[str, GoldenMetric], checks: Checks) -> Iterator[str]:
+    for name, one in recorded.items():
+        first, *others = one.series.values.values()
+        is_loss = checks.rule(name).kind is MetricKind.LOSS and not one.series.is_labelled
+        if is_loss and others and all(value == first for value in others):
+            yield (
+                f"{name} never changes: it is {first} at every step. "
+                "Check that it is the real loss, and not a placeholder of some rank."
+            )
+    if old.fault:
+        yield f"the old file gave no golden ({old.fault}), so none of it is kept."
+    if old.golden and old.golden.is_converted:
+        yield "the file is rewritten in ci-gen's own shape, with only the judged metrics."
+
+
 def _notes(
-    recorded: Mapping[str, GoldenMetric], runs: int, kept: Sequence[str], checks: Checks
+    recorded: Mapping[str, GoldenMetric], runs: int, kept: Sequence[str], checks: Checks, accepting: bool
 ) -> Iterator[str]:
     banded = [name for name, one in recorded.items() if one.band]
-    if banded and runs > 1:
-        widths = (f"{name} (up to {percent(one.band.widest)})" for name, one in recorded.items() if one.band)
-        yield f"Calibrated from {runs} runs: {', '.join(widths)}."
-    elif banded:
+    if banded and runs == 1:
         yield f"One run cannot measure noise, so the old band stays: {', '.join(banded)}."
-        yield "For a new one, run it with --n-repeat 5 and accept it by its id."
+        if accepting:
+            yield "For a new one, run it with --n-repeat 5 and accept it by its id."
+    elif banded and accepting:
+        yield f"Calibrated from {runs} runs."
     bare = [name for name in recorded if checks.rule(name).provisional and name not in banded]
     if bare and checks.approximate and runs == 1:
         yield f"No noise band for {', '.join(bare)}: that takes two repeats or more."
@@ -106,7 +157,9 @@ def _notes(
 
 
 _FORCE = "If that is intended, use --force."
+_DIVERGED = f"Such a band misses real bugs. Find out why the runs differ, and run again. {_FORCE}"
 _REMEDIES = {
+    Finding.IMPOSSIBLE: "",
     Finding.NOT_FINITE: "Such a run cannot be a golden; mend the cause and run again.",
     Finding.MISMATCH: "Change the bound in CHECKS if that is intended.",
 }
@@ -117,7 +170,9 @@ def unfit_runs(runs: Sequence[Measurements], names: Sequence[str], checks: Check
     for name, run in zip(names, runs, strict=True):
         for failure in check_finite(run, checks).failures:
             remedy = _REMEDIES.get(failure.finding, "If it should not be judged, take it out of METRICS.")
-            yield Problem(f"{name}: {failure.metric} {failure.summary}", " ".join([*failure.notes, remedy]))
+            yield Problem(
+                f"{name}: {failure.metric} {failure.summary}", " ".join([*failure.notes, remedy]).strip()
+            )
 
 
 def unlike_runs(runs: Sequence[Measurements], names: Sequence[str], checks: Checks) -> Iterator[Problem]:
@@ -137,16 +192,21 @@ def unlike_runs(runs: Sequence[Measurements], names: Sequence[str], checks: Chec
             )
 
 
-def lost_coverage(old: Previous, runs: Sequence[Measurements], checks: Checks) -> Iterator[Problem]:
-    """What the old golden checks and the new one would not. This can be intended."""
+def lost_coverage(
+    old: Previous, runs: Sequence[Measurements], checks: Checks, only: Sequence[str]
+) -> Iterator[Problem]:
+    """What the old golden has and the new one would not. This can be intended."""
+    if old.golden and old.golden.is_converted:
+        message = "ci-gen reads this file's shape but does not write it, and other tools may need it as it is"
+        yield Problem(message, "To rewrite it as a step map, use --force.", Position.of(old.path))
     for metric, before in old.series.items():
         rule = checks.rule(metric)
-        for run in runs:
+        for run in runs if metric in (only or checks.metrics) else ():
             new = by_position(run.series[metric])[0] if before.sampling else run.series[metric]
             if gap := shortfall(before, new, window(before, rule), rule, Extent(run.last_step)):
                 unit = "labels" if before.is_labelled else "steps"
                 yield Problem(f"fewer {unit} than the old golden: {metric} {gap[1]}", _FORCE)
-    if golden := old.golden:
+    if not only and (golden := old.golden):
         lost = [name for name in golden.metric_names if name not in checks.metrics and golden.is_ours(name)]
         if lost:
             yield Problem(f"fewer metrics than the old golden: it also has {', '.join(lost)}", _FORCE)
@@ -155,8 +215,9 @@ def lost_coverage(old: Previous, runs: Sequence[Measurements], checks: Checks) -
 def failing_runs(
     golden: Golden, runs: Sequence[Measurements], names: Sequence[str], checks: Checks
 ) -> Iterator[Problem]:
+    reference = golden.reference(checks.metrics)
     for name, run in zip(names, runs, strict=True):
-        for failure in compare(golden.reference(checks.metrics), run, checks).failures:
+        for failure in compare(reference, run, checks).failures:
             remedy = "Find out why the runs differ, or give it a wider rule in CHECKS."
             yield Problem(
                 f"{name} would fail against the new golden: {failure.metric} {failure.summary}",

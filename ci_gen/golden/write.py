@@ -8,14 +8,14 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ci_gen.base.errors import Position, bad_input
-from ci_gen.base.records import to_json
 from ci_gen.compare.checks import Checks
 from ci_gen.golden.calibrate import GoldenMetric
-from ci_gen.golden.read import Previous
+from ci_gen.golden.entry import series_entry, value_json
+from ci_gen.golden.previous import Previous
+from ci_gen.golden.sampling import CANDIDATE_VALUES, thinned
 from ci_gen.metrics.json_forms import (
     BASELINES_FILE,
     EXTRAS,
-    NOT_LOGGED,
     OUTPUTS,
     ROUTING,
     ROUTING_TOKENS,
@@ -23,7 +23,7 @@ from ci_gen.metrics.json_forms import (
     form_of,
     platform_key,
 )
-from ci_gen.metrics.series import WHOLE_RUN, Measurements, Series, Value
+from ci_gen.metrics.series import WHOLE_RUN, Measurements
 
 Json = dict[str, Any]
 
@@ -32,6 +32,8 @@ def golden_text(
     old: Previous, recorded: Mapping[str, GoldenMetric], dropped: Collection[str], origin: Mapping[str, str]
 ) -> str:
     """The old content with the recorded metrics in it. Whatever else it has stays, in its order."""
+    if not (recorded or dropped) and old.text:
+        return old.text
     extras = {name: _extras(one, origin) for name, one in recorded.items()}
     labelled = all(one.series.is_labelled for one in recorded.values())
     form = form_of(dict(old.data))
@@ -55,9 +57,28 @@ def golden_text(
         data = _records({}, recorded, dropped, extras, Form.REQUESTS)
     else:
         entries = {name: series_entry(one.series, extras[name]) for name, one in recorded.items()}
-        data = (kept if form is Form.SERIES else {}) | entries
+        if form is not Form.SERIES and old.golden:
+            document = old.golden.document
+            kept = {name: series_entry(one, document.extras(name)) for name, one in old.series.items()}
+        data = kept | entries
     indent = re.match(r"\s*\{\n([ \t]+)\S", old.text)
-    return json.dumps(data, indent=indent[1] if indent else 4) + "\n"
+    return _indented(data, indent[1] if indent else "    ") + "\n"
+
+
+def _indented(data: Any, indent: str, outer: str = "\n") -> str:
+    """As json.dumps with `indent`, which is several times slower on a long map than with separators."""
+    if not (data and isinstance(data, (dict, list))):
+        return json.dumps(data)
+    inner = outer + indent
+    opening, closing = "{}" if isinstance(data, dict) else "[]"
+    if not {dict, list} & set(map(type, data.values() if isinstance(data, dict) else data)):
+        body = json.dumps(data, separators=("," + inner, ": "))[1:-1]
+    elif isinstance(data, dict):
+        items = (f"{json.dumps(key)}: {_indented(value, indent, inner)}" for key, value in data.items())
+        body = ("," + inner).join(items)
+    else:
+        body = ("," + inner).join(_indented(value, indent, inner) for value in data)
+    return opening + inner + body + outer + closing
 
 
 def _records(
@@ -81,6 +102,9 @@ def _records(
             new = fresh.get(key, {})
             data[key] = {name: cell for name, cell in entry.items() if name in new or name not in stale} | new
     data |= {key: entry for key, entry in fresh.items() if key not in labels or key not in data}
+    before = next((record for record in old.values() if isinstance(record, dict)), {}).get(EXTRAS)
+    if isinstance(before, dict):
+        extras = {name: one for name, one in before.items() if name not in dropped} | extras
     next(record for record in data.values() if isinstance(record, dict))[EXTRAS] = extras
     return data
 
@@ -91,40 +115,9 @@ def _extras(recorded: GoldenMetric, origin: Mapping[str, str]) -> Json:
 
 
 def candidate_text(run: Measurements, checks: Checks) -> str:
-    """All that was measured of the judged metrics, unrounded."""
-    entries = {name: series_entry(run.series[name]) for name in checks.metrics if name in run.series}
-    return json.dumps(entries, indent=1, allow_nan=False) + "\n"
-
-
-def series_entry(series: Series, extras: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    steps = series.listed_steps
-    values: Any = {
-        str(key): value_json(series.values[key]) if key in series.values else NOT_LOGGED
-        for key in steps or series.values
+    """What was measured of the judged metrics, unrounded; all of it, unless that is too much to read."""
+    names = [name for name in checks.metrics if name in run.series]
+    entries = {
+        name: series_entry(thinned(run.series[name], CANDIDATE_VALUES // len(names))) for name in names
     }
-    if sampling := series.sampling:
-        head: dict[str, Any] = _header(sampling.start, sampling.logged, sampling.interval)
-        values = list(values.values())
-    elif steps:
-        head = _header(steps[0], steps[-1], steps[-1] - steps[-2] if len(steps) > 1 else 1)
-    else:
-        head = {"keyed_by": "label"}
-    return {**head, "precision": series.precision, **(extras or {}), "values": values}
-
-
-def value_json(value: Value) -> Any:
-    if isinstance(value, tuple):
-        return _list(value)
-    if isinstance(value, Mapping):
-        return {str(token): [_list(experts) for experts in layers] for token, layers in value.items()}
-    return to_json(value)
-
-
-def _list(numbers: tuple[float, ...]) -> list[Any]:
-    """Tokens and experts are written as whole numbers."""
-    whole = all(float(number).is_integer() for number in numbers)
-    return [int(number) if whole else to_json(number) for number in numbers]
-
-
-def _header(start: int, end: int, interval: int) -> dict[str, int]:
-    return {"start_step": start, "end_step": end, "step_interval": interval}
+    return _indented(entries, " ") + "\n"

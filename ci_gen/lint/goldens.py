@@ -27,7 +27,9 @@ def golden_findings(path: Path, users: Sequence[tuple[Job, Case | None]]) -> Ite
             load_golden(path)
         for platform, case in judged.items():
             if has_platform(path, platform):
-                yield from _against_case(load_golden(path, platform), case, Position.of(path))
+                yield from _against_case(
+                    load_golden(path, platform, case.checks.wanted), case, Position.of(path)
+                )
             else:
                 message = f"it has no baseline for {platform}, so the job will fail"
                 yield LintFinding(Code.MISSING_GOLDEN, Problem(message, _REFRESH, Position.of(path)))

@@ -138,7 +138,7 @@ def test_a_metric_that_the_golden_lacks_fails(compare, metric):
 
 
 def test_a_golden_with_no_requests_or_no_tokens_cannot_pass(compare):
-    assert compare({"throughput": [1.0, 2.0]}, OUTPUT).code == 2
+    assert compare({"throughput": [1.0, 2.0]}, OUTPUT).code == 1
     empty = {"0": {"generated_tokens": []}}
     assert "nothing was compared" in compare(empty, empty).out
     assert compare(empty, empty).code == 1

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from ci_gen.compare.runs import compare_repeats, compare_resumed
@@ -126,3 +128,29 @@ def test_repeats_are_not_held_against_each_other_where_nothing_is_reproducible()
 def test_a_resumed_run_that_logged_nothing_fails():
     verdict = compare_resumed(run_of(curve()), run_with({}), 25, checks_of(), None)
     assert (verdict.passed, verdict.metrics[0].finding) == (False, Finding.INCOMPLETE)
+
+
+@pytest.mark.parametrize("origin", [0, 1])
+@pytest.mark.parametrize(("shift", "words"), [(1, "one step later"), (-1, "one step earlier")])
+def test_a_curve_that_is_equal_when_shifted_is_told_so_and_passes_with_the_setting(origin, shift, words):
+    full = dict(enumerate(curve().values(), origin))
+    late = {step + shift: value for step, value in after(full, 24 + origin).items()}
+
+    def verdict(values, setting):
+        return compare_resumed(
+            run_of(full), run_of(values), 25, replace(checks_of(), resume_shift=setting), None
+        )
+
+    unset = verdict(late, 0)
+    assert not unset.passed and words in headline(unset) and f"'RESUME_SHIFT: {shift}'" in unset.notes[0]
+    assert verdict(late, shift).passed
+    wrong = verdict(late | {40: 1}, shift)
+    assert not wrong.passed and not wrong.notes
+    needless = verdict(after(full, 24 + origin), shift)
+    assert not needless.passed and "take RESUME_SHIFT out" in needless.notes[0]
+
+
+def test_a_resumed_run_with_only_bounds_must_reach_the_end():
+    checks = checks_of(rule="max: 99, golden: false")
+    runs = (run_of(after(curve(end))) for end in (30, 50))
+    assert [compare_resumed(run_of(curve()), run, 25, checks, None).passed for run in runs] == [False, True]

@@ -140,7 +140,6 @@ def test_the_command_refuses_and_writes_nothing(cli, root):
     good, short, broken = write_runs(curve(), curve(9), curve() | {3: NAN})
     (root / "empty").touch()
     for runs, code, message in [
-        ([good], 2, "at least two runs"),
         ([good, f"./{good}"], 2, "each named once"),
         ([good, "absent"], 2, "cannot read it"),
         ([good, "empty"], 2, "found no metrics"),

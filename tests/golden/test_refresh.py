@@ -223,7 +223,7 @@ def test_repeats_calibrate_timing_always_and_a_loss_only_if_it_may_vary(accept):
     assert [exact.is_calibrated(name) for name in (LOSS, TIME, MEMORY)] == [False, True, False]
     assert (exact.series(TIME).values[9], exact.series(MEMORY).values[9]) == (1.1, 1.2)
     noisy = accept(runs, checks_of(LOSS, TIME, approximate=True))
-    assert "Calibrated from 3 runs: lm loss (up to 0.02%), iteration-time (up to 50%)." in noisy.notes
+    assert [noisy.new.band(name).widest for name in (LOSS, TIME)] == [0.0002, 0.5]
 
 
 def test_one_run_keeps_the_old_band_unless_the_test_is_now_deterministic(accept):

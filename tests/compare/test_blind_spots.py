@@ -1,0 +1,122 @@
+"""Bad runs that a median, a bound or a band alone would let through."""
+
+import math
+import random
+
+import pytest
+
+from ci_gen.compare.runs import check_finite
+from ci_gen.compare.verdict import Finding
+from ci_gen.golden.refresh import refresh
+from tests.makers import (
+    LOSS,
+    MEMORY,
+    TIME,
+    ZEROS,
+    checks_of,
+    compare,
+    flat,
+    golden_of,
+    judged,
+    run_of,
+    run_with,
+)
+
+SPEED = "throughput"
+
+
+def stalling(every, value, usual=1.0):
+    return {step: usual if step % every else value for step in range(1, 61)}
+
+
+@pytest.mark.parametrize(
+    ("metric", "golden", "run", "rule", "passes"),
+    [
+        (TIME, flat(1.0, 60), stalling(3, 10), None, False),
+        (SPEED, flat(1.0, 60), stalling(3, 0.1), None, False),
+        (SPEED, flat(1.0, 60), stalling(30, 0), None, False),
+        (TIME, flat(1.0, 60), flat(1.0, 60) | {30: 57.9}, None, True),
+        (TIME, flat(1.0, 60), flat(1.0, 60) | {30: 58.1}, None, False),
+        (TIME, flat(1.0, 60), flat(1.0, 60) | {2: 999}, None, True),
+        (TIME, flat(1.0, 60), stalling(10, 8), None, True),  # as with checkpoint saves
+        (TIME, stalling(3, 10), stalling(3, 10), None, True),
+        (TIME, dict.fromkeys(range(5, 61, 5), 1.0), stalling(5, 1.0, usual=4), None, False),
+        (TIME, flat(1.0, 60), stalling(3, 10), "max_total: 5", True),
+        (TIME, flat(1.0, 60), stalling(10, 8), "max_total: 1.2", False),
+        (TIME, flat(1.0, 60), flat(3.0, 60), "rel_tol: 300%", True),
+    ],
+)
+def test_stalls_fail_when_they_double_the_total(metric, golden, run, rule, passes):
+    verdict = judged(golden, run, metric, rule)
+    assert (verdict.passed, "stalls" in verdict.summary) == (passes, not passes)
+
+
+@pytest.mark.parametrize("steps", [[5000], [3], [4999, 5000]])
+def test_a_time_that_is_logged_only_at_the_end_is_judged(steps):
+    runs = (dict.fromkeys(steps, time) for time in (100, 106))
+    findings = [judged(dict.fromkeys(steps, 100), run, "train_runtime").finding for run in runs]
+    assert findings == [Finding.MATCH, Finding.MISMATCH]
+
+
+@pytest.mark.parametrize(
+    ("metric", "run"),
+    [
+        (TIME, flat(0.0)),
+        (TIME, flat(1.0) | {9: -1}),
+        (SPEED, flat(0.0)),
+        (MEMORY, flat(1.0) | {9: 0}),
+        (MEMORY, flat(-1.0)),
+        (ZEROS, flat(1.0) | {9: -1}),
+    ],
+)
+def test_a_value_that_its_kind_cannot_have_is_no_gain(metric, run):
+    assert judged(flat(1.0), run, metric, approximate=True).finding is Finding.IMPOSSIBLE
+    assert judged(run, run, metric).passed, "the trainer's placeholder, if the golden has it too"
+
+
+def test_with_no_golden_a_negative_time_fails_but_a_placeholder_in_the_first_steps_does_not():
+    assert check_finite(run_of(flat(-1.0), TIME), checks_of(TIME)).metrics[0].finding is Finding.IMPOSSIBLE
+    assert check_finite(run_of(flat(30.0) | flat(-100.0, 5), "mfu"), checks_of("mfu")).passed
+
+
+@pytest.mark.parametrize(("steps", "passes"), [(1, False), (19, False), (20, True)])
+def test_a_test_with_only_bounds_must_reach_its_length(steps, passes):
+    checks, run = checks_of(rule="max: 5, golden: false"), run_of(flat(1, steps))
+    assert compare(golden_of(flat(9, 20)), run, checks).passed is passes
+    assert compare(golden_of(flat(9, 99)), run, checks, length=20).passed is passes
+    assert check_finite(run, checks, length=20).passed is passes
+    assert "Set TRAIN_STEPS" in check_finite(run, checks).metrics[0].notes[0]
+
+
+@pytest.mark.parametrize(("steps", "passes"), [([1, 2], False), ([8, 16], True), ([10], True)])
+def test_a_bounded_metric_may_not_stop_while_the_others_go_on(steps, passes):
+    checks = checks_of("accuracy", LOSS, rule="min: 0.5, golden: false")
+    run = run_with({"accuracy": dict.fromkeys(steps, 1.0), LOSS: flat(1, 20)})
+    assert compare(golden_of(flat(1, 20)), run, checks).passed is passes
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_end_of_a_falling_curve_is_checked(tmp_path, sign):
+    def falling(seed, late=1.0):
+        noise = random.Random(seed)
+        values = (sign * 10 * math.exp(-step / 8.6) * noise.gauss(1, 0.0005) for step in range(100))
+        return run_of([value * (late if step >= 95 else 1) for step, value in enumerate(values)])
+
+    checks = checks_of(approximate=True)
+    golden = refresh(tmp_path / "g", list(map(falling, range(5))), checks, {}, None, force=False).new
+    assert all(compare(golden, falling(seed), checks).passed for seed in range(5, 25))
+    assert not compare(golden, falling(9, late=1.02), checks).passed
+
+
+@pytest.mark.parametrize(
+    ("noise", "wide"),
+    [
+        ({"band": {"50": 0.05}}, None),
+        ({"band": {"50": 0.06}}, 0.06),
+        ({"band": {"50": 0.001}, "least": 500}, 0.5),
+    ],
+)
+def test_a_wide_band_is_named_whether_the_run_passes_or_not(noise, wide):
+    for value in (1, 9):
+        verdict = judged(flat(1), flat(value), noise={"runs": 3, **noise})
+        assert (verdict.wide_band, "will miss most bugs" in str(verdict.notes)) == (wide, bool(wide))
