@@ -22,7 +22,7 @@ def trial(noise, slowdown, rng):
     culprit = rng.randint(1, COMMITS)
     seen, rounds, probes = [], 0, (0, COMMITS) * (PARALLEL // 2)
     while probes and len(seen) < MAX_RUNS:
-        seen += [(at, math.log1p(slowdown) * (at >= culprit) + rng.choice(noise)) for at in probes]
+        seen += [(at, (1 + slowdown * (at >= culprit)) * math.exp(rng.choice(noise))) for at in probes]
         step = noisy_step(COMMITS + 1, [Quantity(seen, 0.001)], (), PARALLEL)
         rounds, probes = rounds + 1, step.probes
     is_named = not probes and len(step.candidates) == 1

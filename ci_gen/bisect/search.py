@@ -15,6 +15,8 @@ from ci_gen.bisect.choose import choose
 from ci_gen.bisect.posterior import Observation, log_sum, odds_of_change
 
 SURE = 0.95
+_SURE_OF_ANOTHER = 0.995  # no run was chosen to test that
+_CEILING = 0.999  # the model of the noise is no surer than that
 _RUNS_AT_AN_END = 2  # one run at each end says nothing of the noise
 
 
@@ -23,7 +25,7 @@ class Step:
     probes: tuple[int, ...] = ()  # none, once the search is over
     candidates: tuple[int, ...] = ()  # where the first change can be; none, if the ends do not differ
     confidence: float = 0.0  # that it is among the candidates, or else that there is none
-    later: tuple[int, int] | None = None  # the values change again, after the first and up to the second
+    also: tuple[int, int] | None = None  # another change lies after the first and up to the second
     varies: int | None = None  # a commit whose runs disagree, so that an exact search has no footing
 
 
@@ -68,12 +70,12 @@ def noisy_step(commits: int, quantities: Sequence[Quantity], broken: Collection[
     runs = Counter(index for index, _ in quantities[0].seen)
     changed, chances = _belief(quantities, commits)
     candidates = _likeliest(chances, broken, SURE)
-    confidence = changed * sum(chances[index] for index in candidates)
+    confidence = min(changed * sum(chances[index] for index in candidates), _CEILING)
     if min(runs[0], runs[last]) >= _RUNS_AT_AN_END:
         if changed <= 1 - SURE:
-            return Step(confidence=1 - changed)
+            return Step(confidence=min(1 - changed, _CEILING))
         if confidence >= SURE and all(index in broken for index in candidates[:-1]):
-            return Step((), candidates, confidence, _later(quantities, candidates, commits))
+            return Step((), candidates, confidence, _other_change(quantities, candidates, commits))
         if changed > 0.5:
             return Step(tuple(choose(chances, runs, broken, parallel)), candidates, confidence)
     ends = itertools.cycle((0, last) if runs[0] <= runs[last] else (last, 0))
@@ -114,7 +116,9 @@ def _likeliest(chances: Sequence[float], broken: Collection[int], share: float) 
     return tuple(range(low, high + 1))
 
 
-def _later(quantities: Sequence[Quantity], candidates: Sequence[int], commits: int) -> tuple[int, int] | None:
+def _other_change(
+    quantities: Sequence[Quantity], candidates: Sequence[int], commits: int
+) -> tuple[int, int] | None:
     """The same question, asked of each side alone."""
     for low, high in ((0, candidates[0] - 1), (candidates[-1], commits - 1)):
         side = [
@@ -123,7 +127,7 @@ def _later(quantities: Sequence[Quantity], candidates: Sequence[int], commits: i
         ]
         if high > low and all(len(one.seen) >= 2 * _RUNS_AT_AN_END for one in side):
             changed, chances = _belief(side, high + 1 - low)
-            if changed >= SURE:
+            if changed >= _SURE_OF_ANOTHER:
                 where = _likeliest(chances, (), SURE)
                 return low + where[0] - 1, low + where[-1]
     return None

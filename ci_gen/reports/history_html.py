@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import html
 import json
 import zlib
@@ -19,9 +18,7 @@ from ci_gen.history.shifts import Trend
 from ci_gen.reports.escaping import one_line, web_address
 from ci_gen.reports.history_findings import Finding, HistoryReport
 from ci_gen.reports.history_text import golden_lines, outcome_words, smoothed
-from ci_gen.reports.html import _asset as asset
-from ci_gen.reports.html import _commands as commands
-from ci_gen.reports.html import _text as text
+from ci_gen.reports.page import asset, commands, script_hash, text
 from ci_gen.results.result import Status
 
 _OPEN_FINDINGS = 10
@@ -29,7 +26,7 @@ _MOST_RUNS = 1000  # of a job, which keeps the page's size bounded
 
 
 def render(report: HistoryReport) -> str:
-    script = asset("plots.js") + asset("history.js")
+    script = asset("copy.js") + asset("plots.js") + asset("history.js")
     history, findings = report.history, report.findings
     urgent = [finding for finding in findings if finding.needs_attention]
     labels: dict[str, dict[str, None]] = {}
@@ -42,7 +39,7 @@ def render(report: HistoryReport) -> str:
     places = {pipeline: place for place, pipeline in enumerate(history.pipelines)}
     return Template(asset("history.html")).substitute(
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=script_hash(script),
         style=asset("page.css") + asset("history.css"),
         headline=report.headline,
         state="red" if urgent else "green",

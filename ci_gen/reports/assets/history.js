@@ -119,12 +119,7 @@ function openLinked(hash) {
   trend.scrollIntoView();
 }
 
-document.addEventListener("click", async ({ target }) => {
-  if (target.matches(".jobs a")) openLinked(target.hash);
-  if (!target.matches(".command button")) return;
-  getSelection().selectAllChildren(target.previousElementSibling);
-  await navigator.clipboard?.writeText(target.previousElementSibling.textContent);
-});
+document.addEventListener("click", ({ target }) => target.matches(".jobs a") && openLinked(target.hash));
 search.addEventListener("input", filter);
 addEventListener("pageshow", () => search.value && filter());
 addEventListener("hashchange", () => location.hash && openLinked(location.hash));

@@ -1,0 +1,174 @@
+"""What the probes say, in the terms of the two searches."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ci_gen.bisect.probes import Probe
+from ci_gen.bisect.search import Quantity
+from ci_gen.compare.checks import Checks
+from ci_gen.compare.metric import Reference, judge
+from ci_gen.compare.rules import Better, MetricKind
+from ci_gen.compare.verdict import Against, Finding, MetricVerdict
+from ci_gen.metrics.series import Key
+from ci_gen.results.result import Cause, Status
+from ci_gen.results.summary import judged_numbers, level
+
+# As shares of the value. Without them, a few equal timings would make a certainty of the smallest difference.
+_LEAST_NOISE_OF_MACHINES = 1e-3
+_LEAST_NOISE_OF_NUMERICS = 1e-7
+_INCIDENTAL = re.compile(r"\S*/\S*|0x\w+|[0-9]+")  # paths, addresses and line numbers
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Both ends must be among the probes."""
+
+    probes: Sequence[Probe]
+    last: int
+    checks: Checks
+    is_noisy: bool  # whether the test's numerics vary from run to run
+
+    @cached_property
+    def good(self) -> Probe:
+        return next(probe for probe in self.probes if probe.at == 0)
+
+    @cached_property
+    def bad(self) -> Probe:
+        return next(probe for probe in self.probes if probe.at == self.last)
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """A metric that the good end does not log has nothing to be held against."""
+        return [name for name in self.checks.metrics if self.good.runs and name in self.good.runs[0].series]
+
+    @cached_property
+    def exact_metrics(self) -> list[str]:
+        return [name for name in self.metrics if not self._varies(name)]
+
+    def trouble(self, probe: Probe) -> str | None:
+        """Why it has no values to compare."""
+        result = probe.result
+        if result.status is Status.CRASHED or (result.status is Status.FAILED and not result.verdicts):
+            return result.reason
+        worst = next((one for one in self._own_failures(probe) if one.finding is not Finding.MISMATCH), None)
+        return f"{worst.metric} {worst.summary}" if worst else None
+
+    @cached_property
+    def broken(self) -> set[int]:
+        """Commits that tell nothing, since they fail in a way that is not sought."""
+        return {probe.at for probe in self.probes} - {probe.at for probe, _ in self.sorts}
+
+    @cached_property
+    def sorts(self) -> list[tuple[Probe, Hashable]]:
+        """Each probe that tells something, with what it shares with those that behave as it does."""
+        sought = self._ending(self.bad)
+        usable = [probe for probe in self.probes if self._ending(probe) in (None, sought)]
+        if sought:
+            return [(probe, self._ending(probe)) for probe in usable]
+        examples: list[Probe] = []
+        found: dict[Probe, Hashable] = {}
+        for probe in sorted(usable, key=lambda probe: probe is not self.good):
+            if not is_cut(probe):
+                same = next((one for one in examples if not self._differences(one, probe)), None)
+                examples += [probe] * (same is None)
+                failed = {one.metric for one in self._own_failures(probe) if one.metric in self.exact_metrics}
+                found[probe] = (same or probe, frozenset(failed))
+        # All that is known of a run that was cut is that it differs. It passes for the bad end's like.
+        whole = {probe.at for probe in found}
+        return [
+            (one, found.get(one, found[self.bad])) for one in usable if one in found or one.at not in whole
+        ]
+
+    def difference(self, probe: Probe, other: Probe | None = None) -> str | None:
+        """From the good end, or from the other probe, in a few words."""
+        if trouble := self.trouble(probe) or (is_cut(probe) and probe.result.reason):
+            return trouble
+        if self._ending(self.bad):
+            return None
+        other = other or self.good
+        known = {one.metric for one in self._own_failures(other)}
+        own = (one for one in self._own_failures(probe) if one.metric in set(self.exact_metrics) - known)
+        first = next(iter(self._differences(other, probe) or own), None)
+        return (
+            f"{first.metric} {first.summary}".replace(Against.BASE.words, "the good end") if first else None
+        )
+
+    @cached_property
+    def quantities(self) -> dict[str, Quantity]:
+        """A job's repeats share its nodes, so together they are one sample."""
+        found = {}
+        for metric in filter(self._varies, self.metrics):
+            rule = self.checks.rule(metric)
+            runs = [
+                (one, judged_numbers(run.series[metric], rule)) for one in self.measured for run in one.runs
+            ]
+            least = _LEAST_NOISE_OF_NUMERICS if rule.kind.is_numerics else _LEAST_NOISE_OF_MACHINES
+            for name, values in _parts(metric, rule.kind, [numbers for _, numbers in runs]):
+                each: dict[Probe, list[float]] = {}
+                for (probe, _), value in zip(runs, values, strict=True):
+                    each.setdefault(probe, []).append(value)
+                seen = [(probe.at, statistics.median(own)) for probe, own in each.items()]
+                found[name] = Quantity(seen, least * (max(map(abs, values)) or 1))
+        return found
+
+    @cached_property
+    def measured(self) -> list[Probe]:
+        """In the order of each quantity's values."""
+        return [probe for probe in self.probes if probe.runs and not self.trouble(probe)]
+
+    def _varies(self, metric: str) -> bool:
+        rule = self.checks.rule(metric)
+        is_number = rule.kind not in (MetricKind.OUTPUT, MetricKind.LOGPROBS)
+        return not rule.kind.is_numerics or (self.is_noisy and is_number)
+
+    def _ending(self, probe: Probe) -> Hashable:
+        """Its trouble, without what differs from one commit to the next."""
+        trouble = self.trouble(probe)
+        return trouble and (probe.result.status, _INCIDENTAL.sub("", trouble))
+
+    def _own_failures(self, probe: Probe) -> Iterator[MetricVerdict]:
+        """What is wrong with it, whatever the good end measured: a NaN, a bound, a resume that differs."""
+        for run in probe.runs:
+            alone = (judge(name, run, self.checks.rule(name), None) for name in self.metrics)
+            yield from (verdict for verdict in alone if not verdict.passed)
+        for verdict in probe.result.verdicts:
+            is_own = verdict.against not in (Against.BASE, Against.FIRST_REPEAT)
+            for one in verdict.failures:
+                is_hidden = not probe.runs and one.finding is not Finding.MISMATCH
+                if is_hidden or (is_own and one.metric in self.metrics):
+                    yield one
+
+    def _differences(self, first: Probe, second: Probe) -> list[MetricVerdict]:
+        verdicts = []
+        for name in self.exact_metrics if first.runs and second.runs else ():
+            rule = replace(self.checks.rule(name), better=Better.NEITHER, min=None, max=None)
+            verdicts.append(judge(name, second.runs[0], rule, Reference(Against.BASE, first.runs[0].series)))
+        return [verdict for verdict in verdicts if not verdict.passed]
+
+
+def is_cut(probe: Probe) -> bool:
+    return probe.result.cause is Cause.STOPPED and not probe.runs
+
+
+def _parts(
+    metric: str, kind: MetricKind, runs: Sequence[dict[Key, float]]
+) -> Iterator[tuple[str, list[float]]]:
+    """The numbers that stand for a metric, each with its name and its value in each run."""
+    keys = [key for key in runs[0] if all(key in run for run in runs)] if runs else []
+    if not keys:
+        return
+    if isinstance(keys[0], str):
+        for key in keys:
+            yield f"{metric} of {key}" if len(keys) > 1 else metric, [run[key] for run in runs]
+    elif not kind.is_numerics:
+        yield metric, [level(run, kind) for run in runs]
+    else:
+        # A curve is quieter at first, and a change has had longer to show later on.
+        for half in filter(None, (keys[: len(keys) // 2], keys[len(keys) // 2 :])):
+            name = f"the mean {metric} of steps {half[0]} to {half[-1]}"
+            yield name, [statistics.fmean(run[key] for key in half) for run in runs]

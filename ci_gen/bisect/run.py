@@ -1,0 +1,98 @@
+"""A bisection from its first probe to its answer."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_gen.base.errors import bad_input, shown
+from ci_gen.base.files import write_atomic
+from ci_gen.base.scalars import counted
+from ci_gen.base.text import short_hash
+from ci_gen.bisect.commits import Commit
+from ci_gen.bisect.decide import Decision, Question, decide
+from ci_gen.bisect.probes import Probe, Prober
+from ci_gen.plan.job import Job
+from ci_gen.plan.options import RunOptions
+from ci_gen.results.folder import create_results_folder
+from ci_gen.submit.record import Busy, locked
+
+_FRUITLESS_ROUNDS = 3  # in a row, each after the launcher's own retries
+_ANSWERED = "answered"
+
+
+@dataclass(frozen=True)
+class Answer:
+    commits: Sequence[Commit]
+    probes: Sequence[Probe]
+    decision: Decision
+    folder: Path
+    unfinished: str = ""  # why it stopped before it was sure
+
+    @property
+    def candidates(self) -> list[Commit]:
+        return [self.commits[at] for at in self.decision.step.candidates]
+
+    @property
+    def culprit(self) -> Commit | None:
+        return self.candidates[0] if len(self.candidates) == 1 and not self.unfinished else None
+
+
+def folder_for(results: Path, job: Job, options: RunOptions, commits: Sequence[Commit]) -> Path:
+    """The same question gets the same folder, however many runs it may make at once or in all."""
+    asked = (job.id, job.scope, options.arguments(), commits[0].hash, commits[-1].hash)
+    return results / ".bisect" / short_hash(repr(asked))
+
+
+def bisect(question: Question, prober: Prober, max_runs: int, say: Callable[[str], None]) -> Answer:
+    folder = prober.folder
+    create_results_folder(prober.project.config.results)
+    try:
+        with locked(folder):
+            # The machines and the data may have changed since, and the user asks again for a reason.
+            if (folder / _ANSWERED).exists():
+                for place in folder.glob("*-*/"):
+                    shutil.rmtree(place)
+                (folder / _ANSWERED).unlink()
+            answer = _search(question, prober, max_runs, say)
+            if not answer.unfinished:
+                write_atomic(folder / _ANSWERED, "")
+            return answer
+    except Busy:
+        raise bad_input(f"this bisection is already running, in {shown(folder)}", "Wait for it.") from None
+
+
+def _search(question: Question, prober: Prober, max_runs: int, say: Callable[[str], None]) -> Answer:
+    probes, live, fruitless = prober.earlier(), prober.live(), 0
+    if probes or live:
+        say(f"Going on from {counted(len(probes), 'earlier run')}.")
+    decision = decide(question, probes)
+    while True:
+        wanted = live or decision.step.probes[: max(max_runs - len(probes), 0)]
+        if not wanted or fruitless == _FRUITLESS_ROUNDS or prober.stop.is_set():
+            break
+        at_once = len(live) or question.parallel or question.usual_parallel
+        new, live = prober.run(wanted, probes, at_once, decision.reference), []
+        fruitless = 0 if any(probe.is_evidence for probe in new) else fruitless + 1
+        probes += new
+        decision = decide(question, probes)
+        for number, probe in enumerate(new, len(probes) - len(new) + 1):
+            say(f"run {number}: {question.commits[probe.at].short} {probe_words(probe, decision)}")
+        if new and decision.step.probes and decision.step.candidates:
+            say(f"  {counted(len(decision.step.candidates), 'commit')} left")
+    unfinished = ""
+    if decision.step.probes and prober.stop.is_set():
+        unfinished = "It was interrupted. The same command goes on from here."
+    elif decision.step.probes and wanted:
+        unfinished = "The cluster keeps failing. The same command goes on from here."
+    elif decision.step.probes:
+        unfinished = f"It stopped at --max-runs {max_runs}. With a higher one, it goes on from here."
+    return Answer(question.commits, probes, decision, prober.folder, unfinished)
+
+
+def probe_words(probe: Probe, decision: Decision) -> str:
+    if not probe.is_evidence:
+        return f"lost to the cluster, which is no evidence: {probe.result.reason}"
+    return decision.words.get(probe) or probe.result.reason or "ran"
