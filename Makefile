@@ -24,7 +24,7 @@ quick: dev
 	$(PYTEST) -n 4 -m "not real"
 
 bench: dev .venv/bench-installed
-	for name in processes events noise fresh_runs slurm; do echo "== $$name"; "$(BIN)/python" benchmarks/$$name.py || exit; done
+	for file in benchmarks/*.py; do echo "== $$file"; "$(BIN)/python" $$file || exit; done
 
 dev: .venv/dev-installed
 
