@@ -1,6 +1,7 @@
 """Reading 2 of 20 tags from a million events, checksums on: ci-gen beside TensorBoard's EventAccumulator.
 
-Both run as whole processes, and must agree on what they read. Usage: python benchmarks/events.py [events]
+It also follows the file as it grows, in 1,000 pieces. Each runs as a whole process, and all must agree on
+what they read. Usage: python benchmarks/events.py [events]
 """
 
 import subprocess
@@ -29,6 +30,19 @@ from ci_gen.metrics.read import read_measurements
 run = read_measurements(Path(folder), Checks(metrics=tuple(tags[:2])).wanted)
 points = [point for tag in tags[:2] for point in run.series[tag].values.items()]
 """
+FOLLOWING = """
+from pathlib import Path
+from ci_gen.metrics.collector import Source
+from ci_gen.metrics.follow import Follower
+whole, growing = Path(folder, "events.out.tfevents.1.host"), Path(folder + "-growing")
+growing.mkdir()
+follower, curves = Follower(growing, Source(metrics=tuple(tags[:2]))), {tag: {} for tag in tags[:2]}
+with whole.open("rb") as source, (growing / whole.name).open("wb", buffering=0) as copy:
+    while copy.write(source.read(whole.stat().st_size // 1000 + 1)):
+        for tag, series in follower.new().series.items():
+            curves[tag].update(series.values)
+points = [point for curve in curves.values() for point in curve.items()]
+"""
 THEIRS = """
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 accumulator = EventAccumulator(folder, size_guidance={"scalars": 0}).Reload()
@@ -51,16 +65,21 @@ def measure(code, folder, events):
 
 def main():
     events = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = f"{scratch}/run"
+        Path(folder).mkdir()
         measure(WRITE, folder, events)
         size = sum(file.stat().st_size for file in Path(folder).iterdir())
         ours, theirs = measure(OURS, folder, events), measure(THEIRS, folder, events)
-    if ours[2] != theirs[2]:
-        sys.exit(f"the readers disagree: {ours[2]} and {theirs[2]}")
+        followed = measure(FOLLOWING, folder, events)
+    if not ours[2] == theirs[2] == followed[2]:
+        sys.exit(f"the readers disagree: {ours[2]}, {theirs[2]} and {followed[2]}")
     print(f"2 of {len(TAGS)} tags from {events:,} events ({size / 1e6:.0f} MB)")
-    for name, (seconds, memory, _) in {"ci-gen": ours, "EventAccumulator": theirs}.items():
+    results = {"ci-gen": ours, "ci-gen, following": followed, "EventAccumulator": theirs}
+    for name, (seconds, memory, _) in results.items():
         print(f"  {name:18}{seconds:7.2f} CPU s{memory:7.0f} MiB")
     print(f"  {theirs[0] / ours[0]:.1f} times faster (goal: 8, in under 100 MiB)")
+    print(f"  following costs {followed[0] / ours[0]:.1f} times one reading (goal: at most 2)")
 
 
 if __name__ == "__main__":

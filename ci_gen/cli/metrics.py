@@ -224,8 +224,9 @@ def _lines(run: dict[str, Any]) -> Iterator[str]:
 
 def _row(metric: dict[str, Any]) -> tuple[str, ...]:
     first, last, bad = metric["first_step"], metric["last_step"], metric["not_finite_at"]
-    steps = {"step": "", "position": "positions ", "label": ""}[metric["keyed_by"]]
-    steps += str(first) if first == last else f"{first} to {last}"
+    steps = str(first) if first == last else f"{first} to {last}"
+    if metric["keyed_by"] != "step" and first != last:
+        steps = f"by {metric['keyed_by']}"
     values = (
         f"{end:.7g}" if isinstance(end, float) else str(end) for end in (metric["first"], metric["last"])
     )

@@ -1,5 +1,6 @@
 """Small files in each format, with invented values."""
 
+import json
 import struct
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -87,3 +88,34 @@ CommType.epoch_end,None,None,0,,None,None,,2500.0,0.0,0.0,1
 
 JSONL = '{"step": 1, "lm loss": 10.8}\n{"step": 2, "lm loss": 10.5}\n'
 CSV = "step,lm loss,note\n1,10.8,first\n2,10.5,\n"
+
+TORCHTITAN = """\
+[rank0]:[titan] 2026-01-16 07:32:39,123 - root - INFO - \x1b[31mstep:  1  \x1b[32mloss:  8.04910  \
+\x1b[38;2;180;60;0mgrad_norm:  1.3800  \x1b[38;2;54;234;195mmemory:  1.21GiB(1.27%)  \x1b[34mtps: 1,307,282  \
+\x1b[36mtflops: 1,204.50  \x1b[35mmfu: 11.50%\x1b[39m
+[rank7]:[titan] 2026-01-16 07:32:39,124 - root - INFO - step:  2  loss: -2.00000  grad_norm:  1.5000  \
+memory:  1.25GiB(1.31%)  tps: 7,282  tflops: 0.52  mfu: N/A
+[rank0]:[titan] 2026-01-16 07:32:40,123 - root - INFO - validate step:  2  loss:  7.7518  \
+memory:  1.21GiB(1.27%)  tps: 912
+"""
+
+NANOGPT = """\
+step 0: train loss 3.0012, val loss 2.9918
+iter 0: loss 2.9871, time 41.03ms, mfu -100.00%
+iter 5: loss 2.9012, time 2.50ms, mfu 0.25%
+"""
+
+
+def mllog(key, value=None, time_ms=1000, **metadata):
+    event = dict(namespace="", time_ms=time_ms, event_type="POINT_IN_TIME", key=key, value=value)
+    return f" 0: :::MLLOG {json.dumps(event | {'metadata': dict(file='a.py', lineno=7, **metadata)})}\n"
+
+
+def rows(points, name="lm loss"):
+    return "".join(json.dumps({"step": step, name: value}) + "\n" for step, value in points)
+
+
+def trainer_state(losses, **summary):
+    history = [{"loss": float(loss), "step": step} for step, loss in losses.items()]
+    history += [{**summary, "step": max(losses)}] if summary else []
+    return json.dumps({"global_step": max(losses), "log_history": history}, indent=2)

@@ -11,6 +11,7 @@ from ci_gen.base.errors import CiGenError
 from ci_gen.base.records import to_json
 from ci_gen.compare.checks import Checks
 from ci_gen.golden.read import load_golden
+from ci_gen.metrics.formats.registry import DATA_FORMATS, LOG_FORMATS
 from ci_gen.metrics.read import read_measurements
 from ci_gen.reports.verdict_text import failure_lines
 from tests.makers import compare
@@ -19,19 +20,34 @@ from tests.metrics.samples import (
     CSV,
     JSONL,
     MAXTEXT,
+    NANOGPT,
     NCCL,
     PAXML,
+    TORCHTITAN,
     events,
     framed,
     megatron_line,
+    mllog,
+    trainer_state,
     wanting,
 )
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
 SAMPLES = [text.encode() for text in (AICB, CSV, JSONL, MAXTEXT, NCCL, PAXML, megatron_line(1))]
+SAMPLES += [
+    text.encode()
+    for text in (
+        TORCHTITAN,
+        NANOGPT,
+        mllog("a", 1, step=2),
+        trainer_state({1: 2}),
+        "1 2.5\n2 2.0\n",
+        '{"a": [1, 2]}',
+    )
+]
 SAMPLES += [events([(1, 2), (2, 3)]), b'{"lm loss": {"values": {"1": 2}}}', CSV.encode("utf-16"), b""]
-FORMATS = [None, "events", "jsonl", "json", "csv", "aicb", "megatron", "maxtext", "paxml", "nccl"]
+FORMATS = [None, "events", *DATA_FORMATS, *LOG_FORMATS]
 
 FIELDS = ["values", "noise", "band", "runs", "keyed_by", "end_step"]
 NAMES = st.sampled_from(

@@ -1,4 +1,4 @@
-from ci_gen.metrics.repeated import by_rank as merge
+from ci_gen.metrics.repeated import by_rank
 from ci_gen.metrics.series import Measurements, join
 from tests.makers import INF, LOSS, run_of
 
@@ -14,13 +14,13 @@ def test_a_later_window_replaces_every_step_from_its_first():
 
 
 def test_the_first_rank_counts_and_the_others_fill_its_gaps():
-    merged = merge([run_of({2: 1}), run_of([2, 2, 2]), run_of([3], "other")])
+    merged = by_rank([run_of({2: 1}), run_of([2, 2, 2]), run_of([3], "other")])
     assert (items(merged), len(merged.series)) == ([(1, 2), (2, 1), (3, 2)], 2)
-    assert items(merge([run_of({"a": 1}), run_of({"a": 2, "b": 2})])) == [("a", 1), ("b", 2)]
+    assert items(by_rank([run_of({"a": 1}), run_of({"a": 2, "b": 2})])) == [("a", 1), ("b", 2)]
 
 
 def test_nothing_undoes_a_value_that_is_not_finite():
-    for combine in (join, merge):
+    for combine in (join, by_rank):
         for parts in ([run_of([1, INF]), run_of([1, 1])], [run_of([1, 1]), run_of([1, INF])]):
             assert items(combine(parts)) == [(1, 1), (2, INF)]
 
@@ -29,3 +29,15 @@ def test_warnings_are_kept_and_nothing_is_false():
     assert join([Measurements(warnings=("cut",)), run_of([1])]).warnings == ("cut",)
     assert [bool(run) for run in (join([]), run_of({}), run_of([0]))] == [False, False, True]
     assert join([]).last_step is None
+
+
+def test_a_later_window_says_when_it_changes_a_value():
+    assert join([run_of([1, 2]), run_of({2: 2, 3: 3})]).warnings == ()
+    assert "went back to step 2" in join([run_of([1, 2]), run_of({2: 9, 3: 3})]).warnings[0]
+
+
+def test_ranks_that_differ_are_named_and_a_placeholder_gives_way():
+    assert by_rank([run_of([3, 2]), run_of([3, 2])]).warnings == ()
+    run = by_rank([run_of([-1, -1]), run_of([3, 2])])
+    assert items(run) == [(1, 3), (2, 2)]
+    assert "task 1 count, and those of task 0 were left out" in run.warnings[0]

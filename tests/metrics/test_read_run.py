@@ -7,7 +7,17 @@ import pytest
 from ci_gen.base.errors import InputError
 from ci_gen.metrics.read import read_run
 from tests.makers import LOSS
-from tests.metrics.samples import AICB, CSV, JSONL, events, megatron_line, read, values_of, wanting
+from tests.metrics.samples import (
+    AICB,
+    CSV,
+    JSONL,
+    events,
+    megatron_line,
+    read,
+    trainer_state,
+    values_of,
+    wanting,
+)
 from tests.support import write_files
 
 EVENTS = "events.out.tfevents.1.host"
@@ -84,3 +94,82 @@ def test_the_first_rank_that_logs_a_value_counts_but_any_ranks_nan_does(found):
 def test_files_that_one_path_matches_count_alike(found):
     logs = {"rank10.log": megatron_line(1, "10"), "rank2.log": megatron_line(1, "2")}
     assert found(logs, path="rank*.log") == {LOSS: {1: 6}}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("lightning_logs/version_3/metrics.csv", CSV),
+        (f"out/runs/Jan16_07-32-39_node7/{EVENTS}", events([(1, 10.8), (2, 10.5)])),
+        ("outputs/2026-01-16/07-32-39/metrics.jsonl", JSONL),
+        ("out/trainer_state.json", trainer_state({1: 10.8, 2: 10.5}).replace('"loss"', '"lm loss"')),
+    ],
+)
+def test_metrics_are_found_where_trainers_put_them(found, name, content):
+    assert found({name: content}) == {LOSS: {1: pytest.approx(10.8), 2: 10.5}}
+
+
+def test_the_last_checkpoints_history_counts_or_else_the_trainers_own(found):
+    states = {f"checkpoint-{end}/trainer_state.json": trainer_state({end: 1}) for end in (9, 10)}
+    assert found(states, "loss") == {"loss": {10: 1}}
+    assert found({"trainer_state.json": trainer_state({11: 1})}, "loss") == {"loss": {11: 1}}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("metrics.csv", CSV), (EVENTS, events([(1, 10.8), (2, 10.4)])), (EVENTS, events([(3, 1)]))],
+)
+def test_two_candidates_are_an_error_that_names_both(found, name, content):
+    with pytest.raises(
+        InputError, match=r"in both .*version_0/metrics.csv and .*version_1.*\n.*path: logs/version_0"
+    ):
+        found({"logs/version_0/metrics.csv": CSV, f"logs/version_1/{name}": content})
+
+
+def test_two_loggers_of_one_run_are_not(found):
+    files = {"logs/version_0/metrics.csv": CSV, f"logs/version_1/{EVENTS}": events([(1, 10.8), (2, 10.5)])}
+    assert found(files) == {LOSS: {1: 10.8, 2: 10.5}}
+
+
+def test_a_later_place_with_other_values_is_named_and_a_broken_one_does_no_harm(tmp_path):
+    write_files(
+        tmp_path, {"metrics.jsonl": JSONL, "a/metrics.csv": CSV.replace("10.5", "3"), "b/metrics.csv": "?"}
+    )
+    run = read_run(tmp_path, wanting(LOSS))
+    (warning,) = run.warnings
+    assert (values_of(run), "a/metrics.csv has other values at step 2" in warning) == (
+        {LOSS: {1: 10.8, 2: 10.5}},
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "source", "words"),
+    [
+        (
+            {"logs/train.jsonl": JSONL},
+            {},
+            "has lm loss. To read it, add 'METRIC_SOURCE: {path: logs/train.jsonl}'",
+        ),
+        (
+            {"my logs/a.csv": "step,acc\n1,2\n"},
+            {},
+            """has acc. To read it, add 'METRIC_SOURCE: {path: "my logs/a.csv"}'""",
+        ),
+        ({"0.log": megatron_line(1)}, {}, "add 'METRIC_SOURCE: {format: megatron}'"),
+        ({"0.log": "hello\n{'loss': '2.4'}\n"}, {}, "0.log:2 seems to print a loss"),
+        ({"0.log": "hello\n"}, {"patterns": ("x(?P<a>1)",)}, "matches the pattern"),
+        ({"metrics.jsonl": JSONL}, {"path": "metric.jsonl"}, "matches no file of metrics."),
+        ({"metrics.jsonl": JSONL}, {"format": "nccl"}, "{path: metrics.jsonl}"),
+        ({"a/metrics.csv": "epoch,loss\n1,2\n"}, {}, "a/metrics.csv: found no header row"),
+        ({"wandb/offline-run-1/run-1.wandb": ":W&B"}, {}, "W&B offers no stable reader"),
+    ],
+)
+def test_a_missing_metric_comes_with_what_was_found_and_the_line_to_add(tmp_path, files, source, words):
+    write_files(tmp_path, files)
+    assert words in " ".join(read_run(tmp_path, wanting(LOSS, **source), [tmp_path / "0.log"]).hints)
+
+
+def test_there_is_no_hint_where_there_is_nothing(tmp_path):
+    write_files(tmp_path, {"0.log": "hello\n", "config.json": '{"lr": 0.1, "layers": [2, 4]}'})
+    assert read_run(tmp_path, wanting(LOSS), [tmp_path / "0.log"]).hints == ()

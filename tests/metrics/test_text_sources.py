@@ -11,17 +11,6 @@ from tests.metrics.samples import AICB, CSV, JSONL, MAXTEXT, NCCL, PAXML, megatr
 TWO_STEPS = {LOSS: {1: 10.8, 2: 10.5}}
 
 
-@pytest.fixture
-def saved(tmp_path):
-    """The file's name says nothing of its format."""
-
-    def save(text, encoding="utf-8"):
-        (tmp_path / "output").write_bytes(text.encode(encoding))
-        return tmp_path / "output"
-
-    return save
-
-
 def test_megatron_logs_give_the_names_and_units_of_its_events(saved):
     log = (
         "step, rank\n"

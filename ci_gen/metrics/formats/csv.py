@@ -29,6 +29,7 @@ def has_header(head: str, is_header: IsHeader) -> bool:
 
 @dataclass
 class _Table:
+    titles: int = 0  # the lines above the header
     delimiter: str = ","
     names: list[str] = field(default_factory=list)
     decimal_comma: bool = False
@@ -38,7 +39,7 @@ class _Table:
 
 def rows(cursor: Cursor, into: Collector, is_header: IsHeader, wanted: str) -> Iterator[tuple[Position, Row]]:
     """Each row below the header, by column name. `wanted` describes the header."""
-    table, no_header = cursor.kept(_Table), False
+    table = cursor.kept(_Table)
     for position, line in cursor.data_lines():
         if table.names:
             if (cells := _cells(line, table, position)) and _is_row(cells, line, table, into, position):
@@ -50,10 +51,10 @@ def rows(cursor: Cursor, into: Collector, is_header: IsHeader, wanted: str) -> I
             if twice := [name for name, count in Counter(table.names).items() if name and count > 1]:
                 raise bad_input(f"there are two columns '{twice[0]}'", "Rename or remove one.", position)
         else:
-            no_header = True
-            if position.line >= _TITLE_LINES:
+            table.titles += 1
+            if table.titles == _TITLE_LINES:
                 break
-    if no_header and not table.names:
+    if table.titles and not table.names and (table.titles == _TITLE_LINES or not cursor.is_growing):
         raise bad_input("found no header row", f"The first row must name {wanted}.", Position(cursor.file))
     if table.unfinished and not cursor.is_growing:
         raise bad_input("a quote is never closed", "Check the quotes.", Position(cursor.file))

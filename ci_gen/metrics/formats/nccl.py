@@ -74,10 +74,12 @@ def read(cursor: Cursor, into: Collector) -> None:
             )
             table.position, table.awaited = position, table.prefixes
             root = _ROOT.match(line, match.end()) if table.has_root else None
-            _add_pieces(line, (root or match).end(), table, into)
-        elif table.awaited:
+            _add_pieces(_cells(line, (root or match).end()), table, into)
+        elif table.awaited and table.columns:
             task = _TASK.match(line)
-            _add_pieces(line, task.end() if task else 0, table, into)
+            cells = _cells(line, task.end() if task else 0)
+            if len(cells) % len(table.columns) == 0:
+                _add_pieces(cells, table, into)
         elif table.columns and len(_CELL.findall(line)) >= 2 * len(table.columns) and "NCCL " not in line:
             into.warn("this row has no readable size and type, and was left out", position)
     if not cursor.is_growing:
@@ -91,19 +93,22 @@ def _start_table(names: list[str], table: _Table) -> None:
     table.prefixes = ("", "in-place ")[: len(starts)]
 
 
-def _add_pieces(line: str, start: int, table: _Table, into: Collector) -> None:
-    """Only a whole piece counts, so that no number is taken from a line that was printed into the row."""
+def _cells(line: str, start: int) -> list[str]:
+    """The figures that follow each other from there."""
     cells = []
-    while table.awaited and (cell := _CELL.match(line, start)):
+    while cell := _CELL.match(line, start):
         cells.append(cell[1])
         start = cell.end()
-        if len(cells) == len(table.columns):
-            for column, text in zip(table.columns, cells, strict=True):
-                if column in _METRICS and text != "N/A":
-                    into.add(table.awaited[0] + _METRICS[column], table.label, float(text))
-            table.awaited, cells = table.awaited[1:], []
-    if cells and table.position and start > 0 and line[start:].strip() == "" and len(cells) > 1:
-        _end_row(table, into)  # cut within a piece, so what follows cannot be placed
+    return cells
+
+
+def _add_pieces(cells: list[str], table: _Table, into: Collector) -> None:
+    """Only a whole piece counts, so that no number is taken from a line that was printed into the row."""
+    while table.awaited and len(cells) >= len(table.columns):
+        for column, text in zip(table.columns, cells, strict=False):
+            if column in _METRICS and text != "N/A":
+                into.add(table.awaited[0] + _METRICS[column], table.label, float(text))
+        table.awaited, cells = table.awaited[1:], cells[len(table.columns) :]
 
 
 def _end_row(table: _Table, into: Collector) -> None:

@@ -20,7 +20,7 @@ def column_names(header: Sequence[str], into: Collector, position: Position) -> 
     """For an export, each column of values with its name less the run's. Otherwise nothing."""
     wanted = into.source_names or set()
     values = [name for name in header[1:] if name and not name.endswith(_ENDS)]
-    has_ranges = any(name + _ENDS[0] in header for name in values)
+    has_ranges = any(name.endswith(_ENDS) for name in header)
     if not (has_ranges or header[0] == "Step") or not all(" - " in name for name in values):
         return {}
     if wanted & {*header[1:]}:  # a column that is asked for by its full name
