@@ -8,7 +8,7 @@ from typing import Any
 
 from ci_gen.base.errors import suggest
 from ci_gen.compare.inference import summary
-from ci_gen.compare.points import are_numbers, is_within, kept_places, thinned
+from ci_gen.compare.points import is_within, kept_places, thinned
 from ci_gen.compare.rules import MetricKind, Rule
 from ci_gen.compare.statistic import name_of, pooled
 from ci_gen.compare.statistic import reduced as reduced
@@ -51,7 +51,7 @@ def empty_window(metric: str, series: Series, rule: Rule) -> MetricVerdict:
 
 def all_finite(series: Series) -> bool:
     values: Any = series.values.values()
-    return all(map(math.isfinite if are_numbers(values) else is_finite, values))
+    return all(map(is_finite if series.is_labelled else math.isfinite, values))
 
 
 def not_finite(metric: str, series: Series, expected: Series | None = None) -> MetricVerdict | None:
@@ -130,7 +130,7 @@ def _judged_numbers(series: Series, rule: Rule) -> tuple[Sequence[Key], Sequence
     """Keys and numbers. A list has its key once for each number."""
     keys = window(series, rule)
     values: list[Any] = list(map(series.values.__getitem__, keys))
-    if are_numbers(values):
+    if not series.is_labelled:
         return keys, values
     pairs = [(key, number) for key in keys for number in _numbers(series.values[key], rule)]
     return [key for key, _ in pairs], [number for _, number in pairs]

@@ -42,7 +42,7 @@ def judge(
 def column(series: Series, keys: Sequence[Key], rule: Rule) -> list[Any]:
     """The values at these keys, with a list of samples as the one number that the rule makes of it."""
     values = list(map(series.values.__getitem__, keys))
-    return values if are_numbers(values) else [reduced(value, rule) for value in values]
+    return [reduced(value, rule) for value in values] if series.is_labelled else values
 
 
 def _judge(
@@ -85,7 +85,9 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
             return bounds.unjudged(metric)
         finding = Finding.NO_GOLDEN if against is Against.GOLDEN else Finding.INCOMPLETE
         return MetricVerdict(metric, finding, f"is missing from {reference.against.words}")
-    if expected.is_labelled != actual.is_labelled:
+    if expected.is_labelled != actual.is_labelled and are_numbers(
+        (*expected.values.values(), *actual.values.values())
+    ):
         expected, actual = expected.as_steps(), actual.as_steps()
     keys = window.window(expected, rule)
     actual, shown_as = window.by_position(actual) if expected.sampling else (actual, {})

@@ -50,7 +50,8 @@ class Comparison:
 
     @cached_property
     def is_numbers(self) -> bool:
-        return are_numbers(self.expected) and are_numbers(self.actual)
+        """A step's value always is one."""
+        return isinstance(self.keys[0], int) or are_numbers((*self.expected, *self.actual))
 
     def rooms(self, keys: Sequence[Key], expected: Sequence[float]) -> list[float]:
         if self.band is None:

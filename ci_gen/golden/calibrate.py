@@ -117,7 +117,10 @@ def _strays_most(
 
 def _centre(runs: Sequence[Series], rule: Rule) -> Series:
     first = runs[0]
-    rows: list[list[Any]] = [list(map(run.values.__getitem__, first.values)) for run in runs]
+    rows: list[list[Any]] = [
+        [run.values[key] for key in first.values] if first.is_labelled else list(run.values.values())
+        for run in runs
+    ]
     if not all(map(are_numbers, rows)):
         middle = [_middle_output(values, rule) for values in zip(*rows, strict=True)]
     elif len(rows) == 1:
@@ -125,7 +128,8 @@ def _centre(runs: Sequence[Series], rule: Rule) -> Series:
     elif rule.kind is MetricKind.MEMORY:
         middle = list(map(max, *rows))
     elif rule.statistic is Statistic.MEDIAN and len(rows) > 2:
-        middle = list(map(statistics.median, zip(*rows, strict=True)))
+        low, high = (len(rows) - 1) // 2, len(rows) // 2
+        middle = [one[low] / 2 + one[high] / 2 for one in map(sorted, zip(*rows, strict=True))]
     else:
         middle = list(_means(rows))
     if isinstance(first.precision, int):

@@ -7,7 +7,6 @@ from typing import Any
 
 from ci_gen.base.records import to_json
 from ci_gen.compare.bounds import all_finite
-from ci_gen.compare.points import are_numbers
 from ci_gen.metrics.json_forms import NOT_LOGGED
 from ci_gen.metrics.series import Series, Value
 
@@ -15,7 +14,7 @@ from ci_gen.metrics.series import Series, Value
 def series_entry(series: Series, extras: Mapping[str, Any] | None = None) -> dict[str, Any]:
     steps = series.listed_steps
     values: Any
-    if not series.unlogged and are_numbers(series.values.values()) and all_finite(series):
+    if not (series.unlogged or series.is_labelled) and all_finite(series):
         values = dict(zip(map(str, series.values), series.values.values(), strict=True))
     else:
         values = {

@@ -121,7 +121,7 @@ def load_golden(path: Path, platform: str | None = None, source: Source | None =
         fault = error
     else:
         if not data or form_of(data):
-            return _golden(data, position, platform)
+            return golden_of(data, position, platform)
     try:
         return _converted(path, position, platform, source or Source())
     except InputError as error:
@@ -132,7 +132,7 @@ def parse_golden(text: str, position: Position, platform: str | None = None) -> 
     try:
         data = parse_object(text, position)
         if not data or form_of(data):
-            return _golden(data, position, platform)
+            return golden_of(data, position, platform)
         fault = bad_input("the file holds no values in a known form", _RECORD_IT, position)
     except InputError as error:
         fault = error
@@ -144,7 +144,7 @@ def parse_golden(text: str, position: Position, platform: str | None = None) -> 
             raise fault from None
 
 
-def _golden(data: dict[str, Any], position: Position, platform: str | None) -> Golden:
+def golden_of(data: dict[str, Any], position: Position, platform: str | None) -> Golden:
     document = document_of(data, position, platform) if data else None
     if document is None or not document.names:
         raise bad_input("the golden is empty", _RECORD_IT, position)

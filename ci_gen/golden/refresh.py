@@ -17,9 +17,9 @@ from ci_gen.compare.verdict import Finding
 from ci_gen.compare.window import Extent, by_position, shortfall, window
 from ci_gen.golden.calibrate import GoldenMetric, summarise
 from ci_gen.golden.previous import Previous, no_worse, read_previous
-from ci_gen.golden.read import Golden, known_metrics, parse_golden
+from ci_gen.golden.read import Golden, golden_of, known_metrics
 from ci_gen.golden.sampling import golden_steps, resample, thinned
-from ci_gen.golden.write import golden_text
+from ci_gen.golden.write import golden_data, golden_text
 from ci_gen.metrics.series import Measurements, Series
 
 
@@ -74,11 +74,12 @@ def refresh(
             notes += thinning
     if accepting and not force:
         _refuse(Problem(one.blown_up, _DIVERGED) for one in recorded.values() if one.blown_up)
-    text = golden_text(old, recorded, () if only else _outdated(old, recorded, checks), origin)
+    data = golden_data(old, recorded, () if only else _outdated(old, recorded, checks), origin)
+    text = golden_text(data, old)
     if len(text) > limits.JSON_BYTES:
         message = f"it would be larger than the {limits.JSON_BYTES // limits.MIB} MiB that ci-gen reads"
         raise Refusal(Problem(message, "Judge fewer metrics, requests or labels.", Position.of(path)))
-    golden = parse_golden(text, Position.of(path), platform)
+    golden = golden_of(data, Position.of(path), platform)
     _refuse(failing_runs(golden, runs, names, chosen))
     doubts = [warning for one in recorded.values() for warning in one.warnings]
     kept = [name for name in known_metrics(golden) if name not in metrics]
@@ -126,11 +127,11 @@ def _outdated(old: Previous, recorded: Mapping[str, GoldenMetric], checks: Check
 
 def _warnings(old: Previous, recorded: Mapping[str, GoldenMetric], checks: Checks) -> Iterator[str]:
     for name, one in recorded.items():
-        first, *others = one.series.values.values()
+        values = one.series.values.values()
         is_loss = checks.rule(name).kind is MetricKind.LOSS and not one.series.is_labelled
-        if is_loss and others and all(value == first for value in others):
+        if is_loss and len(values) > 1 and len(distinct := set(values)) == 1:
             yield (
-                f"{name} never changes: it is {first} at every step. "
+                f"{name} never changes: it is {distinct.pop()} at every step. "
                 "Check that it is the real loss, and not a placeholder of some rank."
             )
     if old.fault:

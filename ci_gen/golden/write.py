@@ -28,12 +28,12 @@ from ci_gen.metrics.series import WHOLE_RUN, Measurements
 Json = dict[str, Any]
 
 
-def golden_text(
+def golden_data(
     old: Previous, recorded: Mapping[str, GoldenMetric], dropped: Collection[str], origin: Mapping[str, str]
-) -> str:
+) -> Json:
     """The old content with the recorded metrics in it. Whatever else it has stays, in its order."""
-    if not (recorded or dropped) and old.text:
-        return old.text
+    if not (recorded or dropped):
+        return dict(old.data)
     extras = {name: _extras(one, origin) for name, one in recorded.items()}
     labelled = all(one.series.is_labelled for one in recorded.values())
     form = form_of(dict(old.data))
@@ -61,6 +61,10 @@ def golden_text(
             document = old.golden.document
             kept = {name: series_entry(one, document.extras(name)) for name, one in old.series.items()}
         data = kept | entries
+    return data
+
+
+def golden_text(data: Json, old: Previous) -> str:
     indent = re.match(r"\s*\{\n([ \t]+)\S", old.text)
     return _indented(data, indent[1] if indent else "    ") + "\n"
 
