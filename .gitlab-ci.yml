@@ -36,6 +36,9 @@ variables:
   FUNCTIONAL_TEST_SINCE:
     description: A commit. Only the tests that a change since then can affect will run.
     value: ""
+  FUNCTIONAL_TEST_AGAINST:
+    description: A commit to compare with, instead of the goldens.
+    value: ""
   FUNCTIONAL_TEST_REPEAT:
     description: Repeats for every test. Empty leaves each its own.
     value: ""
@@ -70,16 +73,19 @@ configure:
   extends: .functional
   stage: test
   variables:
-    GIT_DEPTH: "0" # FUNCTIONAL_TEST_SINCE needs the history
+    GIT_DEPTH: "0" # --changed-since and --against need the history
   script:
     - python3 -m venv .venv
     - . .venv/bin/activate
     - pip install --quiet .
     - |
+      case ",$CI_MERGE_REQUEST_LABELS," in *",Run against base,"*)
+        FUNCTIONAL_TEST_AGAINST=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}
+      esac
       for environment in lts dev; do
         ci-gen generate --environment "$environment" --output-path "results/$environment.yml" \
           --scope "${FUNCTIONAL_TEST_SCOPE:-mr}" --test-cases "$FUNCTIONAL_TEST_CASES" \
-          --changed-since "$FUNCTIONAL_TEST_SINCE" \
+          --changed-since "$FUNCTIONAL_TEST_SINCE" --against "$FUNCTIONAL_TEST_AGAINST" \
           --n-repeat "$FUNCTIONAL_TEST_REPEAT" --time-limit "$FUNCTIONAL_TEST_TIME_LIMIT" \
           --run-name "$FUNCTIONAL_TEST_NAME" --wandb-experiment "$FUNCTIONAL_TEST_NAME" \
           --a100-cluster "$FUNCTIONAL_TEST_CLUSTER_A100" --h100-cluster "$FUNCTIONAL_TEST_CLUSTER_H100"

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from ci_gen.base import git
 from ci_gen.base.errors import bad_input, shown
 from ci_gen.base.scalars import counted
 from ci_gen.cli.options import run_options, selection_options
@@ -17,8 +19,10 @@ from ci_gen.pipelines.layout import layout_of
 from ci_gen.pipelines.long_jobs import long_jobs
 from ci_gen.pipelines.request import Request, title_of
 from ci_gen.plan.case_files import absent_model_configs
+from ci_gen.plan.config import Config
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection
+from ci_gen.results.pipeline import Pipeline
 
 _NAMED_ABSENCES = 5
 
@@ -64,6 +68,7 @@ def command(
         raise bad_input("--step-outputs is for GitHub", "Give --to github too.")
 
     project = open_project()
+    options = _settled(options, project.config)
     jobs = choose_jobs(project, selection, options)
     layout, long = layout_of(project.config), long_jobs(jobs, project, options)
     request = Request(project, layout, jobs, long, options, title or title_of(selection))
@@ -87,5 +92,15 @@ def command(
     if not jobs:
         note("No job matches this selection, so nothing will be tested.")
     elif output_path and str(output_path) != "-":
-        hours = sum(job.gpu_hours for job in jobs)
+        further = jobs if options.against else long.references.values()
+        hours = sum(job.gpu_hours for job in (*jobs, *further))
         note(f"Wrote {shown(output_path)}: {counted(len(jobs), 'job')}, at most {hours:,.1f} GPU-hours.")
+
+
+def _settled(options: RunOptions, config: Config) -> RunOptions:
+    """What the jobs could not find out as well: a branch may move meanwhile, and a child sees no schedule."""
+    if options.against:
+        options = replace(options, against=git.branch_point(config.root, options.against))
+    if config.document.get("reuse") and Pipeline.of(os.environ).is_scheduled:
+        options = replace(options, no_reuse=True)
+    return options

@@ -39,8 +39,9 @@ def book(request: Request, runners: Runners) -> list[Booking]:
             bookings.append(Booking(job, arguments, None, runners.tags, SET_UP_MINUTES, False))
             continue
         cluster = cluster_of(job, config, options)
-        seconds, passed_on = cluster.worst_case_seconds(job.time_limit), on_cluster[cluster.name]
-        if reference := request.long_jobs.references.get(job.id):
+        sides = 2 if options.against else 1  # which share one allocation
+        seconds, passed_on = cluster.worst_case_seconds(sides * job.time_limit), on_cluster[cluster.name]
+        if not options.against and (reference := request.long_jobs.references.get(job.id)):
             elsewhere = cluster_of(reference, config, options)
             seconds += elsewhere.worst_case_seconds(reference.time_limit)
             if elsewhere is not cluster:

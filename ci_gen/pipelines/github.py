@@ -8,6 +8,7 @@ from typing import Any
 from ci_gen.base.errors import bad_input
 from ci_gen.pipelines import commands
 from ci_gen.pipelines.bookings import CLEAN_UP_MINUTES, Booking, book, overlong
+from ci_gen.pipelines.layout import lost_with_checkout
 from ci_gen.pipelines.request import Pipeline, Request
 from ci_gen.pipelines.settings import github_runners, install_lines
 from ci_gen.results.collect import ARTIFACT_PREFIX
@@ -42,7 +43,11 @@ def github_matrix(request: Request) -> Pipeline:
     if 2 * len(step_outputs) > _OUTPUT_BYTES or len(outputs["report"].encode()) > _VARIABLE_BYTES:
         raise bad_input("the plan is too long for GitHub to hand from job to job", _SPLIT)
     text = '{"include": [\n' + ",\n".join(legs) + "\n]}" if legs else outputs["matrix"]
-    return Pipeline(text, overlong(bookings, _LONGEST_MINUTES, "GitHub"), step_outputs)
+    warnings = overlong(bookings, _LONGEST_MINUTES, "GitHub")
+    warnings += [
+        lost_with_checkout(config, key) for key in ("reuse", "history") if getattr(request.layout, key)
+    ]
+    return Pipeline(text, warnings, step_outputs)
 
 
 def _leg(booking: Booking, request: Request) -> dict[str, Any]:
@@ -55,6 +60,7 @@ def _leg(booking: Booking, request: Request) -> dict[str, Any]:
         "launch_minutes": minutes,
         "timeout_minutes": minutes + CLEAN_UP_MINUTES,
         "allow_failure": not job.blocking,
+        "fetch_depth": 0 if request.options.against else 1,
         "launch": commands.launch(booking.arguments),
         "cancel": f"ci-gen cancel -- {commands.quoted(commands.only(job.id))}",
         "artifact": ARTIFACT_PREFIX + folder,

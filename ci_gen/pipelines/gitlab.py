@@ -13,6 +13,7 @@ from ci_gen.pipelines import commands
 from ci_gen.pipelines.bookings import CLEAN_UP_MINUTES, Booking, book, overlong
 from ci_gen.pipelines.gitlab_limits import LONGEST_MINUTES, check_limits, check_needed_job, legal_name
 from ci_gen.pipelines.keywords import Keywords, merged, share
+from ci_gen.pipelines.layout import lost_with_checkout
 from ci_gen.pipelines.request import Pipeline, Request
 from ci_gen.pipelines.settings import GitLabSettings, gitlab_settings, install_lines
 from ci_gen.pipelines.yaml_text import yaml_text
@@ -88,6 +89,8 @@ def gitlab_pipeline(
     document = {**top, "stages": [*stages, _REPORT], **hidden, **jobs, _REPORT: report}
     text = _HEADER + yaml_text(document)
     warnings = check_limits(document, text, settings.limits) + overlong(bookings, LONGEST_MINUTES, "GitLab")
+    if request.layout.history:
+        warnings.append(lost_with_checkout(config, "history"))
     return Pipeline(text, warnings)
 
 
@@ -119,11 +122,17 @@ def _profile_names(profiles: Sequence[_Profile]) -> dict[_Profile, str]:
 def _test_keywords(request: Request, dependent_job: str, server_version: str) -> Keywords:
     version = tuple(map(int, re.findall("[0-9]+", server_version))) or (0, 0)
     failures = [name for name, since in _RUNNER_FAILURES.items() if version >= since]
-    return {
+    keywords: Keywords = {
         "needs": [{"pipeline": "$PARENT_PIPELINE_ID", "job": dependent_job}] if dependent_job else [],
         "retry": {"max": 2, "when": failures, "exit_codes": [ServiceError.exit_code]},
         "artifacts": {"when": "always", "paths": [f"{request.layout.results}/$CI_GEN_JOB_FOLDER/"]},
     }
+    if request.options.against:
+        keywords["variables"] = _WHOLE_HISTORY
+    if folder := request.layout.reuse:
+        key = "ci-gen-$CI_COMMIT_REF_SLUG-$CI_GEN_JOB_FOLDER"
+        keywords["cache"] = [{"key": key, "paths": [str(folder)], "when": "always"}]
+    return keywords
 
 
 def _profile_job(profile: _Profile, test: Keywords, settings: GitLabSettings) -> Keywords:

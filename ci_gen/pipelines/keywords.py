@@ -12,7 +12,7 @@ Keywords = dict[str, Any]
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _SWITCHES = {"true": True, "false": False}
-# Replacing these would lose the clean-up, the results or the warm-up, so the user's entries are added.
+# Replacing these would lose the clean-up, the results, the warm-up or reuse, so the user's entries are added.
 _ADDED = frozenset({"after_script", "needs", "paths", "junit"})
 
 
@@ -43,7 +43,7 @@ def merged(ours: Keywords, *layers: Keywords) -> Keywords:
                 result[key] = merged(before, value)
             elif key == "before_script":
                 result[key] = [*as_list(value), *as_list(before)]  # it may prepare the installation
-            elif key in _ADDED:
+            elif key in _ADDED or (key == "cache" and isinstance(before, list)):
                 result[key] = [*as_list(before), *as_list(value)]
             else:
                 result[key] = value

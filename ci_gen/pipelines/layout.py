@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ci_gen.base.errors import bad_input
+from ci_gen.base.errors import Problem, bad_input
 from ci_gen.base.yamlfile import position_of
 from ci_gen.plan.config import Config
 
@@ -16,6 +16,8 @@ from ci_gen.plan.config import Config
 class Layout:
     project: PurePosixPath  # both from the repository's top
     results: PurePosixPath
+    reuse: PurePosixPath | None = None  # these two only where they lie in the checkout
+    history: PurePosixPath | None = None
 
     @property
     def results_in_project(self) -> PurePosixPath:
@@ -37,4 +39,19 @@ def layout_of(config: Config) -> Layout:
     if special := re.search(r"[$*?\[\]{}\\\n]|^[!#~]", str(results)):
         message = f"CI would not take the {special[0]!r} in the artifact path '{results}' literally"
         raise bad_input(message, "Rename the folder, or set 'results' in ci-gen.yaml.", position)
-    return Layout(PurePosixPath(config.root.relative_to(top)), results)
+    stores = (_in_checkout(config, key, top) for key in ("reuse", "history"))
+    return Layout(PurePosixPath(config.root.relative_to(top)), results, *stores)
+
+
+def lost_with_checkout(config: Config, key: str) -> Problem:
+    message = f"the folder of '{key}' is in the checkout, which each CI job gets afresh, so it will be empty"
+    remedy = "Name a folder that the runners share" + (", or a branch." if key == "history" else ".")
+    return Problem(message, remedy, position_of(config.document[key]["path"]))
+
+
+def _in_checkout(config: Config, key: str, top: Path) -> PurePosixPath | None:
+    setting = (config.document.get(key) or {}).get("path")
+    if not setting or setting.startswith(("~", "$")):
+        return None
+    path = PurePosixPath(os.path.normpath(config.root / setting))
+    return path.relative_to(top) if path.is_relative_to(top) else None

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tests.clusters.harness import Bash, Launcher, causes, until
+from tests.support import commit_all
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("kubernetes")]
 
@@ -50,6 +51,17 @@ def test_with_a_shared_volume_the_job_runs_in_the_workdir(kubernetes, project, t
     project.launch(IMAGE).exits(0).wait_for(f"1: {shared}/")
     assert project.result["compared"]
     assert settled(kubernetes) == 1
+
+
+def test_against_needs_a_shared_volume_and_then_runs_both_sides(kubernetes, project, tmp_path):
+    shared = tmp_path / "shared"
+    volume = f"{{name: work, mountPath: {shared}, hostPath: {{path: {shared}}}}}"
+    settings = f"{KUBERNETES}, workdir: {shared}, volumes: [{volume}]"
+    commit_all(project.write(settings, "log 1 2; row 3 50").root)
+    project.write(settings, "log 1 2; row 3 50 # the same").launch(IMAGE, "--against=main").exits(0)
+    project.write(settings).launch(IMAGE, "--against=main").exits(1).wait_for("at step 3")
+    project.write(KUBERNETES).launch(IMAGE, "--against=main").exits(2).wait_for("workdir")
+    assert settled(kubernetes) == 2
 
 
 def test_an_evicted_job_is_run_again_and_keeps_its_log(kubernetes, project):

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 
 import pytest
@@ -7,7 +8,7 @@ import yaml
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.names import folder_name
 from tests.pipelines.projects import BOTH, generated, jobs_of, row, run_lines, write_project
-from tests.support import CI_GEN, REPO, write_files
+from tests.support import CI_GEN, REPO, commit_all, git, write_files
 
 A100, H100 = "gpt/tiny/dev/dgx_a100", "gpt/tiny/dev/dgx_h100"
 
@@ -121,6 +122,40 @@ def test_a_same_as_test_gets_time_for_its_reference_which_keeps_its_own_cluster(
     assert more == pytest.approx(Cluster("a100", "slurm").worst_case_seconds(3 * 3600) / 60, abs=1)
     assert jobs[A100]["timeout"] == alone[A100]["timeout"]
     assert "--cluster" not in jobs[H100]["script"][0] and "--cluster h100" in alone[H100]["script"][0]
+
+
+def test_against_names_the_branch_point_and_gets_its_history_and_time_for_both_sides(root, cli):
+    write_project(root, row(time_limit="1h"))
+    point = commit_all(root)
+    commit_all(root)
+    git(root, "switch", "-q", "-c", "change", point)
+    job = jobs_of(generated(cli, "--against", "main"))[A100]
+    assert f"--against {point}" in job["script"][0] and job["variables"]["GIT_DEPTH"] == "0"
+    twice = jobs_of(generated(cli, "--time-limit", "2h"))[A100]
+    assert job["timeout"] == twice["timeout"] and "GIT_DEPTH" not in twice["variables"]
+    [leg] = cli("generate", "--to", "github", "--against", "main").json["include"]
+    assert leg["fetch_depth"] == 0
+    assert "at most 16.0 GPU-hours" in cli("generate", "--against", "main", "--output-path", "a.yml").err
+    assert cli("generate", "--against", "mian").code == 2
+
+
+def test_the_child_of_a_schedule_reuses_nothing(root, cli, monkeypatch):
+    write_project(root, config="reuse: {path: /shared/reuse}")
+    assert "--no-reuse" not in cli("generate").out
+    monkeypatch.setenv("CI_PIPELINE_SOURCE", "schedule")
+    assert "--no-reuse" in cli("generate").out
+
+
+def test_a_store_in_the_checkout_is_cached_or_warned_of(root, cli):
+    own = "gitlab: {every_job: {cache: {key: pip}}}"
+    write_project(root, config=f"reuse: {{path: .reuse}}\nhistory: {{path: kept}}\n{own}")
+    ours, theirs = jobs_of(generated(cli))[A100]["cache"]
+    assert (ours["paths"], ours["when"], theirs) == ([".reuse"], "always", {"key": "pip"})
+    for service, keys in (("gitlab", ["history"]), ("github", ["reuse", "history"])):
+        assert re.findall(r"folder of '(\w+)'", cli("generate", "--to", service).err) == keys
+    write_project(root, config="reuse: {path: ../reuse}\nhistory: {path: $SHARED/kept}")
+    assert "cache" not in jobs_of(generated(cli))[A100]
+    assert "folder of" not in cli("generate", "--to", "github").err
 
 
 def test_a_timeout_that_gitlab_would_refuse_is_cut_with_a_warning(root, cli):

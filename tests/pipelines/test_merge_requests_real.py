@@ -1,5 +1,6 @@
 """A merge request's day, in the pipelines that `init` writes, under gitlab-ci-local and act."""
 
+import itertools
 import shutil
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from tests.support import commit_all, git
 pytestmark = pytest.mark.real
 
 MODEL_CONFIG = "test_cases/example/tiny/model_config.yaml"
+TRAINER = "test_cases/example/train.py"
 
 
 @dataclass
@@ -20,8 +22,10 @@ class Ran:
     page: str
 
 
-def on_gitlab(folder, base, labels):
+def on_gitlab(folder, number, base, labels):
     variables = {
+        "CI_PIPELINE_ID": number,
+        "CI_COMMIT_REF_NAME": "change",
         "CI_PIPELINE_SOURCE": "merge_request_event",
         "CI_MERGE_REQUEST_IID": "5",
         "CI_MERGE_REQUEST_LABELS": ",".join(labels),
@@ -32,16 +36,16 @@ def on_gitlab(folder, base, labels):
     assert done.returncode == 0, done.stdout
     # By itself, since under a parent gitlab-ci-local exits 0 whatever the child did.
     variables |= {"CI_PIPELINE_SOURCE": "parent_pipeline", "CI_GEN_PIPELINE_SOURCE": "merge_request_event"}
-    done = run_pipeline(folder, "--file=results/child.yml", **variables)
+    done = run_pipeline(folder, "--file=results/child.yml", PARENT_PIPELINE_ID=number, **variables)
     return Ran(done.returncode == 0, done.stdout, "".join(map(text_of, artifacts(folder, "report.html"))))
 
 
-def on_github(folder, base, labels):
+def on_github(folder, number, base, labels):
     store = folder.parent / "store"
     for earlier in (store, folder / "results"):
         shutil.rmtree(earlier, ignore_errors=True)
     request = {"number": 5, "base": {"sha": base}, "labels": [{"name": name} for name in labels]}
-    done = act(folder, "pull_request", {"pull_request": request})
+    done = act(folder, "pull_request", {"pull_request": request}, "--env", f"GITHUB_RUN_ID={number}")
     for artifact in store.glob("ci-gen-*"):  # as `golden fetch` would
         shutil.copytree(artifact, folder / "results" / artifact.name.removeprefix("ci-gen-"))
     return Ran(done.returncode == 0, done.stdout, "".join(map(text_of, store.glob("report/report.html"))))
@@ -49,6 +53,11 @@ def on_github(folder, base, labels):
 
 def text_of(file):
     return file.read_text()
+
+
+def starts(folder):
+    """Of the trainer, in the last pipeline."""
+    return len((folder.parent / "starts").read_text())
 
 
 def edit(file, old, new):
@@ -64,12 +73,20 @@ def push(request, folder, cli):
         cli(*step.split())
     with (folder / ".gitignore").open("a") as file:
         file.write(".gitlab-ci-local/\n")
-    base = commit_all(folder)
+    with (folder / "ci-gen.yaml").open("a") as file:
+        file.write(f"reuse: {{path: {folder.parent}/reuse}}\nhistory: {{branch: ci-history}}\n")
+    with (folder / TRAINER).open("a") as file:
+        file.write(f"open('{folder.parent}/starts', 'a').write('.')\n")
+    git(folder, "init", "-q", "--bare", "../origin.git")
+    git(folder, "remote", "add", "origin", folder.parent / "origin.git")
+    base, numbers = commit_all(folder), itertools.count(100)
+    git(folder, "push", "-q", "origin", "main")
     git(folder, "switch", "-q", "-c", "change")
 
     def push(*labels):
         commit_all(folder)
-        return {"gitlab": on_gitlab, "github": on_github}[request.param](folder, base, labels)
+        (folder.parent / "starts").write_text("")
+        return {"gitlab": on_gitlab, "github": on_github}[request.param](folder, next(numbers), base, labels)
 
     return push
 
@@ -81,3 +98,30 @@ def test_the_report_shows_that_a_merge_request_loosens_its_own_test(folder, push
     ran = push()
     assert ran.is_green, ran.log
     assert "checks less" in ran.page and "500%" in ran.page
+
+
+def test_an_accepted_change_is_green_with_no_second_run(folder, push, cli):
+    edit(folder / MODEL_CONFIG, "0.05", "0.06")
+    ran = push()
+    assert (ran.is_green, starts(folder)) == (False, 2), ran.log
+    assert cli("golden", "accept").code == 0
+    ran = push()
+    assert (ran.is_green, starts(folder)) == (True, 0), ran.log
+    assert "reused" in ran.page
+    with (folder / TRAINER).open("a") as file:
+        file.write("#")
+    ran = push()
+    assert (ran.is_green, starts(folder)) == (True, 2), ran.log
+    # The red run is in the history too, and the reused one is no new sample.
+    kept = git(folder.parent / "origin.git", "ls-tree", "-r", "--name-only", "ci-history").split()
+    assert len([name for name in kept if name.endswith(".json")]) == 2, ran.log
+
+
+def test_a_label_compares_with_the_base_and_needs_no_golden(folder, push):
+    for golden in folder.glob("test_cases/**/golden_values*"):
+        golden.unlink()
+    ran = push("bug", "Run against base")
+    assert (ran.is_green, starts(folder)) == (True, 4), ran.log
+    edit(folder / MODEL_CONFIG, "0.05", "0.06")
+    ran = push("Run against base")
+    assert not ran.is_green and "lm loss differs from" in ran.log, ran.log

@@ -14,6 +14,7 @@ from ci_gen.pipelines.yaml_text import yaml_text
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection
 from tests.pipelines.projects import AWKWARD_NAMES, generated, jobs_of, row, run_lines, write_project
+from tests.support import commit_all
 
 OPTIONS = RunOptions(
     n_repeat=7,
@@ -29,6 +30,9 @@ OPTIONS = RunOptions(
     wandb_experiment='"${{ x }}"',
     enable_lightweight_mode=True,
     record_checkpoints=True,
+    against="main",
+    fail_fast=True,
+    no_reuse=True,
 )
 ABOUT_THE_PIPELINE = {"service", "output_path", "title", "dependent_job", "enable_warmup", "step_outputs"}
 
@@ -54,7 +58,7 @@ def test_the_options_below_are_all_that_generate_has():
 @pytest.mark.parametrize("service", ["gitlab", "github"])
 def test_every_option_of_generate_arrives_at_the_launcher(root, cli, monkeypatch, service):
     write_project(root, row(scope=["mr", "nightly"], tag="latest"))
-    flags = []
+    commit, flags = commit_all(root), []
     for name, value in dataclasses.asdict(OPTIONS).items():
         flags += [f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")]
     [arguments] = launches(root, cli, service, "--scope", "nightly", "--tag", "latest", *flags)
@@ -68,7 +72,7 @@ def test_every_option_of_generate_arrives_at_the_launcher(root, cli, monkeypatch
     monkeypatch.setattr(launch, "choose_jobs", stop_before_running)
     cli("launch", *arguments)
     [([job], options)] = arrived
-    assert options == OPTIONS
+    assert options == dataclasses.replace(OPTIONS, against=commit)
     assert (job.scope, job.tag, job.n_repeat, job.time_limit) == ("nightly", "latest", 7, 5400)
     assert not (root / "ran").exists()
 

@@ -12,6 +12,7 @@ on:
     inputs:
       scope: {description: Which tests run, default: mr}
       test_cases: {description: "Test cases, separated by commas", default: all}
+      against: {description: "A commit to compare with instead of the goldens, such as origin/main"}
       n_repeat: {description: Repeats for every test}
       time_limit: {description: A time limit for every test}
       cluster: {description: Another cluster for every test}
@@ -42,7 +43,7 @@ jobs:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
-          fetch-depth: 0 # --changed-since needs the history
+          fetch-depth: 0 # --changed-since and --against need the history
       - id: plan
         name: Plan
         env:
@@ -57,6 +58,10 @@ jobs:
             ${{ vars.CI_GEN_CHANGED_ONLY == 'true'
             && !contains(github.event.pull_request.labels.*.name, 'Run tests')
             && github.event.pull_request.base.sha || '' }}
+          AGAINST: >-
+            ${{ inputs.against
+            || (vars.CI_GEN_AGAINST_BASE == 'true' || contains(github.event.pull_request.labels.*.name, 'Run against base'))
+            && (github.event.pull_request.base.sha || github.event.merge_group.base_sha) || '' }}
           TEST_CASES: ${{ inputs.test_cases }}
           N_REPEAT: ${{ inputs.n_repeat }}
           TIME_LIMIT: ${{ inputs.time_limit }}
@@ -67,7 +72,7 @@ jobs:
           @set_up@
           [ "$SCOPE" = mr ] || SINCE=
           ci-gen generate --to github --step-outputs "$GITHUB_OUTPUT" \
-            --scope "$SCOPE" --test-cases "$TEST_CASES" --changed-since "$SINCE" \
+            --scope "$SCOPE" --test-cases "$TEST_CASES" --changed-since "$SINCE" --against "$AGAINST" \
             --n-repeat "$N_REPEAT" --time-limit "$TIME_LIMIT" --cluster "$CLUSTER" \
             --run-name "$RUN_NAME" --wandb-experiment "$RUN_NAME"
 
@@ -87,6 +92,7 @@ jobs:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
+          fetch-depth: ${{ matrix.fetch_depth }}
       - id: launch
         name: Launch
         continue-on-error: ${{ matrix.allow_failure }}

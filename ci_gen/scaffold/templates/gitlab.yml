@@ -4,6 +4,7 @@ variables:
   FUNCTIONAL_TEST_SCOPE: {value: "", description: "Which tests run. Empty means mr, or nightly in a schedule."}
   FUNCTIONAL_TEST_CASES: {value: all, description: 'Test cases, separated by commas, or "all".'}
   FUNCTIONAL_TEST_SINCE: {value: "", description: Only tests that a change since this commit can affect.}
+  FUNCTIONAL_TEST_AGAINST: {value: "", description: Compare with this commit instead of the goldens.}
   FUNCTIONAL_TEST_REPEAT: {value: "", description: Repeats for every test.}
   FUNCTIONAL_TEST_TIME_LIMIT: {value: "", description: A time limit for every test.}
   FUNCTIONAL_TEST_NAME: {value: "", description: Names the run. Release tests need it.}
@@ -38,15 +39,19 @@ ci-gen-configure:
   extends: .ci-gen-parent
   @runner@
   variables:
-    GIT_DEPTH: "0" # FUNCTIONAL_TEST_SINCE needs the history
+    GIT_DEPTH: "0" # --changed-since and --against need the history
   script:
     # This job reads ci-gen.yaml, so it needs its own copy of the 'install' lines there.
     - |
       @set_up@
+    - |
+      case ",$CI_MERGE_REQUEST_LABELS," in *",Run against base,"*)
+        FUNCTIONAL_TEST_AGAINST=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}
+      esac
     - >-
       ci-gen generate --output-path @child_in_project@
       --scope "${FUNCTIONAL_TEST_SCOPE:-mr}" --test-cases "$FUNCTIONAL_TEST_CASES"
-      --changed-since "$FUNCTIONAL_TEST_SINCE"
+      --changed-since "$FUNCTIONAL_TEST_SINCE" --against "$FUNCTIONAL_TEST_AGAINST"
       --n-repeat "$FUNCTIONAL_TEST_REPEAT" --time-limit "$FUNCTIONAL_TEST_TIME_LIMIT"
       --run-name "$FUNCTIONAL_TEST_NAME" --wandb-experiment "$FUNCTIONAL_TEST_NAME"
       --a100-cluster "$FUNCTIONAL_TEST_CLUSTER_A100" --h100-cluster "$FUNCTIONAL_TEST_CLUSTER_H100"
