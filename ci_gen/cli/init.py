@@ -9,7 +9,7 @@ import click
 
 from ci_gen.base.errors import shown
 from ci_gen.cli.output import emit
-from ci_gen.scaffold.init import install_from, own_origin, plan_scaffold
+from ci_gen.scaffold.init import TRAINERS, install_from, own_origin, plan_scaffold
 
 
 @click.command("init")
@@ -19,17 +19,22 @@ from ci_gen.scaffold.init import install_from, own_origin, plan_scaffold
     type=click.Choice(["gitlab", "github"]),
     help="Default: github if the repository has .github/ and no .gitlab-ci.yml, else gitlab.",
 )
-def command(service: str | None) -> None:
+@click.option(
+    "--trainer",
+    type=click.Choice(TRAINERS),
+    help="Start with a regular and a resume test for this trainer, and a template that they extend.",
+)
+def command(service: str | None, trainer: str | None) -> None:
     """Add ci-gen to a repository: a config, a first test, and the pipeline or workflow.
 
     Nothing is overwritten. An existing .gitlab-ci.yml gets one 'include'. Where there is a ci-gen.yaml
-    already, only the pipeline or workflow is added.
+    already, only the pipeline or workflow is added, and the tests of --trainer.
 
     \b
     Example:
-      ci-gen init --to github
+      ci-gen init --to github --trainer hf
     """
-    scaffold = plan_scaffold(Path.cwd(), service, install_from(own_origin()))
+    scaffold = plan_scaffold(Path.cwd(), service, install_from(own_origin()), trainer)
     scaffold.write()
     for verb, paths in (("wrote", scaffold.new), ("edited", scaffold.edited), ("kept", scaffold.kept)):
         for path in paths:

@@ -18,7 +18,10 @@ _FOLDERS = {"assets_dir": "ci_gen_assets", "artifacts_dir": "ci_gen_artifacts"}
 _RECORD_HARDWARE = """\
   local names
   names=$(nvidia-smi --query-gpu=name --format=csv,noheader 2>/dev/null) || names=
-  [[ -z $names ]] || while read -r name; do echo "ci-gen: found GPU $name"; done <<<"$names"\
+  [[ -z $names ]] || while read -r name; do echo "ci-gen: found GPU $name"; done <<<"$names"
+  local driver
+  read -r driver <<<"$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null)"
+  [[ ! $driver =~ ^[0-9.]+$ ]] || echo "ci-gen: found driver $driver"\
 """
 _CHECK_HARDWARE = """\
   [[ $names ]] || ci_gen_fail "expected $wanted GPUs, but nvidia-smi named none"

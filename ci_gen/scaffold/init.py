@@ -22,9 +22,13 @@ from ci_gen.pipelines.layout import Layout, layout_of, repository_top
 from ci_gen.pipelines.settings import github_runners, install_lines
 from ci_gen.pipelines.yaml_text import scalar, yaml_text
 from ci_gen.plan.config import CONFIG_NAMES, Config, load_config
+from ci_gen.plan.layers import Templates
 from ci_gen.scaffold.gitlab_include import read_parent
 
 _TEMPLATES = Path(__file__).with_name("templates")
+_STARTS = Path(__file__).with_name("starts")  # each is laid out as a project
+_EXAMPLE = "example"
+TRAINERS = sorted(path.name for path in _STARTS.iterdir() if path.name != _EXAMPLE)
 _FOLDERS = ("recipes", "test_cases", "templates", "results")
 _IMAGE = "python:3.12"
 _PARENT = ".gitlab-ci.yml"
@@ -55,14 +59,19 @@ class Scaffold:
             write_atomic(path.resolve(), content)
 
 
-def plan_scaffold(start: Path, service: str | None, install: tuple[str, ...]) -> Scaffold:
+def plan_scaffold(
+    start: Path, service: str | None, install: tuple[str, ...], trainer: str | None = None
+) -> Scaffold:
     scaffold = Scaffold()
     config = load_config(start)
     top = repository_top(config.root)
     if config.file:
         scaffold.kept.append(config.file)
+        if trainer:
+            _add_start(scaffold, trainer, config)
     else:
-        config = _add_project(scaffold, config, install)
+        config = _add_project(scaffold, config, install, "local" if trainer else "cpu")
+        _add_start(scaffold, trainer or _EXAMPLE, config)
     layout = layout_of(config)
     if service == "github" or (not service and (top / ".github").is_dir() and not (top / _PARENT).exists()):
         scaffold.add(top / _GITHUB, github_workflow(config, layout))
@@ -83,7 +92,7 @@ def github_workflow(config: Config, layout: Layout) -> str:
     return _render("github.yml", set_up="\n".join(set_up), runs_on=runs_on, contents=contents)
 
 
-def _add_project(scaffold: Scaffold, defaults: Config, install: tuple[str, ...]) -> Config:
+def _add_project(scaffold: Scaffold, defaults: Config, install: tuple[str, ...], platform: str) -> Config:
     root = defaults.root
     taken = [name for name in _FOLDERS if os.path.lexists(root / name)]
     prefix = "ci-gen/" if taken else ""
@@ -93,22 +102,41 @@ def _add_project(scaffold: Scaffold, defaults: Config, install: tuple[str, ...])
         )
     text = _render(
         "config.yaml",
+        platform=platform,
         folders="".join(f"{name}: {prefix}{name}\n" for name in _FOLDERS) if taken else "",
         install=yaml_text(
             {"install": list(install), **({"gitlab": {"image": _IMAGE}} if install else {})}
         ).rstrip(),
     )
-    model = f"{prefix}test_cases/example"
     scaffold.add(root / CONFIG_NAMES[0], text.lstrip())
-    scaffold.add(root / f"{prefix}recipes/example.yaml", _render("recipe.yaml", trainer=f"{model}/train.py"))
-    scaffold.add(root / model / "tiny/model_config.yaml", _render("model_config.yaml"))
-    scaffold.add(root / model / "train.py", _render("train.py.txt"))
     ignore, results = root / ".gitignore", f"{prefix}results"
     if not ignore.exists():
         scaffold.add(ignore, f"/{results}/\n")
     elif not re.search(rf"^/?({results}|results)/?$", read_text(ignore), re.MULTILINE):
         scaffold.notes.append(f"Add /{results}/ to .gitignore.")
-    return replace(defaults, document=parse_yaml(text, CONFIG_NAMES[0]), results=root / results)
+    return replace(
+        defaults,
+        document=parse_yaml(text, CONFIG_NAMES[0]),
+        recipes=(root / f"{prefix}recipes",),
+        test_cases=(root / f"{prefix}test_cases",),
+        templates=Templates([root / f"{prefix}templates"]),
+        results=root / results,
+    )
+
+
+def _add_start(scaffold: Scaffold, name: str, config: Config) -> None:
+    folders = {
+        "recipes": config.recipes[0],
+        "test_cases": config.test_cases[0],
+        "templates": config.templates.folders[0],
+    }
+    values = {
+        "test_cases": shlex.quote(os.path.relpath(folders["test_cases"], config.root)),
+        "platform": scalar(next(iter(config.document.get("platforms") or ()), "local")),
+    }
+    for source in sorted(path for path in (_STARTS / name).rglob("*") if path.is_file()):
+        folder, *rest = source.relative_to(_STARTS / name).parts
+        scaffold.add(folders[folder] / "/".join(rest).removesuffix(".txt"), _render(source, **values))
 
 
 def _add_gitlab(scaffold: Scaffold, config: Config, layout: Layout, top: Path) -> None:
@@ -149,7 +177,7 @@ def _add_gitlab(scaffold: Scaffold, config: Config, layout: Layout, top: Path) -
         scaffold.notes.append(f"Add 'local: {_GITLAB}' to the 'include' list of {shown(path)} yourself.")
 
 
-def _render(name: str, **values: str) -> str:
+def _render(name: str | Path, **values: str) -> str:
     """Fills each `@name@`. A value of several lines keeps the indentation of its first."""
 
     def fill(match: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Fits a small network with DistributedDataParallel on CPUs. Each rank draws its own data."""
+"""Fits a small network with DistributedDataParallel on CPUs. The ranks share each step's batches."""
 
 import argparse
 import gc
@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+BATCHES = 2  # in each step; a rank that gets several accumulates their gradients
+
 
 def train(train_iters: int, lr: float, metrics_file: Path) -> None:
     rank, ranks = dist.get_rank(), dist.get_world_size()
@@ -19,18 +21,20 @@ def train(train_iters: int, lr: float, metrics_file: Path) -> None:
     teacher = torch.randn(16, 4)
     model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, 4)))
     optimizer = torch.optim.SGD(model.parameters(), lr=lr, momentum=0.9)
-    data = torch.Generator().manual_seed(1 + rank)
+    streams = [torch.Generator().manual_seed(1 + batch) for batch in range(rank, BATCHES, ranks)]
     for step in range(1, train_iters + 1):
-        inputs = torch.randn(64, 16, generator=data)
-        loss = nn.functional.cross_entropy(model(inputs), (inputs @ teacher).argmax(dim=1))
         optimizer.zero_grad()
-        loss.backward()
+        total = torch.zeros(())
+        for stream in streams:
+            inputs = torch.randn(64, 16, generator=stream)
+            loss = nn.functional.cross_entropy(model(inputs), (inputs @ teacher).argmax(dim=1))
+            (loss / len(streams)).backward()
+            total += loss.detach()
         optimizer.step()
-        total = loss.detach()
         dist.all_reduce(total)
         if rank == 0:
             with metrics_file.open("a") as file:
-                print(json.dumps({"step": step, "loss": total.item() / ranks}), file=file)
+                print(json.dumps({"step": step, "loss": total.item() / BATCHES}), file=file)
 
 
 if __name__ == "__main__":

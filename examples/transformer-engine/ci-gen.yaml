@@ -1,13 +1,13 @@
 scopes:
-  L0: {n_repeat: 1, time_limit: 2h}
-  L1: {n_repeat: 1, time_limit: 30m}
+  L0: {n_repeat: 1, time_limit: 3h}
+  L1: {n_repeat: 1, time_limit: 90m}
 
 environments:
   dev:
     image: nvcr.io/nvidia/pytorch:25.06-py3
     env:
       TE_PATH: ${TE_PATH:-/opt/transformerengine}
-      MCORE_PATH: ${MCORE_PATH:-/opt/megatron-lm}
+      MCORE_PATH: ${MCORE_PATH:-/opt/Megatron-LM} # its scripts clone into a folder of that name
 
 platforms:
   dgx_a100: {cluster: a100, accelerator: a100}

@@ -115,7 +115,7 @@ def test_grok_runs_its_steps_with_cloudais_arguments_and_variables(example, cli,
     assert [argv[0] for argv, _ in last] == ["all_reduce_perf_mpi", "ln", "python3", "python3"]
     assert " ".join(first[2][0]).startswith(
         "nsys profile -s none -o /opt/paxml/workspace/nsys_profile_profile --force-overwrite true"
-        " --capture-range=cudaProfilerApi --capture-range-end=stop --cuda-graph-trace=node "
+        " --cuda-graph-trace=node bash "
     )
     for (argv, env), own_flags in zip(last[2:], (PROFILE_FLAGS, PERF_FLAGS), strict=True):
         command = f"""python3 -u -m paxml.main --num_hosts=64 --server_addr={env["MASTER_ADDR"]}:12345 --host_idx=7
@@ -124,6 +124,14 @@ def test_grok_runs_its_steps_with_cloudais_arguments_and_variables(example, cli,
         assert argv == command.split() + [f"--fdl.{item}" for item in FIDDLE.split(";")]
         assert env["XLA_FLAGS"] == " ".join(sorted((XLA_FLAGS + own_flags).split()))
         assert env["PER_GPU_COMBINE_THRESHOLD"] == "4718592"
+
+
+def test_the_small_gpt_is_an_experiment_that_reads_its_last_step(example, cli):
+    example("paxml")
+    script = cli("launch", "gpt/small/dev/dgx_h100", "--dry-run").out
+    assert (
+        "configs.Synthetic126M" in script and "--fdl.MAX_STEPS=20" in script and "fdl.NUM_GPUS" not in script
+    )
 
 
 def test_show_names_the_layer_behind_each_flag(example, cli):
@@ -143,14 +151,15 @@ def test_show_names_the_layer_behind_each_flag(example, cli):
     [("dgx_a100", ""), ("dgx_h100", "--fp8-format hybrid"), ("l4", "--fp8-format hybrid")],
 )
 def test_transformer_engine_turns_fp8_on_by_capability(example, cli, root, monkeypatch, platform, fp8):
-    example("transformer-engine", python3="")
+    example("transformer-engine", python3="", pip3="")
+    (root / "te").mkdir()
     recipe, config = root / "recipes/mcore.yaml", root / "ci-gen.yaml"
     recipe.write_text(recipe.read_text().replace("dgx_h100]", "dgx_h100, l4]"))
     config.write_text(config.read_text().replace("platforms:", "platforms:\n  l4: {accelerator: l4}"))
     for name, value in {"TE_PATH": str(root / "te"), "MCORE_PATH": str(root), "WITH_FP8": "0"}.items():
         monkeypatch.setenv(name, value)
     assert cli("launch", f"te/L1_pytorch_mcore_integration/dev/{platform}", *LOCAL).code == 0
-    ((argv, env),) = recorded(root)
+    _, (argv, env) = recorded(root)
     inputs = root / "te/qa/L1_pytorch_mcore_integration"
     assert argv == shlex.split(f"""
         python3 -m torch.distributed.launch --use_env --nnodes=1 --nproc_per_node=1 '{root}/pretrain_gpt.py'
@@ -165,6 +174,18 @@ def test_transformer_engine_turns_fp8_on_by_capability(example, cli, root, monke
     digest = hashlib.sha256((inputs / "vocab.json").read_bytes()).hexdigest()
     assert digest == "abb8b94893d582faa5e2bd70feaa39fce6da20c0316b38d6e846c120cd3b1a71"
     assert (inputs / "merges.txt").read_text() == "#version: 0.2\n"
+
+
+def test_transformer_engines_own_scripts_test_the_checkout_and_keep_their_reports(
+    example, cli, root, monkeypatch
+):
+    example("transformer-engine", pip3="[[ -f $3/qa/L1_cpp_distributed/test.sh ]]")
+    write_files(root, {"te/qa/L1_cpp_distributed/test.sh": RECORD})
+    monkeypatch.setenv("TE_PATH", str(root / "te"))
+    assert cli("launch", "te/L1_cpp_distributed/dev/dgx_h100", *LOCAL).code == 0
+    (install, _), (_, env) = recorded(root)
+    assert install[:3] == ["pip3", "install", "--no-build-isolation"]
+    assert (env["XML_LOG_DIR"], env["MCORE_PATH"]) == (env["OUTPUT_PATH"], "/opt/Megatron-LM")
 
 
 def test_transformer_engine_skips_mxfp8_visibly(example, cli):
@@ -233,7 +254,7 @@ def test_aicb_twins_differ_by_one_flag(example, cli):
 
 XLA = "--xla_tpu_scoped_vmem_limit_kib=98304 --xla_enable_async_all_gather=true"
 MAXTEXT = """python3 -m maxtext.trainers.pre_train.train src/maxtext/configs/base.yml model_name=llama2-7b steps=20
-    dataset_type=synthetic base_output_directory=gs://b/out run_name=ci-llama2-7b"""
+    dataset_type=synthetic base_output_directory=gs://b/out run_name=ci-llama2-7b enable_checkpointing=False"""
 
 
 @pytest.mark.parametrize(

@@ -236,3 +236,18 @@ def test_a_script_may_read_keys_of_its_own_but_not_misspell_ours(launch):
     assert launch("SERVER_PORT: 80", spec="script: 'true'").code == 0
     assert launch("TEST_TYP: smoke", spec="script: 'true'").code == 2
     assert launch("SERVER_PORT: 80").code == 2
+
+
+def test_show_says_which_rule_each_metric_gets(root, cli):
+    make_project(
+        root, "METRICS: [lm loss, iteration-time, ms_ssim]\nCHECKS: {lm loss: {rel_tol: 2%}}", golden=False
+    )
+    rules = {
+        s["name"]: s["value"]
+        for s in cli("show", "--format", "json").json["settings"]
+        if s["section"] == "rule"
+    }
+    assert "2%" in rules["lm loss"] and "above" in rules["iteration-time"] and "above" not in rules["ms_ssim"]
+    write_files(root, {"test_cases/gpt/tiny/golden_values_dev.json": "{"})
+    outcome = cli("show")
+    assert outcome.code == 0 and "golden_values_dev.json" in outcome.err and "2%" in outcome.out

@@ -5,7 +5,7 @@ scopes: # for rows that set no repeats or time limit
   weekly: {n_repeat: 1, time_limit: 2h30m}
 
 platforms:
-  cpu: {cluster: local} # 'local' is the machine that ci-gen runs on
+  @platform@: {cluster: local} # 'local' is the machine that ci-gen runs on
   # dgx_h100: {cluster: h100, accelerator: h100}
 
 # clusters:

@@ -28,7 +28,6 @@ FLAG_SETS:
     flags:
       FPROP_DTYPE: '"bfloat16"'
       MAX_STEPS: 20
-      NUM_GPUS: {compute: nodes * gpus}
       USE_FP8: 1
       USE_REPEATED_LAYER: False
   xla:
@@ -58,7 +57,7 @@ STEPS:
   profile:
     FIRST_TASK_WRAPPER: >-
       nsys profile -s none -o "$WORKSPACE/nsys_profile_profile" --force-overwrite true
-      --capture-range=cudaProfilerApi --capture-range-end=stop --cuda-graph-trace=node
+      --cuda-graph-trace=node
     FLAG_SETS:
       xla:
         flags:

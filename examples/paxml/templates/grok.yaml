@@ -9,6 +9,7 @@ FLAG_SETS:
       MAX_SEQ_LEN: 8192
       MODEL_DIMS: 6144
       NUM_EXPERTS: 8
+      NUM_GPUS: {compute: nodes * gpus}
       NUM_GROUPS: {compute: nodes * gpus}
       NUM_HEADS: 48
       NUM_KV_HEADS: 8

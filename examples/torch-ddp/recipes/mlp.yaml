@@ -7,3 +7,4 @@ spec:
 
 products:
   - {environment: [dev], scope: [mr], platforms: [cpu], time_limit: [10m], test_case: [ddp]}
+  - {environment: [dev], scope: [nightly], platforms: [cpu], time_limit: [10m], test_case: [accumulation], nodes: [1]}

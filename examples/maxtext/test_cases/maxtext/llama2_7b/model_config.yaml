@@ -12,6 +12,7 @@ MODEL_ARGS:
   dataset_type: synthetic
   base_output_directory: gs://b/out
   run_name: ci-llama2-7b
+  enable_checkpointing: False # or the next job under this name would resume, and have no step left
 
 FLAG_SETS:
   xla:

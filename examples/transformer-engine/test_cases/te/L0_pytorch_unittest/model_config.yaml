@@ -1,3 +1,1 @@
-TEST_TYPE: smoke
-ENV_VARS:
-  XML_LOG_DIR: ${OUTPUT_PATH}
+extends: te

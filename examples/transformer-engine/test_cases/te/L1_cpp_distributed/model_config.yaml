@@ -1,1 +1,1 @@
-TEST_TYPE: smoke
+extends: te

@@ -1,3 +1,3 @@
-TEST_TYPE: smoke
+extends: te
 ENV_VARS:
   CUDA_DEVICE_MAX_CONNECTIONS: {remove: true}

@@ -1,4 +1,4 @@
-TEST_TYPE: smoke
+extends: te
 
 ENV_VARS:
   INPUTS: ${TE_PATH}/qa/L1_pytorch_mcore_integration
@@ -51,4 +51,3 @@ STEPS:
         printf '}'
       } >"$INPUTS/vocab.json"
       echo '#version: 0.2' >"$INPUTS/merges.txt"
-  train: {}

@@ -1,6 +1,6 @@
 spec:
   model: example
-  command: python3 @trainer@ # your training command; ci-gen adds the test case's MODEL_ARGS
+  command: python3 @test_cases@/example/train.py # your training command; ci-gen adds the test case's MODEL_ARGS
   nodes: 1
   gpus: 0
 
@@ -8,6 +8,6 @@ products: # one job for each combination
   - test_case: [tiny]
     environment: [dev]
     scope: [mr, nightly, weekly]
-    platforms: [cpu]
+    platforms: [@platform@]
     n_repeat: [2]
     time_limit: [10m] # for all repeats

@@ -1,0 +1,6 @@
+spec:
+  model: hf
+  command: python3 @test_cases@/hf/train.py # put your own script here
+
+products: # one job for each combination
+  - {test_case: [tiny, tiny_resume], environment: [dev], scope: [mr], platforms: [@platform@]}

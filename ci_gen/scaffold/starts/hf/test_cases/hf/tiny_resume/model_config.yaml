@@ -1,0 +1,2 @@
+extends: hf
+TEST_TYPE: ckpt-resume

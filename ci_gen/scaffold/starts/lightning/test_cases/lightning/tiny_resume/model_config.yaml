@@ -1,0 +1,2 @@
+extends: lightning
+TEST_TYPE: ckpt-resume

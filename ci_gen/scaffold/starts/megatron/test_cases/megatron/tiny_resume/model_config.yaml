@@ -1,0 +1,2 @@
+extends: megatron
+TEST_TYPE: ckpt-resume

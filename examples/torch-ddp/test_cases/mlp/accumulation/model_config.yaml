@@ -1,0 +1,2 @@
+extends: mlp
+SAME_AS: {test_case: ddp}
