@@ -267,7 +267,7 @@ MAXTEXT = """python3 -m maxtext.trainers.pre_train.train src/maxtext/configs/bas
         ),
         (
             "pathways",
-            f"create-pathways --tpu-type=v6e-256 --pathways-gcs-location=gs://b/out '--custom-pathways-proxy-server-args={XLA}' --max-restarts=3",
+            f"create-pathways --tpu-type=v6e-256 --pathways-gcs-location=gs://b/out '--custom-pathways-proxy-server-args={XLA}'",
             " enable_single_controller=True",
         ),
     ],
@@ -276,7 +276,7 @@ def test_one_maxtext_definition_serves_both_modes(example, cli, root, launch, xp
     example("maxtext", python3="for n in {0..19}; do echo completed step: $n, seconds: 5.6, loss: 10.3; done")
     job = f"maxtext/llama2_7b/stable/v6e_256/launch={launch}"
     request = shlex.split(cli("launch", job, "--dry-run").out.partition("\n\n")[0].replace("\\\n", ""))
-    common = "xpk workload --cluster=c1 --project=p1 --zone=us-east5-b --num-slices=2 --docker-image=example.invalid/maxtext:1"
+    common = "xpk workload --cluster=c1 --project=p1 --zone=us-east5-b --num-slices=2 --skip-validation --docker-image=example.invalid/maxtext:1"
     given = [word for word in request if not word.startswith(("--workload=", "--command="))]
     assert sorted(given) == sorted(shlex.split(f"{common} {xpk}"))
     assert (cli("launch", job, *LOCAL).code, cli("golden", "accept").code) == (1, 0)

@@ -33,7 +33,6 @@ WHEN:
     CLUSTER_OPTIONS:
       pathways: true
       pathways_gcs_location: gs://b/out
-      max_restarts: 3
   - if: environment == 'nightly_libtpu'
     CLUSTER_OPTIONS:
       libtpu: nightly
