@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,10 +16,11 @@ from ci_gen.compare.checks import Checks
 from ci_gen.golden.diff import Change, GoldenChange, metric_changes
 from ci_gen.golden.read import Golden, parse_golden
 from ci_gen.metrics.json_forms import Form, form_of, parse_object
-from ci_gen.plan.case_files import is_golden_name
+from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, is_golden_name
 from ci_gen.plan.config import Config
 from ci_gen.plan.model_config import checks_from_file
 
+_ALIKE = 0.6  # the share of the words of two paths that they have in common
 Parts = dict[str | None, Golden]  # a baselines file has one for each platform
 
 
@@ -27,27 +30,57 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
     commit = git.merge_base(config.root, commit) or commit
     top = git.top_level(config.root)
     folders = [folder.resolve() for folder in (config.root, *config.test_cases)]
+    names = {
+        path: Path(os.path.relpath(path, folders[0])).as_posix()
+        for path in git.changed_files(config.root, commit)
+        if is_golden_name(path.name)
+        and any(map(path.is_relative_to, folders))
+        # A change cannot hide its goldens by calling their folder the results.
+        and (not path.is_relative_to(config.results.resolve()) or any(map(path.is_relative_to, folders[1:])))
+    }
+    at_base = git.files_at(top, commit)
+    old = {path: git.file_at(commit, path, top) for path in names if str(path.relative_to(top)) in at_base}
+    removed = {path: content for path, content in old.items() if not path.exists()}
+    added = {path: path.read_bytes() for path in names if path not in old and path.is_file()}
+    unchanged = set(removed.values()) & set(added.values())
+    lost = [path for path, content in removed.items() if content not in unchanged]
+    checks_in = functools.cache(_checks_in)
     changes: list[GoldenChange] = []
-    for path in git.changed_files(config.root, commit):
-        if (
-            is_golden_name(path.name)
-            and any(map(path.is_relative_to, folders))
-            and not path.is_relative_to(config.results.resolve())
-        ):
-            name = Path(os.path.relpath(path, folders[0])).as_posix()
-            old = git.file_at(commit, path, top)
-            if old is None and (general := _more_general(path, commit, top)):
-                note = f"held against {general.name}, which its jobs read before"
-                found = _file_changes(name, path, git.file_at(commit, general, top))
-                held = [
-                    replace(one, status=Change.ADDED, note=note)
-                    for one in found
-                    if one.status is Change.CHANGED
-                ]
-                changes += held or _file_changes(name, path, None)
-            else:
-                changes += _file_changes(name, path, old)
+    for path, name in names.items():
+        checks, held = checks_in(path.parent), []
+        is_moved = (added.get(path) or removed.get(path)) in unchanged
+        if path in added and (earlier := _more_general(path, commit, top)):
+            note = f"held against {earlier.name}, which its jobs read before"
+        elif path in added and not is_moved and (earlier := _most_alike(path, lost)):
+            note = f"held against {names[earlier]}, which is gone"
+        else:
+            earlier = None
+        if earlier:
+            found = _file_changes(name, path, git.file_at(commit, earlier, top), checks)
+            held = [
+                replace(one, status=Change.ADDED, note=note) for one in found if one.status is Change.CHANGED
+            ]
+        changes += held or (
+            replace(one, is_moved=is_moved) for one in _file_changes(name, path, old.get(path), checks)
+        )
     return sorted(changes, key=lambda change: -change.size)
+
+
+def _most_alike(path: Path, others: Sequence[Path]) -> Path | None:
+    """So that moving a golden does not hide a change to its values."""
+
+    def likeness(other: Path) -> float:
+        ours, theirs = _words(path), _words(other)
+        return len(ours & theirs) / len(ours | theirs) + (other.parent == path.parent)
+
+    near = (other for other in others if other.name == path.name or other.parent == path.parent)
+    best = max(near, key=likeness, default=None)
+    return best if best and likeness(best) >= _ALIKE else None
+
+
+@functools.cache
+def _words(path: Path) -> frozenset[str]:
+    return frozenset(re.split(r"[\W_]", "/".join(path.parts[-3:])))
 
 
 def _more_general(path: Path, commit: str, top: Path) -> Path | None:
@@ -63,7 +96,9 @@ def _more_general(path: Path, commit: str, top: Path) -> Path | None:
     return next((other for other in candidates if git.file_at(commit, other, top) is not None), None)
 
 
-def _file_changes(name: str, path: Path, old_content: bytes | None) -> Iterator[GoldenChange]:
+def _file_changes(
+    name: str, path: Path, old_content: bytes | None, checks: Checks | None
+) -> Iterator[GoldenChange]:
     old: Parts = {}
     note = ""
     try:
@@ -72,12 +107,13 @@ def _file_changes(name: str, path: Path, old_content: bytes | None) -> Iterator[
         note = "the old version was unusable"
     try:
         new = _parts(read_text(path), name) if path.exists() else {}
-        checks = _checks_beside(path)
         for platform in {**old, **new} or [None]:
             status = (
                 Change.REMOVED if platform not in new else Change.CHANGED if platform in old else Change.ADDED
             )
-            metrics = metric_changes(old.get(platform), new.get(platform), checks)
+            metrics = metric_changes(
+                old.get(platform), new.get(platform), checks or Checks(), checks.metrics if checks else None
+            )
             if metrics or status is not Change.CHANGED:
                 yield GoldenChange(name, status, platform, metrics, note)
             elif any(
@@ -99,9 +135,10 @@ def _parts(text: str, name: str) -> Parts:
     return parts
 
 
-def _checks_beside(path: Path) -> Checks:
+def _checks_in(folder: Path) -> Checks | None:
     """The test's rules say which way is better. Without them, a metric's name does."""
     try:
-        return checks_from_file(path.with_name("model_config.yaml"))
+        paths = (folder / name for name in MODEL_CONFIG_NAMES)
+        return next((checks_from_file(path) for path in paths if path.is_file()), None)
     except InputError:
-        return Checks()
+        return None

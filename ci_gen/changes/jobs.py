@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from ci_gen.base import git
 from ci_gen.base.errors import InputError
 from ci_gen.plan.case import Case
 from ci_gen.plan.case_loader import Cases
@@ -69,16 +67,6 @@ class JobChange:
     @property
     def kind(self) -> str:
         return "added" if self.before is None else "removed" if self.after is None else "changed"
-
-    @property
-    def gpu_hours(self) -> float:
-        return (self.after.gpu_hours if self.after else 0) - (self.before.gpu_hours if self.before else 0)
-
-
-def branch_point(root: Path, revision: str) -> str:
-    """As in a merge request, what only the revision's own branch has changed does not count."""
-    commit = git.require_commit(root, revision)
-    return git.merge_base(root, commit) or commit
 
 
 def job_changes(old: Revision | None, new: Revision, options: RunOptions) -> list[JobChange]:

@@ -87,7 +87,6 @@ def _review(start: Path, base: str, lint: Lint) -> Review:
         goldens=tuple(goldens),
         lint=grouped(findings),
         others=grouped(others),
-        gpu_hours=sum(change.gpu_hours for change in changes),
         gaps=tuple(
             f"Left out, as it cannot be read: {fault.position}: {fault.message}" for fault in faults[:3]
         ),

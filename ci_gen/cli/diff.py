@@ -8,16 +8,21 @@ from typing import Any
 
 import click
 
+from ci_gen.base import git
 from ci_gen.base.errors import Problem
 from ci_gen.base.records import to_json
 from ci_gen.changes.checks_less import checks_less
-from ci_gen.changes.jobs import JobChange, Revision, branch_point, job_changes
+from ci_gen.changes.jobs import JobChange, Revision, job_changes
+from ci_gen.cli.costs import costs, durations
 from ci_gen.cli.options import selection_options
 from ci_gen.cli.output import emit, emit_json, format_option, warn
 from ci_gen.cli.selection import open_project
 from ci_gen.plan.at_commit import project_at
+from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
+from ci_gen.plan.project import Project
 from ci_gen.plan.selection import Selection, select
+from ci_gen.reports.job_list import Cost
 from ci_gen.reports.remarks import grouped, remark_lines
 from ci_gen.reports.settings import value_change
 
@@ -39,40 +44,69 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
     """
     project = open_project()
     faults: list[Problem] = []
-    with project_at(project.config, branch_point(project.config.root, revision), faults) as old:
+    commit = git.require_commit(project.config.root, revision)
+    # As in a merge request, what only the revision's own branch has changed does not count.
+    with project_at(project.config, git.merge_base(project.config.root, commit) or commit, faults) as old:
         warn(replace(fault, remedy="That part of the old revision is left out.") for fault in faults)
         # A name needs to be known at only one of the two revisions.
         then = Revision(old, select(old, selection, also_known=project)) if old else None
         now = Revision(project, select(project, selection, also_known=old))
         changes = job_changes(then, now, RunOptions())
         weaker = grouped(checks_less(then, now, changes) if then else ())
-    hours = sum(change.gpu_hours for change in changes)
+        hours = _cost_changes(changes, old, project)
+    is_known = any(cost.expected is not None for cost in hours)
+    total = Cost(sum(cost.most for cost in hours), sum(cost.likely for cost in hours) if is_known else None)
     if output_format == "json":
-        jobs = [_record(change) for change in changes]
-        emit_json({"jobs": jobs, "gpu_hours_change": round(hours, 4), "checks_less": to_json(weaker)})
+        jobs = list(map(_record, changes, hours))
+        emit_json({"jobs": jobs, **_cost_record(total), "checks_less": to_json(weaker)})
         return
-    for change in changes:
+    for change, cost in zip(changes, hours, strict=True):
         mark, colour = _MARKS[change.kind]
-        cost = f", {change.gpu_hours:+,.1f} GPU-hours" if change.gpu_hours else ""
-        emit(f"{click.style(f'{mark} {change.job.id}', fg=colour)} ({change.job.scope}{cost})")
+        costly = f", {_cost_text(cost)}" if cost.most or cost.expected else ""
+        emit(f"{click.style(f'{mark} {change.job.id}', fg=colour)} ({change.job.scope}{costly})")
         for name, (before, after) in change.settings.items():
             emit(f"    {value_change(name, before, after)}")
     counts = Counter(change.kind for change in changes)
     totals = ", ".join(f"{counts[kind]} {kind}" for kind in _MARKS)
     emit(
-        f"\n{totals}; {hours:+,.1f} GPU-hours"
-        if changes
-        else f"No job's settings have changed since {revision}."
+        f"\n{totals}; {_cost_text(total)}" if changes else f"No job's settings have changed since {revision}."
     )
     if weaker:
         emit("\n".join([click.style("\nIt checks less:", fg="red"), *remark_lines(weaker)]))
 
 
-def _record(change: JobChange) -> dict[str, Any]:
+def _cost_changes(changes: list[JobChange], old: Project | None, new: Project) -> list[Cost]:
+    seconds = durations(new, [change.job for change in changes])
+
+    def of(jobs: list[Job | None], project: Project) -> list[Cost]:
+        found = iter(costs(list(filter(None, jobs)), project, RunOptions(), seconds))
+        return [next(found) if job else Cost(0, None if seconds is None else 0) for job in jobs]
+
+    before, after = of([one.before for one in changes], old or new), of([one.after for one in changes], new)
+    return [
+        Cost(
+            now.most - then.most, None if None in (then.expected, now.expected) else now.likely - then.likely
+        )
+        for then, now in zip(before, after, strict=True)
+    ]
+
+
+def _cost_text(cost: Cost) -> str:
+    return f"{cost.most:+,.1f} GPU-hours" + (
+        "" if cost.expected is None else f" at most, {cost.expected:+,.1f} expected"
+    )
+
+
+def _cost_record(cost: Cost) -> dict[str, float]:
+    expected = {} if cost.expected is None else {"expected_gpu_hours_change": round(cost.expected, 4)}
+    return {"gpu_hours_change": round(cost.most, 4), **expected}
+
+
+def _record(change: JobChange, cost: Cost) -> dict[str, Any]:
     return {
         "id": change.job.id,
         "scope": change.job.scope,
         "change": change.kind,
-        "gpu_hours_change": round(change.gpu_hours, 4),
+        **_cost_record(cost),
         "settings": {name: {"before": old, "after": new} for name, (old, new) in change.settings.items()},
     }

@@ -15,9 +15,10 @@ from ci_gen.reports import golden_diff
 
 @click.command("diff")
 @click.argument("revision", metavar="[REV]", default="HEAD")
+@click.option("--all", "show_all", is_flag=True, help="A table for every file, also where many changed.")
 @format_option("terminal", "markdown", "json")
 @output_path_option
-def command(revision: str, output_format: str, output_path: Path | None) -> int:
+def command(revision: str, show_all: bool, output_format: str, output_path: Path | None) -> int:
     """Show how the goldens changed since REV (default: HEAD), largest change first.
 
     \b
@@ -29,5 +30,5 @@ def command(revision: str, output_format: str, output_path: Path | None) -> int:
         emit_json(to_json(changes), output_path)
     else:
         render = golden_diff.markdown if output_format == "markdown" else golden_diff.terminal
-        emit(render(changes, revision), output_path)
+        emit(render(changes, revision, show_all), output_path)
     return 0

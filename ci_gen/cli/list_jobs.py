@@ -7,6 +7,7 @@ import json
 import click
 
 from ci_gen.base.errors import bad_input
+from ci_gen.cli.costs import costs, durations
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, format_option, warn
 from ci_gen.cli.selection import choose_rows, open_project
@@ -21,7 +22,7 @@ from ci_gen.reports.job_list import job_record, preview_text
 @click.option("--why", is_flag=True, help="With --changed-since: say why each job is kept or dropped.")
 @format_option("terminal", "json")
 def command(selection: Selection, options: RunOptions, why: bool, output_format: str) -> None:
-    """Preview the jobs, with the most GPU-hours that they can cost.
+    """Preview the jobs, with the most GPU-hours that they can cost and, with a history, those to expect.
 
     \b
     Example:
@@ -33,12 +34,14 @@ def command(selection: Selection, options: RunOptions, why: bool, output_format:
     project = open_project()
     rows = choose_rows(project, selection, options)
     warn(row.fault for row in rows if row.fault)
+    hours = costs(rows, project, options, durations(project, rows))
     if output_format == "json":
+        records = (job_record(*pair, project.config, options) for pair in zip(rows, hours, strict=True))
         # One job a line: as readable as indenting, and many times faster.
-        lines = ",\n".join(json.dumps(job_record(row, project.config, options)) for row in rows)
+        lines = ",\n".join(map(json.dumps, records))
         emit(f"[\n{lines}\n]" if rows else "[]")
     else:
-        emit(preview_text(rows))
+        emit(preview_text(rows, hours, options))
 
 
 def _explain(selection: Selection, options: RunOptions, output_format: str) -> None:

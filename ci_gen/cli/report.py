@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from ci_gen.base.errors import CiGenError, Position, Problem, bad_input, suggest
+from ci_gen.base.errors import CiGenError, InputError, Position, Problem, bad_input, suggest
 from ci_gen.base.files import decode, read_text
 from ci_gen.base.scalars import as_texts
 from ci_gen.cli.output import emit, format_option, note, output_path_option
@@ -22,6 +22,7 @@ from ci_gen.results.names import run_id
 if TYPE_CHECKING:
     from ci_gen.plan.config import Config
     from ci_gen.reports.review import Review
+    from ci_gen.results.result import Result
 
 _BY_SUFFIX = {".html": "html", ".xml": "junit", ".md": "markdown", ".json": "json"}
 
@@ -83,6 +84,7 @@ def command(
         results = collect.all_results(folder)
     else:
         results = collect.planned_results(folder, collect.parse_plan(*_read(planned)), run_id(os.environ))
+    results = with_background(results)
     page = next((path for kind, path in outputs if kind == "html"), None)
     report = replace(make_report(results, title, page, os.environ), review=_review(base), folder=folder)
 
@@ -101,6 +103,22 @@ def command(
 
         publish.post(report, os.environ, note)
     return code
+
+
+def with_background(results: list[Result]) -> list[Result]:
+    """Adds what the project's history knows of each failure to its notes."""
+    from ci_gen.plan.config import load_config
+
+    try:
+        config = load_config(Path.cwd()) if any(result.status.exit_code for result in results) else None
+    except InputError:
+        return results  # a report needs no project
+    if config is None or not (setting := config.document.get("history")):
+        return results
+    from ci_gen.history.lookup import background
+
+    known = background(config.root, setting, results, note)
+    return [replace(result, notes=(*known.get(result.id, ()), *result.notes)) for result in results]
 
 
 def _review(base: str | None) -> Review | None:

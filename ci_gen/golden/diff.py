@@ -5,20 +5,27 @@ from __future__ import annotations
 import enum
 import math
 import statistics
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from ci_gen.compare.bounds import reduced
 from ci_gen.compare.checks import Checks
+from ci_gen.compare.difference import NEGLIGIBLE, Difference, Shape, difference_of
 from ci_gen.compare.metric import Reference, judge
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.points import same_float32
-from ci_gen.compare.rules import Better, MetricKind, Rule, Statistic, kind_of
+from ci_gen.compare.rules import Better, MetricKind, Rule, Statistic
 from ci_gen.compare.verdict import Against
 from ci_gen.compare.window import window
 from ci_gen.compare.wording import at, percent
 from ci_gen.golden.read import Golden
 from ci_gen.metrics.series import Key, Measurements, Series, Value
+
+# Where a golden has no noise band, these tell a real change from another recording of the same code.
+_LOSS_SHIFT = 0.0001  # the least steady shift
+_LOSS_SCATTER = 0.005  # at one step
+_COUNT_SCATTER = 0.2
+_SPEED_SCATTER = 0.05
 
 
 class Change(enum.Enum):
@@ -45,6 +52,16 @@ class MetricChange:
     notes: tuple[str, ...] = ()
     net: float | None = None  # what decides the direction: the mean with signs, or for speed the median
     looser: tuple[str, ...] = ()  # those of the notes by which it checks less
+    kind: MetricKind = MetricKind.OTHER
+    difference: Difference | None = None  # of a curve that is judged step by step
+    is_judged: bool = True
+    is_scatter: bool = False  # no more than another run of the same code could give
+
+    @property
+    def is_real(self) -> bool:
+        """Whether a reviewer should look at it."""
+        is_moved = self.status is Change.REMOVED or (self.changed > 0 and not self.is_scatter)
+        return self.is_judged and (is_moved or bool(self.looser))
 
     @property
     def size(self) -> float:
@@ -61,6 +78,7 @@ class GoldenChange:
     platform: str | None = None  # the part of a baselines file
     metrics: tuple[MetricChange, ...] = ()
     note: str = ""
+    is_moved: bool = False  # added or removed, and its very content is removed or added elsewhere
 
     @property
     def size(self) -> float:
@@ -68,8 +86,10 @@ class GoldenChange:
         return math.inf if lost else max((metric.size for metric in self.metrics), default=0.0)
 
 
-def metric_changes(old: Golden | None, new: Golden | None, checks: Checks) -> tuple[MetricChange, ...]:
-    """Largest first. Metrics that are the same are left out."""
+def metric_changes(
+    old: Golden | None, new: Golden | None, checks: Checks, judged: Collection[str] | None = None
+) -> tuple[MetricChange, ...]:
+    """Largest first. Metrics that are the same are left out. With no `judged`, all count as judged."""
     before, after = (golden.metric_names if golden else () for golden in (old, new))
     changes = [MetricChange(name, Change.REMOVED) for name in before if name not in after]
     for name in after:
@@ -77,6 +97,10 @@ def metric_changes(old: Golden | None, new: Golden | None, checks: Checks) -> tu
             changes.append(_change(name, old, new, checks.rule(name)))
         else:
             changes.append(MetricChange(name, Change.ADDED))
+    if judged is not None:
+        # `accept` records only what is judged, perhaps under a condition that `judged` does not know.
+        ours = {name for one in (old, new) if one for name in one.metric_names if one.is_ours(name)}
+        changes = [replace(one, is_judged=one.metric in judged or one.metric in ours) for one in changes]
     real = (
         change for change in changes if change.status is not Change.CHANGED or change.changed or change.notes
     )
@@ -104,7 +128,9 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
         and (peak := max((change for _, change in changes), default=0)) > rule.rel_tol
     ):
         net = peak  # one step above the limit fails, whatever the others do
-    return MetricChange(
+    is_curve = rule.kind.is_numerics and not rule.is_pooled and len(numbers) == len(keys)
+    difference = difference_of(*map(list, zip(*numbers, strict=True))) if is_curve else None
+    change = MetricChange(
         metric,
         Change.CHANGED,
         len(keys),
@@ -114,11 +140,29 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
         where if largest else None,
         sum(abs(change) / len(changes) for _, change in changes) if largest else None,
         _is_inside(metric, rule, old.band(metric), before, after),
-        _direction(rule, metric, net),
+        _direction(rule, net, difference),
         notes,
         net,
         looser,
+        rule.kind,
+        difference,
     )
+    return replace(change, is_scatter=_is_scatter(change, before.is_labelled))
+
+
+def _is_scatter(change: MetricChange, is_labelled: bool) -> bool:
+    if change.largest is None or change.net is None or change.mean is None:
+        return False
+    if change.inside_old_band is not None:
+        return change.inside_old_band
+    if not change.kind.is_numerics:
+        return abs(change.largest if is_labelled else change.net) <= _SPEED_SCATTER
+    if change.kind is MetricKind.COUNT:
+        return abs(change.net) <= _COUNT_SCATTER
+    is_shift = (
+        change.difference and change.difference.is_steady and abs(change.difference.mean) >= _LOSS_SHIFT
+    )
+    return not is_shift and abs(change.largest) <= _LOSS_SCATTER
 
 
 def _same(left: Value, right: Value, before: Series, after: Series) -> bool:
@@ -148,13 +192,17 @@ def _is_inside(metric: str, rule: Rule, band: Band | None, before: Series, after
     expected, actual = (
         Series({key: series.values[key] for key in common}, series.precision) for series in (before, after)
     )
-    by_band = Rule(rule.kind, noise_band=True, statistic=rule.statistic, warmup=rule.warmup, until=rule.until)
+    looks_at = {name: getattr(rule, name) for name in ("statistic", "percentile", "warmup", "until", "last")}
+    by_band = Rule(rule.kind, noise_band=True, **looks_at)
     reference = Reference(Against.GOLDEN, {metric: expected}, {metric: band})
     return judge(metric, Measurements({metric: actual}), by_band, reference).passed
 
 
-def _direction(rule: Rule, metric: str, net: float | None) -> str | None:
-    is_loss = rule.kind is MetricKind.LOSS and kind_of(metric) is MetricKind.LOSS
+def _direction(rule: Rule, net: float | None, difference: Difference | None) -> str | None:
+    """Scatter has none, and neither has a change in the last digits."""
+    is_loss = rule.kind is MetricKind.LOSS
+    if abs(net or 0) < NEGLIGIBLE or (difference and difference.shape is Shape.SCATTER):
+        return None
     better = Better.LOWER if is_loss and rule.better is Better.NEITHER else rule.better
     if better is Better.NEITHER or not net:
         return None

@@ -186,6 +186,3 @@ def _badge(outcome: Outcome) -> str:
 
 def _code(words: str) -> str:
     return f"<code>{text(words)}</code>"
-
-
-_asset, _commands, _text = asset, commands, text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import click
@@ -17,7 +18,20 @@ _WIDTH = 80
 _STANDARD_AXES = frozenset((*NAME_AXES, *NUMBER_AXES))
 
 
-def job_record(job: Job, config: Config, options: RunOptions) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Cost:
+    """In GPU-hours."""
+
+    most: float = 0.0
+    expected: float | None = None  # None where no history has the job
+    remark: str = ""
+
+    @property
+    def likely(self) -> float:
+        return self.most if self.expected is None else self.expected
+
+
+def job_record(job: Job, cost: Cost, config: Config, options: RunOptions) -> dict[str, Any]:
     quarantine = job.block.quarantine
     return {
         "id": job.id,
@@ -34,7 +48,8 @@ def job_record(job: Job, config: Config, options: RunOptions) -> dict[str, Any]:
         "time_limit": job.time_limit,
         "nodes": job.nodes,
         "gpus": job.gpus,
-        "gpu_hours": round(job.gpu_hours, 4),
+        "gpu_hours": round(cost.most, 4),
+        **({} if cost.expected is None else {"expected_gpu_hours": round(cost.expected, 4)}),
         "cluster": None if job.fault else cluster_of(job, config, options).name,
         "allow_failure": not job.blocking,
         "quarantine": quarantine and str(quarantine),
@@ -43,11 +58,12 @@ def job_record(job: Job, config: Config, options: RunOptions) -> dict[str, Any]:
     }
 
 
-def preview_text(jobs: Sequence[Job]) -> str:
+def preview_text(jobs: Sequence[Job], costs: Sequence[Cost], options: RunOptions) -> str:
     if not jobs:
         return "No job matches this selection."
-    header = ("SCOPE", "REPEATS", "LIMIT", "GPUS", "GPU-H")
-    rows = [_cells(job) for job in jobs]
+    has_history = any(cost.expected is not None for cost in costs)
+    header = ("SCOPE", "REPEATS", "LIMIT", "GPUS", "GPU-H", *["EXPECTED"] * has_history)
+    rows = [_cells(job, cost)[: len(header)] for job, cost in zip(jobs, costs, strict=True)]
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     id_width = min(max(len(job.id) for job in jobs), _WIDTH - sum(widths) - 2 * len(widths))
 
@@ -59,18 +75,30 @@ def preview_text(jobs: Sequence[Job]) -> str:
         return f"{left}  {right}"
 
     lines = [click.style(line("JOB", header), bold=True)]
-    for job, cells in zip(jobs, rows, strict=True):
+    for job, cost, cells in zip(jobs, costs, rows, strict=True):
         lines.append(line(job.id, cells))
-        lines += (click.style(f"    {remark}", fg="yellow") for remark in _remarks(job))
-    return "\n".join([*lines, "", *_totals(jobs)])
+        lines += (click.style(f"    {remark}", fg="yellow") for remark in _remarks(job, cost))
+    both = [f"The GPU-hours count both sides of --against {options.against}."] * bool(options.against)
+    return "\n".join([*lines, "", *_totals(jobs, costs), *both])
 
 
-def _cells(job: Job) -> tuple[str, ...]:
-    gpus = f"{job.nodes}x{job.gpus}"
-    return job.scope, str(job.n_repeat), format_duration(job.time_limit), gpus, f"{job.gpu_hours:,.1f}"
+def total_text(costs: Sequence[Cost]) -> str:
+    text = f"at most {sum(cost.most for cost in costs):,.1f} GPU-hours"
+    unknown = sum(cost.expected is None for cost in costs)
+    if unknown == len(costs):
+        return text
+    guessed = f" ({unknown:,} with no history counted in full)" if unknown else ""
+    return f"{text}, {sum(cost.likely for cost in costs):,.1f} expected{guessed}"
 
 
-def _remarks(job: Job) -> Iterator[str]:
+def _cells(job: Job, cost: Cost) -> tuple[str, ...]:
+    hours = (f"{cost.most:,.1f}", "?" if cost.expected is None else f"{cost.expected:,.1f}")
+    return job.scope, str(job.n_repeat), format_duration(job.time_limit), f"{job.nodes}x{job.gpus}", *hours
+
+
+def _remarks(job: Job, cost: Cost) -> Iterator[str]:
+    if cost.remark:
+        yield cost.remark
     if job.skip:
         yield f"skipped: {job.skip}"
     if job.block.quarantine:
@@ -79,11 +107,11 @@ def _remarks(job: Job) -> Iterator[str]:
         yield "allowed to fail"
 
 
-def _totals(jobs: Sequence[Job]) -> Iterator[str]:
+def _totals(jobs: Sequence[Job], costs: Sequence[Cost]) -> Iterator[str]:
     skipped = sum(1 for job in jobs if job.skip)
     total = f"{counted(len(jobs), 'job')}{f' ({skipped} skipped)' if skipped else ''}"
-    yield click.style(f"{total}, at most {sum(job.gpu_hours for job in jobs):,.1f} GPU-hours", bold=True)
+    yield click.style(f"{total}, {total_text(costs)}", bold=True)
     counts = Counter(job.platform.name for job in jobs)
     for name, count in sorted(counts.items()) if len(counts) > 1 else ():
-        hours = sum(job.gpu_hours for job in jobs if job.platform.name == name)
+        hours = sum(cost.most for job, cost in zip(jobs, costs, strict=True) if job.platform.name == name)
         yield f"  {name}: {counted(count, 'job')}, {hours:,.1f} GPU-hours"

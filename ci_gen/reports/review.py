@@ -25,7 +25,6 @@ class Review:
     goldens: tuple[GoldenChange, ...] = ()
     lint: tuple[Remark, ...] = ()  # what it finds now, and did not at the base
     others: tuple[Remark, ...] = ()
-    gpu_hours: float = 0.0
     gaps: tuple[str, ...] = ()  # what could not be looked at
 
     @property
@@ -50,8 +49,7 @@ def _parts(review: Review) -> Iterator[_Part]:
     if review.lint:
         yield _Part("New findings of lint", review.lint)
     if review.others:
-        cost = f" ({review.gpu_hours:+,.1f} GPU-hours)" if review.gpu_hours else ""
-        yield _Part(f"Added tests and changed settings{cost}", review.others, is_folded=True)
+        yield _Part("Added tests and changed settings", review.others, is_folded=True)
 
 
 def _sentences(review: Review) -> list[str]:

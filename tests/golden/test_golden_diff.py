@@ -1,3 +1,6 @@
+import random
+import shutil
+
 import pytest
 
 from tests.makers import LOSS, MEMORY, TIME, curve, entry, flat, scaled, write_json
@@ -131,3 +134,46 @@ def test_a_band_that_widens_below_its_widest_part_is_shown(diff, root):
     commit_all(root)
     write_json(SMALL, {LOSS: entry(flat(10), noise={"runs": 3, "band": {"50": 0.5}})})
     assert "noise band 0.1% -> 50% at step 10" in diff().out
+
+
+def refresh(root, change):
+    """Commits 40 goldens, and writes each anew with `change(number, values)`."""
+    for is_new in (False, True):
+        for number in range(40):
+            values = change(number, curve()) if is_new else curve()
+            write_json(f"test_cases/gpt/t{number}/golden_values_dev.json", {LOSS: entry(values)})
+        if not is_new:
+            commit_all(root)
+
+
+def test_a_mass_refresh_fits_one_screen_with_the_real_changes_first(cli, root):
+    def change(number, values):
+        noise = random.Random(number)
+        shift = {7: 1.002, 9: 0.97}.get(number, 1)
+        return {step: value * shift * (1 + noise.gauss(0, 2e-5)) for step, value in values.items()}
+
+    refresh(root, change)
+    lines = cli("golden", "diff").out.splitlines()
+    assert lines[0] == "40 goldens changed since HEAD, 1 for the worse" and len(lines) < 10
+    assert "t9/" in lines[3] and "steadily below, by 3%" in lines[4] and "t7/" in lines[5]
+    assert lines[7].startswith("38 only scatter")
+    assert cli("golden", "diff", "--all").out.count("first at") == 40
+
+
+def test_a_change_in_the_last_digits_is_not_for_the_worse(diff):
+    write_json(SMALL, {LOSS: entry(scaled(flat(10), 1.000001), noise=BAND), TIME: entry(flat(1))})
+    assert "worse" not in diff().out
+
+
+def test_moving_a_golden_does_not_hide_a_change_to_it(cli, root):
+    refresh(root, lambda number, values: values)
+    for number in range(40):
+        (root / f"test_cases/gpt/t{number}").rename(root / f"test_cases/gpt/t{number}_new")
+    write_json("test_cases/gpt/t3/golden_values_dev.json", {LOSS: entry(flat(5))})
+    git(root, "add", "test_cases/gpt/t3")
+    git(root, "commit", "-qm", "other values")
+    shutil.rmtree(root / "test_cases/gpt/t3")
+    write_json("test_cases/gpt/t3_new/golden_values_dev.json", {LOSS: entry(flat(10))})
+    text = cli("golden", "diff").out
+    assert "held against test_cases/gpt/t3/golden_values_dev.json" in text and "by 100%" in text
+    assert "39 moved, with the same values" in text
