@@ -92,9 +92,11 @@ def command(
     if not jobs:
         note("No job matches this selection, so nothing will be tested.")
     elif output_path and str(output_path) != "-":
-        further = jobs if options.against else long.references.values()
-        hours = sum(job.gpu_hours for job in (*jobs, *further))
-        note(f"Wrote {shown(output_path)}: {counted(len(jobs), 'job')}, at most {hours:,.1f} GPU-hours.")
+        from ci_gen.cli.costs import costs, durations
+        from ci_gen.reports.job_list import total_text
+
+        total = total_text(costs(jobs, project, options, durations(project, jobs)))
+        note(f"Wrote {shown(output_path)}: {counted(len(jobs), 'job')}, {total}.")
 
 
 def _settled(options: RunOptions, config: Config) -> RunOptions:
