@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import merge, section, without_removals
 from ci_gen.plan.model_config import ModelConfig, load_model_config
+from ci_gen.plan.project import Project
 from ci_gen.plan.resume import check_rewind, rewind_warnings
 from ci_gen.plan.same_as import read_same_as
 from ci_gen.plan.shell_syntax import after_background, places_arguments, unfit_ending
@@ -30,6 +31,13 @@ class Cases:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.loaded: dict[tuple[Path, bool], ModelConfig | InputError] = {}
+        self._rows: dict[tuple[str, ...], list[Job]] = {}
+
+    def rows(self, project: Project) -> Mapping[tuple[str, ...], list[Job]]:
+        """Those of the project that has this config, by model and test case."""
+        for job in () if self._rows else project.jobs:
+            self._rows.setdefault((job.model, job.test_case), []).append(job)
+        return self._rows
 
     def of(self, job: Job, *, lightweight: bool = False) -> Case:
         path = self.model_config_path(job)

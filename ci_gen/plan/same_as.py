@@ -25,7 +25,7 @@ def reference_of(job: Job, project: Project, cases: Cases) -> Job | None:
     """Its row in the job's own scope, or else in any. Raises if there is none, or if links form a cycle."""
     chain = [job]
     while axes := cases.of(chain[-1]).same_as:
-        reference = _find(chain[-1], axes, project)
+        reference = _find(chain[-1], axes, project, cases)
         ids = [link.id for link in chain]
         if reference.id in ids:
             cycle = " -> ".join([*ids[ids.index(reference.id) :], reference.id])
@@ -41,12 +41,13 @@ def reference_of(job: Job, project: Project, cases: Cases) -> Job | None:
     return chain[1]
 
 
-def _find(job: Job, axes: Map, project: Project) -> Job:
-    test_case, others = axes.get("test_case", job.test_case), _other_axes(job, axes)
+def _find(job: Job, axes: Map, project: Project, cases: Cases) -> Job:
+    name = tuple(axes.get(axis, job.axis(axis)) for axis in ("model", "test_case"))
+    others = _other_axes(job, axes)
     rows = [
         row
-        for row in project.jobs
-        if row.test_case == test_case and _has(row, axes) and _other_axes(row, axes) == others
+        for row in cases.rows(project).get(name, ())
+        if _has(row, axes) and _other_axes(row, axes) == others
     ]
     if not rows:
         raise _no_such_job(job, axes, project)
