@@ -6,7 +6,7 @@ import re
 import statistics
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ci_gen.bisect.probes import Probe
 from ci_gen.bisect.search import Quantity
@@ -131,24 +131,36 @@ class Evidence:
         trouble = self.trouble(probe)
         return trouble and (probe.result.status, _INCIDENTAL.sub("", trouble))
 
-    def _own_failures(self, probe: Probe) -> Iterator[MetricVerdict]:
-        """What is wrong with it, whatever the good end measured: a NaN, a bound, a resume that differs."""
-        for run in probe.runs:
-            alone = (judge(name, run, self.checks.rule(name), None) for name in self.metrics)
-            yield from (verdict for verdict in alone if not verdict.passed)
-        for verdict in probe.result.verdicts:
-            is_own = verdict.against not in (Against.BASE, Against.FIRST_REPEAT)
-            for one in verdict.failures:
-                is_hidden = not probe.runs and one.finding is not Finding.MISMATCH
-                if is_hidden or (is_own and one.metric in self.metrics):
-                    yield one
+    def _own_failures(self, probe: Probe) -> list[MetricVerdict]:
+        return _own_failures(probe, self.checks, tuple(self.metrics))
 
     def _differences(self, first: Probe, second: Probe) -> list[MetricVerdict]:
-        verdicts = []
-        for name in self.exact_metrics if first.runs and second.runs else ():
-            rule = replace(self.checks.rule(name), better=Better.NEITHER, min=None, max=None)
-            verdicts.append(judge(name, second.runs[0], rule, Reference(Against.BASE, first.runs[0].series)))
-        return [verdict for verdict in verdicts if not verdict.passed]
+        return _differences(first, second, self.checks, tuple(self.exact_metrics))
+
+
+# Each round asks the next two again, and a curve can be long.
+@lru_cache(maxsize=1000)
+def _own_failures(probe: Probe, checks: Checks, metrics: tuple[str, ...]) -> list[MetricVerdict]:
+    """What is wrong with it, whatever the good end measured: a NaN, a bound, a resume that differs."""
+    alone = (judge(name, run, checks.rule(name), None) for run in probe.runs for name in metrics)
+    found = [verdict for verdict in alone if not verdict.passed]
+    for verdict in probe.result.verdicts:
+        is_own = verdict.against not in (Against.BASE, Against.FIRST_REPEAT)
+        for one in verdict.failures:
+            left_no_values = not probe.runs and one.finding is not Finding.MISMATCH
+            found += [one] * (left_no_values or (is_own and one.metric in metrics))
+    return found
+
+
+@lru_cache(maxsize=1000)
+def _differences(
+    first: Probe, second: Probe, checks: Checks, metrics: tuple[str, ...]
+) -> list[MetricVerdict]:
+    verdicts = []
+    for name in metrics if first.runs and second.runs else ():
+        rule = replace(checks.rule(name), better=Better.NEITHER, min=None, max=None)
+        verdicts.append(judge(name, second.runs[0], rule, Reference(Against.BASE, first.runs[0].series)))
+    return [verdict for verdict in verdicts if not verdict.passed]
 
 
 def is_cut(probe: Probe) -> bool:

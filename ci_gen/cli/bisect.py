@@ -153,7 +153,9 @@ def _answer_lines(answer: Answer, again: list[str]) -> Iterator[str]:
         yield click.style(f"{why}{which}:" if len(candidates) > 1 else "Most likely it is:", bold=True)
         yield from _listed(answer, candidates)
     else:
-        yield click.style("No commit is to blame." if step.confidence > 0.5 else "No answer.", bold=True)
+        yield click.style(
+            "No commit is to blame." if step.confidence and not answer.unfinished else "No answer.", bold=True
+        )
     yield f"  evidence:   {one_line(decision.reason)}"
     sure = "certain" if step.confidence == 1 else f"{step.confidence:.1%}"
     runs = counted(len(answer.probes), "run")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base import git
@@ -14,6 +14,7 @@ from ci_gen.history.branch import call_git
 from ci_gen.history.read import read_samples
 from ci_gen.history.record import Pipeline, Sample
 from ci_gen.history.store import Setting, open_store
+from ci_gen.results import pipeline
 from ci_gen.results.result import Result
 
 
@@ -46,8 +47,8 @@ def _add(root: Path, setting: Setting, results: list[Result], env: Mapping[str, 
             groups.setdefault((result.run, result.commit, result.dirty), []).append(result)
     records = []
     for facts, group in groups.items():
-        pipeline = _pipeline(root, *facts, setting.get("default_branch"), env)
-        records.append([record.sample_of(result, pipeline) for result in group])
+        origin = _pipeline(root, *facts, setting.get("default_branch"), env)
+        records.append([record.sample_of(result, origin) for result in group])
     if records:
         store.write({record.record_name(samples): record.record_text(samples) for samples in records})
     return [sample for samples in records for sample in samples]
@@ -67,27 +68,14 @@ def _pipeline(
 
 
 def _in_ci(default: str | None, env: Mapping[str, str]) -> tuple[str, bool] | None:
-    """The branch, and whether it is the default one. A fork's merge request may well come from its 'main'."""
-    if source := env.get("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME") or env.get("GITHUB_HEAD_REF"):
-        return source, False
-    if env.get("CI_MERGE_REQUEST_IID") or env.get("CI_EXTERNAL_PULL_REQUEST_IID"):
-        return env.get("CI_COMMIT_REF_NAME", ""), False
-    if name := env.get("CI_COMMIT_BRANCH") or env.get("CI_COMMIT_TAG"):
-        wanted = default or env.get("CI_DEFAULT_BRANCH")
-        return (name, env.get("CI_COMMIT_BRANCH") == wanted) if wanted else None
-    if ref := env.get("GITHUB_REF"):
-        name = ref.removeprefix("refs/heads/")
-        # GitHub runs a schedule on the default branch only.
-        wanted = default or (name if env.get("GITHUB_EVENT_NAME") == "schedule" else _github_default(env))
-        return (name, name == wanted) if wanted or name == ref else None
-    return None
-
-
-def _github_default(env: Mapping[str, str]) -> str | None:
-    try:
-        return str(json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())["repository"]["default_branch"])
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
+    """The branch, and whether it is the default one, if the CI says so."""
+    ci = pipeline.Pipeline.of(env)
+    ci = replace(ci, default_branch=default or ci.default_branch)
+    return (
+        (ci.branch or "", ci.is_default_branch)
+        if ci.merge_request or (ci.default_branch and ci.branch)
+        else None
+    )
 
 
 def _in_checkout(root: Path, commit: str | None, default: str | None) -> tuple[str, bool]:

@@ -52,20 +52,32 @@ def change_points(values: Sequence[float]) -> list[ChangePoint]:
     ]
     if size and (at := _newest(values, edges[-2])):
         points.append(_point(values, edges[-2], at, size, is_certain=False))
-    return [point for point in points if abs(point.change) >= LEAST_CHANGE * (1 - 1e-9)]
+    return [point for point in points if _counts(point.before, point.after)]
 
 
 def _cuts(values: Sequence[float], low: int, high: int) -> list[int]:
-    at = low + _best_cut(values[low:high])
-    return [*_cuts(values, low, at), at, *_cuts(values, at, high)] if at > low else []
+    stretch = values[low:high]
+    if len(stretch) < 2 * _FEW or stretch.count(stretch[0]) == len(stretch):
+        return []
+    ranks = ranks_of(stretch)
+    if at := _best_cut(stretch, ranks):
+        return [*_cuts(values, low, low + at), low + at, *_cuts(values, low + at, high)]
+    # Shifts up and down hide each other from one cut, but not in a shorter stretch.
+    if len(stretch) >= 4 * _ENOUGH and (_has_levels(stretch) or _has_levels(ranks)):
+        third = len(stretch) // 3
+        for at in _cuts(values, low, high - third)[:1] or _cuts(values, low + third, high)[:1]:
+            return [*_cuts(values, low, at), at, *_cuts(values, at, high)]
+    return []
 
 
-def _best_cut(values: Sequence[float]) -> int:
+def _has_levels(values: Sequence[float]) -> bool:
+    """Whether each is nearer to the one before than to the mean."""
+    return math.dist(values[1:], values[:-1]) < math.dist(values, [sum(values) / len(values)] * len(values))
+
+
+def _best_cut(values: Sequence[float], ranks: Sequence[int]) -> int:
     """Where the ranks on the two sides differ most; 0 if chance explains that."""
     size = len(values)
-    if size < 2 * _FEW or values.count(values[0]) == size:
-        return 0
-    ranks = ranks_of(values)
     scores = list(map(abs, map(mul, accumulate(ranks), _weights(size))))
     at = scores.index(max(scores)) + 1
     is_beyond_chance = scores[at - 1] > _Z * math.hypot(*ranks)
@@ -95,12 +107,21 @@ def _weights(size: int) -> list[float]:
 
 
 def _confirmed(values: Sequence[float], edges: list[int]) -> list[int]:
-    """Each cut is tried and placed again between its neighbours, which were not known when it was made."""
+    """Each cut is tried and placed again between its neighbours, which were not known when it was made.
+
+    One that is too small is dropped, so that small ones add up.
+    """
     kept = [0]
     for at, high in pairwise(edges[1:]):
-        if _best_cut(values[kept[-1] : high]):
-            kept.append(_place(values, kept[-1], at, high)[1])
+        low, stretch = kept[-1], values[kept[-1] : high]
+        counts = at > low and _counts(median(values[low:at]), median(values[at:high]))
+        if counts and _best_cut(stretch, ranks_of(stretch)):
+            kept.append(_place(values, low, at, high)[1])
     return [*kept, len(values)]
+
+
+def _counts(before: float, after: float) -> bool:
+    return round(abs(after / before - 1), 9) >= LEAST_CHANGE
 
 
 def _newest(values: Sequence[float], low: int) -> int | None:

@@ -1,0 +1,164 @@
+"""`ci-gen bisect` on real commits."""
+
+import shlex
+import signal
+import subprocess
+import time
+
+import pytest
+
+from tests.bisect.repository import BROKEN, bisect, commit, make_repository, starts
+from tests.projects import JOB
+from tests.support import CI_GEN, git, write_files
+
+TIMED = "[lm loss, iteration-time]"
+SLURM = """
+platforms: {dgx_h100: {cluster: bed}}
+clusters: {bed: {type: slurm, check_hardware: false, poll_interval: 0.3, workdir: ../work}}
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def forty_commits(root):
+    behaviours = [BROKEN if 18 <= n <= 22 else f"loss={int(n >= 29)}" for n in range(41)]
+    return make_repository(root, behaviours)
+
+
+def test_it_steps_around_broken_commits_and_leaves_the_checkout_alone(root, cli):
+    commits = forty_commits(root)
+    write_files(root, {"behaviour.sh": "loss=7"})
+    before = git(root, "status", "--porcelain"), git(root, "for-each-ref"), git(root, "reflog")
+    done = bisect(cli, commits[0])
+    assert done.code == 0, done.text
+    assert f"The first bad commit is {commits[29][:10]} Change 29" in done.out
+    assert "evidence:   lm loss differs from the good end at step 1" in done.out
+    assert f"confidence: certain, after {starts(root)} runs" in done.out
+    assert "stepped around: ImportError" in done.out
+    assert "not committed" in done.out
+    assert done.out.index("Expect about 8 runs") < done.out.index("run 1:")
+    assert starts(root) <= 12
+    assert before == (git(root, "status", "--porcelain"), git(root, "for-each-ref"), git(root, "reflog"))
+
+
+@pytest.mark.real
+def test_git_bisect_blames_a_broken_commit_there(root, cli):
+    commits = forty_commits(root)
+    git(root, "checkout", "-q", commits[0])
+    cli("run"), cli("golden", "accept", "--force")
+    assert cli("launch", JOB).code == 0
+    git(root, "bisect", "start", commits[-1], commits[0])
+    assert f"{commits[18]} is the first bad commit" in git(root, "bisect", "run", CI_GEN, "launch", JOB)
+
+
+def test_it_goes_on_after_max_runs_and_names_the_range_that_broken_commits_hide(root, cli):
+    commits = make_repository(root, ["", "", BROKEN, "loss=1", "loss=1"])
+    first = bisect(cli, commits[0], "--max-runs", "2", "--format", "json")
+    assert (first.code, first.json["culprit"], first.json["candidates"]) == (1, None, commits[1:])
+    assert "--max-runs 2" in first.json["notes"][0]
+    done = bisect(cli, commits[0], "--format", "json")
+    assert (done.code, done.json["culprit"], done.json["candidates"]) == (1, None, commits[2:4])
+    assert "Going on from 2 earlier runs" in done.err
+    assert len(done.json["probes"]) == starts(root) == 5
+
+
+def test_a_second_change_comes_with_the_command_that_finds_it(root, cli):
+    commits = make_repository(root, ["", "loss=1", "loss=2"])
+    done = bisect(cli, commits[0])
+    assert f"first bad commit is {commits[1][:10]}" in done.out
+    assert "changed more than once" in done.out
+    assert f"first bad commit is {commits[2][:10]}" in cli(*shlex.split(done.out.splitlines()[-1])[1:]).out
+
+
+def test_a_merge_is_one_commit_and_asking_again_runs_again(root, cli):
+    commits = make_repository(root, [""])
+    git(root, "checkout", "-q", "-b", "side")
+    commit(root, ""), commit(root, "loss=1")
+    git(root, "checkout", "-q", "main")
+    git(root, "merge", "-q", "--no-ff", "-m", "Merge side", "side")
+    assert "Merge side\n  evidence" in (done := bisect(cli, commits[0])).out
+    assert "It is a merge" in done.out
+    assert "Going on" not in bisect(cli, commits[0], "--max-runs", "2").out
+    assert starts(root) == 6
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ((), "Name one with --good"),
+        (("--good", "nope"), "git knows no revision 'nope'"),
+        (("--good", "HEAD"), "is the same commit as the bad end"),
+        (("--good", "HEAD", "--bad", "HEAD^"), "is newer than the bad end"),
+        (("--good", "HEAD^", "--metric", "lm_loss"), "Did you mean 'lm loss'?"),
+        (("--good", "HEAD^", "--against", "main"), "takes no --against"),
+    ],
+)
+def test_bad_input_costs_no_run(root, cli, flags, message):
+    make_repository(root, ["", ""])
+    done = cli("bisect", JOB, *flags)
+    assert (done.code, starts(root)) == (2, 0)
+    assert message in done.err
+
+
+def test_a_dry_run_gives_the_cost_from_where_the_branches_parted(root, cli):
+    commits = make_repository(root, ["", "", ""], row="gpus: 8")
+    git(root, "checkout", "-q", "-b", "side", commits[1])
+    commit(root, "loss=1")
+    done = bisect(cli, "main", "--dry-run")
+    assert f"the good end is {commits[1][:10]}, where they parted" in done.out
+    assert "at most 4 GPU-hours each" in done.out
+    assert (done.code, starts(root)) == (0, 0)
+
+
+@pytest.mark.real
+def test_a_wrong_run_is_stopped_early_and_only_the_culprit_runs_to_its_end(root, cli):
+    slow = "each_step='((step < 3)) || sleep 1'"
+    commits = make_repository(root, [""] * 2 + [f"loss=1; {slow}"] * 7, config="")
+    done = bisect(cli, commits[0], "--format", "json")
+    assert done.json["culprit"] == commits[2]
+    outcomes = {probe["commit"]: probe["outcome"] for probe in done.json["probes"]}
+    assert "stopped" in outcomes[commits[4]]
+    assert "stopped" not in outcomes[commits[2]]
+
+
+@pytest.mark.real
+@pytest.mark.xdist_group("slurm")
+def test_on_slurm_it_finds_a_slowdown_four_at_once(root, cli, slurm):
+    commits = make_repository(
+        root, [f"noise=3 time={1040 if n >= 7 else 1000}" for n in range(13)], TIMED, config=SLURM
+    )
+    done = bisect(cli, commits[0], "--format", "json")
+    assert done.json["culprit"] == commits[7], done.text
+    assert done.json["confidence"] >= 0.95
+    assert queue() == ""
+
+
+def queue():
+    return subprocess.run(["squeue", "-h", "-t", "PD,R"], capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.real
+@pytest.mark.xdist_group("slurm")
+@pytest.mark.parametrize("ending", ["interrupted", "killed", "killed and cancelled"])
+def test_on_slurm_no_job_is_left_and_no_run_is_lost(root, cli, slurm, ending):
+    held = "loss=1; until [[ -e $STARTS.go ]]; do sleep 0.1; done"
+    commits = make_repository(root, ["", "", held, "loss=1", "loss=1"], config=SLURM)
+    child = subprocess.Popen([CI_GEN, "bisect", JOB, "--good", commits[0]], stdout=subprocess.DEVNULL)
+    wait_for(lambda: starts(root) == 3)
+    assert "already running" in bisect(cli, commits[0]).err
+    child.send_signal(signal.SIGINT if ending == "interrupted" else signal.SIGKILL)
+    assert child.wait() == (130 if ending == "interrupted" else -9)
+    if ending == "killed and cancelled":
+        assert f"cancelled {JOB}" in cli("cancel").out
+    if ending != "killed":
+        wait_for(lambda: not queue())
+    (root.parent / "starts.txt.go").touch()
+    done = bisect(cli, commits[0], "--format", "json")
+    assert done.json["culprit"] == commits[2], done.text
+    assert starts(root) - len(done.json["probes"]) == (ending != "killed")
+    assert queue() == ""

@@ -1,0 +1,220 @@
+"""What `ci-gen history` finds in a store, and what other commands learn from it."""
+
+import json
+import random
+import runpy
+
+import pytest
+
+from ci_gen.compare.rules import Better, MetricKind
+from ci_gen.history.changepoints import change_points
+from ci_gen.history.lookup import background, expected_seconds, good_commits
+from ci_gen.results.result import Status
+from ci_gen.results.summary import Summary
+from tests.history.samples import commit_of, found, result, write_store
+from tests.projects import GOLDEN, JOB, golden_text, make_project
+from tests.support import REPO, SHARED, commit_all, git, needs_shared, write_files
+
+STORE = {"path": "store"}
+
+
+def noisy(levels, size=0.004, seed=0):
+    rng = random.Random(seed)
+    return [level * rng.lognormvariate(0, size) for level in levels]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([], []),
+        ([1.0] * 40, []),
+        (noisy([1] * 300), []),
+        ([1.0] * 20 + [1.004] * 20, []),
+        ([1.0] * 20 + [1.005] * 20, [(20, True)]),
+        ([1.0] * 30 + [2.0] * 2, []),
+        (noisy([1] * 20 + [3] + [1] * 20), []),
+        (noisy([1] * 30 + [1.05] * 3), [(30, False)]),
+        (noisy([1] * 6 + [1.02] * 6, 0.001), [(6, True)]),
+        (noisy(([1] * 20 + [1.05] * 20) * 2), [(20, True), (40, True), (60, True)]),
+        (noisy([1] * 400 + [1.03] * 40 + [1] * 400), [(400, True), (440, True)]),
+    ],
+)
+def test_change_points(values, expected):
+    assert [(point.at, point.is_certain) for point in change_points(values)] == expected
+
+
+@needs_shared
+def test_the_figures_on_real_series():
+    measure = runpy.run_path(str(REPO / "benchmarks/shifts.py"))["measure"]
+    _, _, f1, alarmed, early = measure(json.loads((SHARED / "noise/gpu_benchmarks.json").read_text()))
+    assert f1 >= 0.64 and alarmed <= 0.2 and early >= 0.7
+
+
+def test_a_quiet_history_is_one_line(root, cli):
+    write_store(root, [result(time=time) for time in noisy([1] * 30)])
+    assert (
+        cli("history").out
+        == "Nothing needs attention: 1 job, 30 runs (30 on main), 2026-01-01 to 2026-01-02.\n"
+    )
+
+
+def test_a_shift_of_many_jobs_is_one_finding_and_another_is_its_own(root, cli):
+    jobs = {f"gpt/{n}": noisy([1] * 20 + [1.03] * 30, seed=n) for n in range(5)} | {
+        JOB: noisy([2] * 35 + [2.2] * 15)
+    }
+    write_store(
+        root, [[result(job, times[run], cluster="other") for job, times in jobs.items()] for run in range(50)]
+    )
+    shifts = {shift["id"]: shift for shift in found(cli)["shifts"]}
+    assert {job: one["commit"] for job, one in shifts.items()} == {
+        job: commit_of(35 if job == JOB else 20) for job in jobs
+    }
+    assert shifts[JOB]["change"] == pytest.approx(0.1, abs=0.005)
+    text = cli("history").out
+    assert text.count("SLOWER") == 2 and "in 5 jobs" in text
+    assert (
+        f"bisect {JOB} --good {commit_of(34)[:10]} --bad {commit_of(35)[:10]} --metric iteration-time --cluster other"
+        in text
+    )
+
+
+def test_an_early_shift_is_marked_and_an_undone_one_needs_no_attention(root, cli):
+    write_store(root, [result(time=time) for time in noisy([1] * 25 + [1.1] * 3)])
+    assert "(not yet certain)" in cli("history").out
+    write_store(root, [result(time=time) for time in noisy([1.1] * 22 + [1] * 25, seed=1)], start=28)
+    text = cli("history").out
+    assert "undone: iteration-time +" in text and "faster: " in text and "Nothing needs attention" in text
+
+
+def test_less_throughput_is_worse_and_a_loss_never_shifts(root, cli):
+    def summaries(value):
+        return Summary("tps", MetricKind.THROUGHPUT, Better.HIGHER, value), Summary(
+            "loss", MetricKind.LOSS, Better.NEITHER, value
+        )
+
+    write_store(root, [result(summaries=summaries(value)) for value in [100.0] * 10 + [90.0] * 10])
+    assert [(one["metric"], one["worse"]) for one in found(cli)["shifts"]] == [("tps", True)]
+
+
+def test_a_shift_within_one_commit_is_not_the_codes(root, cli):
+    write_store(root, [result(time=time, commit=commit_of(0)) for time in [1.0] * 10 + [1.1] * 10])
+    text = cli("history").out
+    assert "that commit ran at both levels" in text and "bisect" not in text
+
+
+def test_other_branches_and_clusters_make_no_shift(root, cli):
+    write_store(root, [result()] * 20 + [result(time=2.0, cluster="other")] * 20)
+    write_store(root, [result(time=3.0)] * 20, start=40, branch="feature")
+    assert found(cli)["shifts"] == []
+
+
+def test_flaky_tests_are_ranked_by_what_they_waste(root, cli):
+    def pipeline(run):
+        def one(job, is_red, inputs=str(run // 2), status=Status.FAILED):
+            return result(job, status=status if is_red else Status.PASSED, inputs=inputs)
+
+        return [
+            one(JOB, run == 4),
+            one("cpu", run in (2, 6)),
+            one("mended", run < 4),
+            one("unlucky", run == 4, status=Status.CLUSTER_FAULT),
+        ]
+
+    write_store(root, map(pipeline, range(10)), row="gpus: 8")
+    assert [
+        (one["id"], one["runs"], one["failures"], one["wasted_gpu_hours"]) for one in found(cli)["flaky"]
+    ] == [(JOB, 10, 1, 2), ("cpu", 10, 2, 0)]
+    line = found(cli)["flaky"][0]["quarantine"]
+    assert line in cli("history").out
+    make_project(root, row=line, config="history: {path: store}")
+    assert f"flaky: {JOB} (in quarantine)" in cli("history").out
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "is_healthy"),
+    [
+        ("FFFF" + "." * 10, True),
+        ("FFFF" + "." * 9, False),
+        (("F" + "." * 14) * 3, False),
+        ("F.F.F" + "." * 12, True),
+    ],
+)
+def test_a_quarantined_test_is_healthy_once_luck_cannot_explain_its_passes(root, cli, outcomes, is_healthy):
+    write_store(
+        root,
+        [result(status=Status.FAILED if one == "F" else Status.PASSED) for one in outcomes],
+        row="quarantine: flaky",
+    )
+    assert bool(found(cli)["healthy"]) == is_healthy == ("remove its quarantine" in cli("history").out)
+
+
+@pytest.mark.parametrize("is_planted", [True, False])
+def test_bad_nodes_are_named_and_those_that_shared_their_jobs_are_not(root, cli, is_planted):
+    rng = random.Random(1)
+
+    def one(job):
+        nodes = rng.sample([f"n{number}" for number in range(8)], 2)
+        has_fault = rng.random() < (0.5 if is_planted and "n2" in nodes else 0.03)
+        time = job * rng.lognormvariate(0, 0.014) * (1.05 if is_planted and "n5" in nodes else 1)
+        return result(f"job{job}", time, nodes=nodes, faults=[nodes] * has_fault)
+
+    write_store(root, [[one(job) for job in range(1, 6)] for _ in range(30)])
+    nodes = {one["node"]: one["reason"] for one in found(cli)["nodes"]}
+    assert list(nodes) == ["n2", "n5"] * is_planted
+    assert not nodes or ("had a fault in" in nodes["n2"] and "slower than other nodes" in nodes["n5"])
+
+
+def test_one_job_shows_its_runs_in_every_format(root, cli):
+    write_store(
+        root, [[result(time=time), result("other")] for time in [1.0] * 10 + [1.1] * 10], subject="@all <b>"
+    )
+    text = cli("history", "gpt/*").out
+    assert "On main: 20 passed." in text and "1 to 1.1 (+10%)" in text and "other" not in text
+    assert [run["values"]["iteration-time"] for run in found(cli, JOB)["jobs"][0]["runs"]] == [1.0] * 10 + [
+        1.1
+    ] * 10
+    cli("history", JOB, "--output-path", "history.md")
+    markdown = (root / "history.md").read_text()
+    assert "**slower**" in markdown and "@all" not in markdown and "<b>" not in markdown
+    assert f"Did you mean '{JOB}'?" in cli("history", JOB[:-1]).err
+
+
+def test_a_goldens_total_change_needs_no_store_and_follows_a_rename(root, cli):
+    make_project(root, golden=False)
+    old = GOLDEN.replace("dev", "old")
+    for text in (golden_text(), "<<<<<<< HEAD", golden_text(shift=3), golden_text(shift=6)):
+        write_files(root, {old: text})
+        commit_all(root)
+    git(root, "mv", old, GOLDEN)
+    commit_all(root)
+    write_files(root, {GOLDEN: golden_text(steps=20, shift=9)})
+    assert found(cli, JOB)["jobs"][0]["golden"]["total"][0] == {
+        "metric": "lm loss",
+        "before": 90,
+        "after": 99,
+        "change": 0.1,
+    }
+    done = cli("history", JOB)
+    assert all(
+        words in done.out for words in ("6 versions", "90 to 99 (+10%)", "unreadable", "not committed")
+    )
+    assert "keeps no history" in done.err and cli("history").code == 2
+
+
+def test_reports_learn_what_fails_on_the_default_branch_and_what_is_flaky(root):
+    def pipeline(run):
+        flaky = result("flaky", status=Status.FAILED if run == 2 else Status.PASSED, inputs="same")
+        return [result(status=Status.FAILED if run >= 4 else Status.PASSED), flaky, result("fine")]
+
+    write_store(root, map(pipeline, range(7)))
+    red = [result(job, status=Status.FAILED) for job in (JOB, "flaky", "fine")]
+    assert background(root, STORE, red, pytest.fail) == {
+        JOB: (f"also failing on main, since {commit_of(4)[:10]} (3 runs)",),
+        "flaky": ("known to be flaky: failed 1 of 7 runs, and passed on the same inputs",),
+    }
+    assert next(good_commits(root, STORE, JOB, "", pytest.fail)).commit == commit_of(3)
+
+
+def test_the_expected_duration_follows_the_repeats(root):
+    write_store(root, [result(n_repeat=5), result(status=Status.CLUSTER_FAULT)])
+    assert expected_seconds(root, STORE, {JOB: 2, "new": 1}, pytest.fail) == {JOB: 360}
