@@ -23,6 +23,7 @@ COMMANDS = {
     "metrics": ("metrics", "Show what is read from a file, a folder or a job's results."),
     "golden": ("golden", "Accept, review, calibrate and fetch golden values."),
     "report": ("report", "Report on the results folder."),
+    "bisect": ("bisect", "Find the commit that changed a job."),
     "history": ("history", "Show shifts, flaky tests and bad nodes, or one job over time."),
     "lint": ("lint", "Check all of the project's files."),
     "show": ("show", "Print one job with the origin of each setting."),

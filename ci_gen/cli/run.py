@@ -12,6 +12,7 @@ from ci_gen.base.errors import CiGenError, InputError
 from ci_gen.cli.options import judge_again_option, run_options, selection_options
 from ci_gen.cli.output import emit, note, warn
 from ci_gen.cli.progress import ProgressDisplay
+from ci_gen.cli.report import with_background
 from ci_gen.cli.selection import choose_rows, open_project
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.launch import run_jobs
@@ -71,7 +72,7 @@ def command(
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     errors = [outcome for outcome in outcomes if isinstance(outcome, CiGenError)]
     if results:
-        emit(f"\n{summary_text(results)}")
+        emit(f"\n{summary_text(with_background(results))}")
     if sum(result.accept is not None and result.status.exit_code == 1 for result in results) > 1:
         emit("All intended? ci-gen golden accept")
     if options.record_checkpoints:

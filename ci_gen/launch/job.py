@@ -19,7 +19,7 @@ from ci_gen.golden.write import candidate_text
 from ci_gen.judge.attempt import Judgement
 from ci_gen.judge.output import tail
 from ci_gen.launch.measure import Measuring
-from ci_gen.launch.notes import after_running, before_running
+from ci_gen.launch.notes import after_running, before_running, unlike_golden
 from ci_gen.launch.prepare import Prepared
 from ci_gen.launch.private_code import with_own_code
 from ci_gen.launch.reuse import Store
@@ -114,6 +114,7 @@ def _result(
             *notes,
             *before_running(prepared),
             *after_running(prepared, judgement, last.cause),
+            *(unlike_golden(golden, prepared, judgement) if golden and status is not Status.PASSED else ()),
         ),
         log_tail="" if status is Status.PASSED else tail(judgement.telling_log or folder.log(last.number)),
         golden=Path(os.path.relpath(path, context.project)).as_posix() if path else None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ci_gen.compare.verdict import Against, Finding
+from ci_gen.golden.read import Golden
 from ci_gen.judge.attempt import Judgement
 from ci_gen.launch.prepare import Prepared
 from ci_gen.plan.case import TestType
@@ -64,6 +65,12 @@ def after_running(prepared: Prepared, judgement: Judgement, cause: Cause) -> Ite
         yield f"with no METRICS in the model config, the judged ones are {', '.join(case.checks.metrics)}"
     elif Against.UNINTERRUPTED_RUN in incomplete and job.recipe.command:
         yield "the resumed run must load $RESUME_CHECKPOINT; RESUME_ARGS in the model config can pass it"
+
+
+def unlike_golden(golden: Golden, prepared: Prepared, judgement: Judgement) -> Iterator[str]:
+    for key, now in (("image", prepared.resources.image), ("driver", judgement.driver)):
+        if now and (then := golden.recorded_with(key) - {now}):
+            yield f"its {key} is {now}, and the golden's was {', '.join(sorted(then))}"
 
 
 def _of_other_runs(prepared: Prepared, judgement: Judgement, cause: Cause) -> Iterator[str]:

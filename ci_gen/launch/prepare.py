@@ -75,7 +75,7 @@ class Prepared:
         case.check_metrics()
         if self.golden_path is None:
             return None
-        golden = load_golden(self.golden_path, self.job.platform.name)
+        golden = load_golden(self.golden_path, self.job.platform.name, case.checks.wanted)
         golden.reference(case.checks.metrics)
         return golden
 

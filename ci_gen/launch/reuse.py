@@ -18,6 +18,7 @@ from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.records import from_json, to_json
 from ci_gen.base.text import short_hash, some
 from ci_gen.compare.checks import Checks
+from ci_gen.golden.sampling import CANDIDATE_VALUES
 from ci_gen.golden.write import candidate_text
 from ci_gen.judge.attempt import Judgement
 from ci_gen.judge.output import Measured, Repeat
@@ -170,10 +171,17 @@ def _is_whole(prepared: Prepared, judgement: Judgement, result: Result) -> bool:
         result.status in (Status.PASSED, Status.FAILED)
         and result.cause is not Cause.STOPPED
         and not (judgement.crash or judgement.score.is_cut)
+        and not any(run and _is_too_long(run, work.case.checks) for run in runs)
         and len(judgement.score.complete) == len(repeats) >= expected
         and all(run and set(work.case.checks.metrics) <= run.values.series.keys() for run in runs)
         and all(run and (run.is_finished or judgement.is_rejected) for run in runs)
     )
+
+
+def _is_too_long(run: Measured, checks: Checks) -> bool:
+    """Its text would be thinned, and a rule could then miss a value."""
+    most = CANDIDATE_VALUES // len(checks.metrics)
+    return any(len(series.values) > most for series in run.values.series.values())
 
 
 def _entry(prepared: Prepared, judgement: Judgement, result: Result, inputs: Mapping[str, str]) -> Entry:

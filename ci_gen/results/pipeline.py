@@ -42,7 +42,7 @@ class Pipeline:
             or None,
             default,
             str(number) if number else None,
-            "schedule" in (env.get("CI_PIPELINE_SOURCE"), env.get("GITHUB_EVENT_NAME")),
+            "schedule" in map(env.get, ("CI_PIPELINE_SOURCE", "CI_GEN_PIPELINE_SOURCE", "GITHUB_EVENT_NAME")),
         )
 
     @property
