@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ci_gen.base.errors import Position, bad_input
+from ci_gen.base.errors import Position, bad_input, suggest
 from ci_gen.base.records import to_json
 from ci_gen.base.text import some
 from ci_gen.cli.output import emit, emit_json, format_option, warn
@@ -15,6 +15,7 @@ from ci_gen.compare.checks import Checks
 from ci_gen.compare.runs import compare
 from ci_gen.compare.verdict import Verdict
 from ci_gen.golden.read import known_metrics, load_golden
+from ci_gen.metrics.formats.columns import UNNAMED
 from ci_gen.metrics.read import read_measurements
 from ci_gen.reports.escaping import one_line, printable
 from ci_gen.reports.verdict_text import failure_lines, headline
@@ -52,19 +53,22 @@ def command(
 ) -> int:
     """Judge a run's metrics against a golden. Exits 0 if they pass and 1 if not.
 
-    ACTUAL is recognised by its content: TensorBoard events (a file or a folder), JSON Lines, CSV, a golden's
-    JSON, or a log of Megatron-LM, MaxText, PAXML, nccl-tests or AICB.
+    Each is a run's folder or a file, recognised by its content: a golden's JSON, TensorBoard events, JSON
+    Lines, CSV or a known trainer's log. 'ci-gen metrics' shows what is read from it.
 
     \b
     Example:
       ci-gen compare golden_values_dev.json out/tensorboard --metric 'lm loss'
     """
-    golden = load_golden(golden_path, platform)
     checks = chosen_checks(model_config, metrics)
+    golden = load_golden(golden_path, platform, checks.wanted)
     checks = replace(
         checks, metrics=checks.metrics or known_metrics(golden), approximate=approximate or checks.approximate
     )
     run = read_measurements(actual_path, checks.wanted, platform)
+    if golden.metric_names == (UNNAMED,) and UNNAMED in checks.metrics and UNNAMED not in run.series:
+        remedy = f"Name it with --metric. {suggest(UNNAMED, run.others, 'The run has')}"
+        raise bad_input("the file does not say which metric it holds", remedy, Position.of(golden_path))
     verdict = compare(golden.reference(checks.metrics), run, checks)
     left_out = (
         []
@@ -110,7 +114,7 @@ def _lines(verdict: Verdict, left_out: list[str]) -> list[str]:
         )
         lines.append(
             f"{word} {one_line(metric.metric + ' ' + metric.summary)}"
-            + (f" ({metric.rule})" if metric.rule else "")
+            + (f" ({metric.kind_and_rule})" if metric.rule else "")
         )
         lines += [f"    {printable(line)}" for line in (*failure_lines(metric), *metric.notes)]
     if left_out:

@@ -185,6 +185,7 @@ def _measure(
 ) -> Measured:
     source = replace(case.checks.wanted, resumed_at=case.resume_step if is_resumed else None)
     try:
-        return Measured(read_run(folder, source, trace.logs if with_logs else ()), trace.is_finished)
+        run = read_run(folder, source, trace.logs if with_logs else (), hints=not case.not_compared)
+        return Measured(run, trace.is_finished)
     except InputError as error:
         return Measured(Measurements(), trace.is_finished, sentence(error))

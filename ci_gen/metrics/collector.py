@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.text import some
 from ci_gen.metrics import repeated
-from ci_gen.metrics.json_forms import BadValue, number, whole_number
 from ci_gen.metrics.series import WHOLE_RUN, Key, Measurements, Series, is_finite, is_rising
 
 _NAMES_REMEMBERED = 1000
@@ -84,6 +83,14 @@ class Collector:
             self._unkeyed[name].append(value)
         else:
             self._labelled[name].setdefault(key, []).append(value)
+
+    def add_column(self, name: str, steps: list[int], values: list[float]) -> None:
+        if self.wants(name):
+            self.stepped[name][0].extend(steps)
+            self.stepped[name][1].extend(values)
+        elif not math.isfinite(sum(values)):
+            for step, value in zip(steps, values, strict=True):
+                self.add(name, step, value)
 
     def add_series(self, name: str, series: Series) -> None:
         if self.wants(name):
@@ -202,59 +209,3 @@ def _median(numbers: list[float]) -> float:
     import statistics
 
     return statistics.median(numbers) if all(map(math.isfinite, numbers)) else repeated.mean(numbers)
-
-
-# In order of preference, and in any case.
-KEY_NAMES = (
-    *("step", "global_step", "_step", "iteration", "iter", "label"),
-    *("train/global_step", "trainer/global_step"),
-)
-
-
-def key_name(names: Iterable[str]) -> str | None:
-    by_folded = {name.lower(): name for name in names}
-    return next((by_folded[name] for name in KEY_NAMES if name in by_folded), None)
-
-
-def add_row(row: Mapping[str, Any], into: Collector, position: Position) -> None:
-    """A cell of None was not logged."""
-    keyed_by = "step" if "step" in row else key_name(row)
-    cells, bad_others = {}, {}
-    for name, cell in row.items():
-        if cell is None or name == keyed_by:
-            continue
-        if not into.wants(name):
-            if cell in _NOT_FINITE if type(cell) is str else type(cell) is float and cell - cell != 0:
-                bad_others[name] = float(cell)
-            continue
-        try:
-            cells[name] = number(cell, "this line")
-        except BadValue as error:
-            if into.requires(name):
-                raise bad_input(
-                    f"'{name}' {error}", "Write a plain number, such as 10.8.", position
-                ) from None
-            into.skipped[f"'{name}', where it is not a number"] = None
-    if cells or bad_others:
-        key = _key(keyed_by, row[keyed_by], position, bool(cells)) if keyed_by else None
-        for name, value in (cells | bad_others).items():
-            into.add(name, key, value)
-
-
-_NOT_FINITE = frozenset(
-    sign + spelt
-    for sign in ("", "-", "+")
-    for word in ("NaN", "Inf", "Infinity")
-    for spelt in (word, word.lower(), word.upper())
-)
-
-
-def _key(name: str, cell: Any, position: Position, is_needed: bool) -> Key | None:
-    if name.lower() == "label":
-        return None if cell is None else str(cell)
-    try:
-        return whole_number(cell, "the step")
-    except BadValue as error:
-        if not is_needed:
-            return None
-        raise bad_input(f"this line {error}", "Give each line of values its step.", position) from None

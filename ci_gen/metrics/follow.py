@@ -11,8 +11,9 @@ from ci_gen.base.errors import InputError
 from ci_gen.metrics.collector import Source
 from ci_gen.metrics.file import File
 from ci_gen.metrics.formats.registry import WHOLE_FORMATS
-from ci_gen.metrics.places import Place, sides_of
+from ci_gen.metrics.places import Place, reads_logs, sides_of
 from ci_gen.metrics.read import combine
+from ci_gen.metrics.repeated import differ, mean
 from ci_gen.metrics.series import Key, Measurements, Series, Value, is_rising
 
 _SAMPLE = 512
@@ -66,24 +67,29 @@ class Follower:
         return Measurements({name: series for name, series in fresh.items() if series.values})
 
     def so_far(self) -> Measurements:
-        """All values up to the last call of `new`, less a newest step to which another rank may add."""
+        """All values up to the last call of `new`, as far as every rank that has been seen has got."""
         run = self._all()
         if self._is_finished:
             return run
-        shared = {
-            watched.file.into.renamed(name)
-            for watched in self._watched.values()
-            for name, (steps, _) in watched.file.into.stepped.items()
-            if len(steps) == 1 or not is_rising(steps) or not self._is_only_holder(watched, name)
-        }
-        series = {
-            name: replace(one, values=dict(list(one.values.items())[:-1])) if name in shared else one
-            for name, one in run.series.items()
-        }
-        return replace(run, series=series)
+        return replace(run, series={name: self._settled(name, one) for name, one in run.series.items()})
 
-    def _is_only_holder(self, watched: _Watched, name: str) -> bool:
-        return not any(name in one.file.into.stepped for one in self._watched.values() if one is not watched)
+    def _settled(self, name: str, series: Series) -> Series:
+        intos = (watched.file.into for watched in self._watched.values())
+        logged = [pair for into in intos for own, pair in into.stepped.items() if into.renamed(own) == name]
+        if not logged or (len(logged) == 1 and len(series.values) > 1 and is_rising(logged[0][0])):
+            return series
+        held: dict[Key, list[float]] = {}
+        for steps, values in logged:
+            for step, value in zip(steps, values, strict=True):
+                held.setdefault(step, []).append(value)
+        ranks, settled = len(held[min(held)]), {}
+        for key, one in series.values.items() if len(held) > 1 else ():
+            # A rank that lags can look like a restart, until it has caught up.
+            values = held.get(key, [])
+            if len(values) != ranks or (not reads_logs(self._source) and differ([one, mean(values)])):
+                break
+            settled[key] = one
+        return replace(series, values=settled)
 
     def _advance(self, path: Path, format_: str | None) -> bool:
         """Whether the file has changed."""
@@ -115,7 +121,7 @@ class Follower:
         fresh = {}
         for watched in changed:
             into = watched.file.into
-            if watched.error or not into.has_only_steps:
+            if (watched.error and into.stepped) or not into.has_only_steps:
                 return None
             for own, (all_steps, all_values) in into.stepped.items():
                 name, start = into.renamed(own), watched.taken.get(own, 0)

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
+from ci_gen.base import limits
 from ci_gen.base.errors import InputError, shown
 from ci_gen.base.text import some
 from ci_gen.metrics.collector import Source
@@ -20,8 +21,8 @@ from ci_gen.metrics.lines import Cursor
 from ci_gen.metrics.places import reads_logs, walk
 from ci_gen.metrics.series import Measurements
 
-_FILES_TRIED = 200
-_BYTES_TRIED = 64 << 20
+_FILES_TRIED = 1000
+_BYTES_TRIED = 64 * limits.MIB  # in all, smallest first
 _HINTS = 4
 _CANDIDATE = re.compile(
     r"tfevents|\.(jsonl?|ndjson|csv|tsv|txt|log|out|err|wandb)$|^(mlflow\.db|meta\.yaml)$"
@@ -35,12 +36,17 @@ def hints_for(
     """`read` holds the files that gave `run`."""
     missing = {*source.metrics} - run.series.keys()
     below = (parent / name for parent, names in walk(folder) for name in names if _CANDIDATE.search(name))
-    files = [*itertools.islice(below, _FILES_TRIED), *dict.fromkeys([*logs[:1], *logs[-1:]])]
-    found = []
-    for path in files:
+    files = {*itertools.islice(below, _FILES_TRIED), *logs[:1], *logs[-1:]}
+    found, budget = [], _BYTES_TRIED
+    for size, path in sorted((path.stat().st_size, path) for path in files if path.is_file()):
+        budget -= size
         if path.suffix == ".wandb":
             found.append((True, f"{shown(path)} {wandb.NO_READER} {wandb.WAYS}"))
-        elif path.is_file() and path.stat().st_size < _BYTES_TRIED:
+        elif budget < 0:
+            found.append(
+                (False, f"{shown(path)} is too large to search; 'ci-gen metrics' shows what it holds.")
+            )
+        else:
             found += _about(path, folder, source, missing, path in logs, path in read)
     # What has the metric comes first. The rest matters only where nothing else was found.
     hints = [hint for has_it, hint in found if has_it] or [
@@ -79,14 +85,16 @@ def _about(
     """Each hint with whether the file has a metric that is missing."""
     try:
         file = File(path, replace(source, metrics=())).read()
-        names = [name for name, series in file.measurements().series.items() if series.values]
+        held = file.measurements().series
     except InputError:
         return
-    wanted = [name for name in names if name in missing]
+    wanted = [name for name in held if name in missing]
     forms = [name for name in file.cursors if name in LOG_FORMATS]
+    # Settings have numbers too, but no steps.
+    names = wanted or [name for name, one in held.items() if forms or (one.steps and not one.sampling)]
     if names and (forms or not is_log) and (wanted or not was_read):
         line = f"'METRIC_SOURCE: {{format: {forms[0]}}}'." if is_log else path_line(path, folder)
-        yield bool(wanted), f"{shown(path)} has {some(wanted or names, 6)}. To read it, add {line}"
+        yield bool(wanted), f"{shown(path)} has {some(names, 6)}. To read it, add {line}"
     elif is_log and not source.patterns and (printed := _printed_loss(path)):
         yield (
             False,

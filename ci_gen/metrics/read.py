@@ -15,7 +15,7 @@ from ci_gen.metrics.formats.registry import EVENTS, PATTERN, formats_of, unknown
 from ci_gen.metrics.hints import hints_for, path_line
 from ci_gen.metrics.lines import Cursor, head_of
 from ci_gen.metrics.places import Order, Place, places_below, reads_logs, sides_of
-from ci_gen.metrics.series import Measurements, Series, gathered
+from ci_gen.metrics.series import Measurements, Series, gathered, is_finite
 
 _EVERYTHING = Source()
 
@@ -43,11 +43,11 @@ def read_measurements(path: Path, source: Source = _EVERYTHING, platform: str | 
     return file.measurements()
 
 
-def read_run(folder: Path, source: Source, logs: Sequence[Path] = ()) -> Measurements:
+def read_run(folder: Path, source: Source, logs: Sequence[Path] = (), *, hints: bool = True) -> Measurements:
     """What a run left in its output folder. `logs` holds each task's log, in rank order."""
     sides = sides_of(folder, source, logs)
     run = combine(folder, sides, source, _at_once(source))
-    if run and run.series.keys() >= {*source.metrics}:
+    if not hints or (run and run.series.keys() >= {*source.metrics}):
         return run
     read = {path for places in sides.values() for place in places for path in place.files}
     return replace(run, hints=(*run.hints, *hints_for(folder, source, logs, run, read)))
@@ -100,11 +100,10 @@ def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -
     for place in places:
         # A later place is still read, to see whether it says something else.
         earlier = {name for name, home in homes.items() if home.order < place.order}
-        is_needed = (
-            not earlier >= {*source.metrics}
-            if source.metrics
-            else (place.order < Order.ANYWHERE or not earlier)
-        )
+        if source.metrics:
+            is_needed = not earlier >= {*source.metrics}
+        else:
+            is_needed = not earlier or place.order not in (Order.BELOW_TENSORBOARD, Order.ANYWHERE)
         try:
             part = _read_place(place, source, opened)
         except InputError as error:
@@ -120,6 +119,8 @@ def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -
             first = parts[home].series[name]
             if home.order == place.order:
                 homes[name] = _fuller(name, {home: first, place: series}, folder)
+            elif all(map(is_finite, first.values.values())) > all(map(is_finite, series.values.values())):
+                homes[name] = place  # a NaN counts, wherever it was logged
             elif keys := repeated.disagreement(series, first):
                 warnings.append(
                     f"'{name}' is taken from {shown(home.path)}; {shown(place.path)} has other values "

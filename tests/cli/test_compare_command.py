@@ -39,7 +39,7 @@ def test_a_failure_names_the_metric_and_shows_its_first_bad_step(compare):
     outcome = compare({LOSS: curve() | {31: 11.6, 40: 12}}, "--approximate", "--metric", LOSS)
     assert outcome.code == 1
     assert outcome.out.splitlines()[:5] == [
-        "FAILED lm loss is too far from the golden at step 31 (within 5%, uncalibrated)",
+        "FAILED lm loss is too far from the golden at step 31 (loss: within 5%, uncalibrated)",
         "    step     golden     actual   change   allowed",
         "      30   10.96298   10.96298       0%        5%",
         "      31   10.96175   11.60000    +5.8%        5%   <- first of 2",
@@ -129,7 +129,7 @@ def test_an_empty_run_fails(compare, cli, root, content):
         ("", "the golden is empty"),
         ("{}", "the golden is empty"),
         ("[1, 2]", "expected a JSON object"),
-        ('{"lm loss": {"1": 10.8}}', "no values in a known form"),
+        ('{"lm loss": "high"}', "no values in a known form"),
         ('{"lm loss": {"values": 3}}', "no map or list of 'values'"),
         ('{"lm loss": {"values": {"1": [1]}}}', "a list at step 1"),
         ('{"lm loss": {"values": {"1": "1,5"}}}', "'1,5' at step 1"),
@@ -178,3 +178,11 @@ def test_files_saved_on_windows_give_the_same_verdict(compare, cli, root, encodi
     for path in (root / "golden.json", root / "run.jsonl"):
         path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
     assert cli("compare", "golden.json", "run.jsonl") == clean
+
+
+def test_a_golden_of_two_columns_needs_its_metrics_name(cli, root):
+    (root / "losses.txt").write_text("1 2.5\n2 2.0\n")
+    (root / "run.csv").write_text("step,loss\n1,2.5\n2,2.0\n")
+    outcome = cli("compare", "losses.txt", "run.csv")
+    assert (outcome.code, "--metric. The run has: loss." in outcome.err) == (2, True)
+    assert cli("compare", "losses.txt", "run.csv", "--metric", "loss").code == 0

@@ -113,3 +113,14 @@ def test_a_broken_file_gives_nothing_and_raises_nothing(tmp_path):
     follower = Follower(tmp_path, wanting(LOSS))
     append(tmp_path / "metrics.jsonl", rows([(1, 1)]) + "oops\n")
     assert not follower.new() and not follower.so_far()
+
+
+def test_a_rank_that_lags_is_not_taken_for_the_whole_run(tmp_path):
+    follower = Follower(tmp_path, wanting(LOSS))
+    append(tmp_path / "tfevents.a", events((step, 1) for step in range(1, 6)))
+    append(tmp_path / "tfevents.b", events((step, 3) for step in range(1, 3)))
+    follower.new()
+    assert set(values_of(follower.so_far())[LOSS].values()) <= {2}
+    append(tmp_path / "tfevents.b", events((step, 3) for step in range(3, 6)))
+    follower.new()
+    assert values_of(follower.so_far()) == {LOSS: dict.fromkeys(range(1, 6), 2)}

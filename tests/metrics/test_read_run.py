@@ -171,5 +171,15 @@ def test_a_missing_metric_comes_with_what_was_found_and_the_line_to_add(tmp_path
 
 
 def test_there_is_no_hint_where_there_is_nothing(tmp_path):
-    write_files(tmp_path, {"0.log": "hello\n", "config.json": '{"lr": 0.1, "layers": [2, 4]}'})
+    write_files(tmp_path, {"0.log": "hello\n", "model/config.json": '{"lr": 0.1, "layers": [2, 4]}'})
     assert read_run(tmp_path, wanting(LOSS), [tmp_path / "0.log"]).hints == ()
+
+
+def test_a_nan_counts_in_whichever_place_it_is(found):
+    files = {f"tensorboard/{EVENTS}": events([(2, 10.5)]), "metrics.jsonl": JSONL.replace("10.8", "NaN")}
+    assert math.isnan(found(files)[LOSS][1])
+
+
+def test_a_history_that_ends_before_its_run_says_so(tmp_path):
+    write_files(tmp_path, {"checkpoint-2/trainer_state.json": '{"max_steps": 3,' + trainer_state({2: 1})[1:]})
+    assert "saved at step 2 of 3" in read_run(tmp_path, wanting("loss")).warnings[0]

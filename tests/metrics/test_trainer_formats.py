@@ -1,6 +1,8 @@
 """The logs and files of other trainers, and the shapes of other projects' goldens."""
 
 import json
+import os
+import sys
 from dataclasses import replace
 
 import pytest
@@ -179,3 +181,11 @@ LOSSES = {1: 8, 2: 6, 3: 4, 4: 2}
 def test_a_checkpoints_history_is_dropped_only_if_the_trainer_did_resume(tmp_path, files, first):
     write_files(tmp_path, files)
     assert read_run(tmp_path, replace(wanting("loss"), resumed_at=2)).first_step == first
+
+
+def test_without_mlflow_the_message_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mlflow", None)
+    before = dict(os.environ)
+    write_files(tmp_path, {"mlflow.db": ""})
+    assert "pip install 'ci-gen[mlflow]'" in read_run(tmp_path, wanting("loss")).hints[0]
+    assert os.environ == before

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ci_gen.metrics.collector import Collector, add_row
+from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.formats import csv
 from ci_gen.metrics.lines import Cursor, to_number
+from ci_gen.metrics.rows import add_row
 
 _GIGABYTES = (2**30, 10**9)  # in today's version, and in earlier ones
 _ROUNDING = 0.005001

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from ci_gen.base.errors import Position, bad_input
-from ci_gen.metrics.collector import Collector, add_row
+from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.lines import Cursor, to_number
+from ci_gen.metrics.rows import add_row
 
 UNNAMED = "value"
 _LINE = re.compile(r"[ \t]*([0-9]{1,18})[ \t]+(\S+)\s*")

@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ci_gen.base.errors import Position, bad_input
-from ci_gen.metrics.collector import Collector, add_row, key_name
+from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.formats import wandb
 from ci_gen.metrics.lines import Cursor, to_number
+from ci_gen.metrics.rows import add_row, key_name
 
 IsHeader = Callable[[list[str]], object]
 Row = dict[str, str | None]
+Layout = Callable[[Row, Position], Row]
 
 _TITLE_LINES = 20
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "none", "null", "-"})
@@ -34,7 +36,7 @@ class _Table:
     names: list[str] = field(default_factory=list)
     decimal_comma: bool = False
     unfinished: str = ""  # a row whose quoted cell goes on in the next line
-    columns: dict[str, str] | None = None  # of a W&B export
+    layout: Layout | None = None
 
 
 def rows(cursor: Cursor, into: Collector, is_header: IsHeader, wanted: str) -> Iterator[tuple[Position, Row]]:
@@ -117,7 +119,7 @@ def _plain(cell: str, decimal_comma: bool) -> str | None:
     """None for a blank. Unless the file shows which it means, 1,234 stays text, and is refused if wanted."""
     if cell.lower() in _BLANKS:
         return None
-    if _DECIMAL_COMMA.fullmatch(cell) and (decimal_comma or not _THOUSANDS.fullmatch(cell)):
+    if "," in cell and _DECIMAL_COMMA.fullmatch(cell) and (decimal_comma or not _THOUSANDS.fullmatch(cell)):
         return cell.replace(",", ".")
     return cell
 
@@ -133,23 +135,34 @@ def recognises(head: str) -> bool:
 
 
 def read(cursor: Cursor, into: Collector) -> None:
-    table, names = cursor.kept(_Table), into.source_names or set()
-    # People retype a spreadsheet's header in another case.
-    spelling = {name.lower(): name for name in names}
+    table = cursor.kept(_Table)
     for position, row in rows(cursor, into, key_name, "a 'step' or 'label' column and the metrics"):
-        if table.columns is None:
-            table.columns = wandb.column_names(table.names, into, Position(cursor.file))
-        folded = {name.lower(): cell for name, cell in row.items()}
-        metric, keyed_by = folded.get("tag") or folded.get("metric") or folded.get("name"), key_name(row)
-        if table.columns and keyed_by:
-            if any(into.wants(name) and wandb.is_sampled(row, old) for old, name in table.columns.items()):
-                into.warn("W&B has merged several values into this one", position)
-            row = {keyed_by: row[keyed_by], **{name: row.get(old) for old, name in table.columns.items()}}
-        elif metric and keyed_by and "value" in folded:
-            row = {keyed_by: row[keyed_by], metric: folded["value"]}
-        elif folded.get("value") and folded.keys() & {"tag", "metric"}:
+        table.layout = table.layout or _layout(table.names, into, Position(cursor.file))
+        add_row(table.layout(row, position), into, position)
+
+
+def _layout(header: list[str], into: Collector, at: Position) -> Layout:
+    """What turns a row of this table into one with a cell for each metric."""
+    key, folded = key_name(header) or "", {name.lower(): name for name in header if name}
+    tags = [folded[name] for name in ("tag", "metric", "name") if name in folded]
+    exported = wandb.column_names(header, into, at)
+    # People retype a spreadsheet's header in another case.
+    spelling = {name.lower(): name for name in into.source_names or ()}
+    is_clear = len(folded) == sum(map(bool, header)) and len(spelling) == len(into.source_names or ())
+    names = {name: spelling.get(name.lower(), name) if is_clear else name for name in header}
+
+    def of_export(row: Row, position: Position) -> Row:
+        if any(into.wants(name) and wandb.is_sampled(row, column) for column, name in exported.items()):
+            into.warn("W&B has merged several values into this one", position)
+        return {key: row.get(key), **{name: row.get(column) for column, name in exported.items()}}
+
+    def of_one_value(row: Row, position: Position) -> Row:
+        metric, value = next(filter(None, map(row.get, tags)), None), row.get(folded["value"])
+        if value and not metric:
             into.warn("this row names no metric, and was left out", position)
-            continue
-        elif len(folded) == len(row) and len(spelling) == len(names):
-            row = {spelling.get(name.lower(), name): cell for name, cell in row.items()}
-        add_row(row, into, position)
+        return {key: row.get(key), metric: value} if metric else {}
+
+    def of_columns(row: Row, _: Position) -> Row:
+        return {key: None, **{names[name]: cell for name, cell in row.items()}}
+
+    return of_export if exported else of_one_value if tags and "value" in folded else of_columns

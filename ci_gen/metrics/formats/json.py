@@ -8,10 +8,20 @@ from typing import Any
 from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.files import read_text
 from ci_gen.base.jsonfile import parse_json
-from ci_gen.metrics.collector import Collector, add_row
-from ci_gen.metrics.json_forms import BadValue, Document, Form, document_of, form_of, is_by_step, parse_object
+from ci_gen.metrics.collector import Collector
+from ci_gen.metrics.json_forms import (
+    BadValue,
+    Document,
+    Form,
+    document_of,
+    form_of,
+    is_by_step,
+    is_number,
+    parse_object,
+)
 from ci_gen.metrics.json_shapes import shaped
 from ci_gen.metrics.lines import Cursor
+from ci_gen.metrics.rows import add_row
 
 
 def recognises(head: str) -> bool:
@@ -28,9 +38,11 @@ def read(cursor: Cursor, into: Collector) -> None:
                     f"item {index} is not an object", 'Write rows like {"step": 1, "loss": 10.8}.', position
                 )
             add_row(row, into, position)
-    elif (data := parse_object(text, position)) and (
-        form_of(data) or not _collect_shapes(data, into, position)
-    ):
+        return
+    data = parse_object(text, position)
+    if not form_of(data) and is_number(data.get("step")):  # JSON Lines with one line
+        add_row(data, into, position)
+    elif data and (form_of(data) or not _collect_shapes(data, into, position)):
         _collect(document_of(data, position, into.source.platform), into)
 
 

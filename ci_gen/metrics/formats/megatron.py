@@ -31,10 +31,13 @@ def read(cursor: Cursor, into: Collector) -> None:
             step = int(start[1])
             # Every field ends with a bar, so what follows the last one is cut off or belongs to another line.
             *fields, rest = record.split("|")
-            if ":" in rest and "number of nan iterations" not in record:
+            if rest.strip() and "number of nan iterations" not in record:
                 into.warn("this line is cut, and its later fields were left out", position)
+            texts: dict[str, str] = {}
             for field in fields:
                 name, _, text = field.strip().rpartition(":")
+                texts.setdefault(name, text)
+            for name, text in texts.items():
                 value = to_number(text)
                 if name == _MILLISECONDS and value is not None:
                     into.add("iteration-time", step, value / 1000)

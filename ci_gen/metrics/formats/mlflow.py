@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,8 @@ from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.lines import Cursor
 
 _INSTALL = "Install it with: pip install 'ci-gen[mlflow]'"
+_SWITCHES = ("MLFLOW_DISABLE_TELEMETRY", "MLFLOW_ALLOW_FILE_STORE")
+_LOCK = threading.Lock()
 
 
 def is_store(path: Path) -> bool:
@@ -22,8 +26,10 @@ def is_store(path: Path) -> bool:
 
 
 def read(cursor: Cursor, into: Collector) -> None:
+    with _switches():
+        found = _histories(cursor.path)
     histories: dict[str, tuple[str, dict[int, float]]] = {}
-    for run, name, points in _histories(cursor.path):
+    for run, name, points in found:
         values = {point.step: point.value for point in points}
         other, known = histories.get(name, (run, {}))
         # Evaluating after training starts another run, which says some of it again.
@@ -41,8 +47,21 @@ def read(cursor: Cursor, into: Collector) -> None:
             into.add(name, point.step, point.value)
 
 
+@contextlib.contextmanager
+def _switches() -> Iterator[None]:
+    """MLflow takes these only from the environment, where later jobs must not find them."""
+    with _LOCK:
+        before = {name: os.environ[name] for name in _SWITCHES if name in os.environ}
+        os.environ.update(dict.fromkeys(_SWITCHES, "true"))
+        try:
+            yield
+        finally:
+            for name in _SWITCHES:
+                del os.environ[name]
+            os.environ.update(before)
+
+
 def _histories(path: Path) -> list[tuple[str, str, list[Any]]]:
-    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_ALLOW_FILE_STORE="true")
     try:
         from mlflow import MlflowClient
     except ImportError:

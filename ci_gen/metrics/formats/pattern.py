@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ci_gen.base.errors import Position
-from ci_gen.metrics.collector import Collector, add_row, key_name
+from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.lines import Cursor
+from ci_gen.metrics.rows import add_row, key_name
 
 _WORD = r"[-+]?(?<![A-Za-z_])(?i:nan|inf(?:inity)?)(?=(?:[mu]?s|[KMG]i?B)?(?![A-Za-z_]))"
 _NOT_FINITE = re.compile(_WORD)
@@ -47,9 +48,10 @@ def read(cursor: Cursor, into: Collector) -> None:
     patterns, seen = [_Pattern(text) for text in into.source.patterns], cursor.kept(_Seen)
     for first, block in cursor.blocks():
         seen.decimal_point = seen.decimal_point or bool(_POINT.search(block))
+        folded = block.lower()
+        is_suspect = "nan" in folded or folded.count("inf") > folded.count("info")
         for number, line in enumerate(block.split("\n"), first):
-            folded = line.lower()
-            has_nan = ("nan" in folded or "inf" in folded) and bool(_NOT_FINITE.search(line))
+            has_nan = is_suspect and bool(_NOT_FINITE.search(line))
             for pattern in patterns:
                 matches = pattern.matches(line, has_nan)
                 for match in matches:

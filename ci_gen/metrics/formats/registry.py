@@ -80,7 +80,7 @@ def formats_of(cursor: Cursor) -> list[str]:
         return [EVENTS]
     if mlflow.is_store(path):
         return ["mlflow"]
-    if head.count(b"\n") < 3:
+    if len(head) - head.rfind(b"\n") > 32 * 1024 or head.count(b"\n") < 3:  # a long first line
         head = head_of(path, 4 * LINE_CHARACTERS + 64)
     text = head.decode(encoding_of(head), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     data = next(([name] for name, form in DATA_FORMATS.items() if form.recognises(text)), [])

@@ -9,9 +9,10 @@ from typing import Any
 
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.files import read_text
-from ci_gen.metrics.collector import Collector, add_row
+from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.json_forms import parse_object
 from ci_gen.metrics.lines import Cursor
+from ci_gen.metrics.rows import add_row
 
 NAME = "trainer_state.json"
 _CHECKPOINT = re.compile(r"checkpoint-([0-9]{1,18})")
@@ -32,9 +33,12 @@ def superseded(paths: Sequence[Path]) -> set[Path]:
 
 def read(cursor: Cursor, into: Collector) -> None:
     position = Position(cursor.file)
-    rows = parse_object(read_text(cursor.path), position).get("log_history")
+    state = parse_object(read_text(cursor.path), position)
+    rows, step, planned = state.get("log_history"), state.get("global_step"), state.get("max_steps")
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise bad_input("'log_history' is not a list of rows", "Check that it is the right file.", position)
+    if isinstance(step, int) and isinstance(planned, int) and step < planned:
+        into.warn(f"it was saved at step {step} of {planned}, and has nothing of any later step")
     start = into.source.resumed_at
     # A Trainer that resumes takes over the checkpoint's history.
     if start is not None and _has_resumed(rows, start, _output_of(cursor.path)):
