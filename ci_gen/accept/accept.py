@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ci_gen.accept.refusals import check_result
 from ci_gen.accept.summary import metric_lines
-from ci_gen.base.errors import CiGenError, Problem, Refusal, bad_input, shown, suggest
+from ci_gen.accept.targets import current_golden, own_golden, readers
+from ci_gen.base.errors import CiGenError, Problem, Refusal, bad_input, suggest
 from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.git import head_commit
 from ci_gen.base.text import matching
-from ci_gen.clusters.settings import Cluster
-from ci_gen.compare.checks import Checks
-from ci_gen.compare.verdict import Against, Finding
 from ci_gen.golden.diff import metric_changes
 from ci_gen.golden.previous import locked
 from ci_gen.golden.refresh import Refreshed, refresh
@@ -24,12 +22,11 @@ from ci_gen.metrics.json_forms import BASELINES_FILE
 from ci_gen.metrics.read import read_measurements
 from ci_gen.metrics.series import Measurements, Series
 from ci_gen.plan.case import Case
-from ci_gen.plan.case_files import find_golden, golden_name, is_for_any_platform, script_golden
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.job import Job
 from ci_gen.plan.project import Project
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.result import Cause, Hardware, Result, Status
+from ci_gen.results.result import Result
 
 
 @dataclass(frozen=True)
@@ -148,45 +145,10 @@ def _by_target(group: list[_Source], has_other_readers: bool, force: bool) -> di
         return by_own
 
 
-def _check_result(result: Result, checks: Checks, force: bool) -> None:
-    again = f"Mend that, and run it again: {result.reproduce}"
-    if result.against:
-        message = f"it was held against {result.against}, not a golden, so there is nothing to accept"
-        raise Refusal(Problem(message, "Only a run without --against or SAME_AS has values for a golden."))
-    for metric in (metric for verdict in result.verdicts for metric in verdict.failures):
-        # A value that is impossible for one kind may be right for the one that CHECKS gives it now.
-        is_same_kind = (
-            metric.metric in checks.metrics and metric.kind == checks.rule(metric.metric).kind.value
-        )
-        if metric.finding is Finding.NOT_FINITE or (metric.finding is Finding.IMPOSSIBLE and is_same_kind):
-            raise Refusal(Problem(f"{metric.metric} {metric.summary}", " ".join(metric.notes) or again))
-    if result.cause is Cause.STOPPED:
-        remedy = "To accept its values, run it to its end, without --fail-fast."
-        raise Refusal(Problem("the run was cut short at its first wrong value", remedy))
-    if result.status in (Status.PASSED, Status.SKIPPED) and not result.candidates:
-        raise Refusal(
-            Problem(f"it measured nothing ({result.reason})", "Only a test that compares has a golden.")
-        )
-    if result.crashed and result.candidates:
-        if not force:
-            remedy = f"{again}\nTo take the values of its complete runs all the same, use --force."
-            raise Refusal(Problem(f"the run did not finish: {result.crashed}", remedy))
-    elif result.status not in (Status.PASSED, Status.FAILED):
-        raise Refusal(Problem(f"the run did not finish: {result.reason}", again))
-    if not result.candidates:
-        raise Refusal(Problem(f"the run left no usable values: {result.reason}", again))
-    if any(
-        verdict.against is Against.UNINTERRUPTED_RUN and not verdict.passed for verdict in result.verdicts
-    ):
-        raise Refusal(
-            Problem("the resumed run does not match the uninterrupted one; no golden mends that", again)
-        )
-
-
 def _source(offer: Offer, cases: Cases, force: bool, metrics: Sequence[str]) -> _Source:
     job, result, case = offer.job, offer.result, cases.of(offer.job)
     only = _named(metrics, case)
-    _check_result(result, replace(case.checks, metrics=only or case.checks.metrics), force)
+    check_result(result, replace(case.checks, metrics=only or case.checks.metrics), force)
     if case.folder is None:
         raise Refusal(Problem("the test has no folder for a golden", "Give it a model config."))
     candidates = map(offer.folder.candidate, range(1, len(result.candidates) + 1))
@@ -263,40 +225,3 @@ def _has_same_values(path: Path, text: str) -> bool:
     except (CiGenError, ValueError, RecursionError):
         return False
     return bool(old == new)
-
-
-def current_golden(job: Job, folder: Path, cluster: Cluster, hardware: Hardware, force: bool) -> Path:
-    """The file that the job reads, or else the one that it is to get."""
-    path = find_golden(job, folder, cluster)
-    if (named := script_golden(job, cluster)) and path != folder / named:
-        return folder / named
-    if path and not (is_for_any_platform(job, path) or hardware.is_platform or force):
-        found = ", ".join(hardware.detected) or "no GPU that nvidia-smi saw"
-        message = f"{shown(path)} is for {job.platform.name}, but the run had {found} (on {hardware.cluster})"
-        raise Refusal(
-            Problem(message, "Run it on that platform. If the hardware is equivalent, use --force.")
-        )
-    return path or folder / _own_name(job, hardware)
-
-
-def own_golden(job: Job, current: Path, hardware: Hardware) -> Path:
-    """The most specific file that this run can stand for."""
-    if current.name == BASELINES_FILE or script_golden(job, None):
-        return current
-    is_of_platform = not is_for_any_platform(job, current)
-    return current.with_name(
-        golden_name(job, of_platform=True) if is_of_platform else _own_name(job, hardware)
-    )
-
-
-def readers(project: Project, cases: Cases) -> Iterator[tuple[Job, Path]]:
-    """Each row that has a golden, with that file."""
-    for job in project.jobs:
-        config_file = None if job.skip else cases.model_config_path(job)
-        cluster = project.config.clusters[job.platform.cluster]
-        if path := config_file and find_golden(job, config_file.parent, cluster):
-            yield job, Path(os.path.normpath(path))
-
-
-def _own_name(job: Job, hardware: Hardware) -> str:
-    return golden_name(job, of_platform=hardware.is_platform and job.platform.accelerator is not None)

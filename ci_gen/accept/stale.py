@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.accept.accept import Change, offers, readers
+from ci_gen.accept.accept import Change, offers
+from ci_gen.accept.targets import readers
 from ci_gen.base.errors import InputError
 from ci_gen.golden.read import load_golden
 from ci_gen.metrics.series import Series

@@ -11,6 +11,7 @@ import click
 from ci_gen.base.errors import InputError, Position, Problem, Refusal, bad_input, shown
 from ci_gen.base.files import write_atomic
 from ci_gen.base.scalars import counted, percent
+from ci_gen.base.text import some
 from ci_gen.cli.compare import chosen_checks, metric_option, model_config_option, platform_option
 from ci_gen.cli.output import emit, warn
 from ci_gen.compare.window import window
@@ -60,6 +61,7 @@ def command(
         warn(run.warnings)
         if not run and not checks.metrics:
             raise bad_input("found no metrics", "Check that the run logged any.", Position.of(path))
+    left_out = []
     if not checks.metrics:
         logged = (item for run in runs for item in run.series.items() if item[1].values)
         # One that nobody asked for is left out if it has no value after its warm-up.
@@ -68,6 +70,7 @@ def command(
         checks = replace(
             checks, metrics=tuple(name for name in found if not is_incidental(name)) or tuple(found)
         )
+        left_out = [name for name in judged if name not in checks.metrics]
     names = [shown(path) for path in paths]
     origin = {"by": "ci-gen golden calibrate"}
     with locked(output_path.parent):
@@ -84,6 +87,8 @@ def command(
         rows.append([one_line(name), checks.rule(name).kind.value, " to ".join(ends), shift])
     emit(f"Wrote {shown(output_path)} from {counted(len(runs), 'run')}.")
     emit("\n".join(f"  {line}" for line in (*aligned(rows, (0, 1)), *map(one_line, refreshed.notes))))
+    if left_out:
+        emit(f"  Left out, unless named with --metric: {one_line(some(left_out, 5))}")
     return 0
 
 

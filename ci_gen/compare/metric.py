@@ -124,6 +124,8 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
         )
     wide = too_wide(band, expected, rule)
     notes = _notes(case, expected, wide, verdict.passed)
+    if verdict.passed and not partial and window.surplus(expected, actual, rule, window.Extent(), ""):
+        notes.append(f"Not judged after step {keys[-1]}, where it ends in {against.words}.")
     return replace(verdict, wide_band=wide, notes=(*verdict.notes, *notes))
 
 

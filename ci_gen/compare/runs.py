@@ -10,7 +10,7 @@ from ci_gen.compare.checks import Checks
 from ci_gen.compare.metric import Reference, judge
 from ci_gen.compare.rules import Better, Rule
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
-from ci_gen.compare.window import Extent
+from ci_gen.compare.window import Extent, shortfall
 from ci_gen.metrics.series import Measurements, Series
 
 
@@ -59,12 +59,14 @@ def _judge_length(
 ) -> MetricVerdict:
     """Bounds hold for a run of any length, so the test or else the reference must say how long it is."""
     series = run.series[verdict.metric]
-    if series.is_labelled or series.sampling:
-        return verdict
     recorded = reference and reference.series.get(verdict.metric)
+    if series.is_labelled:
+        labels = list(recorded.values) if recorded and recorded.is_labelled else []
+        gap = shortfall(Series({}), series, labels, rule, Extent())
+        return replace(verdict, finding=Finding.INCOMPLETE, summary=gap[1]) if gap else verdict
     recorded_end = _end([recorded]) if recorded else None
     end = length or recorded_end or (reference and reference.extent.reference)
-    if not end:
+    if not end or series.sampling:
         note = "Nothing says how long the test is, so a run that stops early would pass. Set TRAIN_STEPS."
         return replace(verdict, notes=(*verdict.notes, note))
     end = end if rule.until is None else min(end, rule.until)

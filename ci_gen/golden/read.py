@@ -20,6 +20,7 @@ from ci_gen.compare.checks import Checks
 from ci_gen.compare.kinds import is_doubtful, kind_of
 from ci_gen.compare.metric import Reference, band_in_force
 from ci_gen.compare.noise_band import Band
+from ci_gen.compare.rules import Rule
 from ci_gen.compare.verdict import Against
 from ci_gen.compare.window import window
 from ci_gen.compare.wording import rule_words
@@ -102,6 +103,13 @@ class Golden:
             if not is_finite(value):
                 raise bad_input(f"'{metric}' is not finite at {key!r}", _RECORD_IT, self.document.position)
         return replace(series, values=values, unlogged=(*series.unlogged, *padding))
+
+    def band_for(self, metric: str, rule: Rule) -> Band | None:
+        """Its band, unless the rule wants none or the band was made for other steps or another statistic."""
+        if not (band := self.band(metric)):
+            return None
+        series = self.series(metric)
+        return band_in_force(rule, band, series, window(series, rule))[1]
 
     def band(self, metric: str) -> Band | None:
         extras = self.document.extras(metric)
@@ -194,7 +202,7 @@ def needs_calibration(golden: Golden, checks: Checks) -> list[str]:
     return [
         name
         for name, rule in rules.items()
-        if rule.golden and rule.provisional and rule.noise_band and not golden.is_calibrated(name)
+        if rule.golden and rule.provisional and rule.noise_band and not golden.band_for(name, rule)
     ]
 
 

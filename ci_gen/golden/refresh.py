@@ -96,9 +96,12 @@ def _refuse(problems: Iterable[Problem]) -> None:
 def _record(
     metric: str, runs: Sequence[Measurements], names: Sequence[str], checks: Checks, old: Previous
 ) -> tuple[GoldenMetric, list[str]]:
-    """With a note if it is thinned."""
+    """With a note on the steps that it leaves out."""
     rule, notes = checks.rule(metric), []
-    whole = resample([run.series[metric] for run in runs], old.series.get(metric), rule.precision)
+    logged = [run.series[metric] for run in runs]
+    if any(one.values.keys() != logged[0].values.keys() for one in logged[1:]):
+        notes.append(f"The runs log {metric} at different steps. Only those that all have are kept.")
+    whole = resample(logged, old.series.get(metric), rule.precision)
     sampled = [thinned(series, golden_steps(len(checks.metrics))) for series in whole]
     if (count := len(sampled[0].values)) < len(whole[0].values):
         notes.append(f"{metric} is thinned to {count:,} of its steps. A NaN between them still fails.")

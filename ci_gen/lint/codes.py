@@ -26,7 +26,6 @@ class Code(enum.Enum):
     GOLDEN_TOO_SHORT = "golden-too-short"
     UNCALIBRATED = "uncalibrated"
     WIDE_BAND = "wide-band"
-    UNKNOWN_LENGTH = "unknown-length"
     DOUBTFUL_COMMAND = "doubtful-command"
     REPEATS_IN_CONFIG = "repeats-in-config"
     UNKNOWN_BUILD = "unknown-build"

@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, Problem
-from ci_gen.compare.metric import band_in_force
 from ci_gen.compare.noise_band import too_wide
-from ci_gen.compare.window import window
 from ci_gen.compare.wording import percent
 from ci_gen.golden.read import Golden, has_platform, load_golden, missing_metrics, needs_calibration
 from ci_gen.lint.codes import Code, LintFinding
@@ -45,18 +43,13 @@ def _against_case(golden: Golden, case: Case, file: Position) -> Iterator[LintFi
         message = f"the test is nondeterministic, but there is no noise band for {', '.join(bare)}"
         remedy = "Run the job with several repeats, and then 'ci-gen golden accept ID'."
         yield LintFinding(Code.UNCALIBRATED, Problem(message, remedy, file))
-    reference = golden.reference(case.checks.metrics)
-    judged = reference.series
+    judged = golden.reference(case.checks.metrics).series
     for name, series in judged.items():
         rule = case.checks.rule(name)
-        if rule.golden and (band := reference.bands[name]):
-            band = band_in_force(rule, band, series, window(series, rule))[1]
-            if width := too_wide(band, series, rule):
-                message = f"the noise band of {name} is {percent(width)} wide, and will miss most bugs"
-                remedy = (
-                    "Find out why the runs differ. Then run several repeats, and accept them by the job's id."
-                )
-                yield LintFinding(Code.WIDE_BAND, Problem(message, remedy, file))
+        if rule.golden and (width := too_wide(golden.band_for(name, rule), series, rule)):
+            message = f"the noise band of {name} is {percent(width)} wide, and will miss most bugs"
+            remedy = "Find out why the runs differ. Then run several repeats, and accept the job by its id."
+            yield LintFinding(Code.WIDE_BAND, Problem(message, remedy, file))
         if not series.values:
             yield LintFinding(Code.UNUSABLE_GOLDEN, Problem(f"it has no value for {name}", _REFRESH, file))
     ends = (step for series in judged.values() if not series.sampling for step in series.listed_steps[-1:])

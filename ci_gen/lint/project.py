@@ -75,10 +75,6 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
                 users.setdefault(golden, []).append((job, case))
             elif case and case.needs_golden and not (job.skip or job.fault):
                 findings.append(_no_golden(job, path))
-            elif case and case.has_only_bounds and not (case.train_steps or case.not_compared or job.skip):
-                message = "the test has only bounds and no length, so a run that stops early would pass"
-                problem = Problem(message, "Set TRAIN_STEPS.", Position.of(path))
-                findings.append(LintFinding(Code.UNKNOWN_LENGTH, problem))
     # With a recipe unread, its test cases would only seem unused.
     is_whole = not problems
     environments = {job.environment for job in project.jobs}

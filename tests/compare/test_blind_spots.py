@@ -7,6 +7,7 @@ import pytest
 
 from ci_gen.compare.runs import check_finite
 from ci_gen.compare.verdict import Finding
+from ci_gen.golden.read import needs_calibration
 from ci_gen.golden.refresh import refresh
 from tests.makers import (
     LOSS,
@@ -15,7 +16,9 @@ from tests.makers import (
     ZEROS,
     checks_of,
     compare,
+    entry,
     flat,
+    golden_from,
     golden_of,
     judged,
     run_of,
@@ -120,3 +123,30 @@ def test_a_wide_band_is_named_whether_the_run_passes_or_not(noise, wide):
     for value in (1, 9):
         verdict = judged(flat(1), flat(value), noise={"runs": 3, **noise})
         assert (verdict.wide_band, "will miss most bugs" in str(verdict.notes)) == (wide, bool(wide))
+
+
+def test_bounds_need_every_label_that_the_golden_has():
+    golden, checks = golden_of({"a": 1, "b": 1}, keyed_by="label"), checks_of(rule="max: 5, golden: false")
+    assert compare(golden, run_of({"a": 2, "b": 2}), checks).passed
+    assert compare(golden, run_of({"a": 2}), checks).metrics[0].summary == "has no value for b"
+
+
+def test_a_metric_that_ends_early_in_the_golden_is_named():
+    golden = golden_from({LOSS: entry(flat(1, 10)), ZEROS: entry(flat(1))})
+    loss, zeros = compare(golden, run_with({LOSS: flat(1), ZEROS: flat(1)}), checks_of(LOSS, ZEROS)).metrics
+    assert (loss.notes, zeros.notes) == (("Not judged after step 10, where it ends in the golden.",), ())
+
+
+def test_steps_that_only_some_runs_log_are_not_dropped_silently(tmp_path):
+    runs = [run_of({1: 3, 2: 2, 4: 1}), run_of({1: 3, 3: 2, 4: 1})]
+    made = refresh(tmp_path / "g", runs, checks_of(approximate=True), {}, None, force=False)
+    assert "at different steps" in made.notes[0]
+
+
+def test_a_band_that_the_rule_cannot_use_is_no_calibration():
+    golden = golden_of(flat(1), noise={"runs": 3, "band": {"50": 0.001}})
+    rules = (None, "statistic: mean")
+    assert [needs_calibration(golden, checks_of(rule=rule, approximate=True)) for rule in rules] == [
+        [],
+        [LOSS],
+    ]
