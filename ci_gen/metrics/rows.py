@@ -1,13 +1,15 @@
-"""A row of named cells, as a line of JSON, a table or a pattern gives it: its step, and its values."""
+"""A row of named cells, as a line of JSON, a table or a log gives it: its step, and its values."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.json_forms import BadValue, number, whole_number
+from ci_gen.metrics.lines import Cursor, records_in
 from ci_gen.metrics.series import Key
 
 # In order of preference, and in any case.
@@ -64,3 +66,18 @@ def _key(name: str, cell: Any, position: Position, is_needed: bool) -> Key | Non
         if not is_needed:
             return None
         raise bad_input(f"this line {error}", "Give each line of values its step.", position) from None
+
+
+def printed_fields(
+    cursor: Cursor, into: Collector, marker: str, start: re.Pattern[str], field: re.Pattern[str]
+) -> Iterator[tuple[Position, re.Match[str], re.Match[str]]]:
+    """Each field that follows a record's start without a gap. Whatever comes later is another line's."""
+    for position, line in cursor.log_lines(marker):
+        records = list(records_in(line, start))
+        for match, text in records:
+            end = 0
+            while found := field.match(text, end):
+                yield position, match, found
+                end = found.end()
+            if match is records[-1][0] and text[end:].strip(" ,"):
+                into.warn("other text breaks into this line, and what follows it was left out", position)

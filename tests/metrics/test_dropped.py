@@ -103,6 +103,7 @@ def test_outputs_that_differ_between_files_have_no_mean(tmp_path):
         ("tag,step,value\nlm loss,1,2\n,2,3\n", "output:3: this row names no metric"),
         (megatron_line(1).partition("12345E")[0] + "\n", "output:1: this line is cut"),
         (megatron_line(1, "8.3[rank3] says hello"), "output:1: 'lm loss' has no readable number"),
+        ("completed step: 1, seconds: 2 says hello\n, loss: 3\n", "output:1: other text breaks into"),
         (AICB + "CommType.all_reduce,g,16,8,step,None,None,,None,0,0,1\n", "output:11: this row has no time"),
         (JSONL + '{"step": 3, "lm loss": 1, "grad": NaN}\n', "not judged: 'grad' at step 3"),
         ("step,lm loss,grad\n1,2,-inf\n", "not judged: 'grad' at step 1"),

@@ -6,7 +6,20 @@ from ci_gen.base.errors import InputError
 from ci_gen.metrics.lines import LINE_CHARACTERS
 from ci_gen.metrics.read import read_measurements
 from tests.makers import LOSS
-from tests.metrics.samples import AICB, CSV, JSONL, MAXTEXT, NCCL, PAXML, megatron_line, read
+from tests.metrics.samples import (
+    AICB,
+    CSV,
+    JSONL,
+    MAXTEXT,
+    NANOGPT,
+    NCCL,
+    PAXML,
+    TORCHTITAN,
+    megatron_line,
+    mllog,
+    read,
+    trainer_state,
+)
 
 TWO_STEPS = {LOSS: {1: 10.8, 2: 10.5}}
 
@@ -130,7 +143,24 @@ def test_rows_as_people_and_programs_write_them(saved, text):
     assert read(saved(text), LOSS) == TWO_STEPS
 
 
-@pytest.mark.parametrize("text", [JSONL, CSV, AICB, NCCL, PAXML, MAXTEXT, megatron_line(1)])
+@pytest.mark.parametrize(
+    "text",
+    [
+        JSONL,
+        CSV,
+        AICB,
+        NCCL,
+        PAXML,
+        MAXTEXT,
+        megatron_line(1),
+        TORCHTITAN,
+        NANOGPT,
+        mllog("a", 1),
+        trainer_state({1: 2}),
+        "1 2.5\n2 2\n",
+        '{"a": [1, 2]}',
+    ],
+)
 @pytest.mark.parametrize(
     ("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
 )

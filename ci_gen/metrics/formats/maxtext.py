@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.lines import Cursor, records_in
+from ci_gen.metrics.lines import Cursor
+from ci_gen.metrics.rows import printed_fields
 
 _STEP = re.compile(r"completed (profiler activation/deactivation )?step: ([0-9]{1,15})\b")
 _FIELD = re.compile(r", ([^:,]{1,60}): ([^\s,]+)")
@@ -16,9 +17,5 @@ def recognises(block: str) -> bool:
 
 
 def read(cursor: Cursor, into: Collector) -> None:
-    for position, line in cursor.log_lines("completed "):
-        for start, fields in records_in(line, _STEP):
-            end = 0
-            while field := _FIELD.match(fields, end):  # what follows them belongs to another line
-                into.add_text(field[1], int(start[2]), field[2], position)
-                end = field.end()
+    for position, start, field in printed_fields(cursor, into, "completed ", _STEP, _FIELD):
+        into.add_text(field[1], int(start[2]), field[2], position)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.lines import Cursor, records_in
+from ci_gen.metrics.lines import Cursor
+from ci_gen.metrics.rows import printed_fields
 
 _START = re.compile(r"\b(?:iter|step) ([0-9]{1,15})(?=: (train )?loss )")
 _FIELD = re.compile(r"[:,] (loss|time|mfu|train loss|val loss) ([^\s,]+)")
@@ -18,12 +19,6 @@ def recognises(block: str) -> bool:
 
 
 def read(cursor: Cursor, into: Collector) -> None:
-    for position, line in cursor.log_lines("loss "):
-        for start, fields in records_in(line, _START):
-            end = 0
-            while field := _FIELD.match(fields, end):
-                end = field.end()
-                if field[2] != _NO_ESTIMATE:
-                    into.add_text(
-                        field[1], int(start[1]), field[2].removesuffix("ms").removesuffix("%"), position
-                    )
+    for position, start, field in printed_fields(cursor, into, "loss ", _START, _FIELD):
+        if field[2] != _NO_ESTIMATE:
+            into.add_text(field[1], int(start[1]), field[2].removesuffix("ms").removesuffix("%"), position)

@@ -5,27 +5,26 @@ from __future__ import annotations
 import re
 
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.lines import Cursor, records_in
+from ci_gen.metrics.lines import Cursor
+from ci_gen.metrics.rows import printed_fields
 
-_STEP = re.compile(r"(validate )?\bstep: +([0-9]{1,15})(?=  loss: )")
-_FIELD = re.compile(r"  (\w+): +(\S+)")
-_UNIT = re.compile(r"(GiB\(.*%\)|%)$")
-_MEMORY = re.compile(r"  memory: +\S+GiB\(")
+_STEP = re.compile(r"(validate )?\bstep: +([0-9]{1,15})(?= +loss: )")
+_FIELD = re.compile(r" +(\w+): +(\S+)")
+_UNIT = re.compile(r"(GiB(\(.*%\))?|%)$")
+_MEMORY = re.compile(r" memory: +\S+GiB")
 # A pipeline's earlier stages have no loss. They print -1, summed over microbatches and replicas.
 _PLACEHOLDER = re.compile(r"-[0-9]+\.0+")
 
 
 def recognises(block: str) -> bool:
-    return "GiB(" in block and bool(_MEMORY.search(block) and _STEP.search(block))
+    return "GiB" in block and bool(_MEMORY.search(block) and _STEP.search(block))
 
 
 def read(cursor: Cursor, into: Collector) -> None:
-    for position, line in cursor.log_lines("step: "):
-        for start, fields in records_in(line, _STEP):
-            end = 0
-            while field := _FIELD.match(fields, end):
-                name, text, end = (start[1] or "") + field[1], field[2], field.end()
-                if field[1] == "loss" and _PLACEHOLDER.fullmatch(text):
-                    into.skipped["the placeholder loss of a pipeline's earlier stages"] = None
-                elif text != "N/A":
-                    into.add_text(name, int(start[2]), _UNIT.sub("", text).replace(",", ""), position)
+    for position, start, field in printed_fields(cursor, into, "step: ", _STEP, _FIELD):
+        name, text = field.groups()
+        if name == "loss" and _PLACEHOLDER.fullmatch(text):
+            into.skipped["the placeholder loss of a pipeline's earlier stages"] = None
+        elif text != "N/A":
+            figure = _UNIT.sub("", text).replace(",", "")
+            into.add_text((start[1] or "") + name, int(start[2]), figure, position)
