@@ -58,9 +58,9 @@ def branch_point(folder: Path, revision: str) -> str:
     raise bad_input(f"'{revision}' has no commit in common with HEAD", remedy)
 
 
-def own_path(folder: Path, name: str) -> Path:
-    """Of a file in the repository's .git folder."""
-    return Path(os.path.abspath(folder / output(folder, "rev-parse", "--git-path", name)))
+def own_folder(top: Path) -> Path:
+    """The repository's .git folder."""
+    return Path(output(top, "rev-parse", "--absolute-git-dir"))
 
 
 def output(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, check: bool = True) -> str:

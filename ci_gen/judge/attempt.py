@@ -44,6 +44,7 @@ class Judgement:
     driver: str | None = None
     repeats: tuple[Repeat, ...] = ()  # those that began
     is_rejected: bool = False  # by the script's own comparison
+    is_stopped: bool = False
     windows: Windows = field(default_factory=Windows)
 
     @property
@@ -96,7 +97,7 @@ class Judge:
         found = crash.diagnose(attempt, folder, traces, self.signatures, self.give_up)
         claims = list(crash.ending_claims(crash.scheduler_claim(attempt, found), found, stop, schedule))
         if attempt.cause is Cause.STOPPED:
-            claims.append(Claim(Rank.STOPPED, Cause.STOPPED, attempt.detail))
+            claims.append(Claim(Rank.STOPPED, Cause.WRONG_NUMBERS, attempt.detail))
         if case.expected_failure and (
             unexpected := crash.unexpected_ending(traces, case.expected_failure, schedule)
         ):
@@ -118,10 +119,11 @@ class Judge:
             ending = Claim(Rank.FINISHED, Cause.COMPLETED)  # it held the run against a golden
         else:
             is_rejected = False
+        is_stopped = ending.rank is Rank.STOPPED
         has_crashed = not (
-            is_rejected or ending.cause in (Cause.COMPLETED, Cause.STOPPED) or ending.cause.is_cluster_fault
+            is_rejected or is_stopped or ending.cause is Cause.COMPLETED or ending.cause.is_cluster_fault
         )
-        if ending.cause is Cause.STOPPED:
+        if is_stopped:
             score = replace(score, complete=(), can_be_intended=False)
         claim = strongest([ending, *self._number_claims(score, ending, windows.continues)])
         return Judgement(
@@ -134,6 +136,7 @@ class Judge:
             driver=detected_driver(output / self.folder, job.tasks) or earlier.driver,
             repeats=tuple(repeats),
             is_rejected=is_rejected,
+            is_stopped=is_stopped,
             windows=windows,
         )
 

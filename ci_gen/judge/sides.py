@@ -24,7 +24,7 @@ class SidesJudge:
     def __call__(self, attempt: Attempt, folder: JobFolder, earlier: Judgement | None) -> Judgement:
         output = folder.output(attempt.number)
         base_stop, head_stop = (one.unfinished_loop(output) or math.inf for one in (self.base, self.head))
-        if attempt.cause is Cause.CANCELLED or (attempt.cause is Cause.STOPPED and base_stop == 1):
+        if attempt.cause is Cause.CANCELLED:
             return Judgement(attempt)
         if base_stop <= head_stop and base_stop < math.inf and attempt.cause is not Cause.STOPPED:
             return as_failure_of(self.base_name, self.base(attempt, folder, None))

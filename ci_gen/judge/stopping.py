@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,8 @@ from ci_gen.metrics.follow import Follower
 from ci_gen.metrics.series import Measurements
 from ci_gen.runscript.phases import Action
 
+_GRACE = 1.0  # seconds in which a trainer may end by itself, and so say more than we can
+
 
 @dataclass
 class Stopper:
@@ -28,12 +31,20 @@ class Stopper:
     _doubted: set[Path] = field(default_factory=set)
     _done: set[Path] = field(default_factory=set)
     _reference: Reference | None = None
+    _reasons: dict[Path, str | None] = field(default_factory=dict)  # for each attempt
+    _last_right: float = field(default_factory=time.monotonic)
 
     @property
     def head(self) -> Judge:
         return self.judge.head if isinstance(self.judge, SidesJudge) else self.judge
 
     def __call__(self, output: Path) -> str | None:
+        reason = self._reasons[output] = self._reasons.get(output) or self._look(output)
+        if reason is None:
+            self._last_right = time.monotonic()
+        return reason if time.monotonic() - self._last_right > _GRACE else None
+
+    def _look(self, output: Path) -> str | None:
         case = self.head.work.case
         traces = () if case.not_compared else self.head.traces(output)
         for trace in (trace for trace in traces if trace.run.phase.judged and trace.has_begun):

@@ -120,6 +120,7 @@ def _result(
         golden=Path(os.path.relpath(path, context.project)).as_posix() if path else None,
         against=prepared.against,
         candidates=tuple(folder.candidate(number).name for number in range(1, len(measured) + 1)),
+        stopped=judgement.is_stopped,
         crashed=judgement.crash if measured else None,
         accept=_accept_command(prepared, golden, judgement) if is_acceptable else None,
         hardware=_hardware(prepared, judgement),

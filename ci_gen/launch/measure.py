@@ -56,10 +56,11 @@ class Measuring:
     def judge_again(self, old: Result) -> list[Judgement]:
         """From the files that the job's last run left."""
         prepared, folder, others = self.prepared, self.folder, None
-        is_judged = old.status in (Status.PASSED, Status.FAILED) and old.cause is not Cause.STOPPED
+        is_judged = old.status in (Status.PASSED, Status.FAILED) and not old.stopped
         has_files = bool(old.attempts) and folder.output(old.attempts[-1].number).is_dir()
         if not (is_judged and has_files and old.against == prepared.against):
-            why = "left no files here" if is_judged and not has_files else f"ended as {old.status.value}"
+            why = "was stopped early" if old.stopped else f"ended as {old.status.value}"
+            why = "left no files here" if is_judged and not has_files else why
             why = f"was held against {old.against or 'its golden'}" if is_judged and has_files else why
             raise bad_input(
                 f"{old.id} cannot be judged again: its last run {why}", f"Run it: {old.reproduce}"

@@ -31,7 +31,7 @@ from ci_gen.plan.config import Reuse
 from ci_gen.plan.reach import Reach
 from ci_gen.results.names import folder_name
 from ci_gen.results.pipeline import Pipeline
-from ci_gen.results.result import Cause, Result, Status
+from ci_gen.results.result import Result, Status
 
 _SHARED = "default-branch"  # its entries serve every pipeline
 _KEY_LENGTH = 40
@@ -169,7 +169,7 @@ def _is_whole(prepared: Prepared, judgement: Judgement, result: Result) -> bool:
     expected = work.schedule.loops * (1 if judgement.is_overwritten else work.schedule.repeats_expected)
     return (
         result.status in (Status.PASSED, Status.FAILED)
-        and result.cause is not Cause.STOPPED
+        and not result.stopped
         and not (judgement.crash or judgement.score.is_cut)
         and not any(run and _is_too_long(run, work.case.checks) for run in runs)
         and len(judgement.score.complete) == len(repeats) >= expected

@@ -20,7 +20,7 @@ class Cause(enum.Enum):
     NOT_REPRODUCIBLE = "not_reproducible"
     MISSING_GOLDEN = "missing_golden"
     UNEXPECTED_SUCCESS = "unexpected_success"
-    STOPPED = "stopped"  # the launcher ended the run at a value that was certain to fail
+    STOPPED = "stopped"  # by the launcher, at a value that is certain to fail; a result says wrong_numbers
     # The workload
     APPLICATION_ERROR = "application_error"
     OUT_OF_MEMORY = "out_of_memory"
@@ -55,7 +55,6 @@ _OF_THE_NUMBERS = frozenset(
         Cause.NOT_REPRODUCIBLE,
         Cause.MISSING_GOLDEN,
         Cause.UNEXPECTED_SUCCESS,
-        Cause.STOPPED,
     }
 )
 _CLUSTER_FAULTS = frozenset(
@@ -143,6 +142,7 @@ class Result:
     golden: str | None = None  # relative to the project's root
     against: str | None = None  # the commit or the job that it was held against, in place of a golden
     candidates: tuple[str, ...] = ()  # one for each repeat, relative to the job's folder
+    stopped: bool = False  # the launcher ended the run at its first wrong value
     crashed: str | None = None  # how, where the job crashed after it had measured its candidates
     reproduce: str = ""  # the command
     accept: str | None = None  # the command, where the change can be an intended one

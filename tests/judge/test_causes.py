@@ -10,7 +10,7 @@ GATE = "STEPS: {check: {ROLE: gate, COMMAND: '%s'}, train: {}}"
 
 
 def test_each_rank_outranks_all_that_follow():
-    order = "CANCELLED WRONG_RUN NO_PROGRESS UNEXPECTED_ENDING FAILED_CHECK CRASH WRONG_PART NO_GOLDEN FINISHED CLUSTER_FAULT"
+    order = "CANCELLED STOPPED WRONG_RUN NO_PROGRESS UNEXPECTED_ENDING FAILED_CHECK CRASH WRONG_PART NO_GOLDEN FINISHED CLUSTER_FAULT"
     claims = [Claim(Rank[name], Cause.LOST) for name in order.split()]
     assert len(claims) == len(Rank)
     for strong, weak in itertools.combinations(claims, 2):

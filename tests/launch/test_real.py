@@ -100,5 +100,7 @@ def test_a_long_job_that_must_fail_ends_within_two_polls(slurm, project, third, 
     before = len(calls.read_text().split())
     launch.exits(1)
     assert calls.read_text().split().index("scancel") - before <= 2
-    assert project.outcome == ["failed", "stopped"] and "stopped at step 3" in json.dumps(project.result)
+    assert project.outcome == ["failed", "wrong_numbers"] and "stopped at step 3" in json.dumps(
+        project.result
+    )
     until(lambda: not slurm.queue())

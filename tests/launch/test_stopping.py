@@ -22,7 +22,12 @@ def test_a_job_that_must_fail_is_stopped_and_cannot_be_accepted(root, cli, launc
         *flags, "--n-repeat", 3, env={"EACH_STEP": f"{each_step}; {WAIT}"}, row="time_limit: 100"
     )
     found = result(root)
-    assert (outcome.code, found["status"], found["cause"]) == (1, "failed", "stopped")
+    assert (outcome.code, found["status"], found["cause"], found["stopped"]) == (
+        1,
+        "failed",
+        "wrong_numbers",
+        True,
+    )
     assert words in found["reason"] and words.partition(":")[0] in flat(outcome.out)
     assert "a run that was cut short cannot be accepted" in flat(outcome.out)
     assert len(calls(root)) == 1 and not found["candidates"] and not found["accept"]
