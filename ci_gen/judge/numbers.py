@@ -76,14 +76,16 @@ class Scorer:
         # With no golden, a pass only says that the values are finite, and must not read as a match.
         is_check = self.reference or self.case.has_only_bounds
         shown = [v for v in whole if is_check or v.against is not self.against or not v.passed]
+        unshown = (verdict for verdict in (*whole, *partial) if verdict.passed and verdict not in shown)
+        notes = tuple(dict.fromkeys(note for verdict in unshown for note in verdict.notes))
         failed = [verdict for verdict in (*whole, *partial) if not verdict.passed]
         differing = [verdict for verdict in between if not verdict.passed]
         if differing and not failed and self.reference:
             how = headline(differing[0], self.n_repeat)
             note = f"the repeats differ, within what {self.against.words} allows: {how}"
-            return Score(tuple(shown), is_cut=bool(partial), complete=candidates, notes=(note,))
+            return Score(tuple(shown), is_cut=bool(partial), complete=candidates, notes=(note, *notes))
         if not failed and not differing:
-            return Score((*shown, *between), is_cut=bool(partial), complete=candidates)
+            return Score((*shown, *between), is_cut=bool(partial), complete=candidates, notes=notes)
         findings = {metric.finding for verdict in failed for metric in verdict.failures}
         is_only_other = findings <= {Finding.MISMATCH, Finding.NO_GOLDEN}
         reason = headline((failed or differing)[0], self.n_repeat)
@@ -99,6 +101,7 @@ class Scorer:
             is_conclusive=bool(differing) or any(not verdict.passed for verdict in whole),
             is_cut=bool(partial),
             complete=candidates,
+            notes=notes,
             can_be_intended=is_only_other
             and not differing
             and all(verdict.against is Against.GOLDEN and verdict in whole for verdict in failed),

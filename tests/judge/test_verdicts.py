@@ -280,3 +280,9 @@ def test_a_new_results_folder_keeps_itself_out_of_git(launch, root):
 def test_a_fault_is_found_in_the_runs_own_log_if_the_scheduler_dropped_its_line(launch, root):
     only_there = 'echo uncorrectable ECC error >> "$OUTPUT_PATH/../../logs/repeat-1.train.0.log"; exit 1'
     assert launch(env={"AT_END": only_there}).code == 75
+
+
+def test_a_run_with_no_golden_yet_says_what_was_odd_in_it(root, launch):
+    extra = """echo '{"step": 10, "grad_norm": NaN}' >> "$OUTPUT_PATH/metrics.jsonl" """
+    assert launch(env={"AT_END": extra}, golden=False).code == 1
+    assert "grad_norm" in " ".join(result(root)["notes"])
