@@ -19,6 +19,7 @@ from ci_gen.cli.compare import metric_option, model_config_option, platform_opti
 from ci_gen.cli.output import emit, emit_json, format_option
 from ci_gen.compare.checks import Checks, read_checks
 from ci_gen.compare.wording import rule_words
+from ci_gen.golden.read import Golden, load_golden, rules_in_words
 from ci_gen.metrics.collector import Source
 from ci_gen.metrics.read import read_each_place, read_measurements, sentence
 from ci_gen.metrics.series import Measurements, Series, Value, is_finite
@@ -58,7 +59,7 @@ def command(
       ci-gen metrics results/gpt.tiny.dev.dgx_h100
       ci-gen metrics train.log --pattern 'step (?P<step>\\d+): loss (?P<loss>\\S+)'
     """
-    checks, read = _job_reader(path) or (Checks(metrics=()), _path_reader(path, platform))
+    checks, read, golden = _job_reader(path) or (Checks(metrics=()), _path_reader(path, platform), None)
     if model_config:
         from ci_gen.plan.model_config import checks_from_file
 
@@ -71,7 +72,8 @@ def command(
     if checks.metrics and not metrics:
         with contextlib.suppress(InputError):
             whole = read(replace(checks, metrics=()))
-    described = [_described(title, run, whole.get(title), checks) for title, run in runs.items()]
+    rules = rules_in_words(golden, checks)
+    described = [_described(title, run, whole.get(title), checks, rules) for title, run in runs.items()]
     if output_format == "json":
         emit_json({"runs": described})
     else:
@@ -95,7 +97,7 @@ def _path_reader(path: Path, platform: str | None) -> Reader:
     return read
 
 
-def _job_reader(path: Path) -> tuple[Checks, Reader] | None:
+def _job_reader(path: Path) -> tuple[Checks, Reader, Golden | None] | None:
     """None unless the path is a job's id, its folder, one of its attempts, or an attempt's output."""
     attempt = path.absolute().parent if path.name == "output" else path.absolute()
     is_attempt = bool(re.fullmatch(r"attempt-[0-9]+", attempt.name)) and attempt.is_dir()
@@ -108,6 +110,7 @@ def _job_reader(path: Path) -> tuple[Checks, Reader] | None:
         return None
 
     from ci_gen.judge.output import read_attempt
+    from ci_gen.plan.case_files import find_golden
     from ci_gen.plan.case_loader import Cases
     from ci_gen.plan.project import load_project
     from ci_gen.plan.selection import Selection, select
@@ -144,11 +147,19 @@ def _job_reader(path: Path) -> tuple[Checks, Reader] | None:
             raise bad_input("no run of the job has left its files here", remedy, Position.of(results.path))
         return runs
 
-    return case.checks, read
+    golden = None
+    with contextlib.suppress(InputError):  # it only lends its noise bands to the rules
+        if found := find_golden(job, case.folder, project.config.clusters[job.platform.cluster]):
+            golden = load_golden(found, job.platform.name)
+    return case.checks, read, golden
 
 
 def _described(
-    title: str, run: Measurements | str, whole: Measurements | str | None, checks: Checks
+    title: str,
+    run: Measurements | str,
+    whole: Measurements | str | None,
+    checks: Checks,
+    rules: dict[str, str],
 ) -> dict[str, Any]:
     """`whole` also has the metrics that are not judged."""
     error, run = (run, Measurements()) if isinstance(run, str) else (None, run)
@@ -162,7 +173,7 @@ def _described(
             "source": ", ".join(home.sources.get(name, ())),
             **_extent(home.series[name]),
             "kind": checks.rule(name).kind.value,
-            "rule": rule_words(checks.rule(name)),
+            "rule": rules.get(name) or rule_words(checks.rule(name)),
         }
         for name, home in homes.items()
     ]

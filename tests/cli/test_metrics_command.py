@@ -66,6 +66,14 @@ def test_a_job_is_read_with_its_model_config_as_that_is_now(cli, root):
     assert "no job of this project" in cli("metrics", "results/other").err
 
 
+def test_a_jobs_rules_have_its_goldens_noise_band(cli, root):
+    make_project(root, "DETERMINISTIC: false", golden=False)
+    cli("launch", JOB, "--n-repeat", "2")
+    assert "noise band" not in cli("metrics", JOB).out
+    cli("golden", "accept")
+    assert "noise band of 2 runs" in cli("metrics", JOB).out
+
+
 def test_a_run_whose_metrics_lie_elsewhere_is_told_the_line_to_add(cli, root):
     make_project(
         root, spec='command: bash train.sh && mv "$OUTPUT_PATH"/metrics.jsonl "$OUTPUT_PATH"/train.jsonl'
