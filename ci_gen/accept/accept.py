@@ -185,8 +185,10 @@ def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> 
     ids, old = tuple(one.offer.job.id for one in sources), refreshed.old
     changes = metric_changes(old, refreshed.new, checks)
     notes = (*metric_lines(refreshed, changes, checks, sources[0].only), *refreshed.notes)
-    # What the readers dropped or doubted is in the verdicts, and not in the candidates.
-    read = (note for one in sources for verdict in one.offer.result.verdicts for note in verdict.notes)
+    # What the readers dropped or doubted is in the result, and not in the candidates.
+    results = [one.offer.result for one in sources]
+    read = [note for result in results for verdict in result.verdicts for note in verdict.notes]
+    read += [note for result in results for note in result.notes]
     warnings = tuple(dict.fromkeys((*refreshed.warnings, *read)))
     if _has_same_values(golden, refreshed.text):
         return Change(golden, ids, False, True, notes, warnings)

@@ -50,20 +50,23 @@ _DETAIL = _any(
     r"\d+ p avg average mean median min max peak total sum last current ema smoothed overall e2e "
     "train training val valid validation eval test infer inference predict step iter iteration epoch batch "
     "forward backward fwd bwd data load loading dataloader optimizer optim update compute comm io "
-    "checkpoint save generation prefill decode wall cpu gpu cuda tpu device host node rank local global in"
+    "checkpoint save generation prefill decode wall cpu gpu cuda tpu device host node rank local global in "
+    "this running rolling actor critic policy"
 )
 _AMOUNT = _any(
     "allocated alloc reserved used usage use active inactive util utilization footprint consumption "
-    "peaked delta cached bytes [kmgt]i?b pct percent"
+    "peaked delta cached (mega|giga)?bytes [kmgt]i?b pct percent"
 )
 # With one of these, the name may be about quality, the data or a setting, or its better side is the other.
 _DOUBT = _any(
-    "acc accuracy score reward return precision recall f1 auc ap map iou miou ssim psnr bleu rouge mrr ndcg "
-    "wer cer mse mae rmse err errors? fail failed failures? faults drop dropped drops retries cost "
-    "survival alive episode ep audio speech video clip utterance predicted pred kernel kde mmd diffusion "
-    "free avail available remaining left saved saving savings spare headroom between over inverse inv "
-    "limit budget threshold timeout target num no"
+    "acc accuracy scores? rewards? returns? precision recall f1 auc ap map iou miou ssim psnr bleu rouge "
+    "mrr ndcg wer cer mse mae rmse err errors? fail failed failures? faults drop dropped drops retries "
+    "cost dollars joules predicted pred free avail available remaining left saved saving savings spare "
+    "headroom between over vs inverse inv limit budget threshold timeout target std var ratio gain "
+    "improvement speedup efficiency"
 )
+# Times and widths of what is modelled, not of the run.
+_MODELLED = _any("survival alive episode ep audio speech video utterance diffusion decay air sim kde mmd")
 _END = rf"(?: {_DETAIL})*(?: per(?: \w+)+)?$"
 
 # The first match wins. A name is matched in lower case, with a space between its words.
@@ -77,6 +80,7 @@ _TWO_SIDED = (
 _ONE_SIDED = (
     (MetricKind.THROUGHPUT, rf"\w per {_SECOND}{_END}"),
     (MetricKind.OTHER, rf"\bper {_SECOND}\b|^time (step|iter|iteration|batch|epoch)$|\btotal (\w+ )?tflops$"),
+    (MetricKind.OTHER, rf"\b{_MODELLED} (time|duration|{_TIME_UNIT}|bandwidth)\b|\bkernel bandwidth"),
     (MetricKind.OTHER, rf"(?<!\btime)\b{_WORK} per (\w+ )?({_TIME}|{_TIME_UNIT})\b"),
     (MetricKind.TIME, rf"\b({_TIME}|(?<!\w )s) per \w|\b{_TIME}( \w+)+ {_WORK} {_SECOND}$"),
     (
@@ -84,12 +88,12 @@ _ONE_SIDED = (
         rf"\b({_WORK} {_SECOND}|{_RATE}( pct| percent| [gm]bps)?|flops utilization){_END}",
     ),
     (MetricKind.TIME, rf"\b({_TIME}|{_TIME_UNIT})( {_DETAIL})*( s| us| ns| minutes| hours)?{_END}"),
-    (MetricKind.TIME, rf"\b(s|sec) (it|iter|step)$|\btime to first token$|\b{_TIME}( \w+)+ s$"),
+    (MetricKind.TIME, rf"\b(s|sec) (it|iter|step)$|\b{_TIME}( to)? first token$|\b{_TIME}( \w+)+ s$"),
     (MetricKind.MEMORY, rf"\b{_MEMORY}( {_DETAIL}| {_AMOUNT})*( allocated count)?{_END}"),
 )
 # In these groups of metrics, each one is the time of the phase that it names.
 _TIMERS = re.compile(r"(timing|timers?)(_s|_ms)?/", re.IGNORECASE)
-_NO_PHASE = _any(f"{_WORK} count calls ratio fraction pct percent efficiency speedup rate per {_RATE}")
+_NO_PHASE = _any(f"{_WORK} num count calls fraction pct percent rate per {_RATE}")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -98,7 +102,8 @@ def kind_of(metric: str) -> MetricKind | None:
     words = _words(metric)
     patterns = _TWO_SIDED if re.search(rf"\b{_DOUBT}\b", words) else (*_TWO_SIDED, *_ONE_SIDED)
     kind = next((kind for kind, pattern in patterns if re.search(pattern, words)), None)
-    if kind is None and _TIMERS.match(metric) and not re.search(rf"\b({_DOUBT}|{_NO_PHASE})\b", words):
+    is_phase = not re.search(rf"\b(?!reward)({_DOUBT}|{_NO_PHASE})\b", words)
+    if kind is None and is_phase and _TIMERS.match(metric):
         return MetricKind.TIME
     return None if kind is MetricKind.OTHER else kind
 

@@ -113,6 +113,8 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
     elif (verdict := judge_pooled(case)).passed and rule.max_total:
         steps = actual.steps
         between = steps[bisect_left(steps, int(keys[0])) : bisect_right(steps, int(keys[-1]))]
+        if left_out := set(expected.unlogged):
+            between = [step for step in between if step not in left_out]
         verdict = judge_total(case, column(actual, between, rule), verdict)
     if (
         verdict.passed

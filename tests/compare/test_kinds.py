@@ -13,7 +13,7 @@ LOGGED = {
         L: "lm loss,mtp_1 loss,indexer loss,lm loss validation ppl,total loss",
         T: "iteration-time,iteration_timing_avg,forward-backward-time,batch-generator-time,latency,"
         "optimizer-count-zeros-time,all-grads-sync-time,avg_latency_ms,p99_latency_ms,tpot_ms_per_tok,"
-        "elapsed time per iteration (ms)",
+        "elapsed time per iteration (ms),optimizer-clip-main-grad-time",
         R: "throughput,throughput_tok_per_sec,throughput per GPU (TFLOP/s/GPU)",
         M: "mem-allocated-bytes,mem-max-allocated-bytes,mem-reserved-bytes,mem-allocated-count",
         MetricKind.COUNT: "num-zeros",
@@ -61,7 +61,7 @@ ALIKE = {
         L: "val_ppl,trainLoss,time_loss",
         T: "s/it,sec_per_batch,ms/step,time_per_step,time_forward,data_time,stepTime,step_time/s,"
         "train_step_timing in s,time_to_first_token,latency_p99,step_ms,batch_time_avg,timing_s/gen,"
-        "time_per_1k_tokens_sec,seconds_per_iteration",
+        "time_per_1k_tokens_sec,seconds_per_iteration,kernel_time,timing_s/reward,diffusion_step_time",
         R: "samples_per_sec_per_gpu,TFLOP/s per GPU,tokens/sec/gpu,tok/s,it/s,img_s,time/fps,wps,"
         "memory_bandwidth,GB/s,model_flops_utilization,real_time_tokens_per_sec,tokens_per_gpu_per_second,"
         "tokens_per_second_per_gpu,tflops_per_gpu,train_tps,TFLOPs,throughput_per_device,graphs_per_sec",
@@ -73,7 +73,8 @@ ALIKE = {
         "audio_seconds,time_remaining,time_saved,free_memory,memory_available_gb,memory_bank_size,"
         "mem_hit_rate,errors_per_sec,reward_per_second,throughput/total_tokens,total_tflops,model/GFLOPs,"
         "throughput_drop,latency_improvement,kernel_bandwidth,real_time_factor,timing/num_calls,items,"
-        "tokens_per_ms,samples_per_unit_time,time_to_failure,duration_accuracy,accuracy,steps_s_ratio"
+        "tokens_per_ms,samples_per_unit_time,time_to_failure,duration_accuracy,accuracy,steps_s_ratio,"
+        "tokens_per_sec_per_gpu_std,accuracy_test_time,feet_air_time,joules_per_second"
     },
 }
 
