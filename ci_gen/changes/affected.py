@@ -11,6 +11,7 @@ from ci_gen.base.errors import InputError, Problem
 from ci_gen.base.text import some
 from ci_gen.changes.jobs import Revision, job_changes
 from ci_gen.plan.at_commit import project_at
+from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.project import Project
@@ -47,6 +48,8 @@ def decide(project: Project, selection: Selection, options: RunOptions) -> list[
                 raise InputError(*faults)
             if old is None:
                 return keep_all("it is new")
+            if _is_new_config(old.config, project.config):
+                return keep_all("ci-gen.yaml is new")
             for section in _PIPELINE_SECTIONS:
                 if old.config.document.get(section) != project.config.document.get(section):
                     return keep_all(f"'{section}' in ci-gen.yaml changed")
@@ -66,6 +69,13 @@ def decide(project: Project, selection: Selection, options: RunOptions) -> list[
             reason = f"it is held against {other.id}, where {reasons[_key(other)]}"
         decisions.append(Decision(row, bool(reason), reason or "none of its settings or files changed"))
     return decisions
+
+
+def _is_new_config(old: Config, new: Config) -> bool:
+    """A commit with no config is read with today's, which may exempt files only if it is the user's own."""
+    if new.file is None or old.file != new.file:
+        return False
+    return new.root.resolve() / new.file.name in git.index(git.top_level(new.root))
 
 
 def _key(row: Job) -> tuple[str, str]:

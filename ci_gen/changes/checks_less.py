@@ -12,6 +12,7 @@ from ci_gen.base.errors import InputError
 from ci_gen.base.scalars import as_texts
 from ci_gen.changes.jobs import JobChange, Revision
 from ci_gen.changes.looser_rules import looser
+from ci_gen.clusters.settings import Cluster
 from ci_gen.golden.read import load_golden
 from ci_gen.plan.case import Case
 from ci_gen.plan.case_files import find_golden
@@ -73,15 +74,24 @@ def _of_job(before: Job, after: Job, old: Revision, new: Revision) -> Iterator[s
         yield f"skipped: {after.skip}"
     if after.n_repeat < before.n_repeat:
         yield f"repeats {before.n_repeat} -> {after.n_repeat}"
+    if after.nodes * after.gpus < before.nodes * before.gpus:
+        yield f"GPUs {before.nodes * before.gpus} -> {after.nodes * after.gpus}"
     if lost := _lacking(before.cadence, after.cadence):
         yield f"no longer runs on the cadence {lost}"
     if lost := _lacking(before.block.suites, after.block.suites):
         yield f"leaves the suite {lost}"
     if after.block.paths and (not before.block.paths or _lacking(before.block.paths, after.block.paths)):
         yield f"--changed-since runs it only for {', '.join(after.block.paths)}"
+    yield from _of_cluster(
+        *(cluster_of(job, one.project.config, RunOptions()) for job, one in ((before, old), (after, new)))
+    )
     was, case = old.case(before), new.case(after)
-    if not was or not case or was.not_compared:
-        yield from _of_logs(was, case) if was and case else ()
+    if not was or not case:
+        return  # it could not run, or cannot now
+    if was.not_compared:
+        if (before.recipe.command, before.recipe.script) != (after.recipe.command, after.recipe.script):
+            yield "its command changed, whose exit code is all that it checks"
+        yield from _of_logs(was, case)
     elif case.not_compared:
         yield f"compares nothing: {case.not_compared}"
     else:
@@ -89,6 +99,13 @@ def _of_job(before: Job, after: Job, old: Revision, new: Revision) -> Iterator[s
         yield from _of_reference(was, case, *goldens)
         yield from _of_metrics(was, case, goldens[1], after.platform.name)
         yield from _of_logs(was, case)
+
+
+def _of_cluster(old: Cluster, new: Cluster) -> Iterator[str]:
+    if old.common.check_hardware and not new.common.check_hardware:
+        yield "its GPUs are no longer checked"
+    if added := _lacking(*(as_texts(one.settings.get("fault_signatures")) for one in (new, old))):
+        yield f"a crash is now retried if its log has {added}"
 
 
 def _of_reference(was: Case, case: Case, old_golden: Path | None, golden: Path | None) -> Iterator[str]:

@@ -107,19 +107,18 @@ def _pipeline_edits(old: Config, new: Config) -> Iterator[Found]:
 
 
 def _new_findings(old: Config | None, new: Config, lint: Lint) -> Iterator[Found]:
-    def found(config: Config) -> dict[Found, None]:
+    def found(config: Config) -> dict[Found, str]:
         """Told apart by file and not by line, since lines move."""
-        return dict.fromkeys(
-            (
-                os.path.relpath(problem.position.file, config.root) if problem.position else "ci-gen.yaml",
-                re.sub(r"\bline \d+", "a line", problem.message.replace(f"{shown(config.root)}/", "")),
-            )
-            for problem in lint(config)
-        )
+        messages = {}
+        for problem in lint(config):
+            file = os.path.relpath(problem.position.file, config.root) if problem.position else "ci-gen.yaml"
+            message = problem.message.replace(f"{shown(config.root)}/", "")
+            messages[file, re.sub(r"(\bline |:)\d+", "", message)] = message
+        return messages
 
     now = found(new)
     known = found(old) if old and now else {}
-    return (finding for finding in now if finding not in known)
+    return ((key[0], message) for key, message in now.items() if key not in known)
 
 
 def _edited_pipelines(root: Path, base: str) -> Iterator[Found]:

@@ -248,8 +248,12 @@ def _band_notes(before: Band | None, after: Band | None, rule: Rule) -> Iterator
 
 
 def _widened_most(before: Band, after: Band) -> str | None:
-    pairs = ((key, before.width(key) or 0, after.width(key) or 0) for key in (*before.widths, *after.widths))
-    wider = [(new / old, key, old, new) for key, old, new in pairs if new > old > 0]
+    pairs = ((key, before.width(key), after.width(key) or 0) for key in (*before.widths, *after.widths))
+    wider = [
+        (new / (old or math.ulp(0)), key, old, new)
+        for key, old, new in pairs
+        if old is not None and new > old
+    ]
     if not wider:
         return None
     _, key, old, new = max(wider, key=lambda item: item[0])

@@ -143,7 +143,7 @@ def unexpected_ending(
             reason = f"{what} succeeded, but the test expects it to fail"
             return Claim(Rank.UNEXPECTED_ENDING, Cause.UNEXPECTED_SUCCESS, reason), trace
         code = trace.exit_codes[tasks[0]]
-        if tasks[0] in trace.unstarted_tasks:
+        if trace.unstarted_tasks:
             reason = f"{what} failed before its command began"
         elif expected.exit_code and expected.exit_code not in trace.exit_codes:
             reason = f"{what} exited with code {code}, not with the expected {expected.exit_code}"

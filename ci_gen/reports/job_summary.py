@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from ci_gen.base.scalars import counted
@@ -114,15 +115,16 @@ def attempt_lines(result: Result) -> list[str]:
 
 
 def notes(result: Result) -> list[str]:
-    found = list(result.notes)
-    for verdict in result.verdicts:
-        found += verdict.notes
-    for comparison in comparisons(result):
-        # Repeats say the same thing with slightly different figures, so one speaks for all.
-        verdicts = [comparison.telling, *(verdict for _, verdict in comparison.repeats)]
-        spoken = next((verdict.notes for verdict in verdicts if verdict.notes), ())
-        found += [note if comparison.metric in note else f"{comparison.metric}: {note}" for note in spoken]
-    return list(dict.fromkeys(map(one_line, found)))
+    """Where repeats say the same thing with other figures, one speaks for all."""
+    said = [("", note) for verdict in result.verdicts for note in verdict.notes]
+    for one in comparisons(result):
+        verdicts = (one.telling, *(verdict for _, verdict in one.repeats))
+        said += ((one.metric, note) for verdict in verdicts for note in verdict.notes)
+    by_wording: dict[tuple[str, str], str] = {}
+    for metric, note in said:
+        wording = re.sub(r"(?<![\w'])[\d.,]+", "0", note) if metric else note
+        by_wording.setdefault((metric, wording), note if metric in note else f"{metric}: {note}")
+    return list(dict.fromkeys(map(one_line, (*result.notes, *by_wording.values()))))
 
 
 def has_wide_band(result: Result) -> bool:

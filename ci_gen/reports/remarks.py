@@ -50,5 +50,7 @@ def html_list(remarks: Iterable[Remark]) -> str:
 
 def html_names(names: list[str]) -> str:
     """The first few, and the others behind a fold."""
+    if len(names) <= 2 * _NAMED:
+        return ", ".join(names)
     rest = f"<details><summary>{more(names, _NAMED)}</summary>{', '.join(names[_NAMED:])}</details>"
-    return ", ".join(names[:_NAMED]) + rest * (len(names) > _NAMED)
+    return ", ".join(names[:_NAMED]) + rest

@@ -40,12 +40,19 @@ class _Part:
     is_folded: bool = False
 
 
-def _parts(review: Review) -> Iterator[_Part]:
+def _parts(review: Review, in_full: bool = False) -> Iterator[_Part]:
     if review.checks_less:
         yield _Part(f"It checks less, in {counted(len(review.checks_less), 'way')}", review.checks_less)
     if review.goldens:
         heading, *lines = golden_diff.terminal(review.goldens, review.base[:10]).splitlines()
         yield _Part(heading, lines=[table_line(line) for line in lines[1:]])
+        tables = (
+            golden_diff.terminal(review.goldens, "", show_all=True).splitlines()[1:] if in_full else lines
+        )
+        if tables != lines:
+            yield _Part(
+                "Every changed golden", lines=[table_line(line) for line in tables[1:]], is_folded=True
+            )
     if review.lint:
         yield _Part("New findings of lint", review.lint)
     if review.others:
@@ -95,7 +102,7 @@ def markdown(review: Review, max_bytes: float = math.inf) -> str:
 
 def page(review: Review) -> str:
     body = "".join(f"<p>{html.escape(sentence)}</p>" for sentence in _sentences(review))
-    for part in _parts(review):
+    for part in _parts(review, in_full=True):
         table = html.escape("\n".join(part.lines))
         content = html_list(part.edits) if part.edits else f"<pre>{table}</pre>" * bool(table)
         state = "" if part.is_folded else " open"

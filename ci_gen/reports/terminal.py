@@ -75,15 +75,14 @@ def _group_text(group: Alike, with_rules: bool) -> str:
     example = result_text(group.example, with_rules)
     if not group.is_many:
         return example
-    lines = [click.style(f"{group.title}; the first is shown", bold=True)]
+    lines = [click.style(f"{group.title}; the last is shown", bold=True)]
     lines += _wrapped(group.shared, "  ")
-    lines += (f"  {one_line(result.id)}" for result in group.results)
     notes = group.other_notes
     lines += (
         line for text in remark_lines(notes[:_NOTES]) for line in _wrapped(f"note, {text.strip()}", "  ")
     )
     lines += [f"{more(notes, _NOTES).strip()} notes, in the HTML page"] * (len(notes) > _NOTES)
-    return "\n".join([*lines, example])
+    return "\n".join([*lines, *(f"{_label(one)} {one_line(one.id)}" for one in group.results[1:]), example])
 
 
 def detail_lines(result: Result, log_lines: int = _LOG_LINES, with_rules: bool = True) -> list[str]:
@@ -108,10 +107,15 @@ def detail_lines(result: Result, log_lines: int = _LOG_LINES, with_rules: bool =
 
 def _head(result: Result) -> list[str]:
     outcome, job_id, reason = Outcome.of(result), one_line(result.id), job_summary.reason(result)
-    label = click.style(outcome.label, fg=_COLOURS.get(outcome, "red"), bold=True)
+    label = _label(result)
     if len(f"{outcome.label} {job_id}   {reason}") <= _WIDTH:
         return [f"{label} {job_id}   {reason}".rstrip()]
     return [f"{label} {job_id}", *(f"  {line}" for line in _wrapped(reason, ""))]
+
+
+def _label(result: Result) -> str:
+    outcome = Outcome.of(result)
+    return click.style(outcome.label, fg=_COLOURS.get(outcome, "red"), bold=True)
 
 
 def _totals(results: Sequence[Result]) -> str:

@@ -204,6 +204,9 @@ def test_a_revision_with_no_config_is_read_with_todays(root, cli):
     commit_all(root)
     write_files(root, {"ci-gen.yaml": "recipes: tests/recipes"})
     assert "No job's settings have changed" in cli("diff", "HEAD").out
+    assert decisions(cli, "HEAD") == {}
+    commit_all(root)  # now it is a part of the change, and could exempt the rest
+    assert set(decisions(cli, "HEAD~").values()) == {"ci-gen.yaml is new"}
 
 
 def test_diff_lists_added_removed_and_altered_jobs_with_their_cost(root, cli, base):

@@ -11,6 +11,7 @@ from tests.support import commit_all, git, write_files
 
 CONFIG = f"{CASE}/model_config.yaml"
 BAND = {"runs": 3, "band": {"5": 0.001, "50": 0.002}, "shift": 0.001}
+SMOKE = {"model_config": "TEST_TYPE: smoke"}
 PARENT = "ci-gen-tests:\n  trigger: {strategy: depend}\n"
 
 
@@ -76,6 +77,10 @@ def weaker(found):
         ({"model_config": "EXPECT_LOG: done"}, {}, "no longer expects in its log: done"),
         ({"model_config": "AFTER_SCRIPT: check"}, {}, "AFTER_SCRIPT is gone"),
         ({"row": "n_repeat: 5"}, {}, "repeats 5 -> 1"),
+        ({"row": "gpus: 8"}, {"row": "gpus: 1"}, "GPUs 8 -> 1"),
+        ({}, {"config": "fault_signatures: [ValueError]"}, "now retried if its log has ValueError"),
+        (SMOKE, SMOKE | {"spec": "command: bash train.sh || true"}, "exit code is all that it checks"),
+        (noise(band={"5": 0, "50": 0.002}), noise(), "noise band 0% -> 0.1% at step 5"),
         ({}, {"row": "allow_failure: true"}, "allow_failure"),
         ({}, {"row": "quarantine: flaky"}, "in quarantine: flaky"),
         ({"row": "quarantine: {reason: a, until: 2030-01-01}"}, {"row": "quarantine: a"}, "in quarantine"),

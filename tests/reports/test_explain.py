@@ -155,3 +155,10 @@ def test_a_green_job_shows_its_rules_and_its_notes(kind):
     in_view = text.partition("<details>")[0] if kind == "markdown" else text
     for shown in (in_view, summary_text([green])):
         assert "noise band is wide" in shown and "Dropped 3 values" in shown
+
+
+def test_a_note_of_a_later_repeat_is_kept_unless_it_only_has_other_figures():
+    notes = [("Dropped 3 values.",), ("Dropped 4 values.", "1 outlier forgiven.")]
+    verdicts = tuple(Verdict((replace(curve(), notes=own),), repeat=n) for n, own in enumerate(notes, 1))
+    text = text_of("terminal", replace(GREEN, verdicts=verdicts))
+    assert text.count("Dropped") == 1 and "1 outlier forgiven" in text
