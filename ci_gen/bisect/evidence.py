@@ -15,7 +15,7 @@ from ci_gen.compare.metric import Reference, judge
 from ci_gen.compare.rules import Better, MetricKind
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
 from ci_gen.metrics.series import Key
-from ci_gen.results.result import Cause, Status
+from ci_gen.results.result import Status
 from ci_gen.results.summary import judged_numbers, level
 
 # As shares of the value. Without them, a few equal timings would make a certainty of the smallest difference.
@@ -164,7 +164,7 @@ def _differences(
 
 
 def is_cut(probe: Probe) -> bool:
-    return probe.result.cause is Cause.STOPPED and not probe.runs
+    return probe.result.stopped and not probe.runs
 
 
 def _parts(
