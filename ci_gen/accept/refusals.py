@@ -5,7 +5,7 @@ from __future__ import annotations
 from ci_gen.base.errors import Problem, Refusal
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.verdict import Against, Finding
-from ci_gen.results.result import Cause, Result, Status
+from ci_gen.results.result import Result, Status
 
 
 def check_result(result: Result, checks: Checks, force: bool) -> None:
@@ -20,7 +20,7 @@ def check_result(result: Result, checks: Checks, force: bool) -> None:
         )
         if metric.finding is Finding.NOT_FINITE or (metric.finding is Finding.IMPOSSIBLE and is_same_kind):
             raise Refusal(Problem(f"{metric.metric} {metric.summary}", " ".join(metric.notes) or again))
-    if result.cause is Cause.STOPPED:
+    if result.stopped:
         remedy = "To accept its values, run it to its end, without --fail-fast."
         raise Refusal(Problem("the run was cut short at its first wrong value", remedy))
     if result.status in (Status.PASSED, Status.SKIPPED) and not result.candidates:
