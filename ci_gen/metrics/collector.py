@@ -46,7 +46,8 @@ class Collector:
         self.skipped: dict[str, None] = {}  # what is there but is no metric
         self.float32: set[str] = set()
         self.averaged: set[str] = set()  # a label that comes again gives their mean, not their median
-        self.began = 0.0  # by the writer's clock, if the format has one
+        self.began = self.ended = 0.0  # by the writer's clock, if the format has one
+        self.may_restart = True
 
     @property
     def source_names(self) -> set[str] | None:
@@ -172,7 +173,7 @@ class Collector:
             return Series(
                 dict(zip(steps, values, strict=True)), "float32" if name in self.float32 else "full"
             )
-        held, restart = repeated.by_step(steps, values)
+        held, restart = repeated.by_step(steps, values, self.may_restart)
         if restart is not None:
             notes.append(f"the run went back to step {restart}; the later values count")
         series = self._pooled(name, held, True, notes)

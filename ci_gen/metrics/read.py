@@ -78,6 +78,9 @@ def _read_place(place: Place, source: Source, opened: Opener) -> Measurements:
     into = Collector(source, shown(place.path))
     for part in sorted((file.into for file in files), key=_when):
         into.extend(part)
+    # Files that were all being written at one time are ranks, however far each of them got.
+    if len(writers := [file.into for file in files if file.into.stepped]) > 1:
+        into.may_restart = max(one.began for one in writers) >= min(one.ended for one in writers)
     return with_source(into.finish(), f"{into.where} ({EVENTS})")
 
 

@@ -15,7 +15,9 @@ from ci_gen.metrics.series import Key, Measurements, Series, Value, gathered, is
 _FLOAT32_ERROR = 2e-7
 
 
-def by_step(steps: Sequence[int], values: Sequence[float]) -> tuple[dict[int, list[float]], int | None]:
+def by_step(
+    steps: Sequence[int], values: Sequence[float], may_restart: bool
+) -> tuple[dict[int, list[float]], int | None]:
     """Each step's values, and the first step to which a restart went back and changed something.
 
     Ranks log each step equally often, in whatever order. So it is a restart only where the run goes back to
@@ -28,7 +30,7 @@ def by_step(steps: Sequence[int], values: Sequence[float]) -> tuple[dict[int, li
     dropped: list[tuple[int, int, list[float]]] = []
     top = ordered[0]
     for index, (step, value) in enumerate(zip(steps, values, strict=True)):
-        if index and step < steps[index - 1]:
+        if may_restart and index and step < steps[index - 1]:
             known = step  # a restart may begin between two steps that were logged
             while known not in held and step != ordered[0]:
                 known = following[known]

@@ -16,9 +16,11 @@ def framed(data):
     return length + struct.pack("<I", masked_crc32c(length)) + data + struct.pack("<I", masked_crc32c(data))
 
 
-def event(step, tag="lm loss", **value):
+def event(step, tag="lm loss", at=0, **value):
     return framed(
-        Event(step=step, summary=Summary(value=[Summary.Value(tag=tag, **value)])).SerializeToString()
+        Event(
+            step=step, wall_time=at, summary=Summary(value=[Summary.Value(tag=tag, **value)])
+        ).SerializeToString()
     )
 
 

@@ -84,6 +84,16 @@ def test_a_restart_in_another_event_file_is_known_whatever_its_name(tmp_path, na
     assert read(tmp_path) == {LOSS: {1: 1, 2: 2, 3: 2, 4: 2}}
 
 
+@pytest.mark.parametrize(
+    ("start", "expected"), [(0.5, {1: 2, 2: 2, 3: 3}), (-0.5, {1: 2, 2: 2, 3: 3}), (9, {1: 3, 2: 3, 3: 3})]
+)
+def test_event_files_that_overlap_in_time_are_ranks_even_if_one_ends_early(tmp_path, start, expected):
+    short = b"".join(event(step, at=100 + step, simple_value=1) for step in (1, 2))
+    long = b"".join(event(step, at=100 + start + step, simple_value=3) for step in (1, 2, 3))
+    write_files(tmp_path, {"tfevents.b": short, "tfevents.a": long})
+    assert read(tmp_path) == {LOSS: expected}
+
+
 def test_outputs_that_differ_between_files_have_no_mean(tmp_path):
     write_files(tmp_path, {f"{n}.json": f'{{"0": {{"generated_tokens": [{n}]}}}}' for n in (1, 2)})
     with pytest.raises(InputError, match="'generated_tokens' differs between"):

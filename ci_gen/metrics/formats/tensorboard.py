@@ -43,7 +43,7 @@ def read(cursor: Cursor, into: Collector) -> None:
             event = Event.FromString(data)
         except DecodeError:
             raise damaged(path, "a record is not an event") from None
-        into.began = into.began or event.wall_time
+        into.began, into.ended = into.began or event.wall_time, event.wall_time
         for value in event.summary.values:
             simple = value.HasField("simple")
             number = value.simple if simple else tensor_scalar(value.tensor)
