@@ -15,6 +15,8 @@ from ci_gen.compare.checks import Checks
 from ci_gen.metrics.series import Measurements
 from ci_gen.results.result import Status
 
+_SHORT_RUN = 5  # seconds. Stopping such runs saves less than the culprit's second run costs
+
 
 @dataclass(frozen=True)
 class Question:
@@ -79,7 +81,8 @@ def _exact(question: Question, evidence: Evidence) -> Decision:
     if not is_narrowing and is_cut(at_culprit[-1]):
         # Only its whole run shows whether it explains all that differs at the bad end.
         step = replace(step, probes=step.candidates[-1:])
-    can_stop = is_narrowing and not evidence.trouble(evidence.bad)
+    is_long = any(one.run_seconds > _SHORT_RUN for one in evidence.bad.result.attempts)
+    can_stop = is_narrowing and is_long and not evidence.trouble(evidence.bad)
     numerics = [name for name in question.checks.metrics if question.checks.rule(name).kind.is_numerics]
     reference = evidence.good.runs[:1] if can_stop and evidence.exact_metrics == numerics else ()
     return Decision(step, reason, words, broken, reference)

@@ -87,7 +87,7 @@ class Evidence:
     def difference(self, probe: Probe, other: Probe | None = None) -> str | None:
         """From the good end, or from the other probe, in a few words."""
         if trouble := self.trouble(probe) or (is_cut(probe) and probe.result.reason):
-            return trouble
+            return trouble.replace(Against.BASE.words, "the good end")
         if self._ending(self.bad):
             return None
         other = other or self.good

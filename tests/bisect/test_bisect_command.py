@@ -117,7 +117,7 @@ def test_a_dry_run_gives_the_cost_from_where_the_branches_parted(root, cli):
 
 @pytest.mark.real
 def test_a_wrong_run_is_stopped_early_and_only_the_culprit_runs_to_its_end(root, cli):
-    slow = "each_step='((step < 3)) || sleep 1'"
+    slow = "each_step='((step < 3)) || sleep 1.4'"
     commits = make_repository(root, [""] * 2 + [f"loss=1; {slow}"] * 7, config="")
     done = bisect(cli, commits[0], "--format", "json")
     assert done.json["culprit"] == commits[2]
@@ -128,7 +128,8 @@ def test_a_wrong_run_is_stopped_early_and_only_the_culprit_runs_to_its_end(root,
 
 @pytest.mark.real
 @pytest.mark.xdist_group("slurm")
-def test_on_slurm_it_finds_a_slowdown_four_at_once(root, cli, slurm):
+def test_on_slurm_it_finds_a_slowdown_four_at_once(root, cli, slurm, monkeypatch):
+    monkeypatch.setenv("CI_PIPELINE_ID", "7")  # a pipeline's jobs share one folder of the workdir
     commits = make_repository(
         root, [f"noise=3 time={1040 if n >= 7 else 1000}" for n in range(13)], TIMED, config=SLURM
     )
