@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
 
-from ci_gen.base.errors import CiGenError, Problem, ServiceError
+from ci_gen.base.errors import CiGenError, InputError, Problem, ServiceError
 from ci_gen.base.text import matching
 from ci_gen.cli.output import emit, note
 from ci_gen.clusters.backend import Unreachable
 from ci_gen.launch.definitions import restore_definitions
 from ci_gen.plan.config import load_config
-from ci_gen.results.names import run_id
-from ci_gen.submit.cancel import SubmittedJob, cancel_recorded, find_submitted
+from ci_gen.results.folder import JobFolder
+from ci_gen.results.names import LOCAL_RUN, run_id
+from ci_gen.submit.cancel import Search, SubmittedJob, cancel_recorded
 
 
 @click.command()
@@ -32,7 +34,13 @@ def command(ids: tuple[str, ...]) -> int:
       ci-gen cancel gpt/tiny/dev/dgx_h100
     """
     config = load_config(Path.cwd())
-    found, errors = find_submitted(config.root, config.results, config.clusters.values(), run_id(os.environ))
+    search, run = Search(config.results), run_id(os.environ)
+    # Generated CI jobs call this after every launch, and need not log in to every host for that.
+    is_known = ids and all(_was_launched_here(pattern, search, run) for pattern in ids)
+    for cluster in config.clusters.values():
+        if not (is_known and cluster.common.host):
+            search.in_workdir(cluster, config.root, run, os.environ)
+    found, errors = search.found, search.errors
     chosen = _choose(found, ids) if ids else found
     with ThreadPoolExecutor(8) as pool:
         for recorded, error in zip(chosen, pool.map(_cancel, chosen), strict=True):
@@ -49,6 +57,13 @@ def command(ids: tuple[str, ...]) -> int:
     if not (ids or found or errors):
         emit("nothing is submitted")
     return max((error.exit_code for error in errors), default=0)
+
+
+def _was_launched_here(job_id: str, search: Search, run: str) -> bool:
+    """In this pipeline. Then whatever it left is on record in the results folder."""
+    with contextlib.suppress(InputError):
+        return run != LOCAL_RUN and JobFolder.of(search.results, job_id).read_result().run == run
+    return any(recorded.submission.job_id == job_id for recorded in search.found)
 
 
 def _choose(found: list[SubmittedJob], ids: tuple[str, ...]) -> list[SubmittedJob]:

@@ -6,7 +6,6 @@ import abc
 import enum
 import pkgutil
 import shlex
-import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,17 +13,17 @@ from pathlib import Path
 from typing import ClassVar
 
 from ci_gen.base.errors import InputError, Problem, bad_input, suggest
-from ci_gen.base.process import Reply, ask
+from ci_gen.base.process import Reply
 from ci_gen.base.yamlfile import position_of
+from ci_gen.clusters.hosts.host import Host
+from ci_gen.clusters.hosts.host import Unreachable as Unreachable
+from ci_gen.clusters.hosts.local import HERE, LocalHost
 from ci_gen.clusters.registry import TYPES
 from ci_gen.clusters.settings import Cluster, Resources, Site
 from ci_gen.results.result import Cause
 
 SCRIPT_FILE = "run.sh"
-
-
-class Unreachable(Exception):
-    """The scheduler gave no usable answer. It may still have done as it was asked."""
+TOLD_FILE = ".told"  # in an attempt's folder; its time is when the job was told to stop
 
 
 class Rejected(InputError):
@@ -58,10 +57,12 @@ class SubmitCommand:
     argv: tuple[str, ...]
     files: Mapping[str, str]
     notes: tuple[str, ...] = ()  # for the user
+    secrets: tuple[str, ...] = ()  # names of the launcher's variables that it passes to the job
 
-    def describe(self, folder: Path) -> str:
+    def describe(self, folder: Path, host: str = "") -> str:
         files = (f"# ---- {folder / name}\n{text.rstrip()}\n" for name, text in self.files.items())
         notes = "".join(f"# note: {note}\n" for note in self.notes)
+        notes += f"# on {host}, with the variables that a login has there:\n" if host else ""
         return "\n".join([f"{notes}{command_text(self.argv)}\n", *files])
 
 
@@ -112,6 +113,12 @@ class Backend(abc.ABC):
         self.timeouts = cluster.timeouts
         self.env = self.environment(env)
         self.stop = stop or threading.Event()
+        self.host: Host = LocalHost(self.env, self.timeouts, self.stop)
+        if name := cluster.common.host:
+            from ci_gen.clusters.hosts.shell import Shell
+            from ci_gen.clusters.hosts.ssh import SshHost
+
+            self.host = SshHost(Shell(name, self.env, self.timeouts, self.stop), self.environment)
 
     @property
     def address(self) -> dict[str, str]:
@@ -126,11 +133,15 @@ class Backend(abc.ABC):
         return Site(str(root), str(output), str(scratch))
 
     def has(self, program: str) -> bool:
-        return bool(shutil.which(program, path=self.env.get("PATH")))
+        return self.host.has(program)
 
     def check_programs(self) -> None:
         if missing := next((program for program in self.programs if not self.has(program)), None):
-            remedy = "Launch from a machine that has it, or run the job on this one with '--cluster local'."
+            if host := self.cluster.common.host:
+                remedy = "Add it to PATH in ~/.bash_profile there, or name a login node that has it."
+                raise refusal(self.cluster, f"{missing} is not on the PATH of a login on {host}", remedy)
+            over_ssh = "set 'host' to reach one over SSH, " if "host" in self.cluster.traits.keys else ""
+            remedy = f"Launch from a machine that has it, {over_ssh}or run here with '--cluster local'."
             raise refusal(self.cluster, f"{missing} is not on PATH", remedy)
 
     def check_secrets(self, names: Sequence[str]) -> None:
@@ -159,6 +170,10 @@ class Backend(abc.ABC):
     def cancel(self, job: ClusterJob) -> None:
         """Ends the job. It is no error if it is over or never existed."""
 
+    def try_out(self, order: Order, request: SubmitCommand) -> str | None:
+        """Has the scheduler judge a request without running it, where it can. May raise Rejected."""
+        return None
+
     def observe(self, job: ClusterJob, state: State) -> State:
         """Work on one job after each poll, such as saving its log. May know better than the poll did."""
         return state
@@ -168,8 +183,7 @@ class Backend(abc.ABC):
         return state
 
     def ask(self, *argv: str, must_finish: bool = False) -> Reply:
-        timeout = self.timeouts.command_timeout
-        return ask(argv, env=self.env, timeout=timeout, stop=self.stop, must_finish=must_finish)
+        return self.host.run(argv, must_finish=must_finish)
 
 
 def open_backend(cluster: Cluster, env: Mapping[str, str], stop: threading.Event | None = None) -> Backend:
@@ -196,11 +210,8 @@ def rejected(cluster: Cluster, reason: str) -> Rejected:
 
 
 def read_note(file: Path) -> str | None:
-    """A small file that a job leaves for the launcher."""
-    try:
-        return file.read_text(encoding="utf-8", errors="replace").strip()
-    except OSError:
-        return None
+    """A small file that a job leaves for the launcher, on this machine."""
+    return HERE.note(file)
 
 
 def words_of(cluster: Cluster, setting: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
 from ci_gen.clusters.backend import ClusterJob, JobPhase, Order, State, refusal
+from ci_gen.clusters.hosts.host import AsWritten, Host
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.result import Cause
 
@@ -56,13 +58,14 @@ def mounts(cluster: Cluster, order: Order, env: Mapping[str, str]) -> list[Mount
 
 def configured_mounts(cluster: Cluster, root: str, env: Mapping[str, str]) -> Iterator[Mount]:
     """`root` is the job's code: the checkout, or its copy in the workdir."""
-    variables = {**env, CODE_VARIABLE: root}
+    variables = ChainMap({CODE_VARIABLE: root}, env)  # type: ignore[arg-type]
+    where = f" on {cluster.common.host}" if cluster.common.host else ""
 
     def expanded(part: str, setting: str) -> str:
         try:
             return Template(re.sub("^~(?=/|$)", "${HOME}", part)).substitute(variables)
         except KeyError as error:
-            message = f"the mount '{setting}' names ${error.args[0]}, which is not set"
+            message = f"the mount '{setting}' names ${error.args[0]}, which is not set{where}"
             raise refusal(cluster, message, "Set the variable, or write the path out.", setting) from None
         except ValueError:
             remedy = "Write $NAME or ${NAME} for a variable, and $$ for a dollar sign."
@@ -71,13 +74,14 @@ def configured_mounts(cluster: Cluster, root: str, env: Mapping[str, str]) -> It
     for setting in cluster.common.mounts:
         for entry in setting.split(","):
             source, *rest = (expanded(part, setting) for part in entry.split(":", 2))
-            source = source if source in ("tmpfs", "umount") else os.path.normpath(os.path.join(root, source))
+            if source not in ("tmpfs", "umount") and source[:1] != "$":  # which is left only in a dry run
+                source = os.path.normpath(os.path.join(root, source))
             yield Mount(source, *rest or [source])
 
 
 def check_script_setup(cluster: Cluster, script: str, env: Mapping[str, str]) -> None:
     """Megatron-LM's set-up begins by deleting /opt/megatron-lm, to clone it afresh."""
-    for mount in configured_mounts(cluster, "/", env):
+    for mount in configured_mounts(cluster, "/", AsWritten() if cluster.common.host else env):
         if re.search(rf"\brm\b[^\n;&|]*\s{re.escape(mount.target.rstrip('/'))}(?![\w-])", script):
             message = f"the recipe's script_setup would delete what is mounted at {mount.target}"
             raise refusal(cluster, message, "Remove that mount, or 'run_script_setup'.")
@@ -87,12 +91,12 @@ def is_image_file(image: str) -> bool:
     return image.startswith(("/", "./", "../")) or image.endswith((".sif", ".sqsh"))
 
 
-def refused_start(job: ClusterJob, state: State) -> State:
+def refused_start(host: Host, job: ClusterJob, state: State) -> State:
     """A container that could not start for want of its image, a mount or a GPU is bad input, not a crash."""
-    if state.cause is not Cause.APPLICATION_ERROR or (job.output / "logs").exists() or not job.log.exists():
+    if state.cause is not Cause.APPLICATION_ERROR or host.exists(job.output / "logs"):
         return state
-    with job.log.open(encoding="utf-8", errors="replace") as log:
-        line = next(filter(_NOT_THERE.search, log.readlines(_LOG_BYTES)), None)
+    log = (host.read(job.log, _LOG_BYTES) or b"").decode(errors="replace")
+    line = next(filter(_NOT_THERE.search, log.splitlines()), None)
     return State(JobPhase.REJECTED, " ".join(line.split())) if line else state
 
 

@@ -49,6 +49,7 @@ class CommonSettings:
     check_hardware: bool = True
     run_script_setup: bool = False
     fault_signatures: tuple[str, ...] = ()
+    host: str = ""  # as ssh takes it
     workdir: str = ""
     container: str = "none"
     mounts: tuple[str, ...] = ()

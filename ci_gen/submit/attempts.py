@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import TypeVar
 
+from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
 from ci_gen.submit.interface import Context, Judged, Workload
@@ -21,32 +22,43 @@ def run_attempts(
     context: Context,
 ) -> list[J]:
     """Each attempt's judgement. `judge` also gets that of the attempt before."""
-    allowed = workload.cluster.timeouts.retries
+    session = ClusterSession(workload, folder, context)
     judged: list[J] = []
+
+    def review(ended: Attempt) -> J:
+        judged.append(judge(ended, session.folder, judged[-1] if judged else None))
+        return judged[-1]
+
+    try:
+        with session.opened():
+            _until_settled(session, review)
+    except Unreachable as error:
+        review(session.cut_off(len(judged) + 1, error))
+    return judged
+
+
+def _until_settled(session: ClusterSession, review: Callable[[Attempt], Judged]) -> None:
+    allowed, say = session.backend.timeouts.retries, session.context.on_status
     avoid: dict[str, None] = {}
     retries = 0
-    with ClusterSession(workload, folder, context).opened() as session:
-        for number in itertools.count(1):
-            ended = session.attempt(number, tuple(avoid))
-            judged.append(judge(ended, session.workspace.folder, judged[-1] if judged else None))
-            attempt = judged[-1].attempt
-            # A second job beside one that may still run would be a duplicate.
-            if ended.cause in (Cause.CANCELLED, Cause.STOPPED) or session.may_be_live(number):
-                break
-            if attempt.cause.is_cluster_fault:
-                avoid |= dict.fromkeys(_suspects(attempt))
-            if judged[-1].continues:
-                retries = 0
-                context.on_status(f"attempt {number} is over; going on from its checkpoint")
-            elif attempt.cause.is_cluster_fault and retries < allowed:
-                retries += 1
-                why = ": ".join(filter(None, (attempt.cause.words, attempt.detail)))
-                context.on_status(
-                    f"attempt {number} met a cluster fault ({why}); retry {retries} of {allowed}"
-                )
-            else:
-                break
-    return judged
+    for number in itertools.count(1):
+        ended = session.attempt(number, tuple(avoid))
+        judged = review(ended)
+        attempt = judged.attempt
+        # A second job beside one that may still run would be a duplicate.
+        if ended.cause in (Cause.CANCELLED, Cause.STOPPED) or session.may_be_live(number):
+            return
+        if attempt.cause.is_cluster_fault:
+            avoid |= dict.fromkeys(_suspects(attempt))
+        if judged.continues:
+            retries = 0
+            say(f"attempt {number} is over; going on from its checkpoint")
+        elif attempt.cause.is_cluster_fault and retries < allowed:
+            retries += 1
+            why = ": ".join(filter(None, (attempt.cause.words, attempt.detail)))
+            say(f"attempt {number} met a cluster fault ({why}); retry {retries} of {allowed}")
+        else:
+            return
 
 
 def _suspects(attempt: Attempt) -> tuple[str, ...]:

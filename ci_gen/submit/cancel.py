@@ -5,18 +5,24 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.base.errors import CiGenError, InputError
-from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, Unreachable, open_backend
+from ci_gen.base.errors import CiGenError, InputError, Position, Problem, ServiceError
+from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, open_backend
+from ci_gen.clusters.hosts.host import Busy, Host, Unreachable
+from ci_gen.clusters.hosts.local import HERE
 from ci_gen.clusters.settings import WIND_DOWN, Cluster
 from ci_gen.results.folder import JobFolder
+from ci_gen.results.names import SUBMISSION_FILE
 from ci_gen.submit.live_log import Secrets
-from ci_gen.submit.record import Busy, Submission, locked
+from ci_gen.submit.record import Submission
 from ci_gen.submit.watch import CANCELLED
-from ci_gen.submit.workspace import Workspace, run_folder
+from ci_gen.submit.workspace import Workspace, job_folder_name, run_folder
+
+# Runs of other commits keep their job folders below a hidden folder.
+_IN_RESULTS = ("*", ".*/*", ".*/*/*", ".*/*/*/*")
 
 
 @dataclass(frozen=True)
@@ -25,72 +31,121 @@ class SubmittedJob:
     submission: Submission
 
 
-def find_submitted(
-    root: Path, results: Path, clusters: Iterable[Cluster], run: str
-) -> tuple[list[SubmittedJob], list[CiGenError]]:
-    """Also returns what is wrong with the records that cannot be read, so that they hold up no others.
+class Search:
+    """Gathers records. Those that cannot be read become errors, so that they hold up no others."""
 
-    A workdir is shared, so only this run's part of it is searched.
-    """
-    errors: list[CiGenError] = []
-    parents = [results]
-    for cluster in clusters:
-        with contextlib.suppress(InputError):  # a workdir that has no meaning on this runner
-            parents += filter(None, [run_folder(cluster, root, results, run)])
-    found: dict[tuple[str, str], SubmittedJob] = {}
-    for parent in dict.fromkeys(parents):
-        for path in sorted(parent.glob("*/")):
+    def __init__(self, results: Path) -> None:
+        self.results = results
+        self.errors: list[CiGenError] = []
+        self._found: dict[tuple[Path, str], SubmittedJob] = {}
+        self._read(HERE, results, _IN_RESULTS)
+
+    @property
+    def found(self) -> list[SubmittedJob]:
+        return list(self._found.values())
+
+    def in_workdir(self, cluster: Cluster, root: Path, run: str, env: Mapping[str, str]) -> None:
+        """A workdir is shared, so only this run's part of it is searched."""
+        if not cluster.common.workdir:
+            return
+        host = open_backend(cluster, env).host
+        try:
+            host.connect()
+            if folder := run_folder(cluster, host, root, self.results, run):
+                self._read(host, folder, ["*"])
+        except Unreachable as error:
+            message = f"cannot look for jobs on cluster '{cluster.name}': {error}"
+            self.errors.append(ServiceError(Problem(message, "Run 'ci-gen cancel' again.")))
+        except InputError as error:
+            if host.is_remote:  # otherwise it is a workdir that has no meaning on this runner
+                self.errors.append(error)
+
+    def _read(self, host: Host, parent: Path, patterns: Iterable[str]) -> None:
+        for file in (file for one in patterns for file in host.list(parent, f"{one}/{SUBMISSION_FILE}")):
             try:
-                submission = Submission.read(JobFolder(path).submission_file)
+                submission = Submission.read(host, file)
             except InputError as error:
-                errors.append(error)
+                self.errors.append(error)
                 continue
             if submission:
-                found[path.name, submission.run] = SubmittedJob(JobFolder(results / path.name), submission)
-    return list(found.values()), errors
+                folder = self.results / submission.within / job_folder_name(file.parent)
+                self._found[folder, submission.run] = SubmittedJob(JobFolder(folder), submission)
 
 
 def cancel_recorded(recorded: SubmittedJob, env: Mapping[str, str]) -> None:
     """Raises Unreachable, and then keeps the record."""
     submission = recorded.submission
-    workspace = Workspace.recorded(recorded.folder, submission)
-    with contextlib.suppress(OSError):
-        workspace.cancel_mark.touch()
+    backend = open_backend(submission.scheduler, env)
+    workspace = Workspace.recorded(recorded.folder, submission, backend.host)
+    with contextlib.suppress(InputError):
+        workspace.host.write({workspace.cancel_mark: ""})
     try:
-        with contextlib.ExitStack() as locks:
-            for place in workspace.places:
-                locks.enter_context(locked(place.path))
-            withdraw(recorded.folder, submission, env)
+        with workspace.locked():
+            _withdraw(backend, workspace, submission, env, waits=False)
     except Busy:
         # Its launcher lives; it will see the mark, and tidy up itself.
         if submission.name:
-            job = workspace.job(submission.name, submission.number, submission.scheduler_id)
-            open_backend(submission.scheduler, env).cancel(job)
+            backend.cancel(workspace.job(submission.name, submission.number, submission.scheduler_id))
 
 
-def withdraw(
-    folder: JobFolder, submission: Submission, env: Mapping[str, str], stop: threading.Event | None = None
+def take_over(
+    workspace: Workspace,
+    own: Submission,
+    env: Mapping[str, str],
+    stop: threading.Event,
+    say: Callable[[str], None],
+) -> Submission | None:
+    """The record of an earlier launcher of the same work. What one left for other work is cancelled."""
+    records = [
+        (host, place, earlier)
+        for host, place in workspace.places
+        if (earlier := Submission.read(host, place.submission_file))
+    ]
+    # Of a job's two records, that in the workdir counts: another runner may have gone on with it.
+    if len(records) == 2 and (records[0][2].home, records[0][2].address) == (own.home, own.address):
+        del records[0]
+    for host, place, earlier in records:
+        keys = ("run", "fingerprint", "home", "address")
+        is_same = place is workspace.home and all(getattr(earlier, key) == getattr(own, key) for key in keys)
+        if is_same and not host.exists(workspace.cancel_mark):
+            return earlier
+        if earlier.name:
+            say(f"cancelling {earlier.name}, which an earlier launcher left for other work")
+        backend = open_backend(earlier.scheduler, env, stop)
+        try:
+            theirs = Workspace.recorded(workspace.folder, earlier, backend.host)
+            _withdraw(backend, theirs, earlier, env, waits=True)
+        except Unreachable as error:
+            message = f"cannot cancel {earlier.name}, which may still write to this job's folder: {error}"
+            remedy = "Try again when the scheduler answers. If the job is gone, delete this file."
+            position = Position(host.shown(place.submission_file))
+            raise ServiceError(Problem(message, remedy, position)) from None
+    return None
+
+
+def _withdraw(
+    backend: Backend, workspace: Workspace, submission: Submission, env: Mapping[str, str], waits: bool
 ) -> None:
     """Does what a launcher that died had left to do: ends the job, saves its log and removes the rest.
 
-    Given a `stop`, it waits for the job to leave its nodes, so that the folder can be used again.
+    It `waits` for the job to leave its nodes where the folder is to be used again.
     """
-    workspace = Workspace.recorded(folder, submission)
     if submission.name:
-        backend = open_backend(submission.scheduler, env, stop)
         job = workspace.job(submission.name, submission.number, submission.scheduler_id)
         backend.cancel(job)
-        if stop:
+        if waits:
             _wait_until_gone(backend, job)
         with contextlib.suppress(Unreachable):
             backend.conclude(job, CANCELLED)
-        Secrets(env.get(name, "") for name in submission.secrets).scrub(job.log)
-        workspace.bring_back(submission.number)
+        with contextlib.suppress(Unreachable):
+            workspace.collect(submission.number, Secrets(env.get(name, "") for name in submission.secrets))
     workspace.close(submission.keep_checkpoints)
 
 
 def _wait_until_gone(backend: Backend, job: ClusterJob) -> None:
     deadline = time.monotonic() + WIND_DOWN
-    while not backend.poll([job]).get(job.name, FORGOTTEN).is_over and time.monotonic() < deadline:
+    while not backend.poll([job]).get(job.name, FORGOTTEN).is_over:
+        if time.monotonic() > deadline:
+            raise Unreachable("it has not left its nodes")
         if backend.stop.wait(min(backend.timeouts.poll_interval, 2)):
             return

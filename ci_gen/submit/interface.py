@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from ci_gen.base.checkout import Checkout
 from ci_gen.clusters.settings import Cluster, Resources, Site
 from ci_gen.results.result import Attempt
+from ci_gen.submit.live_log import LogRoom
 
 
 class Judged(Protocol):
@@ -44,3 +45,4 @@ class Context:
     on_log: Callable[[str], None] | None = None
     keep_checkpoints: bool = False
     results: Path | None = None  # the project's results folder, where a job's folder lies deeper in it
+    log_room: LogRoom = field(default_factory=LogRoom.of_console)  # copies of a context share it

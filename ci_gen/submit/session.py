@@ -9,10 +9,9 @@ import re
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from ci_gen.base.errors import Position, Problem, ServiceError, shown
-from ci_gen.base.files import write_atomic
 from ci_gen.base.scalars import format_duration
 from ci_gen.base.text import short_hash
 from ci_gen.clusters.backend import (
@@ -22,20 +21,19 @@ from ci_gen.clusters.backend import (
     Rejected,
     State,
     SubmitCommand,
-    Unreachable,
     open_backend,
     rejected,
 )
+from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.plan.case_files import is_golden_name
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
-from ci_gen.submit.cancel import withdraw
+from ci_gen.submit.cancel import take_over
 from ci_gen.submit.interface import Context, Workload
 from ci_gen.submit.live_log import LiveLog, Secrets
-from ci_gen.submit.record import Submission, locked
-from ci_gen.submit.staging import make_folder, stage
+from ci_gen.submit.record import Submission
 from ci_gen.submit.watch import CANCELLED, Ending, StatusLine, Watch, cancel
-from ci_gen.submit.workspace import Workspace
+from ci_gen.submit.workspace import Workspace, run_folder
 
 _TOKEN_LENGTH = 10
 _turns = threading.BoundedSemaphore(4)  # spares the controller when a hundred jobs start together
@@ -47,15 +45,28 @@ class ClusterSession:
     def __init__(self, workload: Workload, folder: JobFolder, context: Context) -> None:
         self.workload = workload
         self.context = context
-        self.backend = backend = open_backend(workload.cluster, context.env, context.stop)
-        self.workspace = workspace = Workspace.of(folder, workload.cluster, context.run, context.project)
+        self.folder = JobFolder(Path(os.path.abspath(folder.path)))
+        self.backend = open_backend(workload.cluster, context.env, context.stop)
+        self.host = self.backend.host
         self.secrets = Secrets(context.env.get(name, "") for name in workload.resources.secrets)
         self.status = StatusLine(
-            lambda text: context.on_status(self.secrets.hide_in(text)), backend.timeouts.heartbeat
+            lambda text: context.on_status(self.secrets.hide_in(text)), self.backend.timeouts.heartbeat
         )
-        sample = self._order(workspace.job(job_name(workload.job_id, backend.name_length, "x" * 64), 1))
+        self._results = Path(os.path.abspath(context.results or self.folder.path.parent))
+        self._may_have_job = False  # that could not be cancelled, or whose fate is unknown
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        """With the host's variables, as far as they are known."""
+        workload, context, backend = self.workload, self.context, self.backend
+        parent = self.folder.path.parent
+        within = str(parent.relative_to(self._results)) if parent.is_relative_to(self._results) else "."
+        shared = run_folder(workload.cluster, self.host, context.project, self._results, context.run)
+        self.workspace = workspace = Workspace.of(self.folder, within, shared, self.host)
         # What the first attempt would submit. Only the random end of the job's name will differ.
-        self.dry_run = backend.render(sample).describe(sample.job.folder)
+        sample = self._order(workspace.job(job_name(workload.job_id, backend.name_length, "x" * 64), 1))
+        self.sample = sample
+        self.dry_run = backend.render(sample).describe(sample.job.folder, workload.cluster.common.host)
         code = context.checkout.digest(lambda name: is_golden_name(os.path.basename(name)))
         work = f"{backend.cluster.name} {sample.resources} {sample.script} {code}"
         self.record = Submission(
@@ -66,35 +77,42 @@ class ClusterSession:
             fingerprint=short_hash(work, 16),
             address=backend.address,
             home=str(workspace.home.path) if workspace.is_staged else "",
+            within=within,
             keep_checkpoints=context.keep_checkpoints,
             secrets=workload.resources.secrets,
         )
-        self._was_cancel_tried = False
+
+    def connect(self, waits: bool = True) -> None:
+        self.host.connect(self._waiting if waits else None)
+        if self.host.is_remote:
+            self._lay_out()
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[ClusterSession]:
         """Whatever ends it, it leaves no job behind, or at least the record of one."""
-        workspace, context = self.workspace, self.context
+        context = self.context
+        self.connect()
         self.backend.check_programs()
         self.backend.check_secrets(self.workload.resources.secrets)
-        with contextlib.ExitStack() as stack:
-            for place in workspace.places:
-                stack.enter_context(locked(place.path))
-            is_fresh = not self._take_over()
-            if is_fresh:
+        workspace = self.workspace
+        with workspace.locked():
+            if earlier := take_over(workspace, self.record, context.env, context.stop, self.status.set):
+                self.record = earlier
+                self._note()
+            else:
                 workspace.clear()
-            stack.callback(self._close)
-            if is_fresh and workspace.is_staged:
-                self.status.set(f"copying the project to {workspace.code}")
-                stage(context.checkout.root, workspace.code, workspace.top_folders, context.stop)
-            yield self
-        if context.keep_checkpoints and workspace.home.scratch.exists():
-            context.on_status(f"checkpoints are kept in {shown(workspace.home.scratch)}")
+            try:
+                if not earlier and workspace.is_staged:
+                    self.status.set(f"copying the project to {self.host.shown(workspace.code)}")
+                    workspace.stage(context.checkout, self._results)
+                yield self
+            finally:
+                self._close()
 
     def attempt(self, number: int, avoid: tuple[str, ...]) -> Attempt:
-        """With its cause as the scheduler tells it."""
+        """With its cause as the scheduler tells it. Raises Unreachable if it is cut off from the files."""
         if number <= len(self.record.ended):
-            self.workspace.bring_back(number)
+            self._collect(number)
             return self.record.ended[number - 1]
         try:
             return self._run(number, avoid)
@@ -104,38 +122,26 @@ class ClusterSession:
             self.status.set(f"too few nodes without {', '.join(avoid)}; allowing them again")
             return self._run(number, ())
 
+    def cut_off(self, number: int, error: Unreachable) -> Attempt:
+        """Nothing is known of how the attempt went, so none of its output may be judged."""
+        self.workspace.blank(number)
+        lost = State(JobPhase.ENDED, f"the cluster's files are out of reach: {error}", Cause.LOST)
+        return self._attempt_of(number, Ending(CANCELLED if self.context.stop.is_set() else lost))
+
     def may_be_live(self, number: int) -> bool:
         return bool(self.record.name) and self.record.number == number
 
-    def _take_over(self) -> bool:
-        """From an earlier launcher of the same work. What one left for other work is cancelled."""
-        workspace, own = self.workspace, self.record
-        for place in workspace.places:
-            if (earlier := Submission.read(place.submission_file)) is None:
-                continue
-            is_same = all(
-                getattr(earlier, key) == getattr(own, key)
-                for key in ("run", "fingerprint", "home", "address")
-            )
-            if is_same and not workspace.cancel_mark.exists():
-                self.record = earlier
-                self._note()
-                return True
-            if earlier.name:
-                self.status.set(f"cancelling {earlier.name}, which an earlier launcher left for other work")
-            try:
-                withdraw(workspace.folder, earlier, self.context.env, self.context.stop)
-            except Unreachable as error:
-                message = f"cannot cancel {earlier.name}, which may still write to this job's folder: {error}"
-                remedy = "Try again when the scheduler answers. If the job is gone, delete this file."
-                raise ServiceError(Problem(message, remedy, Position.of(place.submission_file))) from None
-        return False
-
     def _close(self) -> None:
-        if self.record.name and (self._was_cancel_tried or not cancel(self.backend, self._job())):
+        home, keeps = self.workspace.home, self.context.keep_checkpoints
+        if self.record.name and (self._may_have_job or not cancel(self.backend, self._job())):
             self.status.set(f"{self.record.name} may still be on the cluster; 'ci-gen cancel' will end it")
-        else:
-            self.workspace.close(self.context.keep_checkpoints)
+            return
+        try:
+            self.workspace.close(keeps)
+            if keeps and self.host.list(home.scratch, "*"):
+                self.status.set(f"checkpoints are kept in {self.host.shown(home.scratch)}")
+        except Unreachable:
+            self.status.set(f"{self.host.shown(home.path)} is left; 'ci-gen cancel' will remove it")
 
     def _run(self, number: int, avoid: tuple[str, ...]) -> Attempt:
         is_inherited = self.may_be_live(number)
@@ -143,53 +149,67 @@ class ClusterSession:
             self._note(
                 name=job_name(self.workload.job_id, self.backend.name_length), number=number, scheduler_id=""
             )
-        log = LiveLog(self._job().log, self.secrets, self.context.on_log)
-        ending = self._submit(avoid, is_inherited)
-        job, time_limit = self._job(), self.workload.resources.time_limit
-        hook = self.workload.should_stop or (lambda _: None)
-        watch = Watch(
-            self.backend, job, time_limit, log, self.status, self._is_cancelled, lambda: hook(job.output)
-        )
-        ending = ending or watch.until_over()
-        self._was_cancel_tried = not ending.is_gone
-        state = self.backend.conclude(job, ending.state)
+        log = LiveLog(self.host, self._job().log, self.secrets, self.context.on_log, self.context.log_room)
+        ending = self._submit(avoid, is_inherited) or self._watch(number, log).until_over()
+        self._may_have_job = not ending.is_gone
+        state = ending.state
+        if self._may_have_job and self.host.is_remote and self.context.stop.is_set():
+            raise Unreachable("there is no time left to try again")
+        if state.cause is Cause.LOST and state.phase is JobPhase.ENDED and self._is_marked():
+            state = dataclasses.replace(CANCELLED, nodes=state.nodes)
+        state = self.backend.conclude(self._job(), state)
         if state.phase is JobPhase.REJECTED and ending.is_gone:
             self._note(name="")
             raise rejected(self.backend.cluster, self.secrets.hide_in(state.detail))
         log.show_rest(give_up=self.context.stop.is_set)
-        self.secrets.scrub(job.log)
-        self.workspace.bring_back(number)
-        folder = self.workspace.folder
-        if ending.log_size is not None:
-            write_atomic(folder.log_size_file(number), str(ending.log_size))
-        is_late = state.cause is Cause.TIME_LIMIT
-        attempt = Attempt(
+        if ending.log_size is not None and state.cause is not Cause.CANCELLED:
+            self.host.write({self.workspace.home.log_size_file(number): str(ending.log_size)})
+        self._collect(number)
+        attempt = self._attempt_of(number, dataclasses.replace(ending, state=state))
+        if ending.is_gone:
+            self._note(name="", ended=(*self.record.ended, attempt))
+        return attempt
+
+    def _watch(self, number: int, log: LiveLog) -> Watch:
+        hook = self.workload.should_stop
+        return Watch(
+            self.backend,
+            self._order(self._job()),
+            log,
+            self.status,
+            self._is_cancelled,
+            lambda: hook(self.workspace.output_so_far(number)) if hook else None,
+        )
+
+    def _collect(self, number: int) -> None:
+        if trouble := self.workspace.collect(number, self.secrets):
+            self.status.set(f"warning: some of the output could not be copied back: {trouble}")
+
+    def _attempt_of(self, number: int, ending: Ending) -> Attempt:
+        state, record, folder = ending.state, self.record, self.folder
+        late = f"it ran past its time limit of {format_duration(self.workload.resources.time_limit)}"
+        return Attempt(
             number=number,
             cause=state.cause,
-            detail=f"it ran past its time limit of {format_duration(time_limit)}"
-            if is_late
-            else self.secrets.hide_in(state.detail),
-            name=job.name,
-            scheduler_id=job.id,
+            detail=late if state.cause is Cause.TIME_LIMIT else self.secrets.hide_in(state.detail),
+            name=record.name,
+            scheduler_id=record.scheduler_id if record.name else "",
             nodes=state.nodes,
             suspect_nodes=state.suspects or (state.nodes if state.cause is Cause.NODE_FAILURE else ()),
             queued_seconds=round(ending.queued_seconds, 1),
             run_seconds=round(ending.run_seconds, 1),
             log=folder.log(number).relative_to(folder.path).as_posix(),
         )
-        if ending.is_gone:
-            self._note(name="", ended=(*self.record.ended, attempt))
-        return attempt
 
     def _submit(self, avoid: tuple[str, ...], is_inherited: bool) -> Ending | None:
-        """Returns an ending only if the job did not get as far as the queue."""
+        """Returns an ending only if the job did not get as far as being watched."""
         job = self._job()
-        for folder in (job.output, self.workspace.home.scratch):
-            make_folder(folder)
-        job.log.touch()
         command = self.backend.render(self._order(job, avoid))
         for note in command.notes:
             self.status.set(f"note: {note}")
+        if not (is_inherited and self.host.exists(job.log)):  # which is written last
+            files = {job.folder / name: text for name, text in command.files.items()}
+            self.host.write({**files, job.log: ""}, [job.output, self.workspace.home.scratch])
         try:
             found = job.id or self._submit_once(job, command, may_exist=is_inherited)
         except Rejected:
@@ -198,9 +218,10 @@ class ClusterSession:
         except Unreachable as error:
             lost = State(JobPhase.ENDED, f"the scheduler did not take the job: {error}", Cause.LOST)
             return Ending(lost, is_gone=cancel(self.backend, job))
-        if not found:
-            return Ending(CANCELLED, is_gone=cancel(self.backend, job))
-        self._note(scheduler_id=found)
+        if found:
+            self._note(scheduler_id=found)
+        if not found or self._is_marked():
+            return Ending(CANCELLED, is_gone=cancel(self.backend, self._job()))
         verb = "attached to" if is_inherited else "submitted"
         self.status.set(f"{verb} {job.name}" + (f" (id {found})" if found != job.name else ""))
         return None
@@ -217,15 +238,13 @@ class ClusterSession:
                 # A submission that got no answer may have been accepted all the same.
                 if may_exist and (found := backend.find(job)):
                     return found
-                for name, text in command.files.items():
-                    write_atomic(job.folder / name, text)
                 may_exist = True
                 return backend.submit(job, command)
             except Unreachable as error:
                 if time.monotonic() > deadline:
                     raise
                 if not self._is_cancelled():
-                    self.status.set(f"waiting for the scheduler: {error}")
+                    self._waiting(str(error))
             finally:
                 _turns.release()
             backend.stop.wait(backend.timeouts.poll_interval)
@@ -237,8 +256,16 @@ class ClusterSession:
         site = self.backend.site(root, job.output, workspace.home.scratch)
         return Order(job, self.workload.resources, site, self.workload.script(site), avoid)
 
+    def _waiting(self, why: str) -> None:
+        self.status.set(f"waiting for the scheduler: {why}")
+        self.status.beat()
+
     def _is_cancelled(self) -> bool:
-        return self.context.stop.is_set() or self.workspace.cancel_mark.exists()
+        """Asked several times a second, which is too often for a remote host."""
+        return self.context.stop.is_set() or (not self.host.is_remote and self._is_marked())
+
+    def _is_marked(self) -> bool:
+        return self.host.exists(self.workspace.cancel_mark)
 
     def _job(self) -> ClusterJob:
         return self.workspace.job(self.record.name, self.record.number, self.record.scheduler_id)

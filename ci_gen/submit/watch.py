@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from ci_gen.base.scalars import format_duration
 from ci_gen.base.text import some
-from ci_gen.clusters.backend import Backend, ClusterJob, JobPhase, State, Unreachable
+from ci_gen.clusters.backend import TOLD_FILE, Backend, ClusterJob, JobPhase, Order, State
+from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.settings import WIND_DOWN, Timeouts
 from ci_gen.results.result import Cause
 from ci_gen.submit.live_log import LiveLog
@@ -31,11 +32,12 @@ class StatusLine:
             self._changed = self._spoke = time.monotonic()
             self._say(text)
 
-    def beat(self) -> None:
+    def beat(self, last_line: Callable[[], str] = str) -> None:
         now = time.monotonic()
         if now - self._spoke >= self._heartbeat:
             self._spoke = now
-            self._say(f"{self._text}, for {format_duration(now - self._changed)} now")
+            more = f"; the log is at: {line}" if (line := last_line()) else ""
+            self._say(f"{self._text}, for {format_duration(now - self._changed)} now{more}")
 
 
 class Clocks:
@@ -103,6 +105,7 @@ def _over(cause: Cause, detail: str) -> State:
 CANCELLED = State(JobPhase.ENDED, "", Cause.CANCELLED)
 
 _TICK = 0.2
+_REMOTE_TICK = 2.0
 
 
 @dataclass(frozen=True)
@@ -118,21 +121,21 @@ class Watch:
     def __init__(
         self,
         backend: Backend,
-        job: ClusterJob,
-        time_limit: int,
+        order: Order,
         log: LiveLog,
         status: StatusLine,
         is_cancelled: Callable[[], bool],
         should_stop: Callable[[], str | None],
     ) -> None:
         self.backend = backend
-        self.job = job
+        self.job = order.job
+        self.shares_files = order.site.shared
         self.log = log
         self.status = status
         self.is_cancelled = is_cancelled
         self.should_stop = should_stop
-        self._next_review = 0.0
-        self.clocks = Clocks(backend.timeouts, time_limit, time.monotonic())
+        self._next_review = self._next_look = 0.0
+        self.clocks = Clocks(backend.timeouts, order.resources.time_limit, time.monotonic())
         self.nodes: dict[str, None] = {}  # an ended job may no longer list them
 
     def until_over(self) -> Ending:
@@ -166,11 +169,26 @@ class Watch:
                 answer = inbox.get_nowait()
         if answer and not isinstance(answer.state, (State, Unreachable)):
             raise answer.state
-        if self.log.has_grown():
-            self.clocks.heard = time.monotonic()
-        self.log.show()
-        self.status.beat()
+        if self._is_time_to_look(answer):
+            if self.log.has_grown():
+                self.clocks.heard = time.monotonic()
+            self.log.show()
+            self._next_look = time.monotonic() + _REMOTE_TICK
+        self.status.beat(self.log.last_line)
         return answer
+
+    def _is_time_to_look(self, answer: Answer | None) -> bool:
+        """Each look at a remote log is a command there. One that is not shown only has to prove life."""
+        now, clocks = time.monotonic(), self.clocks
+        if not self.backend.host.is_remote:
+            return True
+        if self.backend.stop.is_set():
+            return False
+        if not (answer and isinstance(answer.state, State)):
+            return self.log.is_shown and clocks.has_started and now > self._next_look
+        is_doubtful = answer.state.phase is JobPhase.UNKNOWN
+        is_quiet = now - clocks.heard > clocks.timeouts.hang_timeout / 10
+        return answer.state.phase is not JobPhase.QUEUED and (self.log.is_shown or is_doubtful or is_quiet)
 
     def _review(self, state: State) -> State | None:
         """Reading a run's metrics can be slow, so it gets no more than a tenth of the time."""
@@ -189,6 +207,10 @@ class Watch:
 
     def _end(self, verdict: State, inbox: queue.SimpleQueue[Answer]) -> Ending:
         ending = self._ending(verdict)
+        if verdict is not CANCELLED:
+            self.log.has_grown()
+            if self.shares_files:
+                self.backend.host.write({self.job.folder / TOLD_FILE: ""})
         log_size = self.log.size
         is_gone = cancel(self.backend, self.job)
         self.status.set("cancelling" if verdict is CANCELLED else f"ending: {verdict.detail or 'time is up'}")

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ci_gen.base.checkout import Checkout, listed_files
 from ci_gen.base.errors import bad_input
 from ci_gen.base.text import short_hash
 from ci_gen.base.yamlfile import position_of
-from ci_gen.clusters.backend import ClusterJob
+from ci_gen.clusters.backend import TOLD_FILE, ClusterJob, refusal
+from ci_gen.clusters.hosts.host import Code, Host, Unreachable
+from ci_gen.clusters.hosts.local import HERE
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.names import LOCAL_RUN, folder_name
+from ci_gen.results.names import LOCAL_RUN, file_name
+from ci_gen.submit.live_log import Secrets
 from ci_gen.submit.record import Submission
 
 
@@ -25,106 +28,150 @@ from ci_gen.submit.record import Submission
 class Workspace:
     folder: JobFolder  # in the results folder
     home: JobFolder  # what the nodes write to; the same folder, unless the cluster has a workdir
+    host: Host  # which has the home
 
     @classmethod
-    def of(cls, folder: JobFolder, cluster: Cluster, run: str, root: Path) -> Workspace:
-        folder = JobFolder(Path(os.path.abspath(folder.path)))
-        shared = run_folder(cluster, root, folder.path.parent, run)
-        return cls(folder, JobFolder(shared / folder.path.name) if shared else folder)
+    def of(cls, folder: JobFolder, within: str, shared: Path | None, host: Host) -> Workspace:
+        """`shared` is the run's folder in the workdir. `within` is as in the record."""
+        name = folder.path.name + ("" if within == "." else f"~{short_hash(within)}")
+        return cls(folder, JobFolder(shared / name) if shared else folder, host)
 
     @classmethod
-    def recorded(cls, folder: JobFolder, submission: Submission) -> Workspace:
+    def recorded(cls, folder: JobFolder, submission: Submission, host: Host) -> Workspace:
         home = Path(submission.home)
         # It will be deleted, so the record's word alone is not enough.
-        is_ours = home.name == folder.path.name and JobFolder(home).submission_file.is_file()
-        return cls(folder, JobFolder(home) if is_ours else folder)
+        is_ours = job_folder_name(home) == folder.path.name and host.exists(JobFolder(home).submission_file)
+        return cls(folder, JobFolder(home), host) if is_ours else cls(folder, folder, HERE)
 
     @property
     def is_staged(self) -> bool:
-        return self.home != self.folder
+        return self.home != self.folder or self.host.is_remote
 
     @property
-    def places(self) -> tuple[JobFolder, ...]:
-        return (self.folder, self.home) if self.is_staged else (self.folder,)
-
-    @property
-    def top_folders(self) -> tuple[Path, ...]:
-        """The results folder, and the workdir if there is one."""
-        results = self.folder.path.parent
-        return (results, self.home.path.parent.parent) if self.is_staged else (results,)
+    def places(self) -> tuple[tuple[Host, JobFolder], ...]:
+        return ((HERE, self.folder), (self.host, self.home))[: 1 + self.is_staged]
 
     @property
     def code(self) -> Path:
         return self.home.path / "code"
-
-    def job(self, name: str, number: int, scheduler_id: str = "") -> ClusterJob:
-        home = self.home
-        return ClusterJob(name, home.attempt(number), home.log(number), home.output(number), scheduler_id)
 
     @property
     def cancel_mark(self) -> Path:
         """Tells a live launcher that `ci-gen cancel` ended its job, so that it does not try again."""
         return self.home.path / ".cancelled"
 
+    @property
+    def _own_folders(self) -> list[Path]:
+        home = self.home
+        return [home.scratch, home.scratch.parent, *([home.path, home.path.parent] * self.is_staged)]
+
+    def job(self, name: str, number: int, scheduler_id: str = "") -> ClusterJob:
+        home = self.home
+        return ClusterJob(name, home.attempt(number), home.log(number), home.output(number), scheduler_id)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """For one launcher. Afterwards, what is empty goes."""
+        with contextlib.ExitStack() as stack:
+            for host, place in self.places:
+                stack.enter_context(host.lock(place.path))
+            try:
+                yield
+            finally:
+                stack.close()
+                with contextlib.suppress(Unreachable):
+                    self.host.remove([], if_empty=self._own_folders)
+
     def save(self, submission: Submission) -> None:
-        for place in reversed(self.places):
-            submission.write(place.submission_file)
+        for host, place in reversed(self.places):
+            submission.write(host, place.submission_file)
 
     def clear(self) -> None:
-        for place in self.places:
-            for old in (*place.path.glob("attempt-*"), place.scratch):
-                _remove(old)
-        _remove(self.code)
-        self.cancel_mark.unlink(missing_ok=True)
-        if left := next((path for path in (self.home.attempt(1), self.home.scratch) if path.exists()), None):
-            raise bad_input(
-                f"cannot remove {left}, which an earlier run left", "Delete it, or check its owner."
-            )
+        for host, place in self.places:
+            own = [self.code, self.cancel_mark] if place is self.home else []
+            if left := host.remove([place.path / "attempt-*", place.scratch, *own]):
+                message = f"cannot remove {host.shown(left[0])}, which an earlier run left"
+                raise bad_input(message, "Delete it, or check its owner.")
 
-    def bring_back(self, number: int) -> None:
-        if self.is_staged and self.home.attempt(number).is_dir():
-            _remove(self.folder.attempt(number))
-            # A file that cannot be copied is missed by the judge, which says so.
-            with contextlib.suppress(shutil.Error):
-                shutil.copytree(self.home.attempt(number), self.folder.attempt(number), symlinks=True)
+    def stage(self, checkout: Checkout, results: Path) -> None:
+        """Copies all that git does not ignore, edits and submodules included; outside git, everything."""
+        workdir = self.home.path.parent.parent
+        leave_out = [results, self.folder.path.parent, *([] if self.host.is_remote else [workdir])]
+        code = Code(checkout.root, checkout.digest(), lambda: listed_files(checkout.root, leave_out))
+        self.host.put(code, self.code, workdir / f".code-{self.host.variables.get('USER', '')}")
+
+    def output_so_far(self, number: int) -> Path:
+        """A running attempt's output, where this machine can read it."""
+        if not self.host.is_remote:
+            return self.home.output(number)
+        with contextlib.suppress(FileNotFoundError):
+            self.host.get(self.home.output(number), self.folder.output(number))
+        return self.folder.output(number)
+
+    def collect(self, number: int, secrets: Secrets) -> str | None:
+        """Makes an ended attempt ready for the judge. Says why, if files had to be left in the workdir."""
+        folder, trouble = self.folder, None
+        try:
+            if self.is_staged:
+                HERE.remove([folder.attempt(number)])
+                trouble = self.host.get(self.home.attempt(number), folder.attempt(number))
+        except FileNotFoundError:
+            raise Unreachable(f"{self.host.shown(self.home.attempt(number))} has been removed") from None
+        finally:
+            secrets.scrub(folder.log(number))
+        _drop_late_exit_codes(folder, number)
+        return trouble
+
+    def blank(self, number: int) -> None:
+        """What is here may be only a part of the attempt's files, or an earlier run's."""
+        HERE.remove([self.folder.attempt(number)])
+        HERE.write({self.folder.log(number): ""})
 
     def close(self, keep_checkpoints: bool) -> None:
         """Forgets the submission, and removes all that is not a result."""
-        for place in self.places:
-            place.submission_file.unlink(missing_ok=True)
-        self.cancel_mark.unlink(missing_ok=True)
-        if not keep_checkpoints:
-            _remove(self.home.scratch)
-        empty = [self.home.scratch, self.home.scratch.parent]
-        if self.is_staged:
-            _remove(self.home.path)
-            empty.append(self.home.path.parent)
-        for path in empty:
-            with contextlib.suppress(OSError):
-                path.rmdir()
+        home = self.home
+        rest = [*([home.path / "*"] * self.is_staged), *([] if keep_checkpoints else [home.scratch])]
+        self.host.remove([home.submission_file, self.cancel_mark, *rest], if_empty=self._own_folders)
+        self.folder.submission_file.unlink(missing_ok=True)
 
 
-def run_folder(cluster: Cluster, root: Path, results: Path, run: str) -> Path | None:
+def _drop_late_exit_codes(folder: JobFolder, number: int) -> None:
+    """A trainer that is told to stop may exit 0, and the run script may live just long enough to note it."""
+    told = folder.attempt(number) / TOLD_FILE
+    for mark in folder.output(number).glob("exit-codes/*.started") if told.exists() else ():
+        code = mark.with_suffix("")
+        if code.exists() and code.stat().st_mtime_ns >= told.stat().st_mtime_ns:
+            code.unlink()
+
+
+def job_folder_name(home: Path) -> str:
+    return home.name.partition("~")[0]
+
+
+def run_folder(cluster: Cluster, host: Host, root: Path, results: Path, run: str) -> Path | None:
     """The folder in the cluster's workdir that holds the jobs of one pipeline, or of one checkout."""
     setting = cluster.common.workdir
+    if not setting and host.is_remote:
+        remedy = "Set it to a folder that the login node and the nodes share, such as /scratch/$USER/ci."
+        raise refusal(cluster, "a cluster with a 'host' needs a 'workdir'", remedy, cluster.common.host)
     if not setting:
         return None
-    workdir = os.path.expanduser(os.path.expandvars(setting))
-    if unset := re.search(r"\$\{?(\w+)", workdir):
-        message = f"the workdir of cluster '{cluster.name}' names ${unset[1]}, which is not set"
-        raise bad_input(message, "Set the variable, or write the path out.", position_of(setting))
+    variables = host.variables if host.is_remote else os.environ
+    text = re.sub("^~(?=/|$)", "$HOME", setting) if host.is_remote else os.path.expanduser(setting)
+    try:
+        workdir = re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda match: variables[match[1] or match[2]], text)
+        start = variables["HOME"] if host.is_remote else os.path.abspath(root)
+    except KeyError as error:
+        where = f" on {cluster.common.host}" if host.is_remote else ""
+        message = f"the workdir of cluster '{cluster.name}' names ${error.args[0]}, which is not set{where}"
+        raise bad_input(message, "Set the variable, or write the path out.", position_of(setting)) from None
     if run == LOCAL_RUN:
         run = f"{run}-{short_hash(f'{socket.gethostname()}:{os.path.abspath(results)}')}"
-    return Path(os.path.abspath(root / workdir), folder_name(run))
+    # A variable is left only in a dry run.
+    return Path(os.path.normpath(os.path.join("" if workdir[:1] == "$" else start, workdir)), file_name(run))
 
 
 def own_folders(root: Path, results: Path, clusters: Iterable[Cluster]) -> list[Path]:
     """Where ci-gen writes, which is no part of the code."""
-    return [
-        results,
-        *(root / os.path.expandvars(one.common.workdir) for one in clusters if one.common.workdir),
-    ]
-
-
-def _remove(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True)
+    workdirs = (one.common.workdir for one in clusters if one.common.workdir and not one.common.host)
+    return [results, *(root / os.path.expanduser(os.path.expandvars(workdir)) for workdir in workdirs)]

@@ -1,9 +1,14 @@
 """Each server starts once in a worker. Tests that use one share an xdist group, so that it is one worker."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.clusters.beds.kubernetes import kubernetes_bed
 from tests.clusters.beds.slurm import slurm_bed
+from tests.clusters.beds.ssh import ssh_bed
+from tests.clusters.harness import until
 from tests.clusters.project import Project
 
 
@@ -22,6 +27,12 @@ def forgetful_slurm_server():
 @pytest.fixture(scope="session")
 def kubernetes_server():
     with kubernetes_bed() as bed:
+        yield bed
+
+
+@pytest.fixture(scope="session")
+def ssh_server():
+    with ssh_bed() as bed:
         yield bed
 
 
@@ -56,3 +67,33 @@ def project(root):
     made = Project(root)
     yield made
     made.close()
+
+
+@pytest.fixture
+def ssh(ssh_server, monkeypatch):
+    """Its `ssh` is first on PATH, and knows the host `login`."""
+    yield from use(ssh_server, monkeypatch)
+
+
+@pytest.fixture
+def remote_project(ssh, tmp_path):
+    """In a folder that the cluster cannot see. Only its traces are shared."""
+    root = Path(tempfile.mkdtemp(dir=ssh.checkouts), "my project")
+    root.mkdir()
+    made = Project(root, tmp_path / "traces")
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def settled(request):
+    """Waits for an empty queue, then lists the states of all the jobs that ci-gen submitted in this test."""
+    slurm = request.getfixturevalue("ssh" if "ssh" in request.fixturenames else "slurm")
+    earlier = set(slurm.jobs("%A"))
+
+    def states():
+        until(lambda: not any(job.startswith("ci-") for job in slurm.queue()))
+        rows = sorted((job.split() for job in slurm.jobs("%A %j %T")), key=lambda row: int(row[0]))
+        return [state for number, name, state in rows if number not in earlier and name.startswith("ci-")]
+
+    return states

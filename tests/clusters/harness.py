@@ -76,6 +76,13 @@ class Launcher:
             **options,
         )
 
+    def of_commit(self, folder):
+        """Runs the code in FOLDER/code, and keeps the job's folder beside it."""
+        results = self.folder.path.parent
+        self.context = replace(self.context, checkout=Checkout.take(folder / "code"), results=results)
+        self.folder = JobFolder.of(folder, self.workload.job_id)
+        return self
+
     def dry_run(self):
         return ClusterSession(self._workload(), self.folder, self.context).dry_run
 

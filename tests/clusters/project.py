@@ -24,10 +24,10 @@ class Project:
     $attempt counts the trainer's starts.
     """
 
-    def __init__(self, root):
+    def __init__(self, root, traces=None):
         self.root = root
         self.folder = root / "results" / JOB.replace("/", ".")
-        self.traces = root.parent / "traces"
+        self.traces = traces or root.parent / "traces"
         self.traces.mkdir()
         self.commands = []
 
@@ -104,7 +104,12 @@ class Command:
         self.file = file
         with file.open("wb") as out:
             self.process = subprocess.Popen(
-                [CI_GEN, *arguments], cwd=root, env={**os.environ, **env}, stdout=out, stderr=out
+                [CI_GEN, *arguments],
+                cwd=root,
+                env={**os.environ, **env},
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=out,
             )
 
     @property

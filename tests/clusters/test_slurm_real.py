@@ -15,19 +15,6 @@ SLURM = "type: slurm"
 FIRST_HOLDS = '[ "$attempt" != 1 ] || hold; train'
 
 
-@pytest.fixture
-def settled(slurm):
-    """Waits for an empty queue, then lists the states of all the jobs that ci-gen submitted in this test."""
-    earlier = set(slurm.jobs("%i"))
-
-    def states():
-        until(lambda: not any(job.startswith("ci-") for job in slurm.queue()))
-        rows = sorted((job.split() for job in slurm.jobs("%i %j %T")), key=lambda row: int(row[0]))
-        return [state for number, name, state in rows if number not in earlier and name.startswith("ci-")]
-
-    return states
-
-
 def test_a_job_is_retried_away_from_a_node_that_was_set_down(slurm, project, settled):
     launch = project.write(SLURM, FIRST_HOLDS).launch().wait_for("running on a1").wait_for("holding")
     slurm.set_down("a1")
@@ -110,6 +97,45 @@ def test_the_time_limit_holds_to_the_second_although_slurm_counts_minutes(projec
     project.write(SLURM, "trap 'exit 0' TERM; hold").launch("--time-limit=2").exits(3)
     assert project.outcome == ["crashed", "time_limit"]
     assert settled() == ["CANCELLED"]
+
+
+def test_a_trainer_that_exits_0_when_told_to_stop_has_not_completed(slurm, project, settled):
+    # The order that a loaded node may give: the trainer is gone before the run script gets its signal.
+    ended = f'[ -e "{project.folder}/attempt-1/.exit-code" ]'
+    with slurm.before("scancel", f"touch {project.traces}/go; until {ended}; do sleep 0.1; done"):
+        project.write(SLURM, "log 1; hold").launch("--time-limit=3").exits(3)
+    assert project.outcome == ["crashed", "time_limit"]
+    settled()
+
+
+def test_a_failed_prolog_is_a_failure_of_its_node(slurm, project, settled):
+    slurm.fail_prolog_once("a1")
+    project.write(SLURM).launch().exits(0).wait_for("a node's prolog failed")
+    assert project.outcome == ["passed", "node_failure", "completed"]
+    assert project.result["attempts"][0]["suspect_nodes"] == ["a1"]
+    assert settled() == ["CANCELLED", "COMPLETED"]
+
+
+def test_a_job_waits_for_the_one_of_its_partitions_that_can_take_it(slurm, project, settled):
+    other = slurm.occupy("a100")
+    launch = project.write(f"{SLURM}, partition: 'a100,short'").launch()
+    launch.wait_for("queued (PartitionTimeLimit)")
+    slurm.run("scancel", other)
+    launch.exits(0)
+    assert settled() == ["COMPLETED"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "cpus"),
+    [
+        ("cpus_per_gpu: 1", "8,8"),
+        ("sbatch_args: -c12", "12,12"),
+        ("cpus_per_gpu: 1, partition: whole", "16,"),
+    ],
+)
+def test_a_task_gets_cpus_for_its_gpus(project, setting, cpus):
+    project.write(f"{SLURM}, {setting}", 'echo "CPUs: $SLURM_CPUS_ON_NODE,$SRUN_CPUS_PER_TASK."; train')
+    project.launch().exits(0).wait_for(f"CPUs: {cpus}.")
 
 
 def test_a_silent_job_is_ended_as_hung(project, settled):
@@ -206,11 +232,13 @@ def test_a_release_test_goes_on_over_three_windows_and_is_judged_once(project, s
         ("gpu_type: h100", "nodes: 1", "Requested node configuration is not available"),
         ("partition: a100", "nodes: 3", "than the partition has"),
         ("partition: a100", "time_limit: 7h", "than the partition has"),
+        ("partition: 'a100,short'", "time_limit: 7h", "than the partition has"),
+        ("sbatch_args: [':', -N1, -pa100, --time=600]", "nodes: 1", "than the partition has"),
     ],
 )
 def test_a_request_that_can_never_start_fails_with_the_reason(project, settled, cluster, spec, reason):
     project.write(f"{SLURM}, {cluster}", spec=spec).launch().exits(2).wait_for(reason)
-    assert settled() in ([], ["FAILED"], ["CANCELLED"])
+    assert set(settled()) <= {"FAILED", "CANCELLED"}
 
 
 def test_a_time_limit_of_zero_never_reaches_slurm(slurm, project):

@@ -134,6 +134,21 @@ def test_without_accounting_a_purged_job_is_judged_by_its_own_traces(scripted, l
     assert causes(scripted.launcher(sbatch=f"{run}; echo 7", sacct=disabled).run()) == [cause]
 
 
+@pytest.mark.parametrize(("state", "why"), [("TIMEOUT", "TIME LIMIT"), ("PREEMPTED", "PREEMPTION")])
+def test_an_exit_code_from_after_slurm_told_the_job_to_stop_does_not_count(scripted, monkeypatch, state, why):
+    monkeypatch.delenv("TZ", raising=False)
+    run = f"""
+        accept "$@"; cd "$(dirname "${{@: -1}}")"; mkdir output/exit-codes
+        echo "slurmstepd: error: *** STEP 7.0 ON a1 CANCELLED AT 2026-01-01T00:10:00 DUE TO {why} ***" > log.txt
+        cd output/exit-codes; touch -d 2026-01-01T00:09:59 early{{,.started}} late.started
+        touch -d 2026-01-01T00:10:00.1 late; echo 7
+    """
+    launcher = scripted.launcher(sbatch=run, squeue=f"queue {state}")
+    launcher.run()
+    codes = launcher.folder.output(1) / "exit-codes"
+    assert sorted(os.listdir(codes)) == ["early", "early.started", "late.started"]
+
+
 def test_one_failed_poll_among_many_changes_nothing(scripted):
     squeue = f"[ $n != 50 ] || {DOWN}; if [ $n -le 52 ]; then queue RUNNING; else queue COMPLETED; fi"
     launcher = scripted.launcher(squeue=squeue)
@@ -152,7 +167,7 @@ def test_a_job_that_never_leaves_the_queue_is_cancelled(scripted):
     launcher = scripted.launcher("retries: 0, queue_timeout: 0.5, heartbeat: 0.05", squeue=squeue)
     (attempt,) = launcher.run()
     assert attempt.cause.value == "queue_timeout"
-    assert scripted.calls("scancel") == [f"--me --name={attempt.name}"]
+    assert scripted.calls("scancel") == [f"--name={attempt.name}"]
 
 
 def test_a_stop_during_sbatch_cancels_the_job_by_name(scripted):
@@ -161,7 +176,7 @@ def test_a_stop_during_sbatch_cancels_the_job_by_name(scripted):
     launcher.stop.set()
     (attempt,) = launcher.finish()
     assert attempt.cause.value == "cancelled"
-    assert scripted.calls("scancel") == [f"--me --name={attempt.name}"]
+    assert scripted.calls("scancel") == [f"--name={attempt.name}"]
 
 
 def test_a_job_that_could_not_be_cancelled_is_neither_forgotten_nor_doubled(scripted):

@@ -82,6 +82,10 @@ def test_a_container_gets_the_checkout_the_artifacts_and_the_mounts(root):
     [
         ("sbatch_args: --wait", "cannot follow a job submitted with '--wait'"),
         ("sbatch_args: -M east", "set 'slurm_cluster'"),
+        ("sbatch_args: --arr=0-1", "submitted with '--arr=0-1'"),
+        ("sbatch_args: -va0-1", "submitted with '-va0-1'"),
+        ("host: login", "a cluster with a 'host' needs a 'workdir'"),
+        ("host: -oProxyCommand=x, workdir: w", "with no options"),
         ("""srun_args: "--a='b" """, "Check its quotes"),
         ("container: pyxis", "Set 'artifact_root'"),
     ],
@@ -89,3 +93,26 @@ def test_a_container_gets_the_checkout_the_artifacts_and_the_mounts(root):
 def test_settings_that_cannot_work_are_refused(root, settings, message):
     with pytest.raises(InputError, match=message):
         words(root, f"{{type: slurm, {settings}}}", image="train:1", artifacts={"/data": "text"})
+
+
+@pytest.mark.parametrize(
+    ("setting", "tasks", "expected"),
+    [
+        ("sbatch_args: [--wait-all-nodes=1, --exclude=a1, -Cfast]", 1, ["--cpus-per-task=16"]),
+        ("cpus_per_gpu: 12", 8, ["--cpus-per-task=12"]),
+        ("cpus_per_gpu: 0", 1, []),
+        ("gpu_request: none", 1, []),
+        ("sbatch_args: --exclusive", 1, []),
+        ("sbatch_args: --cpus-per-g=4", 1, ["--cpus-per-g=4"]),
+    ],
+)
+def test_cpus_are_asked_for_unless_the_user_has_chosen(root, setting, tasks, expected):
+    sbatch, _ = words(root, f"{{type: slurm, {setting}}}", gpus=8, tasks_per_node=tasks)
+    assert [word for word in sbatch if word.startswith("--cpus")] == expected
+
+
+def test_a_dry_run_needs_no_connection_and_leaves_the_hosts_variables_as_they_are(root):
+    settings = "{type: slurm, host: login, workdir: ~/ci-$USER, container: pyxis, mounts: $DATA/a:/a}"
+    text = Launcher(root, Bash("true", image="train:1"), settings, {"PATH": ""}, run="r1").dry_run()
+    assert "# on login" in text and "--chdir=$HOME/ci-$USER/r1/gpt.tiny.dev/attempt-1" in text
+    assert ",$DATA/a:/a" in text

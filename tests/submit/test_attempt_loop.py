@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import signal
 
 import pytest
 
@@ -69,6 +70,17 @@ def test_a_silent_job_has_hung_and_the_heartbeat_goes_on_meanwhile(root):
     (attempt,) = launcher.run()
     assert (attempt.cause.value, attempt.detail) == ("hang", "no output for 1s")
     assert "running, for " in launcher.said
+
+
+def test_an_exit_code_from_after_the_time_limit_does_not_count(root):
+    body = """
+        mkdir "$OUT/exit-codes"; cd "$OUT/exit-codes"; touch early{,.started} late.started
+        trap 'echo 0 > late; echo noted; exit 0' TERM; sleep 600 & wait
+    """
+    launcher = Launcher(root, Bash(body, time_limit=1))
+    assert (causes(launcher.run()), launcher.shown) == (["time_limit"], "noted\n")
+    codes = launcher.folder.output(1) / "exit-codes"
+    assert sorted(os.listdir(codes)) == ["early", "early.started", "late.started"]
 
 
 def test_a_stop_cancels_the_job(root):
@@ -163,6 +175,17 @@ def test_a_workdir_gets_a_copy_of_the_project_and_gives_back_the_results(root, t
     assert launcher.folder.log(1).read_text().split() == [code, "./.gitignore", "./new.py", "./src/train.py"]
     assert workload.reviewed[0][1] == {"train.py": "edited"}
     assert os.listdir(tmp_path / "shared") == []
+
+
+def test_a_job_whose_folder_has_left_the_workdir_is_lost_and_not_judged(root, tmp_path):
+    workload = Bash('touch "$OUT/result"; echo ready; sleep 600')
+    launcher = Launcher(root, workload, f"{{type: local, workdir: {tmp_path}/shared}}", run="r").start()
+    launcher.wait_for("ready")
+    (tmp_path / "shared/r/gpt.tiny.dev/attempt-1").rename(tmp_path / "purged")
+    os.kill(int((tmp_path / "purged/.pid").read_text()), signal.SIGTERM)
+    (attempt,) = launcher.finish()
+    assert (attempt.cause.value, workload.reviewed[0][1]) == ("lost", {})
+    assert attempt.detail.endswith("attempt-1 has been removed")
 
 
 def test_a_workdir_that_names_an_unset_variable_is_refused(root):

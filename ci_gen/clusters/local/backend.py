@@ -91,7 +91,7 @@ class Local(Backend):
 
     def conclude(self, job: ClusterJob, state: State) -> State:
         self._end_strays(job)
-        return refused_start(job, state) if self.engine else state
+        return refused_start(self.host, job, state) if self.engine else state
 
     def _state(self, job: ClusterJob) -> State:
         supervisor = self._supervisor(job)  # before the file is read, which it writes last of all

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ci_gen.base.files import write_atomic
 from ci_gen.base.process import start
+from ci_gen.clusters.backend import TOLD_FILE
 from ci_gen.clusters.local import tree
 from ci_gen.clusters.local.containers import remove_containers
 
@@ -29,6 +30,9 @@ def supervise(script: Path, name: str, tasks: int, time_limit: int, engine: str 
     has_all_as_descendants = tree.adopt_orphans()
     try:
         ending = _run(script, name, tasks, time.monotonic() + time_limit, signals)
+        if ending in (CANCELLED, TIME_LIMIT):
+            with contextlib.suppress(OSError):
+                script.with_name(TOLD_FILE).touch(exist_ok=False)
     finally:
         if engine:  # first, while its own processes live to record that
             remove_containers(engine, name)

@@ -17,9 +17,15 @@ EXIT_FILE = ".exit-code"
 
 _PLAIN_OPTIONS = ("partition", "account", "qos", "reservation", "constraint")
 # With any of these the launcher would lose the job, its log or its verdict.
-_RESERVED = re.compile(
-    r"--(job-name|output|error|wait|quiet|array|requeue|test-only|clusters|wrap)(=|$)|-[JoeWQaM]"
+_RESERVED = (
+    *("job-name", "output", "error", "wait", "quiet", "array", "requeue", "test-only", "clusters", "wrap"),
+    *("help", "usage", "version"),
 )
+_RESERVED_LETTERS = "JoeWQaMhV"
+_CHOOSING_CPUS = ("cpus-per-task", "cpus-per-gpu", "exclusive")
+_WHOLE_NODE = """\
+# Where nodes are given whole, the tasks are not held to the CPUs that were asked for.
+((SLURM_CPUS_ON_NODE <= {asked})) || unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK"""
 _EACH_TASK = 'CI_GEN_TASK=$SLURM_PROCID CI_GEN_NODE=$SLURMD_NODENAME exec bash "$0"'
 
 
@@ -33,6 +39,7 @@ class SlurmSettings:
     constraint: str = ""
     gpu_type: str = ""
     gpu_request: str = "gres"
+    cpus_per_gpu: int = 2
     exclude: tuple[str, ...] = ()
     sbatch_args: tuple[str, ...] = ()
     srun_args: tuple[str, ...] = ()
@@ -42,7 +49,8 @@ class SlurmSettings:
 def render(cluster: Cluster, order: Order, env: Mapping[str, str]) -> SubmitCommand:
     # Options go on the command line, where they need no second kind of quoting and outrank any variable.
     argv = ("sbatch", *_options(cluster, order), str(order.job.folder / BATCH_FILE))
-    return SubmitCommand(argv, {BATCH_FILE: _batch_script(cluster, order, env), SCRIPT_FILE: order.script})
+    files = {BATCH_FILE: _batch_script(cluster, order, env), SCRIPT_FILE: order.script}
+    return SubmitCommand(argv, files, secrets=order.resources.secrets)
 
 
 def _options(cluster: Cluster, order: Order) -> Iterator[str]:
@@ -56,16 +64,34 @@ def _options(cluster: Cluster, order: Order) -> Iterator[str]:
     gpus = ":".join(filter(None, (settings.gpu_type, str(resources.gpus))))
     if resources.gpus and (style := settings.gpu_request) != "none":
         yield f"--gres=gpu:{gpus}" if style == "gres" else f"--gpus-per-node={gpus}"
+    if cpus := _default_cpus(cluster, order):
+        yield f"--cpus-per-task={cpus}"
     yield f"--time={-(-resources.time_limit // 60)}"
     if excluded := (*settings.exclude, *order.avoid):
         yield f"--exclude={','.join(excluded)}"
     yield from (f"--chdir={job.folder}", f"--output={str(job.log).replace('%', '%%')}", "--open-mode=append")
     yield from ("--no-requeue", "--export=ALL")
     for word, origin in words_of(cluster, settings.sbatch_args):
-        if _RESERVED.match(word):
+        if _is_option(word, _RESERVED, _RESERVED_LETTERS):
             remedy = "Remove it. To choose among several clusters, set 'slurm_cluster'."
             raise refusal(cluster, f"ci-gen cannot follow a job submitted with '{word}'", remedy, origin)
         yield word
+
+
+def _default_cpus(cluster: Cluster, order: Order) -> int:
+    """For each task. Left to itself Slurm gives it one, however many ranks it starts."""
+    settings, resources = cluster.typed(SlurmSettings), order.resources
+    words = (word for word, _ in words_of(cluster, settings.sbatch_args))
+    if settings.gpu_request == "none" or any(_is_option(word, _CHOOSING_CPUS, "c") for word in words):
+        return 0
+    return -(-resources.gpus * settings.cpus_per_gpu // resources.tasks_per_node)
+
+
+def _is_option(word: str, names: tuple[str, ...], letters: str) -> bool:
+    """sbatch takes the start of a long option's name for the whole, and short options in a bundle."""
+    if given := re.match(r"--([\w-]+)", word):
+        return any(name.startswith(given[1]) for name in names)
+    return bool(re.match(f"-[HOsv]*[{letters}]", word))
 
 
 def _batch_script(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
@@ -82,6 +108,7 @@ def _batch_script(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str
         ["bash", "-c", _EACH_TASK, str(folder / SCRIPT_FILE)],
     )
     owner_file, exit_file = (shlex.quote(str(folder / name)) for name in (OWNER_FILE, EXIT_FILE))
+    asked = _default_cpus(cluster, order) * resources.tasks_per_node
     lines = [
         "#!/bin/bash",
         "# Should a stalled controller have taken this job twice, only the first to start may run.",
@@ -90,6 +117,9 @@ def _batch_script(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str
         f'ci_gen_finish() {{ echo "$1" > {exit_file}; exit "$1"; }}',
         "trap 'ci_gen_finish $?' ERR",
         'export MASTER_ADDR="$(uname -n)" MASTER_PORT=$((10000 + SLURM_JOB_ID % 20000))',
+        *([_WHOLE_NODE.format(asked=asked)] if asked else []),
+        "# Slurm 22.05 and 23.02 do not pass it on to srun.",
+        '[[ -z $SLURM_CPUS_PER_TASK ]] || export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"',
         *settings.setup,
         " \\\n  ".join(shlex.join(part) for part in parts if part),
         "ci_gen_finish $?",

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import os
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ci_gen.clusters.backend import ClusterJob, JobPhase, State, read_note
+from ci_gen.clusters.backend import ClusterJob, JobPhase, State
+from ci_gen.clusters.hosts.host import Host
 from ci_gen.clusters.slurm.request import EXIT_FILE
 from ci_gen.results.result import Cause
 
@@ -16,6 +17,7 @@ SQUEUE_FIELDS = "JobID:|,State:|,exit_code:|,TimeUsed:|,NodeList:|,Reason:|,Name
 SACCT_FIELDS = "JobIDRaw,State,ExitCode,Elapsed,NodeList,Reason,JobName"
 
 NOT_LAUNCHED = "the node could not launch the job"
+CANCELLED_BY_ANOTHER = "someone else cancelled the job"
 
 _ENDINGS = {
     "COMPLETED": (Cause.COMPLETED, ""),
@@ -26,7 +28,7 @@ _ENDINGS = {
     "BOOT_FAIL": (Cause.NODE_FAILURE, "a node failed to boot"),
     "PREEMPTED": (Cause.PREEMPTION, "another job preempted it"),
     "DEADLINE": (Cause.QUEUE_TIMEOUT, "it could not start before its --deadline"),
-    "CANCELLED": (Cause.LOST, "someone else cancelled the job"),
+    "CANCELLED": (Cause.LOST, CANCELLED_BY_ANOTHER),
 }
 _PHASES = {
     **dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING"), JobPhase.RUNNING),
@@ -99,22 +101,32 @@ def _ending(word: str, row: Row) -> tuple[Cause, str]:
     return Cause.APPLICATION_ERROR, f"killed by signal {signal}" if signal else f"exit code {code}"
 
 
-def state_from_traces(job: ClusterJob) -> State | None:
+def log_tail(host: Host, job: ClusterJob) -> str:
+    return (host.read(job.log, _LOG_TAIL, -_LOG_TAIL) or b"").decode(errors="replace")
+
+
+def last_words(job: ClusterJob, tail: str) -> list[tuple[str, str]]:
+    """The lines that a node logs before it signals the job, each with its time."""
+    return re.findall(rf"\*\*\* ((?:JOB|STEP) {job.id}\b\S* ON \S+ CANCELLED AT ([0-9T:.-]+) .*)", tail)
+
+
+def state_from_traces(host: Host, job: ClusterJob) -> State | None:
     """How a job ended that Slurm has forgotten. The log comes first: a killed script may still exit 0."""
-    try:
-        with job.log.open("rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _LOG_TAIL))
-            tail = file.read(_LOG_TAIL).decode(errors="replace")
-    except OSError:
-        tail = ""
-    said = "\n".join(re.findall(rf"\*\*\* ((?:JOB|STEP) {job.id}\b\S* ON \S+ CANCELLED AT .*)", tail))
+    said = "\n".join(line for line, _ in last_words(job, log_tail(host, job)))
     if word := next((word for text, word in _LAST_WORDS.items() if text in said), None):
         cause, detail = _ENDINGS[word]
         return State(JobPhase.ENDED, detail, cause)
-    code = read_note(job.folder / EXIT_FILE)
+    code = host.note(job.folder / EXIT_FILE)
     if code == "0":
         return State(JobPhase.ENDED, "", Cause.COMPLETED)
     return State(JobPhase.ENDED, f"exit code {code}", Cause.APPLICATION_ERROR) if code else None
+
+
+def fits(time_limit: str, nodes: str, most_time: str, most_nodes: str) -> bool:
+    """Whether a partition allows a job, as squeue and sinfo print the limits. In doubt it does."""
+    is_too_long = (_seconds(time_limit) or 0) > (_seconds(most_time) or math.inf)
+    least = nodes.partition("-")[0]
+    return not is_too_long and not (least.isdigit() and most_nodes.isdigit() and int(least) > int(most_nodes))
 
 
 def expand_hosts(hostlist: str) -> tuple[str, ...]:

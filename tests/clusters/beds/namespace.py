@@ -15,7 +15,8 @@ from tests.support import require_program, unavailable
 class Namespace:
     """Servers run inside. Clients reach them through wrappers in `bin`, which also list each call."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, hidden=()):
+        """Inside, each `hidden` subfolder is a file system of its own, so neither side sees the other's."""
         self.folder = Path(folder)
         self.bin = self.folder / "bin"
         self.bin.mkdir()
@@ -25,12 +26,19 @@ class Namespace:
         as_root = [] if os.getuid() == 0 else ["--map-root-user"]
         # Slurm's name look-ups fail where 127.0.0.1 is the only address.
         hold = f"{ip} link set lo up && {ip} addr add 127.0.0.2/8 dev lo && echo up && exec cat"
+        mount = ["--mount"] if hidden else []
+        for name in hidden:
+            (self.folder / name).mkdir()
+            hold = f"mount -t tmpfs -o mode=755 none {self.folder / name} && {hold}"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self.holder = subprocess.Popen([unshare, "--net", *as_root, "sh", "-c", hold], text=True, **pipes)
+        self.holder = subprocess.Popen(
+            [unshare, "--net", *mount, *as_root, "sh", "-c", hold], text=True, **pipes
+        )
         if (said := self.holder.stdout.readline().strip()) != "up":
             unavailable(f"cannot make a network namespace: {said}")
         user = ["--user", "--preserve-credentials"] if as_root else []
-        self.enter = [nsenter, f"--target={self.holder.pid}", "--net", *user]
+        self.enter_network = [nsenter, f"--target={self.holder.pid}", "--net", *user]
+        self.enter = [*self.enter_network, *mount]
         self._plain_path = os.environ["PATH"]
 
     @property
@@ -44,6 +52,16 @@ class Namespace:
             log = shlex.quote(str(self.folder / "calls"))
             (self.bin / program).write_text(f'#!/bin/sh\necho "{program} $*" >> {log}\nexec {command} "$@"\n')
             (self.bin / program).chmod(0o755)
+
+    @contextlib.contextmanager
+    def before(self, program, line):
+        """Each call of a wrapped program first runs this line of sh."""
+        plain = (self.bin / program).read_text()
+        (self.bin / program).write_text(plain.replace("\nexec ", f"\n{line}\nexec "))
+        try:
+            yield
+        finally:
+            (self.bin / program).write_text(plain)
 
     def calls(self, program):
         """Those that came through the wrappers."""

@@ -32,6 +32,7 @@ GresTypes=gpu
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=1000,bf_interval=1
+Prolog={folder}/prolog
 KillWait=2
 MessageTimeout=5
 MinJobAge={min_job_age}
@@ -40,6 +41,8 @@ PreemptMode=CANCEL
 {nodes}
 PartitionName=a100 Nodes=a[1-2] MaxTime=6:00:00 Default=YES
 PartitionName=h100 Nodes=h[1-2] MaxTime=6:00:00
+PartitionName=short Nodes=h[1-2] MaxTime=10
+PartitionName=whole Nodes=h[1-2] OverSubscribe=EXCLUSIVE
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
 """
 ACCOUNTING = """
@@ -87,6 +90,8 @@ class SlurmBed(Namespace):
         )
         text = CONFIG + (ACCOUNTING if accounting else "")
         (folder / "slurm.conf").write_text(text.format(**locals()))
+        (folder / "prolog").write_text(f'#!/bin/sh\n! rm {folder}/fail-prolog-"$SLURMD_NODENAME"\n')
+        (folder / "prolog").chmod(0o755)
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         for number in range(8):
             (folder / f"gpu{number}").touch()
@@ -129,6 +134,9 @@ class SlurmBed(Namespace):
     def set_down(self, node):
         self.run("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
 
+    def fail_prolog_once(self, node):
+        (self.folder / f"fail-prolog-{node}").touch()
+
     def reset(self):
         if "slurmctld" not in self.servers:
             self.start_controller()
@@ -149,7 +157,7 @@ class SlurmBed(Namespace):
                     warnings.warn(f"Slurm left {node} {state} ({reason}); resetting it", stacklevel=1)
                     self.set_down(node)
                     began = time.monotonic()
-                if is_stuck or state.startswith("down"):
+                if is_stuck or state.startswith(("down", "drained")):
                     self.run("scontrol", "update", f"nodename={node}", "state=resume")
             return not busy and not self.queue()
 

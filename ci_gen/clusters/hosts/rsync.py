@@ -1,0 +1,93 @@
+"""Sends code to a host behind SSH, and brings folders back."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ci_gen.base.process import Reply
+from ci_gen.clusters.hosts.connection import MARK, words
+from ci_gen.clusters.hosts.host import Code
+from ci_gen.clusters.hosts.shell import NO, Shell, quoted
+
+_KEPT_COPIES = 5
+_SOME_FILES_FAILED = (23, 24)
+_CONNECTION_FAILED = (None, 10, 12, 20, 30, 35, 255)
+_NO_FOLDER = "ci-gen: no such folder"
+_LASTING = re.compile(f"No space left|quota exceeded|Read-only file|rsync: not found|{_NO_FOLDER}")
+# rsync would take what the user's start-up files print for part of its protocol.
+_SKIP_GREETING = f'"$@" | {{ while read -r line && [ "$line" != "{MARK}" ]; do :; done; exec cat; }}'
+# Lists the copies to keep. Another is renamed before it goes, so that no one can copy half of it.
+_PRUNE = f"""
+for old in $(ls -td sent-* 2>/dev/null | tail -n +{_KEPT_COPIES + 1}); do
+  [[ $(find "$old" -prune -mmin +10) ]] && mv "$old" "part-$old" && rm -rf "part-$old"
+done 2>/dev/null
+find . -maxdepth 1 -name 'part-*' -mtime +0 -exec rm -rf {{}} + 2>/dev/null
+ls -td sent-* 2>/dev/null | head -n {_KEPT_COPIES}
+"""
+
+
+def put(shell: Shell, code: Code, destination: Path, cache: Path) -> None:
+    """The code crosses once for all jobs of this process. Each gets its own copy, made on the host."""
+    target = quoted(destination)
+    for count in itertools.count():  # again, if another launcher has pruned what we sent
+        key = (cache, code.root, code.version, count)
+        source = quoted(shell.connection.once(key, lambda: _send(shell, code, cache)))
+        copy = f"touch -c {source}; rm -rf {target} && cp -RP {source} {target}; code=$?"
+        script = f"{copy}\n[[ -d {source} ]] || exit {NO}\nexit $code"
+        if shell.files("write to", destination, script, is_long=True).ok:
+            return
+
+
+def _send(shell: Shell, code: Code, cache: Path) -> Path:
+    """A new copy. A file whose content an earlier copy has is linked to that one, and does not cross."""
+    token, enter = os.urandom(6).hex(), f"cd {quoted(cache)} || exit"
+    part, sent = cache / f"part-{token}", cache / f"sent-{token}"
+    make = f"mkdir -p {quoted(part)} && {enter}"
+    earlier = shell.files("write to", cache, make + _PRUNE, is_long=True).stdout.split()
+    names = b"\0".join(os.fsencode(path.relative_to(code.root)) for path in code.files())
+    options = (
+        # By content: an edit may keep a file's size and time, and a fresh checkout changes every time.
+        *("--checksum", "--perms", "--no-implied-dirs", "--from0", "--files-from=-"),
+        *(f"--link-dest=../{name}" for name in earlier),
+    )
+    reply = _rsync(shell, part, lambda there: (*options, f"{code.root}/", there), names)
+    if not reply.ok:
+        raise shell.failure("send the code to", cache, reply)
+    shell.files("write to", cache, f"{enter}\n[[ -d {sent.name} ]] || mv {part.name} {sent.name}")
+    return sent
+
+
+def get(shell: Shell, folder: Path, destination: Path) -> str | None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    # A link that leaves the folder would lead to one of this machine's own files.
+    options = ("--recursive", "--times", "--delete", "--safe-links")
+    reply = _rsync(shell, folder, lambda there: (*options, there, f"{destination.absolute()}/"))
+    if _NO_FOLDER in reply.stderr:
+        raise FileNotFoundError(folder)
+    if reply.code not in (0, *_SOME_FILES_FAILED):
+        raise shell.failure("copy", folder, reply)
+    return None if reply.ok else words(reply.stderr)
+
+
+def _rsync(
+    shell: Shell, folder: Path, arguments: Callable[[str], Sequence[str]], stdin: bytes = b""
+) -> Reply:
+    """Versions of rsync quote a host's name and a remote path in different ways, so it gets neither: our
+    own command names the host and enters the folder, and the name that rsync adds is the shell's `exec`."""
+    enter = f"cd {quoted(folder)} || {{ echo {_NO_FOLDER} >&2; exit 1; }}"
+    there = shlex.join(["sh", "-c", f'echo; echo "{MARK}"; {enter}; exec rsync "$@"', "sh"])
+
+    def argv(ssh: Sequence[str]) -> Sequence[str]:
+        filtered = shlex.join(["sh", "-c", _SKIP_GREETING, "sh", *ssh])
+        common = ("--links", "--compress", "--blocking-io", "--timeout=600")
+        return ("rsync", *common, f"--rsh={filtered}", f"--rsync-path={there}", *arguments("exec:./"))
+
+    def is_answer(reply: Reply) -> object:
+        return reply.code not in _CONNECTION_FAILED or _LASTING.search(reply.stderr)
+
+    return shell.patiently(lambda: shell.here(argv, stdin, is_answer, is_long=True))
