@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ Found = tuple[str, str]  # the job or file, and what happens to it
 
 # GitLab keywords that decide whether a job runs, what it runs, or whether its failure counts.
 _GATING = re.compile(r"\b(allow_failure|when|rules|only|except|script|extends|include|workflow)\b")
+_EXCUSE = re.compile(r"(?:\|\| *(?:true\b|:|echo\b)|; *true\b|\bexit 0\b|\bset \+e\b)")
 
 
 def checks_less(old: Revision, new: Revision, changes: Sequence[JobChange]) -> Iterator[Found]:
@@ -85,12 +87,12 @@ def _of_job(before: Job, after: Job, old: Revision, new: Revision) -> Iterator[s
     yield from _of_cluster(
         *(cluster_of(job, one.project.config, RunOptions()) for job, one in ((before, old), (after, new)))
     )
+    if excuses := _excuses(after) - _excuses(before):
+        yield f"its command may now hide a failure: {', '.join(excuses)}"
     was, case = old.case(before), new.case(after)
     if not was or not case:
         return  # it could not run, or cannot now
     if was.not_compared:
-        if (before.recipe.command, before.recipe.script) != (after.recipe.command, after.recipe.script):
-            yield "its command changed, whose exit code is all that it checks"
         yield from _of_logs(was, case)
     elif case.not_compared:
         yield f"compares nothing: {case.not_compared}"
@@ -99,6 +101,10 @@ def _of_job(before: Job, after: Job, old: Revision, new: Revision) -> Iterator[s
         yield from _of_reference(was, case, *goldens)
         yield from _of_metrics(was, case, goldens[1], after.platform.name)
         yield from _of_logs(was, case)
+
+
+def _excuses(job: Job) -> Counter[str]:
+    return Counter(_EXCUSE.findall(job.recipe.command or job.recipe.script or ""))
 
 
 def _of_cluster(old: Cluster, new: Cluster) -> Iterator[str]:

@@ -79,7 +79,7 @@ def weaker(found):
         ({"row": "n_repeat: 5"}, {}, "repeats 5 -> 1"),
         ({"row": "gpus: 8"}, {"row": "gpus: 1"}, "GPUs 8 -> 1"),
         ({}, {"config": "fault_signatures: [ValueError]"}, "now retried if its log has ValueError"),
-        (SMOKE, SMOKE | {"spec": "command: bash train.sh || true"}, "exit code is all that it checks"),
+        (SMOKE, SMOKE | {"spec": "command: bash train.sh || true"}, "may now hide a failure: || true"),
         (noise(band={"5": 0, "50": 0.002}), noise(), "noise band 0% -> 0.1% at step 5"),
         ({}, {"row": "allow_failure: true"}, "allow_failure"),
         ({}, {"row": "quarantine: flaky"}, "in quarantine: flaky"),
