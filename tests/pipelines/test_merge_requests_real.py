@@ -67,10 +67,11 @@ def edit(file, old, new):
 
 @pytest.fixture(params=["gitlab", "github"])
 def push(request, folder, cli):
-    """Sets a green project up. Each call commits to its merge request, and runs the pipeline."""
+    """Sets up two green jobs of two repeats. Each call commits to its merge request, and runs the pipeline."""
     git(folder, "init", "-q", "-b", "main")
-    for step in (f"init --to {request.param}", "run", "golden accept"):
-        cli(*step.split())
+    cli("init", "--to", request.param)
+    edit(folder / "recipes/example.yaml", "[dev]", "[dev, lts]")
+    assert (cli("run").code, cli("golden", "accept").code) == (1, 0)
     with (folder / ".gitignore").open("a") as file:
         file.write(".gitlab-ci-local/\n")
     with (folder / "ci-gen.yaml").open("a") as file:
@@ -103,7 +104,7 @@ def test_the_report_shows_that_a_merge_request_loosens_its_own_test(folder, push
 def test_an_accepted_change_is_green_with_no_second_run(folder, push, cli):
     edit(folder / MODEL_CONFIG, "0.05", "0.06")
     ran = push()
-    assert (ran.is_green, starts(folder)) == (False, 2), ran.log
+    assert (ran.is_green, starts(folder)) == (False, 4), ran.log
     assert cli("golden", "accept").code == 0
     ran = push()
     assert (ran.is_green, starts(folder)) == (True, 0), ran.log
@@ -111,7 +112,7 @@ def test_an_accepted_change_is_green_with_no_second_run(folder, push, cli):
     with (folder / TRAINER).open("a") as file:
         file.write("#")
     ran = push()
-    assert (ran.is_green, starts(folder)) == (True, 2), ran.log
+    assert (ran.is_green, starts(folder)) == (True, 4), ran.log
     # The red run is in the history too, and the reused one is no new sample.
     kept = git(folder.parent / "origin.git", "ls-tree", "-r", "--name-only", "ci-history").split()
     assert len([name for name in kept if name.endswith(".json")]) == 2, ran.log
@@ -121,7 +122,7 @@ def test_a_label_compares_with_the_base_and_needs_no_golden(folder, push):
     for golden in folder.glob("test_cases/**/golden_values*"):
         golden.unlink()
     ran = push("bug", "Run against base")
-    assert (ran.is_green, starts(folder)) == (True, 4), ran.log
+    assert (ran.is_green, starts(folder)) == (True, 8), ran.log
     edit(folder / MODEL_CONFIG, "0.05", "0.06")
     ran = push("Run against base")
     assert not ran.is_green and "lm loss differs from" in ran.log, ran.log
