@@ -187,5 +187,5 @@ def test_without_mlflow_the_message_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
     before = dict(os.environ)
     write_files(tmp_path, {"mlflow.db": ""})
-    assert "pip install 'ci-gen[mlflow]'" in read_run(tmp_path, wanting("loss")).hints[0]
+    assert "pip install mlflow-skinny SQLAlchemy alembic" in read_run(tmp_path, wanting("loss")).hints[0]
     assert os.environ == before

@@ -16,7 +16,7 @@ from ci_gen.base.errors import Position, bad_input
 from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.lines import Cursor
 
-_INSTALL = "Install it with: pip install 'ci-gen[mlflow]'"
+_INSTALL = "Install it with: pip install mlflow-skinny SQLAlchemy alembic"
 _SWITCHES = ("MLFLOW_DISABLE_TELEMETRY", "MLFLOW_ALLOW_FILE_STORE")
 _LOCK = threading.Lock()
 
@@ -73,9 +73,7 @@ def _histories(path: Path) -> list[tuple[str, str, list[Any]]]:
             return list(_in_store(MlflowClient(_copied(path, Path(scratch)))))
         except Exception as error:  # it passes on whatever its parsers and databases raise
             cause = " ".join(str(error).split())[:200]
-            remedy = (
-                f"It needs a version no older than the writer's, with SQLAlchemy for a database.\n{_INSTALL}"
-            )
+            remedy = f"It needs a version no older than the writer's.\n{_INSTALL}"
             raise bad_input(f"MLflow cannot read it: {cause}", remedy, Position.of(path)) from None
 
 
