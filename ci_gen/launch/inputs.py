@@ -41,9 +41,10 @@ def inputs_of(prepared: Prepared, checkout: Checkout, reach: Reach, env: Mapping
         "METRIC_SOURCE": repr(case.checks.source),
     }
     named = set(re.findall(r"\$\{?(\w+)", f"{script} {cluster.settings}")) - {"HOSTNAME", "PWD"}
+    top = env.get("CI_PROJECT_DIR") or env.get("GITHUB_WORKSPACE") or str(checkout.root)  # differs by runner
     for variable, value in env.items():  # a workload inherits them all
         if variable not in prepared.resources.secrets and (
             variable in named or not _PASSING.fullmatch(variable)
         ):
-            inputs[f"${variable}"] = value.replace(str(checkout.root), "")
+            inputs[f"${variable}"] = value.replace(top, "")
     return inputs

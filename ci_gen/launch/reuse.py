@@ -24,6 +24,7 @@ from ci_gen.judge.attempt import Judgement
 from ci_gen.judge.output import Measured, Repeat
 from ci_gen.launch.inputs import inputs_of
 from ci_gen.launch.prepare import Prepared
+from ci_gen.launch.secrets import without_secrets
 from ci_gen.metrics.collector import Source
 from ci_gen.metrics.read import read_measurements
 from ci_gen.plan.case import TestType
@@ -117,7 +118,8 @@ class Store:
             if self._inputs(prepared, self.take_checkout()) != inputs:
                 yield "its values are not kept for reuse, since the checkout changed while it ran"
                 return
-            text = json.dumps(to_json(_entry(prepared, judgement, result, inputs)))
+            secrets = [self.env.get(name, "") for name in prepared.resources.secrets]
+            text = json.dumps(to_json(without_secrets(_entry(prepared, judgement, result, inputs), secrets)))
             write_atomic(path, json.dumps({"digest": short_hash(path.name + text, 32), "entry": text}))
         except InputError as error:
             problem = error.problems[0]

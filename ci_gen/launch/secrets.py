@@ -1,4 +1,4 @@
-"""Keeps secrets out of a result, whose messages quote what the workload wrote."""
+"""Keeps secrets out of results and stored values, whose messages quote what the workload wrote."""
 
 from __future__ import annotations
 
@@ -7,23 +7,23 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from ci_gen.results.result import Result
 from ci_gen.submit.live_log import Secrets
 
+T = TypeVar("T")
+
 # Other fields hold ci-gen's own names, which a short secret such as "1" would only damage.
-_QUOTING = frozenset(
-    {"reason", "notes", "log_tail", "crashed", "detail", "summary", "key", "first_bad", "expected", "actual"}
-)
+_QUOTING = {"reason", "notes", "warnings", "log_tail", "crashed", "detail", "summary"}
+_QUOTING |= {"key", "first_bad", "expected", "actual"}
 _TELLING = 8  # characters; a message may cut a value short, and fewer give nothing away
 
 
-def without_secrets(result: Result, values: Iterable[str]) -> Result:
+def without_secrets(record: T, values: Iterable[str]) -> T:
     secrets = [os.fsdecode(part) for part in Secrets(values).parts]
     forms = {form for one in secrets for form in (one, repr(one)[1:-1], json.dumps(one)[1:-1])}
     if not forms:
-        return result
+        return record
     starts = sorted({form[:_TELLING] for form in forms}, key=len, reverse=True)
     start = re.compile("|".join(map(re.escape, starts)))
 
@@ -43,4 +43,4 @@ def without_secrets(result: Result, values: Iterable[str]) -> Result:
             return dataclasses.replace(value, **fields)
         return hide(value) if quotes and isinstance(value, str) else value
 
-    return cast(Result, cleaned(result, False))
+    return cast(T, cleaned(record, False))
