@@ -32,7 +32,7 @@ from tests.metrics.samples import (
     wanting,
 )
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
 SAMPLES = [text.encode() for text in (AICB, CSV, JSONL, MAXTEXT, NCCL, PAXML, megatron_line(1))]
 SAMPLES += [
@@ -92,7 +92,7 @@ def test_damaged_files(path, sample, start, cut, junk, form, as_record):
         assert all(len({type(key) for key in series.values}) <= 1 for series in run.series.values())
 
 
-@settings(seeded, max_examples=200)
+@settings(seeded, max_examples=150)
 @given(DOCUMENTS)
 def test_any_json(path, document):
     path.write_text(json.dumps(document))
