@@ -13,13 +13,13 @@ from ci_gen.base import git
 from ci_gen.base.checkout import Checkout
 from ci_gen.base.copies import copy_commit, copy_working_tree
 from ci_gen.base.files import write_atomic
+from ci_gen.clusters.hosts.local import HERE
 from ci_gen.launch.definitions import skip_comparison
 from ci_gen.launch.prepare import Prepared
 from ci_gen.plan.case_files import script_golden
 from ci_gen.results.folder import JobFolder
 from ci_gen.runscript.sides import PARKING, Side, Sides
 from ci_gen.submit.interface import Context
-from ci_gen.submit.record import locked
 
 
 def with_own_code(context: Context, sides: Sides | None, folder: JobFolder) -> Context:
@@ -42,7 +42,7 @@ def private_code(prepared: Prepared, folder: JobFolder, context: Context) -> Ite
         return
     home, code, digest = folder.private_code, context.checkout.root, context.checkout.digest()
     write_atomic(home.parent / ".gitignore", "*\n")
-    with locked(home):
+    with HERE.lock(home):
         stamp = home / digest
         try:
             if not (stamp.exists() and folder.submission_file.exists()):
