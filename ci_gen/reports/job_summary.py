@@ -164,6 +164,11 @@ def provenance(result: Result) -> list[str]:
     return list(map(one_line, lines))
 
 
+def reuse_mark(result: Result) -> str:
+    """For a job that is only named."""
+    return "" if result.reused_from is None else one_line(f"(reused from run {result.reused_from})")
+
+
 def accept(result: Result) -> str | None:
     return None if result.against else result.accept
 

@@ -19,6 +19,7 @@ from ci_gen.results.result import Result
 
 _UNFOLDED = 3  # failures of each kind that are in view without a click
 _NOTES = 5
+_WITH_REASONS = 30  # a larger group only names its jobs
 _KIND_BYTES = 300  # room for a kind's heading, its fold and its count of jobs left out
 _REASON_LENGTH = 300
 _SHORT_COMMAND = 2000
@@ -124,6 +125,10 @@ def _name(group: Alike) -> str:
     return f"- {code(_id(group))}{more(group.results, 1)}{' alike' * group.is_many}\n"
 
 
+def _name_and_reuse(group: Alike) -> str:
+    return f"{_name(group).rstrip()} {prose(job_summary.reuse_mark(group.results[0]))}".rstrip() + "\n"
+
+
 def _line(group: Alike) -> str:
     result = group.results[0]
     remarks = filter(None, [job_summary.excuse(result), *job_summary.provenance(result)])
@@ -157,10 +162,8 @@ def _in_full(group: Alike, named: bool = True) -> str:
         return text
     shared = f": {with_code(group.shared, prose, code)}" if group.shared else ""
     notes = "".join(f"{markdown_item(note)}\n" for note in group.other_notes[:_NOTES])
-    names = "".join(
-        _line(Alike((one,))) if len(group.results) <= 30 else _name(Alike((one,)))
-        for one in group.results[1:]
-    )
+    form = _line if len(group.results) <= _WITH_REASONS else _name_and_reuse
+    names = "".join(form(Alike((one,))) for one in group.results[1:])
     others = _fold(f"The other {len(group.results) - 1:,}", names) if named else ""
     return f"\n**{prose(group.title)}**{shared}. One of them:\n{text}{notes and chr(10) + notes}{others}"
 

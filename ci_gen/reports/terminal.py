@@ -41,7 +41,18 @@ def summary_text(results: Sequence[Result]) -> str:
         *(f"  {line}" for text in remark_lines(noted[:_NOTES]) for line in _wrapped(text.strip(), "  ")),
         *[f" {more(noted, _NOTES)}; 'ci-gen report' has all"] * (len(noted) > _NOTES),
     ]
-    return "\n\n".join(["\n".join(notes)] * bool(noted) + [*_failures(explain(results)), _totals(results)])
+    reused = (
+        f"{_label(one)} {one_line(one.id)} {mark}"
+        for one in results
+        if not is_red(one) and (mark := job_summary.reuse_mark(one))
+    )
+    parts = [
+        "\n".join(reused),
+        "\n".join(notes) * bool(noted),
+        *_failures(explain(results)),
+        _totals(results),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def render(report: Report) -> str:
@@ -82,7 +93,11 @@ def _group_text(group: Alike, with_rules: bool) -> str:
         line for text in remark_lines(notes[:_NOTES]) for line in _wrapped(f"note, {text.strip()}", "  ")
     )
     lines += [f"{more(notes, _NOTES).strip()} notes, in the HTML page"] * (len(notes) > _NOTES)
-    return "\n".join([*lines, *(f"{_label(one)} {one_line(one.id)}" for one in group.results[1:]), example])
+    lines += (
+        f"{_label(one)} {one_line(one.id)} {job_summary.reuse_mark(one)}".rstrip()
+        for one in group.results[1:]
+    )
+    return "\n".join([*lines, example])
 
 
 def detail_lines(result: Result, log_lines: int = _LOG_LINES, with_rules: bool = True) -> list[str]:

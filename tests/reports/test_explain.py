@@ -143,7 +143,14 @@ def test_reused_jobs_are_named_with_their_run_and_the_saving(kind):
     reused = [replace(job(GREEN, name), reused_from="gitlab-7", saved_gpu_hours=2.5) for name in "ab"]
     text = text_of(kind, *reused, GREEN)
     assert text.count("reused the values of run gitlab-7, which saved 2.5 GPU-hours") == 2
+    assert "gpt/b/dev/h100 (reused from run gitlab-7)" in summary_text(reused)
     assert kind == "junit" or "2 reused from run gitlab-7, saving 5.0 GPU-hours" in text
+
+
+@pytest.mark.parametrize("kind", ["terminal", "markdown"])
+def test_a_reused_job_is_marked_also_where_a_group_only_names_it(kind):
+    jobs = [replace(job(RED, f"t{n:02}"), reused_from="7" if n == 20 else None) for n in range(40)]
+    assert re.search(r"gpt/t20/dev/h100`? \(reused from run 7\)", text_of(kind, *jobs))
 
 
 @pytest.mark.parametrize("kind", READ_BY_PEOPLE)
