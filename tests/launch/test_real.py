@@ -14,7 +14,8 @@ from tests.launch.test_against import PYTHON_TRAINER
 from tests.projects import make_project
 from tests.support import REPO, commit_all, write_files
 
-pytestmark = [pytest.mark.real, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.real
+on_slurm = pytest.mark.xdist_group("slurm")
 
 
 def edit(path, old, new):
@@ -23,6 +24,7 @@ def edit(path, old, new):
 
 
 @pytest.mark.parametrize("cluster", ["local", "h100"])
+@on_slurm
 def test_the_example_trainer_against_main(slurm, project, cluster):
     root, trainer = project.root, project.root / "examples/tinylm/train.py"
     copy_project(REPO, root, ("recipes", "templates", "test_cases", "examples/tinylm"))
@@ -37,6 +39,7 @@ def test_the_example_trainer_against_main(slurm, project, cluster):
     until(lambda: not slurm.queue())
 
 
+@on_slurm
 def test_a_launcher_attaches_to_the_sides_that_a_killed_one_left(slurm, project):
     project.write("type: slurm", "hold; train")
     commit_all(project.root)
@@ -48,6 +51,7 @@ def test_a_launcher_attaches_to_the_sides_that_a_killed_one_left(slurm, project)
 
 
 @pytest.mark.parametrize("mount", ["$CI_GEN_CODE/lib:/opt/lib", "$HERE/lib:/opt/lib:ro"])
+@on_slurm
 def test_a_mount_of_the_code_follows_the_commit(site, monkeypatch, mount):  # noqa: F811
     project = site.write(". /opt/lib/first.sh; log 2 3", mounts=f"'{mount}'")
     monkeypatch.setenv("HERE", str(project.root))
@@ -82,6 +86,7 @@ def test_pips_editable_install_does_not_hide_a_change(root, cli, tmp_path, monke
 
 
 @pytest.mark.parametrize(("third", "flags"), [("NaN", []), ("1", ["--fail-fast"])])
+@on_slurm
 def test_a_long_job_that_must_fail_ends_within_two_polls(slurm, project, third, flags):
     body = f"""
         hold; log 1 2
@@ -104,3 +109,12 @@ def test_a_long_job_that_must_fail_ends_within_two_polls(slurm, project, third, 
         project.result
     )
     until(lambda: not slurm.queue())
+
+
+@pytest.mark.xdist_group("ssh")
+def test_both_sides_cross_to_a_cluster_behind_ssh(ssh, remote_project):
+    project = remote_project.write("type: slurm, host: login, workdir: $SCRATCH/work")
+    commit_all(project.root)
+    project.launch("--against=main").exits(0)
+    edit(project.root / "train.sh", "10 - step", "11 - step")
+    assert "differs from the base" in project.launch("--against=main").exits(1).text
