@@ -25,7 +25,7 @@ def metric_lines(
             what = _change_words(change, checks.rule(name)) if change else "kept" if why else "unchanged"
         yield f"{name}: {what} ({rule})"
         if why:
-            yield f"  {'in places ' * bool(change)}{why}"
+            yield f"  {'only in part: ' * bool(change)}{why}"
     yield from (f"{name}: dropped" for name, change in by_name.items() if change.status is Change.REMOVED)
 
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ci_gen.base.errors import suggest
+from ci_gen.base.scalars import counted
 from ci_gen.compare.inference import summary
-from ci_gen.compare.points import is_within, kept_places, thinned
+from ci_gen.compare.points import is_within, kept_places
 from ci_gen.compare.rules import MetricKind, Rule
 from ci_gen.compare.statistic import name_of, pooled
 from ci_gen.compare.statistic import reduced as reduced
@@ -57,13 +58,14 @@ def all_finite(series: Series) -> bool:
 def not_finite(metric: str, series: Series, expected: Series | None = None) -> MetricVerdict | None:
     if all_finite(series):
         return None
-    bad = [key for key, value in series.values.items() if not is_finite(value)]
+    keys, values = list(series.values), list(series.values.values())
+    bad = [place for place, value in enumerate(values) if not is_finite(value)]
     known = expected.values if expected and not expected.sampling else {}
-    points = [
+    points = tuple(
         Point(key, summary(known[key]) if key in known else None, summary(value), bad=not is_finite(value))
-        for key, value in series.values.items()
-    ]
-    first = series.values[bad[0]]
+        for key, value in ((keys[place], values[place]) for place in kept_places(len(keys), bad))
+    )
+    key, first = keys[bad[0]], values[bad[0]]
     words = (
         "holds NaN or infinity"
         if not isinstance(first, float)
@@ -72,14 +74,7 @@ def not_finite(metric: str, series: Series, expected: Series | None = None) -> M
         else "is infinite"
     )
     return MetricVerdict(
-        metric,
-        Finding.NOT_FINITE,
-        words + at(bad[0]),
-        "finite",
-        len(points),
-        len(bad),
-        bad[0],
-        thinned(points),
+        metric, Finding.NOT_FINITE, words + at(key), "finite", len(keys), len(bad), key, points
     )
 
 
@@ -151,20 +146,21 @@ def within_bounds(metric: str, series: Series, rule: Rule, partial: bool) -> Met
     count = len(values)
     if by_statistic:
         values = [(name_of(rule), pooled([number for _, number in values], rule))]
+    bad = [place for place, (_, number) in enumerate(values) if not is_within(number, rule.min, rule.max)]
     points = [
         Point(key, None, number, rule.min, rule.max, not is_within(number, rule.min, rule.max))
-        for key, number in values
+        for key, number in map(values.__getitem__, kept_places(len(values), bad))
     ]
-    bad = [point.key for point in points if point.bad]
     bounds = describe_bounds(rule)
-    if len(bad) <= (rule.outliers if partial else outliers_allowed(rule, len(points))):
-        return MetricVerdict(
-            metric, Finding.MATCH, "is within its bounds", bounds, count, points=thinned(points)
-        )
+    if len(bad) <= (rule.outliers if partial else outliers_allowed(rule, len(values))):
+        notes = (f"{counted(len(bad), 'value')} out of bounds forgiven.",) if bad else ()
+        words = "is within its bounds"
+        return MetricVerdict(metric, Finding.MATCH, words, bounds, count, points=tuple(points), notes=notes)
+    first = values[bad[0]][0]
     words = (
-        f"has its {statistic_words(rule)} out of bounds" if by_statistic else f"is out of bounds{at(bad[0])}"
+        f"has its {statistic_words(rule)} out of bounds" if by_statistic else f"is out of bounds{at(first)}"
     )
-    return MetricVerdict(metric, Finding.MISMATCH, words, bounds, count, len(bad), bad[0], thinned(points))
+    return MetricVerdict(metric, Finding.MISMATCH, words, bounds, count, len(bad), first, tuple(points))
 
 
 def outliers_allowed(rule: Rule, points: int) -> int:

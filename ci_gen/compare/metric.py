@@ -12,7 +12,7 @@ from ci_gen.compare import bounds, window
 from ci_gen.compare.inference import summary
 from ci_gen.compare.kinds import MetricKind, is_doubtful
 from ci_gen.compare.noise_band import Band, too_wide
-from ci_gen.compare.points import are_numbers, thinned
+from ci_gen.compare.points import are_numbers, kept_places
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.statistic import name_of, reduced
 from ci_gen.compare.tolerance import Comparison, judge_each, judge_pooled, judge_total
@@ -62,9 +62,10 @@ def _judge(
     verdict = _against(metric, actual, rule, reference, partial)
     if bounded and verdict.finding is not Finding.INCOMPLETE:
         within = bounds.within_bounds(metric, actual, rule, partial)
-        return (
-            replace(verdict, rule=f"{verdict.rule}; {within.rule}".strip("; ")) if within.passed else within
-        )
+        if not within.passed:
+            return within
+        words = f"{verdict.rule}; {within.rule}".strip("; ")
+        return replace(verdict, rule=words, notes=(*verdict.notes, *within.notes))
     return verdict
 
 
@@ -134,15 +135,15 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
 def _incomplete(
     metric: str, expected: Series, actual: Series, keys: list[Key], gap: tuple[Key, str]
 ) -> MetricVerdict:
+    missing = [place for place, key in enumerate(keys) if key not in actual.values]
     points = [
         Point(key, summary(expected.values[key]), summary(actual.values[key]))
         if key in actual.values
         else Point(key, summary(expected.values[key]), None, bad=True)
-        for key in keys
+        for key in map(keys.__getitem__, kept_places(len(keys), missing))
     ]
-    missing = sum(point.bad for point in points)
     return MetricVerdict(
-        metric, Finding.INCOMPLETE, gap[1], bad=missing, first_bad=gap[0], points=thinned(points)
+        metric, Finding.INCOMPLETE, gap[1], bad=len(missing), first_bad=gap[0], points=tuple(points)
     )
 
 

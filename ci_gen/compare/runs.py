@@ -61,7 +61,7 @@ def _judge_length(
     series = run.series[verdict.metric]
     recorded = reference and reference.series.get(verdict.metric)
     if series.is_labelled:
-        labels = list(recorded.values) if recorded and recorded.is_labelled else []
+        labels = list(recorded.values) if recorded and (recorded.is_labelled or recorded.steps[1:]) else []
         gap = shortfall(Series({}), series, labels, rule, Extent())
         return replace(verdict, finding=Finding.INCOMPLETE, summary=gap[1]) if gap else verdict
     recorded_end = _end([recorded]) if recorded else None

@@ -110,16 +110,21 @@ def no_worse(
     losses = [sign * (right - left) / (abs(left) or 1) for left, right in zip(*columns, strict=True)]
     rooms = [(_room(key, rule, band), _room(key, rule, new.band)) for key in keys]
     if max(losses) > 0:
-        worse = f"it is {percent(losses[0] if by_statistic and losses[0] > 0 else max(losses))} worse"
+        worse = (
+            f"it is {percent(losses[0] if by_statistic and losses[0] > 0 else max(losses))} worse, and passes"
+        )
     elif any(loss + now > then for loss, (then, now) in zip(losses, rooms, strict=True)) and new.band:
         worse = f"its noise band would widen to {percent(new.band.widest)}"
     else:
         return new, ""
-    if by_statistic or not any(verdict.gain for verdict in verdicts):
+    if not any(verdict.gain for verdict in verdicts) or (by_statistic and max(losses) > 0):
         return None, worse
+    # A clear gain is taken where it is one, under the old band, if the runs pass so.
     held = {key: before.values[key] for key, loss in zip(keys, losses, strict=True) if loss > 0}
     series = replace(new.series, values={**new.series.values, **held})
-    return replace(new, series=series, band=band), worse
+    mixed = Reference(Against.GOLDEN, {metric: series}, {metric: band})
+    is_usable = all(compare(mixed, run, alone).passed for run in runs)
+    return replace(new, series=series, band=band) if is_usable else None, worse
 
 
 def _room(key: Key, rule: Rule, band: Band | None) -> float:

@@ -68,7 +68,7 @@ def refresh(
         if accepting and not only:
             one, worse = no_worse(name, one, old, runs, checks)
             if worse:
-                held_back[name] = f"{worse}, and passes. To take that too: --metric {shlex.quote(name)}"
+                held_back[name] = f"{worse}. To take that too: --metric {shlex.quote(name)}"
         if one:
             recorded[name] = one
             notes += thinning

@@ -73,8 +73,14 @@ def test_a_passing_time_gets_neither_stalls_nor_a_wider_band(measure, cli, root)
 
 def test_a_gain_in_some_steps_is_taken_without_the_losses_in_others(measure, cli, root):
     measure({"memory": [100, 100]}), cli("golden", "accept"), measure({"memory": [50, 104]})
-    assert "in places it is 4% worse" in cli("golden", "accept", JOB).out
+    assert "only in part: it is 4% worse" in cli("golden", "accept", JOB).out
     assert stored(root, "memory")["values"] == {"1": 50, "2": 100}
+
+
+def test_a_clear_gain_is_taken_without_a_wider_band(measure, cli, root):
+    measure(logged()), cli("golden", "accept"), measure(logged(value=88), logged(value=92))
+    assert "only in part: its noise band would widen" in cli("golden", "accept", JOB).out
+    assert stored(root, TIME)["values"]["9"] == 90 and "noise" not in stored(root, TIME)
 
 
 def test_naming_the_loss_leaves_a_slowdown_red(measure, cli, root):

@@ -129,6 +129,7 @@ def test_bounds_need_every_label_that_the_golden_has():
     golden, checks = golden_of({"a": 1, "b": 1}, keyed_by="label"), checks_of(rule="max: 5, golden: false")
     assert compare(golden, run_of({"a": 2, "b": 2}), checks).passed
     assert compare(golden, run_of({"a": 2}), checks).metrics[0].summary == "has no value for b"
+    assert not compare(golden_of(flat(1)), run_of({"run": 2}), checks).passed, "a curve, cut to one line"
 
 
 def test_a_metric_that_ends_early_in_the_golden_is_named():
@@ -150,3 +151,8 @@ def test_a_band_that_the_rule_cannot_use_is_no_calibration():
         [],
         [LOSS],
     ]
+
+
+def test_a_forgiven_value_out_of_bounds_is_named():
+    run = flat(1) | {9: 3}
+    assert judged(run, run, rule="max: 2, outliers: 1").notes == ("1 value out of bounds forgiven.",)
