@@ -123,8 +123,11 @@ def notes(result: Result) -> list[str]:
     by_wording: dict[tuple[str, str], str] = {}
     for metric, note in said:
         wording = re.sub(r"(?<![\w'])[\d.,]+", "0", note) if metric else note
-        by_wording.setdefault((metric, wording), note if metric in note else f"{metric}: {note}")
-    return list(dict.fromkeys(map(one_line, (*result.notes, *by_wording.values()))))
+        by_wording.setdefault((metric, wording), note)
+    metrics: dict[str, list[str]] = {note: [] for note in (*result.notes, *by_wording.values())}
+    for (metric, _), note in by_wording.items():
+        metrics[note] += [metric] * (metric not in note)
+    return [one_line(f"{some(names, 3)}: {note}" if names else note) for note, names in metrics.items()]
 
 
 def has_wide_band(result: Result) -> bool:

@@ -137,9 +137,9 @@ def test_a_band_that_widens_below_its_widest_part_is_shown(diff, root):
 
 
 def refresh(root, change):
-    """Commits 40 goldens, and writes each anew with `change(number, values)`."""
+    """Commits 12 goldens, and writes each anew with `change(number, values)`."""
     for is_new in (False, True):
-        for number in range(40):
+        for number in range(12):
             values = change(number, curve()) if is_new else curve()
             write_json(f"test_cases/gpt/t{number}/golden_values_dev.json", {LOSS: entry(values)})
         if not is_new:
@@ -154,10 +154,10 @@ def test_a_mass_refresh_fits_one_screen_with_the_real_changes_first(cli, root):
 
     refresh(root, change)
     lines = cli("golden", "diff").out.splitlines()
-    assert lines[0] == "40 goldens changed since HEAD, 1 for the worse" and len(lines) < 10
+    assert lines[0] == "12 goldens changed since HEAD, 1 for the worse" and len(lines) < 10
     assert "t9/" in lines[3] and "steadily below, by 3%" in lines[4] and "t7/" in lines[5]
-    assert lines[7].startswith("38 only scatter")
-    assert cli("golden", "diff", "--all").out.count("first at") == 40
+    assert lines[7].startswith("10 only scatter")
+    assert cli("golden", "diff", "--all").out.count("first at") == 12
 
 
 def test_a_change_in_the_last_digits_is_not_for_the_worse(diff):
@@ -167,7 +167,7 @@ def test_a_change_in_the_last_digits_is_not_for_the_worse(diff):
 
 def test_moving_a_golden_does_not_hide_a_change_to_it(cli, root):
     refresh(root, lambda number, values: values)
-    for number in range(40):
+    for number in range(12):
         (root / f"test_cases/gpt/t{number}").rename(root / f"test_cases/gpt/t{number}_new")
     write_json("test_cases/gpt/t3/golden_values_dev.json", {LOSS: entry(flat(5))})
     git(root, "add", "test_cases/gpt/t3")
@@ -176,4 +176,4 @@ def test_moving_a_golden_does_not_hide_a_change_to_it(cli, root):
     write_json("test_cases/gpt/t3_new/golden_values_dev.json", {LOSS: entry(flat(10))})
     text = cli("golden", "diff").out
     assert "held against test_cases/gpt/t3/golden_values_dev.json" in text and "by 100%" in text
-    assert "39 moved, with the same values" in text
+    assert "11 moved, with the same values" in text

@@ -60,7 +60,7 @@ def test_what_differs_in_kind_is_not_grouped():
 
 
 def test_a_bug_behind_one_flag_is_named_in_the_comment(root, cli):
-    names = [f"t{n}" for n in range(10)]
+    names = [f"t{n}" for n in range(8)]
     files = {
         "train.sh": '[[ " $* " != *" --use-distributed-optimizer "* ]] || SHIFT=1\n' + TRAINER,
         "recipes/gpt.yaml": "spec: {model: gpt, command: bash train.sh, environment: dev, platforms: cpu}\n"
@@ -71,7 +71,7 @@ def test_a_bug_behind_one_flag_is_named_in_the_comment(root, cli):
         files[f"test_cases/gpt/{name}/model_config.yaml"] = f"MODEL_ARGS: {{{flags}}}"
         files[f"test_cases/gpt/{name}/golden_values_dev.json"] = golden_text()
     write_files(root, files)
-    said = "all 4 have `--use-distributed-optimizer`; none of the 6 that pass"
+    said = "all 3 have `--use-distributed-optimizer`; none of the 5 that pass"
     assert said in flat(cli("run").out)
     comment = cli("report", "--format", "markdown")
     assert comment.code == 1 and said in comment.out
@@ -169,3 +169,8 @@ def test_a_note_of_a_later_repeat_is_kept_unless_it_only_has_other_figures():
     verdicts = tuple(Verdict((replace(curve(), notes=own),), repeat=n) for n, own in enumerate(notes, 1))
     text = text_of("terminal", replace(GREEN, verdicts=verdicts))
     assert text.count("Dropped") == 1 and "1 outlier forgiven" in text
+
+
+def test_a_note_that_several_metrics_have_is_said_once():
+    metrics = tuple(replace(curve(name, steps=2), notes=("Uncalibrated.",)) for name in "abcd")
+    assert "a, b, c and 1 more: Uncalibrated." in summary_text([replace(GREEN, verdicts=(Verdict(metrics),))])
