@@ -1,6 +1,6 @@
-"""The launcher on a private, real Slurm: 100 jobs at once, a 1 GB log, and the time to cancel.
+"""The launcher on a private, real Slurm: 100 jobs, a 1 GB log, the time to cancel, and 50 jobs over SSH.
 
-Needs Slurm and about 3 GB in the temporary folder. Usage: python benchmarks/slurm.py
+Needs Slurm and about 3 GB in the temporary folder. Usage: python benchmarks/slurm.py [ssh]
 """
 
 import os
@@ -15,9 +15,12 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parent.parent))  # for the tests' Slurm
 
 from tests.clusters.beds.slurm import slurm_bed
+from tests.clusters.beds.ssh import ssh_bed
 from tests.clusters.project import Project
 
 JOBS = 100
+SSH_JOBS = 50
+PROJECT_BYTES = 20_000_000
 POLL_SECONDS = 2
 SLURM = f"type: slurm, gpu_request: none, poll_interval: {POLL_SECONDS}"
 GIGABYTE = (
@@ -69,21 +72,48 @@ def large_log(folder):
     measure("launch, showing a 1 GB log and searching it for faults", failing.launch(), 3)
 
 
-def cancelling(bed, folder):
-    run = new_project(folder, "cancelled", "sleep 600", JOBS).start("run")
-    while len(bed.queue()) < JOBS:
+def cancelling(bed, project, jobs):
+    run = project.start("run")
+    while len(bed.queue()) < jobs:
         time.sleep(0.5)
     began = time.monotonic()
     run.signal(signal.SIGTERM).exits(143)
     seconds, live = time.monotonic() - began, len(bed.jobs(states="PD,R"))
-    print(f"SIGTERM with {JOBS} jobs: exit after {seconds:.1f} s, {live} jobs still live")
+    print(f"SIGTERM with {jobs} jobs: exit after {seconds:.1f} s, {live} jobs still live")
+
+
+def over_ssh(bed, folder):
+    root = bed.checkouts / "project"
+    root.mkdir()
+    project = Project(root, Path(folder, "traces"))
+    cluster = f"{SLURM}, host: counted, workdir: $SCRATCH/ci"
+    project.write(cluster, "sleep 5; train").multiply(SSH_JOBS)
+    (root / "data").write_bytes(os.urandom(PROJECT_BYTES))  # which cannot be compressed
+    seconds = measure(f"run, {SSH_JOBS} jobs over SSH", project.start("run"), 0)
+    polls, commands = bed.calls("squeue"), len(bed.calls("ssh"))
+    widest = max(call.count("ci-toy-") for call in polls)
+    print(
+        f"  {bed.logins} login, {commands / SSH_JOBS:.1f} commands a job, {len(bed.calls('sbatch'))} sbatch calls"
+    )
+    print(
+        f"  {len(polls)} squeue calls in about {seconds / POLL_SECONDS:.0f} rounds, for up to {widest} jobs"
+    )
+    print(f"  {bed.bytes_sent / 1e6:.2f} MB sent, for a project of {PROJECT_BYTES / 1e6:.0f} MB")
+    project.write(cluster, "train").launch().exits(0)
+    print(f"  {bed.bytes_sent / 1e6:.2f} MB sent for one more job, after an edit")
+    project.write(cluster, "sleep 600").multiply(SSH_JOBS)
+    cancelling(bed, project, SSH_JOBS)
 
 
 if __name__ == "__main__":
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
-    with slurm_bed() as bed, tempfile.TemporaryDirectory() as folder:
+    if sys.argv[1:] != ["ssh"]:
+        with slurm_bed() as bed, tempfile.TemporaryDirectory() as folder:
+            os.environ.update(bed.env)
+            many_jobs(bed, folder)
+            cancelling(bed, new_project(folder, "cancelled", "sleep 600", JOBS), JOBS)
+            bed.reset()
+            large_log(folder)
+    with ssh_bed() as bed, tempfile.TemporaryDirectory() as folder:
         os.environ.update(bed.env)
-        many_jobs(bed, folder)
-        cancelling(bed, folder)
-        bed.reset()
-        large_log(folder)
+        over_ssh(bed, folder)

@@ -204,8 +204,9 @@ def complaint(reply: Reply) -> str:
     return " ".join((reply.stderr.strip() or reply.stdout).split())[-600:] or f"exit status {reply.code}"
 
 
-def rejected(cluster: Cluster, reason: str) -> Rejected:
-    remedy = f"Check the job's nodes, GPUs, image and time limit against the settings of '{cluster.name}'."
+def rejected(cluster: Cluster, reason: str, remedy: str = "") -> Rejected:
+    usual = f"Check the job's nodes, GPUs, image and time limit against the settings of '{cluster.name}'."
+    remedy = remedy or usual
     return Rejected(Problem(f"the job can never start on cluster '{cluster.name}': {reason}", remedy))
 
 

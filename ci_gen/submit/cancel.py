@@ -21,8 +21,8 @@ from ci_gen.submit.record import Submission
 from ci_gen.submit.watch import CANCELLED
 from ci_gen.submit.workspace import Workspace, job_folder_name, run_folder
 
-# Runs of other commits keep their job folders below a hidden folder.
-_IN_RESULTS = ("*", ".*/*", ".*/*/*", ".*/*/*/*")
+DOCTOR_FOLDER = ".doctor"
+_IN_RESULTS = ("*", ".bisect/*/*/*", f"{DOCTOR_FOLDER}/*")  # where job folders lie
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ci_gen.clusters.backend import (
     ClusterJob,
     JobPhase,
     Order,
+    Rejected,
     State,
     SubmitCommand,
     Unreachable,
@@ -51,6 +52,12 @@ _PASSING_TROUBLE = re.compile(
 )
 _NO_CONFIGURATION = "DNS SRV lookup failed"  # this machine is no client of any Slurm
 _PROLOG = re.compile(r"Error running slurm prolog|Prolog (error|failure|not responding)")
+_REMEDIES = {
+    "invalid account": "Set 'account' to one that may use this partition; 'sshare -U' lists yours.",
+    "partition": "Set 'partition' to one that 'sinfo' lists, and that has the job's nodes and time.",
+    "invalid qos": "Set 'qos' to one that 'sacctmgr show qos' lists.",
+    "node configuration": "Hold the job's nodes and GPUs, 'gpu_type' and 'cpus_per_gpu' against 'sinfo -N'.",
+}
 _TURN_FILE = ".submitting"  # a look-up waits for an sbatch that a dropped connection left running
 
 
@@ -76,7 +83,7 @@ class Slurm(Backend):
         row = None if _NO_CONFIGURATION in reply.stderr else self._own_row(job, self._queue([job]))
         if row and state_of(row).phase is not JobPhase.REJECTED:
             return row.id
-        raise rejected(self.cluster, complaint(reply))
+        raise self._refusal(reply)
 
     def find(self, job: ClusterJob) -> str | None:
         row = self._own_row(job, self._queue([job], turn=job.folder / _TURN_FILE))
@@ -120,7 +127,7 @@ class Slurm(Backend):
         if reply.code is None or (not reply.ok and _PASSING_TROUBLE.search(reply.stderr)):
             raise Unreachable(complaint(reply))
         if not reply.ok:
-            raise rejected(self.cluster, complaint(reply))
+            raise self._refusal(reply)
         # Slurm accepts a job that asks for too much time, and never starts it.
         resources, found = order.resources, re.search(r"start at (\S+) .* partition (\S+)", reply.stderr)
         partitions = self.cluster.typed(requests.SlurmSettings).partition or (found[2] if found else "")
@@ -130,6 +137,10 @@ class Slurm(Backend):
                 self.cluster, f"it needs more time or nodes than the partition {partitions} allows"
             )
         return f"it could start at {found[1]} in the partition {found[2]}" if found else "sbatch takes it"
+
+    def _refusal(self, reply: Reply) -> Rejected:
+        remedy = next((text for words, text in _REMEDIES.items() if words in reply.stderr.lower()), "")
+        return rejected(self.cluster, complaint(reply), remedy)
 
     def _ended_from_outside(self, job: ClusterJob, state: State) -> State:
         tail, told = log_tail(self.host, job), job.folder / TOLD_FILE
