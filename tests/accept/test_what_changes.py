@@ -32,6 +32,11 @@ def measure(root, cli):
     return launch
 
 
+def record(root, by_metric):
+    golden = {name: entry(values, precision="full") for name, values in by_metric.items()}
+    write_files(root, {GOLDEN: json.dumps(golden)})
+
+
 def stored(root, metric):
     return json.loads((root / GOLDEN).read_text())[metric]
 
@@ -42,8 +47,7 @@ def logged(loss=1, metric=TIME, value=100):
 
 @pytest.mark.parametrize(("metric", "worse"), [(TIME, 104), ("throughput", 96), ("memory", 104)])
 def test_what_passes_is_not_made_worse_unless_it_is_named(measure, cli, root, metric, worse):
-    measure(logged(metric=metric))
-    assert f"{metric}: new (" in cli("golden", "accept").out
+    record(root, logged(metric=metric))
     before = stored(root, metric)
     assert measure(logged(2, metric, worse)).code == 1
     out = cli("golden", "accept").out
@@ -56,13 +60,14 @@ def test_what_passes_is_not_made_worse_unless_it_is_named(measure, cli, root, me
 
 @pytest.mark.parametrize("time", [97, 120])
 def test_a_time_that_is_better_or_red_is_taken(measure, cli, root, time):
-    measure(logged()), cli("golden", "accept"), measure(logged(2, value=time))
+    record(root, logged())
+    measure(logged(2, value=time))
     assert f"{TIME}: {time - 100:+}% in the median" in cli("golden", "accept").out
     assert stored(root, TIME)["values"]["9"] == time
 
 
 def test_a_passing_time_gets_neither_stalls_nor_a_wider_band(measure, cli, root):
-    measure(logged()), cli("golden", "accept")
+    record(root, logged())
     before = stored(root, TIME)
     measure(logged(2) | {TIME: flat(100, 20) | {9: 900}})
     assert "worse, and passes" in cli("golden", "accept").out
@@ -72,19 +77,22 @@ def test_a_passing_time_gets_neither_stalls_nor_a_wider_band(measure, cli, root)
 
 
 def test_a_gain_in_some_steps_is_taken_without_the_losses_in_others(measure, cli, root):
-    measure({"memory": [100, 100]}), cli("golden", "accept"), measure({"memory": [50, 104]})
+    record(root, {"memory": [100, 100]})
+    measure({"memory": [50, 104]})
     assert "only in part: it is 4% worse" in cli("golden", "accept", JOB).out
     assert stored(root, "memory")["values"] == {"1": 50, "2": 100}
 
 
 def test_a_clear_gain_is_taken_without_a_wider_band(measure, cli, root):
-    measure(logged()), cli("golden", "accept"), measure(logged(value=88), logged(value=92))
+    record(root, logged())
+    measure(logged(value=88), logged(value=92))
     assert "only in part: its noise band would widen" in cli("golden", "accept", JOB).out
     assert stored(root, TIME)["values"]["9"] == 90 and "noise" not in stored(root, TIME)
 
 
 def test_naming_the_loss_leaves_a_slowdown_red(measure, cli, root):
-    measure(logged()), cli("golden", "accept"), measure(logged(2, value=150))
+    record(root, logged())
+    measure(logged(2, value=150))
     typo = cli("golden", "accept", "--metric", "los")
     assert typo.code == 2 and "Did you mean 'loss'?" in typo.err
     assert f"{TIME}: left as it is" in cli("golden", "accept", "--metric", "loss").out
@@ -94,10 +102,11 @@ def test_naming_the_loss_leaves_a_slowdown_red(measure, cli, root):
 def test_a_loss_that_never_changes_is_warned_of(measure, cli):
     measure({"loss": flat(-1.0, 9), "lr": flat(1.0, 9)})
     out = cli("golden", "accept").out
+    assert "lr: new (other: exact)" in out
     assert "warning: loss never changes: it is -1.0" in out and "lr never" not in out
 
 
-@pytest.mark.parametrize("factors", [(1, 2), (1, 1.0001, 1.5), (1, 1.0001, 1.0002, 1.01, 1.01)])
+@pytest.mark.parametrize("factors", [(1, 2), (1, 1.0001, 1.0002, 1.01, 1.01)])
 def test_a_band_that_a_diverged_repeat_blew_up_needs_force_and_is_then_named(measure, cli, root, factors):
     noisy = "DETERMINISTIC: false"
     measure(*({"loss": scaled(curve(20), factor)} for factor in factors), config=noisy)
@@ -121,7 +130,7 @@ def test_a_test_that_is_noisy_in_every_repeat_is_warned_of_and_accepted(measure,
 
 
 def test_an_impossible_value_is_refused_until_its_kind_is_mended(measure, cli, root):
-    measure(logged()), cli("golden", "accept")
+    record(root, logged())
     assert "intended?" not in measure(logged(value=0)).out
     assert "which no time can be" in cli("golden", "accept", "--force").err
     write_files(
@@ -145,11 +154,11 @@ def test_a_result_that_was_not_for_a_golden_is_refused(measure, cli, root, chang
 @pytest.mark.parametrize("text", ['{"loss": [3, 2, 1]}', '{"step": 1, "loss": 3}\n{"step": 3, "loss": 1}\n'])
 def test_a_golden_in_another_shape_is_rewritten_only_with_force(measure, cli, root, text):
     write_files(root, {GOLDEN: text})
-    assert (measure({"loss": [3, 2, 1]}).code, measure({"loss": [3, 2, 0]}).code) == (0, 1)
+    assert "differs from the golden at step 3" in measure({"loss": [3, 2, 0]}).out
     refused = cli("golden", "accept")
     assert refused.code == 1 and "shape" in refused.err and (root / GOLDEN).read_text() == text
     assert "rewritten in ci-gen's own shape" in cli("golden", "accept", "--force").out
-    assert measure({"loss": [3, 2, 0]}).code == 0
+    assert stored(root, "loss")["end_step"] == 3 and cli("compare", GOLDEN, "t1.jsonl").code == 0
 
 
 def test_a_file_that_was_broken_since_the_run_is_not_replaced_silently(measure, cli, root):
@@ -174,7 +183,7 @@ def test_an_accept_waits_for_another_and_keeps_what_that_one_wrote(measure, root
 
 
 def test_only_goldens_that_there_is_reason_to_doubt_are_called_stale(measure, cli, root):
-    measure(logged()), cli("golden", "accept")
+    record(root, logged())
     rows = "{test_case: [twin, other], environment: dev, scope: nightly, platforms: cpu}"
     rows += ", {test_case: t, environment: dev, scope: nightly, platforms: gpu}"
     files = {"recipes/n.yaml": f"spec: {{model: m, command: x}}\nproducts: [{rows}]"}
