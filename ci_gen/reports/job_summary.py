@@ -126,7 +126,8 @@ def notes(result: Result) -> list[str]:
         by_wording.setdefault((metric, wording), note)
     metrics: dict[str, list[str]] = {note: [] for note in (*result.notes, *by_wording.values())}
     for (metric, _), note in by_wording.items():
-        metrics[note] += [metric] * (metric not in note)
+        if metric and not re.search(rf"(?<!\w){re.escape(metric)}(?!\w)", note):
+            metrics[note].append(metric)
     return [one_line(f"{some(names, 3)}: {note}" if names else note) for note, names in metrics.items()]
 
 
