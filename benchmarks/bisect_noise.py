@@ -40,7 +40,7 @@ def main():
     if not path.exists():
         print(f"bisect: skipped, since {path} is not there")
         return
-    noise, numbers = json.loads(path.read_text()), [int(word) for word in sys.argv[1:]] or [1000]
+    noise, numbers = json.loads(path.read_text()), [int(word) for word in sys.argv[1:]] or [400]
     print(f"{'slowdown':10}{'named':>8}{'right':>8}{'runs':>7}{'rounds':>8}")
     for slowdown in (0.05, 0):
         named, right, runs, rounds = measure(noise, slowdown, *numbers)

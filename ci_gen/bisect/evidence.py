@@ -113,7 +113,7 @@ class Evidence:
                 for (probe, _), value in zip(runs, values, strict=True):
                     each.setdefault(probe, []).append(value)
                 seen = [(probe.at, statistics.median(own)) for probe, own in each.items()]
-                found[name] = Quantity(seen, least * (max(map(abs, values)) or 1))
+                found[name] = Quantity(seen, least)
         return found
 
     @cached_property

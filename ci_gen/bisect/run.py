@@ -14,10 +14,11 @@ from ci_gen.base.text import short_hash
 from ci_gen.bisect.commits import Commit
 from ci_gen.bisect.decide import Decision, Question, decide
 from ci_gen.bisect.probes import Probe, Prober
+from ci_gen.clusters.hosts.host import Busy
+from ci_gen.clusters.hosts.local import HERE
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.results.folder import create_results_folder
-from ci_gen.submit.record import Busy, locked
 
 _FRUITLESS_ROUNDS = 3  # in a row, each after the launcher's own retries
 _ANSWERED = "answered"
@@ -50,7 +51,7 @@ def bisect(question: Question, prober: Prober, max_runs: int, say: Callable[[str
     folder = prober.folder
     create_results_folder(prober.project.config.results)
     try:
-        with locked(folder):
+        with HERE.lock(folder):
             # The machines and the data may have changed since, and the user asks again for a reason.
             if (folder / _ANSWERED).exists():
                 for place in folder.glob("*-*/"):
@@ -76,11 +77,11 @@ def _search(question: Question, prober: Prober, max_runs: int, say: Callable[[st
         at_once = len(live) or question.parallel or question.usual_parallel
         new, live = prober.run(wanted, probes, at_once, decision.reference), []
         fruitless = 0 if any(probe.is_evidence for probe in new) else fruitless + 1
-        probes += new
+        probes, left = probes + new, len(decision.step.candidates)
         decision = decide(question, probes)
         for number, probe in enumerate(new, len(probes) - len(new) + 1):
             say(f"run {number}: {question.commits[probe.at].short} {probe_words(probe, decision)}")
-        if new and decision.step.probes and decision.step.candidates:
+        if decision.step.probes and len(decision.step.candidates) not in (0, left):
             say(f"  {counted(len(decision.step.candidates), 'commit')} left")
     unfinished = ""
     if decision.step.probes and prober.stop.is_set():

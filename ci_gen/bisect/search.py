@@ -17,6 +17,7 @@ from ci_gen.bisect.posterior import Observation, log_sum, odds_of_change
 SURE = 0.95
 _SURE_OF_ANOTHER = 0.995  # no run was chosen to test that
 _CEILING = 0.999  # the model of the noise is no surer than that
+_LOPSIDED = 3
 _RUNS_AT_AN_END = 2  # one run at each end says nothing of the noise
 
 
@@ -34,7 +35,7 @@ class Quantity:
     """Something noisy that each probe measured."""
 
     seen: Sequence[Observation]
-    least_noise: float
+    least_noise: float  # as a share of the values
 
 
 def exact_step(
@@ -77,7 +78,10 @@ def noisy_step(commits: int, quantities: Sequence[Quantity], broken: Collection[
         if confidence >= SURE and all(index in broken for index in candidates[:-1]):
             return Step((), candidates, confidence, _other_change(quantities, candidates, commits))
         if changed > 0.5:
-            return Step(tuple(choose(chances, runs, broken, parallel)), candidates, confidence)
+            scarce = _scarce_side(runs, candidates)
+            return Step(
+                (*scarce, *choose(chances, runs, broken, parallel - len(scarce))), candidates, confidence
+            )
     ends = itertools.cycle((0, last) if runs[0] <= runs[last] else (last, 0))
     probes = tuple(itertools.islice(ends, parallel))
     return Step(probes, candidates, confidence) if changed > 0.5 else Step(probes, (), 1 - changed)
@@ -88,8 +92,20 @@ def likeliest_quantity(quantities: Mapping[str, Quantity], commits: int) -> str:
     return max(quantities, key=lambda name: log_sum(_odds(quantities[name], commits)))
 
 
+def _scarce_side(runs: Counter[int], candidates: Sequence[int]) -> list[int]:
+    """The nearest commit on a side with few runs, since a probe says little while that level is in doubt."""
+    below = [index for index in runs.elements() if index < candidates[0]]
+    above = [index for index in runs.elements() if index >= candidates[-1]]
+    if len(below) * _LOPSIDED < len(above):
+        return [max(below)]
+    return [min(above)] if len(above) * _LOPSIDED < len(below) else []
+
+
 def _odds(quantity: Quantity, commits: int) -> list[float]:
-    return odds_of_change(quantity.seen, commits, quantity.least_noise)
+    seen, least = quantity.seen, quantity.least_noise
+    if all(value > 0 for _, value in seen):  # then the noise grows with the level
+        return odds_of_change([(at, math.log(value)) for at, value in seen], commits, least)
+    return odds_of_change(seen, commits, least * (max(abs(value) for _, value in seen) or 1))
 
 
 def _belief(quantities: Sequence[Quantity], commits: int) -> tuple[float, list[float]]:

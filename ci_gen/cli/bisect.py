@@ -129,13 +129,13 @@ def _cost(config: Config, job: Job, question: Question, max_runs: int) -> Iterat
     varies = [checks.approximate or not checks.rule(name).kind.is_numerics for name in metrics]
     # The second is the mean of benchmarks/bisect_noise.py.
     exact, noisy = min(2 + max(halvings, 2), max_runs), min(8 + 3 * halvings, max_runs)
-    usual = f"{exact} runs" + f" ({noisy} if it is a timing or memory that changed)" * any(varies)
+    usual = f"{exact} runs" + f" ({noisy} for a change in speed or memory)" * any(varies)
     usual = f"{noisy} runs" if varies and all(varies) else usual
-    hours = f", of at most {job.gpu_hours:.3g} GPU-hours each" if job.gpu_hours else ""
-    known = expected_seconds(config.root, config.document.get("history"), {job.id: job.n_repeat}, note)
-    if hours and job.id in known:
-        hours += f" and usually {known[job.id] * job.nodes * job.gpus / 3600:.2g}"
-    yield f"Expect about {usual}, and no more than {max_runs}{hours}."
+    yield f"Expect about {usual}, and no more than {max_runs}."
+    if job.gpu_hours:
+        known = expected_seconds(config.root, config.document.get("history"), {job.id: job.n_repeat}, note)
+        hours = f", and usually {known[job.id] * job.nodes * job.gpus / 3600:.2g}" if known else ""
+        yield f"A run costs at most {round(job.gpu_hours, 2):g} GPU-hours{hours}."
 
 
 def _answer_lines(answer: Answer, again: list[str]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from ci_gen.cli.output import emit, format_option, note, output_path_option, war
 from ci_gen.history.add import keep
 from ci_gen.history.golden_log import GoldenLog, golden_log
 from ci_gen.history.read import History, arrange, read_samples
-from ci_gen.history.store import Store, open_store
+from ci_gen.history.store import Setting, open_store
 from ci_gen.plan.case_files import find_golden
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config, load_config
@@ -48,7 +48,7 @@ _BY_SUFFIX = {".html": "html", ".md": "markdown", ".json": "json"}
 def add(folder: Path | None) -> int:
     """Add the results folder's new results to the history. A store out of reach gives only a note."""
     config = load_config(Path.cwd())
-    store = _store(config)
+    setting = _setting(config)
     try:
         results = all_results(folder or config.results)
     except InputError as error:
@@ -56,9 +56,11 @@ def add(folder: Path | None) -> int:
             raise
         note(f"note: nothing was added to the history: {error}")
         return 0
-    added = keep(config.root, config.document.get("history"), results, os.environ, note)
-    if added is not None:
-        emit(f"Added {counted(len(added), 'result')} to {store.place()}." if added else "Nothing new to add.")
+    added = keep(config.root, setting, results, os.environ, note)
+    if added:
+        emit(f"Added {counted(len(added), 'result')} to {open_store(config.root, setting).place()}.")
+    elif added is not None:
+        emit("Nothing new to add.")
     return 0
 
 
@@ -112,12 +114,12 @@ def command(ids: tuple[str, ...], output_format: str, output_path: Path | None) 
     return 0
 
 
-def _store(config: Config) -> Store:
-    store = open_store(config.root, config.document.get("history"))
-    if store is None:
+def _setting(config: Config) -> Mapping[str, Any]:
+    setting: Setting = config.document.get("history")
+    if not setting:
         remedy = "Add 'history: {path: DIR}' or 'history: {branch: NAME}' to ci-gen.yaml."
         raise bad_input("the project keeps no history of its runs", remedy)
-    return store
+    return setting
 
 
 def _read(config: Config, ids: Sequence[str]) -> History:
@@ -125,7 +127,7 @@ def _read(config: Config, ids: Sequence[str]) -> History:
         return any(matches(job_id, pattern) for pattern in ids)
 
     try:
-        store = _store(config)
+        store = open_store(config.root, _setting(config))
         return arrange(config.root, read_samples(store, store.names(), note, is_asked if ids else None))
     except CiGenError as error:
         if not ids:

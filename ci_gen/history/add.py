@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ci_gen.base import git
 from ci_gen.base.errors import CiGenError
@@ -33,9 +34,11 @@ def keep(
         return None
 
 
-def _add(root: Path, setting: Setting, results: list[Result], env: Mapping[str, str]) -> list[Sample]:
+def _add(
+    root: Path, setting: Mapping[str, Any], results: list[Result], env: Mapping[str, str]
+) -> list[Sample]:
     store = open_store(root, setting)
-    if not (setting and store and results):
+    if not results:
         return []
     # A retried report, or a results folder that has been added to, brings some that are there already.
     since = record.stamp(min(result.finished_at for result in results))

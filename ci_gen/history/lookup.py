@@ -100,7 +100,8 @@ def _history(
     root: Path, setting: Setting, ids: Collection[str], note: Note, may_be_stale: bool = False
 ) -> History:
     try:
-        if ids and (store := open_store(root, setting)):
+        if ids and setting:
+            store = open_store(root, setting)
             names = store.names(may_be_stale=may_be_stale)[-_RECORDS:]
             return arrange(root, read_samples(store, names, note, set(ids).__contains__))
     except CiGenError as error:

@@ -32,9 +32,7 @@ class Store(Protocol):
         """What a message calls the store, or a file in it."""
 
 
-def open_store(root: Path, setting: Setting) -> Store | None:
-    if not setting:
-        return None
+def open_store(root: Path, setting: Mapping[str, Any]) -> Store:
     if ("path" in setting) == ("branch" in setting):
         position = position_of(next(iter(setting)))
         raise bad_input("'history' takes either 'path' or 'branch'", "Give one of the two.", position)

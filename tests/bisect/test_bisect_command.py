@@ -72,7 +72,8 @@ def test_a_second_change_comes_with_the_command_that_finds_it(root, cli):
     done = bisect(cli, commits[0])
     assert f"first bad commit is {commits[1][:10]}" in done.out
     assert "changed more than once" in done.out
-    assert f"first bad commit is {commits[2][:10]}" in cli(*shlex.split(done.out.splitlines()[-1])[1:]).out
+    again = cli(*shlex.split(done.out.splitlines()[-1])[1:], "--dry-run").out
+    assert f"good: {commits[1][:10]}" in again and f"bad:  {commits[2][:10]}" in again
 
 
 def test_a_merge_is_one_commit_and_asking_again_runs_again(root, cli):
@@ -111,7 +112,7 @@ def test_a_dry_run_gives_the_cost_from_where_the_branches_parted(root, cli):
     commit(root, "loss=1")
     done = bisect(cli, "main", "--dry-run")
     assert f"the good end is {commits[1][:10]}, where they parted" in done.out
-    assert "at most 4 GPU-hours each" in done.out
+    assert "A run costs at most 4 GPU-hours" in done.out
     assert (done.code, starts(root)) == (0, 0)
 
 

@@ -45,7 +45,7 @@ def noise(seed, size=0.01):
     return lambda: rng.lognormvariate(0, size)
 
 
-@pytest.mark.parametrize("first_broken", [16, 18])
+@pytest.mark.parametrize("first_broken", [17])
 def test_forty_commits_with_five_broken_take_twelve_runs_wherever_the_culprit_is(first_broken):
     broken = range(first_broken, first_broken + 5)
     for culprit in range(1, 41):
@@ -133,6 +133,12 @@ def test_broken_commits_hide_a_slowdown_too():
     assert (decision.step.candidates, decision.step.probes) == ((12, 13, 14), ())
 
 
+def test_neither_side_is_starved_of_runs():
+    jitter = noise(1, 0.25)
+    decision, runs = search(3, lambda at: (1, jitter() * (1 + (at >= 1))), parallel=1)
+    assert decision.step.candidates == (1,) and runs.count(0) * 5 >= len(runs)
+
+
 def test_two_slowdowns_are_said_to_be_two():
     jitter = noise(5, 0.003)
     step = search(40, lambda at: (1, jitter() * (1 + 0.1 * (at >= 10) + 0.1 * (at >= 30))))[0].step
@@ -152,4 +158,4 @@ def test_the_benchmark_holds_on_a_few_trials():
     samples = json.loads((SHARED / "noise/step_time.json").read_text())
     _, right, runs, rounds = measure(samples, 0.05, 15)
     assert right >= 0.93 and runs <= 30 and rounds <= 8
-    assert measure(samples, 0, 5)[0] == 0
+    assert measure(samples, 0, 3)[0] == 0

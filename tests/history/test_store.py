@@ -153,7 +153,7 @@ def test_a_damaged_file_is_named_and_passed_over(root, cli, damage, words):
 def test_a_store_out_of_reach_gives_a_note_and_changes_no_verdict(root, cli, config, words):
     make_project(root, config=f"history: {config}")
     head = commit_all(root)
-    done = cli("run")
+    done = cli("run") if "absent" in config else add(cli, root, result(commit=head))
     assert done.code == 0 and "were not added to the history" in done.err and words in done.err
     assert cli("history").code in (2, 75) and git(root, "rev-parse", "main") == head
 
