@@ -28,6 +28,7 @@ COMMANDS = {
     "lint": ("lint", "Check all of the project's files."),
     "show": ("show", "Print one job with the origin of each setting."),
     "diff": ("diff", "List the jobs that changed since a revision."),
+    "doctor": ("doctor", "Try a cluster's set-up before a job does."),
     "init": ("init", "Add ci-gen to a repository."),
 }
 
