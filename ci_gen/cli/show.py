@@ -61,7 +61,7 @@ def _rules(job: Job, case: Case, cluster: Cluster) -> list[Setting]:
     path = None if case.same_as else find_golden(job, case.folder, cluster)
     try:
         if path and has_platform(path, job.platform.name):
-            words = rules_in_words(load_golden(path, job.platform.name), case.checks)
+            words = rules_in_words(load_golden(path, job.platform.name, case.checks.wanted), case.checks)
     except InputError as error:
         warn(error.problems)
     return [Setting("rule", metric, rule, "") for metric, rule in words.items()]

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ci_gen.base.errors import InputError, Position, Problem, bad_input
+from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.scalars import INTEGER, is_true
 from ci_gen.base.yamlfile import Map, parse_yaml, position_of
 from ci_gen.compare.checks import read_checks
 from ci_gen.metrics.json_forms import MEGATRON_DECIMALS
 from ci_gen.plan.case import Case, ExpectedFailure, TestType
 from ci_gen.plan.case_files import is_exit_code_only, model_config_path, no_model_config, script_golden
+from ci_gen.plan.commands import check_commands, command_warnings
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import merge, section, without_removals
@@ -21,8 +22,7 @@ from ci_gen.plan.model_config import ModelConfig, load_model_config
 from ci_gen.plan.project import Project
 from ci_gen.plan.resume import check_rewind, rewind_warnings
 from ci_gen.plan.same_as import read_same_as
-from ci_gen.plan.shell_syntax import after_background, places_arguments, unfit_ending
-from ci_gen.plan.steps import Role, read_steps
+from ci_gen.plan.steps import read_steps
 
 
 class Cases:
@@ -31,9 +31,9 @@ class Cases:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.loaded: dict[tuple[Path, bool], ModelConfig | InputError] = {}
-        self._rows: dict[tuple[str, ...], list[Job]] = {}
+        self._rows: dict[tuple[str | None, ...], list[Job]] = {}
 
-    def rows(self, project: Project) -> Mapping[tuple[str, ...], list[Job]]:
+    def rows(self, project: Project) -> Mapping[tuple[str | None, ...], list[Job]]:
         """Those of the project that has this config, by model and test case."""
         for job in () if self._rows else project.jobs:
             self._rows.setdefault((job.model, job.test_case), []).append(job)
@@ -109,7 +109,7 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
     )
     if model_config:
         _check_runnable(job, case, Position.of(model_config.path))
-    warnings = list(_background_warnings(job, case))
+    warnings = [*command_warnings(job, case), *(model_config.warnings if model_config else ())]
     if job.recipe.command:
         check_rewind(case)
         warnings += rewind_warnings(case, case.judged_step.command or job.recipe.command)
@@ -172,7 +172,7 @@ def _check_runnable(job: Job, case: Case, file: Position) -> None:
         raise bad_input(
             f"a {case.kind.value} test cannot expect a failure", "Use TEST_TYPE: regular.", at_type
         )
-    _check_commands(job, case)
+    check_commands(job, case)
     if job.recipe.script:
         return
     if case.kind is TestType.CHECKPOINT_CONSISTENCY:
@@ -184,35 +184,3 @@ def _check_runnable(job: Job, case: Case, file: Position) -> None:
         remedy = "Give EXPECT_FAILURE an exit_code or a log pattern, or check it in AFTER_SCRIPT."
         position = position_of(case.settings.get("TEST_EVALUATION"))
         raise bad_input("the test does not say how it must fail", remedy, position)
-
-
-def _check_commands(job: Job, case: Case) -> None:
-    for step in case.steps:
-        is_script = job.recipe.script is not None and step is case.judged_step
-        if is_script and step.command:
-            message = f"the last step, '{step.name}', stands for the recipe's script, but has a COMMAND"
-            raise bad_input(
-                message, "Give it a ROLE, and add 'train: {}' after it.", position_of(step.command)
-            )
-        command = step.command or job.recipe.command
-        if command is None and not is_script:
-            message = f"the step '{step.name}' has no COMMAND, and the recipe has a script"
-            raise bad_input(message, "Give the step a COMMAND.", position_of(step.name))
-        has_arguments = step.arguments or step.second_arguments
-        if command and has_arguments and not places_arguments(command) and (ending := unfit_ending(command)):
-            message = f"the command ends in {ending}, so its arguments cannot go at its end"
-            raise bad_input(message, 'Put "$@" where they belong.', position_of(command))
-
-
-def _background_warnings(job: Job, case: Case) -> Iterator[Problem]:
-    remedy = "Run it in the foreground, or follow it with 'wait $!'."
-    for step in (step for step in case.steps if step.role is Role.RUN):
-        command = step.command or job.recipe.command or job.recipe.script or ""
-        if (rest := after_background(command)) is None:
-            continue
-        if re.match(r"\s*\)", rest) or re.search(r"\bdisown\b", rest):
-            raise bad_input(
-                "the command detaches its trainer, whose exit code is lost", remedy, position_of(command)
-            )
-        message = "the command puts its trainer in the background, so ci-gen waits for all that runs there"
-        yield Problem(message, remedy, position_of(command))

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Collection, Mapping
 
 from ci_gen.base.errors import bad_input, suggest
-from ci_gen.base.scalars import INTEGER, NUMBER
+from ci_gen.base.scalars import FALSE_WORDS, INTEGER, NUMBER
 from ci_gen.base.yamlfile import position_of
 
 Value = bool | int | float | str
@@ -21,10 +21,17 @@ _ALLOWED = (
 )
 
 
+class _Word(str):
+    """Keeps its spelling, but `False`, `no` and `off` do not hold as conditions."""
+
+    def __bool__(self) -> bool:
+        return self.lower() not in ("", *FALSE_WORDS)
+
+
 def as_value(text: str) -> Value:
     if INTEGER.fullmatch(text):
         return int(text)
-    return float(text) if NUMBER.fullmatch(text) else _LITERALS.get(text, str(text))
+    return float(text) if NUMBER.fullmatch(text) else _LITERALS.get(text, _Word(text))
 
 
 def as_text(value: Value) -> str:

@@ -32,7 +32,6 @@ class Recipe:
     build: str | None
     image: str | None
     segment: str | None
-    tasks_per_node: int
     artifacts: Mapping[str, str]
     secrets: tuple[str, ...]
     checks: Map

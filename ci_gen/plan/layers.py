@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,26 @@ class Removed(Map):
 
 
 def yaml_files(folder: Path) -> list[Path]:
-    """In a stable order, and without the hidden files that editors and archivers leave."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in YAML_SUFFIXES and path.is_file())
-    return sorted(
-        path for path in found if not any(p.startswith(".") for p in path.relative_to(folder).parts)
-    )
+    """In a stable order, and without the hidden files that editors and archivers leave.
+
+    A link that leads out of the folder is followed, and one to a file that is gone is kept, to be reported.
+    """
+    found: list[Path] = []
+    entered = [folder.resolve()]
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        found += (Path(parent, n) for n in files if n[0] != "." and n.lower().endswith(YAML_SUFFIXES))
+        folders[:] = [n for n in sorted(folders) if n[0] != "." and _is_new(Path(parent, n), entered)]
+    return sorted(found)
+
+
+def _is_new(folder: Path, entered: list[Path]) -> bool:
+    if not folder.is_symlink():
+        return True
+    target = folder.resolve()
+    if any(target.is_relative_to(other) or other.is_relative_to(target) for other in entered):
+        return False
+    entered.append(target)
+    return True
 
 
 class Templates:

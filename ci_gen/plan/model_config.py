@@ -8,13 +8,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.base.errors import InputError, bad_input, closest
+from ci_gen.base.errors import InputError, Position, Problem, bad_input, closest
 from ci_gen.base.schema import load_schema, schema_problems
 from ci_gen.base.yamlfile import Map, RepeatedKey, load_yaml, position_of, text_like
 from ci_gen.compare.checks import Checks, read_checks
 from ci_gen.plan.config import load_config
 from ci_gen.plan.expressions import Value, as_text, as_value, check_names, evaluate, names_in
-from ci_gen.plan.layers import Templates, is_computed, is_removal, merge, section, without_removals
+from ci_gen.plan.layers import (
+    YAML_SUFFIXES,
+    Templates,
+    is_computed,
+    is_removal,
+    merge,
+    section,
+    without_removals,
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,15 @@ class ModelConfig:
     @property
     def files(self) -> tuple[Path, ...]:
         return tuple(Path(layer.file).absolute() for layer in self.layers)
+
+    @functools.cached_property
+    def warnings(self) -> list[Problem]:
+        twins = ((file, file.with_suffix(ending)) for file in self.files for ending in YAML_SUFFIXES)
+        return [
+            Problem(f"it is not read, since there is a {file.name}", "Keep one of them.", Position.of(twin))
+            for file, twin in twins
+            if twin.suffix != file.suffix.lower() and twin.exists()
+        ]
 
     def settings(self, facts: Mapping[str, Value] | None) -> Map:
         """All layers merged, each followed by those of its conditions that hold; by none without facts."""

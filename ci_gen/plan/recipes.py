@@ -63,7 +63,6 @@ def _recipe(spec: Map, files: tuple[Path, ...]) -> Recipe:
         build=spec.get("build"),
         image=spec.get("image"),
         segment=spec.get("segment"),
-        tasks_per_node=int((as_texts(spec.get("tasks_per_node")) or "1")[0]),
         artifacts=spec.get("artifacts") or {},
         secrets=as_texts(spec.get("secrets")),
         checks=spec.get("CHECKS") or Map(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 _HEREDOC = re.compile(r"""<<-?[ \t]*(['"\\]?)([\w.-]+)['"]?""")
@@ -100,12 +101,13 @@ class Quoting:
 
 
 def places_arguments(command: str) -> bool:
-    """Whether it has a "$@" outside its comments."""
+    """Whether it has a "$@" that its own shell expands: in `bash -c '... "$@"'`, that is another's."""
     quoting, end = Quoting(), 0
     for match in re.finditer(r"\$\{*@", command):
         quoting.read(command[end : match.start()])
         end = match.start()
-        if quoting.inside != "#":
+        is_literal = quoting.inside in ("'", "$'") or quoting.is_literal_heredoc
+        if quoting.inside != "#" and (not is_literal or re.search(r"\beval\b", command)):
             return True
     return False
 
@@ -129,21 +131,32 @@ def unfit_ending(command: str) -> str | None:
 def after_background(command: str) -> str | None:
     """What follows the '&' that puts the trainer in the background, if nothing waits for its exit code.
 
-    The trainer is what gets "$@", or else the last program.
+    The trainer is what gets "$@", or else the last program, or else what a bare `wait` sees out.
     """
-    if not re.search(_AMPERSAND, command):
-        return None
-    quoting = Quoting()
-    quoting.read(
-        re.sub(r'"?\$\{*@\}*"?', "\0", _EXPANSION.sub(lambda m: m[0] if "@" in m[0] else "_", command))
-    )
-    code = "".join(quoting.unquoted)
+    code = _unquoted(command)
     for ampersand in re.finditer(_AMPERSAND, code):
         before, rest = code[: ampersand.start()], code[ampersand.end() :]
         has_arguments = re.search(
             r"\0[^;\n&]*((&&|>&|&>)[^;\n&]*)*([;\n]\s*([)}]|done|fi)[^;\n&]*)*$", before
         )
-        is_last = "\0" not in code and all(map(_RUNS_NOTHING.fullmatch, re.split(r"[;\n]|&&|\|\|", rest)))
-        if has_arguments or is_last:
+        later = [statement.strip() for statement in re.split(r"[;\n]|&&|\|\|", rest)]
+        is_seen_out = "wait" in later and "kill" not in rest
+        if has_arguments or ("\0" not in code and (is_seen_out or all(map(_RUNS_NOTHING.fullmatch, later)))):
             return None if re.search(r"\bwait[ \t]+[$%_-]", rest) else rest
     return None
+
+
+def hides_failure(command: str) -> str | None:
+    """The operator after "$@" that keeps `set -e` from seeing the trainer fail."""
+    code = _unquoted(command)
+    if re.search(r"\0[^;\n]*\|\|\s*(true|:|echo)(?!\S)[^;\n&|]*([;\n]|$)", code):
+        return "||"
+    return "&&" if re.search(r"\0[^;\n&|]*&&\s*[^;\n|]+[;\n]\s*(?!fi\b|done\b)\w", code) else None
+
+
+@functools.cache
+def _unquoted(command: str) -> str:
+    """With a NUL for "$@", and a _ for each quoted word."""
+    quoting = Quoting()
+    quoting.read(_EXPANSION.sub("_", re.sub(r'"\$\{*@\}*"|\$\{*@\}*', "\0", command)))
+    return "".join(quoting.unquoted)

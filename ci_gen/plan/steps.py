@@ -72,6 +72,7 @@ def _step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value]) -> S
         second = model_arguments(_resumed(settings, base, merged), style) + flags.arguments
     # What is expected of the trainer, or wraps it, says nothing about another command.
     about_command = overlay if "COMMAND" in settings else settings
+    expected = as_texts(without_removals(about_command).get("EXPECT_LOG"))
     return Step(
         name=name,
         role=Role(settings.get("ROLE", "run")),
@@ -82,7 +83,8 @@ def _step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value]) -> S
         cluster_options=flags.cluster_options,
         first_task_only=is_true(settings.get("FIRST_TASK_ONLY")),
         first_task_wrapper=without_removals(about_command).get("FIRST_TASK_WRAPPER"),
-        expect_log=as_texts(without_removals(about_command).get("EXPECT_LOG")),
+        # grep would be content with any one line of a text, and an empty one is in every log.
+        expect_log=tuple(line for text in expected for line in text.splitlines() if line.strip()),
         settings=settings,
     )
 

@@ -40,8 +40,8 @@ def parse_plan(text: str, source: str) -> dict[str, bool]:
 def planned_results(folder: Path, plan: Mapping[str, bool], run: str) -> list[Result]:
     """One result for each planned job: that of this run, or else one that says why it is missing."""
     found = _scan(folder)
-    # Of two results for one id, this run's wins, and then the later one.
-    ranked = sorted(found.results, key=lambda result: (result.run == run, result.finished_at))
+    # Of two results for one id, this run's wins.
+    ranked = sorted(found.results, key=lambda result: (result.run == run, *_lateness(result)))
     by_id = {result.id: result for result in ranked}
     results = []
     for job_id, blocking in plan.items():
@@ -61,10 +61,15 @@ def all_results(folder: Path) -> list[Result]:
             "Make some with 'ci-gen run', or name another folder with --results.",
             Position.of(folder),
         )
-    latest = {result.id: result for result in sorted(found.results, key=lambda result: result.finished_at)}
+    latest = {result.id: result for result in sorted(found.results, key=_lateness)}
     for name, why in found.faults.items():
         latest[_id_of(name)] = Result(_id_of(name), Status.MISSING, reason=why)
     return sorted(latest.values(), key=lambda result: result.id)
+
+
+def _lateness(result: Result) -> tuple[str, bool]:
+    """Of two that ended in the same second, the red one counts."""
+    return result.finished_at, result.status.exit_code != 0
 
 
 def _scan(folder: Path) -> _Found:

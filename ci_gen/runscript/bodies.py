@@ -110,7 +110,7 @@ def _awaited(command: str) -> str:
     """The shell's own `wait` returns 0, however what it waits for has ended."""
     if after_background(command) is None:
         return command
-    return f"  wait() {{ ci_gen_wait; }}\n{command}\n  wait"
+    return f'  wait() {{ ci_gen_wait "$@"; }}\n{command}\n  wait'
 
 
 def _folder_variables(phase: Phase) -> Iterator[str]:

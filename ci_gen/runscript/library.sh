@@ -89,9 +89,10 @@ ci_gen_meet() {
   done
 }
 
-# Waits for all that runs in the background, and fails if any of it does, but by a plain `kill`.
+# Like `wait`. With no argument, it fails if anything in the background does, but by a plain `kill`.
 ci_gen_wait() {
   local pid code
+  (($# == 0)) || { builtin wait "$@"; return; }
   for pid in $(jobs -p); do
     builtin wait "$pid" && code=0 || code=$?
     ((code == 0 || code == 143)) || exit "$code"

@@ -9,6 +9,7 @@ from tests.projects import result
     [
         'bash train.sh "$@" & wait',
         "bash train.sh &",
+        "bash train.sh &\nwait\nls",
         'nohup bash train.sh "$@" >log 2>&1 &\nsleep 0.3\nwait\ncat log',
         'for rank in 0; do\n  bash train.sh "$@" | cat & # one rank\ndone\nwait',
         '(cd . && bash train.sh "$@") & wait; exit 0',
@@ -39,6 +40,7 @@ def test_a_detached_trainer_is_refused(launch, command):
     "command",
     [
         "nvidia-smi dmon & python train.py",
+        "nvidia-smi dmon & python train.py; kill -9 $!; wait",
         '(server &); python train.py "$@" &>log && echo "a & b"',
         'python train.py "$@" & pid=$!\nwait "$pid"',
         "python train.py & wait $!",

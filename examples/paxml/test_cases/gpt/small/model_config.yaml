@@ -1,4 +1,6 @@
 extends: gpt
+ENV_VARS:
+  VOCAB_PATH: /opt/dataset/sentencepiece.model # its module loads one on import, even for synthetic data
 FLAG_SETS:
   paxml:
     flags:
