@@ -25,6 +25,7 @@ Found = tuple[str, str]  # the job or file, and what happens to it
 
 # GitLab keywords that decide whether a job runs, what it runs, or whether its failure counts.
 _GATING = re.compile(r"\b(allow_failure|when|rules|only|except|script|extends|include|workflow)\b")
+_OUTPUT = re.compile(r"OUTPUT_PATH|TENSORBOARD_PATH")
 _EXCUSE = re.compile(r"(?:\|\| *(?:true\b|:|echo\b)|; *true\b|\bexit 0\b|\bset \+e\b)")
 
 
@@ -159,6 +160,8 @@ def _of_logs(was: Case, case: Case) -> Iterator[str]:
             yield f"no longer expects in its log: {lost}"
     if was.after_script and case.after_script != was.after_script:
         yield f"AFTER_SCRIPT {'changed' if case.after_script else 'is gone'}"
+    elif case.after_script != was.after_script and _OUTPUT.search(case.after_script or ""):
+        yield "a new AFTER_SCRIPT can rewrite the values that are judged"
     if was.not_compared and was.expected_failure != case.expected_failure and case.not_compared:
         yield "EXPECT_FAILURE changed"
 

@@ -97,7 +97,12 @@ def _other_edits(changes: Iterable[JobChange]) -> Iterator[Found]:
     for change in changes:
         if change.before is None:
             yield change.job.id, f"added to scope {change.job.scope}"
-        yield from ((change.job.id, value_change(name, *values)) for name, values in change.settings.items())
+        # A model config that cannot be read has no settings to compare.
+        broken = {name: values for name, values in change.settings.items() if name == "model config"}
+        yield from (
+            (change.job.id, value_change(name, *values))
+            for name, values in (broken or change.settings).items()
+        )
 
 
 def _pipeline_edits(old: Config, new: Config) -> Iterator[Found]:

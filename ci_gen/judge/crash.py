@@ -21,6 +21,7 @@ from ci_gen.runscript.phases import Action, Schedule
 # After any other ending, an exit code only shows that the scheduler ended the run.
 _OWN_ENDINGS = (Cause.COMPLETED, Cause.APPLICATION_ERROR)
 _LAST_LINES = 40
+_SHELL_PREFIX = re.compile(r"^/.*/run\.sh: line \d+: (\d+ )?")  # our script's path and line, and a process id
 _COMPLAINT = re.compile(
     r"\b(error|fatal|critical|panic)\b\]?(:| - |\]| [A-Z])|what\(\):|\bcheck failed\b|\bassertion\b.*\bfailed"
     r"|not found$|no such file|permission denied|no module named|cannot (open|execute)|unbound variable"
@@ -121,6 +122,7 @@ def _why_stopped(stop: Trace, said: str, found: Diagnosis | None, schedule: Sche
 
 
 def _led_by(error_line: str | None, ending: str) -> str:
+    error_line = error_line and _SHELL_PREFIX.sub("", error_line)
     return f"{error_line} ({ending})" if error_line and ending else error_line or ending
 
 

@@ -48,8 +48,9 @@ class Alike:
 
     @property
     def other_notes(self) -> tuple[Remark, ...]:
-        """Without those that all have, which the example shows."""
-        return tuple(note for note in self.notes if len(note.subjects) < len(self.results))
+        """Without those that all have or only the example has, since it shows them."""
+        others = (note for note in self.notes if note.subjects != (self.results[0].id,))
+        return tuple(note for note in others if len(note.subjects) < len(self.results))
 
 
 @dataclass(frozen=True)

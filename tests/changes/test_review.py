@@ -77,6 +77,7 @@ def weaker(found):
         ({"model_config": "EXPECT_LOG: done"}, {}, "no longer expects in its log: done"),
         ({"model_config": "AFTER_SCRIPT: check"}, {}, "AFTER_SCRIPT is gone"),
         ({"row": "n_repeat: 5"}, {}, "repeats 5 -> 1"),
+        ({}, {"model_config": "AFTER_SCRIPT: cp a $OUTPUT_PATH"}, "can rewrite the values"),
         ({"row": "gpus: 8"}, {"row": "gpus: 1"}, "GPUs 8 -> 1"),
         ({}, {"config": "fault_signatures: [ValueError]"}, "now retried if its log has ValueError"),
         (SMOKE, SMOKE | {"spec": "command: bash train.sh || true"}, "may now hide a failure: || true"),

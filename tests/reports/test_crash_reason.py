@@ -17,6 +17,7 @@ from tests.support import write_files
             "import os; os.execvp('bash', ['bash', '-c', 'no-trainer'])",
             "bash: line 1: no-trainer: command not",
         ),
+        ("import os; os.kill(os.getpid(), 11)", "Segmentation fault"),
         ("print('warning: error: none; error rate 0.1'); exit(4)", "the run exited with code 4"),
     ],
 )
