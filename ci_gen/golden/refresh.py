@@ -210,6 +210,11 @@ def lost_coverage(
             if gap := shortfall(before, new, window(before, rule), rule, Extent(run.last_step)):
                 unit = "labels" if before.is_labelled else "steps"
                 yield Problem(f"fewer {unit} than the old golden: {metric} {gap[1]}", _FORCE)
+    end = old.golden.last_step if old.golden else None
+    others = [name for name, series in old.series.items() if only and name not in only and series.steps]
+    if others and end is not None and (runs[0].last_step or 0) > end:
+        message = f"the test is longer now, and {', '.join(others)} would not be judged after step {end}"
+        yield Problem(message, f"Name that too with --metric. {_FORCE}")
     if not only and (golden := old.golden):
         lost = [name for name in golden.metric_names if name not in checks.metrics and golden.is_ours(name)]
         if lost:

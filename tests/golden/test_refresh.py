@@ -250,3 +250,11 @@ def test_what_lint_asks_of_a_golden(tmp_path):
     assert needs_calibration(golden, checks_of(rule="rel_tol: 1%", approximate=True)) == []
     baselines = write_json(tmp_path / "baseline_values.json", {"h100": {"batch_1": {"x": 1}}})
     assert [has_platform(baselines, name) for name in ("dgx_h100", "h100", "dgx_a100")] == [True, True, False]
+
+
+def test_naming_one_metric_does_not_leave_another_unjudged_in_a_longer_test(tmp_path):
+    path = write_json(tmp_path / "g.json", {LOSS: entry(curve(20)), MEMORY: entry(flat(1, 20))})
+    arguments = path, [run_with({LOSS: curve(30), MEMORY: flat(1, 30)})], checks_of(LOSS, MEMORY), {}, None
+    with pytest.raises(Refusal, match=f"{MEMORY} would not be judged after step 20"):
+        refresh(*arguments, force=False, only=[LOSS])
+    assert refresh(*arguments, force=False, only=[LOSS, MEMORY]).new.series(MEMORY).steps[-1] == 30
