@@ -89,7 +89,7 @@ def counted(number: int, noun: str) -> str:
 def percent(fraction: float, sign: str = "", digits: int = 2) -> str:
     """Rounded to that many digits that count, or to one decimal if that is finer."""
     size = abs(fraction) * 100
-    if size and not 1e-4 <= size < 1e6:
+    if size and not 1e-4 <= float(f"{size:.{digits}g}") < 1e6:
         return f"{fraction * 100:{sign}.{digits - 1}e}%"
     decimals = max(digits - 1 - math.floor(math.log10(size)), 1) if size else 0
     text = f"{fraction * 100:{sign if size else ''}.{decimals}f}"

@@ -10,8 +10,9 @@ from dataclasses import replace
 from ci_gen.base.scalars import counted
 from ci_gen.compare.bounds import reduced
 from ci_gen.compare.rules import Rule
+from ci_gen.compare.statistic import name_of, pooled
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
-from ci_gen.compare.window import window
+from ci_gen.compare.window import is_pooled, window
 from ci_gen.metrics.series import Series
 
 _STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31)  # t for 95%, from one degree of freedom on
@@ -25,6 +26,8 @@ def with_interval(
     first, second = (_levels(runs, theirs[0], rule) for runs in (theirs, ours))
     if verdict.finding not in (Finding.MATCH, Finding.MISMATCH) or not (first and second):
         return verdict
+    if not rule.kind.is_speed or (verdict.overall and verdict.overall.key != name_of(rule)):
+        return verdict  # the peak of a memory, or a stall: the interval would be of another number
     change = statistics.median(second) - statistics.median(first)
     freedom = len(first) + len(second) - 2
     if not freedom:
@@ -72,7 +75,7 @@ def _levels(runs: Sequence[Series], yardstick: Series, rule: Rule) -> list[float
         logs = [math.log(value) for value in values if isinstance(value, (float, int)) and value > 0]
         if not logs:
             return []
-        levels.append(statistics.fmean(logs) if yardstick.is_labelled else statistics.median(logs))
+        levels.append(pooled(logs, rule) if is_pooled(yardstick, rule) else statistics.fmean(logs))
     return levels
 
 

@@ -159,6 +159,9 @@ class Judge:
                 score.failure,
                 score.reason,
             )
+        as_reference = OtherRuns(Against.BASE, score.complete if self.is_reference else ())
+        if not score.failure and (how := as_reference.blown_up(self.work.case.checks)):
+            yield Claim(Rank.WRONG_RUN, Cause.WRONG_NUMBERS, how)
         if (
             ending.rank is Rank.FINISHED
             and not continues

@@ -108,15 +108,17 @@ class Scorer:
         )
 
     def _with_pooled(self, verdicts: list[Verdict], runs: Sequence[Measurements]) -> list[Verdict]:
-        """What was judged over all repeats stands in the verdict of each."""
-        found = self.others.across_repeats(runs, self.case.checks) if self.others else ()
-        pooled = {metric.metric: metric for metric in found}
-        return [
-            replace(one, metrics=tuple(pooled.get(m.metric, m) if m.passed else m for m in one.metrics))
+        """What is judged over all repeats at once has a verdict of its own, whose repeat is 0."""
+        pooled = tuple(self.others.across_repeats(runs, self.case.checks)) if self.others else ()
+        names = {metric.metric for metric in pooled}
+        own = (
+            replace(one, metrics=tuple(m for m in one.metrics if not (m.passed and m.metric in names)))
             if one.against is self.against
             else one
             for one in verdicts
-        ]
+        )
+        notes = tuple(dict.fromkeys(note for one in verdicts for note in one.notes))
+        return [one for one in (*own, Verdict(pooled, self.against, 0, notes)) if one.metrics]
 
     def _verdicts(self, repeat: Repeat) -> Iterator[tuple[Verdict, bool]]:
         """Each with whether it is about a whole run, not only about the part that a cut one got through."""

@@ -30,6 +30,12 @@ class OtherRuns:
         bands = {name: one.band for name, one in found.items() if not checks.rule(name).kind.is_speed}
         return Reference(self.against, series, bands)
 
+    def blown_up(self, checks: Checks) -> str | None:
+        """How a run that diverged has made a band that would pass anything."""
+        curves = (name for name in checks.metrics if name not in self._pooled(checks))
+        found = (_middle(name, runs, checks).blown_up for name in curves if (runs := _of(name, self.runs)))
+        return next(filter(None, found), None)
+
     def for_each_repeat(self, checks: Checks) -> Checks:
         """The rules by which one repeat is judged. The others take all repeats at once."""
         alone = ((name, (("golden", False),)) for name in self._pooled(checks))

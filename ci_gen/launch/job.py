@@ -70,7 +70,7 @@ def judge_again(prepared: Prepared, results: Path, context: Context) -> Result:
         raise bad_input(f"{prepared.job.id} has no result to judge again", "Run it without --judge-again.")
     measuring = Measuring(prepared, _reference(golden, prepared), folder, context)
     judgements = measuring.judge_again(old)
-    note = f"not run again: these are the files of {old.finished_at}"
+    note = f"not run again: these files are of {old.finished_at}, and show no edit to the code since then"
     of_the_run = (
         "run",
         "commit",

@@ -63,7 +63,8 @@ class Measuring:
             why = "left no files here" if is_judged and not has_files else why
             why = f"was held against {old.against or 'its golden'}" if is_judged and has_files else why
             raise bad_input(
-                f"{old.id} cannot be judged again: its last run {why}", f"Run it: {old.reproduce}"
+                f"{old.id} cannot be judged again: its last run {why}",
+                "Run it with neither --judge-again nor --fail-fast.",
             )
         if other := prepared.same_as:
             last = Attempt(len(list(folder.reference.path.glob("attempt-*"))), Cause.COMPLETED)

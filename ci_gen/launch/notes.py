@@ -79,8 +79,8 @@ def _of_other_runs(prepared: Prepared, judgement: Judgement, cause: Cause) -> It
         yield "it ran in a copy with no file that git ignores; list those that it needs in 'linked_paths'"
     if prepared.sides and prepared.against and checks.approximate and prepared.job.n_repeat == 1:
         yield "one repeat of the base gives no noise band; use --n-repeat 3"
-    if prepared.same_as and judgement.score.verdicts:
-        yield f"it was held against {prepared.against}, whose files are in reference/ in the job's folder"
+    if prepared.same_as and judgement.score.verdicts and cause is not Cause.COMPLETED:
+        yield "the reference job's files are in reference/ in this job's folder"
     if prepared.same_as and any(
         m.finding is Finding.MISMATCH and checks.rule(m.metric).exact for m in failures
     ):

@@ -276,3 +276,10 @@ def test_a_script_that_would_compare_with_a_golden_is_told_not_to(root, cli, rep
     repo(config, spec=script, row="n_repeat: 2")
     assert cli("launch", "--against", "main").code == 0
     assert len(turns(root)) == 4 and (root / CASE / "model_config.yaml").read_text() == config
+
+
+def test_a_base_with_a_repeat_that_diverged_gives_no_band(root, cli, repo):
+    repo("METRICS: [loss]\nDETERMINISTIC: false", {"numbers.sh": "K=$((100 * REPEAT))"}, row="n_repeat: 2")
+    write_files(root, {"numbers.sh": "K=500"})
+    assert cli("launch", "--against", "main").code == 1
+    assert result(root)["reason"].startswith("the base (") and "band" in result(root)["reason"]

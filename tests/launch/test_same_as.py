@@ -44,7 +44,7 @@ def test_equal_jobs_pass_with_no_golden_and_speed_is_only_shown(root, launch_pai
     assert outcome.code == 0 and result["against"] == "gpt/dp1/dev/cpu"
     assert sorted((root / "calls.txt").read_text().splitlines()) == ["dp1 0", "dp2 0", "dp2 1"]
     assert (
-        result["verdicts"][0]["metrics"][1]["summary"]
+        result["verdicts"][1]["metrics"][0]["summary"]
         == "is -50.0% beside the reference job, and is not judged"
     )
     assert not (root / "results/gpt.dp1.dev.cpu").exists()
