@@ -20,6 +20,7 @@ from ci_gen.history.record import NAME
 
 TOKEN = "CI_GEN_HISTORY_TOKEN"
 _TIMEOUT = 120
+_TIMEOUT_TO_ANSWER = 30  # other commands wait this long for a remote that is out of reach
 _REFUSALS = 3  # in a row, while the branch stands still
 _RACES = 100
 _READ_AT_ONCE = 100
@@ -127,7 +128,8 @@ class Branch:
 
     def _try(self, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None) -> Reply:
         own = {**os.environ, **self._credentials, "GIT_TERMINAL_PROMPT": "0", **(env or {})}
-        return call(["git", *arguments], timeout=_TIMEOUT, cwd=self.root, env=own, stdin=stdin)
+        timeout = _TIMEOUT_TO_ANSWER if arguments[0] == "ls-remote" else _TIMEOUT
+        return call(["git", *arguments], timeout=timeout, cwd=self.root, env=own, stdin=stdin)
 
     def _git(self, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None) -> Reply:
         reply = self._try(*arguments, stdin=stdin, env=env)

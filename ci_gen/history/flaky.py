@@ -1,8 +1,8 @@
-"""Tests that both pass and fail on the same inputs, and quarantined ones that have recovered."""
+"""A job's outcomes over time: whether it is flaky, has been failing, or has recovered."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -38,6 +38,12 @@ def flakiness(job: JobHistory) -> Flaky | None:
         if sample.is_red and sample.inputs in passed and sample.cause is not Cause.MISSING_GOLDEN
     ]
     return Flaky(job.id, len(runs), failed) if failed else None
+
+
+def failing_since(samples: Iterable[Sample]) -> list[Sample]:
+    """The red runs at the end, the oldest first."""
+    judged = [sample for sample in samples if sample.is_judged]
+    return list(takewhile(lambda sample: sample.is_red, reversed(judged)))[::-1]
 
 
 def healthy_runs(job: JobHistory) -> int:

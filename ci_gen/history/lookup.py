@@ -5,14 +5,13 @@ from __future__ import annotations
 import statistics
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from ci_gen.base.errors import CiGenError
 from ci_gen.base.scalars import counted
-from ci_gen.history.flaky import flakiness, healthy_runs
+from ci_gen.history.flaky import failing_since, flakiness, healthy_runs
 from ci_gen.history.read import History, JobHistory, Note, arrange, read_samples
-from ci_gen.history.record import Sample, key_of
+from ci_gen.history.record import key_of
 from ci_gen.history.shifts import trends_of
 from ci_gen.history.store import Setting, open_store
 from ci_gen.results.result import Result, Status
@@ -73,12 +72,6 @@ def good_commits(root: Path, setting: Setting, job_id: str, metric: str, note: N
             for shift in reversed(shifts)
         ]
         yield from passed + before if is_red and not metric else before + passed
-
-
-def failing_since(samples: Iterable[Sample]) -> list[Sample]:
-    """The red runs at the end, the oldest first."""
-    judged = [sample for sample in samples if sample.is_judged]
-    return list(takewhile(lambda sample: sample.is_red, reversed(judged)))[::-1]
 
 
 def _background(job: JobHistory, result: Result, branch: str) -> Iterator[str]:

@@ -12,13 +12,14 @@ from functools import cached_property
 from ci_gen.base.scalars import counted, format_duration, percent
 from ci_gen.base.text import some
 from ci_gen.compare.rules import MetricKind
-from ci_gen.history.flaky import Flaky, flakiness, healthy_runs
+from ci_gen.history.flaky import Flaky, failing_since, flakiness, healthy_runs
 from ci_gen.history.golden_log import GoldenLog
 from ci_gen.history.nodes import BadNode, bad_nodes
 from ci_gen.history.read import History
-from ci_gen.history.record import Pipeline
+from ci_gen.history.record import Pipeline, Sample
 from ci_gen.history.shifts import SharedShift, Shift, Trend, shared_shifts, trends_of
 from ci_gen.plan.job import Job
+from ci_gen.results.result import Status
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,24 @@ class HistoryReport:
         return sorted(filter(None, found), key=lambda one: (-self.wasted(one), -one.wasted_seconds))
 
     @cached_property
+    def failing(self) -> dict[str, Sample]:
+        """Jobs that are red on the default branch for no known reason, each with its first red run."""
+        known = {*self._quarantined, *(flaky.id for flaky in self.flaky)}
+        jobs = (job for job in self.history.jobs if job.id in self.rows and job.id not in known)
+        return {job.id: red[0] for job in jobs if (red := failing_since(job.on_default))}
+
+    @cached_property
     def nodes(self) -> list[BadNode]:
         return bad_nodes(self.history.jobs, (trend for own in self.trends.values() for trend in own))
 
     @cached_property
     def findings(self) -> list[Finding]:
         """Those that need attention come first."""
+        since: dict[str | None, list[Sample]] = {}
+        for first in self.failing.values():
+            since.setdefault(first.pipeline.commit, []).append(first)
         found = [
+            *map(self._failing, since.values()),
             *map(self._shift, self.shifts),
             *map(self._flaky, self.flaky),
             *map(self._healthy, self.healthy),
@@ -100,10 +112,27 @@ class HistoryReport:
         trend, good, bad = shift.trend, shift.good.commit, shift.bad.commit
         if not (good and bad) or good == bad:
             return None
-        words = [trend.id, "--good", good[:10], "--bad", bad[:10], "--metric", trend.metric.name]
-        if (row := self.rows.get(trend.id)) and trend.cluster not in ("", row.platform.cluster):
-            words += ["--cluster", trend.cluster]
-        return shlex.join(["ci-gen", "bisect", *words])
+        words = ["--good", good[:10], "--bad", bad[:10], "--metric", trend.metric.name]
+        return self._bisect(shift.first, *words)
+
+    def _bisect(self, sample: Sample, *words: str) -> str:
+        row = self.rows.get(sample.id)
+        is_elsewhere = row and sample.cluster not in ("", row.platform.cluster)
+        return shlex.join(
+            ["ci-gen", "bisect", sample.id, *words, *["--cluster", sample.cluster] * bool(is_elsewhere)]
+        )
+
+    def _failing(self, firsts: Sequence[Sample]) -> Finding:
+        first, ids = firsts[0], [sample.id for sample in firsts]
+        title = f"{ids[0] if len(ids) == 1 else counted(len(ids), 'job')} on {self.history.branch}"
+        line = f"since {first.finished_at[:10]}, at {commit_words(first.pipeline)}"
+        earlier = next(job.on_default for job in self.history.jobs if job.id == first.id)
+        passed = [one.pipeline.commit for one in earlier if one.status is Status.PASSED]
+        good, bad = passed[-1] if passed else None, first.pipeline.commit
+        commands = (
+            [("bisect", self._bisect(first, "--good", good[:10], "--bad", bad[:10]))] if good and bad else []
+        )
+        return Finding("failing", title, [line], commands if good != bad else [], ids, first.pipeline)
 
     @cached_property
     def _quarantined(self) -> set[str]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import base64
 import html
 import json
+import math
 import zlib
+from array import array
 from collections.abc import Iterator, Sequence
 from string import Template
 from typing import Any
@@ -124,18 +126,20 @@ def _runs(job: JobHistory, trends: Sequence[Trend], places: dict[Pipeline, int])
     has_several = len({trend.cluster for trend in trends}) > 1
     charts = []
     for trend in sorted(trends, key=lambda trend: (not trend.shifts, trend.metric.kind.is_numerics)):
-        values: Sequence[float | None] = trend.values[-_MOST_RUNS:]
+        values = trend.values[-_MOST_RUNS:]
         if len(trend.samples) < len(job.on_default):
             by_key = {sample.key: value for sample, value in zip(trend.samples, trend.values, strict=True)}
-            values = [by_key.get(key) for key in numbers]
+            values = [by_key.get(key, math.nan) for key in numbers]
         shifts = [
             [numbers[one.first.key], one.point.before, one.point.after, one.is_worse, one.point.is_certain]
             for one in trend.shifts
             if one.first.key in numbers
         ]
         name = one_line(trend.metric.name + f" on {trend.cluster}" * has_several)
-        charts.append({"name": name, "values": values, "shifts": shifts})
-    charts.append({"name": "seconds for the job", "values": [one.seconds for one in samples], "shifts": []})
+        charts.append({"name": name, "values": _floats(values), "shifts": shifts})
+    charts.append(
+        {"name": "seconds for the job", "values": _floats([one.seconds for one in samples]), "shifts": []}
+    )
     return {
         "charts": charts,
         "pipelines": [places[sample.pipeline] for sample in samples],
@@ -149,6 +153,11 @@ def _runs(job: JobHistory, trends: Sequence[Trend], places: dict[Pipeline, int])
 
 def _commit_url(pipeline: Pipeline) -> str | None:
     return pipeline.commit and web_address(f"{pipeline.project_url}/commit/{pipeline.commit}")
+
+
+def _floats(values: Sequence[float]) -> str:
+    """As JSON numbers, they would take as long to write as all the rest."""
+    return base64.b64encode(array("f", values).tobytes()).decode()
 
 
 def _packed(data: Any) -> str:

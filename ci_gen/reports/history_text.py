@@ -196,6 +196,7 @@ def as_json(report: HistoryReport) -> str:
             }
             for flaky in report.flaky
         ],
+        "failing": [{"id": one.id, "commit": one.pipeline.commit} for one in report.failing.values()],
         "healthy": [{"id": job_id, "runs": runs} for job_id, runs in report.healthy.items()],
         "nodes": list(map(vars, report.nodes)),
     }

@@ -201,7 +201,7 @@ def test_a_goldens_total_change_needs_no_store_and_follows_a_rename(root, cli):
     assert "keeps no history" in done.err and cli("history").code == 2
 
 
-def test_reports_learn_what_fails_on_the_default_branch_and_what_is_flaky(root):
+def test_reports_learn_what_fails_on_the_default_branch_and_what_is_flaky(root, cli):
     def pipeline(run):
         flaky = result("flaky", status=Status.FAILED if run == 2 else Status.PASSED, inputs="same")
         return [result(status=Status.FAILED if run >= 4 else Status.PASSED), flaky, result("fine")]
@@ -212,6 +212,8 @@ def test_reports_learn_what_fails_on_the_default_branch_and_what_is_flaky(root):
         JOB: (f"also failing on main, since {commit_of(4)[:10]} (3 runs)",),
         "flaky": ("known to be flaky: failed 1 of 7 runs, and passed on the same inputs",),
     }
+    assert found(cli)["failing"] == [{"id": JOB, "commit": commit_of(4)}]
+    assert f"bisect {JOB} --good {commit_of(3)[:10]} --bad {commit_of(4)[:10]}" in cli("history").out
     assert next(good_commits(root, STORE, JOB, "", pytest.fail)).commit == commit_of(3)
 
 

@@ -7,9 +7,12 @@ const status = document.getElementById("shown");
 const pipelines = unpacked(document.body.dataset.pipelines);
 const drawnWidth = new Map();
 
+function bytesOf(text) {
+  return Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+}
+
 function unpacked(text) {
-  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  return new Response(new Blob([bytesOf(text)]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
 const widths = new ResizeObserver(async (entries) => {
@@ -18,6 +21,7 @@ const widths = new ResizeObserver(async (entries) => {
     drawnWidth.set(box, contentRect.width);
     const [job, commits] = await Promise.all([unpacked(box.parentNode.dataset.runs), pipelines]);
     box.replaceChildren();
+    for (const chart of job.charts) chart.values = [...new Float32Array(bytesOf(chart.values).buffer)];
     const charts = job.charts.filter((chart) => chart.values.some(isNumber));
     const frames = charts.map((chart) => add(add(box, "figure"), "figcaption", {}, chart.name).parentNode);
     charts.forEach((chart, index) => drawTrend(frames[index], chart, job, commits));
