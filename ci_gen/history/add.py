@@ -61,13 +61,24 @@ def _pipeline(
     root: Path, run: str, commit: str | None, dirty: bool, default: str | None, env: Mapping[str, str]
 ) -> Pipeline:
     branch, is_default = _in_ci(default, env) or _in_checkout(root, commit, default)
-    when, subject = "", ""
-    if commit and git.head_commit(root):
-        shown = ("show", "--no-patch", "--no-show-signature", "--format=%ct %s", "--end-of-options", commit)
-        when, _, subject = call_git(root, *shown).stdout.strip().partition(" ")
-    on_github = "/".join(env.get(name, "") for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY")).strip("/")
-    url = env.get("CI_PROJECT_URL") or on_github or (_remote_page(root) if when else None)
-    return Pipeline(run, commit, int(when or 0), subject[:200], branch, dirty, is_default and not dirty, url)
+    facts = Pipeline(run, commit, branch=branch, dirty=dirty, is_default=is_default and not dirty)
+    if not (commit and git.head_commit(root) and git.resolve(root, commit)):
+        return replace(facts, project_url=_project_url(env))
+    shown = ("show", "--no-patch", "--no-show-signature", "--format=%ct %P%n%s", "--end-of-options", commit)
+    head, _, subject = call_git(root, *shown).stdout.partition("\n")
+    when, *parents = head.split()
+    return replace(
+        facts,
+        committed_at=int(when),
+        subject=subject.strip()[:200],
+        project_url=_project_url(env) or _remote_page(root),
+        parent=parents[0] if parents else None,
+    )
+
+
+def _project_url(env: Mapping[str, str]) -> str | None:
+    on_github = [env.get(name, "") for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY")]
+    return env.get("CI_PROJECT_URL") or ("/".join(on_github) if all(on_github) else None)
 
 
 def _in_ci(default: str | None, env: Mapping[str, str]) -> tuple[str, bool] | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ci_gen.base.errors import CiGenError
 from ci_gen.base.scalars import counted
-from ci_gen.history.flaky import failing_since, flakiness, healthy_runs
+from ci_gen.history.flaky import failing_since, flakiness
 from ci_gen.history.read import History, JobHistory, Note, arrange, read_samples
 from ci_gen.history.record import key_of
 from ci_gen.history.shifts import trends_of
@@ -85,7 +85,9 @@ def _background(job: JobHistory, result: Result, branch: str) -> Iterator[str]:
         since = f", since {red[0].pipeline.commit[:10]}" if red[0].pipeline.commit else ""
         is_all = bool(since) and len(red) == sum(sample.is_judged for sample in others)
         yield f"also failing on {branch}{since}{' or earlier' * is_all} ({counted(len(red), 'run')})"
-    if (flaky := flakiness(job)) and not (flaky.failed[-1].is_quarantined and healthy_runs(job)):
+    # A test that sometimes crashes gives no cause to doubt its wrong numbers.
+    flaky = flakiness(job)
+    if flaky and any(sample.cause is result.cause for sample in flaky.failed):
         yield f"known to be flaky: {flaky.words}"
 
 

@@ -33,6 +33,7 @@ class Pipeline:
     dirty: bool = False
     is_default: bool = False  # whether it counts towards the default branch's series
     project_url: str | None = None
+    parent: str | None = None  # the commit's first; a shallow clone may not know it
 
 
 @dataclass(frozen=True)
@@ -164,8 +165,9 @@ def parse_record(content: bytes, is_wanted: Callable[[str], bool] | None = None)
             jobs = [job for job in data["jobs"] if not is_wanted or is_wanted(str(job["id"]))]
             return [_sample(job, pipeline, nodes, metrics) for job in jobs]
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"it is damaged, or no record of ci-gen's ({cause})") from None
+        cause = f" ({error})" if isinstance(error, ValueError) else ""
+        cause = f" (it lacks {error})" if isinstance(error, KeyError) else cause
+        raise ValueError(f"it is damaged, or no record of ci-gen's{cause}") from None
     raise ValueError(f"its format version {data['format_version']} takes a newer ci-gen")
 
 

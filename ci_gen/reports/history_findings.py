@@ -62,9 +62,12 @@ class HistoryReport:
     @cached_property
     def failing(self) -> dict[str, Sample]:
         """Jobs that are red on the default branch for no known reason, each with its first red run."""
-        known = {*self._quarantined, *(flaky.id for flaky in self.flaky)}
-        jobs = (job for job in self.history.jobs if job.id in self.rows and job.id not in known)
-        return {job.id: red[0] for job in jobs if (red := failing_since(job.on_default))}
+        flaky = {one.id for one in self.flaky}
+        jobs = (job for job in self.history.jobs if job.id in self.rows and job.id not in self._quarantined)
+        streaks = {job.id: failing_since(job.on_default) for job in jobs}
+        return {
+            job_id: red[0] for job_id, red in streaks.items() if len(red) >= (3 if job_id in flaky else 1)
+        }
 
     @cached_property
     def nodes(self) -> list[BadNode]:
@@ -170,7 +173,12 @@ class HistoryReport:
             return Finding(
                 "flaky", f"{flaky.id} (in quarantine)", lines, (), [flaky.id], needs_attention=False
             )
-        lines += [f"its row is at {row.source}"] if row else []
+        if row:
+            others = sum(other.block is row.block for other in self.rows.values()) - 1
+            shared = f", in a block with {counted(others, 'other job')}: give it one of its own" * bool(
+                others
+            )
+            lines.append(f"its row is at {row.source}{shared}")
         return Finding("flaky", flaky.id, lines, [("add", quarantine_line(flaky))], [flaky.id])
 
     def _healthy(self, job_id: str) -> Finding:
@@ -208,6 +216,8 @@ def _shift_lines(shared: SharedShift) -> Iterator[str]:
     good, bad = example.good.commit, example.bad.commit
     if good and good == bad:
         yield "that commit ran at both levels, so look at the machines, the image and the data"
+    elif good and example.bad.parent == good:
+        yield "the commit before it ran at the old level"
     elif good and bad:
         yield f"the cause is after {good[:10]}, and no later than {bad[:10]}"
     levels = f"from {value_words(point.before)} to {value_words(point.after)}"

@@ -3,13 +3,14 @@
 import json
 import random
 import runpy
+from dataclasses import replace
 
 import pytest
 
 from ci_gen.compare.rules import Better, MetricKind
 from ci_gen.history.changepoints import change_points
 from ci_gen.history.lookup import background, expected_seconds, good_commits
-from ci_gen.results.result import Status
+from ci_gen.results.result import Cause, Status
 from ci_gen.results.summary import Summary
 from tests.history.samples import commit_of, found, result, write_store
 from tests.projects import GOLDEN, JOB, golden_text, make_project
@@ -126,6 +127,10 @@ def test_flaky_tests_are_ranked_by_what_they_waste(root, cli):
     ] == [(JOB, 10, 1, 2), ("cpu", 10, 2, 0)]
     line = found(cli)["flaky"][0]["quarantine"]
     assert line in cli("history").out
+    write_files(
+        root, {"recipes/gpt.yaml": (root / "recipes/gpt.yaml").read_text().replace("tiny", "[tiny, b]")}
+    )
+    assert "in a block with 1 other job" in cli("history").out
     make_project(root, row=line, config="history: {path: store}")
     assert f"flaky: {JOB} (in quarantine)" in cli("history").out
 
@@ -212,6 +217,9 @@ def test_reports_learn_what_fails_on_the_default_branch_and_what_is_flaky(root, 
         JOB: (f"also failing on main, since {commit_of(4)[:10]} (3 runs)",),
         "flaky": ("known to be flaky: failed 1 of 7 runs, and passed on the same inputs",),
     }
+    assert (
+        background(root, STORE, [replace(red[1], status=Status.CRASHED, cause=Cause.HANG)], pytest.fail) == {}
+    )
     assert found(cli)["failing"] == [{"id": JOB, "commit": commit_of(4)}]
     assert f"bisect {JOB} --good {commit_of(3)[:10]} --bad {commit_of(4)[:10]}" in cli("history").out
     assert next(good_commits(root, STORE, JOB, "", pytest.fail)).commit == commit_of(3)
