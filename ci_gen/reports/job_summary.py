@@ -199,7 +199,9 @@ def _what_matched(result: Result) -> str:
         has_only_bounds = against is Against.GOLDEN and has_no_golden
         references.setdefault(named, []).append("the bounds" if has_only_bounds else against.words)
     text = "; ".join(f"{named} matched {' and '.join(places)}" for named, places in references.items())
-    repeats = len({verdict.repeat for verdict in result.verdicts})
+    repeats = (
+        len({verdict.repeat for verdict in result.verdicts} - {0}) or result.n_repeat
+    )  # 0 stands for all
     return f"{text} in {repeats} repeats" if repeats > 1 else text
 
 

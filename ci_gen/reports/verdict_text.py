@@ -28,7 +28,7 @@ def headline(verdict: Verdict, n_repeat: int = 1) -> str:
         has_resumed = worst.points or worst.first_bad is None  # else its very first step is at fault
         if verdict.against is Against.UNINTERRUPTED_RUN and has_resumed:
             text = f"after resuming, {text}"
-    return f"{text} (repeat {verdict.repeat} of {n_repeat})" if n_repeat > 1 else text
+    return f"{text} (repeat {verdict.repeat} of {n_repeat})" if n_repeat > 1 and verdict.repeat else text
 
 
 def failure_lines(metric: MetricVerdict, against: Against = Against.GOLDEN) -> list[str]:

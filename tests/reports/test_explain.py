@@ -12,6 +12,7 @@ from ci_gen.reports.formats import render
 from ci_gen.reports.report import Report
 from ci_gen.reports.shared_setting import shared_setting
 from ci_gen.reports.terminal import summary_text
+from ci_gen.reports.verdict_text import headline
 from tests.projects import TRAINER, flat, golden_text
 from tests.reports.samples import HOSTILE, crashed, curve, failed, passed
 from tests.support import write_files
@@ -174,3 +175,10 @@ def test_a_note_of_a_later_repeat_is_kept_unless_it_only_has_other_figures():
 def test_a_note_that_several_metrics_have_is_said_once():
     metrics = tuple(replace(curve(name, steps=2), notes=("Uncalibrated.",)) for name in "abcd")
     assert "a, b, c and 1 more: Uncalibrated." in summary_text([replace(GREEN, verdicts=(Verdict(metrics),))])
+
+
+def test_what_is_judged_over_all_repeats_names_none_of_them():
+    speed = Verdict((curve("time", drift_from=31),), Against.BASE, repeat=0)
+    assert "repeat" not in headline(speed, 3)
+    verdicts = (*passed().verdicts, replace(speed, metrics=(curve("time"),)))
+    assert "in 2 repeats" in text_of("terminal", passed(verdicts=verdicts))

@@ -149,6 +149,7 @@ function readout(plot, key, axis, difference, reference) {
 }
 
 function repeatNames(plot, numbers) {
+  if (numbers.includes(0)) return "all repeats";
   const isOnly = plot.repeats.length === 1 && numbers[0] === 1;
   return isOnly ? "this run" : `repeat${numbers.length > 1 ? "s" : ""} ${numbers.join(", ")}`;
 }
