@@ -63,7 +63,7 @@ _DOUBT = _any(
     "mrr ndcg wer cer mse mae rmse err errors? fail failed failures? faults drop dropped drops retries "
     "cost dollars joules predicted pred free avail available remaining left saved saving savings spare "
     "headroom between over vs inverse inv limit budget threshold timeout target std var ratio gain "
-    "improvement speedup efficiency"
+    "improvement speedup efficiency overlap overlapped hidden ooms? latent rms"
 )
 # Times and widths of what is modelled, not of the run.
 _MODELLED = _any("survival alive episode ep audio speech video utterance diffusion decay air sim kde mmd")
@@ -79,7 +79,10 @@ _TWO_SIDED = (
 )
 _ONE_SIDED = (
     (MetricKind.THROUGHPUT, rf"\w per {_SECOND}{_END}"),
-    (MetricKind.OTHER, rf"\bper {_SECOND}\b|^time (step|iter|iteration|batch|epoch)$|\btotal (\w+ )?tflops$"),
+    (
+        MetricKind.OTHER,
+        rf"\bper {_SECOND}\b|^1 |^time (step|iter|iteration|batch|epoch)$|\btotal (\w+ )?tflops$",
+    ),
     (MetricKind.OTHER, rf"\b{_MODELLED} (time|duration|{_TIME_UNIT}|bandwidth)\b|\bkernel bandwidth"),
     (MetricKind.OTHER, rf"(?<!\btime)\b{_WORK} per (\w+ )?({_TIME}|{_TIME_UNIT})\b"),
     (MetricKind.TIME, rf"\b({_TIME}|(?<!\w )s) per \w|\b{_TIME}( \w+)+ {_WORK} {_SECOND}$"),

@@ -12,13 +12,15 @@ from ci_gen.compare import bounds, window
 from ci_gen.compare.inference import summary
 from ci_gen.compare.kinds import MetricKind, is_doubtful
 from ci_gen.compare.noise_band import Band, too_wide
-from ci_gen.compare.points import are_numbers, kept_places
+from ci_gen.compare.points import are_numbers, kept_places, mean_of
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.statistic import name_of, reduced
 from ci_gen.compare.tolerance import Comparison, judge_each, judge_pooled, judge_total
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point
 from ci_gen.compare.wording import percent
 from ci_gen.metrics.series import Key, Measurements, Series
+
+_TOO_GOOD = 500  # times the reference
 
 
 @dataclass(frozen=True)
@@ -125,11 +127,22 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
         verdict = replace(
             verdict, finding=Finding.MISMATCH, summary=extra[1], first_bad=shown_as.get(extra[0], extra[0])
         )
+    if verdict.passed and verdict.gain and not partial:
+        verdict = _judge_gain(case, verdict)
     wide = too_wide(band, expected, rule)
     notes = _notes(case, expected, wide, verdict.passed)
     if verdict.passed and not partial and window.surplus(expected, actual, rule, window.Extent(), ""):
         notes.append(f"Not judged after step {keys[-1]}, where it ends in {against.words}.")
     return replace(verdict, wide_band=wide, notes=(*verdict.notes, *notes))
+
+
+def _judge_gain(case: Comparison, verdict: MetricVerdict) -> MetricVerdict:
+    """After a change of unit, such as from ms to s, no later slowdown could fail."""
+    low, high = sorted(mean_of(one) for one in (case.expected, case.actual))
+    if case.rule.kind.is_numerics or not 0 < low * _TOO_GOOD < high:
+        return verdict
+    summary = f"is {high / low:,.0f} times better than {case.against.words}: another unit, or no work done"
+    return replace(verdict, finding=Finding.MISMATCH, summary=summary, bad=1, gain=False, notes=())
 
 
 def _incomplete(

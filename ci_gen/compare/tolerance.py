@@ -29,6 +29,7 @@ from ci_gen.compare.wording import at, describe, percent, statistic_words
 from ci_gen.metrics.series import Key, Precision
 
 FEW_SAMPLES = 5
+_WORTH_A_NOTE = 1.25  # times the total time; few real pairs of runs differ by more
 
 _STALE = "The golden is stale: accept a run that passes, to hold on to the gain."
 
@@ -136,7 +137,9 @@ def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVe
     usual = [_mean_time([float(value or 0)], rule) for value in (overall.expected, overall.actual)]
     limit = expected * rule.max_total * max(usual[1] / usual[0] if usual[0] else 1, 1)
     if actual <= limit:
-        return verdict
+        is_slower = actual > _WORTH_A_NOTE * limit / rule.max_total
+        note = f"Some steps are slow: together they take {actual / expected:.3g} times as long."
+        return replace(verdict, notes=(*verdict.notes, note)) if is_slower else verdict
     if rule.kind is MetricKind.TIME:
         total = Point("mean", expected, actual, None, limit, True)
     else:

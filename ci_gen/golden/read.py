@@ -154,9 +154,16 @@ def parse_golden(text: str, position: Position, platform: str | None = None) -> 
 
 def golden_of(data: dict[str, Any], position: Position, platform: str | None) -> Golden:
     document = document_of(data, position, platform) if data else None
-    if document is None or not document.names:
+    if document is None or _is_hollow(document.data):
         raise bad_input("the golden is empty", _RECORD_IT, position)
+    if not document.names:
+        remedy = 'Give each metric a key at the top, as in {"loss": [10.8, 10.7]}.'
+        raise bad_input("found no metric in the golden", remedy, position)
     return Golden(platform, document)
+
+
+def _is_hollow(data: Any) -> bool:
+    return isinstance(data, dict) and all(map(_is_hollow, data.values()))
 
 
 def _converted(path: Path, position: Position, platform: str | None, source: Source) -> Golden:

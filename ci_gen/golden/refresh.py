@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ci_gen.base import limits
 from ci_gen.base.errors import Position, Problem, Refusal
+from ci_gen.base.text import some
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.metric import band_in_force
 from ci_gen.compare.rules import MetricKind
@@ -16,7 +17,8 @@ from ci_gen.compare.runs import check_finite, compare, compare_repeats, wanted_m
 from ci_gen.compare.verdict import Finding
 from ci_gen.compare.window import Extent, by_position, shortfall, window
 from ci_gen.golden.calibrate import GoldenMetric, summarise
-from ci_gen.golden.previous import Previous, no_worse, read_previous
+from ci_gen.golden.no_worse import no_worse
+from ci_gen.golden.previous import Previous, read_previous
 from ci_gen.golden.read import Golden, golden_of, known_metrics
 from ci_gen.golden.sampling import golden_steps, resample, thinned
 from ci_gen.golden.write import golden_data, golden_text
@@ -203,13 +205,17 @@ def lost_coverage(
     if old.golden and old.golden.is_converted:
         message = "ci-gen reads this file's shape but does not write it, and other tools may need it as it is"
         yield Problem(message, "To rewrite it as a step map, use --force.", Position.of(old.path))
+    short = {}
     for metric, before in old.series.items():
         rule = checks.rule(metric)
         for run in runs if metric in (only or checks.metrics) else ():
             new = by_position(run.series[metric])[0] if before.sampling else run.series[metric]
             if gap := shortfall(before, new, window(before, rule), rule, Extent(run.last_step)):
                 unit = "labels" if before.is_labelled else "steps"
-                yield Problem(f"fewer {unit} than the old golden: {metric} {gap[1]}", _FORCE)
+                short[metric] = f"fewer {unit} than the old golden: {metric} {gap[1]}"
+    if short:
+        first, *rest = short
+        yield Problem(short[first] + (f"; likewise {some(rest, 5)}" if rest else ""), _FORCE)
     end = old.golden.last_step if old.golden else None
     others = [name for name, series in old.series.items() if only and name not in only and series.steps]
     if others and end is not None and (runs[0].last_step or 0) > end:

@@ -156,3 +156,13 @@ def test_a_band_that_the_rule_cannot_use_is_no_calibration():
 def test_a_forgiven_value_out_of_bounds_is_named():
     run = flat(1) | {9: 3}
     assert judged(run, run, rule="max: 2, outliers: 1").notes == ("1 value out of bounds forgiven.",)
+
+
+def test_stalls_within_the_limit_are_named():
+    assert "1.74 times as long" in judged(flat(1.0, 60), stalling(10, 8), TIME).notes[0]
+
+
+@pytest.mark.parametrize(("metric", "value"), [(TIME, 0.001), (MEMORY, 0.001), (SPEED, 1000)])
+def test_another_unit_is_no_gain(metric, value):
+    verdict = judged(flat(1), flat(value), metric)
+    assert verdict.finding is Finding.MISMATCH and "1,000 times better" in verdict.summary

@@ -258,3 +258,13 @@ def test_naming_one_metric_does_not_leave_another_unjudged_in_a_longer_test(tmp_
     with pytest.raises(Refusal, match=f"{MEMORY} would not be judged after step 20"):
         refresh(*arguments, force=False, only=[LOSS])
     assert refresh(*arguments, force=False, only=[LOSS, MEMORY]).new.series(MEMORY).steps[-1] == 30
+
+
+@pytest.mark.parametrize("metric", [TIME, MEMORY])
+@pytest.mark.parametrize(("steps", "value", "recorded"), [(60, 104, 100), (10, 104, 100), (60, 120, 120)])
+def test_another_length_lets_no_passing_slowdown_in(tmp_path, metric, steps, value, recorded):
+    path = write_json(tmp_path / "g.json", {metric: entry(flat(100, 20))})
+    runs = [run_of(flat(value, steps), metric)]
+    made = refresh(path, runs, checks_of(metric), {}, None, force=steps < 20, accepting=True)
+    series = made.new.series(metric)
+    assert (series.steps[-1], {series.values[step] for step in (5, steps)}) == (steps, {recorded})
