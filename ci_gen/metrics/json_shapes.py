@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ci_gen.metrics.json_forms import BadValue, is_by_step, is_number, number, step_map
+from ci_gen.metrics.rows import key_name
 from ci_gen.metrics.series import WHOLE_RUN, Key, Sampling, Series, is_step
 
 
@@ -24,6 +25,17 @@ def shaped(data: dict[str, Any]) -> Iterator[tuple[str, Series | BadValue | None
             yield name, error
 
 
+def as_rows(data: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """A table with a step: one row of it, or a list for each column as pandas writes it."""
+    key = key_name(data)
+    if key is None or not isinstance(data[key], list):
+        return [data] if key and is_number(data[key]) else None
+    columns = {name: cells for name, cells in data.items() if isinstance(cells, list)}
+    if uneven := [name for name, cells in columns.items() if len(cells) != len(data[key])]:
+        raise BadValue(f"'{uneven[0]}' does not have one value for each '{key}'")
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
 def _by_metric(data: dict[str, Any]) -> dict[str, Any]:
     metrics: dict[str, dict[str, Any]] = {}
     for step in filter(is_step, data):
@@ -39,7 +51,9 @@ def _series(entry: Any) -> Series | None:
             for index, value in enumerate(entry, 1)
             if value is not None
         }
-        return Series(values, sampling=Sampling(0, 1, len(entry)))
+        unlogged = tuple(index for index, value in enumerate(entry, 1) if value is None)
+        return Series(values, unlogged=unlogged, sampling=Sampling(0, 1, len(entry)))
     if isinstance(entry, dict) and any(map(is_step, entry)) and any(map(is_number, entry.values())):
-        return Series(step_map(entry, None)[0])
-    return Series({WHOLE_RUN: number(entry, "the top")}) if is_number(entry) else None
+        numbers, blank = step_map(entry, None)
+        return Series(numbers, unlogged=blank)
+    return Series({WHOLE_RUN: number(entry, "the top")}) if type(entry) in (int, float) else None

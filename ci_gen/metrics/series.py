@@ -51,7 +51,8 @@ class Series:
         """Labels that are all whole numbers, taken as steps. Any other series stays as it is."""
         if not self.is_labelled or not all(is_step(str(key)) for key in self.values):
             return self
-        return replace(self, values={int(key): self.values[key] for key in sorted(self.values, key=int)})
+        ordered = sorted(self.values, key=float)
+        return replace(self, values={int(float(key)): self.values[key] for key in ordered})
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def is_rising(steps: Sequence[int]) -> bool:
 
 
 def is_step(text: str) -> bool:
-    return text.isdecimal() and len(text) < 19
+    return text.removesuffix(".0").isdecimal() and len(text) < 16
 
 
 def is_finite(value: Value) -> bool:

@@ -186,3 +186,10 @@ def test_a_golden_of_two_columns_needs_its_metrics_name(cli, root):
     outcome = cli("compare", "losses.txt", "run.csv")
     assert (outcome.code, "--metric. The run has: loss." in outcome.err) == (2, True)
     assert cli("compare", "losses.txt", "run.csv", "--metric", "loss").code == 0
+
+
+def test_a_null_in_a_golden_list_keeps_its_place(cli, root):
+    (root / "golden.json").write_text('{"loss": [3, null, 1], "version": "1.2"}')
+    (root / "run.csv").write_text("step,loss\n1,3\n2,9\n3,1\n")
+    outcome = cli("compare", "golden.json", "run.csv")
+    assert (outcome.code, "Left out 1 step" in outcome.out, "version" in outcome.out) == (0, True, False)

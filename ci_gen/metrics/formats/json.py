@@ -16,10 +16,9 @@ from ci_gen.metrics.json_forms import (
     document_of,
     form_of,
     is_by_step,
-    is_number,
     parse_object,
 )
-from ci_gen.metrics.json_shapes import shaped
+from ci_gen.metrics.json_shapes import as_rows, shaped
 from ci_gen.metrics.lines import Cursor
 from ci_gen.metrics.rows import add_row
 
@@ -40,9 +39,7 @@ def read(cursor: Cursor, into: Collector) -> None:
             add_row(row, into, position)
         return
     data = parse_object(text, position)
-    if not form_of(data) and is_number(data.get("step")):  # JSON Lines with one line
-        add_row(data, into, position)
-    elif data and (form_of(data) or not _collect_shapes(data, into, position)):
+    if data and (form_of(data) or not _collect_shapes(data, into, position)):
         _collect(document_of(data, position, into.source.platform), into)
 
 
@@ -74,6 +71,14 @@ def _collect(document: Document, into: Collector) -> None:
 
 def _collect_shapes(data: dict[str, Any], into: Collector, position: Position) -> bool:
     """Whether it has any of them."""
+    try:
+        rows = None if is_by_step(data) else as_rows(data)
+    except BadValue as error:
+        raise bad_input(str(error), "Write null where it has none.", position) from None
+    for row in rows or ():
+        add_row(row, into, position)
+    if rows:
+        return True
     found = dict(shaped(data))
     for name, series in found.items():
         if isinstance(series, BadValue) and into.wants(name):
