@@ -183,7 +183,7 @@ def _converted(path: Path, position: Position, platform: str | None, source: Sou
         remedy = " ".join(run.hints if run else ()) or "Name a golden file, or what a run has logged."
         raise bad_input("found no values to serve as a golden", remedy, position)
     data = {name: series_entry(series) for name, series in run.series.items()}
-    notes = tuple(f"in {position.file}: {warning}" for warning in run.warnings)
+    notes = tuple(f"in the golden: {warning}" for warning in run.warnings)
     return Golden(platform, Document(Form.SERIES, data, position), is_converted=True, notes=notes)
 
 

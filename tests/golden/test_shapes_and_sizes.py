@@ -83,3 +83,10 @@ def test_a_golden_too_large_to_read_is_not_written(cli, root, monkeypatch):
 def test_the_layout_is_that_of_json_dumps():
     data = {"a": {"v": {"1": 1.5, "é\n": "nan"}, "e": {}, "l": [[1, 2], [], {"x": None}]}, "b": [True]}
     assert write._indented(data, "\t") == json.dumps(data, indent="\t")
+
+
+def test_what_was_dropped_from_a_run_that_serves_as_the_golden_is_said(cli, root):
+    steps = ((1, 3), (2, 9), (3, 9), (2, 2), (3, 1))
+    Path("g.jsonl").write_text("".join(f'{{"step": {step}, "loss": {loss}}}\n' for step, loss in steps))
+    outcome = cli("compare", "g.jsonl", write_jsonl("run.jsonl", {"loss": [3, 2, 1]}))
+    assert outcome.code == 0 and "in the golden:" in outcome.text
