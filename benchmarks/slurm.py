@@ -93,7 +93,7 @@ def over_ssh(bed, folder):
     polls, commands = bed.calls("squeue"), len(bed.calls("ssh"))
     widest = max(call.count("ci-toy-") for call in polls)
     print(
-        f"  {bed.logins} login, {commands / SSH_JOBS:.1f} commands a job, {len(bed.calls('sbatch'))} sbatch calls"
+        f"  {bed.logins} login, {commands / SSH_JOBS:.1f} commands a job, {len(bed.calls('sbatch'))} sbatch"
     )
     print(
         f"  {len(polls)} squeue calls in about {seconds / POLL_SECONDS:.0f} rounds, for up to {widest} jobs"

@@ -24,6 +24,8 @@ from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.project import Project
 from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.names import run_id
+from ci_gen.runscript.phases import Schedule
+from ci_gen.runscript.render import render
 from ci_gen.submit.cancel import DOCTOR_FOLDER
 from ci_gen.submit.doctor.checks import Doctor
 from ci_gen.submit.doctor.probe import Check, Level
@@ -73,7 +75,7 @@ def _checks(project: Project, name: str, submit: bool, stop: threading.Event) ->
     context = Context(config.root, checkout, run_id(os.environ), os.environ, stop, results=config.results)
     cluster = config.clusters[name]
     plain = Workload("", cluster, Resources(secrets=cluster.common.secrets, time_limit=600), lambda _: "")
-    samples = [one.workload for one in jobs] or [plain]
+    samples = [_without_runs(one) for one in jobs] or [plain]
     is_well = True
     for check in Doctor(samples, folder, context).checks():
         is_well &= check.level in _LABELS
@@ -102,6 +104,11 @@ def _typical_jobs(project: Project, name: str) -> list[Prepared]:
             shape = (job.nodes, job.gpus, job.tasks_per_node, one.resources.secrets, one.cluster.settings)
             shapes.setdefault(repr(shape), one)
     return list(shapes.values())
+
+
+def _without_runs(job: Prepared) -> Workload:
+    work = dataclasses.replace(job.work, schedule=Schedule((), (), 0))
+    return dataclasses.replace(job.workload, script=lambda site: render(work, site))
 
 
 def _text(check: Check) -> str:

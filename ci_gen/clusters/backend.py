@@ -48,6 +48,7 @@ class Order:
     site: Site
     script: str
     avoid: tuple[str, ...] = ()  # nodes
+    top: str = ""  # of the code; the site's root lies below it where the project is in a subfolder
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,10 @@ def mounts(cluster: Cluster, order: Order, env: Mapping[str, str]) -> list[Mount
     """The job's own folders under their own paths, the recipe's artifacts, and the cluster's `mounts`."""
     root = order.site.root
     folders = (order.job.folder, Path(order.site.scratch))
-    own = [root, *(str(folder) for folder in folders if not folder.is_relative_to(root))]
+    own = [
+        *dict.fromkeys((order.top or root, root)),
+        *(str(folder) for folder in folders if not folder.is_relative_to(root)),
+    ]
     found = [*(Mount(path, path) for path in own), *_artifacts(cluster, order)]
     found += configured_mounts(cluster, root, env)
     for mount in found:

@@ -16,6 +16,7 @@ from ci_gen.clusters.hosts.local import HERE
 from ci_gen.clusters.settings import WIND_DOWN, Cluster
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import SUBMISSION_FILE
+from ci_gen.submit.collect import collect
 from ci_gen.submit.live_log import Secrets
 from ci_gen.submit.record import Submission
 from ci_gen.submit.watch import CANCELLED
@@ -138,7 +139,7 @@ def _withdraw(
         with contextlib.suppress(Unreachable):
             backend.conclude(job, CANCELLED)
         with contextlib.suppress(Unreachable):
-            workspace.collect(submission.number, Secrets(env.get(name, "") for name in submission.secrets))
+            collect(workspace, submission.number, Secrets(env.get(name, "") for name in submission.secrets))
     workspace.close(submission.keep_checkpoints)
 
 

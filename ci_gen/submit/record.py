@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,14 +12,11 @@ from pathlib import Path
 from ci_gen.base import limits
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.records import from_json, to_json
-from ci_gen.clusters.hosts.host import Busy as Busy
 from ci_gen.clusters.hosts.host import Host
-from ci_gen.clusters.hosts.local import HERE
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.result import Attempt
 
-locked = HERE.lock
-
+_TOKEN_LENGTH = 10
 _NAME = re.compile(r"ci-[a-z0-9-]+")
 
 
@@ -28,7 +26,7 @@ class Submission:
     run: str
     cluster: str
     type: str
-    fingerprint: str  # of the script, the resources and the code; a launcher attaches only to the same work
+    fingerprint: str  # of all that is submitted, and the code; a launcher attaches only to the same work
     address: Mapping[str, str] = field(default_factory=dict)
     home: str = ""  # the job's folder in the cluster's workdir
     within: str = "."  # the folder that holds the job's, from the results folder
@@ -61,3 +59,10 @@ class Submission:
             remedy = "Check that its job has left the cluster, then delete the file."
             raise bad_input(f"not a submission record: {error}", remedy, Position(host.shown(file))) from None
         return submission
+
+
+def job_name(job_id: str, length: int, token: str = "") -> str:
+    """Legal for every scheduler. The token's fixed length keeps any name from being the start of another."""
+    room = length - len("ci--") - _TOKEN_LENGTH
+    readable = re.sub(r"[^a-z0-9]+", "-", job_id.lower()).strip("-")[:room].rstrip("-") or "job"
+    return f"ci-{readable}-{(token or os.urandom(_TOKEN_LENGTH).hex())[:_TOKEN_LENGTH]}"

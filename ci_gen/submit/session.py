@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import re
 import threading
 import time
 from collections.abc import Iterator
@@ -29,13 +28,14 @@ from ci_gen.plan.case_files import is_golden_name
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
 from ci_gen.submit.cancel import take_over
+from ci_gen.submit.code import code_of, top_of, way_in
+from ci_gen.submit.collect import blank, collect, output_so_far
 from ci_gen.submit.interface import Context, Workload
 from ci_gen.submit.live_log import LiveLog, Secrets
-from ci_gen.submit.record import Submission
+from ci_gen.submit.record import Submission, job_name
 from ci_gen.submit.watch import CANCELLED, Ending, StatusLine, Watch, cancel
 from ci_gen.submit.workspace import Workspace, run_folder
 
-_TOKEN_LENGTH = 10
 _turns = threading.BoundedSemaphore(4)  # spares the controller when a hundred jobs start together
 
 
@@ -64,11 +64,11 @@ class ClusterSession:
         shared = run_folder(workload.cluster, self.host, context.project, self._results, context.run)
         self.workspace = workspace = Workspace.of(self.folder, within, shared, self.host)
         # What the first attempt would submit. Only the random end of the job's name will differ.
-        sample = self._order(workspace.job(job_name(workload.job_id, backend.name_length, "x" * 64), 1))
-        self.sample = sample
+        name = job_name(workload.job_id, backend.name_length, "x" * 64)
+        self.sample = sample = self._order(workspace.job(name, 1))
         self.dry_run = backend.render(sample).describe(sample.job.folder, workload.cluster.common.host)
         code = context.checkout.digest(lambda name: is_golden_name(os.path.basename(name)))
-        work = f"{backend.cluster.name} {sample.resources} {sample.script} {code}"
+        work = f"{backend.cluster.name} {sample.resources} {self.dry_run} {code}"
         self.record = Submission(
             job_id=workload.job_id,
             run=context.run,
@@ -104,7 +104,8 @@ class ClusterSession:
             try:
                 if not earlier and workspace.is_staged:
                     self.status.set(f"copying the project to {self.host.shown(workspace.code)}")
-                    workspace.stage(context.checkout, self._results)
+                    local_workdir = [] if self.host.is_remote else [workspace.workdir]
+                    workspace.stage(code_of(context, [self._results, *local_workdir]))
                 yield self
             finally:
                 self._close()
@@ -124,7 +125,7 @@ class ClusterSession:
 
     def cut_off(self, number: int, error: Unreachable) -> Attempt:
         """Nothing is known of how the attempt went, so none of its output may be judged."""
-        self.workspace.blank(number)
+        blank(self.folder, number)
         lost = State(JobPhase.ENDED, f"the cluster's files are out of reach: {error}", Cause.LOST)
         return self._attempt_of(number, Ending(CANCELLED if self.context.stop.is_set() else lost))
 
@@ -178,12 +179,12 @@ class ClusterSession:
             log,
             self.status,
             self._is_cancelled,
-            lambda: hook(self.workspace.output_so_far(number)) if hook else None,
+            lambda: hook(output_so_far(self.workspace, number)) if hook else None,
         )
 
     def _collect(self, number: int) -> None:
-        if trouble := self.workspace.collect(number, self.secrets):
-            self.status.set(f"warning: some of the output could not be copied back: {trouble}")
+        for trouble in collect(self.workspace, number, self.secrets):
+            self.status.set(f"warning: not all of the output was copied back: {trouble}")
 
     def _attempt_of(self, number: int, ending: Ending) -> Attempt:
         state, record, folder = ending.state, self.record, self.folder
@@ -252,9 +253,11 @@ class ClusterSession:
 
     def _order(self, job: ClusterJob, avoid: tuple[str, ...] = ()) -> Order:
         workspace = self.workspace
-        root = workspace.code if workspace.is_staged else self.context.checkout.root
+        top, root = top_of(self.context), self.context.checkout.root
+        if workspace.is_staged:
+            top, root = workspace.code, workspace.code / way_in(self.context)
         site = self.backend.site(root, job.output, workspace.home.scratch)
-        return Order(job, self.workload.resources, site, self.workload.script(site), avoid)
+        return Order(job, self.workload.resources, site, self.workload.script(site), avoid, str(top))
 
     def _waiting(self, why: str) -> None:
         self.status.set(f"waiting for the scheduler: {why}")
@@ -273,10 +276,3 @@ class ClusterSession:
     def _note(self, **changes: Any) -> None:
         self.record = dataclasses.replace(self.record, **changes)
         self.workspace.save(self.record)
-
-
-def job_name(job_id: str, length: int, token: str = "") -> str:
-    """Legal for every scheduler. The token's fixed length keeps any name from being the start of another."""
-    room = length - len("ci--") - _TOKEN_LENGTH
-    readable = re.sub(r"[^a-z0-9]+", "-", job_id.lower()).strip("-")[:room].rstrip("-") or "job"
-    return f"ci-{readable}-{(token or os.urandom(_TOKEN_LENGTH).hex())[:_TOKEN_LENGTH]}"

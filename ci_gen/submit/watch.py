@@ -196,7 +196,9 @@ class Watch:
         if state.phase is not JobPhase.RUNNING or began < self._next_review:
             return None
         reason = self.should_stop()
-        self._next_review = began + min(10 * (time.monotonic() - began), 300)
+        # Over SSH each review is a transfer, and a run that has gone well for long can wait longer.
+        rest = self.clocks.ran / 4 if self.backend.host.is_remote else 0
+        self._next_review = began + min(max(10 * (time.monotonic() - began), rest), 300)
         return _over(Cause.STOPPED, reason) if reason else None
 
     def _report(self, state: State) -> None:

@@ -10,17 +10,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.base.checkout import Checkout, listed_files
 from ci_gen.base.errors import bad_input
 from ci_gen.base.text import short_hash
 from ci_gen.base.yamlfile import position_of
-from ci_gen.clusters.backend import TOLD_FILE, ClusterJob, refusal
+from ci_gen.clusters.backend import ClusterJob, refusal
 from ci_gen.clusters.hosts.host import Code, Host, Unreachable
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, file_name
-from ci_gen.submit.live_log import Secrets
 from ci_gen.submit.record import Submission
 
 
@@ -50,6 +48,10 @@ class Workspace:
     @property
     def places(self) -> tuple[tuple[Host, JobFolder], ...]:
         return ((HERE, self.folder), (self.host, self.home))[: 1 + self.is_staged]
+
+    @property
+    def workdir(self) -> Path:
+        return self.home.path.parent.parent
 
     @property
     def code(self) -> Path:
@@ -93,39 +95,8 @@ class Workspace:
                 message = f"cannot remove {host.shown(left[0])}, which an earlier run left"
                 raise bad_input(message, "Delete it, or check its owner.")
 
-    def stage(self, checkout: Checkout, results: Path) -> None:
-        """Copies all that git does not ignore, edits and submodules included; outside git, everything."""
-        workdir = self.home.path.parent.parent
-        leave_out = [results, self.folder.path.parent, *([] if self.host.is_remote else [workdir])]
-        code = Code(checkout.root, checkout.digest(), lambda: listed_files(checkout.root, leave_out))
-        self.host.put(code, self.code, workdir / f".code-{self.host.variables.get('USER', '')}")
-
-    def output_so_far(self, number: int) -> Path:
-        """A running attempt's output, where this machine can read it."""
-        if not self.host.is_remote:
-            return self.home.output(number)
-        with contextlib.suppress(FileNotFoundError):
-            self.host.get(self.home.output(number), self.folder.output(number))
-        return self.folder.output(number)
-
-    def collect(self, number: int, secrets: Secrets) -> str | None:
-        """Makes an ended attempt ready for the judge. Says why, if files had to be left in the workdir."""
-        folder, trouble = self.folder, None
-        try:
-            if self.is_staged:
-                HERE.remove([folder.attempt(number)])
-                trouble = self.host.get(self.home.attempt(number), folder.attempt(number))
-        except FileNotFoundError:
-            raise Unreachable(f"{self.host.shown(self.home.attempt(number))} has been removed") from None
-        finally:
-            secrets.scrub(folder.log(number))
-        _drop_late_exit_codes(folder, number)
-        return trouble
-
-    def blank(self, number: int) -> None:
-        """What is here may be only a part of the attempt's files, or an earlier run's."""
-        HERE.remove([self.folder.attempt(number)])
-        HERE.write({self.folder.log(number): ""})
+    def stage(self, code: Code) -> None:
+        self.host.put(code, self.code, self.workdir / f".code-{self.host.variables.get('USER', '')}")
 
     def close(self, keep_checkpoints: bool) -> None:
         """Forgets the submission, and removes all that is not a result."""
@@ -133,15 +104,6 @@ class Workspace:
         rest = [*([home.path / "*"] * self.is_staged), *([] if keep_checkpoints else [home.scratch])]
         self.host.remove([home.submission_file, self.cancel_mark, *rest], if_empty=self._own_folders)
         self.folder.submission_file.unlink(missing_ok=True)
-
-
-def _drop_late_exit_codes(folder: JobFolder, number: int) -> None:
-    """A trainer that is told to stop may exit 0, and the run script may live just long enough to note it."""
-    told = folder.attempt(number) / TOLD_FILE
-    for mark in folder.output(number).glob("exit-codes/*.started") if told.exists() else ():
-        code = mark.with_suffix("")
-        if code.exists() and code.stat().st_mtime_ns >= told.stat().st_mtime_ns:
-            code.unlink()
 
 
 def job_folder_name(home: Path) -> str:

@@ -61,6 +61,13 @@ def test_a_fault_is_named_and_no_job_runs(project, cli, monkeypatch, tmp_path, c
     assert (outcome.code, line in outcome.out, " job  " in outcome.out) == (2, True, False), outcome.text
 
 
+def test_the_tiny_job_is_set_up_as_a_real_one(project, cli):
+    project.write("type: local, env: {CACHE: $WORKSPACE_PATH/cache, DATA: $NO_SUCH_FOLDER}")
+    outcome = cli("doctor", "--submit")
+    assert (outcome.code, "NO_SUCH_FOLDER: is not set" in outcome.out) == (2, True)
+    assert not (project.traces / "starts-0").exists()
+
+
 def test_an_unknown_cluster_gets_a_hint(project, cli):
     project.write("type: local")
     assert "Did you mean 'bed'" in cli("doctor", "bad").err

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ci_gen.base.errors import InputError
+from ci_gen.base.errors import InputError, ServiceError
 from ci_gen.clusters.slurm.states import expand_hosts
 from tests.clusters.harness import Bash, Launcher, causes, until
 
@@ -185,6 +185,14 @@ def test_a_job_that_could_not_be_cancelled_is_neither_forgotten_nor_doubled(scri
     assert len(scripted.calls("sbatch")) == 1
     assert "'ci-gen cancel' will end it" in launcher.said
     assert causes(scripted.launcher(squeue="queue COMPLETED").run()) == ["completed"]
+    assert len(scripted.calls("sbatch")) == 1
+
+
+def test_a_left_job_for_another_partition_must_be_gone_before_its_folder_is_used(scripted, monkeypatch):
+    monkeypatch.setattr("ci_gen.submit.cancel.WIND_DOWN", 0)
+    scripted.launcher("outage_timeout: 0.1, partition: a", squeue=DOWN, scancel=DOWN).run()
+    with pytest.raises(ServiceError, match="may still write to this job's folder: it has not left its nodes"):
+        scripted.launcher("partition: b", squeue="queue COMPLETING").run()
     assert len(scripted.calls("sbatch")) == 1
 
 

@@ -27,8 +27,13 @@ def left_on(ssh):
 
 
 def test_a_changed_trainer_is_red_and_can_be_accepted(ssh, project, settled):
-    body = f'ls "{project.root}" || echo no checkout; echo big > "$CHECKPOINT_SAVE_PATH/weights"; train'
-    project.write(SSH, body).launch().exits(0).wait_for("no checkout")
+    body = f"""
+        ls "{project.root}" || echo no checkout; echo big > "$CHECKPOINT_SAVE_PATH/weights"; train
+        cd "$OUTPUT_PATH"; mv metrics.jsonl moved; ln -s "$PWD/moved" metrics.jsonl; ln -s /etc/hostname stray
+    """
+    launch = project.write(SSH, body).launch().exits(0).wait_for("no checkout")
+    assert re.search("links that lead out of it: output/.*/stray\n", launch.text)
+    assert not [path for path in project.folder.glob("**/*") if path.name == "stray"]
     assert (list(ssh.remote.iterdir()), left_on(ssh), ssh.logins) == ([], [], 1)
     assert "no checkout" in project.log() and not list(project.root.rglob("weights"))
     trainer = project.root / "train.sh"

@@ -65,6 +65,14 @@ def test_a_fresh_start_sees_nothing_of_the_last_run_whose_checkpoints_were_kept(
     assert not second.folder.scratch.exists()
 
 
+@pytest.mark.parametrize("name", ["code", "attempt-2"])
+def test_no_job_starts_on_what_an_earlier_run_left_and_cannot_be_removed(root, monkeypatch, name):
+    write_files(root, {f"shared/r/gpt.tiny.dev/{name}/old": ""})
+    monkeypatch.setattr("shutil.rmtree", lambda *_, **__: None)  # as if another user owned it
+    with pytest.raises(InputError, match=f"cannot remove shared/r/gpt.tiny.dev/{name}"):
+        Launcher(root, Bash("true"), "{type: local, workdir: shared}", run="r").run()
+
+
 def test_a_silent_job_has_hung_and_the_heartbeat_goes_on_meanwhile(root):
     launcher = Launcher(root, Bash("sleep 600"), "{type: local, hang_timeout: 1, heartbeat: 0.2}")
     (attempt,) = launcher.run()
@@ -175,6 +183,22 @@ def test_a_workdir_gets_a_copy_of_the_project_and_gives_back_the_results(root, t
     assert launcher.folder.log(1).read_text().split() == [code, "./.gitignore", "./new.py", "./src/train.py"]
     assert workload.reviewed[0][1] == {"train.py": "edited"}
     assert os.listdir(tmp_path / "shared") == []
+
+
+@pytest.mark.parametrize("is_tracked", [True, False])
+def test_a_project_in_a_subfolder_takes_its_repository_along(root, tmp_path, is_tracked):
+    write_files(root, {"src/lib.py": "library\n"})
+    commit_all(root)
+    write_files(root, {"ci/train.sh": "trainer\n"})
+    if is_tracked:
+        commit_all(root)
+    settings = f"{{type: local, workdir: {tmp_path}/shared}}"
+    launcher = Launcher(root / "ci", Bash("cat train.sh ../src/lib.py; ls results"), settings)
+    launcher.run()
+    assert launcher.shown.startswith("trainer\nlibrary\nls: " if is_tracked else "trainer\ncat: ")
+    settings = "{type: slurm, container: pyxis}"
+    text = Launcher(root / "ci", Bash("true", image="train:1"), settings).dry_run()
+    assert (f"mounts={root}:{root}," in text) == is_tracked
 
 
 def test_a_job_whose_folder_has_left_the_workdir_is_lost_and_not_judged(root, tmp_path):

@@ -61,6 +61,22 @@ def test_another_pipelines_job_in_the_same_folder_is_ended_not_attached_to(proje
     assert not is_training(project)
 
 
+def test_a_job_that_was_submitted_in_another_way_is_not_attached_to(project):
+    project.write(f"{LOCAL}, workdir: $WORK", HOLDS).launch(WORK="../a").wait_for("holding").kill()
+    project.launch(WORK="../b").wait_for("holding 2.0")
+    assert not is_training(project)
+
+
+def test_a_record_whose_workdir_was_cleared_from_another_checkout_is_not_attached_to(project, cli):
+    project.write(f"{LOCAL}, workdir: ../shared", HOLDS).launch().wait_for("holding").kill()
+    record = (project.folder / "submission.json").read_text()
+    assert cli("cancel").code == 0
+    (project.folder / "submission.json").write_text(record)
+    project.go()
+    project.launch().exits(0)
+    assert project.outcome == ["passed", "completed"]
+
+
 def untrack_the_trainer(root):
     subprocess.run(["git", "rm", "--quiet", "--cached", "train.sh"], cwd=root, check=True)
 

@@ -16,7 +16,7 @@ from ci_gen.clusters.hosts.shell import NO, Shell, quoted
 
 _KEPT_COPIES = 5
 _SOME_FILES_FAILED = (23, 24)
-_CONNECTION_FAILED = (None, 10, 12, 20, 30, 35, 255)
+_CONNECTION_FAILED = (10, 12, 20, 30, 35, 255)
 _NO_FOLDER = "ci-gen: no such folder"
 _LASTING = re.compile(f"No space left|quota exceeded|Read-only file|rsync: not found|{_NO_FOLDER}")
 # rsync would take what the user's start-up files print for part of its protocol.
@@ -64,8 +64,7 @@ def _send(shell: Shell, code: Code, cache: Path) -> Path:
 
 def get(shell: Shell, folder: Path, destination: Path) -> str | None:
     destination.parent.mkdir(parents=True, exist_ok=True)
-    # A link that leaves the folder would lead to one of this machine's own files.
-    options = ("--recursive", "--times", "--delete", "--safe-links")
+    options = ("--recursive", "--times", "--delete")
     reply = _rsync(shell, folder, lambda there: (*options, there, f"{destination.absolute()}/"))
     if _NO_FOLDER in reply.stderr:
         raise FileNotFoundError(folder)
@@ -88,6 +87,7 @@ def _rsync(
         return ("rsync", *common, f"--rsh={filtered}", f"--rsync-path={there}", *arguments("exec:./"))
 
     def is_answer(reply: Reply) -> object:
-        return reply.code not in _CONNECTION_FAILED or _LASTING.search(reply.stderr)
+        was_killed = reply.code is None or reply.code < 0
+        return not (was_killed or reply.code in _CONNECTION_FAILED) or _LASTING.search(reply.stderr)
 
     return shell.patiently(lambda: shell.here(argv, stdin, is_answer, is_long=True))

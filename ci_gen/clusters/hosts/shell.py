@@ -26,6 +26,8 @@ _LONG = 6 * 3600  # for copying and removing whole folders; ssh notices a dead c
 # keep a script that arrives in part from running, and the last line shows that the answer came whole.
 _FRAME = "set +exv\n{{ echo '{mark}'; echo '{mark}' >&2; (\n{script}\n) </dev/null; echo \"{mark}$?\"; }}\n"
 _ANSWER = re.compile(rf".*?{MARK}\n(.*){MARK}([0-9]+)\n".encode(), re.DOTALL)
+# How a command finds that the shared connection has gone, which tells a user nothing.
+_SHARING = re.compile(r"^(Control socket|kex_exchange|.*from master failed|.*UNKNOWN port).*", re.MULTILINE)
 
 
 class Shell:
@@ -67,6 +69,8 @@ class Shell:
 
     def patiently(self, action: Callable[[], T]) -> T:
         began, pause = time.monotonic(), 0.5
+        if self.stop.is_set() and self.connection.down_since:
+            raise Unreachable(f"{self.name} does not answer, and there is no time left to wait")
         while True:
             try:
                 return action()
@@ -99,7 +103,7 @@ class Shell:
                     stdin=stdin,
                 )
             if not is_answer(reply):
-                said = words(reply.stderr.rpartition(MARK)[2]) or "the connection was lost"
+                said = words(_SHARING.sub("", reply.stderr.rpartition(MARK)[2])) or "the connection was lost"
                 raise Unreachable(f"{self.name}: {said}")
         except Unreachable:
             connection.down_since = connection.down_since or time.monotonic()

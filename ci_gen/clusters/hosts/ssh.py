@@ -105,7 +105,7 @@ class SshHost(Host):
                 yield
             finally:
                 with contextlib.suppress(Unreachable):  # then the end of the connection frees it
-                    self._shell.bash(f"rm -f {quoted(file)}")
+                    self._shell.files("remove", file, f"rm -f {quoted(file)}")
 
     def shown(self, path: Path) -> str:
         return f"{self._shell.name}:{path}"

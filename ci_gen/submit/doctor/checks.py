@@ -17,7 +17,8 @@ from ci_gen.plan.hardware import Accelerator
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
 from ci_gen.submit.attempts import run_attempts
-from ci_gen.submit.doctor.probe import FACTS_FILE, Check, Level, findings, has_nodes, probe
+from ci_gen.submit.collect import collect
+from ci_gen.submit.doctor.probe import FACTS_FILE, Check, Level, findings, has_nodes, with_probe
 from ci_gen.submit.interface import Context, Workload
 from ci_gen.submit.session import ClusterSession
 
@@ -32,12 +33,10 @@ class _Ended:
 
 
 class Doctor:
-    """`samples` stand for the project's jobs on one cluster; their scripts are not used."""
+    """`samples` stand for the project's jobs on one cluster. Their scripts set a job up, and run nothing."""
 
     def __init__(self, samples: Sequence[Workload], folder: JobFolder, context: Context) -> None:
-        self.samples = [
-            dataclasses.replace(one, script=probe(one.resources), should_stop=None) for one in samples
-        ]
+        self.samples = [dataclasses.replace(one, script=with_probe(one)) for one in samples]
         self.folder = folder
         self.context = context
 
@@ -59,7 +58,7 @@ class Doctor:
         yield from (_tried("request", self._request, sample) for sample in self.samples)
 
     def _connection(self, session: ClusterSession) -> str:
-        session.host.connect()
+        session.connect(waits=False)
         return f"{session.workload.cluster.common.host}, as {session.host.variables.get('USER')}"
 
     def _programs(self, session: ClusterSession) -> str:
@@ -84,11 +83,11 @@ class Doctor:
         with session.opened():
             workspace = session.workspace
             session.host.write({workspace.home.log(1): "there and back"})
-            if trouble := workspace.collect(1, session.secrets):
-                raise bad_input(f"files do not come back: {trouble}", "Check the workdir's permissions.")
+            if troubles := collect(workspace, 1, session.secrets):
+                raise bad_input(f"files do not come back: {troubles[0]}", "Check the workdir's permissions.")
         HERE.remove([self.folder.attempt(1)])
         if workspace.is_staged:
-            workdir = session.host.shown(workspace.home.path.parent.parent)
+            workdir = session.host.shown(workspace.workdir)
             return f"the code goes to {workdir}, and files come back"
         needs = ", which the nodes must see" if session.sample.site.shared and has_nodes(sample) else ""
         return f"there is no workdir, so jobs use the results folder{needs}"

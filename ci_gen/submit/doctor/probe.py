@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ci_gen.base.text import some
-from ci_gen.clusters.settings import Resources, Site
+from ci_gen.clusters.settings import Site
 from ci_gen.plan.hardware import Accelerator
 from ci_gen.submit.interface import Workload
 
@@ -104,7 +104,13 @@ def has_nodes(workload: Workload) -> bool:
     return not workload.cluster.traits.is_this_machine
 
 
-def probe(resources: Resources) -> Callable[[Site], str]:
-    return lambda site: _PROBE.format(
-        root=shlex.quote(site.root), output=shlex.quote(site.output), secrets=shlex.join(resources.secrets)
+def with_probe(sample: Workload) -> Callable[[Site], str]:
+    resources = sample.resources
+    return lambda site: (
+        sample.script(site)
+        + _PROBE.format(
+            root=shlex.quote(site.root),
+            output=shlex.quote(site.output),
+            secrets=shlex.join(resources.secrets),
+        )
     )
