@@ -12,6 +12,7 @@ from ci_gen.base.scalars import INTEGER, is_true
 from ci_gen.base.yamlfile import Map, parse_yaml, position_of
 from ci_gen.compare.checks import read_checks
 from ci_gen.metrics.json_forms import MEGATRON_DECIMALS
+from ci_gen.plan.arguments import argument_warnings, check_rewind
 from ci_gen.plan.case import Case, ExpectedFailure, TestType
 from ci_gen.plan.case_files import is_exit_code_only, model_config_path, no_model_config, script_golden
 from ci_gen.plan.commands import check_commands, command_warnings
@@ -20,7 +21,6 @@ from ci_gen.plan.job import Job
 from ci_gen.plan.layers import merge, section, without_removals
 from ci_gen.plan.model_config import ModelConfig, load_model_config
 from ci_gen.plan.project import Project
-from ci_gen.plan.resume import check_rewind, rewind_warnings
 from ci_gen.plan.same_as import read_same_as
 from ci_gen.plan.steps import read_steps
 
@@ -112,7 +112,7 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
     warnings = [*command_warnings(job, case), *(model_config.warnings if model_config else ())]
     if job.recipe.command:
         check_rewind(case)
-        warnings += rewind_warnings(case, case.judged_step.command or job.recipe.command)
+        warnings += argument_warnings(case, case.judged_step.command or job.recipe.command)
     return replace(case, warnings=tuple(warnings)) if warnings else case
 
 

@@ -49,6 +49,11 @@ def test_an_operator_that_hides_the_trainers_failure_is_found(command, operator)
             {"spec": "command: bash train.sh & wait"},
             "gpt.yaml:3: the command puts its trainer in the background",
         ),
+        ({"model_config": "TRAIN_STEPS: 20\nMODEL_ARGS: {--trainer.max_steps: 8}"}, "Set 'TRAIN_STEPS: 8'"),
+        (
+            {"model_config": "TEST_TYPE: ckpt-resume\nTRAIN_STEPS: 20\nMODEL_ARGS: {--logging_steps: 4}"},
+            "model_config.yaml:3: with --logging_steps 4, the checkpoint at step 10 cuts",
+        ),
         ({"model_config": "MODEL_ARGS_1: {--lr: 1}"}, "model_config.yaml:1: no run gets MODEL_ARGS_1"),
         (
             {"model_config": "TEST_TYPE: ckpt-resume\nTRAIN_STEPS: 10\nMODEL_ARGS: {--out: $OUTPUT_PATH}"},

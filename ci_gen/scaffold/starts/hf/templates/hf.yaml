@@ -8,6 +8,7 @@ MODEL_ARGS:
   --max_steps: $TRAIN_STEPS
   --logging_steps: 1
   --logging_nan_inf_filter: false # or a NaN is logged as if it were a number
+  --save_strategy: steps # also in a regular test, since the log is taken from the last checkpoint
   --save_steps: ${RESUME_STEP:-$TRAIN_STEPS}
   --report_to: none
 
@@ -17,6 +18,8 @@ RESUME_ARGS:
 # Checkpoints are deleted after the job. The last one holds the log, which is kept and judged.
 AFTER_SCRIPT: |
   ((CI_GEN_TASK == 0)) || exit 0
-  cp "$(ls "$CHECKPOINT_SAVE_PATH"/checkpoint-*/trainer_state.json | sort -V | tail -n 1)" "$OUTPUT_PATH"
+  log=$(ls "$CHECKPOINT_SAVE_PATH"/checkpoint-*/trainer_state.json | sort -V | tail -n 1) ||
+    { echo "ci-gen: the run saved no checkpoint to take its log from; keep --save_strategy steps"; exit 1; }
+  cp "$log" "$OUTPUT_PATH"
 
 METRICS: [loss, grad_norm, learning_rate]

@@ -1,4 +1,4 @@
-"""What a resume test's arguments show, before anything runs, to keep its rewind from working."""
+"""Holds a trainer's arguments against the test's length and its rewind, before anything runs."""
 
 from __future__ import annotations
 
@@ -43,8 +43,18 @@ def check_rewind(case: Case) -> None:
             raise bad_input(message, f"Keep at least {needed}.", position_of(key))
 
 
-def rewind_warnings(case: Case, command: str) -> Iterator[Problem]:
-    """No errors, since a trainer may also read the variables by itself."""
+def argument_warnings(case: Case, command: str) -> Iterator[Problem]:
+    """No errors, since a trainer may read the variables by itself, or mean something else by a name."""
+    for key, steps in _counts(case, ("max_steps",)):
+        if steps < (case.train_steps or 0):
+            message = f"with {key} {steps}, the run ends before the test's {case.train_steps} steps"
+            yield Problem(message, f"Set 'TRAIN_STEPS: {steps}'.", position_of(key))
+    for key, window in _counts(case, ("logging_steps",)) if case.kind.resumes else ():
+        if (case.resume_step or 0) % window:
+            message = (
+                f"with {key} {window}, the checkpoint at step {case.resume_step} cuts a logged mean in two"
+            )
+            yield Problem(message, "Set RESUME_STEP to a multiple of it.", position_of(key))
     step = case.judged_step
     told = (command, case.before_script, case.rewind_script, *step.env.values(), *step.second_arguments)
     gets_paths = any(re.search("CHECKPOINT_SAVE_PATH|OUTPUT_PATH", word) for word in step.arguments)
