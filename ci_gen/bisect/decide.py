@@ -47,8 +47,8 @@ def decide(question: Question, probes: Sequence[Probe]) -> Decision:
     words = {probe: evidence.trouble(probe) or "ran" for probe in probes}
     if trouble := evidence.trouble(evidence.good):
         return Decision(Step(), f"the good end does not run well either: {trouble}", words)
-    if question.metric and not evidence.metrics:
-        return Decision(Step(), f"the good end does not log {question.metric}", words)
+    if (question.metric or evidence.good.runs) and not evidence.metrics:
+        return Decision(Step(), f"the good end does not log {' or '.join(checks.metrics)}", words)
     if question.metric and evidence.bad.result.status is Status.CRASHED:
         return Decision(Step(), "the bad end crashes; leave out --metric to find out since when", words)
     absent = [name for name in checks.metrics if name not in evidence.metrics and evidence.good.runs]

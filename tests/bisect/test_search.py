@@ -98,6 +98,7 @@ def test_ends_that_cannot_be_told_apart_name_nobody():
     jitter = noise(6)
     decision, runs = search(10, lambda at: (1, jitter()))
     assert not decision.step.candidates and "do not differ by more than their noise" in decision.reason
+    assert "good end does not log lm loss" in search(10, lambda at: (1, 1)[:at])[0].reason
     assert "good end does not run well" in search(10, lambda at: "no")[0].reason
 
 
