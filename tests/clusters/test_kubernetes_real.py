@@ -131,6 +131,20 @@ def test_a_job_that_can_never_start_fails_with_the_reason(kubernetes, project, s
     assert settled(kubernetes) == 1
 
 
+@pytest.mark.parametrize(
+    ("settings", "code", "words"),
+    [
+        ("pod_spec: {hostNetwork: true}", 0, "the API server takes it"),
+        ("pod_spec: {hostNetwrk: true}", 2, "unknown field"),
+        ("node_selector: {gpu: b200}", 2, "no node matches"),
+    ],
+)
+def test_doctor_has_the_request_judged_and_makes_nothing(kubernetes, project, settings, code, words):
+    project.write(f"{KUBERNETES}, {settings}", spec="image: 'trainer:1'")
+    project.start("doctor").exits(code).wait_for(words)
+    assert not kubernetes.queue()
+
+
 def test_a_job_that_finds_no_free_node_waits_until_its_patience_ends(kubernetes, project):
     project.write(
         f"{KUBERNETES}, node_selector: {{gpu: a100}}, queue_timeout: 3, retries: 0", "hold", "nodes: 3"

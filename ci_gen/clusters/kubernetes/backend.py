@@ -7,9 +7,11 @@ import dataclasses
 import functools
 import json
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
 
 from ci_gen.base.errors import InputError, Problem
+from ci_gen.base.process import Reply
 from ci_gen.clusters.backend import (
     SCRIPT_FILE,
     ClusterJob,
@@ -75,10 +77,7 @@ class Kubernetes(PodBackend):
     def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
         reply = self.ask(*request.argv)
         errors = [line for line in reply.stderr.splitlines() if not re.search("AlreadyExists|^Warning", line)]
-        if _NO_CONFIGURATION in reply.stderr:
-            raise rejected(self.cluster, "kubectl has no cluster to talk to; set KUBECONFIG")
-        if reply.code is None or (not reply.ok and PASSING_TROUBLE.search(reply.stderr)):
-            raise Unreachable(complaint(reply))
+        self._check_answered(reply)
         if errors and not reply.ok:
             with contextlib.suppress(Unreachable):
                 self.delete(job)  # one of the two objects may have been made
@@ -86,6 +85,23 @@ class Kubernetes(PodBackend):
         with contextlib.suppress(Unreachable):
             self.find(job)
         return job.name
+
+    def try_out(self, order: Order, request: SubmitCommand) -> str:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(request.files[_MANIFEST_FILE].encode())
+            reply = self.ask(*self.kubectl, "create", "--dry-run=server", f"--filename={file.name}")
+        self._check_answered(reply)
+        if not reply.ok:
+            raise rejected(self.cluster, complaint(reply).replace(file.name, _MANIFEST_FILE))
+        if lack := self._lack({self.settings.gpu_resource: str(order.resources.gpus)}):
+            raise rejected(self.cluster, lack)
+        return "the API server takes it"
+
+    def _check_answered(self, reply: Reply) -> None:
+        if _NO_CONFIGURATION in reply.stderr:
+            raise rejected(self.cluster, "kubectl has no cluster to talk to; set KUBECONFIG")
+        if reply.code is None or (not reply.ok and PASSING_TROUBLE.search(reply.stderr)):
+            raise Unreachable(complaint(reply))
 
     def find(self, job: ClusterJob) -> str | None:
         items = {
