@@ -71,13 +71,13 @@ def output(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, 
 
 
 def changed_files(folder: Path, commit: str) -> list[Path]:
-    """Files that differ between the commit and the working tree, untracked ones included. Absolute paths."""
+    """Files that differ between the commit and the working tree, or may. Untracked ones count. Absolute paths."""
     top = top_level(folder)
     changed = _names(
         top, "diff", "--name-only", "--no-renames", "--ignore-submodules=none", "-z", commit, "--"
     )
     untracked = _names(top, "ls-files", "--others", "--exclude-standard", "-z")
-    return sorted({top / name for name in changed + untracked})
+    return sorted({*(top / name for name in changed + untracked), *filter(os.path.lexists, unwatched(top))})
 
 
 def unignored_files(folder: Path) -> list[Path]:

@@ -44,6 +44,8 @@ def after_running(prepared: Prepared, judgement: Judgement, cause: Cause) -> Ite
     elif cause is Cause.COMPLETED and (count := len(judgement.repeats)) != job.n_repeat:
         yield f"it ran {count} instead of {job.n_repeat} repeats, as N_REPEAT told its script"
     yield from _of_other_runs(prepared, judgement, cause)
+    if judgement.crash and cause.is_of_the_numbers and not score.complete:
+        yield f"it also crashed: {judgement.crash}"
     if judgement.is_stopped:
         yield "a run that was cut short cannot be accepted" + (
             "; without --fail-fast a wrong run goes on to its end" if prepared.options.fail_fast else ""

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from ci_gen.base.checkout import Checkout
+from ci_gen.base.git import changed_files
 from tests.projects import GOLDEN, make_project, result
 from tests.support import commit_all, git, write_files
 
@@ -58,3 +59,11 @@ def test_an_edited_checkout_is_recorded_in_the_result_and_the_golden(root, cli):
     (root / "train.sh").write_text("SHIFT=1\n" + (root / "train.sh").read_text())
     assert cli("launch").code == 1 and result(root)["dirty"] and cli("golden", "accept").code == 0
     assert json.loads((root / GOLDEN).read_text())["lm loss"]["origin"]["dirty"] is True
+
+
+def test_a_file_whose_edits_git_overlooks_counts_as_changed(root):
+    write_files(root, {"train.py": "", "other.py": ""})
+    commit = commit_all(root)
+    git(root, "update-index", "--assume-unchanged", "train.py")
+    write_files(root, {"train.py": "edited"})
+    assert changed_files(root, commit) == [root / "train.py"] and Checkout.take(root).dirty

@@ -286,3 +286,8 @@ def test_a_run_with_no_golden_yet_says_what_was_odd_in_it(root, launch):
     extra = """echo '{"step": 10, "grad_norm": NaN}' >> "$OUTPUT_PATH/metrics.jsonl" """
     assert launch(env={"AT_END": extra}, golden=False).code == 1
     assert "grad_norm" in " ".join(result(root)["notes"])
+
+
+def test_a_crash_that_wrong_numbers_outrank_is_named_too(root, launch):
+    assert launch(model_config="AFTER_SCRIPT: exit 4", env={"STEPS": "0"}).code == 1
+    assert "AFTER_SCRIPT exited with code 4" in str(result(root)["notes"]) + str(result(root)["crashed"])
