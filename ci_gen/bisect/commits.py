@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import bad_input
-from ci_gen.history.branch import call_git
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Commit:
 def commits_between(root: Path, good: str, bad: str, note: Callable[[str], None]) -> list[Commit]:
     """The good end, and then the first parents that lead to the bad end."""
     old, new = git.require_commit(root, good), git.require_commit(root, bad)
-    base = call_git(root, "merge-base", old, new).stdout.strip()
+    base = git.output(root, "merge-base", old, new, check=False)
     if not base:
         remedy = "Fetch the rest with 'git fetch --unshallow'." if git.is_shallow(root) else "Check both."
         raise bad_input(f"{good} and {bad} share no history", remedy)
@@ -41,12 +40,10 @@ def commits_between(root: Path, good: str, bad: str, note: Callable[[str], None]
 
 
 def is_before(root: Path, commit: str, other: str) -> bool:
-    return commit != other and call_git(root, "merge-base", "--is-ancestor", "--", commit, other).ok
+    return commit != other and git.output(root, "merge-base", "--", commit, other, check=False) == commit
 
 
 def _log(root: Path, *arguments: str) -> list[Commit]:
-    listed = call_git(
-        root, "log", "--no-show-signature", "-z", "--format=%H%n%P%n%s", *arguments, "--"
-    ).stdout
+    listed = git.output(root, "log", "--no-show-signature", "-z", "--format=%H%n%P%n%s", *arguments, "--")
     entries = (entry.split("\n", 2) for entry in listed.split("\0") if entry)
     return [Commit(commit, subject, " " in parents) for commit, parents, subject in entries]

@@ -11,7 +11,6 @@ from typing import Any
 from ci_gen.base import git
 from ci_gen.base.errors import CiGenError
 from ci_gen.history import record
-from ci_gen.history.branch import call_git
 from ci_gen.history.read import read_samples
 from ci_gen.history.record import Pipeline, Sample
 from ci_gen.history.store import Setting, open_store
@@ -65,7 +64,7 @@ def _pipeline(
     if not (commit and git.head_commit(root) and git.resolve(root, commit)):
         return replace(facts, project_url=_project_url(env))
     shown = ("show", "--no-patch", "--no-show-signature", "--format=%ct %P%n%s", "--end-of-options", commit)
-    head, _, subject = call_git(root, *shown).stdout.partition("\n")
+    head, _, subject = git.output(root, *shown).partition("\n")
     when, *parents = head.split()
     return replace(
         facts,
@@ -97,16 +96,16 @@ def _in_checkout(root: Path, commit: str | None, default: str | None) -> tuple[s
     head = git.head_commit(root)
     if not (commit and head):
         return "", not commit
-    current = call_git(root, "branch", "--show-current").stdout.strip()
+    current = git.output(root, "branch", "--show-current")
     name = default or _default_branch(root) or current
     for ref in (f"refs/heads/{name}", f"refs/remotes/origin/{name}"):
-        if commit in call_git(root, "rev-list", "--first-parent", ref, "--").stdout.split():
+        if commit in git.output(root, "rev-list", "--first-parent", ref, "--", check=False).split():
             return name, True
     return current if commit == head else "", False
 
 
 def _default_branch(root: Path) -> str | None:
-    named = call_git(root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD").stdout.strip()
+    named = git.output(root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD", check=False)
     usual = (
         name for name in ("main", "master") if git.resolve(root, name) or git.resolve(root, f"origin/{name}")
     )
@@ -115,7 +114,7 @@ def _default_branch(root: Path) -> str | None:
 
 def _remote_page(root: Path) -> str | None:
     """Both forges serve a project's pages at the address that it is cloned from."""
-    url = call_git(root, "config", "remote.origin.url").stdout.strip().rstrip("/").removesuffix(".git")
+    url = git.output(root, "config", "remote.origin.url", check=False).rstrip("/").removesuffix(".git")
     if match := re.fullmatch(r"(https?://)(?:[^/]*@)?(.+)", url):
         return match[1] + match[2]
     match = re.fullmatch(r"(?:ssh://)?[\w.-]+@([\w.-]+)(?::[0-9]+/|[:/])(.+)", url)

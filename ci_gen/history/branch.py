@@ -34,9 +34,9 @@ class Branch:
         self.ref = f"refs/heads/{name}"
         self.copy = f"refs/ci-gen/history/{name}"  # what was last fetched, so that the next fetch is small
         # A repository with no remote keeps the branch itself.
-        self.remote = remote or ("origin" if call_git(self.root, "remote").stdout else ".")
+        self.remote = remote or ("origin" if git.output(self.root, "remote") else ".")
         self.blobs: dict[str, str] = {}
-        if not call_git(self.root, "check-ref-format", self.ref).ok:
+        if not git.output(self.root, "check-ref-format", "--normalize", self.ref, check=False):
             raise bad_input(f"git allows no branch named '{name}'", "Try ci-gen-history.", position_of(name))
 
     def names(self, *, may_be_stale: bool = False) -> list[str]:
@@ -114,7 +114,7 @@ class Branch:
     @cached_property
     def _credentials(self) -> dict[str, str]:
         """In variables, which other users of the machine cannot see as they can a command line."""
-        url = call_git(self.root, "ls-remote", "--get-url", "--", self.remote).stdout.strip()
+        url = git.output(self.root, "ls-remote", "--get-url", "--", self.remote)
         if not (os.environ.get(TOKEN) and re.match("https?://", url)):
             return {}
         login = base64.b64encode(f"x-access-token:{os.environ[TOKEN].strip()}".encode()).decode()
@@ -141,10 +141,6 @@ class Branch:
         said = [line.strip() for line in reply.stderr.splitlines() if line.strip()[:5] not in ("", "hint:")]
         message = f"cannot reach {self.place()} at {self.remote}: {' '.join(said[:2])}"
         return ServiceError(Problem(_without_login(message), remedy))
-
-
-def call_git(folder: Path, *arguments: str, stdin: str = "") -> Reply:
-    return call(["git", *arguments], timeout=_TIMEOUT, cwd=folder, stdin=stdin)
 
 
 def _without_login(text: str) -> str:

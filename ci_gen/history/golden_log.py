@@ -13,7 +13,6 @@ from ci_gen.base.files import decode
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.rules import MetricKind
 from ci_gen.golden.read import parse_golden
-from ci_gen.history.branch import call_git
 from ci_gen.metrics.series import Key
 from ci_gen.results.summary import judged_numbers, level
 
@@ -81,8 +80,10 @@ def golden_log(path: Path, platform: str, checks: Checks) -> GoldenLog:
     if is_in_git:
         top = git.top_level(path.parent)
         options = ("--first-parent", "--follow", "--name-only", "--no-show-signature", "-z")
-        log = call_git(top, "--literal-pathspecs", "log", *options, "--format=%x01%H %cs %s", "--", str(path))
-        for entry in reversed(log.stdout.split("\x01")[1:]):
+        log = git.output(
+            top, "--literal-pathspecs", "log", *options, "--format=%x01%H %cs %s", "--", str(path)
+        )
+        for entry in reversed(log.split("\x01")[1:]):
             head, name = entry.split("\0")[:2]
             commit, date, subject = head.split(" ", 2)
             if content := git.file_at(commit, top / name.lstrip("\n"), top):

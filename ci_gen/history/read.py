@@ -9,11 +9,11 @@ from operator import attrgetter
 from pathlib import Path
 
 from ci_gen.base import git
-from ci_gen.history.branch import call_git
 from ci_gen.history.record import Pipeline, Sample, parse_record
 from ci_gen.history.store import Store
 
 Note = Callable[[str], None]
+_MOST_ARGUMENTS = 10_000
 RECENT = 100  # of a job's runs. What lies further back is no news of the test, or of a node
 
 
@@ -68,16 +68,12 @@ def _commit_order(root: Path, pipelines: Sequence[Pipeline]) -> dict[str | None,
     by_date = sorted(pipelines, key=attrgetter("committed_at"))
     commits = list(dict.fromkeys(pipeline.commit for pipeline in by_date))
     known: list[str] = []
-    if (hashes := {commit for commit in commits if commit and commit.isalnum()}) and git.head_commit(root):
-        listed = call_git(
-            root,
-            "rev-list",
-            "--date-order",
-            "--reverse",
-            "--ignore-missing",
-            "--stdin",
-            stdin="\n".join(hashes),
+    if (
+        hashes := {commit for commit in commits[-_MOST_ARGUMENTS:] if commit and commit.isalnum()}
+    ) and git.head_commit(root):
+        listed = git.output(
+            root, "rev-list", "--date-order", "--reverse", "--ignore-missing", *hashes, check=False
         )
-        known = [commit for commit in listed.stdout.split() if commit in hashes]
+        known = [commit for commit in listed.split() if commit in hashes]
     in_git, in_order = set(known), iter(known)
     return {next(in_order) if commit in in_git else commit: place for place, commit in enumerate(commits)}
