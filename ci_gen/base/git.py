@@ -71,7 +71,7 @@ def output(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, 
 
 
 def changed_files(folder: Path, commit: str) -> list[Path]:
-    """Files that differ between the commit and the working tree, or may. Untracked ones count. Absolute paths."""
+    """Absolute paths of the files that may differ from the commit, untracked ones included."""
     top = top_level(folder)
     changed = _names(
         top, "diff", "--name-only", "--no-renames", "--ignore-submodules=none", "-z", commit, "--"
