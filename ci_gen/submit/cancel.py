@@ -15,10 +15,10 @@ from ci_gen.clusters.hosts.host import Busy, Host, Unreachable
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.clusters.settings import WIND_DOWN, Cluster
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.names import SUBMISSION_FILE
+from ci_gen.results.names import LOCAL_RUN, SUBMISSION_FILE
 from ci_gen.submit.collect import collect
 from ci_gen.submit.live_log import Secrets
-from ci_gen.submit.record import Submission
+from ci_gen.submit.record import Submission, orphans
 from ci_gen.submit.watch import CANCELLED
 from ci_gen.submit.workspace import Workspace, job_folder_name, run_folder
 
@@ -39,13 +39,16 @@ class Search:
         self.results = results
         self.errors: list[CiGenError] = []
         self._found: dict[tuple[Path, str], SubmittedJob] = {}
-        self._read(HERE, results, _IN_RESULTS)
+        for pattern in _IN_RESULTS:
+            self._read(HERE, HERE.list(results, f"{pattern}/{SUBMISSION_FILE}"))
 
     @property
     def found(self) -> list[SubmittedJob]:
         return list(self._found.values())
 
-    def in_workdir(self, cluster: Cluster, root: Path, run: str, env: Mapping[str, str]) -> None:
+    def in_workdir(
+        self, cluster: Cluster, root: Path, run: str, env: Mapping[str, str], origin: Callable[[], str]
+    ) -> None:
         """A workdir is shared, so only this run's part of it is searched."""
         if not cluster.common.workdir:
             return
@@ -53,7 +56,9 @@ class Search:
         try:
             host.connect()
             if folder := run_folder(cluster, host, root, self.results, run):
-                self._read(host, folder, ["*"])
+                self._read(host, host.list(folder, f"*/{SUBMISSION_FILE}"))
+                if host.is_remote and run == LOCAL_RUN:
+                    self._read(host, dict(orphans(host, folder.parent, "*", origin)))
         except Unreachable as error:
             message = f"cannot look for jobs on cluster '{cluster.name}': {error}"
             self.errors.append(ServiceError(Problem(message, "Run 'ci-gen cancel' again.")))
@@ -61,8 +66,8 @@ class Search:
             if host.is_remote:  # otherwise it is a workdir that has no meaning on this runner
                 self.errors.append(error)
 
-    def _read(self, host: Host, parent: Path, patterns: Iterable[str]) -> None:
-        for file in (file for one in patterns for file in host.list(parent, f"{one}/{SUBMISSION_FILE}")):
+    def _read(self, host: Host, files: Iterable[Path]) -> None:
+        for file in files:
             try:
                 submission = Submission.read(host, file)
             except InputError as error:
@@ -70,7 +75,7 @@ class Search:
                 continue
             if submission:
                 folder = self.results / submission.within / job_folder_name(file.parent)
-                self._found[folder, submission.run] = SubmittedJob(JobFolder(folder), submission)
+                self._found[folder, submission.home] = SubmittedJob(JobFolder(folder), submission)
 
 
 def cancel_recorded(recorded: SubmittedJob, env: Mapping[str, str]) -> None:

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Mapping
+import socket
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ci_gen.base import limits
-from ci_gen.base.errors import Position, bad_input
+from ci_gen.base.checkout import Checkout
+from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.records import from_json, to_json
-from ci_gen.clusters.hosts.host import Host
+from ci_gen.base.text import short_hash
+from ci_gen.clusters.hosts.host import LOCK_FILE, Host
 from ci_gen.clusters.settings import Cluster
+from ci_gen.plan.case_files import is_golden_name
+from ci_gen.results.names import LOCAL_RUN, SUBMISSION_FILE
 from ci_gen.results.result import Attempt
 
 _TOKEN_LENGTH = 10
@@ -30,6 +36,7 @@ class Submission:
     address: Mapping[str, str] = field(default_factory=dict)
     home: str = ""  # the job's folder in the cluster's workdir
     within: str = "."  # the folder that holds the job's, from the results folder
+    origin: str = ""  # the same for every checkout of this code by this user on this machine
     keep_checkpoints: bool = False
     secrets: tuple[str, ...] = ()  # their names
     ended: tuple[Attempt, ...] = ()
@@ -59,6 +66,25 @@ class Submission:
             remedy = "Check that its job has left the cluster, then delete the file."
             raise bad_input(f"not a submission record: {error}", remedy, Position(host.shown(file))) from None
         return submission
+
+
+def origin_of(checkout: Checkout) -> str:
+    return short_hash(f"{os.getuid()} {socket.gethostname()} {code_digest(checkout)}", 16)
+
+
+def code_digest(checkout: Checkout) -> str:
+    return checkout.digest(lambda name: is_golden_name(os.path.basename(name)))
+
+
+def orphans(
+    host: Host, workdir: Path, name: str, origin: Callable[[], str]
+) -> Iterator[tuple[Path, Submission]]:
+    """The records that killed launchers left of this code, outside CI, from any checkout on this machine."""
+    for file in host.list(workdir, f"{LOCAL_RUN}-*/{name}/{SUBMISSION_FILE}"):
+        with contextlib.suppress(InputError):  # it may be anyone's
+            found = Submission.read(host, file)
+            if found and found.origin == origin() and not host.exists(file.with_name(LOCK_FILE)):
+                yield file, found
 
 
 def job_name(job_id: str, length: int, token: str = "") -> str:

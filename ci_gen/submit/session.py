@@ -12,11 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from ci_gen.base.scalars import format_duration
-from ci_gen.base.text import short_hash
 from ci_gen.clusters.backend import (
     ClusterJob,
     JobPhase,
-    Order,
     Rejected,
     State,
     SubmitCommand,
@@ -24,17 +22,16 @@ from ci_gen.clusters.backend import (
     rejected,
 )
 from ci_gen.clusters.hosts.host import Unreachable
-from ci_gen.plan.case_files import is_golden_name
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
 from ci_gen.submit.cancel import take_over
-from ci_gen.submit.code import code_of, top_of, way_in
+from ci_gen.submit.code import code_of
 from ci_gen.submit.collect import blank, collect, output_so_far
 from ci_gen.submit.interface import Context, Workload
+from ci_gen.submit.layout import Layout
 from ci_gen.submit.live_log import LiveLog, Secrets
-from ci_gen.submit.record import Submission, job_name
+from ci_gen.submit.record import job_name
 from ci_gen.submit.watch import CANCELLED, Ending, StatusLine, Watch, cancel
-from ci_gen.submit.workspace import Workspace, run_folder
 
 _turns = threading.BoundedSemaphore(4)  # spares the controller when a hundred jobs start together
 
@@ -52,40 +49,17 @@ class ClusterSession:
         self.status = StatusLine(
             lambda text: context.on_status(self.secrets.hide_in(text)), self.backend.timeouts.heartbeat
         )
-        self._results = Path(os.path.abspath(context.results or self.folder.path.parent))
         self._may_have_job = False  # that could not be cancelled, or whose fate is unknown
-        self._lay_out()
-
-    def _lay_out(self) -> None:
-        """With the host's variables, as far as they are known."""
-        workload, context, backend = self.workload, self.context, self.backend
-        parent = self.folder.path.parent
-        within = str(parent.relative_to(self._results)) if parent.is_relative_to(self._results) else "."
-        shared = run_folder(workload.cluster, self.host, context.project, self._results, context.run)
-        self.workspace = workspace = Workspace.of(self.folder, within, shared, self.host)
-        # What the first attempt would submit. Only the random end of the job's name will differ.
-        name = job_name(workload.job_id, backend.name_length, "x" * 64)
-        self.sample = sample = self._order(workspace.job(name, 1))
-        self.dry_run = backend.render(sample).describe(sample.job.folder, workload.cluster.common.host)
-        code = context.checkout.digest(lambda name: is_golden_name(os.path.basename(name)))
-        work = f"{backend.cluster.name} {sample.resources} {self.dry_run} {code}"
-        self.record = Submission(
-            job_id=workload.job_id,
-            run=context.run,
-            cluster=backend.cluster.name,
-            type=backend.cluster.type,
-            fingerprint=short_hash(work, 16),
-            address=backend.address,
-            home=str(workspace.home.path) if workspace.is_staged else "",
-            within=within,
-            keep_checkpoints=context.keep_checkpoints,
-            secrets=workload.resources.secrets,
-        )
+        self._use(Layout(workload, self.folder, context, self.backend))
 
     def connect(self, waits: bool = True) -> None:
         self.host.connect(self._waiting if waits else None)
         if self.host.is_remote:
-            self._lay_out()
+            self._use(Layout(self.workload, self.folder, self.context, self.backend))
+
+    def _use(self, layout: Layout) -> None:
+        self.layout, self.workspace, self.record = layout, layout.workspace, layout.first_record
+        self.dry_run = layout.dry_run
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[ClusterSession]:
@@ -94,6 +68,7 @@ class ClusterSession:
         self.connect()
         self.backend.check_programs()
         self.backend.check_secrets(self.workload.resources.secrets)
+        self._use(self.layout.of_an_orphan() or self.layout)
         workspace = self.workspace
         with workspace.locked():
             if earlier := take_over(workspace, self.record, context.env, context.stop, self.status.set):
@@ -105,7 +80,7 @@ class ClusterSession:
                 if not earlier and workspace.is_staged:
                     self.status.set(f"copying the project to {self.host.shown(workspace.code)}")
                     local_workdir = [] if self.host.is_remote else [workspace.workdir]
-                    workspace.stage(code_of(context, [self._results, *local_workdir]))
+                    workspace.stage(code_of(context, [self.layout.results, *local_workdir]))
                 yield self
             finally:
                 self._close()
@@ -175,7 +150,7 @@ class ClusterSession:
         hook = self.workload.should_stop
         return Watch(
             self.backend,
-            self._order(self._job()),
+            self.layout.order(self._job()),
             log,
             self.status,
             self._is_cancelled,
@@ -205,7 +180,7 @@ class ClusterSession:
     def _submit(self, avoid: tuple[str, ...], is_inherited: bool) -> Ending | None:
         """Returns an ending only if the job did not get as far as being watched."""
         job = self._job()
-        command = self.backend.render(self._order(job, avoid))
+        command = self.backend.render(self.layout.order(job, avoid))
         for note in command.notes:
             self.status.set(f"note: {note}")
         if not (is_inherited and self.host.exists(job.log)):  # which is written last
@@ -250,14 +225,6 @@ class ClusterSession:
                 _turns.release()
             backend.stop.wait(backend.timeouts.poll_interval)
         return None
-
-    def _order(self, job: ClusterJob, avoid: tuple[str, ...] = ()) -> Order:
-        workspace = self.workspace
-        top, root = top_of(self.context), self.context.checkout.root
-        if workspace.is_staged:
-            top, root = workspace.code, workspace.code / way_in(self.context)
-        site = self.backend.site(root, job.output, workspace.home.scratch)
-        return Order(job, self.workload.resources, site, self.workload.script(site), avoid, str(top))
 
     def _waiting(self, why: str) -> None:
         self.status.set(f"waiting for the scheduler: {why}")

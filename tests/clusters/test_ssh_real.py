@@ -117,6 +117,20 @@ def test_a_fresh_checkout_attaches_to_the_job_of_a_killed_launcher(ssh, project,
     assert (project.starts, settled(), left_on(ssh)) == (1, ["COMPLETED"], [])
 
 
+def test_outside_ci_a_fresh_checkout_finds_only_the_orphans_of_its_own_code(ssh, project, settled):
+    launch = project.write(SSH, "hold").launch().wait_for("holding")
+    check_out_afresh(project)
+    project.start("cancel").exits(0).wait_for("nothing is submitted")
+    launch.kill()
+    project.launch().wait_for("attached to").kill()
+    check_out_afresh(project)
+    write_files(project.root, {"other.py": ""})
+    project.start("cancel").exits(0).wait_for("nothing is submitted")
+    (project.root / "other.py").unlink()
+    project.start("cancel").exits(0).wait_for("cancelled toy/tiny/dev/gpu")
+    assert (settled(), left_on(ssh)) == (["CANCELLED"], [])
+
+
 def test_a_live_launcher_keeps_its_job_through_a_new_connection_and_obeys_cancel(ssh, project, settled):
     launch = project.write(SSH, "hold").launch(CI_PIPELINE_ID="1").wait_for("holding")
     ssh.drop_connections()

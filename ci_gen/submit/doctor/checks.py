@@ -66,7 +66,7 @@ class Doctor:
         return ", ".join(session.backend.programs) or "all are there"
 
     def _scheduler(self, session: ClusterSession) -> str:
-        session.backend.find(session.sample.job)
+        session.backend.find(session.layout.sample.job)
         return "it answers"
 
     def _secrets(self, session: ClusterSession) -> str:
@@ -89,7 +89,9 @@ class Doctor:
         if workspace.is_staged:
             workdir = session.host.shown(workspace.workdir)
             return f"the code goes to {workdir}, and files come back"
-        needs = ", which the nodes must see" if session.sample.site.shared and has_nodes(sample) else ""
+        needs = (
+            ", which the nodes must see" if session.layout.sample.site.shared and has_nodes(sample) else ""
+        )
         return f"there is no workdir, so jobs use the results folder{needs}"
 
     def _request(self, sample: Workload) -> str:
@@ -99,7 +101,9 @@ class Doctor:
         size = f"{counted(asked.nodes, 'node')} with {counted(asked.gpus, 'GPU')}"
         what = f"{size} for {format_duration(asked.time_limit)} ({what})"
         try:
-            answer = session.backend.try_out(session.sample, session.backend.render(session.sample))
+            answer = session.backend.try_out(
+                session.layout.sample, session.backend.render(session.layout.sample)
+            )
         except CiGenError as error:
             first = error.problems[0]
             raise bad_input(f"{what}: {first.message}", first.remedy) from None

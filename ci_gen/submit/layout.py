@@ -1,0 +1,74 @@
+"""Where one job's files go on a cluster, and what is submitted for it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ci_gen.base.text import short_hash
+from ci_gen.clusters.backend import Backend, ClusterJob, Order
+from ci_gen.results.folder import JobFolder
+from ci_gen.results.names import LOCAL_RUN
+from ci_gen.submit.code import top_of, way_in
+from ci_gen.submit.interface import Context, Workload
+from ci_gen.submit.record import Submission, code_digest, job_name, origin_of, orphans
+from ci_gen.submit.workspace import Workspace, run_folder
+
+
+class Layout:
+    """With the host's variables as far as they are known. Raises for a request that cannot be rendered."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        folder: JobFolder,
+        context: Context,
+        backend: Backend,
+        shared: Path | None = None,
+    ) -> None:
+        """`shared` replaces the run's own folder in the workdir."""
+        self._workload, self._context, self._backend = workload, context, backend
+        cluster, parent = workload.cluster, folder.path.parent
+        self.results = results = Path(os.path.abspath(context.results or parent))
+        within = str(parent.relative_to(results)) if parent.is_relative_to(results) else "."
+        shared = shared or run_folder(cluster, backend.host, context.project, results, context.run)
+        self.workspace = workspace = Workspace.of(folder, within, shared, backend.host)
+        # What the first attempt would submit. Only the random end of the job's name will differ.
+        self.sample = self.order(workspace.job(job_name(workload.job_id, backend.name_length, "x" * 64), 1))
+        self.dry_run = backend.render(self.sample).describe(self.sample.job.folder, cluster.common.host)
+        work = f"{cluster.name} {workload.resources} {self.dry_run} {code_digest(context.checkout)}"
+        self.first_record = Submission(
+            job_id=workload.job_id,
+            run=context.run,
+            cluster=cluster.name,
+            type=cluster.type,
+            fingerprint=short_hash(work, 16),
+            address=backend.address,
+            home=str(workspace.home.path) if workspace.is_staged else "",
+            within=within,
+            origin=origin_of(context.checkout),
+            keep_checkpoints=context.keep_checkpoints,
+            secrets=workload.resources.secrets,
+        )
+
+    def order(self, job: ClusterJob, avoid: tuple[str, ...] = ()) -> Order:
+        workspace, workload = self.workspace, self._workload
+        top, root = top_of(self._context), self._context.checkout.root
+        if workspace.is_staged:
+            top, root = workspace.code, workspace.code / way_in(self._context)
+        site = self._backend.site(root, job.output, workspace.home.scratch)
+        return Order(job, workload.resources, site, workload.script(site), avoid, str(top))
+
+    def of_an_orphan(self) -> Layout | None:
+        """Outside CI no pipeline names the run, so a fresh checkout has to look for its job on the host."""
+        own, host = self.workspace, self.workspace.host
+        if not host.is_remote or self._context.run != LOCAL_RUN:
+            return None
+        found = dict(orphans(host, own.workdir, own.home.path.name, lambda: self.first_record.origin))
+        if not found or host.exists(own.home.submission_file):
+            return None
+        for file, record in found.items():
+            other = Layout(self._workload, own.folder, self._context, self._backend, file.parent.parent)
+            if other.first_record.fingerprint == record.fingerprint:
+                return other
+        return None
