@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -34,6 +35,8 @@ def add_row(row: Mapping[str, Any], into: Collector, position: Position) -> None
         if not into.wants(name):
             if cell in _NOT_FINITE if type(cell) is str else type(cell) is float and cell - cell != 0:
                 bad_others[name] = float(cell)
+            elif type(cell) in (dict, list) and _BARE_NOT_FINITE.search(repr(cell)):
+                bad_others[name] = math.nan
             continue
         try:
             cells[name] = number(cell, "this line")
@@ -49,6 +52,7 @@ def add_row(row: Mapping[str, Any], into: Collector, position: Position) -> None
             into.add(name, key, value)
 
 
+_BARE_NOT_FINITE = re.compile(r"(?:\[|[:,] )-?(?:nan|inf)[],}]")  # in a list or a map
 _NOT_FINITE = frozenset(
     sign + spelt
     for sign in ("", "-", "+")

@@ -116,6 +116,7 @@ def test_outputs_that_differ_between_files_have_no_mean(tmp_path):
         ("completed step: 1, seconds: 2 says hello\n, loss: 3\n", "output:1: other text breaks into"),
         (AICB + "CommType.all_reduce,g,16,8,step,None,None,,None,0,0,1\n", "output:11: this row has no time"),
         (JSONL + '{"step": 3, "lm loss": 1, "grad": NaN}\n', "not judged: 'grad' at step 3"),
+        ('{"step": 1, "lm loss": 1, "grad": {"norm": NaN}}\n', "not judged: 'grad' at step 1"),
         ("step,lm loss,grad\n1,2,-inf\n", "not judged: 'grad' at step 1"),
         (megatron_line(4).replace("1.234", "nan"), "not judged: 'grad-norm' at step 4"),
         ('{"b1": {"lm loss": 1, "other": NaN}}', "not judged: 'other' at 'b1'"),
@@ -187,3 +188,10 @@ def test_a_nan_that_the_pattern_does_not_capture_is_a_nan_too(saved):
 def test_a_pattern_that_cuts_a_number_says_so(saved):
     run = read_measurements(saved("loss 1.5e-03\n"), wanting("loss", patterns=(r"loss (?P<loss>[\d.]+)",)))
     assert "only a part of the number for 'loss'" in run.warnings[0]
+
+
+def test_a_line_that_a_pattern_misses_only_for_its_number_is_named(saved):
+    log = saved("it 1 loss=2.5 lr\nit 2 loss=1.0e+05 lr\nit 3 loss=tensor(nan) lr\nit 4 loss=pending lr\n")
+    run = read_measurements(log, wanting("loss", patterns=(r"it (?P<step>\d+) loss=(?P<loss>[\d.]+) lr",)))
+    assert (str(values_of(run)), len(run.warnings)) == ("{'loss': {1: 2.5, 3: nan}}", 2)
+    assert "output:2: the pattern would match but for the way a number is written" in run.warnings[0]

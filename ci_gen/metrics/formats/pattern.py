@@ -13,6 +13,7 @@ from ci_gen.metrics.rows import add_row, key_name
 
 _WORD = r"[-+]?(?<![A-Za-z_])(?i:nan|inf(?:inity)?)(?=(?:[mu]?s|[KMG]i?B)?(?![A-Za-z_]))"
 _NOT_FINITE = re.compile(_WORD)
+_ANY_NUMBER = r"\S{0,20}(?:[0-9]|(?i:nan|inf))\S{0,20}"
 _STAND_INS = ("0", *("0." + "0" * digits + end for digits in range(1, 9) for end in ("", "e+00")))
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
 _POINT = re.compile(r"(?<![\w.])[0-9,]+\.[0-9]+(?![.0-9])")
@@ -31,12 +32,17 @@ class _Pattern:
         self.metrics = [name for name in self._plain.groupindex if name != self._key]
         groups = rf"(?<!\\)\(\?P<(?:{'|'.join(self.metrics)})>"
         self._widened = re.compile(re.sub(groups, lambda group: rf"{group[0]}[ \t]*{_WORD}|", text))
+        self._loose = re.compile(re.sub(groups, lambda group: f"{group[0]}{_ANY_NUMBER}|", text))
 
     def matches(self, line: str, has_nan: bool) -> list[re.Match[str]]:
         """With a step to tell them apart, a line may hold several records."""
         pattern = self._widened if has_nan else self._plain
         first = pattern.search(line)
         return [] if not first else list(pattern.finditer(line, first.start())) if self._key else [first]
+
+    def but_for_a_value(self, line: str) -> re.Match[str] | None:
+        """The match if a value could be written in any way, as in 1.0e+05 or tensor(nan)."""
+        return self._loose.search(line) if self._key else None
 
     def but_for_nan(self, line: str) -> re.Match[str] | None:
         """The match if numbers stood where the pattern captures nothing and the line has NaN or infinity."""
@@ -56,12 +62,15 @@ def read(cursor: Cursor, into: Collector) -> None:
                 matches = pattern.matches(line, has_nan)
                 for match in matches:
                     _add(match, pattern.metrics, seen, into, Position(cursor.file, number))
-                if has_nan and not matches and (near := pattern.but_for_nan(line)):
+                if matches:
+                    continue
+                near = (has_nan and pattern.but_for_nan(line)) or pattern.but_for_a_value(line)
+                if near and has_nan:
                     row = near.groupdict() | {name: "nan" for name in pattern.metrics if near[name]}
                     add_row(row, into, Position(cursor.file, number))
-                    into.warn(
-                        "the pattern would match but for a NaN or infinity", Position(cursor.file, number)
-                    )
+                if near:
+                    cause = "a NaN or infinity" if has_nan else "the way a number is written; it was left out"
+                    into.warn(f"the pattern would match but for {cause}", Position(cursor.file, number))
 
 
 def _add(
