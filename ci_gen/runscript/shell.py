@@ -38,12 +38,18 @@ def fill_script(template: str, values: Mapping[str, str], variables: Mapping[str
     script. So even where the quoting around a placeholder is misjudged, the value is not read as commands.
     """
     assignments: dict[str, str] = {}
-    quoting = Quoting()
-    filled = []
+    quoting, filled, read = Quoting(), list[str](), 0
     for part in split(template):
+        is_plain = isinstance(part, str) or (
+            part.name not in variables and _SAFE.fullmatch(values[part.name])
+        )
+        if not is_plain:  # following the quotes is slow, and only such a placeholder needs it
+            for text in filled[read:]:
+                quoting.read(text)
+            read = len(filled)
         if isinstance(part, str):
             text = part
-        elif part.name not in variables and _SAFE.fullmatch(values[part.name]):
+        elif is_plain:
             text = values[part.name]
         elif quoting.is_literal_heredoc or "((" in quoting.open:
             where = "a quoted here-document" if quoting.is_literal_heredoc else "arithmetic"
@@ -57,7 +63,6 @@ def fill_script(template: str, values: Mapping[str, str], variables: Mapping[str
             if part.name not in variables:
                 assignments[name] = f"{name}={shlex.quote(values[part.name])}\n"
             text = _reference(name, quoting.inside)
-        quoting.read(text)
         filled.append(text)
     return "".join([*assignments.values(), *filled])
 
