@@ -129,7 +129,9 @@ class SlurmBed(Namespace):
     def occupy(self, partition, nodes="a1,a2"):
         """Fills the nodes with someone else's job, and returns its id."""
         options = [f"--partition={partition}", f"--nodelist={nodes}", "--exclusive", "--output=/dev/null"]
-        return self.run("sbatch", "--parsable", "--job-name=other", *options, "--wrap=sleep 600")
+        number = self.run("sbatch", "--parsable", "--job-name=other", *options, "--wrap=sleep 600")
+        until(lambda: number in self.jobs("%A", states="RUNNING"))
+        return number
 
     def set_down(self, node):
         self.run("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
