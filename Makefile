@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+unexport PYTHONDONTWRITEBYTECODE # the tests start ci-gen a thousand times
 PYTEST := "$(BIN)/pytest" -q --dist loadgroup
 
 .PHONY: demo test check quick bench dev

@@ -35,7 +35,8 @@ class Checkout:
         """
 
         def counts(path: Path) -> bool:
-            return (every_file or path.suffix in _SOURCE) and not any(map(path.is_relative_to, skipped))
+            is_input = "__pycache__" not in path.parts if every_file else path.suffix in _SOURCE
+            return is_input and not any(map(path.is_relative_to, skipped))
 
         root, commit = Path(os.path.abspath(root)), git.head_commit(root)
         skipped = [path.resolve() for path in leave_out if root in path.parents]

@@ -23,7 +23,6 @@ from ci_gen.clusters.settings import Cluster, Resources, Site
 from ci_gen.results.result import Cause
 
 SCRIPT_FILE = "run.sh"
-TOLD_FILE = ".told"  # in an attempt's folder; its time is when the job was told to stop
 
 
 class Rejected(InputError):

@@ -13,6 +13,7 @@ _PLAIN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_=/-]{0,179}")
 
 LOCAL_RUN = "local"
 SUBMISSION_FILE = "submission.json"
+TOLD_FILE = ".told"  # in an attempt's folder; its time is when the job was told to stop
 
 
 def file_name(job_id: str) -> str:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError
 from ci_gen.base.text import some
-from ci_gen.clusters.backend import TOLD_FILE
 from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.results.folder import JobFolder
+from ci_gen.results.names import TOLD_FILE
 from ci_gen.submit.live_log import Secrets
 from ci_gen.submit.workspace import Workspace
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 
 from ci_gen.base.scalars import format_duration
 from ci_gen.base.text import some
-from ci_gen.clusters.backend import TOLD_FILE, Backend, ClusterJob, JobPhase, Order, State
+from ci_gen.clusters.backend import Backend, ClusterJob, JobPhase, Order, State
 from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.settings import WIND_DOWN, Timeouts
+from ci_gen.results.names import TOLD_FILE
 from ci_gen.results.result import Cause
 from ci_gen.submit.live_log import LiveLog
 from ci_gen.submit.poller import Answer, answers

@@ -76,6 +76,11 @@ def test_a_changed_input_runs_and_is_named(root, runs, monkeypatch, change, name
     assert runs() == (0, True) and f"what changed: {named}" in runs.outcome.out
 
 
+def test_bytecode_that_git_does_not_ignore_is_no_input(root, runs):
+    configure(root, "ENV_VARS: {AT_END: mkdir -p __pycache__; date +%N > __pycache__/model.pyc}")
+    assert [runs(), runs()] == [(0, True), (0, False)]
+
+
 def test_an_edit_that_git_was_told_to_overlook_counts(root, runs):
     assert runs() == (0, True)
     git(root, "update-index", "--assume-unchanged", "train.sh")

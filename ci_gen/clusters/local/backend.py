@@ -26,7 +26,7 @@ from ci_gen.clusters.backend import (
 )
 from ci_gen.clusters.containers import refused_start
 from ci_gen.clusters.local import tree
-from ci_gen.clusters.local.containers import remove_containers, task_script
+from ci_gen.clusters.local.containers import task_script
 from ci_gen.clusters.local.supervisor import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
 from ci_gen.results.result import Cause
 
@@ -115,5 +115,5 @@ class Local(Backend):
     def _end_strays(self, job: ClusterJob) -> None:
         if not (job.folder / ENDING_FILE).exists():
             if self.engine:
-                remove_containers(self.engine, job.name)
+                tree.remove_containers(self.engine, job.name)
             tree.end_all(lambda: tree.processes_of(job.name))

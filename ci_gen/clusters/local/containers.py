@@ -1,18 +1,16 @@
-"""The Docker or Podman command that runs one task, and the removal of what it leaves."""
+"""The Docker or Podman command that runs one task."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ci_gen.base.process import call
 from ci_gen.clusters.backend import SCRIPT_FILE, Order, command_text, words_of
 from ci_gen.clusters.containers import mounts
+from ci_gen.clusters.local.tree import LABEL
 from ci_gen.clusters.settings import Cluster
 
-_LABEL = "ci-gen-job"
 _GPUS = {"docker": "--gpus=all", "podman": "--device=nvidia.com/gpu=all"}
-_TIMEOUT = 60
 # The first process alone gets SIGTERM, so it passes that on. What root wrote goes back to the script's owner.
 _FIRST_PROCESS = (
     'trap "kill -TERM -1; wait" TERM; bash "$0" & wait $!; code=$?; '
@@ -30,16 +28,9 @@ def task_script(engine: str, cluster: Cluster, order: Order, env: Mapping[str, s
     return f"exec {command_text(_command(engine, cluster, order, env))}\n"
 
 
-def remove_containers(engine: str, job_name: str) -> None:
-    """A container belongs to its engine, and outlives the command that started it."""
-    listed = call([engine, "ps", "--all", "--quiet", f"--filter=label={_LABEL}={job_name}"], timeout=_TIMEOUT)
-    for verb in (["stop", "-t", "2"], ["rm", "--force"]) if listed.ok and listed.stdout.split() else ():
-        call([engine, *verb, *listed.stdout.split()], timeout=_TIMEOUT)
-
-
 def _command(engine: str, cluster: Cluster, order: Order, env: Mapping[str, str]) -> Iterator[str]:
     settings, resources, site = cluster.typed(LocalSettings), order.resources, order.site
-    yield from (engine, "run", "--rm", f"--label={_LABEL}={order.job.name}")
+    yield from (engine, "run", "--rm", f"--label={LABEL}={order.job.name}")
     # Tasks meet on the loopback address, and NCCL needs more shared memory than a container's own 64 MB.
     yield from ("--network=host", "--ipc=host")
     if resources.gpus and settings.gpu_request != "none":

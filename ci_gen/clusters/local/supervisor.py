@@ -12,9 +12,8 @@ from pathlib import Path
 
 from ci_gen.base.files import write_atomic
 from ci_gen.base.process import start
-from ci_gen.clusters.backend import TOLD_FILE
 from ci_gen.clusters.local import tree
-from ci_gen.clusters.local.containers import remove_containers
+from ci_gen.results.names import TOLD_FILE
 
 PID_FILE = ".pid"
 ENDING_FILE = ".ending"  # holds an exit code, or one of these words:
@@ -35,10 +34,10 @@ def supervise(script: Path, name: str, tasks: int, time_limit: int, engine: str 
                 script.with_name(TOLD_FILE).touch(exist_ok=False)
     finally:
         if engine:  # first, while its own processes live to record that
-            remove_containers(engine, name)
+            tree.remove_containers(engine, name)
         tree.end_all(tree.descendants if has_all_as_descendants else lambda: tree.processes_of(name))
         if engine:  # one that was still being created
-            remove_containers(engine, name)
+            tree.remove_containers(engine, name)
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass

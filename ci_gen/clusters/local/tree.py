@@ -1,4 +1,4 @@
-"""Ends all the processes of a job, including those that moved to sessions of their own."""
+"""Ends all the processes and containers of a job, including those that moved to sessions of their own."""
 
 from __future__ import annotations
 
@@ -11,8 +11,12 @@ from collections.abc import Callable
 
 import psutil
 
-NAME_VARIABLE = "CI_GEN_JOB_NAME"
+from ci_gen.base.process import call
 
+NAME_VARIABLE = "CI_GEN_JOB_NAME"
+LABEL = "ci-gen-job"  # of its containers
+
+_TIMEOUT = 60
 _GRACE = 2.0
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -56,3 +60,10 @@ def is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+def remove_containers(engine: str, job_name: str) -> None:
+    """A container belongs to its engine, and outlives the command that started it."""
+    listed = call([engine, "ps", "--all", "--quiet", f"--filter=label={LABEL}={job_name}"], timeout=_TIMEOUT)
+    for verb in (["stop", "-t", "2"], ["rm", "--force"]) if listed.ok and listed.stdout.split() else ():
+        call([engine, *verb, *listed.stdout.split()], timeout=_TIMEOUT)

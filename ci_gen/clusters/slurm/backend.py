@@ -10,7 +10,6 @@ from pathlib import Path
 from ci_gen.base.process import Reply
 from ci_gen.clusters.backend import (
     FORGOTTEN,
-    TOLD_FILE,
     Backend,
     ClusterJob,
     JobPhase,
@@ -37,6 +36,7 @@ from ci_gen.clusters.slurm.states import (
     state_from_traces,
     state_of,
 )
+from ci_gen.results.names import TOLD_FILE
 from ci_gen.results.result import Cause
 
 # A runner may itself be a Slurm job. Its variables would change requests, filter queries and bind CPUs.
