@@ -37,7 +37,7 @@ def commands(command=top, words=()):
         yield from commands(command.get_command(context, name), (*words, name))
 
 
-def test_the_tutorial_goes_as_printed(root):
+def follow_tutorial(root, env=None):
     git(root, "init", "-q")
     git(root, "config", "user.name", "ci-gen tests")
     git(root, "config", "user.email", "tests@example.invalid")
@@ -47,12 +47,16 @@ def test_the_tutorial_goes_as_printed(root):
             write_files(root, {name: text})
         for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:] if language == "console" else ():
             line, _, expected = step.partition("\n")
-            done = subprocess.run(line, shell=True, capture_output=True, text=True)
+            done = subprocess.run(line, shell=True, cwd=root, env=env, capture_output=True, text=True)
             pattern = ".*".join(map(re.escape, re.split(r"\.\.\.\n?", expected)))
             assert re.match(pattern, done.stdout, re.DOTALL), f"{line}\n{done.stdout}{done.stderr}"
             assert done.returncode == (1 if re.search("failed|without a golden", expected) else 0)
             ran += 1
-    assert ran > 10
+    return ran
+
+
+def test_the_tutorial_goes_as_printed(root):
+    assert follow_tutorial(root) > 10
 
 
 def test_the_reference_pages_files_make_one_working_project(root, cli):

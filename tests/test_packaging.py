@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 from tests.support import REPO, commit_all, git
+from tests.test_docs import follow_tutorial
 
 pytestmark = pytest.mark.real  # it downloads the dependencies
 
@@ -64,3 +65,5 @@ def test_an_install_with_no_extras_works_in_a_new_repository(source, root, tmp_p
     for line, expected in steps:
         code, text = run(venv / "bin/ci-gen", *line.split(), env=env)
         assert code == expected and "Traceback" not in text, f"{line}\n{text}"
+    (tutorial := tmp_path / "tutorial").mkdir()
+    assert follow_tutorial(tutorial, env) > 10
