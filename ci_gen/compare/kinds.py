@@ -102,7 +102,7 @@ _NO_PHASE = _any(f"{_WORK} num count calls fraction pct percent rate per {_RATE}
 @functools.lru_cache(maxsize=4096)
 def kind_of(metric: str) -> MetricKind | None:
     """The kind that the name says, if it says one."""
-    words = _words(metric)
+    words = _words(metric).removesuffix(" vs samples")  # Megatron-LM's copy on another axis
     patterns = _TWO_SIDED if re.search(rf"\b{_DOUBT}\b", words) else (*_TWO_SIDED, *_ONE_SIDED)
     kind = next((kind for kind, pattern in patterns if re.search(pattern, words)), None)
     is_phase = not re.search(rf"\b(?!reward)({_DOUBT}|{_NO_PHASE})\b", words)

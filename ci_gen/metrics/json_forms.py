@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -255,13 +256,18 @@ def form_of(data: dict[str, Any]) -> Form | None:
 
 
 def is_by_step(data: dict[str, Any]) -> bool:
-    """{step: {metric: value}}. Perf results by batch size look alike, but have no loss and nothing beside."""
+    """{step: {metric: value}}. Perf results by batch size look alike, but their keys tend to double."""
     records = [data[key] for key in data if is_step(key)]
     if not records or not all(isinstance(record, dict) and EXTRAS not in record for record in records):
         return False
     if any(not isinstance(entry, dict) for entry in data.values()):
         return True
-    return len(records) == len(data) and any("loss" in name.lower() for record in records for name in record)
+    if len(records) < len(data):
+        return False
+    gaps = [b - a for a, b in itertools.pairwise(sorted(map(float, data)))]
+    is_even = len(gaps) > 1 and len(set(gaps[-2:])) == 1  # step 1 is often logged out of turn
+    are_losses = {"loss" in name.lower() for record in records for name in record}
+    return True in are_losses and (is_even or False not in are_losses)
 
 
 def platform_key(baselines: dict[str, Any], platform: str | None) -> str | None:

@@ -193,3 +193,22 @@ def test_a_null_in_a_golden_list_keeps_its_place(cli, root):
     (root / "run.csv").write_text("step,loss\n1,3\n2,9\n3,1\n")
     outcome = cli("compare", "golden.json", "run.csv")
     assert (outcome.code, "Left out 1 step" in outcome.out, "version" in outcome.out) == (0, True, False)
+
+
+@pytest.mark.parametrize("sizes", [(1, 2), (1, 8, 32), (1, 2, 4, 8)])
+def test_batch_sizes_beside_a_loss_are_not_taken_for_warm_up_steps(root, cli, sizes):
+    def saved(name, first):
+        records = {size: {"throughput": first if size == 1 else 9, "loss": 2} for size in sizes}
+        (root / name).write_text(json.dumps(records))
+        return name
+
+    assert [cli("compare", saved("g.json", 5), saved("r.json", first)).code for first in (5, 1)] == [0, 1]
+
+
+def test_a_line_that_recalls_an_earlier_step_is_no_restart(root, cli):
+    (root / "g.json").write_text('{"loss": {"values": {"1": 2.1, "2": 2.2, "3": 2.3}}}')
+    (root / "log").write_text("".join(f"step {n} loss 2.{n} (best: step 1 loss 2.1)\n" for n in (1, 2, 3)))
+    (root / "m.yaml").write_text(
+        r"{METRICS: [loss], METRIC_SOURCE: {pattern: 'step (?P<step>\d+) loss (?P<loss>[\d.]+)'}}"
+    )
+    assert cli("compare", "g.json", "log", "--model-config", "m.yaml").code == 0

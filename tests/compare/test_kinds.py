@@ -11,7 +11,7 @@ T, R, M, L = MetricKind.TIME, MetricKind.THROUGHPUT, MetricKind.MEMORY, MetricKi
 LOGGED = {
     "Megatron-LM": {
         L: "lm loss,mtp_1 loss,indexer loss,lm loss validation ppl,total loss",
-        T: "iteration-time,iteration_timing_avg,forward-backward-time,batch-generator-time,latency,"
+        T: "iteration-time,iteration-time vs samples,iteration_timing_avg,forward-backward-time,batch-generator-time,latency,"
         "optimizer-count-zeros-time,all-grads-sync-time,avg_latency_ms,p99_latency_ms,tpot_ms_per_tok,"
         "elapsed time per iteration (ms),optimizer-clip-main-grad-time",
         R: "throughput,throughput_tok_per_sec,throughput per GPU (TFLOP/s/GPU)",

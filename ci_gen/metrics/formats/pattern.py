@@ -38,7 +38,11 @@ class _Pattern:
         """With a step to tell them apart, a line may hold several records."""
         pattern = self._widened if has_nan else self._plain
         first = pattern.search(line)
-        return [] if not first else list(pattern.finditer(line, first.start())) if self._key else [first]
+        if not (first and self._key):
+            return [first] if first else []
+        # One of an earlier step only looks back, as in "step 9 loss 2.2 (best: step 4 loss 2.1)".
+        found = pattern.finditer(line, first.start())
+        return [one for one in found if has_nan or not _is_before(one[self._key], first[self._key])]
 
     def but_for_a_value(self, line: str) -> re.Match[str] | None:
         """The match if a value could be written in any way, as in 1.0e+05 or tensor(nan)."""
@@ -48,6 +52,10 @@ class _Pattern:
         """The match if numbers stood where the pattern captures nothing and the line has NaN or infinity."""
         lines = (_NOT_FINITE.sub(number, line) for number in _STAND_INS)
         return next(filter(None, map(self._plain.search, lines)), None)
+
+
+def _is_before(key: str | None, other: str | None) -> bool:
+    return bool(key and other and key.isdecimal() and other.isdecimal() and int(key) < int(other))
 
 
 def read(cursor: Cursor, into: Collector) -> None:
