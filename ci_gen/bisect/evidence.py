@@ -21,7 +21,7 @@ from ci_gen.results.summary import judged_numbers, level
 # As shares of the value. Without them, a few equal timings would make a certainty of the smallest difference.
 _LEAST_NOISE_OF_MACHINES = 1e-3
 _LEAST_NOISE_OF_NUMERICS = 1e-7
-_INCIDENTAL = re.compile(r"\S*/\S*|0x\w+|[0-9]+")  # paths, addresses and line numbers
+_INCIDENTAL = re.compile(r"\S*/|0x\w+|(?<!code )(?<![0-9])[0-9]+")  # folders, addresses, line numbers
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Evidence:
         """Why it has no values to compare."""
         result = probe.result
         if result.status is Status.CRASHED or (result.status is Status.FAILED and not result.verdicts):
+            return result.reason
+        if result.status is Status.FAILED and result.against:  # it is no longer the same as its reference
             return result.reason
         worst = next((one for one in self._own_failures(probe) if one.finding is not Finding.MISMATCH), None)
         return f"{worst.metric} {worst.summary}" if worst else None
@@ -129,6 +131,8 @@ class Evidence:
     def _ending(self, probe: Probe) -> Hashable:
         """Its trouble, without what differs from one commit to the next."""
         trouble = self.trouble(probe)
+        if trouble and probe.result.against and probe.result.verdicts:
+            return probe.result.against
         return trouble and (probe.result.status, _INCIDENTAL.sub("", trouble))
 
     def _own_failures(self, probe: Probe) -> list[MetricVerdict]:

@@ -56,6 +56,7 @@ class Prober:
     folder: Path
     stop: threading.Event
     on_status: Callable[[Commit, str], None]
+    with_same_as: bool = False
 
     def earlier(self) -> list[Probe]:
         """Those that an interrupted bisection finished."""
@@ -91,7 +92,7 @@ class Prober:
             return None
         commit, options = self.commits[at], replace(self.options, fail_fast=bool(reference))
         status = _Status(lambda text: self.on_status(commit, text))
-        probe = run_jobs.Probe(commit.hash, place, reference)
+        probe = run_jobs.Probe(commit.hash, place, reference, self.with_same_as)
         try:
             for result in run_jobs.run_jobs(
                 [self.job], self.project, options, self.stop, status, probe=probe

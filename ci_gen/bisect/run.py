@@ -41,9 +41,11 @@ class Answer:
         return self.candidates[0] if len(self.candidates) == 1 and not self.unfinished else None
 
 
-def folder_for(results: Path, job: Job, options: RunOptions, commits: Sequence[Commit]) -> Path:
+def folder_for(
+    results: Path, job: Job, options: RunOptions, commits: Sequence[Commit], with_same_as: bool
+) -> Path:
     """The same question gets the same folder, however many runs it may make at once or in all."""
-    asked = (job.id, job.scope, options.arguments(), commits[0].hash, commits[-1].hash)
+    asked = (job.id, job.scope, options.arguments(), commits[0].hash, commits[-1].hash, with_same_as)
     return results / ".bisect" / short_hash(repr(asked))
 
 

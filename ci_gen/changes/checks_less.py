@@ -26,7 +26,7 @@ Found = tuple[str, str]  # the job or file, and what happens to it
 # GitLab keywords that decide whether a job runs, what it runs, or whether its failure counts.
 _GATING = re.compile(r"\b(allow_failure|when|rules|only|except|script|extends|include|workflow)\b")
 _OUTPUT = re.compile(r"OUTPUT_PATH|TENSORBOARD_PATH")
-_EXCUSE = re.compile(r"(?:\|\| *(?:true\b|:|echo\b)|; *true\b|\bexit 0\b|\bset \+e\b)")
+_EXCUSE = re.compile(r"(?:\|\| *(?:[\w/]*\btrue\b|:|echo\b)|; *true\b|\bexit 0\b|\bset \+e\b)")
 
 
 def checks_less(old: Revision, new: Revision, changes: Sequence[JobChange]) -> Iterator[Found]:
@@ -65,6 +65,12 @@ def _of_config(old: Config, new: Config) -> Iterator[str]:
         is_looser = before == "false" if after is None else after != "false"
         if before != after and is_looser and (_GATING.search(name) or name.startswith("reuse")):
             yield f"{name}: {after or '(not set)'}"
+    then = pipeline_settings(old)
+    for name, lines in pipeline_settings(new).items():
+        if len(_EXCUSE.findall(lines)) > len(_EXCUSE.findall(then.get(name, ""))) and not _GATING.search(
+            name
+        ):
+            yield f"{name} may now end a job early, or hide its failure: {lines}"
 
 
 def _of_job(before: Job, after: Job, old: Revision, new: Revision) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
@@ -102,11 +103,11 @@ def _file_changes(
     old: Parts = {}
     note = ""
     try:
-        old = {} if old_content is None else _parts(decode(old_content, path), name)
+        old = {} if old_content is None else _parts(decode(old_content, path), name, checks)
     except InputError:
         note = "the old version was unusable"
     try:
-        new = _parts(read_text(path), name) if path.exists() else {}
+        new = _parts(read_text(path), name, checks) if path.exists() else {}
         for platform in {**old, **new} or [None]:
             status = (
                 Change.REMOVED if platform not in new else Change.CHANGED if platform in old else Change.ADDED
@@ -125,11 +126,13 @@ def _file_changes(
         yield GoldenChange(name, Change.UNREADABLE, note=error.problems[0].message)
 
 
-def _parts(text: str, name: str) -> Parts:
-    position = Position(name)
-    data = parse_object(text, position, unique_keys=False)
-    platforms: list[str | None] = [*data] if form_of(data) is Form.BASELINES else [None]
-    parts = {platform: parse_golden(text, position, platform) for platform in platforms}
+def _parts(text: str, name: str, checks: Checks | None) -> Parts:
+    position, source = Position(name), checks.wanted if checks else None
+    platforms: list[str | None] = [None]
+    with contextlib.suppress(InputError):  # it may have another shape, such as JSON Lines
+        if form_of(data := parse_object(text, position, unique_keys=False)) is Form.BASELINES:
+            platforms = [*data]
+    parts = {platform: parse_golden(text, position, platform, source) for platform in platforms}
     for golden in parts.values():
         golden.reference(golden.metric_names)  # so that a fault is blamed on the version that has it
     return parts

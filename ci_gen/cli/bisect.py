@@ -79,7 +79,8 @@ def command(
     refuse_faulty([job])
     if job.skip:
         raise bad_input(f"{job.id} cannot run: {job.skip}", position=job.source)
-    checks = Cases(config).of(job, lightweight=options.enable_lightweight_mode).checks
+    case = Cases(config).of(job, lightweight=options.enable_lightweight_mode)
+    checks, with_same_as = case.checks, bool(case.same_as) and not metric
     if metric and metric not in checks.metrics:
         raise bad_input(f"{job.id} has no metric '{metric}'", suggest(metric, checks.metrics))
 
@@ -98,9 +99,16 @@ def command(
     if dry_run:
         return 0
     with stop_on_signals() as stop:
-        folder = folder_for(config.results, job, once, commits)
+        folder = folder_for(config.results, job, once, commits, with_same_as)
         prober = Prober(
-            job, project, once, commits, folder, stop.event, lambda c, t: say(f"  {c.short}: {t}")
+            job,
+            project,
+            once,
+            commits,
+            folder,
+            stop.event,
+            lambda c, t: say(f"  {c.short}: {t}"),
+            with_same_as,
         )
         answer = bisect(question, prober, max_runs, say)
     again = [job.id, *(["--scope", scope] if scope else []), *(["--metric", metric] if metric else [])]

@@ -94,6 +94,9 @@ _ONE_SIDED = (
     (MetricKind.TIME, rf"\b(s|sec) (it|iter|step)$|\b{_TIME}( to)? first token$|\b{_TIME}( \w+)+ s$"),
     (MetricKind.MEMORY, rf"\b{_MEMORY}( {_DETAIL}| {_AMOUNT})*( allocated count)?{_END}"),
 )
+_SLASH_FOR_PER = re.compile(
+    rf"(?i)(?<![a-z])({_WORK}) ?/ ?(?={_any('ms msec millis milliseconds')}(?![a-z]))"
+)
 # In these groups of metrics, each one is the time of the phase that it names.
 _TIMERS = re.compile(r"(timing|timers?)(_s|_ms)?/", re.IGNORECASE)
 _NO_PHASE = _any(f"{_WORK} num count calls fraction pct percent rate per {_RATE}")
@@ -102,7 +105,9 @@ _NO_PHASE = _any(f"{_WORK} num count calls fraction pct percent rate per {_RATE}
 @functools.lru_cache(maxsize=4096)
 def kind_of(metric: str) -> MetricKind | None:
     """The kind that the name says, if it says one."""
-    words = _words(metric).removesuffix(" vs samples")  # Megatron-LM's copy on another axis
+    words = _words(_SLASH_FOR_PER.sub(r"\1 per ", metric)).removesuffix(
+        " vs samples"
+    )  # Megatron-LM's copy on another axis
     patterns = _TWO_SIDED if re.search(rf"\b{_DOUBT}\b", words) else (*_TWO_SIDED, *_ONE_SIDED)
     kind = next((kind for kind, pattern in patterns if re.search(pattern, words)), None)
     is_phase = not re.search(rf"\b(?!reward)({_DOUBT}|{_NO_PHASE})\b", words)

@@ -73,7 +73,9 @@ def _judge_length(
     # One value shows no interval. Unless the reference has later ones, it is enough that the run goes on.
     is_single = len(series.values) == 1 and not (recorded_end and series.steps[0] < recorded_end <= end)
     logged = run if is_single else Measurements({verdict.metric: series})
-    if not logged.ends_before(end if length else end + logged.counts_from_zero):
+    # Wide gaps between its steps leave room for doubt, which the reference's own last step does not.
+    is_short = bool(recorded_end and series.steps[-1] < recorded_end <= end)
+    if not (is_short or logged.ends_before(end if length else end + logged.counts_from_zero)):
         return verdict
     source = "the test runs" if length or not reference else f"{reference.against.words} goes on"
     words = f"stops at step {logged.last_step}, but {source} to step {end}"

@@ -136,7 +136,9 @@ def load_golden(path: Path, platform: str | None = None, source: Source | None =
         raise (fault if fault and path.suffix == ".json" else error) from None
 
 
-def parse_golden(text: str, position: Position, platform: str | None = None) -> Golden:
+def parse_golden(
+    text: str, position: Position, platform: str | None = None, source: Source | None = None
+) -> Golden:
     try:
         data = parse_object(text, position)
         if not data or form_of(data):
@@ -147,7 +149,7 @@ def parse_golden(text: str, position: Position, platform: str | None = None) -> 
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "golden.json")).write_text(text, errors="replace")
         try:
-            return _converted(path, position, platform, Source())
+            return _converted(path, position, platform, source or Source())
         except InputError:
             raise fault from None
 

@@ -28,6 +28,8 @@ class SidesJudge:
             return Judgement(attempt)
         if base_stop <= head_stop and base_stop < math.inf and attempt.cause is not Cause.STOPPED:
             return as_failure_of(self.base_name, self.base(attempt, folder, None))
+        if attempt.cause is Cause.STOPPED and (base := self.base(attempt, folder, None)).score.failure:
+            return as_failure_of(self.base_name, base)
         so_far = self._base_until(int(min(self.base.work.schedule.loops, base_stop - 1)))
         base = so_far(replace(attempt, cause=Cause.COMPLETED, detail=""), folder, None)
         if base.attempt.cause is not Cause.COMPLETED:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -44,7 +45,13 @@ class Stopper:
             self._last_right = time.monotonic()
         return reason if time.monotonic() - self._last_right > _GRACE else None
 
+    @functools.cached_property
+    def _of_base(self) -> Stopper | None:
+        return Stopper(self.judge.base, fail_fast=False) if isinstance(self.judge, SidesJudge) else None
+
     def _look(self, output: Path) -> str | None:
+        if self._of_base and (reason := self._of_base._look(output)):
+            return reason
         case = self.head.work.case
         traces = () if case.not_compared else self.head.traces(output)
         for trace in (trace for trace in traces if trace.run.phase.judged and trace.has_begun):

@@ -13,12 +13,16 @@ from ci_gen.clusters.settings import Site
 from ci_gen.launch.prepare import Prepared
 from ci_gen.plan.case_files import script_golden
 from ci_gen.plan.reach import Reach
+from ci_gen.results.names import LOCAL_RUN, run_id
 
-# These name the pipeline, the terminal or the login, and differ from one to the next.
-_PASSING = re.compile(
-    r"(CI|GITLAB|GITHUB|GH|GCL|FF|RUNNER|ACTIONS|ACT|INPUT|STATE|SSH|XDG|DBUS|GPG|SYSTEMD|VSCODE|TMUX|TERM|ITERM)"
-    r"(_.*)?|_|PWD|OLDPWD|SHLVL|HOSTNAME|TMPDIR|COLUMNS|LINES|STY|WINDOW(ID)?|DISPLAY|INVOCATION_ID"
-    r"|JOURNAL_STREAM|TRIGGER_PAYLOAD|NO_COLOR|Image(OS|Version)|PARENT_PIPELINE_ID|FUNCTIONAL_TEST(_.*)?"
+# These differ from one terminal or login to the next, and those below from one pipeline to the next.
+_OF_THE_LOGIN = re.compile(
+    r"(CI_GEN|SSH|XDG|DBUS|GPG|SYSTEMD|VSCODE|TMUX|TERM|ITERM)(_.*)?|_|PWD|OLDPWD|SHLVL|HOSTNAME|TMPDIR"
+    r"|COLUMNS|LINES|STY|WINDOW(ID)?|DISPLAY|INVOCATION_ID|JOURNAL_STREAM|NO_COLOR"
+)
+_OF_THE_PIPELINE = re.compile(
+    r"(CI|GITLAB|GITHUB|GH|GCL|FF|RUNNER|ACTIONS|FUNCTIONAL_TEST)(_.*)?"
+    r"|ACT|TRIGGER_PAYLOAD|Image(OS|Version)|PARENT_PIPELINE_ID"
 )
 _RULES = ("CHECKS", "DETERMINISTIC")
 
@@ -42,9 +46,13 @@ def inputs_of(prepared: Prepared, checkout: Checkout, reach: Reach, env: Mapping
     }
     named = set(re.findall(r"\$\{?(\w+)", f"{script} {cluster.settings}")) - {"HOSTNAME", "PWD"}
     top = env.get("CI_PROJECT_DIR") or env.get("GITHUB_WORKSPACE") or str(checkout.root)  # differs by runner
+    lasting = lasting_variables(env)
     for variable, value in env.items():  # a workload inherits them all
-        if variable not in prepared.resources.secrets and (
-            variable in named or not _PASSING.fullmatch(variable)
-        ):
+        if variable not in prepared.resources.secrets and (variable in named or variable in lasting):
             inputs[f"${variable}"] = value.replace(top, "")
     return inputs
+
+
+def lasting_variables(env: Mapping[str, str]) -> dict[str, str]:
+    patterns = (_OF_THE_LOGIN,) if run_id(env) == LOCAL_RUN else (_OF_THE_LOGIN, _OF_THE_PIPELINE)
+    return {name: value for name, value in env.items() if not any(one.fullmatch(name) for one in patterns)}

@@ -11,13 +11,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ci_gen.base.errors import bad_input
-from ci_gen.base.files import write_atomic
+from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.text import short_hash
 from ci_gen.compare.metric import Reference
 from ci_gen.golden.read import Golden, needs_calibration
 from ci_gen.golden.write import candidate_text
 from ci_gen.judge.attempt import Judgement
 from ci_gen.judge.output import tail
+from ci_gen.launch.inputs import lasting_variables
 from ci_gen.launch.measure import Measuring
 from ci_gen.launch.notes import after_running, before_running, unlike_golden
 from ci_gen.launch.prepare import Prepared
@@ -28,6 +29,7 @@ from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, launch_arguments
 from ci_gen.plan.traits import traits_of
 from ci_gen.results.folder import JobFolder, create_results_folder
+from ci_gen.results.names import LOCAL_RUN
 from ci_gen.results.result import Attempt, Cause, Hardware, Result, Status
 from ci_gen.results.summary import summarize
 from ci_gen.submit.interface import Context
@@ -70,7 +72,7 @@ def judge_again(prepared: Prepared, results: Path, context: Context) -> Result:
         raise bad_input(f"{prepared.job.id} has no result to judge again", "Run it without --judge-again.")
     measuring = Measuring(prepared, _reference(golden, prepared), folder, context)
     judgements = measuring.judge_again(old)
-    note = f"not run again: these files are of {old.finished_at}, and show no edit to the code since then"
+    note = f"not run again: these files are of {old.finished_at}, so later edits to the code are not tested"
     of_the_run = (
         "run",
         "commit",
@@ -161,7 +163,10 @@ def _blank(job: Job, options: RunOptions, context: Context, status: Status) -> R
 def _inputs(prepared: Prepared, context: Context) -> str:
     job, case = prepared.job, prepared.work.case
     how = (job.n_repeat, job.time_limit, prepared.cluster.name, prepared.resources.image, case.lightweight)
-    return short_hash(repr((context.checkout.digest(), how)), 12)
+    golden = prepared.golden_path and read_text(prepared.golden_path)  # git may not track it yet
+    # A person sets variables to try things out. Those of a CI's runners differ, and would hide a flaky test.
+    variables = sorted(lasting_variables(context.env).items()) if context.run == LOCAL_RUN else []
+    return short_hash(repr((context.checkout.digest(), how, golden, variables)), 12)
 
 
 def _status(cause: Cause) -> Status:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base import git
-from ci_gen.base.checkout import Checkout
+from ci_gen.base.checkout import Checkout, listed_files
 from ci_gen.base.copies import copy_commit, copy_working_tree
 from ci_gen.base.files import write_atomic
 from ci_gen.clusters.hosts.local import HERE
@@ -72,6 +72,10 @@ def _copy(side: Side, sides: Sides, prepared: Prepared, copy: Path) -> None:
                 write_atomic(own, path.read_bytes())
     else:
         copy_working_tree(sides.tree, git.require_commit(sides.tree, "HEAD"), copy, sides.own_folders)
+    for link in [path for path in listed_files(copy, ()) if path.is_symlink()]:
+        if (target := Path(os.readlink(link))).is_absolute() and target.is_relative_to(sides.tree):
+            link.unlink()
+            link.symlink_to(os.path.relpath(copy / target.relative_to(sides.tree), link.parent))
     for name in sides.linked:
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         (copy / name).symlink_to(sides.tree / name)

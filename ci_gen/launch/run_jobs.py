@@ -54,6 +54,7 @@ class Probe:
     commit: str
     results: Path
     reference: tuple[Measurements, ...] = ()
+    with_same_as: bool = False  # such a job is held against its reference at that commit
 
 
 def run_jobs(
@@ -142,7 +143,11 @@ def dry_run(
                 one = prepare(job, project, cases, options)
                 if commit and probe:
                     others = OtherRuns(Against.BASE, probe.reference)
-                    one = dataclasses.replace(at_commit(one, commit, is_base=False), others=others)
+                    pair = one.same_as if probe.with_same_as else None
+                    pair = pair and at_commit(pair, commit, is_base=False)
+                    one = dataclasses.replace(
+                        at_commit(one, commit, is_base=False), others=others, same_as=pair
+                    )
                 elif commit and not one.work.case.not_compared:
                     one = at_commit(one, commit, is_base=True)
                 own = with_own_code(context, one.sides, folder)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import posixpath
 import re
@@ -14,6 +15,7 @@ from ci_gen.base import git
 from ci_gen.base.checkout import listed_files
 from ci_gen.base.errors import InputError, Problem, bad_input
 from ci_gen.base.scalars import as_texts
+from ci_gen.base.text import some
 from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.containers import CODE_VARIABLE, Mount, configured_mounts, is_image_file
 from ci_gen.launch.prepare import Prepared, environment_variables
@@ -25,6 +27,7 @@ from ci_gen.plan.options import apply_options, image_of
 from ci_gen.plan.project import Project
 from ci_gen.runscript.bodies import Work
 from ci_gen.runscript.phases import schedule_of
+from ci_gen.runscript.shell import word
 from ci_gen.runscript.sides import BASE, HEAD, Side, Sides
 from ci_gen.submit.workspace import own_folders
 
@@ -43,6 +46,25 @@ class Commit:
     top: Path
     own_folders: tuple[Path, ...]
     paths: frozenset[str]  # the files and folders of its code and of the working tree's
+
+    @functools.cached_property
+    def spellings(self) -> tuple[str, ...]:
+        """How a command may write the top of the working tree."""
+        found = [str(self.top)]
+        for name, value in os.environ.items():
+            if value.startswith("/") and name != "PWD" and Path(os.path.realpath(value)) in self.top.parents:
+                starts = (f"${name}", f"${{{name}}}", word(f"${name}"), *["~"] * (name == "HOME"))
+                found += (f"{start}/{os.path.relpath(self.top, os.path.realpath(value))}" for start in starts)
+        return tuple(found)
+
+    @functools.cached_property
+    def notes(self) -> list[str]:
+        search = ("grep", "-lF", "-e", f"{self.top}/", "--", "*.sh", "*.py")
+        names = git.output(self.top, *search, check=False).splitlines()
+        warning = (
+            f"the working tree's own path is written in {some(names, 3)}, and does not follow the commit"
+        )
+        return [warning] if names else []
 
 
 @contextlib.contextmanager
@@ -106,10 +128,17 @@ def at_commit(prepared: Prepared, commit: Commit, *, is_base: bool) -> Prepared:
         golden_path=None,
         same_as=None,
         sides=Sides(
-            tuple(sides), commit.top, commit.own_folders, project, commit.paths, linked, tuple(mounted)
+            tuple(sides),
+            commit.top,
+            commit.own_folders,
+            commit.spellings,
+            project,
+            commit.paths,
+            linked,
+            tuple(mounted),
         ),
         definitions=() if found else prepared.definitions,
-        notes=(*prepared.notes, *notes),
+        notes=(*prepared.notes, *notes, *commit.notes),
     )
 
 

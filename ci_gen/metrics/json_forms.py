@@ -252,7 +252,8 @@ def form_of(data: dict[str, Any]) -> Form | None:
     if all(isinstance(inner, dict) for record in records for inner in record.values()):
         return Form.BASELINES
     # {metric: {step: value}} would read as records with numbers for names.
-    return None if all(is_step(name) for record in records for name in record) else Form.RECORDS
+    has_steps = any(record and all(map(is_step, record)) for record in records)
+    return None if has_steps else Form.RECORDS
 
 
 def is_by_step(data: dict[str, Any]) -> bool:

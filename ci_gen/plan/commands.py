@@ -12,6 +12,10 @@ from ci_gen.plan.job import Job
 from ci_gen.plan.shell_syntax import after_background, hides_failure, places_arguments, unfit_ending
 from ci_gen.plan.steps import Role
 
+_UNSEEN_BACKGROUND = re.compile(
+    r"""\bsetsid +(-f|--fork)\b|\bcoproc |\b(ba)?sh +-c +["'][^"']* &( *wait)? *["']"""
+)
+
 
 def check_commands(job: Job, case: Case) -> None:
     for step in case.steps:
@@ -48,6 +52,9 @@ def _exit_code_warnings(command: str) -> Iterator[Problem]:
             raise bad_input("the command detaches its trainer, whose exit code is lost", remedy, position)
         message = "the command puts its trainer in the background, so ci-gen waits for all that runs there"
         yield Problem(message, remedy, position)
+    elif _UNSEEN_BACKGROUND.search(command):
+        message = "the command seems to start its trainer in the background, where its exit code is lost"
+        yield Problem(message, "Run it in the foreground.", position)
     elif operator := hides_failure(command):
         message = f"with '{operator}' after it, a trainer that fails does not fail the command"
         yield Problem(message, "Give the trainer a line of its own.", position)

@@ -107,9 +107,8 @@ class Reach:
         yield from ((Why.NAMED, name), (Why.TEST_CASE, name))
         if name in self._definitions:
             return  # it counts by the settings that result
-        yield from ((Why.TEST_CASE, folder) for folder in folders)
+        yield from ((why, folder) for why in (Why.TEST_CASE, Why.NAMED) for folder in folders)
         if not self.untested.matching(name):
-            yield from ((Why.NAMED, folder) for folder in folders)
             is_claimed = self.claims.matching(name) or self.belongs(name)
             yield Why.NO_PATHS if is_claimed else Why.UNCLAIMED, ""
 

@@ -18,6 +18,7 @@ from ci_gen.runscript.render import render
 
 BASE, HEAD = "base", "head"
 PARKING = ".ci-gen-sides"  # in the copy; it holds the sides whose turn it is not
+_IN_PATH = r"""[^\s'":;|&()<>]"""
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -46,6 +47,7 @@ class Sides:
     all: tuple[Side, ...]  # in the order of their turns; the last is the one that is judged
     tree: Path  # the top of the user's working tree
     own_folders: tuple[Path, ...]  # where ci-gen writes in it
+    spellings: tuple[str, ...]  # of that folder in a script: as it is, and from a variable or ~
     project: str
     paths: frozenset[str]  # the files and folders of the code
     linked: tuple[str, ...]  # what git ignores, and each side gets as a link
@@ -81,7 +83,8 @@ def render_sides(sides: Sides, site: Site) -> str:
 
 def _header(sides: Sides, site: Site) -> Iterator[str]:
     mounted = "".join(f"{folder}:" for folder in (":.", *(f"./{name}" for name in sides.mounted)))
-    yield f"ci_gen_code={shlex.quote(site.root)}"
+    yield f"export ci_gen_copy={shlex.quote(site.root)}"
+    yield f"ci_gen_project={shlex.quote(sides.project)}"
     yield f"ci_gen_turns={shlex.quote(posixpath.join(site.output, '.turns'))}"
     yield f"ci_gen_tree={shlex.quote(str(sides.tree))}"
     yield f"ci_gen_mounted={shlex.quote(mounted)}"
@@ -99,8 +102,8 @@ def _python_sources(sides: Sides) -> Iterator[str]:
 
 def _script(side: Side, sides: Sides, site: Site) -> str:
     def followed(match: re.Match[str]) -> str:
-        rest = match[1] or ""
-        return site.root + rest if _joined(".", rest.lstrip("/")) in sides.paths else match[0]
+        root, rest = site.root if match[1].startswith("/") else "${ci_gen_copy}", match[2] or ""
+        return root + rest if _joined(".", rest.lstrip("/")) in sides.paths else match[0]
 
     own = replace(
         site,
@@ -109,7 +112,9 @@ def _script(side: Side, sides: Sides, site: Site) -> str:
         scratch=_joined(site.scratch, side.folder),
     )
     text = render(side.work, own, one_repeat=True)
-    text = re.sub(rf"{re.escape(str(sides.tree))}(/[^\s'\":;|&()<>]*)?(?![^\s'\":;|&()<>])", followed, text)
+    tree = "|".join(map(re.escape, sides.spellings))
+    text = re.sub(rf"({tree})(/{_IN_PATH}*)?(?!{_IN_PATH})", followed, text)
+    text = text.replace("\n  ci_gen_starting\n", "\n  ci_gen_follow\n  ci_gen_starting\n")
     return re.sub(r"^\s*export PYTHONPATH=", r'\g<0>"$ci_gen_imports"', text, flags=re.MULTILINE)
 
 

@@ -18,30 +18,30 @@ ci_gen_move() {
 
 # ci_gen_switch SIDE TURN: puts that side's files, with all that it built, where the code is. It may be repeated.
 ci_gen_switch() {
-  local sides=$ci_gen_code/.ci-gen-sides current=$1 listed folders folder
+  local sides=$ci_gen_copy/.ci-gen-sides current=$1 listed folders folder
   if ((${CI_GEN_TASK:-0} == 0)); then
     [[ ! -f $sides/current ]] || read -r current <"$sides/current"
-    [[ $current == "$1" ]] || ci_gen_move "$ci_gen_code" "$sides/$current" . || return
+    [[ $current == "$1" ]] || ci_gen_move "$ci_gen_copy" "$sides/$current" . || return
     echo "$1" >"$sides/next" && mv "$sides/next" "$sides/current" || return
-    ci_gen_move "$sides/$1" "$ci_gen_code" . && mkdir -p "$ci_gen_turns/$2" || return
+    ci_gen_move "$sides/$1" "$ci_gen_copy" . && mkdir -p "$ci_gen_turns/$2" || return
   fi
   # Listing a folder, unlike testing for a file, gets past a network file system's cache.
   until listed=("$ci_gen_turns"/*) && [[ -d $ci_gen_turns/$2 ]]; do sleep 0.2; done
   IFS=: read -ra folders <<<"$ci_gen_mounted"
-  for folder in "${folders[@]}"; do listed=("$ci_gen_code/$folder"/*); done
+  for folder in "${folders[@]}"; do listed=("$ci_gen_copy/$folder"/*); done
 }
 
 # Variables that lead into the working tree's code, such as PYTHONPATH, lead to this side's.
 ci_gen_follow_variables() {
-  local name part parts value
+  local name part parts up value
   for name in $(compgen -e); do
-    [[ ${!name} == *"$ci_gen_tree"* && ${!name} != *$'\n'* && $name != @(PWD|OLDPWD|HOME) ]] || continue
+    [[ ${!name} == */* && ${!name} != *$'\n'* && $name != @(PWD|OLDPWD|HOME|ci_gen_*) ]] || continue
     IFS=: read -ra parts <<<"${!name}:"
     value=
     for part in "${parts[@]}"; do
-      if [[ $part/ == "$ci_gen_tree"/* && -e $ci_gen_code${part#"$ci_gen_tree"} ]]; then
-        part=$ci_gen_code${part#"$ci_gen_tree"}
-      fi
+      up=$part
+      until [[ $up != /* || $up -ef $ci_gen_tree ]]; do up=${up%/*}; done
+      if [[ $up == /* && -e $ci_gen_copy${part#"$up"} ]]; then part=$ci_gen_copy${part#"$up"}; fi
       value+=:$part
     done
     export "$name=${value#:}"
@@ -52,18 +52,25 @@ ci_gen_follow_variables() {
 ci_gen_follow_imports() {
   local folder python
   ci_gen_imports=
-  for folder in "${ci_gen_sources[@]}"; do ci_gen_imports+=$ci_gen_code/$folder:; done
-  if python=$(command -v python || command -v python3); then
-    ci_gen_imports=$("$python" -c "$ci_gen_own_imports" "$ci_gen_tree" "$ci_gen_code" "$ci_gen_imports") || return
-  fi
+  for folder in "${ci_gen_sources[@]}"; do ci_gen_imports+=$ci_gen_copy/$folder:; done
+  # A command may name an environment in the working tree by its path.
+  for python in "$(command -v python || command -v python3)" "$ci_gen_tree"/{,"$ci_gen_project"/}{*,.[!.]*}/bin/python; do
+    [[ -x $python ]] || continue
+    ci_gen_imports=$("$python" -c "$ci_gen_own_imports" "$ci_gen_tree" "$ci_gen_copy" "$ci_gen_imports") || return
+  done
   folder=$ci_gen_imports$PYTHONPATH
   [[ -z $folder ]] || export PYTHONPATH=${folder%:}
 }
 
-# ci_gen_turn SIDE REPEAT
+# Comes just before each command, when its own variables are set and its environment is active.
+ci_gen_follow() {
+  ci_gen_follow_variables && ci_gen_follow_imports || exit
+}
+
+# ci_gen_turn SIDE REPEAT WORDS
 ci_gen_turn() (
   ((${CI_GEN_TASK:-0})) || echo "ci-gen: repeat $2 of $3"
   export CI_GEN_SIDE=$1
-  ci_gen_switch "$1" "$1-$2" && ci_gen_follow_variables && ci_gen_follow_imports || exit
+  ci_gen_switch "$1" "$1-$2" && ci_gen_follow_variables || exit
   "ci_gen_$1" "$2"
 )

@@ -164,3 +164,10 @@ def test_on_slurm_no_job_is_left_and_no_run_is_lost(root, cli, slurm, ending):
     assert done.json["culprit"] == commits[2], done.text
     assert starts(root) - len(done.json["probes"]) == (ending != "killed")
     assert queue() == ""
+
+
+@pytest.mark.parametrize("crashes", [("exit 2", "exit 7"), (". tools/a.sh || exit", ". lib/b.sh || exit")])
+def test_another_crash_is_not_taken_for_the_one_that_is_sought(root, cli, crashes):
+    commits = make_repository(root, ["loss=0", "loss=0", crashes[0], crashes[0], crashes[1], crashes[1]])
+    answer = bisect(cli, commits[0], "--format", "json").json
+    assert answer["culprit"] != commits[2] and commits[4] in answer["candidates"]

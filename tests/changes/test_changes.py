@@ -102,6 +102,7 @@ def test_a_row_with_no_paths_is_spared_other_tests_definitions(root, cli):
     [
         ("$CI_GEN_CODE/prompt.md", "prompt.md"),
         ("templates/gpt.yaml", "templates/gpt.yaml"),
+        ("prompts", "prompts/first.md"),
         ("test_cases/gpt/a", "test_cases/gpt/a/data.txt"),
     ],
 )
@@ -297,3 +298,17 @@ def test_settings_are_compared_as_the_run_options_resolve_them(root, cli, file, 
     write_files(root, {file: before + addition.replace("VALUE", "2")})
     assert cli("--changed-since", commit, "--format", "json").json == []
     assert cli("--changed-since", commit, "--format", "json", *flags).json
+
+
+@pytest.mark.parametrize("line", ['{{"step": {}, "loss": {}}}', "{} {}"])
+def test_a_change_to_a_golden_of_another_shape_is_shown(root, cli, line):
+    def save(steps, loss):
+        golden = "".join(line.format(step, loss / step) + "\n" for step in range(1, steps + 1))
+        files = {"model_config.yaml": "METRICS: [loss]", "golden_values_dev.json": golden}
+        write_files(root / "test_cases/gpt/a", files)
+
+    save(20, 1)
+    commit_all(root)
+    save(10, 2)
+    printed = cli("golden", "diff").out
+    assert "+100%" in printed and "unreadable" not in printed

@@ -212,3 +212,26 @@ def test_a_line_that_recalls_an_earlier_step_is_no_restart(root, cli):
         r"{METRICS: [loss], METRIC_SOURCE: {pattern: 'step (?P<step>\d+) loss (?P<loss>[\d.]+)'}}"
     )
     assert cli("compare", "g.json", "log", "--model-config", "m.yaml").code == 0
+
+
+def test_a_golden_by_step_may_have_a_block_of_other_facts(root, cli):
+    (root / "g.json").write_text('{"loss": {"1": 2, "2": 1}, "meta": {"commit": "abc"}}')
+    for last, code in ((1, 0), (3, 1)):
+        (root / "r.jsonl").write_text(f'{{"step": 1, "loss": 2}}\n{{"step": 2, "loss": {last}}}\n')
+        assert cli("compare", "g.json", "r.jsonl").code == code
+
+
+def test_a_trainers_own_state_that_ends_before_its_last_checkpoint_does_not_hide_that(root, cli):
+    for folder, steps, loss in (("d", 5, 1), ("d/checkpoint-10", 10, 2)):
+        state = {
+            "global_step": steps,
+            "log_history": [{"step": n, "loss": loss} for n in range(1, steps + 1)],
+        }
+        (root / folder).mkdir()
+        (root / folder / "trainer_state.json").write_text(json.dumps(state))
+    assert "checkpoint-10" in cli("metrics", "d").text
+
+
+def test_a_pattern_with_no_step_does_not_skip_a_nan(root, cli):
+    (root / "log").write_text("loss=1.0;\nloss=tensor(nan);\nloss=0.1;\n")
+    assert "would match but for a NaN" in cli("metrics", "log", "--pattern", "loss=(?P<loss>[0-9.]+);").text

@@ -75,7 +75,7 @@ ALIKE = {
         "throughput_drop,latency_improvement,kernel_bandwidth,real_time_factor,timing/num_calls,items,"
         "tokens_per_ms,samples_per_unit_time,time_to_failure,duration_accuracy,accuracy,steps_s_ratio,"
         "tokens_per_sec_per_gpu_std,accuracy_test_time,feet_air_time,joules_per_second,overlap_time,"
-        "oom_per_sec,1/time,latent_ms"
+        "oom_per_sec,1/time,latent_ms,tok/ms,samples/ms,tokens/msec,GB/ms,perf/tokens / ms"
     },
 }
 

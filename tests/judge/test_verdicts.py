@@ -291,3 +291,10 @@ def test_a_run_with_no_golden_yet_says_what_was_odd_in_it(root, launch):
 def test_a_crash_that_wrong_numbers_outrank_is_named_too(root, launch):
     assert launch(model_config="AFTER_SCRIPT: exit 4", env={"STEPS": "0"}).code == 1
     assert "AFTER_SCRIPT exited with code 4" in str(result(root)["notes"]) + str(result(root)["crashed"])
+
+
+def test_a_run_with_only_bounds_and_wide_gaps_must_reach_the_goldens_end(launch):
+    bounds = "METRICS: [lm loss]\nTRAIN_STEPS: 10\nCHECKS: {lm loss: {max: 200, golden: false}}"
+    assert launch(model_config=bounds).code == 0
+    outcome = launch(model_config=bounds, env={"EACH_STEP": "((step == 1 || step == 6)) || continue"})
+    assert outcome.code == 1 and "stops at step 6" in outcome.out

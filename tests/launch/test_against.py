@@ -161,10 +161,14 @@ def test_a_project_in_a_subfolder_gets_the_whole_repository(root, cli, monkeypat
     assert turns(root) == ["base 1 100", "head 1 101"]
 
 
-@pytest.mark.parametrize("how", ["variable", "written out", "workdir"])
+@pytest.mark.parametrize("how", ["variable", "written out", "workdir", "from home", "linked variable"])
 def test_paths_into_the_working_tree_follow_the_commit(root, cli, repo, monkeypatch, tmp_path, how):
     monkeypatch.setenv("CI_PROJECT_DIR", str(root))
-    folder = root if how == "written out" else "$CI_PROJECT_DIR"
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "link").symlink_to(root)
+    monkeypatch.setenv("LINKED", str(tmp_path / "link"))
+    folders = {"written out": root, "from home": f"$HOME/{root.name}", "linked variable": "$LINKED"}
+    folder = folders.get(how, "$CI_PROJECT_DIR")
     config = f"clusters: {{local: {{type: local, workdir: {tmp_path}/work}}}}" if how == "workdir" else ""
     repo(spec=f'command: cd "{folder}" && bash "{folder}/train.sh"', config=config)
     write_files(root, {"numbers.sh": "K=101"})
@@ -283,3 +287,30 @@ def test_a_base_with_a_repeat_that_diverged_gives_no_band(root, cli, repo):
     write_files(root, {"numbers.sh": "K=500"})
     assert cli("launch", "--against", "main").code == 1
     assert result(root)["reason"].startswith("the base (") and "band" in result(root)["reason"]
+
+
+def test_a_link_to_the_working_tree_follows_and_a_script_that_names_it_is_named(root, cli, repo):
+    repo(files={"k.sh": "K=100", "tool.sh": f'bash "{root}/k.sh"'})
+    (root / "numbers.sh").unlink()
+    (root / "numbers.sh").symlink_to(root / "k.sh")
+    commit_all(root)
+    write_files(root, {"k.sh": "K=101"})
+    outcome = cli("launch", "--against", "HEAD")
+    assert outcome.code == 1 and "the working tree's own path is written in tool.sh" in flat(outcome.out)
+
+
+@pytest.mark.parametrize("is_activated", [False, True])
+def test_an_editable_install_in_an_environment_that_is_not_on_the_path(
+    root, cli, repo, tmp_path, is_activated
+):
+    venv = tmp_path / "venv" if is_activated else root / ".venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    write_files(next(venv.glob("lib/*/site-packages")), {"mylib.pth": f"{root}/python"})
+    repo(
+        "METRICS: [loss]" + f"\nBEFORE_SCRIPT: . {venv}/bin/activate" * is_activated,
+        {"scripts/train.py": PYTHON_TRAINER, "python/mylib/__init__.py": "K = 1", ".gitignore": ".venv"},
+        spec=f"command: {'' if is_activated else '.venv/bin/'}python scripts/train.py",
+        config="linked_paths: [.venv]",
+    )
+    write_files(root, {"python/mylib/__init__.py": "K = 2"})
+    assert cli("launch", "--against", "main").code == 1

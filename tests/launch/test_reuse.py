@@ -63,7 +63,7 @@ def test_todays_golden_and_rules_judge_the_values_and_a_retry_of_a_red_job_runs(
         (lambda root, _: write_files(root, {"new.json": "{}"}), "the code"),
         (lambda root, _: (root / "train.sh").chmod(0o755), "the code"),
         (lambda root, _: configure(root, "ENV_VARS: {A: b}"), "the command"),
-        (lambda _, patch: patch.setenv("OMP_NUM_THREADS", "3"), "$OMP_NUM_THREADS"),
+        (lambda _, patch: patch.setenv("INPUT_DIR", "3"), "$INPUT_DIR"),
         (
             lambda root, _: write_files(root, {"ci-gen.yaml": CONFIG + "environments: {dev: {image: x}}"}),
             "the image",

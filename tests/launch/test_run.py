@@ -135,3 +135,18 @@ def test_with_history_the_longest_job_starts_first(root, cli):
     for _ in range(2):
         assert cli("run", "--parallel", 1).code == 0
     assert [line[-1] for line in (root / "order.txt").read_text().split()] == ["1", "2", "2", "1"]
+
+
+def test_another_variable_or_a_new_golden_is_another_input(root, cli, monkeypatch):
+    make_project(root, golden=False)
+    seen = set()
+    for change in (
+        lambda: None,
+        lambda: cli("golden", "accept"),
+        lambda: monkeypatch.setenv("SHIFT", "1"),
+        lambda: None,
+    ):
+        change()
+        cli("run")
+        seen.add(result(root)["inputs"])
+    assert len(seen) == 3

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.projects import flat
-from tests.support import write_files
+from tests.support import commit_all, write_files
 
 TRAINER = """
 echo "$CI_GEN_TEST_CASE $CI_GEN_TASK" >> calls.txt
@@ -73,3 +73,16 @@ def test_a_crash_of_the_reference_is_named_as_its_own(root, launch_pair):
 def test_a_pair_that_would_compare_nothing_is_refused(launch_pair):
     outcome, _ = launch_pair("METRICS: [step_time]")
     assert outcome.code == 2 and "model_config.yaml:1: SAME_AS would compare nothing" in outcome.err
+
+
+def test_bisect_finds_where_the_two_parted_and_not_where_both_changed(root, cli, launch_pair):
+    launch_pair()
+    commits = []
+    for own, reference in ((100, 100), (101, 101), (101, 101), (101, 102), (103, 102)):
+        configs = {
+            "test_cases/gpt/dp1/model_config.yaml": f"METRICS: [loss]\nENV_VARS: {{K: {reference}}}",
+            "test_cases/gpt/dp2/model_config.yaml": f"METRICS: [loss]\nENV_VARS: {{K: {own}}}\nSAME_AS: {{test_case: dp1}}",
+        }
+        write_files(root, configs)
+        commits.append(commit_all(root))
+    assert cli("bisect", JOB, "--good", commits[0], "--format", "json").json["culprit"] == commits[3]

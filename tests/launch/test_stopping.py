@@ -67,3 +67,12 @@ def test_the_branch_is_stopped_where_it_leaves_the_base(root, cli):
     write_files(root, {"each.sh": f"((step < 4)) || loss=7; {WAIT}"})
     assert cli("launch", "--against", "main", "--fail-fast").code == 1
     assert result(root)["reason"].startswith("stopped at step 4: lm loss differs from the base")
+
+
+def test_a_nan_of_the_base_ends_the_job_too(root, cli):
+    make_project(root, "ENV_VARS: {EACH_STEP: . each.sh}", row="time_limit: 100", golden=False)
+    write_files(root, {"each.sh": f"{NAN}; {WAIT}"})
+    base = commit_all(root)
+    write_files(root, {"each.sh": ""})
+    assert cli("launch", "--against", "main").code == 1
+    assert result(root)["reason"].startswith(f"the base ({base[:10]}): stopped at step 3")

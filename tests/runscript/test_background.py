@@ -63,3 +63,13 @@ def test_a_progress_bar_gets_through_while_a_secret_in_it_is_held_back(launch, r
     )
     (path,) = root.glob("results/*/attempt-1/output/logs/*train.0.log")
     assert outcome.code == 0 and path.read_bytes() == b"\r1/2 *** made"
+
+
+@pytest.mark.parametrize(
+    "command", ['bash -c "bash train.sh & wait"', "setsid -f bash train.sh", "coproc bash train.sh; wait"]
+)
+def test_a_background_that_cannot_be_waited_for_is_warned_of(launch, command):
+    assert (
+        "in the background, where its exit code is lost"
+        in launch("--dry-run", spec=f"command: {command}").err
+    )

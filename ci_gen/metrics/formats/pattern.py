@@ -46,7 +46,7 @@ class _Pattern:
 
     def but_for_a_value(self, line: str) -> re.Match[str] | None:
         """The match if a value could be written in any way, as in 1.0e+05 or tensor(nan)."""
-        return self._loose.search(line) if self._key else None
+        return self._loose.search(line)
 
     def but_for_nan(self, line: str) -> re.Match[str] | None:
         """The match if numbers stood where the pattern captures nothing and the line has NaN or infinity."""

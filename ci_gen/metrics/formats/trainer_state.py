@@ -28,7 +28,17 @@ def superseded(paths: Sequence[Path]) -> set[Path]:
     for path in paths:
         step = _saved_at(path.parent)
         by_output.setdefault(_output_of(path), []).append((float("inf") if step is None else step, path))
-    return {path for states in by_output.values() for _, path in sorted(states)[:-1]}
+    stale: set[Path] = set()
+    for states in map(sorted, by_output.values()):
+        # An own file that ends before the last checkpoint is of another run, so both stay candidates.
+        is_odd = len(states) > 1 and states[-1][0] == float("inf") and _reached(states[-1][1]) < states[-2][0]
+        stale.update(path for _, path in states[: -1 - is_odd])
+    return stale
+
+
+def _reached(path: Path) -> float:
+    found = re.search(rb'"global_step": *([0-9]+)', path.read_bytes())
+    return int(found[1]) if found else float("inf")
 
 
 def read(cursor: Cursor, into: Collector) -> None:
