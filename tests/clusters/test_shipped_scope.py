@@ -67,7 +67,9 @@ def test_the_ddp_example_matches_its_golden_on_two_slurm_nodes(accounting_slurm,
         unavailable("torch is not installed; .ci/run installs it")
     example = REPO / "examples/torch-ddp"
     shutil.copy(example / "train.py", project.root)
-    copy_project(example, project.root, ("recipes", "templates", "test_cases"), env={"GLOO_SOCKET_IFNAME": "lo"})
+    copy_project(
+        example, project.root, ("recipes", "templates", "test_cases"), env={"GLOO_SOCKET_IFNAME": "lo"}
+    )
     launch = project.start("launch", "--scope=mr").exits(0)
     (result,) = (json.loads(file.read_text()) for file in project.root.glob("results/*/result.json"))
     assert (result["compared"], result["attempts"][0]["nodes"]) == (True, ["a1", "a2"])
