@@ -20,7 +20,7 @@ check: dev
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-# The tests that need no server and no outside program. Many of them wait on a workload, hence the four workers.
+# The short tests that need no server and no outside program. Many of them wait on a workload, hence the four workers.
 quick: dev
 	$(PYTEST) -n 4 -m "not real"
 

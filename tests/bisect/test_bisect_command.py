@@ -30,6 +30,7 @@ def forty_commits(root):
     return make_repository(root, behaviours)
 
 
+@pytest.mark.real
 def test_it_steps_around_broken_commits_and_leaves_the_checkout_alone(root, cli):
     commits = forty_commits(root)
     write_files(root, {"behaviour.sh": "loss=7"})
@@ -56,6 +57,7 @@ def test_git_bisect_blames_a_broken_commit_there(root, cli):
     assert f"{commits[18]} is the first bad commit" in git(root, "bisect", "run", CI_GEN, "launch", JOB)
 
 
+@pytest.mark.real
 def test_it_goes_on_after_max_runs_and_names_the_range_that_broken_commits_hide(root, cli):
     commits = make_repository(root, ["", "", BROKEN, "loss=1", "loss=1"])
     first = bisect(cli, commits[0], "--max-runs", "2", "--format", "json")
@@ -67,6 +69,7 @@ def test_it_goes_on_after_max_runs_and_names_the_range_that_broken_commits_hide(
     assert len(done.json["probes"]) == starts(root) == 5
 
 
+@pytest.mark.real
 def test_a_second_change_comes_with_the_command_that_finds_it(root, cli):
     commits = make_repository(root, ["", "loss=1", "loss=2"])
     done = bisect(cli, commits[0])
@@ -76,6 +79,7 @@ def test_a_second_change_comes_with_the_command_that_finds_it(root, cli):
     assert f"good: {commits[1][:10]}" in again and f"bad:  {commits[2][:10]}" in again
 
 
+@pytest.mark.real
 def test_a_merge_is_one_commit_and_asking_again_runs_again(root, cli):
     commits = make_repository(root, [""])
     git(root, "checkout", "-q", "-b", "side")
@@ -167,6 +171,7 @@ def test_on_slurm_no_job_is_left_and_no_run_is_lost(root, cli, slurm, ending):
 
 
 @pytest.mark.parametrize("crashes", [("exit 2", "exit 7"), (". tools/a.sh || exit", ". lib/b.sh || exit")])
+@pytest.mark.real
 def test_another_crash_is_not_taken_for_the_one_that_is_sought(root, cli, crashes):
     commits = make_repository(root, ["loss=0", "loss=0", crashes[0], crashes[0], crashes[1], crashes[1]])
     answer = bisect(cli, commits[0], "--format", "json").json

@@ -188,6 +188,7 @@ sys.meta_path.insert({place}, Finder)
 @pytest.mark.parametrize(
     ("install", "code"), [("path", 1), ("finder", 1), ("copy", 1), ("finder that goes first", 3)]
 )
+@pytest.mark.real
 def test_an_installed_package_does_not_give_both_sides_the_same_code(
     root, cli, repo, tmp_path, monkeypatch, install, code
 ):
@@ -300,6 +301,7 @@ def test_a_link_to_the_working_tree_follows_and_a_script_that_names_it_is_named(
 
 
 @pytest.mark.parametrize("is_activated", [False, True])
+@pytest.mark.real
 def test_an_editable_install_in_an_environment_that_is_not_on_the_path(
     root, cli, repo, tmp_path, is_activated
 ):

@@ -172,6 +172,7 @@ echo "{\"step\": 1, \"loss\": $((sum + OWN + OUTER + RECIPE + CLUSTER_WIDE + $2)
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.real
 def test_whenever_a_fresh_run_would_measure_other_values_the_stored_ones_are_not_used(
     root, runs, monkeypatch, seed
 ):

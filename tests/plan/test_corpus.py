@@ -47,6 +47,7 @@ def test_scope_aliases_select_as_they_do_upstream(root, cli):
 
 
 @pytest.mark.parametrize("year", [2024, 2026])
+@pytest.mark.real
 def test_every_row_renders_to_valid_bash(root, year):
     link_corpus(root, year)
     project = load_project(root)
@@ -65,6 +66,7 @@ def test_an_unchanged_recipe_runs_with_its_placeholders_filled(root, cli):
     assert "latest\ndev\ntests/unit_tests/**/*.py\n3\n" in outcome.out
 
 
+@pytest.mark.real
 def test_lint_finds_the_known_faults_in_a_short_report(root, cli):
     link_corpus(root, 2026)
     found = cli("lint", "--format", "json").json
