@@ -43,6 +43,11 @@ def after_running(prepared: Prepared, judgement: Judgement, cause: Cause) -> Ite
         )
     elif cause is Cause.COMPLETED and (count := len(judgement.repeats)) != job.n_repeat:
         yield f"it ran {count} instead of {job.n_repeat} repeats, as N_REPEAT told its script"
+    if judgement.is_rejected and prepared.against:
+        yield (
+            "the script's own comparison with a golden failed, which does not count here; "
+            f"{len(score.complete)} of {job.n_repeat} repeats were complete and were compared"
+        )
     yield from _of_other_runs(prepared, judgement, cause)
     if judgement.crash and cause.is_of_the_numbers and not score.complete:
         yield f"it also crashed: {judgement.crash}"

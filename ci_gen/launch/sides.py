@@ -110,6 +110,8 @@ def at_commit(prepared: Prepared, commit: Commit, *, is_base: bool) -> Prepared:
     sides = [Side(BASE if is_base else HEAD, _in_turns(old), commit.hash)]
     if is_base:
         sides.append(Side(HEAD, _in_turns(prepared.work), None))
+        if prepared.same_as:
+            notes.append(f"SAME_AS was not checked: the base took the place of {prepared.same_as.job.id}")
         resources = replace(resources, time_limit=2 * resources.time_limit)
     if resources.image and is_image_file(resources.image):
         resources = replace(resources, image=os.path.join(config.root, resources.image))

@@ -261,3 +261,11 @@ def test_one_command_turns_a_red_pipeline_into_new_goldens(forge, fetch, cli, ro
 
     assert fetch("--failed", "--accept").code == 0
     assert cli("launch", "toy/one/dev/cpu").code == 0
+
+
+def test_an_artifact_that_the_first_release_named_is_fetched_by_its_id(forge, fetch, root, monkeypatch):
+    old = replace(RED, id="a/red/dev/size=s")
+    monkeypatch.setitem(upload.__globals__, "folder_name", lambda job_id: job_id.replace("/", "."))
+    upload(forge, old)
+    assert fetch(old.id).code == 0
+    assert JobFolder.of(root / "results", old.id).read_result() == old

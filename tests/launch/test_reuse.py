@@ -210,3 +210,11 @@ def test_whenever_a_fresh_run_would_measure_other_values_the_stored_ones_are_not
         assert (code, measured["loss"]["values"]["1"]) == (0, sum(state.values()))
         reused += not ran
     assert reused >= 3
+
+
+@pytest.mark.parametrize("form", ["terminal", "markdown", "html", "junit", "json"])
+def test_each_report_names_the_run_whose_values_were_reused(cli, runs, monkeypatch, form):
+    for run, starts in (("first-run", True), ("second-run", False)):
+        monkeypatch.setenv("CI_GEN_RUN_ID", run)
+        assert runs() == (0, starts)
+    assert "first-run" in cli("report", "--format", form).out

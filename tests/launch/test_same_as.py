@@ -86,3 +86,27 @@ def test_bisect_finds_where_the_two_parted_and_not_where_both_changed(root, cli,
         write_files(root, configs)
         commits.append(commit_all(root))
     assert cli("bisect", JOB, "--good", commits[0], "--format", "json").json["culprit"] == commits[3]
+
+
+def test_against_a_base_it_says_that_the_pair_was_not_compared(root, launch_pair):
+    launch_pair()
+    commit_all(root)
+    outcome, _ = launch_pair("", "", "--against", "HEAD")
+    assert outcome.code == 0 and "SAME_AS was not checked" in flat(outcome.out)
+
+
+def test_a_scripts_own_failed_comparison_is_named_and_the_pair_still_decides(root, cli, launch_pair):
+    launch_pair()
+    script = "script: 'OUTPUT_PATH={assets_dir} bash train.sh; echo Missing golden_values.json; exit 1'"
+    write_files(
+        root,
+        {
+            "recipes/gpt.yaml": RECIPE.replace("command: bash train.sh", script).replace(
+                "nodes: 2", "nodes: 1"
+            )
+        },
+    )
+    outcome = cli("launch", JOB)
+    assert outcome.code == 0 and "own comparison with a golden failed" in flat(outcome.out)
+    write_files(root, {"train.sh": "[[ $CI_GEN_TEST_CASE == dp1 ]] || K=101" + TRAINER})
+    assert cli("launch", JOB).code == 1
