@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from ci_gen.base.errors import Problem, bad_input
@@ -94,3 +96,12 @@ def percent(fraction: float, sign: str = "", digits: int = 2) -> str:
     decimals = max(digits - 1 - math.floor(math.log10(size)), 1) if size else 0
     text = f"{fraction * 100:{sign if size else ''}.{decimals}f}"
     return (text.rstrip("0").rstrip(".") if decimals else text) + "%"
+
+
+def as_path(setting: str, root: Path) -> Path:
+    """With `~` and variables expanded. A relative one starts from `root`."""
+    path = os.path.expanduser(os.path.expandvars(setting))
+    if "$" in path:
+        remedy = "Set it, or write the path out."
+        raise bad_input(f"a variable in '{path}' is not set", remedy, position_of(setting))
+    return Path(os.path.normpath(root / path))

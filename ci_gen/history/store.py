@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from ci_gen.base import limits
 from ci_gen.base.errors import Problem, ServiceError, bad_input, shown
 from ci_gen.base.files import write_atomic
+from ci_gen.base.scalars import as_path
 from ci_gen.base.yamlfile import position_of
 from ci_gen.history.branch import Branch
 from ci_gen.results.folder import create_results_folder
@@ -38,10 +39,7 @@ def open_store(root: Path, setting: Mapping[str, Any]) -> Store:
         raise bad_input("'history' takes either 'path' or 'branch'", "Give one of the two.", position)
     if "branch" in setting:
         return Branch(root, setting["branch"], setting.get("remote"))
-    path = os.path.expanduser(os.path.expandvars(setting["path"]))
-    if "$" in path:
-        raise bad_input(f"a variable in '{path}' is not set", "Set it.", position_of(setting["path"]))
-    return Folder(Path(os.path.normpath(root / path)), root)
+    return Folder(as_path(setting["path"], root), root)
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ci_gen.base.errors import InputError, Problem, bad_input, suggest
-from ci_gen.base.scalars import as_list, as_texts, is_true, parse_duration, stray_commas
+from ci_gen.base.errors import InputError, Problem, suggest
+from ci_gen.base.scalars import as_list, as_path, as_texts, is_true, parse_duration, stray_commas
 from ci_gen.base.schema import load_schema, validate
 from ci_gen.base.yamlfile import Map, load_yaml, position_of
 from ci_gen.clusters.registry import cluster_schema
@@ -71,13 +70,7 @@ class Config:
         """Read only where jobs run, since its variables may be set nowhere else."""
         if not (settings := self.document.get("reuse")):
             return None
-        path = os.path.expanduser(os.path.expandvars(settings["path"]))
-        if unset := re.search(r"\$\{?(\w+)", path):
-            message = f"the path of 'reuse' names ${unset[1]}, which is not set"
-            raise bad_input(
-                message, "Set the variable, or write the path out.", position_of(settings["path"])
-            )
-        return Reuse(Path(os.path.normpath(self.root / path)), parse_duration(settings.get("max_age", "24h")))
+        return Reuse(as_path(settings["path"], self.root), parse_duration(settings.get("max_age", "24h")))
 
     def scope(self, name: str) -> Scope:
         return self.scopes.get(name) or Scope(name, self.default_cadence)

@@ -218,3 +218,8 @@ def test_each_report_names_the_run_whose_values_were_reused(cli, runs, monkeypat
         monkeypatch.setenv("CI_GEN_RUN_ID", run)
         assert runs() == (0, starts)
     assert "first-run" in cli("report", "--format", form).out
+
+
+def test_a_path_with_a_variable_that_is_not_set_is_refused(root, runs):
+    write_files(root, {"ci-gen.yaml": "reuse: {path: $NO_SUCH_FOLDER/store}"})
+    assert runs() == (2, False) and "ci-gen.yaml:1: a variable in '$NO_SUCH_FOLDER/store'" in runs.outcome.err
