@@ -1,6 +1,11 @@
 import os
 import signal
+import subprocess
+import time
 
+import psutil
+
+from ci_gen.clusters.local import tree
 from tests.clusters.harness import Bash, Launcher, causes, is_running
 
 # Children that leave the process group, the session, the environment and their parent behind.
@@ -53,6 +58,18 @@ def test_the_time_limit_ends_the_whole_tree(root):
     (attempt,) = Launcher(root, Bash(ESCAPING + "    sleep 600", time_limit=2)).run()
     assert (attempt.cause.value, attempt.detail) == ("time_limit", "it ran past its time limit of 2s")
     assert survivors(root) == []
+
+
+def test_a_script_is_told_to_stop_before_the_command_that_it_waits_for(monkeypatch):
+    script = "trap 'echo told; exit' TERM; (echo ready; exec sleep 600) & wait; echo went on"
+    shells = [subprocess.Popen(["bash", "-c", script], stdout=subprocess.PIPE, text=True) for _ in range(12)]
+    assert all(shell.stdout.readline() == "ready\n" for shell in shells)
+    parents = [psutil.Process(shell.pid) for shell in shells]
+    processes = [child for parent in parents for child in parent.children()] + parents
+    terminate = psutil.Process.terminate
+    monkeypatch.setattr(psutil.Process, "terminate", lambda one: (terminate(one), time.sleep(0.01)))
+    tree.end_all(lambda: processes)
+    assert {shell.communicate()[0] for shell in shells} == {"told\n"}
 
 
 def test_a_job_that_ends_well_leaves_no_process_behind(root):

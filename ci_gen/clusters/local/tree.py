@@ -45,7 +45,8 @@ def end_all(find: Callable[[], list[psutil.Process]]) -> None:
     began = time.monotonic()
     warned: set[psutil.Process] = set()
     while (alive := set(filter(is_alive, {*warned, *find()}))) and time.monotonic() < began + 5 * _GRACE:
-        for process in alive:
+        # Parents first: a script whose command ended before it was told would go on to its next line.
+        for process in sorted(alive, key=_depth):
             with contextlib.suppress(psutil.Error):
                 if time.monotonic() > began + _GRACE:
                     process.kill()
@@ -53,6 +54,13 @@ def end_all(find: Callable[[], list[psutil.Process]]) -> None:
                     process.terminate()
         warned = alive
         time.sleep(0.02)
+
+
+def _depth(process: psutil.Process) -> int:
+    try:
+        return len(process.parents())
+    except psutil.Error:
+        return 0
 
 
 def is_alive(process: psutil.Process) -> bool:
