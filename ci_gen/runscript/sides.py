@@ -112,9 +112,9 @@ def _script(side: Side, sides: Sides, site: Site) -> str:
         scratch=_joined(site.scratch, side.folder),
     )
     text = render(side.work, own, one_repeat=True)
+    # A command may name the working tree, or set Python's path anew. Only its text can be made to follow.
     tree = "|".join(map(re.escape, sides.spellings))
     text = re.sub(rf"({tree})(/{_IN_PATH}*)?(?!{_IN_PATH})", followed, text)
-    text = text.replace("\n  ci_gen_starting\n", "\n  ci_gen_follow\n  ci_gen_starting\n")
     return re.sub(r"^\s*export PYTHONPATH=", r'\g<0>"$ci_gen_imports"', text, flags=re.MULTILINE)
 
 

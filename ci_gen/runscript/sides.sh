@@ -63,7 +63,7 @@ ci_gen_follow_imports() {
 }
 
 # Comes just before each command, when its own variables are set and its environment is active.
-ci_gen_follow() {
+ci_gen_before_command() {
   ci_gen_follow_variables && ci_gen_follow_imports || exit
 }
 
