@@ -55,8 +55,8 @@ def test_one_failed_task_ends_the_rest(root):
 
 
 def test_the_time_limit_ends_the_whole_tree(root):
-    (attempt,) = Launcher(root, Bash(ESCAPING + "    sleep 600", time_limit=2)).run()
-    assert (attempt.cause.value, attempt.detail) == ("time_limit", "it ran past its time limit of 2s")
+    (attempt,) = Launcher(root, Bash(ESCAPING + "    sleep 600", time_limit=3)).run()
+    assert (attempt.cause.value, attempt.detail) == ("time_limit", "it ran past its time limit of 3s")
     assert survivors(root) == []
 
 

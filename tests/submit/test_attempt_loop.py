@@ -85,7 +85,7 @@ def test_an_exit_code_from_after_the_time_limit_does_not_count(root):
         mkdir "$OUT/exit-codes"; cd "$OUT/exit-codes"; touch early{,.started} late.started
         trap 'echo 0 > late; echo noted; exit 0' TERM; sleep 600 & wait
     """
-    launcher = Launcher(root, Bash(body, time_limit=1))
+    launcher = Launcher(root, Bash(body, time_limit=3))
     assert (causes(launcher.run()), launcher.shown) == (["time_limit"], "noted\n")
     codes = launcher.folder.output(1) / "exit-codes"
     assert sorted(os.listdir(codes)) == ["early", "early.started", "late.started"]

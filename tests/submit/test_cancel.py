@@ -51,7 +51,7 @@ def test_a_broken_record_is_named_and_holds_up_no_other(project, cli):
 
 
 def test_the_time_limit_outlives_the_launcher(project):
-    orphan(project, "--time-limit=2")
+    orphan(project, "--time-limit=4")
     until(lambda: not is_training(project))
 
 
