@@ -1,4 +1,6 @@
 shopt -s extglob # a script that sets it is parsed before it can
+# Bash runs a trap when its command has ended. So the trainer keeps its parents, by which Slurm may have to find it.
+trap 'exit 143' TERM
 export CI_GEN_TASK=${CI_GEN_TASK:-0} REPEAT=0 PYTHONUNBUFFERED=${PYTHONUNBUFFERED:-1}
 export NODE_RANK=$((CI_GEN_TASK / TASKS_PER_NODE)) NUM_NODES=$NNODES
 # torchrun takes these as the defaults of its options.
@@ -60,7 +62,7 @@ ci_gen_run() {
     if ((CI_GEN_TASK == 0)) && [[ $2 == step:* ]]; then echo "ci-gen: starting $1"; fi
     exec 3> >(ci_gen_log "$ci_gen_output/logs/$1.$CI_GEN_TASK.log")
     ci_gen_logger=$!
-    (set -e -o pipefail && "$2") </dev/null >&3 2>&3 3>&-
+    (trap 'exit 143' TERM && set -e -o pipefail && "$2") </dev/null >&3 2>&3 3>&-
     ci_gen_code=$?
     exec 3>&-
     # Waits for the log's end, but not for a process that the run left in the background.

@@ -1,4 +1,5 @@
 shopt -s extglob
+trap 'exit 143' TERM # as in each side's script
 
 # ci_gen_move FROM TO FOLDER: moves what FOLDER holds. A mounted folder itself stays, or its mount would go with it.
 ci_gen_move() {
@@ -69,6 +70,7 @@ ci_gen_before_command() {
 
 # ci_gen_turn SIDE REPEAT WORDS
 ci_gen_turn() (
+  trap 'exit 143' TERM
   ((${CI_GEN_TASK:-0})) || echo "ci-gen: repeat $2 of $3"
   export CI_GEN_SIDE=$1
   ci_gen_switch "$1" "$1-$2" && ci_gen_follow_variables || exit

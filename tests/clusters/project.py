@@ -5,6 +5,8 @@ import os
 import subprocess
 import textwrap
 
+import psutil
+
 from tests.clusters.harness import until
 from tests.support import CI_GEN, write_files
 
@@ -16,6 +18,12 @@ log() { for step; do row "$step" $((10 - step)); done; }
 train() { [ "$CI_GEN_TASK" != 0 ] || log 1 2 3; }
 hold() { echo "holding $attempt.$CI_GEN_TASK"; until [ -e "$TRACES/go" ]; do sleep 0.1; done; }
 """
+
+
+def processes_of(project):
+    """Known by a variable, since a trainer's command line need not name its project."""
+    found = psutil.process_iter(["environ"])
+    return [one for one in found if (one.info["environ"] or {}).get("TRACES") == str(project.traces)]
 
 
 class Project:

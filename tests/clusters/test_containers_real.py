@@ -11,7 +11,7 @@ import pytest
 
 from tests.clusters.beds.containers import IMAGE, Podman, make_image
 from tests.clusters.harness import until
-from tests.clusters.project import Project
+from tests.clusters.project import Project, processes_of
 from tests.support import require_program, write_files
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("slurm")]
@@ -64,10 +64,7 @@ def apptainer(slurm, monkeypatch):
         monkeypatch.setenv("SEEN", str(project.traces))
 
         def leftovers():
-            ours = [
-                one for one in psutil.process_iter(["cmdline"]) if name in " ".join(one.info["cmdline"] or ())
-            ]
-            return ours or slurm.queue()
+            return processes_of(project) or slurm.queue()
 
         try:
             yield Site(project, "type: slurm, container: apptainer", "images/rootfs", leftovers)

@@ -7,7 +7,8 @@ import signal
 import pytest
 
 from tests.clusters.harness import until
-from tests.support import write_files
+from tests.clusters.project import processes_of
+from tests.support import commit_all, write_files
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("slurm"), pytest.mark.usefixtures("slurm")]
 
@@ -97,6 +98,16 @@ def test_the_time_limit_holds_to_the_second_although_slurm_counts_minutes(projec
     project.write(SLURM, "trap 'exit 0' TERM; hold").launch("--time-limit=2").exits(3)
     assert project.outcome == ["crashed", "time_limit"]
     assert settled() == ["CANCELLED"]
+
+
+@pytest.mark.parametrize("options", [[], ["--against=HEAD"]])
+def test_a_trainer_that_ignores_sigterm_does_not_outlive_its_job(project, settled, options):
+    commit_all(project.write(SLURM, "trap '' TERM; hold").root)
+    launch = project.launch(*options).wait_for("holding")
+    assert processes_of(project)
+    launch.signal(signal.SIGTERM).exits(143)
+    assert settled() == ["CANCELLED"]
+    until(lambda: not processes_of(project))
 
 
 def test_a_trainer_that_exits_0_when_told_to_stop_has_not_completed(slurm, project, settled):
