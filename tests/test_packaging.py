@@ -45,9 +45,8 @@ def wheel_of(source):
 def test_an_install_with_no_extras_works_in_a_new_repository(source, root, tmp_path, requirement, forge):
     venv = tmp_path / "venv"
     assert run(sys.executable, "-m", "venv", "--without-pip", venv)[0] == 0
-    code, text = run(
-        sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", requirement(source)
-    )
+    pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python")
+    code, text = run(*pip, "install", "--no-compile", requirement(source))
     assert code == 0, text
     shutil.rmtree(source)
     git(root, "init", "-q")

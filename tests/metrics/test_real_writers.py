@@ -13,7 +13,7 @@ from ci_gen.metrics.read import read_run
 from tests.metrics.samples import read, wanting
 from tests.support import unavailable
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("writers")]
 
 WRITERS = """
 import json, os
