@@ -8,7 +8,7 @@ from dataclasses import replace
 from ci_gen.base.errors import bad_input
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.metric import Reference, judge
-from ci_gen.compare.rules import Better, Rule
+from ci_gen.compare.rules import Better, MetricKind, Rule
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
 from ci_gen.compare.window import Extent, shortfall
 from ci_gen.metrics.series import Measurements, Series
@@ -94,6 +94,10 @@ def compare_resumed(
     length: int | None = None,
 ) -> Verdict:
     """The golden lends only its precision and its noise bands."""
+    held = [
+        name for name in checks.metrics if _is_held_without_golden(checks.rule(name), full.series.get(name))
+    ]
+    checks = replace(checks, entries=(*checks.entries, *((name, (("golden", True),)) for name in held)))
 
     def judged(shift: int, checks: Checks) -> tuple[MetricVerdict, ...]:
         run, step = _shifted(resumed, -shift), checkpoint_step
@@ -114,7 +118,18 @@ def compare_resumed(
                 remedy = f"set 'RESUME_SHIFT: {shift}'" if shift else "take RESUME_SHIFT out"
                 notes += (f"if the trainer numbers a resumed run's steps so, {remedy} in the model config",)
                 break
+    if any(one.metric in held and one.difference for one in verdicts):
+        notes += ("'golden: false' does not lift the resume check; a tolerance or 'exact: false' eases it",)
     return Verdict(verdicts, Against.UNINTERRUPTED_RUN, repeat, notes)
+
+
+def _is_held_without_golden(rule: Rule, full: Series | None) -> bool:
+    """Whether a resumed run must repeat a bounded metric: a curve that is known or said to be steady.
+
+    A lone value may sum up only the steps that its own run took.
+    """
+    is_steady = not rule.provisional or (rule.exact and rule.kind is not MetricKind.OTHER)
+    return not rule.golden and rule.kind.is_numerics and is_steady and bool(full and full.steps[1:])
 
 
 def _shifted(run: Measurements, by: int) -> Measurements:
@@ -192,8 +207,16 @@ def _judge_resumed(
             metric, Finding.INCOMPLETE, words, verdict.rule, first_bad=steps[0], kind=verdict.kind
         )
     if verdict.passed and not (checks.rule(metric).golden or partial):
-        return _judge_length(verdict, resumed, checks.rule(metric), None, reference)
+        verdict = _judge_length(verdict, resumed, checks.rule(metric), None, reference)
+        if verdict.passed:
+            return replace(held_to_bounds(verdict, reference.against), rule="not judged")
     return verdict
+
+
+def held_to_bounds(verdict: MetricVerdict, against: Against) -> MetricVerdict:
+    """Beside a reference, a pass by bounds alone must not read as a match."""
+    note = f"Not compared with {against.words}: 'golden: false' leaves only the bounds."
+    return replace(verdict, notes=(*verdict.notes, note))
 
 
 def _judged(run: Measurements, metrics: tuple[str, ...]) -> Measurements:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.metric import Reference
-from ci_gen.compare.runs import check_finite, compare, compare_repeats, compare_resumed
+from ci_gen.compare.runs import check_finite, compare, compare_repeats, compare_resumed, held_to_bounds
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
 from ci_gen.judge.other_runs import OtherRuns
 from ci_gen.judge.output import Measured, Repeat
@@ -72,7 +72,7 @@ class Scorer:
                     None, [compare_repeats(first, cut, checks, repeat=repeat.number, partial=True)]
                 )
         between, candidates = list(self._between(complete)), tuple(values for _, values in complete)
-        whole = self._with_pooled(whole, candidates)
+        whole = [part for one in self._with_pooled(whole, candidates) for part in self._bounds_apart(one)]
         # With no golden, a pass only says that the values are finite, and must not read as a match.
         is_check = self.reference or self.case.has_only_bounds
         shown = [v for v in whole if is_check or v.against is not self.against or not v.passed]
@@ -119,6 +119,19 @@ class Scorer:
         )
         notes = tuple(dict.fromkeys(note for one in verdicts for note in one.notes))
         return [one for one in (*own, Verdict(pooled, self.against, 0, notes)) if one.metrics]
+
+    def _bounds_apart(self, verdict: Verdict) -> list[Verdict]:
+        """What passed by its bounds alone is filed as with no golden, since it met none of the other runs."""
+        if not (self.others and self.reference and verdict.against is self.against):
+            return [verdict]
+        bounded = [
+            one for one in verdict.metrics if one.passed and not self.case.checks.rule(one.metric).golden
+        ]
+        compared = replace(verdict, metrics=tuple(one for one in verdict.metrics if one not in bounded))
+        alone = tuple(held_to_bounds(one, self.against) for one in bounded)
+        return [
+            one for one in (compared, replace(verdict, metrics=alone, against=Against.GOLDEN)) if one.metrics
+        ]
 
     def _verdicts(self, repeat: Repeat) -> Iterator[tuple[Verdict, bool]]:
         """Each with whether it is about a whole run, not only about the part that a cut one got through."""

@@ -154,3 +154,33 @@ def test_a_resumed_run_with_only_bounds_must_reach_the_end():
     checks = checks_of(rule="max: 99, golden: false")
     runs = (run_of(after(curve(end))) for end in (30, 50))
     assert [compare_resumed(run_of(curve()), run, 25, checks, None).passed for run in runs] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("metric", "rule", "approximate", "is_compared"),
+    [
+        (LOSS, "", False, True),
+        (LOSS, "rel_tol: 1%", True, True),
+        ("accuracy", "exact: true", False, True),
+        (LOSS, "", True, False),
+        (LOSS, "exact: false", False, False),
+        ("temperature", "", False, False),
+        (TIME, "", False, False),
+    ],
+)
+def test_a_bounded_curve_is_held_to_the_uninterrupted_run_or_says_that_it_is_not(
+    metric, rule, approximate, is_compared
+):
+    checks = checks_of(metric, rule=f"max: 5, golden: false, {rule}", approximate=approximate)
+    same, tripled, out_of_bounds = (
+        compare_resumed(run_of(flat(1), metric), run_of(after(flat(value)), metric), 25, checks, None)
+        for value in (1, 3, 6)
+    )
+    assert (same.passed, tripled.passed, out_of_bounds.passed) == (True, not is_compared, False)
+    said = (same.metrics[0].rule == "not judged", "Not compared" in str(same.metrics[0].notes))
+    assert said == (not is_compared, not is_compared)
+
+
+def test_a_bounded_summary_may_differ_after_resuming():
+    checks = checks_of(rule="max: 5, golden: false")
+    assert compare_resumed(run_of({50: 2.0}), run_of({50: 1.0}), 25, checks, None).passed

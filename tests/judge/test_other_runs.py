@@ -1,0 +1,28 @@
+"""A run held against the base or a reference job, with nothing launched."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from ci_gen.compare.verdict import Against
+from ci_gen.judge.numbers import Scorer
+from ci_gen.judge.other_runs import OtherRuns
+from ci_gen.judge.output import Measured, Repeat
+from tests.makers import LOSS, ZEROS, checks_of, flat, run_with
+
+pytestmark = pytest.mark.parametrize("against", [Against.BASE, Against.REFERENCE_JOB])
+
+
+def scored(against, theirs, ours, checks, train_steps=None):
+    case = SimpleNamespace(checks=checks, train_steps=train_steps, not_compared=None)
+    others = OtherRuns(against, (run_with(theirs),))
+    scorer = Scorer(case, others.reference(checks), others, 1, script_compares=False)
+    return scorer.score([Repeat(1, Measured(run_with(ours), is_finished=True))])
+
+
+def test_a_metric_with_only_bounds_is_not_said_to_match_the_other_runs(against):
+    checks = checks_of(LOSS, ZEROS, rule="max: 5, golden: false")
+    score = scored(against, {LOSS: flat(1), ZEROS: flat(1)}, {LOSS: flat(4), ZEROS: flat(1)}, checks)
+    filed = {one.metric: verdict.against for verdict in score.verdicts for one in verdict.metrics}
+    assert (score.failure, filed) == (None, {ZEROS: against, LOSS: Against.GOLDEN})
+    assert f"Not compared with {against.words}" in score.verdicts[1].metrics[0].notes[0]
