@@ -18,7 +18,7 @@ from ci_gen.launch.definitions import skip_comparison
 from ci_gen.launch.prepare import Prepared
 from ci_gen.plan.case_files import script_golden
 from ci_gen.results.folder import JobFolder
-from ci_gen.runscript.sides import PARKING, Side, Sides
+from ci_gen.runscript.sides import PARKING, Side, Sides, with_own_imports
 from ci_gen.submit.interface import Context
 
 
@@ -72,10 +72,8 @@ def _copy(side: Side, sides: Sides, prepared: Prepared, copy: Path) -> None:
                 write_atomic(own, path.read_bytes())
     else:
         copy_working_tree(sides.tree, git.require_commit(sides.tree, "HEAD"), copy, sides.own_folders)
-    for link in [path for path in listed_files(copy, ()) if path.is_symlink()]:
-        if (target := Path(os.readlink(link))).is_absolute() and target.is_relative_to(sides.tree):
-            link.unlink()
-            link.symlink_to(os.path.relpath(copy / target.relative_to(sides.tree), link.parent))
+    for path in list(listed_files(copy, ())):
+        _follow(path, sides.tree, copy)
     for name in sides.linked:
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         (copy / name).symlink_to(sides.tree / name)
@@ -83,6 +81,16 @@ def _copy(side: Side, sides: Sides, prepared: Prepared, copy: Path) -> None:
     if script_golden(job, None):
         for path in copy.glob(f"**/{job.model}/{job.test_case}/model_config.y*ml"):
             skip_comparison(path)
+
+
+def _follow(path: Path, tree: Path, copy: Path) -> None:
+    """A link or a shell script of the copy must not lead back to the working tree's code."""
+    if path.is_symlink():
+        if (target := Path(os.readlink(path))).is_absolute() and target.is_relative_to(tree):
+            path.unlink()
+            path.symlink_to(os.path.relpath(copy / target.relative_to(tree), path.parent))
+    elif path.suffix in (".sh", ".bash") and "PYTHONPATH=" in (script := os.fsdecode(path.read_bytes())):
+        write_atomic(path, os.fsencode(with_own_imports(script)))
 
 
 def _empty(home: Path) -> None:

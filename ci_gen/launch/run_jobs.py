@@ -55,6 +55,7 @@ class Probe:
     results: Path
     reference: tuple[Measurements, ...] = ()
     with_same_as: bool = False  # such a job is held against its reference at that commit
+    defined_at: str | None = None  # where the commit lacks the test, it takes this one's; by default today's
 
 
 def run_jobs(
@@ -136,7 +137,9 @@ def dry_run(
     context = _context(project, Checkout(config.root), threading.Event())
     revision = probe.commit if probe else options.against and git.branch_point(config.root, options.against)
     problems: list[Problem] = []
-    with open_commit(project, revision) if revision else contextlib.nullcontext() as commit:
+    with contextlib.ExitStack() as stack:
+        newer = probe and probe.defined_at and stack.enter_context(open_commit(project, probe.defined_at))
+        commit = revision and stack.enter_context(open_commit(project, revision, newer or None))
         for job in (job for job in jobs if not job.skip):
             folder = JobFolder.of(probe.results if probe else config.results, job.id)
             try:

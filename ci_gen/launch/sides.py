@@ -7,6 +7,7 @@ import functools
 import os
 import posixpath
 import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -46,6 +47,7 @@ class Commit:
     top: Path
     own_folders: tuple[Path, ...]
     paths: frozenset[str]  # the files and folders of its code and of the working tree's
+    newer: Commit | None = None  # its definitions stand in for those that this one lacks
 
     @functools.cached_property
     def spellings(self) -> tuple[str, ...]:
@@ -68,7 +70,7 @@ class Commit:
 
 
 @contextlib.contextmanager
-def open_commit(today: Project, commit: str) -> Iterator[Commit]:
+def open_commit(today: Project, commit: str, newer: Commit | None = None) -> Iterator[Commit]:
     config = today.config
     top = git.top_level(config.root)
     own = [path.resolve() for path in own_folders(config.root, config.results, config.clusters.values())]
@@ -85,6 +87,7 @@ def open_commit(today: Project, commit: str) -> Iterator[Commit]:
             top,
             tuple(own),
             paths,
+            newer,
         )
 
 
@@ -139,7 +142,7 @@ def at_commit(prepared: Prepared, commit: Commit, *, is_base: bool) -> Prepared:
             linked,
             tuple(mounted),
         ),
-        definitions=() if found else prepared.definitions,
+        definitions=() if found and not commit.newer else prepared.definitions,
         notes=(*prepared.notes, *notes, *commit.notes),
     )
 
@@ -163,8 +166,10 @@ def _own_definition(prepared: Prepared, commit: Commit, notes: list[str]) -> tup
                 return replace(today, job=job, case=case, env=env), image_of(job, project, options)
     except InputError as error:
         why = f"has a fault in this test ({error.problems[0].message})"
-    notes.append(f"{commit.hash[:10]} {why}, so it ran today's definition")
-    return None
+    found = _own_definition(prepared, commit.newer, []) if commit.newer else None
+    whose = f"the definition of {commit.newer.hash[:10]}" if commit.newer and found else "today's definition"
+    notes.append(f"{commit.hash[:10]} {why}, so it ran {whose}")
+    return found
 
 
 def _in_turns(work: Work) -> Work:
@@ -225,6 +230,9 @@ def _check_code_can_follow(work: Work, prepared: Prepared, commit: Commit, follo
     mounted = [entry.split(":")[:2][-1] for setting in cluster.common.mounts for entry in setting.split(",")]
     is_contained = job.recipe.is_for_container or cluster.container(prepared.resources.image)
     for text in filter(None, commands):
+        if link := next(_links_to_code(text, commit), None):
+            message = f"{job.id} runs {link}, which is a link to the working tree's code at every commit"
+            raise bad_input(message, "Give a path from the project's root.", position_of(text) or job.source)
         for verb, path in _ABSOLUTE_PATH.findall(text.replace(str(commit.top), ".")):
             parts = path.split("/")
             endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
@@ -236,6 +244,18 @@ def _check_code_can_follow(work: Work, prepared: Prepared, commit: Commit, follo
                     f"Give a path from the project's root, or mount ${CODE_VARIABLE} there.",
                     position_of(text) or job.source,
                 )
+
+
+def _links_to_code(command: str, commit: Commit) -> Iterator[str]:
+    """The programs and paths in it that lie outside the working tree, and lead to a file of its code."""
+    for name in re.findall(r"[\w~$./{}-]+", command):
+        path = os.path.expanduser(os.path.expandvars(name))
+        path = path if "/" in path else shutil.which(path) or ""
+        if os.path.isabs(path) and os.path.isfile(path) and not _is_below(path, [str(commit.top)]):
+            is_spelt = name.startswith(commit.spellings) or "$" in name or "/" not in name
+            follows = is_spelt and not os.path.islink(path)  # by the text of the command, or by its variable
+            if not follows and os.path.relpath(os.path.realpath(path), commit.top) in commit.paths:
+                yield path
 
 
 def _is_below(path: str, folders: list[str]) -> bool:

@@ -19,6 +19,7 @@ from ci_gen.runscript.render import render
 BASE, HEAD = "base", "head"
 PARKING = ".ci-gen-sides"  # in the copy; it holds the sides whose turn it is not
 _IN_PATH = r"""[^\s'":;|&()<>]"""
+_SETS_PYTHONPATH = re.compile(r"((?:(?<![^\s;&|(])|(?<=-c ['\"]))PYTHONPATH=)(~(?=/))?")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -114,8 +115,14 @@ def _script(side: Side, sides: Sides, site: Site) -> str:
     text = render(side.work, own, one_repeat=True)
     # A command may name the working tree, or set Python's path anew. Only its text can be made to follow.
     tree = "|".join(map(re.escape, sides.spellings))
-    text = re.sub(rf"({tree})(/{_IN_PATH}*)?(?!{_IN_PATH})", followed, text)
-    return re.sub(r"^\s*export PYTHONPATH=", r'\g<0>"$ci_gen_imports"', text, flags=re.MULTILINE)
+    return with_own_imports(re.sub(rf"({tree})(/{_IN_PATH}*)?(?!{_IN_PATH})", followed, text))
+
+
+def with_own_imports(script: str) -> str:
+    """Wherever a shell script sets Python's path, the side's own packages stay at its front."""
+    return _SETS_PYTHONPATH.sub(
+        lambda match: f'{match[1]}"${{ci_gen_imports-}}"' + "$HOME" * bool(match[2]), script
+    )
 
 
 def _joined(folder: str, name: str) -> str:

@@ -52,7 +52,7 @@ ci_gen_follow_variables() {
 # This side's packages come before those that are installed, which an editable install takes from the working tree.
 ci_gen_follow_imports() {
   local folder python
-  ci_gen_imports=
+  export ci_gen_imports=
   for folder in "${ci_gen_sources[@]}"; do ci_gen_imports+=$ci_gen_copy/$folder:; done
   # A command may name an environment in the working tree by its path.
   for python in "$(command -v python || command -v python3)" "$ci_gen_tree"/{,"$ci_gen_project"/}{*,.[!.]*}/bin/python; do

@@ -208,6 +208,32 @@ def test_an_installed_package_does_not_give_both_sides_the_same_code(
     assert ("would import mylib from the working tree" if code == 3 else "differs") in flat(outcome.out)
 
 
+@pytest.mark.parametrize("command", ["PYTHONPATH=. python scripts/train.py", "bash wrapper.sh"])
+def test_setting_pythons_path_anew_does_not_bring_back_an_installed_package(
+    root, cli, repo, tmp_path, monkeypatch, command
+):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    write_files(next(tmp_path.glob("venv/lib/*/site-packages")), {"mylib.pth": f"{root}/python"})
+    monkeypatch.setenv("PATH", str(tmp_path / "venv/bin"), prepend=":")
+    wrapper = "set -u; export PYTHONPATH=~/other; python scripts/train.py"
+    files = {"scripts/train.py": PYTHON_TRAINER, "python/mylib.py": "K = 1", "wrapper.sh": wrapper}
+    repo(files=files, spec=f"command: {command}")
+    write_files(root, {"python/mylib.py": "K = 22"})
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 1 and "differs" in flat(outcome.out)
+
+
+@pytest.mark.parametrize("folder", ["", "$TOOLS/"])
+def test_a_link_from_outside_to_the_working_trees_code_is_refused(root, cli, repo, monkeypatch, folder):
+    repo(spec=f"command: {folder}mytrain")
+    (root / "train.sh").chmod(0o755)
+    (root.parent / "mytrain").symlink_to(root / "train.sh")
+    monkeypatch.setenv("TOOLS", str(root.parent))
+    monkeypatch.setenv("PATH", str(root.parent), prepend=":")
+    outcome = cli("launch", "--against", "main", "--dry-run")
+    assert outcome.code == 2 and "mytrain, which is a link to the working tree's code" in flat(outcome.err)
+
+
 PODS = "clusters: {k: {type: kubernetes}}\nplatforms: {dgx_h100: {cluster: k}}"
 IN_IMAGE = "clusters: {local: {type: local, container: podman, mounts: [%s]}}"
 
