@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import bad_input
+from ci_gen.plan.at_commit import project_at
+from ci_gen.plan.config import Config
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,20 @@ def commits_between(root: Path, good: str, bad: str, note: Callable[[str], None]
     if base != old:
         note(f"{bad} does not contain {good}, so the good end is {base[:10]}, where they parted.")
     return [*_log(root, "-1", base), *_log(root, "--first-parent", "--reverse", f"{base}..{new}")]
+
+
+def first_definition(config: Config, job_id: str, commits: Sequence[Commit]) -> str | None:
+    """The commit that adds or renames the test, if that is among them.
+
+    Older ones run its definition. With today's, a later edit to the test would seem to be that commit's.
+    """
+
+    def has_job(commit: Commit) -> bool:
+        with project_at(config, commit.hash, []) as project:
+            return bool(project and any(row.id == job_id for row in project.jobs))
+
+    first = 0 if has_job(commits[0]) else bisect_left(commits, True, 1, key=has_job)
+    return commits[first].hash if 0 < first < len(commits) else None
 
 
 def is_before(root: Path, commit: str, other: str) -> bool:

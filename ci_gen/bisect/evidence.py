@@ -21,7 +21,8 @@ from ci_gen.results.summary import judged_numbers, level
 # As shares of the value. Without them, a few equal timings would make a certainty of the smallest difference.
 _LEAST_NOISE_OF_MACHINES = 1e-3
 _LEAST_NOISE_OF_NUMERICS = 1e-7
-_INCIDENTAL = re.compile(r"\S*/|0x\w+|(?<!code )(?<![0-9])[0-9]+")  # folders, addresses, line numbers
+# Folders, addresses, ids, temporary names and line numbers.
+_INCIDENTAL = re.compile(r"\S*/|0x\w+|\b[0-9a-f][0-9a-f-]{7,}\b|\btmp[\w.]{6,}|(?<!code )(?<![0-9])[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,13 @@ class Evidence:
         trouble = self.trouble(probe)
         if trouble and probe.result.against and probe.result.verdicts:
             return probe.result.against
-        return trouble and (probe.result.status, _INCIDENTAL.sub("", trouble))
+        return trouble and (probe.result.status, "" if self._is_reworded else _INCIDENTAL.sub("", trouble))
+
+    @cached_property
+    def _is_reworded(self) -> bool:
+        """Whether the bad end fails in other words each time, so that words tell no failures apart."""
+        troubles = filter(None, (self.trouble(probe) for probe in self.probes if probe.at == self.last))
+        return len({_INCIDENTAL.sub("", trouble) for trouble in troubles}) > 1
 
     def _own_failures(self, probe: Probe) -> list[MetricVerdict]:
         return _own_failures(probe, self.checks, tuple(self.metrics))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -57,6 +58,7 @@ class Prober:
     stop: threading.Event
     on_status: Callable[[Commit, str], None]
     with_same_as: bool = False
+    defined_at: str | None = None  # the commit whose definition runs at those that lack the test
 
     def earlier(self) -> list[Probe]:
         """Those that an interrupted bisection finished."""
@@ -75,6 +77,12 @@ class Prober:
             at for at, place in self._places() if JobFolder.of(place, self.job.id).submission_file.exists()
         ]
 
+    def forget(self) -> None:
+        """One that is still on the cluster keeps its record, by which the launcher ends it."""
+        for _, place in self._places():
+            if not JobFolder.of(place, self.job.id).submission_file.exists():
+                shutil.rmtree(place)
+
     def run(
         self, wanted: Sequence[int], done: Sequence[Probe], parallel: int, reference: tuple[Measurements, ...]
     ) -> list[Probe]:
@@ -92,7 +100,7 @@ class Prober:
             return None
         commit, options = self.commits[at], replace(self.options, fail_fast=bool(reference))
         status = _Status(lambda text: self.on_status(commit, text))
-        probe = run_jobs.Probe(commit.hash, place, reference, self.with_same_as)
+        probe = run_jobs.Probe(commit.hash, place, reference, self.with_same_as, self.defined_at)
         try:
             for result in run_jobs.run_jobs(
                 [self.job], self.project, options, self.stop, status, probe=probe

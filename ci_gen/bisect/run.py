@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import shutil
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.errors import bad_input, shown
-from ci_gen.base.files import write_atomic
+from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import short_hash
+from ci_gen.base.text import short_hash, some
 from ci_gen.bisect.commits import Commit
 from ci_gen.bisect.decide import Decision, Question, decide
 from ci_gen.bisect.probes import Probe, Prober
 from ci_gen.clusters.hosts.host import Busy
 from ci_gen.clusters.hosts.local import HERE
+from ci_gen.launch.inputs import lasting_variables
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.results.folder import create_results_folder
 
 _FRUITLESS_ROUNDS = 3  # in a row, each after the launcher's own retries
 _ANSWERED = "answered"
+_VARIABLES = "variables"
 
 
 @dataclass(frozen=True)
@@ -56,15 +58,26 @@ def bisect(question: Question, prober: Prober, max_runs: int, say: Callable[[str
         with HERE.lock(folder):
             # The machines and the data may have changed since, and the user asks again for a reason.
             if (folder / _ANSWERED).exists():
-                for place in folder.glob("*-*/"):
-                    shutil.rmtree(place)
+                prober.forget()
                 (folder / _ANSWERED).unlink()
+            _hold_variables(prober, say)
             answer = _search(question, prober, max_runs, say)
             if not answer.unfinished:
                 write_atomic(folder / _ANSWERED, "")
             return answer
     except Busy:
         raise bad_input(f"this bisection is already running, in {shown(folder)}", "Wait for it.") from None
+
+
+def _hold_variables(prober: Prober, say: Callable[[str], None]) -> None:
+    """A job inherits them, so runs from before one changed would put the blame on a commit."""
+    file, variables = prober.folder / _VARIABLES, lasting_variables(os.environ).items()
+    now = {f"${name} {short_hash(value, 4)}" for name, value in variables}  # too short to give a value away
+    changed = now ^ set(read_text(file).splitlines()) if file.exists() else ()
+    if changed and prober.earlier():
+        say(f"Starting afresh; what changed: {some(sorted({line.split()[0] for line in changed}), 4)}.")
+        prober.forget()
+    write_atomic(file, "\n".join(sorted(now)))
 
 
 def _search(question: Question, prober: Prober, max_runs: int, say: Callable[[str], None]) -> Answer:

@@ -13,7 +13,7 @@ import click
 from ci_gen.base import git
 from ci_gen.base.errors import bad_input, shown, suggest
 from ci_gen.base.scalars import counted
-from ci_gen.bisect.commits import Commit, commits_between, is_before
+from ci_gen.bisect.commits import Commit, commits_between, first_definition, is_before
 from ci_gen.bisect.decide import Question
 from ci_gen.bisect.probes import Prober
 from ci_gen.bisect.run import Answer, bisect, folder_for, probe_words
@@ -109,6 +109,7 @@ def command(
             stop.event,
             lambda c, t: say(f"  {c.short}: {t}"),
             with_same_as,
+            first_definition(config, job.id, commits),
         )
         answer = bisect(question, prober, max_runs, say)
     again = [job.id, *(["--scope", scope] if scope else []), *(["--metric", metric] if metric else [])]

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from tests.bisect.repository import BROKEN, bisect, commit, make_repository, starts
-from tests.projects import JOB
-from tests.support import CI_GEN, git, write_files
+from tests.projects import CASE, JOB, flat
+from tests.support import CI_GEN, commit_all, git, write_files
 
 TIMED = "[lm loss, iteration-time]"
 SLURM = """
@@ -176,3 +176,34 @@ def test_another_crash_is_not_taken_for_the_one_that_is_sought(root, cli, crashe
     commits = make_repository(root, ["loss=0", "loss=0", crashes[0], crashes[0], crashes[1], crashes[1]])
     answer = bisect(cli, commits[0], "--format", "json").json
     assert answer["culprit"] != commits[2] and commits[4] in answer["candidates"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("word", ["$(cat /proc/sys/kernel/random/uuid)", "$(mktemp -u XXXXXXXXXX)"])
+def test_a_crash_is_found_although_its_message_has_a_random_part(root, cli, word):
+    crash = f'echo "RuntimeError: run {word} failed" >&2; exit 1'
+    commits = make_repository(root, ["", "", crash, crash])
+    assert bisect(cli, commits[0], "--format", "json").json["culprit"] == commits[2]
+    assert starts(root) <= 6
+
+
+@pytest.mark.real
+def test_runs_from_before_a_variable_changed_do_not_count(root, cli, monkeypatch):
+    commits = make_repository(root, [*["loss=$THREADS"] * 3, "loss=$((THREADS + 5))"])
+    monkeypatch.setenv("THREADS", "1")
+    assert bisect(cli, commits[0], "--max-runs", "2").code == 1
+    monkeypatch.setenv("THREADS", "2")
+    done = bisect(cli, commits[0], "--format", "json")
+    assert done.json["culprit"] == commits[3] and "Starting afresh; what changed: $THREADS." in done.err
+
+
+@pytest.mark.real
+def test_a_later_edit_to_a_renamed_test_is_not_blamed_on_the_renaming(root, cli):
+    good, *_ = make_repository(root, ["loss=$2"], model_config="MODEL_ARGS: {--shift: 0}")
+    git(root, "mv", CASE, f"{CASE}2")
+    recipe, config = next(root.glob("recipes/*")), root / f"{CASE}2/model_config.yaml"
+    for file, old, new in ((recipe, "tiny", "tiny2"), (config, "shift: 0", "shift: 1")):
+        file.write_text(file.read_text().replace(old, new))
+        edit = commit_all(root)
+    done = cli("bisect", JOB.replace("tiny", "tiny2"), "--good", good, "--format", "json")
+    assert done.json["culprit"] == edit and "so it ran the definition of" in flat(done.err)
