@@ -74,6 +74,7 @@ class Store:
     ) -> None:
         self.settings, self.reach, self.env = settings, reach, env
         self.take_checkout, self.checkout = take_checkout, take_checkout()
+        self.written = _times_written(self.checkout)
         self.pipeline = pipeline = Pipeline.of(env)
         self.owner = _SHARED if pipeline.is_default_branch else folder_name(pipeline.owner)
         self.lock = threading.Lock()
@@ -115,7 +116,7 @@ class Store:
                 write_atomic(self._red_mark(path, prepared), "")
             if result.reused_from or not _is_whole(prepared, judgement, result):
                 return
-            if self._inputs(prepared, self.take_checkout()) != inputs:
+            if self._has_changed(prepared):
                 yield "its values are not kept for reuse, since the checkout changed while it ran"
                 return
             secrets = [self.env.get(name, "") for name in prepared.resources.secrets]
@@ -124,6 +125,13 @@ class Store:
         except InputError as error:
             problem = error.problems[0]
             yield f"its values are not kept for reuse: {problem.position}: {problem.message}"
+
+    def _has_changed(self, prepared: Prepared) -> bool:
+        """Also where it has changed back, as after a look at another branch."""
+        now = self.take_checkout()
+        then, written = (replace(now, files=times) for times in (self.written, _times_written(now)))
+        pairs = ((self.checkout, now), (then, written))
+        return any(self._inputs(prepared, old) != self._inputs(prepared, new) for old, new in pairs)
 
     def _inputs(self, prepared: Prepared, checkout: Checkout) -> dict[str, str]:
         with self.lock:  # the project's files are read once, and by one thread
@@ -155,6 +163,14 @@ class Store:
                         path.unlink()
                         os.rmdir(path.parent)
                         os.rmdir(path.parent.parent)
+
+
+def _times_written(checkout: Checkout) -> dict[str, str]:
+    times = {}
+    for name in checkout.files:
+        with contextlib.suppress(OSError):
+            times[name] = str((checkout.root / name).lstat().st_mtime_ns)
+    return times
 
 
 def _can_be_stored(prepared: Prepared) -> bool:

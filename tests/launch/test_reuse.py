@@ -223,3 +223,8 @@ def test_each_report_names_the_run_whose_values_were_reused(cli, runs, monkeypat
 def test_a_path_with_a_variable_that_is_not_set_is_refused(root, runs):
     write_files(root, {"ci-gen.yaml": "reuse: {path: $NO_SUCH_FOLDER/store}"})
     assert runs() == (2, False) and "ci-gen.yaml:1: a variable in '$NO_SUCH_FOLDER/store'" in runs.outcome.err
+
+
+def test_values_are_not_kept_if_the_code_changed_and_changed_back_meanwhile(root, runs):
+    configure(root, "ENV_VARS: {AT_END: 'cp train.sh copy && mv copy train.sh'}")
+    assert runs() == (0, True) and "the checkout changed while it ran" in flat(runs.outcome.out)
