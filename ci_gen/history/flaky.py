@@ -41,8 +41,8 @@ def flakiness(job: JobHistory) -> Flaky | None:
 
 
 def failing_since(samples: Iterable[Sample]) -> list[Sample]:
-    """The red runs at the end, the oldest first."""
-    judged = [sample for sample in samples if sample.is_judged]
+    """The red runs at the end, the oldest first. A run that only lacked its golden shows no fault."""
+    judged = [sample for sample in samples if sample.is_judged and sample.cause is not Cause.MISSING_GOLDEN]
     return list(takewhile(lambda sample: sample.is_red, reversed(judged)))[::-1]
 
 

@@ -84,7 +84,9 @@ def _background(job: JobHistory, result: Result, branch: str) -> Iterator[str]:
     if red := failing_since(others):
         since = f", since {red[0].pipeline.commit[:10]}" if red[0].pipeline.commit else ""
         is_all = bool(since) and len(red) == sum(sample.is_judged for sample in others)
-        yield f"also failing on {branch}{since}{' or earlier' * is_all} ({counted(len(red), 'run')})"
+        is_alike = (red[-1].status, red[-1].cause) == (result.status, result.cause)
+        where = f"also failing on {branch}" if is_alike else f"failing in another way on {branch}"
+        yield f"{where}{since}{' or earlier' * is_all} ({counted(len(red), 'run')})"
     # A test that sometimes crashes gives no cause to doubt its wrong numbers.
     flaky = flakiness(job)
     if flaky and any(sample.cause is result.cause for sample in flaky.failed):

@@ -221,6 +221,10 @@ def test_reports_learn_what_fails_on_the_default_branch_and_what_is_flaky(root, 
         background(root, STORE, [replace(red[1], status=Status.CRASHED, cause=Cause.HANG)], pytest.fail) == {}
     )
     assert found(cli)["failing"] == [{"id": JOB, "commit": commit_of(4)}]
+    crashed = replace(red[0], status=Status.CRASHED, cause=Cause.HANG)
+    assert background(root, STORE, [crashed], pytest.fail)[JOB][0].startswith(
+        "failing in another way on main"
+    )
     assert f"bisect {JOB} --good {commit_of(3)[:10]} --bad {commit_of(4)[:10]}" in cli("history").out
     assert next(good_commits(root, STORE, JOB, "", pytest.fail)).commit == commit_of(3)
 
@@ -228,3 +232,8 @@ def test_reports_learn_what_fails_on_the_default_branch_and_what_is_flaky(root, 
 def test_the_expected_duration_follows_the_repeats(root):
     write_store(root, [result(n_repeat=5), result(status=Status.CLUSTER_FAULT)])
     assert expected_seconds(root, STORE, {JOB: 2, "new": 1}, pytest.fail) == {JOB: 360}
+
+
+def test_a_run_that_only_lacked_its_golden_is_not_failing(root, cli):
+    write_store(root, [[replace(result(status=Status.FAILED), cause=Cause.MISSING_GOLDEN)]])
+    assert found(cli)["failing"] == []
