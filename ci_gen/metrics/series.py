@@ -79,7 +79,13 @@ class Measurements:
 
     @property
     def counts_from_zero(self) -> bool:
-        return any(0 in series.values or 0 in series.unlogged for series in self.series.values())
+        """Logged only every nth step, such a run has no step 0: it has n - 1, 2n - 1 and so on."""
+        if any(0 in series.values or 0 in series.unlogged for series in self.series.values()):
+            return True
+        stepped = (series for series in self.series.values() if not series.sampling)
+        steps = max((series.listed_steps for series in stepped), key=len, default=[])
+        interval = steps[1] - steps[0] if steps[1:] else 1
+        return interval > 1 and all((step + 1) % interval == 0 for step in steps)
 
     def ends_before(self, train_steps: int) -> bool:
         """Whether a run of that many steps would have logged more. One may log only every nth step."""

@@ -166,3 +166,19 @@ def test_stalls_within_the_limit_are_named():
 def test_another_unit_is_no_gain(metric, value):
     verdict = judged(flat(1), flat(value), metric)
     assert verdict.finding is Finding.MISMATCH and "1,000 times better" in verdict.summary
+
+
+@pytest.mark.parametrize(
+    ("steps", "length", "passes"),
+    [
+        (range(2, 18, 3), 20, True),
+        (range(2, 18, 3), 21, False),
+        (range(2, 15, 3), 20, False),
+        (range(3, 19, 3), 20, True),
+        (range(3, 19, 3), 21, False),
+        (range(1, 17, 3), 19, False),
+    ],
+)
+def test_a_sparse_log_shows_whether_it_counts_from_zero(steps, length, passes):
+    run = run_of(dict.fromkeys(steps, 1.0))
+    assert check_finite(run, checks_of(rule="max: 5, golden: false"), length=length).passed is passes
