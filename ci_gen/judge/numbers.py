@@ -182,10 +182,14 @@ class Scorer:
             verdict = check_finite(
                 run.values, self.case.checks, repeat=number, partial=partial, length=length
             )
-            if verdict.passed and not partial:
-                verdict = self._too_short(run, number) or verdict
-            return replace(verdict, against=self.against)
-        return compare(self.reference, run.values, self.checks, repeat=number, partial=partial, length=length)
+        else:
+            verdict = compare(
+                self.reference, run.values, self.checks, repeat=number, partial=partial, length=length
+            )
+        # Other runs may be as short as this one, and nobody has accepted their length.
+        if verdict.passed and not partial and (self.others or self.reference is None):
+            verdict = self._too_short(run, number) or verdict
+        return replace(verdict, against=self.against)
 
     def _too_short(self, run: Measured, number: int) -> Verdict | None:
         """With no golden to give the length, the model config does."""

@@ -26,3 +26,10 @@ def test_a_metric_with_only_bounds_is_not_said_to_match_the_other_runs(against):
     filed = {one.metric: verdict.against for verdict in score.verdicts for one in verdict.metrics}
     assert (score.failure, filed) == (None, {ZEROS: against, LOSS: Against.GOLDEN})
     assert f"Not compared with {against.words}" in score.verdicts[1].metrics[0].notes[0]
+
+
+def test_a_run_must_reach_its_own_length_although_the_other_runs_are_as_short(against):
+    run = {LOSS: flat(1, 10)}
+    assert scored(against, run, run, checks_of(), train_steps=10).failure is None
+    short = scored(against, run, run, checks_of(), train_steps=20)
+    assert short.failure and "stops at step 10, but the test runs to step 20" in short.reason
