@@ -15,7 +15,7 @@ from ci_gen.compare.noise_band import Band, too_wide
 from ci_gen.compare.points import are_numbers, kept_places, mean_of
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.statistic import name_of, reduced
-from ci_gen.compare.tolerance import Comparison, judge_each, judge_pooled, judge_total
+from ci_gen.compare.tolerance import Comparison, judge_each, judge_pooled, judge_total, judge_total_by_bound
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point
 from ci_gen.compare.wording import percent
 from ci_gen.metrics.series import Key, Measurements, Series
@@ -60,7 +60,16 @@ def _judge(
         return failure
     bounded = rule.min is not None or rule.max is not None
     if reference is None or not rule.golden:
-        return bounds.within_bounds(metric, actual, rule, partial)
+        verdict = bounds.within_bounds(metric, actual, rule, partial)
+        if (
+            verdict.passed
+            and bounded
+            and rule.kind.is_speed
+            and actual.steps
+            and not (rule.golden or partial)
+        ):
+            return judge_total_by_bound(column(actual, window.window(actual, rule), rule), rule, verdict)
+        return verdict
     verdict = _against(metric, actual, rule, reference, partial)
     if bounded and verdict.finding is not Finding.INCOMPLETE:
         within = bounds.within_bounds(metric, actual, rule, partial)
@@ -111,9 +120,8 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
     rule, band = band_in_force(rule, reference.bands.get(metric), expected, window.window(expected, rule))
     float32 = "float32" in (expected.precision, actual.precision)
     case = Comparison(metric, rule, band, expected.precision, float32, against, keys, left, right, shown_as)
-    if not window.is_pooled(expected, rule):
-        verdict = judge_each(case, partial)
-    elif (verdict := judge_pooled(case)).passed and rule.max_total:
+    verdict = judge_pooled(case) if window.is_pooled(expected, rule) else judge_each(case, partial)
+    if verdict.passed and rule.max_total and not (partial or expected.is_labelled):
         steps = actual.steps
         between = steps[bisect_left(steps, int(keys[0])) : bisect_right(steps, int(keys[-1]))]
         if left_out := set(expected.unlogged):

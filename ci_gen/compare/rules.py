@@ -71,7 +71,8 @@ class Rule:
 TOLERANCES = frozenset({"rel_tol", "abs_tol"})
 
 # Checkpoint saves make real runs of one test differ by up to 1.7 times in their total time.
-_SPEED = Rule(rel_tol=0.05, noise_band=True, statistic=Statistic.MEDIAN, max_total=2)
+MAX_TOTAL = 2
+_SPEED = Rule(rel_tol=0.05, noise_band=True, statistic=Statistic.MEDIAN, max_total=MAX_TOTAL)
 
 _DEFAULTS = {
     MetricKind.LOSS: Rule(MetricKind.LOSS, rel_tol=0.05, noise_band=True, provisional=True),
@@ -98,7 +99,10 @@ def rule_for(kind: MetricKind, approximate: bool, settings: Mapping[str, Any]) -
     if TOLERANCES & settings.keys():
         rule = replace(rule, rel_tol=0.0, abs_tol=0.0, noise_band=kind.is_speed, provisional=False)
     exact = rule.exact or (rule.provisional and not approximate)
-    return replace(rule, **{"exact": exact and not TOLERANCES & settings.keys(), **settings})
+    rule = replace(rule, **{"exact": exact and not TOLERANCES & settings.keys(), **settings})
+    # The default limit backs up a statistic of all steps against a reference. One that is set always holds.
+    has_default_total = rule.golden and rule.statistic not in (Statistic.EACH, Statistic.LAST)
+    return rule if has_default_total or "max_total" in settings else replace(rule, max_total=None)
 
 
 def overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from ci_gen.compare.points import (
     same_float32,
     thinned,
 )
-from ci_gen.compare.rules import Better, MetricKind, Rule, Statistic, better_side
+from ci_gen.compare.rules import MAX_TOTAL, Better, MetricKind, Rule, Statistic, better_side
 from ci_gen.compare.statistic import name_of, pooled
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point
 from ci_gen.compare.wording import at, describe, percent, statistic_words
@@ -126,7 +126,7 @@ def judge_pooled(case: Comparison) -> MetricVerdict:
 def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVerdict) -> MetricVerdict:
     """A median hides stalls. `every_step` has the run's values between the reference's samples too."""
     rule, overall = case.rule, verdict.overall
-    if not (rule.max_total and rule.kind.is_speed and overall) or rule.statistic is Statistic.LAST:
+    if not (rule.max_total and rule.kind.is_speed):
         return verdict
     if rule.better not in (Better.NEITHER, better_side(rule.kind)):
         return verdict
@@ -134,7 +134,8 @@ def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVe
     if min(case.expected) < 0 or not 0 < expected < float("inf"):
         return verdict  # placeholders stand where the times should
     # What the rule has allowed the usual step is not counted again.
-    usual = [_mean_time([float(value or 0)], rule) for value in (overall.expected, overall.actual)]
+    typical = (overall.expected, overall.actual) if overall else (1, 1)
+    usual = [_mean_time([float(value or 0)], rule) for value in typical]
     limit = expected * rule.max_total * max(usual[1] / usual[0] if usual[0] else 1, 1)
     if actual <= limit:
         is_slower = actual > _WORTH_A_NOTE * limit / rule.max_total
@@ -156,6 +157,25 @@ def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVe
         overall=total,
         gain=False,
         notes=(f"The slowest judged step is {case.shown(slowest)}. 'max_total' in CHECKS sets the limit.",),
+    )
+
+
+def judge_total_by_bound(every_step: Sequence[float], rule: Rule, verdict: MetricVerdict) -> MetricVerdict:
+    """With no reference, the bound stands for its steps. Only a limit that was set can fail."""
+    bound = rule.max if rule.kind is MetricKind.TIME else rule.min
+    if not bound or bound < 0:
+        note = "'max_total' is unchecked: with 'golden: false' it needs a time's max, or a throughput's min."
+        return replace(verdict, notes=(*verdict.notes, note)) if rule.max_total else verdict
+    times = _mean_time(every_step, rule) / _mean_time([bound], rule)
+    if times <= (rule.max_total or MAX_TOTAL):
+        return verdict
+    words = f"take {times:.3g} times as long as at its bound"
+    if not rule.max_total:
+        note = f"Some steps are slow: together they {words}. 'max_total' in CHECKS sets a limit."
+        return replace(verdict, notes=(*verdict.notes, note))
+    limited = f"{verdict.rule}; in all at most {rule.max_total:g} times as long"
+    return replace(
+        verdict, finding=Finding.MISMATCH, summary=f"stalls: its steps {words}", rule=limited, bad=1
     )
 
 

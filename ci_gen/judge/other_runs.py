@@ -38,7 +38,8 @@ class OtherRuns:
 
     def for_each_repeat(self, checks: Checks) -> Checks:
         """The rules by which one repeat is judged. The others take all repeats at once."""
-        alone = ((name, (("golden", False),)) for name in self._pooled(checks))
+        compared = (name for name in self._pooled(checks) if checks.rule(name).golden)
+        alone = ((name, (("golden", False), ("max_total", None))) for name in compared)
         return replace(checks, entries=(*checks.entries, *alone))
 
     def across_repeats(self, runs: Sequence[Measurements], checks: Checks) -> Iterator[MetricVerdict]:

@@ -47,6 +47,13 @@ def stalling(every, value, usual=1.0):
         (TIME, flat(1.0, 60), stalling(3, 10), "max_total: 5", True),
         (TIME, flat(1.0, 60), stalling(10, 8), "max_total: 1.2", False),
         (TIME, flat(1.0, 60), flat(3.0, 60), "rel_tol: 300%", True),
+        (TIME, flat(1.0, 60), stalling(59, 999), "statistic: last", True),
+        (TIME, flat(1.0, 60), stalling(59, 999), "statistic: last, max_total: 2", False),
+        (TIME, flat(1.0, 60), stalling(59, 999), "statistic: each, outliers: 1", True),
+        (TIME, flat(1.0, 60), stalling(59, 999), "statistic: each, outliers: 1, max_total: 2", False),
+        (TIME, flat(1.0, 60), stalling(59, 999), "max: 2, golden: false, max_total: 2", False),
+        (TIME, flat(1.0, 60), stalling(59, 99), "max: 2, golden: false, max_total: 2", True),
+        (SPEED, flat(1.0, 60), stalling(59, 0.001), "min: 0.5, golden: false, max_total: 2", False),
     ],
 )
 def test_stalls_fail_when_they_double_the_total(metric, golden, run, rule, passes):
@@ -182,3 +189,11 @@ def test_another_unit_is_no_gain(metric, value):
 def test_a_sparse_log_shows_whether_it_counts_from_zero(steps, length, passes):
     run = run_of(dict.fromkeys(steps, 1.0))
     assert check_finite(run, checks_of(rule="max: 5, golden: false"), length=length).passed is passes
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"), [("max: 2", "Some steps are slow"), ("min: 0.5, max_total: 2", "is unchecked")]
+)
+def test_a_stall_that_only_bounds_let_through_is_named(rule, words):
+    verdict = judged(flat(1.0, 60), stalling(59, 999), TIME, f"{rule}, golden: false")
+    assert verdict.passed and words in verdict.notes[0]
