@@ -10,7 +10,7 @@ from ci_gen.base.errors import suggest
 from ci_gen.base.scalars import counted
 from ci_gen.compare.inference import summary
 from ci_gen.compare.points import is_within, kept_places
-from ci_gen.compare.rules import MetricKind, Rule
+from ci_gen.compare.rules import Rule, can_be_negative
 from ci_gen.compare.statistic import name_of, pooled
 from ci_gen.compare.statistic import reduced as reduced
 from ci_gen.compare.verdict import Finding, MetricVerdict, Point
@@ -84,7 +84,7 @@ def impossible(
     """A broken clock or counter must not pass as a gain. Some trainers log such values as placeholders,
     so what the reference has too is allowed, and with no reference only the judged statistic counts.
     """
-    if (rule.kind.is_numerics and rule.kind is not MetricKind.COUNT) or "delta" in metric.lower():
+    if can_be_negative(metric, rule.kind):
         return None
     found = _judged_numbers(series, rule)
     lowest = min(found[1], default=1)

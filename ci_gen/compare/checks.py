@@ -13,7 +13,17 @@ from ci_gen.base.errors import InputError, Problem, bad_input, suggest
 from ci_gen.base.scalars import INTEGER, NUMBER, as_texts, is_true
 from ci_gen.base.text import matches
 from ci_gen.base.yamlfile import position_of
-from ci_gen.compare.rules import TOLERANCES, Better, MetricKind, Rule, Statistic, kind_of, overlaid, rule_for
+from ci_gen.compare.rules import (
+    TOLERANCES,
+    Better,
+    MetricKind,
+    Rule,
+    Statistic,
+    can_be_negative,
+    kind_of,
+    overlaid,
+    rule_for,
+)
 from ci_gen.metrics.collector import Source
 
 DEFAULT_METRICS = ("lm loss", "num-zeros")
@@ -37,7 +47,8 @@ class Checks:
     @property
     def wanted(self) -> Source:
         """What to read of a run."""
-        return replace(self.source or Source(), metrics=self.metrics)
+        unsigned = (name for name in self.metrics if not can_be_negative(name, self.rule(name).kind))
+        return replace(self.source or Source(), metrics=self.metrics, unsigned=tuple(unsigned))
 
     def rule(self, metric: str) -> Rule:
         layers = [dict(settings) for pattern, settings in self.entries if matches(metric, pattern)]

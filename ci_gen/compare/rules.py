@@ -87,6 +87,10 @@ _DEFAULTS = {
 }
 
 
+def can_be_negative(metric: str, kind: MetricKind) -> bool:
+    return (kind.is_numerics and kind is not MetricKind.COUNT) or "delta" in metric.lower()
+
+
 def better_side(kind: MetricKind) -> Better:
     return _DEFAULTS[kind].better
 

@@ -25,6 +25,7 @@ class Source:
     patterns: tuple[str, ...] = ()
     rename: tuple[tuple[str, str], ...] = ()
     metrics: tuple[str, ...] = ()  # none stands for all
+    unsigned: tuple[str, ...] = ()  # those of them that no sound measurement makes negative
     platform: str | None = None  # the part of a baselines file
     resumed_at: int | None = None  # the step of the checkpoint that the run was given
 
@@ -74,8 +75,7 @@ class Collector:
 
     def add(self, name: str, key: Key | None, value: float) -> None:
         if not self.wants(name):
-            if not math.isfinite(value):
-                self._not_finite.setdefault(name, key)
+            self.pass_over(name, key, value)
         elif isinstance(key, int):
             steps, values = self.stepped[name]
             steps.append(key)
@@ -84,6 +84,11 @@ class Collector:
             self._unkeyed[name].append(value)
         else:
             self._labelled[name].setdefault(key, []).append(value)
+
+    def pass_over(self, name: str, key: Key | None, value: float) -> None:
+        """A value that is not kept is still named if it is not finite."""
+        if not math.isfinite(value):
+            self._not_finite.setdefault(name, key)
 
     def add_column(self, name: str, steps: list[int], values: list[float]) -> None:
         if self.wants(name):
@@ -186,7 +191,11 @@ class Collector:
                 f"'{name}' has several values {repeated.at(differing)}; "
                 f"their {'mean' if by_mean else 'median'} counts"
             )
-        return Series({key: (repeated.mean if by_mean else _median)(held[key]) for key in held})
+        values = {key: (repeated.mean if by_mean else _median)(held[key]) for key in held}
+        if self.renamed(name) in self.source.unsigned and (below := repeated.negatives(held, differing)):
+            notes.append(repeated.negative_words(name, below))
+            values |= below
+        return Series(values)
 
     def _under_new_names(self, found: Mapping[str, Series], notes: list[str]) -> dict[str, Series]:
         owners: dict[str, str] = {}

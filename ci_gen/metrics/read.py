@@ -68,7 +68,11 @@ def _at_once(source: Source) -> Opener:
 
 def combine(folder: Path, sides: Mapping[Path, list[Place]], source: Source, opened: Opener) -> Measurements:
     parts = {shown(path): _choose(folder, places, source, opened) for path, places in sides.items()}
-    return repeated.by_rank(list(parts.values())) if reads_logs(source) else repeated.averaged(parts)
+    return (
+        repeated.by_rank(list(parts.values()))
+        if reads_logs(source)
+        else repeated.averaged(parts, source.unsigned)
+    )
 
 
 def _read_place(place: Place, source: Source, opened: Opener) -> Measurements:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ci_gen.base.errors import bad_input
 from ci_gen.base.text import more, some
@@ -62,6 +63,15 @@ def differ(values: Sequence[Value]) -> bool:
     return any(value != values[0] for value in values) and all(map(is_finite, values))
 
 
+def negatives(held: Mapping[Key, Sequence[Any]], differing: Sequence[Key]) -> dict[Key, float]:
+    """The lowest value of each key that has a negative one, which a mean would turn into a gain."""
+    return {key: lowest for key in differing if (lowest := min(held[key])) < 0}
+
+
+def negative_words(name: str, below: Mapping[Key, float]) -> str:
+    return f"one of the values of '{name}' is negative {at(list(below))}, and counts alone there"
+
+
 def at(keys: Sequence[Key]) -> str:
     return (f"at step {keys[0]}" if isinstance(keys[0], int) else f"at '{keys[0]}'") + more(keys, 1)
 
@@ -78,7 +88,7 @@ def disagreement(one: Series, other: Series) -> list[Key]:
     return [key for key, value in one.values.items() if not is_same(value, other.values.get(key, value))]
 
 
-def averaged(parts: Mapping[str, Measurements]) -> Measurements:
+def averaged(parts: Mapping[str, Measurements], unsigned: Collection[str] = ()) -> Measurements:
     """One run from files that stand side by side in no known order."""
     series, warnings = {}, []
     for name, holders in _by_metric(parts).items():
@@ -96,10 +106,12 @@ def averaged(parts: Mapping[str, Measurements]) -> Measurements:
             warnings.append(
                 f"'{name}' differs between {some(holders, 3)} {at(differing)}; the mean counts. {_NAME_ONE}"
             )
+        if below := negatives(held, differing) if name in unsigned else {}:
+            warnings.append(negative_words(name, below))
         precisions = {one.precision for one in holders.values()}
         series[name] = replace(
             next(iter(holders.values())),
-            values={key: _one_of(held[key]) for key in keys},
+            values={key: _one_of(held[key]) for key in keys} | below,
             precision="full" if differing or len(precisions) > 1 else precisions.pop(),
         )
     return gathered(series, parts.values(), warnings)

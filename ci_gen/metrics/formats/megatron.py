@@ -9,6 +9,7 @@ from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.lines import Cursor, records_in, to_number
 
 _ITERATION = re.compile(r"iteration +([0-9]{1,15})/ *[0-9]+ \|")
+_VALIDATION = re.compile(r"validation loss at iteration ([0-9]{1,15})[^|]{0,40}\|")
 _MILLISECONDS = "elapsed time per iteration (ms)"
 _NAMES = {
     "throughput per GPU (TFLOP/s/GPU)": "throughput",
@@ -27,6 +28,11 @@ def recognises(block: str) -> bool:
 
 def read(cursor: Cursor, into: Collector) -> None:
     for position, line in cursor.log_lines("iteration "):
+        for start, record in records_in(line, _VALIDATION):
+            for field in record.split("|")[:-1]:
+                name, found, text = field.strip().rpartition(" value:")
+                if found and (value := to_number(text)) is not None:
+                    into.pass_over(f"{name} validation", int(start[1]), value)
         for start, record in records_in(line, _ITERATION):
             step = int(start[1])
             # Every field ends with a bar, so what follows the last one is cut off or belongs to another line.

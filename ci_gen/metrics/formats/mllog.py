@@ -46,10 +46,14 @@ def read(cursor: Cursor, into: Collector) -> None:
             if name == "run_start":
                 clock.started = now
             elif name == "run_stop":
-                if clock.started is not None:
+                status = metadata.get("status", "success")
+                # A run that gave up early would pass as a faster one.
+                is_void = status != "success" and into.requires("run_time")
+                if clock.started is not None and not is_void:
                     into.add("run_time", None, round(now - clock.started, 3))
-                if (status := metadata.get("status", "success")) != "success":
-                    into.warn(f"the run stopped with the status '{status}'", position)
+                if status != "success":
+                    void = ", so its 'run_time' was left out" if is_void else ""
+                    into.warn(f"the run stopped with the status '{status}'{void}", position)
 
 
 def _progress(metadata: dict[str, Any]) -> Key | None:
