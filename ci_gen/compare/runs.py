@@ -11,7 +11,7 @@ from ci_gen.compare.metric import Reference, judge
 from ci_gen.compare.rules import Better, MetricKind, Rule
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
 from ci_gen.compare.window import Extent, shortfall
-from ci_gen.metrics.series import Measurements, Series
+from ci_gen.metrics.series import WHOLE_RUN, Measurements, Series
 
 
 def compare(
@@ -63,7 +63,15 @@ def _judge_length(
     if series.is_labelled:
         labels = list(recorded.values) if recorded and (recorded.is_labelled or recorded.steps[1:]) else []
         gap = shortfall(Series({}), series, labels, rule, Extent())
-        return replace(verdict, finding=Finding.INCOMPLETE, summary=gap[1]) if gap else verdict
+        if gap:
+            return replace(verdict, finding=Finding.INCOMPLETE, summary=gap[1])
+        # It may be a result of the whole run, or the first line of a log that has no steps.
+        if WHOLE_RUN in series.values and run.last_step is None and (length or not recorded):
+            note = (
+                "It has one value and no step, so the length is unchecked: a run that stops early would pass."
+            )
+            return replace(verdict, notes=(*verdict.notes, note))
+        return verdict
     recorded_end = _end([recorded]) if recorded else None
     end = length or recorded_end or (reference and reference.extent.reference)
     if not end or series.sampling:

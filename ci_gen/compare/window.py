@@ -104,8 +104,8 @@ def _gap(steps: list[int]) -> int:
 
 def _first_warm_step(steps: list[int], rule: Rule) -> int:
     """Warm-up counts from the run's start, which is a checkpoint's step if the steps look resumed."""
-    if len(steps) == 1 and steps[0] > 1 and rule.warmup is None:
-        return steps[0]  # logged once, it stands for the whole run
+    if len(steps) == 1 and steps[0] != 1 and rule.warmup is None:
+        return steps[0]  # logged once, it stands for the whole run; given no step, loggers write 0
     before = steps[0] - _gap(steps)
     if before > 1 and before + rule.warmup_steps < steps[-1]:
         return before + rule.warmup_steps + 1

@@ -61,7 +61,7 @@ def test_stalls_fail_when_they_double_the_total(metric, golden, run, rule, passe
     assert (verdict.passed, "stalls" in verdict.summary) == (passes, not passes)
 
 
-@pytest.mark.parametrize("steps", [[5000], [3], [4999, 5000]])
+@pytest.mark.parametrize("steps", [[5000], [3], [0], [4999, 5000]])
 def test_a_time_that_is_logged_only_at_the_end_is_judged(steps):
     runs = (dict.fromkeys(steps, time) for time in (100, 106))
     findings = [judged(dict.fromkeys(steps, 100), run, "train_runtime").finding for run in runs]
@@ -197,3 +197,10 @@ def test_a_sparse_log_shows_whether_it_counts_from_zero(steps, length, passes):
 def test_a_stall_that_only_bounds_let_through_is_named(rule, words):
     verdict = judged(flat(1.0, 60), stalling(59, 999), TIME, f"{rule}, golden: false")
     assert verdict.passed and words in verdict.notes[0]
+
+
+def test_a_lone_value_with_only_bounds_says_that_the_length_is_unchecked():
+    (verdict,) = check_finite(
+        run_of({"run": 1.0}), checks_of(rule="max: 5, golden: false"), length=100
+    ).metrics
+    assert verdict.passed and "the length is unchecked" in verdict.notes[0]
