@@ -208,17 +208,46 @@ def _judge_resumed(
         {metric: band and band.between_two_runs()},
     )
     verdict = judge(metric, resumed, checks.rule(metric), reference, partial)
-    steps = resumed.series[metric].steps if metric in resumed.series else []
-    if steps and steps[0] <= checkpoint_step and verdict.finding is not Finding.NOT_FINITE:
-        words = f"starts at step {steps[0]}, so the run did not resume from step {checkpoint_step}"
-        return MetricVerdict(
-            metric, Finding.INCOMPLETE, words, verdict.rule, first_bad=steps[0], kind=verdict.kind
+    steps = _steps(resumed, metric)
+    if steps[:1] == [checkpoint_step] and _others_resumed(metric, full, resumed, checkpoint_step):
+        note = f"Not compared at the checkpoint's step {checkpoint_step}, which the resumed run logged again."
+        verdict = replace(verdict, notes=(*verdict.notes, note))
+    elif steps and steps[0] <= checkpoint_step and verdict.finding is not Finding.NOT_FINITE:
+        early = MetricVerdict(
+            metric, Finding.INCOMPLETE, "", verdict.rule, first_bad=steps[0], kind=verdict.kind
         )
+        return _began_early(early, _steps(full, metric), steps, checkpoint_step, partial)
     if verdict.passed and not (checks.rule(metric).golden or partial):
         verdict = _judge_length(verdict, resumed, checks.rule(metric), None, reference)
         if verdict.passed:
             return replace(held_to_bounds(verdict, reference.against), rule="not judged")
     return verdict
+
+
+def _steps(run: Measurements, metric: str) -> list[int]:
+    return run.series[metric].steps if metric in run.series else []
+
+
+def _others_resumed(metric: str, full: Measurements, resumed: Measurements, checkpoint_step: int) -> bool:
+    """Whether another metric shows that the run began later than this one's last step before the checkpoint.
+
+    Its value at the checkpoint's step is then an evaluation on starting, and no step that was taken again.
+    """
+    before = max((step for step in _steps(full, metric) if step < checkpoint_step), default=-1)
+    later = (name for name, one in resumed.series.items() if one.steps and one.steps[0] > checkpoint_step)
+    return any(before < step <= checkpoint_step for name in later for step in _steps(full, name))
+
+
+def _began_early(
+    verdict: MetricVerdict, full: list[int], resumed: list[int], checkpoint_step: int, partial: bool
+) -> MetricVerdict:
+    """A run that began afresh would be as long as the first. A shorter one is likelier to be misnumbered."""
+    if partial or len(resumed) >= len(full) or resumed != full[: len(resumed)]:
+        words = f"starts at step {resumed[0]}, so the run did not resume from step {checkpoint_step}"
+        return replace(verdict, summary=words)
+    words = f"is numbered from {resumed[0]} to {resumed[-1]}, and not on from the checkpoint's step {checkpoint_step}"
+    note = "Log each value with the trainer's global step; a pattern needs a group named 'step'."
+    return replace(verdict, finding=Finding.MISMATCH, summary=words, bad=1, notes=(note,))
 
 
 def held_to_bounds(verdict: MetricVerdict, against: Against) -> MetricVerdict:

@@ -184,3 +184,34 @@ def test_a_bounded_curve_is_held_to_the_uninterrupted_run_or_says_that_it_is_not
 def test_a_bounded_summary_may_differ_after_resuming():
     checks = checks_of(rule="max: 5, golden: false")
     assert compare_resumed(run_of({50: 2.0}), run_of({50: 1.0}), 25, checks, None).passed
+
+
+@pytest.mark.parametrize(
+    ("losses", "evaluations", "passes"),
+    [
+        (after(curve()), {25: 1, 50: 1}, True),
+        (after(curve()), {25: 1, 50: 2}, False),
+        (after(curve()), {25: NAN, 50: 1}, False),
+        (after(curve(), 24), {25: 1, 50: 1}, False),
+        (after(curve(), 24), {50: 1}, True),
+        (curve(), {25: 1, 50: 1}, False),
+    ],
+)
+def test_a_resumed_run_may_evaluate_at_the_checkpoints_step(losses, evaluations, passes):
+    full, run = (
+        run_with({LOSS: curve(), "val_loss": {25: 1, 50: 1}}),
+        run_with({LOSS: losses, "val_loss": evaluations}),
+    )
+    assert compare_resumed(full, run, 25, checks_of(LOSS, "val_loss"), None).passed is passes
+
+
+def test_a_rarer_metric_does_not_excuse_resuming_from_an_earlier_checkpoint():
+    losses = dict.fromkeys(range(5, 51, 5), 1)
+    full = run_with({LOSS: losses, "val_loss": {20: 1, 40: 1}})
+    run = run_with({LOSS: after(losses, 20), "val_loss": {40: 1}})
+    assert "did not resume" in headline(compare_resumed(full, run, 25, checks_of(LOSS, "val_loss"), None))
+
+
+def test_a_resumed_run_that_is_numbered_anew_is_told_to_log_its_step():
+    (verdict,) = resumed(list(after(curve()).values())).metrics
+    assert not verdict.passed and "numbered from 1 to 25" in verdict.summary and "'step'" in verdict.notes[0]
