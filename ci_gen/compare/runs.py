@@ -245,7 +245,9 @@ def _began_early(
     if partial or len(resumed) >= len(full) or resumed != full[: len(resumed)]:
         words = f"starts at step {resumed[0]}, so the run did not resume from step {checkpoint_step}"
         return replace(verdict, summary=words)
-    words = f"is numbered from {resumed[0]} to {resumed[-1]}, and not on from the checkpoint's step {checkpoint_step}"
+    words = (
+        f"is numbered from {resumed[0]} to {resumed[-1]}, instead of going on after step {checkpoint_step}"
+    )
     note = "Log each value with the trainer's global step; a pattern needs a group named 'step'."
     return replace(verdict, finding=Finding.MISMATCH, summary=words, bad=1, notes=(note,))
 

@@ -1,4 +1,4 @@
-"""Bad values that reading must not smooth over."""
+"""Bad or absent values that reading must not smooth over."""
 
 import json
 
@@ -47,3 +47,19 @@ def test_the_time_of_an_aborted_mlperf_run_is_no_gain(saved, status):
     run = read_measurements(saved("".join(f":::MLLOG {json.dumps(one)}\n" for one in events)), checks.wanted)
     verdict = compare(golden_of({"run": 9}, "run_time", keyed_by="label"), run, checks)
     assert (verdict.passed, "left out" in str(verdict.notes)) == (status == "success", status != "success")
+
+
+def test_a_patterns_text_that_is_no_number_is_named_once_with_its_line(saved):
+    source = Source(patterns=(r"step (?P<step>\d+) loss=(?P<loss>\S+)",))
+    (warning,) = read_measurements(
+        saved("step 1 loss=2\nstep 2 loss=1.5, \nstep 3 loss=1.4, \n"), source
+    ).warnings
+    assert "output:2: the pattern takes '1.5,' for 'loss'" in warning
+
+
+@pytest.mark.parametrize("has_summary", [False, True])
+def test_a_checkpoints_history_says_how_to_get_the_trainers_summary(saved, has_summary):
+    rows = [{"step": 1, "loss": 2.0}, *[{"step": 1, "train_samples_per_second": 9.0}] * has_summary]
+    source = Source(metrics=("loss", "train_samples_per_second"))
+    run = read_measurements(saved(json.dumps({"log_history": rows})), source)
+    assert ("trainer.save_state()" in str(run.warnings)) != has_summary

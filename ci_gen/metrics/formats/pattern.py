@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ci_gen.base.errors import Position
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.lines import Cursor
+from ci_gen.metrics.lines import Cursor, to_number
 from ci_gen.metrics.rows import add_row, key_name
 
 _WORD = r"[-+]?(?<![A-Za-z_])(?i:nan|inf(?:inity)?)(?=(?:[mu]?s|[KMG]i?B)?(?![A-Za-z_]))"
@@ -23,6 +23,7 @@ _GOES_ON = re.compile(r"(?<=[0-9])(?:[0-9]|\.[0-9]|[eE][-+]?[0-9]|,[0-9]{3}(?![0
 @dataclass
 class _Seen:
     decimal_point: bool = False
+    no_number: set[str] = field(default_factory=set)  # the metrics whose first such text has been named
 
 
 class _Pattern:
@@ -92,3 +93,8 @@ def _add(
         elif text and name in metrics and _GOES_ON.match(match.string, match.end(name)) and into.wants(name):
             into.warn(f"the pattern takes only a part of the number for '{name}'", position)
     add_row(row, into, position)
+    for name in metrics if into.skipped else ():
+        text = row[name]
+        if text is not None and to_number(text) is None and name not in seen.no_number and into.wants(name):
+            seen.no_number.add(name)
+            into.warn(f"the pattern takes {text[:40]!r} for '{name}', which is not a number", position)

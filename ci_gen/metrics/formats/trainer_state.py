@@ -16,6 +16,7 @@ from ci_gen.metrics.rows import add_row
 
 NAME = "trainer_state.json"
 _CHECKPOINT = re.compile(r"checkpoint-([0-9]{1,18})")
+_SUMMARY = ("train_runtime", "train_samples_per_second", "train_steps_per_second", "train_loss", "total_flos")
 
 
 def recognises(head: str) -> bool:
@@ -49,6 +50,12 @@ def read(cursor: Cursor, into: Collector) -> None:
         raise bad_input("'log_history' is not a list of rows", "Check that it is the right file.", position)
     if isinstance(step, int) and isinstance(planned, int) and step < planned:
         into.warn(f"it was saved at step {step} of {planned}, and has nothing of any later step")
+    asked = [name for name in _SUMMARY if name in (into.source_names or ()) and into.wants(name)]
+    if asked and not any(name in row for row in rows for name in _SUMMARY):
+        into.warn(
+            f"it was saved before the Trainer logged '{asked[0]}', as each checkpoint's copy is. "
+            "Call trainer.save_state() after training, and keep the file that it writes in --output_dir"
+        )
     start = into.source.resumed_at
     # A Trainer that resumes takes over the checkpoint's history.
     if start is not None and _has_resumed(rows, start, _output_of(cursor.path)):
