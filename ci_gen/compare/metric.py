@@ -60,14 +60,9 @@ def _judge(
         return failure
     bounded = rule.min is not None or rule.max is not None
     if reference is None or not rule.golden:
-        verdict = bounds.within_bounds(metric, actual, rule, partial)
-        if (
-            verdict.passed
-            and bounded
-            and rule.kind.is_speed
-            and actual.steps
-            and not (rule.golden or partial)
-        ):
+        only_bounds = bounded and not rule.golden
+        verdict = replace(bounds.within_bounds(metric, actual, rule, partial), only_bounds=only_bounds)
+        if verdict.passed and only_bounds and rule.kind.is_speed and actual.steps and not partial:
             return judge_total_by_bound(column(actual, window.window(actual, rule), rule), rule, verdict)
         return verdict
     verdict = _against(metric, actual, rule, reference, partial)

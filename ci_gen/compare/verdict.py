@@ -57,6 +57,7 @@ class MetricVerdict:
     kind: str = ""  # whose defaults the rule began with: "time"
     wide_band: float | None = None  # the width of a noise band that is too wide to catch much
     difference: Difference | None = None  # of a curve that is wrong
+    only_bounds: bool = False  # its rule takes no reference
 
     @property
     def kind_and_rule(self) -> str:

@@ -186,18 +186,18 @@ def commands(result: Result) -> list[tuple[str, str]]:
 
 
 def _what_matched(result: Result) -> str:
-    names: dict[Against, list[str]] = {}
-    for comparison in comparisons(result):
-        if comparison.telling.rule != "not judged":
-            names.setdefault(comparison.against, []).append(comparison.metric)
+    names: dict[str, dict[str, None]] = {}
+    has_no_golden = result.against or (result.golden is None and result.attempts)
+    for one in comparisons(result):
+        if one.telling.rule != "not judged":
+            is_bounded = one.telling.only_bounds or (one.against is Against.GOLDEN and has_no_golden)
+            names.setdefault("the bounds" if is_bounded else one.against.words, {})[one.metric] = None
     if len(names) > 1:
-        names.pop(Against.FIRST_REPEAT, None)  # the count of repeats says as much
+        names.pop(Against.FIRST_REPEAT.words, None)  # the count of repeats says as much
     references: dict[str, list[str]] = {}
-    for against, metrics in names.items():
+    for reference, metrics in names.items():
         named = ", ".join(metrics) if len(metrics) <= _NAMED_METRICS else counted(len(metrics), "metric")
-        has_no_golden = result.against or (result.golden is None and result.attempts)
-        has_only_bounds = against is Against.GOLDEN and has_no_golden
-        references.setdefault(named, []).append("the bounds" if has_only_bounds else against.words)
+        references.setdefault(named, []).append(reference)
     text = "; ".join(f"{named} matched {' and '.join(places)}" for named, places in references.items())
     repeats = (
         len({verdict.repeat for verdict in result.verdicts} - {0}) or result.n_repeat

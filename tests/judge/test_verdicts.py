@@ -298,3 +298,8 @@ def test_a_run_with_only_bounds_and_wide_gaps_must_reach_the_goldens_end(launch)
     assert launch(model_config=bounds).code == 0
     outcome = launch(model_config=bounds, env={"EACH_STEP": "((step == 1 || step == 6)) || continue"})
     assert outcome.code == 1 and "stops at step 6" in outcome.out
+
+
+def test_a_metric_with_only_bounds_is_not_said_to_match_the_golden(launch):
+    outcome = launch(model_config="CHECKS: {lm loss: {max: 500, golden: false}}", env={"SHIFT": "100"})
+    assert "lm loss matched the bounds; num-zeros matched the golden" in flat(outcome.out)
