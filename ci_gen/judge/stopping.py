@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -81,13 +82,20 @@ class Stopper:
                 return metric
         if not (new and self.fail_fast):
             return None
-        if folder in self._doubted or any(one.bad or one.notes for one in self._verdicts(new, reference)):
+        if self._awaits_a_task(follower):
+            self._doubted.add(folder)
+        elif folder in self._doubted or any(one.bad or one.notes for one in self._verdicts(new, reference)):
             self._doubted.add(folder)
             verdicts = self._verdicts(follower.so_far(), reference)
             return next(
                 (one for one in verdicts if one.finding in (Finding.MISMATCH, Finding.IMPOSSIBLE)), None
             )
         return None
+
+    def _awaits_a_task(self, follower: Follower) -> bool:
+        """Where each task may write a file of its own, their mean is not final until all have begun."""
+        job, path = self.head.work.job, self.head.work.case.checks.wanted.path
+        return glob.has_magic(path or "") and follower.files_seen() < job.nodes * job.tasks_per_node
 
     def _verdicts(self, run: Measurements, reference: Reference | None) -> tuple[MetricVerdict, ...]:
         checks = self.head.work.case.checks

@@ -66,6 +66,9 @@ class Follower:
             self._given.setdefault(name, {}).update(series.values)
         return Measurements({name: series for name, series in fresh.items() if series.values})
 
+    def files_seen(self) -> int:
+        return len(self._watched)
+
     def so_far(self) -> Measurements:
         """All values up to the last call of `new`, as far as every rank that has been seen has got."""
         run = self._all()

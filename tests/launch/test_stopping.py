@@ -50,6 +50,17 @@ def test_a_healthy_job_has_the_same_verdict_with_the_flag(root, launch):
     assert launch("--fail-fast", **settings).code == 0 and result(root)["verdicts"] == plain
 
 
+def test_a_task_that_is_slow_to_start_does_not_make_the_mean_wrong(root, cli):
+    make_project(root, "METRICS: [lm loss]\nMETRIC_SOURCE: {path: rank*.jsonl}", row="nodes: 2")
+    trainer = r"""
+        sleep $((CI_GEN_TASK * 3))
+        for s in {1..10}; do echo "{\"step\": $s, \"lm loss\": $((99 - s + 2 * CI_GEN_TASK))}"; done \
+          > "$OUTPUT_PATH/rank$CI_GEN_TASK.jsonl"
+    """
+    write_files(root, {"train.sh": trainer})
+    assert cli("launch", "--fail-fast").code == 0
+
+
 def test_a_script_recipes_runs_are_followed_too(root, launch):
     spec = (
         "script: mkdir {assets_dir}/1; N={n_repeat} OUTPUT_PATH={assets_dir}/1 EACH_STEP='%s' bash train.sh"
