@@ -12,6 +12,8 @@ from ci_gen.base.process import Reply, call
 
 _TIMEOUT = 120
 SUBMODULE = "160000"  # its mode
+_LINK = "120000"
+_MOST_LINKS = 40  # in a row, as Linux has it
 
 _POINTERS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
@@ -118,13 +120,23 @@ def files_at(top: Path, commit: str) -> dict[str, str]:
     return {name: facts[:6] for facts, _, name in entries}
 
 
+def link_end(commit: str, path: Path, top: Path, modes: Mapping[str, str]) -> Path:
+    """Where a path led at a commit, whose `files_at` are `modes`. That may be outside the repository."""
+    for _ in range(_MOST_LINKS):
+        inside = (one for one in (*reversed(path.parents), path) if one.is_relative_to(top))
+        link = next((one for one in inside if modes.get(one.relative_to(top).as_posix()) == _LINK), None)
+        if link is None:
+            break
+        target = os.fsdecode(file_at(commit, link, top) or b"")
+        path = Path(os.path.normpath(link.parent / target / path.relative_to(link)))
+    return path
+
+
 def export_files(top: Path, commit: str, suffixes: Sequence[str], destination: Path) -> None:
     """Writes the commit's links, and its files with these endings, under `destination`."""
     env = {**os.environ, "GIT_INDEX_FILE": str(destination / ".git-index")}
     listed, endings = files_at(top, commit).items(), tuple(suffixes)
-    wanted = "".join(
-        f"{name}\0" for name, mode in listed if mode == "120000" or name.lower().endswith(endings)
-    )
+    wanted = "".join(f"{name}\0" for name, mode in listed if mode == _LINK or name.lower().endswith(endings))
     for arguments in (["read-tree", commit], ["checkout-index", "-z", "--stdin", f"--prefix={destination}/"]):
         _checked(call(["git", *arguments], timeout=_TIMEOUT, cwd=top, env=env, stdin=wanted))
 

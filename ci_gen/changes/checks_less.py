@@ -20,9 +20,11 @@ from ci_gen.plan.case_files import find_golden
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of
+from ci_gen.plan.resolved import comparable_settings
 
 Found = tuple[str, str]  # the job or file, and what happens to it
 
+_ALIKE = 0.6  # the share of its settings that a job keeps under another name
 # GitLab keywords that decide whether a job runs, what it runs, or whether its failure counts.
 _GATING = re.compile(r"\b(allow_failure|when|rules|only|except|script|extends|include|workflow)\b")
 _OUTPUT = re.compile(r"OUTPUT_PATH|TENSORBOARD_PATH")
@@ -45,6 +47,32 @@ def checks_less(old: Revision, new: Revision, changes: Sequence[JobChange]) -> I
             yield job.id, f"moved from scope {job.scope} to {', '.join(moved_to[job.id])}"
         elif change.before:
             yield job.id, f"removed from scope {job.scope}"
+    for before, after in _successors(old, new, changes):
+        note = f" (held against {before.id}, which it seems to replace)" * (before.id != after.id)
+        yield from ((after.id, text + note) for text in _of_job(before, after, old, new))
+
+
+def _successors(old: Revision, new: Revision, changes: Sequence[JobChange]) -> Iterator[tuple[Job, Job]]:
+    """Each removed row with the added ones that are most like it, so that a new name hides nothing."""
+
+    def settings(job: Job, revision: Revision) -> set[tuple[str, str]]:
+        return set(comparable_settings(job, revision.project, revision.cases, RunOptions()).items())
+
+    removed = [change.job for change in changes if change.after is None]
+    added = [(change.job, settings(change.job, new)) for change in changes if removed and not change.before]
+    for before in removed if added else ():
+        then = settings(before, old)
+        place, test = (before.environment, before.platform.name), (before.model, before.test_case)
+        near = (
+            [(job, now) for job, now in added if job.id == before.id]
+            or [(job, now) for job, now in added if (job.environment, job.platform.name) == place]
+            or [(job, now) for job, now in added if (job.model, job.test_case) == test]
+        )
+        likeness = [(len(then & now) / len(then), -len(now)) for _, now in near]
+        best = max(likeness, default=(0, 0))
+        for (after, _), one in zip(near, likeness, strict=True):
+            if one == best and (best[0] >= _ALIKE or after.id == before.id):
+                yield before, after
 
 
 def _of_config(old: Config, new: Config) -> Iterator[str]:
@@ -85,7 +113,7 @@ def _of_job(before: Job, after: Job, old: Revision, new: Revision) -> Iterator[s
         yield f"repeats {before.n_repeat} -> {after.n_repeat}"
     if after.nodes * after.gpus < before.nodes * before.gpus:
         yield f"GPUs {before.nodes * before.gpus} -> {after.nodes * after.gpus}"
-    if lost := _lacking(before.cadence, after.cadence):
+    if before.scope == after.scope and (lost := _lacking(before.cadence, after.cadence)):
         yield f"no longer runs on the cadence {lost}"
     if lost := _lacking(before.block.suites, after.block.suites):
         yield f"leaves the suite {lost}"

@@ -31,16 +31,27 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
     commit = git.merge_base(config.root, commit) or commit
     top = git.top_level(config.root)
     folders = [folder.resolve() for folder in (config.root, *config.test_cases)]
+    at_base, changed = git.files_at(top, commit), set(git.changed_files(config.root, commit))
+
+    def content_then(path: Path) -> bytes | None:
+        end = git.link_end(commit, path, top, at_base)
+        content = git.file_at(commit, end, top) if end.is_relative_to(top) else None
+        return git.file_at(commit, path, top) if content is None else content
+
+    def leads_to_a_change(link: Path) -> bool:
+        then, now = git.link_end(commit, link, top, at_base), Path(os.path.realpath(link))
+        return now in changed or (then != now and then.is_relative_to(top))
+
+    links = (path for path in git.unignored_files(top) if is_golden_name(path.name) and path.is_symlink())
     names = {
         path: Path(os.path.relpath(path, folders[0])).as_posix()
-        for path in git.changed_files(config.root, commit)
+        for path in sorted({*changed, *filter(leads_to_a_change, links)})
         if is_golden_name(path.name)
         and any(map(path.is_relative_to, folders))
         # A change cannot hide its goldens by calling their folder the results.
         and (not path.is_relative_to(config.results.resolve()) or any(map(path.is_relative_to, folders[1:])))
     }
-    at_base = git.files_at(top, commit)
-    old = {path: git.file_at(commit, path, top) for path in names if str(path.relative_to(top)) in at_base}
+    old = {path: content_then(path) for path in names if str(path.relative_to(top)) in at_base}
     removed = {path: content for path, content in old.items() if not path.exists()}
     added = {path: path.read_bytes() for path in names if path not in old and path.is_file()}
     unchanged = set(removed.values()) & set(added.values())
@@ -57,7 +68,7 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
         else:
             earlier = None
         if earlier:
-            found = _file_changes(name, path, git.file_at(commit, earlier, top), checks)
+            found = _file_changes(name, path, content_then(earlier), checks)
             held = [
                 replace(one, status=Change.ADDED, note=note) for one in found if one.status is Change.CHANGED
             ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from ci_gen.base.errors import CiGenError, Problem, shown
 from ci_gen.changes.checks_less import Found, checks_less, pipeline_settings
 from ci_gen.changes.goldens import changed_goldens
 from ci_gen.changes.jobs import JobChange, Revision, job_changes
+from ci_gen.changes.pipeline_files import edited_pipelines
 from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.config import Config
 from ci_gen.plan.options import RunOptions
@@ -26,10 +26,6 @@ from ci_gen.reports.settings import value_change
 Lint = Callable[[Config], Iterable[Problem]]
 
 _HISTORY = "Give the report job the history: 'GIT_DEPTH: 0' on GitLab, 'fetch-depth: 0' on GitHub."
-_PIPELINE_FILE = re.compile(r"(\.gitlab-ci|\.gitlab/.*|\.github/workflows/.*)\.ya?ml")
-_GATING_LINE = re.compile(
-    r"allow_failure|continue-on-error|\b(when|if|strategy):|\|\||ci-gen|FUNCTIONAL_TEST|SCOPE|SINCE|exit 1"
-)
 
 
 def base_in_ci(start: Path, env: Mapping[str, str]) -> str | None:
@@ -80,7 +76,7 @@ def _review(start: Path, base: str, lint: Lint) -> Review:
         )
     for change in goldens:
         weaker += ((change.file, f"{one.metric}: {way}") for one in change.metrics for way in one.looser)
-    weaker += _edited_pipelines(config.root, base)
+    weaker += edited_pipelines(config.root, base)
     return Review(
         base,
         checks_less=grouped(weaker),
@@ -124,26 +120,3 @@ def _new_findings(old: Config | None, new: Config, lint: Lint) -> Iterator[Found
     now = found(new)
     known = found(old) if old and now else {}
     return ((key[0], message) for key, message in now.items() if key not in known)
-
-
-def _edited_pipelines(root: Path, base: str) -> Iterator[Found]:
-    """Edits to the CI files that run ci-gen, where they touch what runs or what blocks."""
-    top = git.top_level(root)
-    for path in git.changed_files(root, base):
-        name = path.relative_to(top).as_posix()
-        old = git.file_at(base, path, top) if _PIPELINE_FILE.fullmatch(name) else None
-        if old and b"ci-gen" in old and not path.is_file():
-            yield name, "the pipeline file is gone"
-        elif old and b"ci-gen" in old:
-            then, now = (_meaningful_lines(content) for content in (old, path.read_bytes()))
-            lines = list(difflib.unified_diff(then, now, n=0, lineterm=""))[2:]
-            yield from (
-                (name, f"the pipeline {'gains' if line[0] == '+' else 'loses'} '{line[1:]}'")
-                for line in lines
-                if line[0] != "@" and _GATING_LINE.search(line)
-            )
-
-
-def _meaningful_lines(content: bytes) -> list[str]:
-    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in content.decode(errors="replace").splitlines())
-    return list(filter(None, lines))

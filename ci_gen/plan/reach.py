@@ -39,6 +39,9 @@ class Why(enum.Enum):
 
 Tie = tuple[Why, str]
 
+_MODULE_OPTION = re.compile(r"""(?<!\S)(?:-[A-Za-z]*?m|--module)[\s='"\\]*(\w+(?:\.\w+)*)""")
+_DOTTED_NAME = re.compile(r"(?<![\w./])[^\W\d]\w*(?:\.\w+)+")
+
 
 class Reach:
     """Files are named by their path from the project's root."""
@@ -116,7 +119,10 @@ class Reach:
         return not set(_folders(folder)).isdisjoint(self.case_roots) and self.holds_model_config(folder)
 
     def _names_in(self, job: Job) -> Iterator[str]:
-        """Each word of its commands and variables as a path, also without what comes before any slash."""
+        """Each word of its commands and variables as a path, also without what comes before any slash.
+
+        A Python module's name stands for its files.
+        """
         recipe, config = job.recipe, self.project.config
         values = dict.fromkeys(recipe.placeholders, "") | job.placeholders()
         texts = [fill(text, values) for text in (recipe.command, recipe.script, recipe.script_setup) if text]
@@ -128,7 +134,9 @@ class Reach:
             for step in case.steps:
                 texts += filter(None, (step.command, step.first_task_wrapper, *step.env.values()))
                 texts += (*step.arguments, *step.second_arguments)
-        for word in {*re.findall(r"[\w./+-]+", " ".join(map(str, texts))), *map(str, texts)}:
+        text = " ".join(map(str, texts))
+        yield from _module_files(text)
+        for word in {*re.findall(r"[\w./+-]+", text), *map(str, texts)}:
             parts = os.path.normpath(word).split("/")
             yield from {"/".join(parts[start:]) for start in range(len(parts))} - {"", "."}
 
@@ -186,6 +194,15 @@ class _Globs:
             or any(fnmatchcase(name, form) for form in (glob, glob.replace("**/", ""), f"{glob}/*"))
         }
         return found | self.by_folder.get(name, set()) if or_inside else found
+
+
+def _module_files(text: str) -> Iterator[str]:
+    """What Python would load for each dotted name, and for the name after -m."""
+    for module in {*_MODULE_OPTION.findall(text), *_DOTTED_NAME.findall(text)}:
+        path = module.replace(".", "/")
+        yield path  # a package, with all in it
+        for one in (path, *_folders(path)[:-1]):
+            yield from (f"{one}.py", f"{one}/__init__.py")
 
 
 def _folders(name: str) -> list[str]:

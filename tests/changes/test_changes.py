@@ -312,3 +312,26 @@ def test_a_change_to_a_golden_of_another_shape_is_shown(root, cli, line):
     save(10, 2)
     printed = cli("golden", "diff").out
     assert "+100%" in printed and "unreadable" not in printed
+
+
+@pytest.mark.parametrize(
+    ("command", "file", "is_kept"),
+    [
+        ("python3 -m tools.prep", "tools/prep.py", True),
+        ("python3 -umtools.prep", "tools/prep/__main__.py", True),
+        ("torchrun --module tools.prep", "tools/__init__.py", True),
+        ("python3 -m prep", "prep.py", True),
+        ("python3 -c 'from tools.prep import main'", "tools/prep.py", True),
+        ("python3 -m tools.prep", "tools/other.py", False),
+    ],
+)
+def test_a_python_module_names_its_files(root, cli, command, file, is_kept):
+    config = CONFIG.replace("untested_paths: [", "untested_paths: [tools, prep.py, ")
+    write_files(
+        root, {"ci-gen.yaml": config, "test_cases/bert/a/model_config.yaml": f"BEFORE_SCRIPT: {command}"}
+    )
+    commit = commit_all(root)
+    write_files(root, {file: ""})
+    assert set(decisions(cli, commit).values()) == (
+        {f"{file} changed, and its settings name it"} if is_kept else set()
+    )

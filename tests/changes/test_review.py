@@ -134,6 +134,63 @@ def test_a_change_that_checks_more_raises_no_alarm(review, before, after):
     assert not weaker(found) and (found["others"] or found["goldens"])
 
 
+@pytest.mark.parametrize(("name", "scope"), [("small", "mr"), ("tiny", "weekly")])
+@pytest.mark.parametrize("is_looser", [False, True])
+def test_a_new_name_or_scope_hides_no_looser_rule(review, name, scope, is_looser):
+    recipe = "spec: {model: gpt, command: bash train.sh, environment: dev, platforms: dgx_h100}\nproducts: "
+    files = {
+        "recipes/gpt.yaml": recipe + json.dumps([{"test_case": name, "scope": scope}]),
+        f"test_cases/gpt/{name}/model_config.yaml": rule("rel_tol: 500%")["model_config"] * is_looser,
+        f"test_cases/gpt/{name}/golden_values_dev.json": golden(),
+    }
+    found = review({}, {"files": files})
+    assert ("lm loss: exact -> rel_tol 500%" in weaker(found)) == is_looser
+    assert len(found["checks_less"]) == 1 + is_looser
+
+
+SOFT = "ci-gen-tests:\n  allow_failure: true\n"
+INCLUDES = {
+    ".gitlab-ci.yml": "include: [.gitlab/ci-gen.yml, {local: /ci/all.yml}]\na: !reference [b]",
+    ".gitlab/ci-gen.yml": PARENT,
+    "ci/all.yml": "include: ci/jobs/*.yml",
+    "ci/jobs/lint.yml": "lint: {script: make}\n",
+    "ci/unused.yml": SOFT,
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "is_said"),
+    [
+        ({"ci/jobs/lint.yml": SOFT}, True),
+        ({"ci/jobs/new.yml": SOFT}, True),
+        ({"ci/all.yml": "include: [ci/jobs/*.yml, ci/unused.yml]"}, True),
+        ({"ci/jobs/lint.yml": "lint: {allow_failure: true}"}, False),
+        ({"ci/other.yml": SOFT}, False),
+    ],
+)
+def test_a_file_that_the_pipeline_includes_counts_wherever_it_lies(review, files, is_said):
+    said = weaker(review({"files": INCLUDES}, {"files": files}))
+    assert "gains 'allow_failure: true'" in said if is_said else not said
+
+
+@pytest.mark.parametrize("edit", ["target", "link", "file"])
+def test_a_golden_that_is_a_link_is_compared_by_what_it_leads_to(root, cli, edit):
+    make_project(root, golden=False)
+    write_files(root, {"kept/a.json": golden(), "kept/b.json": golden(value=20)})
+    (root / "latest").symlink_to("kept")
+    (root / GOLDEN).symlink_to("../../../latest/a.json")
+    commit_all(root)
+    assert "No golden value changed" in cli("golden", "diff").out
+    if edit != "target":
+        (root / GOLDEN).unlink()
+    if edit == "link":
+        (root / GOLDEN).symlink_to("../../../kept/b.json")
+    else:
+        (root / GOLDEN).write_text(golden(value=20))
+    out = cli("golden", "diff").out
+    assert GOLDEN in out and "+100%" in out
+
+
 def test_a_moved_row_and_lints_new_findings_are_named_but_not_its_old_ones(review):
     recipe = "spec: {model: gpt, command: x, environment: dev, platforms: dgx_h100}\nproducts: "
     old = {"test_cases/gpt/idle/model_config.yaml": ""}
