@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ci_gen.accept.refusals import check_result
+from ci_gen.accept.refusals import check_length, check_result
 from ci_gen.accept.summary import metric_lines
 from ci_gen.accept.targets import current_golden, own_golden, readers
 from ci_gen.base.errors import CiGenError, Problem, Refusal, bad_input, suggest
@@ -18,6 +18,7 @@ from ci_gen.base.text import matching
 from ci_gen.golden.diff import metric_changes
 from ci_gen.golden.previous import locked
 from ci_gen.golden.refresh import Refreshed, refresh
+from ci_gen.golden.write import link_warnings
 from ci_gen.metrics.json_forms import BASELINES_FILE
 from ci_gen.metrics.read import read_measurements
 from ci_gen.metrics.series import Measurements, Series
@@ -189,9 +190,15 @@ def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> 
     results = [one.offer.result for one in sources]
     read = [note for result in results for verdict in result.verdicts for note in verdict.notes]
     read += [note for result in results for note in result.notes]
-    warnings = tuple(dict.fromkeys((*refreshed.warnings, *read)))
+    short = [
+        warning
+        for one in sources
+        for warning in check_length(one.offer.result, one.runs, one.case.train_steps, force)
+    ]
+    warnings = tuple(dict.fromkeys((*refreshed.warnings, *short, *read)))
     if _has_same_values(golden, refreshed.text):
         return Change(golden, ids, False, True, notes, warnings)
+    warnings += link_warnings(path)
     if path != golden and golden.exists():
         notes += (f"{golden.name} stays as it is, for the other jobs that read it.",)
     commits, head = {one.offer.result.commit for one in sources}, head_commit(golden.parent)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ci_gen.base.errors import Problem, Refusal
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.verdict import Against, Finding
+from ci_gen.metrics.series import Measurements
 from ci_gen.results.result import Result, Status
 
 
@@ -41,3 +44,19 @@ def check_result(result: Result, checks: Checks, force: bool) -> None:
         raise Refusal(
             Problem("the resumed run does not match the uninterrupted one; no golden mends that", again)
         )
+
+
+def check_length(result: Result, runs: Sequence[Measurements], length: int | None, force: bool) -> list[str]:
+    """Returns warnings. A golden sets the length of later runs, so a short one would make them green."""
+    short = next((run for run in runs if length and run.ends_before(length)), None)
+    if short is None:
+        return []
+    message = f"the run stops at step {short.last_step}, but the test runs to step {length}"
+    findings = {metric.finding for verdict in result.verdicts for metric in verdict.failures}
+    if Finding.INCOMPLETE in findings and not force:
+        remedy = (
+            f"Mend that, and run it again: {result.reproduce}\n"
+            "If it is meant to end there, set TRAIN_STEPS to that length, or use --force."
+        )
+        raise Refusal(Problem(message, remedy))
+    return [f"{message}, so no later step is checked."]

@@ -18,6 +18,7 @@ from ci_gen.compare.window import window
 from ci_gen.golden.previous import locked
 from ci_gen.golden.read import is_incidental, load_golden
 from ci_gen.golden.refresh import refresh
+from ci_gen.golden.write import link_warnings
 from ci_gen.metrics.read import read_measurements
 from ci_gen.plan.case_files import is_golden_name
 from ci_gen.reports.escaping import one_line
@@ -75,9 +76,10 @@ def command(
     origin = {"by": "ci-gen golden calibrate"}
     with locked(output_path.parent):
         refreshed = refresh(output_path, runs, checks, origin, platform, force=force, names=names)
+        warnings = (*refreshed.warnings, *link_warnings(output_path))
         write_atomic(output_path, refreshed.text)
 
-    warn(refreshed.warnings)
+    warn(warnings)
     golden = refreshed.new
     rows = [["metric", "kind", "noise band", "steady shift"]]
     for name in checks.metrics:

@@ -28,8 +28,10 @@ def no_worse(
 ) -> tuple[GoldenMetric | None, str]:
     """What may be recorded of the metric, and how the rest is worse."""
     rule, before = checks.rule(metric), old.series.get(metric)
-    if rule.kind.is_numerics or not rule.golden or before is None:
+    if rule.kind.is_numerics or before is None:
         return new, ""
+    if not rule.golden and before.is_labelled and before.values.keys() != new.series.values.keys():
+        return new, ""  # bounds pass with any labels, but the golden says which ones a run must have
     keys = [key for key in window(before, rule) if key in new.series.values]
     columns = [column(series, keys, rule) for series in (before, new.series)]
     if not (keys and all(map(are_numbers, columns))):

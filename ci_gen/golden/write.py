@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from ci_gen.base.errors import Position, bad_input
@@ -67,6 +69,13 @@ def golden_data(
 def golden_text(data: Json, old: Previous) -> str:
     indent = re.match(r"\s*\{\n([ \t]+)\S", old.text)
     return _indented(data, indent[1] if indent else "    ") + "\n"
+
+
+def link_warnings(path: Path) -> tuple[str, ...]:
+    """A golden is not written through a link, since tests that did not run may read the same file."""
+    if not path.is_symlink():
+        return ()
+    return (f"a file of its own takes the place of the link to {os.readlink(path)}, which stays as it is.",)
 
 
 def _indented(data: Any, indent: str, outer: str = "\n") -> str:

@@ -197,3 +197,32 @@ def test_only_goldens_that_there_is_reason_to_doubt_are_called_stale(measure, cl
     out = cli("golden", "accept").out
     assert "2 goldens had no run here" in out and "other" not in out
     assert f"its numbers were those of {JOB}" in out and "(--scope nightly): the same test case" in out
+
+
+def test_a_link_is_replaced_with_a_warning_and_what_it_led_to_stays(measure, cli, root):
+    record(root, logged())
+    shared = (root / GOLDEN).rename(root / "shared.json")
+    (root / GOLDEN).symlink_to("../../../shared.json")
+    before = shared.read_text()
+    measure(logged(2))
+    assert "takes the place of the link to ../../../shared.json" in cli("golden", "accept").out
+    assert shared.read_text() == before and not (root / GOLDEN).is_symlink()
+
+
+def test_a_run_that_was_red_for_ending_early_needs_force_or_another_length(measure, cli, root):
+    words = "the run stops at step 20, but the test runs to step 100"
+    assert measure(logged(), config="TRAIN_STEPS: 100").code == 1
+    refused = cli("golden", "accept")
+    assert refused.code == 1 and words in refused.err and not (root / GOLDEN).exists()
+    forced = cli("golden", "accept", "--force", "--dry-run")
+    assert forced.code == 0 and f"warning: {words}" in forced.out
+    on_purpose = "METRICS: [loss]\nMODEL_ARGS: {--train-iters: 100, --exit-interval: 20}"
+    write_files(root, {f"{CASE}/model_config.yaml": on_purpose})
+    accepted = cli("golden", "accept")
+    assert accepted.code == 0 and "warning" not in accepted.out
+
+
+def test_a_time_that_only_its_bounds_judge_is_not_made_worse_either(measure, cli, root):
+    record(root, logged())
+    measure(logged(2, value=200), config=f"CHECKS: {{{TIME}: {{golden: false, max: 500}}}}")
+    assert f"{TIME}: kept" in cli("golden", "accept").out and stored(root, TIME)["values"]["9"] == 100
