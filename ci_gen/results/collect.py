@@ -85,7 +85,11 @@ def _scan(folder: Path) -> _Found:
             except InputError as error:
                 found.faults[name] = f"its result cannot be read: {error.problems[0].message}"
         elif job.attempt(1).exists() or job.submission_file.exists():
-            found.faults[name] = "it began but left no result: it is still running, or was killed"
+            found.faults[name] = (
+                "its last launch left no result and no job: it was refused, or was stopped"
+                if job.is_only_set_aside()
+                else "it began but left no result: it is still running, or was killed"
+            )
     return found
 
 

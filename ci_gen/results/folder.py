@@ -83,8 +83,11 @@ class JobFolder:
         """Also one that was set aside, unless a newer job is on the cluster."""
         if self.result_file.exists():
             return self.read_result()
-        is_last = self._earlier_file.exists() and not self.submission_file.exists()
-        return _read(self._earlier_file) if is_last else None
+        return _read(self._earlier_file) if self.is_only_set_aside() else None
+
+    def is_only_set_aside(self) -> bool:
+        """Whether a launch set the result aside, and has no job on the cluster."""
+        return self._earlier_file.exists() and not self.submission_file.exists()
 
     def forget_result(self) -> None:
         for path in (self.result_file, self._earlier_file, *self.path.glob("candidate-*.json")):
