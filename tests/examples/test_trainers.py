@@ -3,8 +3,10 @@
 import importlib.util
 import re
 import shutil
+import subprocess
 
 import pytest
+import yaml
 
 from tests.projects import result
 from tests.support import REPO, unavailable, write_files
@@ -104,6 +106,23 @@ def test_a_start_fits_into_a_project_that_has_folders_and_platforms_of_its_own(r
     outcome = cli("run", "--dry-run")
     assert outcome.code == 0 and "warning" not in outcome.err
     assert "wrote" not in cli("init", "--trainer", trainer).out
+
+
+def test_hugging_faces_start_says_where_it_looked_for_the_log(root, cli, monkeypatch):
+    cli("init", "--trainer", "hf")
+    script = yaml.safe_load((root / "templates/hf.yaml").read_text())["AFTER_SCRIPT"]
+    monkeypatch.setenv("CHECKPOINT_SAVE_PATH", str(root))
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", script], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 1 and "no $CHECKPOINT_SAVE_PATH/checkpoint-*/" in done.stdout
+    assert "keep --output_dir $CHECKPOINT_SAVE_PATH" in done.stdout
+
+
+def test_lightnings_start_and_its_manual_say_what_accumulation_takes(root, cli):
+    cli("init", "--trainer", "lightning")
+    for path in (root / "templates/lightning.yaml", REPO / "docs/trainers.md"):
+        assert re.search("accumulate_grad_batches.* N times .?RESUME_STEP", path.read_text())
 
 
 HYDRA = """

@@ -18,8 +18,11 @@ RESUME_ARGS:
 # Checkpoints are deleted after the job. The last one holds the log, which is kept and judged.
 AFTER_SCRIPT: |
   ((CI_GEN_TASK == 0)) || exit 0
-  log=$(ls "$CHECKPOINT_SAVE_PATH"/checkpoint-*/trainer_state.json | sort -V | tail -n 1) ||
-    { echo "ci-gen: the run saved no checkpoint to take its log from; keep --save_strategy steps"; exit 1; }
+  log=$(ls "$CHECKPOINT_SAVE_PATH"/checkpoint-*/trainer_state.json | sort -V | tail -n 1) || {
+    echo 'ci-gen: there is no $CHECKPOINT_SAVE_PATH/checkpoint-*/trainer_state.json to take the log from;' \
+      'keep --output_dir $CHECKPOINT_SAVE_PATH and --save_strategy steps'
+    exit 1
+  }
   cp "$log" "$OUTPUT_PATH"
 
 METRICS: [loss, grad_norm, learning_rate]

@@ -6,6 +6,8 @@ MODEL_ARGS:
   --trainer.max_steps: $TRAIN_STEPS
   --trainer.max_epochs: -1
   # Lightning resumes at an epoch's first batch, so a resume test ends an epoch at its checkpoint.
+  # This counts batches, not steps. With accumulate_grad_batches N, set it to N times RESUME_STEP
+  # in the resume test: 40 for N = 4, since RESUME_STEP is half of TRAIN_STEPS.
   --trainer.limit_train_batches: ${RESUME_STEP:-1.0}
   --trainer.log_every_n_steps: 1
   --trainer.default_root_dir: $OUTPUT_PATH # the logger writes there
