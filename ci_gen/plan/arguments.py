@@ -55,6 +55,13 @@ def argument_warnings(case: Case, command: str) -> Iterator[Problem]:
                 f"with {key} {window}, the checkpoint at step {case.resume_step} cuts a logged mean in two"
             )
             yield Problem(message, "Set RESUME_STEP to a multiple of it.", position_of(key))
+    for key, batches in _counts(case, ("accumulate_grad_batches",)) if case.kind.resumes else ():
+        for limit, value in _arguments(case, ("limit_train_batches",)):
+            if batches > 1 and "RESUME_STEP" in value:
+                message = f"with {key} {batches}, an epoch does not end at the checkpoint's step"
+                yield Problem(
+                    message, f"Set {limit} to {batches * (case.resume_step or 0)}.", position_of(key)
+                )
     step = case.judged_step
     told = (command, case.before_script, case.rewind_script, *step.env.values(), *step.second_arguments)
     gets_paths = any(re.search("CHECKPOINT_SAVE_PATH|OUTPUT_PATH", word) for word in step.arguments)

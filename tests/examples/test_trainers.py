@@ -125,6 +125,13 @@ def test_lightnings_start_and_its_manual_say_what_accumulation_takes(root, cli):
         assert re.search("accumulate_grad_batches.* N times .?RESUME_STEP", path.read_text())
 
 
+def test_lightnings_resume_test_warns_that_accumulation_needs_a_longer_epoch(root, cli):
+    cli("init", "--trainer", "lightning")
+    config = "extends: lightning\nTEST_TYPE: ckpt-resume\nMODEL_ARGS: {--trainer.accumulate_grad_batches: 4}"
+    write_files(root, {"test_cases/lightning/tiny_resume/model_config.yaml": config})
+    assert "Set --trainer.limit_train_batches to 40." in " ".join(cli("run", "--dry-run").err.split())
+
+
 HYDRA = """
 import csv, hydra
 

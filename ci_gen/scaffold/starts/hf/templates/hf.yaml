@@ -23,6 +23,8 @@ AFTER_SCRIPT: |
       'keep --output_dir $CHECKPOINT_SAVE_PATH and --save_strategy steps'
     exit 1
   }
+  final=$CHECKPOINT_SAVE_PATH/trainer_state.json # from trainer.save_state(); it has the run's summary too
+  [[ ! -f $final ]] || log=$final
   cp "$log" "$OUTPUT_PATH"
 
 METRICS: [loss, grad_norm, learning_rate]
