@@ -45,7 +45,8 @@ def diagnose(
     """What the logs say of a crash or a hang."""
 
     def logs_fault(trace: Trace) -> bool:
-        return any(one and one.cause.is_cluster_fault for one in map(signatures.diagnose, trace.logs))
+        found = (signatures.diagnose(log, give_up=give_up) for log in trace.logs)
+        return any(one and one.cause.is_cluster_fault for one in found)
 
     if attempt.cause not in (Cause.APPLICATION_ERROR, Cause.HANG):
         return None
@@ -60,7 +61,7 @@ def diagnose(
         )
     # A scheduler that ends the other tasks may drop the last lines of the one that failed.
     if found is None and stop.failed_tasks and attempt.cause is Cause.APPLICATION_ERROR:
-        return signatures.diagnose(stop.logs[stop.failed_tasks[0]])
+        return signatures.diagnose(stop.logs[stop.failed_tasks[0]], give_up=give_up)
     return found
 
 

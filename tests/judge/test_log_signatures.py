@@ -1,9 +1,13 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from ci_gen.base.errors import InputError
+from ci_gen.judge import crash
 from ci_gen.judge.log_signatures import Signatures
+from ci_gen.results.folder import JobFolder
+from ci_gen.results.result import Attempt, Cause
 from tests.clusters.harness import Bash, Launcher, causes
 
 ECC = "[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered"
@@ -81,6 +85,15 @@ def test_running_out_of_gpu_memory_is_not_the_clusters_fault(tmp_path):
 
 def test_what_a_job_prints_after_the_launcher_ended_it_does_not_count(tmp_path):
     assert diagnose(tmp_path, ["step 1", NCCL], size=7) is None
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_cancel_ends_the_search_of_a_tasks_own_log(tmp_path, is_cancelled):
+    (tmp_path / "task.log").write_text(FILLER + ECC)
+    failed = SimpleNamespace(is_finished=False, failed_tasks=[0], logs=[tmp_path / "task.log"])
+    attempt = Attempt(1, Cause.APPLICATION_ERROR)
+    found = crash.diagnose(attempt, JobFolder(tmp_path), [failed], Signatures([]), lambda: is_cancelled)
+    assert (found and found.line) == (None if is_cancelled else ECC)
 
 
 def test_a_signature_in_the_log_of_a_good_run_means_nothing(root):
