@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -43,15 +44,15 @@ def diagnose(
     give_up: Callable[[], bool],
 ) -> Diagnosis | None:
     """What the logs say of a crash or a hang."""
+    search = functools.partial(signatures.diagnose, give_up=give_up)
 
     def logs_fault(trace: Trace) -> bool:
-        found = (signatures.diagnose(log, give_up=give_up) for log in trace.logs)
-        return any(one and one.cause.is_cluster_fault for one in found)
+        return any(one and one.cause.is_cluster_fault for one in map(search, trace.logs))
 
     if attempt.cause not in (Cause.APPLICATION_ERROR, Cause.HANG):
         return None
     size = read_note(folder.log_size_file(attempt.number))
-    found = signatures.diagnose(folder.log(attempt.number), int(size) if size else None, give_up)
+    found = search(folder.log(attempt.number), int(size) if size else None)
     if not traces or traces[-1].is_finished:
         return found
     *finished, stop = traces
@@ -61,7 +62,7 @@ def diagnose(
         )
     # A scheduler that ends the other tasks may drop the last lines of the one that failed.
     if found is None and stop.failed_tasks and attempt.cause is Cause.APPLICATION_ERROR:
-        return signatures.diagnose(stop.logs[stop.failed_tasks[0]], give_up=give_up)
+        return search(stop.logs[stop.failed_tasks[0]])
     return found
 
 
