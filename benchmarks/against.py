@@ -10,8 +10,7 @@ import random
 from pathlib import Path
 
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.verdict import Against
-from ci_gen.judge.other_runs import OtherRuns
+from ci_gen.judge.other_runs import commit_reference, compare_all_repeats
 from ci_gen.metrics.series import Measurements, Series
 
 SHARED = Path(os.environ.get("CI_GEN_SHARED", Path(__file__).resolve().parent.parent.parent / "shared"))
@@ -29,6 +28,6 @@ if __name__ == "__main__":
     for slowdown, goal in ((0, "at most 2%"), (0.08, "at least 93%")):
         red = 0
         for _ in range(PAIRS):
-            base = OtherRuns(Against.BASE, side(chance, noise, 1))
-            red += not next(base.across_repeats(side(chance, noise, 1 + slowdown), CHECKS)).passed
+            base = commit_reference(side(chance, noise, 1), CHECKS)
+            red += not next(compare_all_repeats(base, side(chance, noise, 1 + slowdown), CHECKS)).passed
         print(f"{slowdown:4.0%} slower: red on {red / PAIRS:6.1%} of {PAIRS:,} pairs   goal: {goal}")

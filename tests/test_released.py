@@ -1,4 +1,7 @@
-"""tests/released/v1 is a project as release e608861 wrote it: `init`, `run`, `accept`, and a red run."""
+"""tests/released/v1 is a project as release e608861 wrote it: `init`, `run`, `accept`, and a red run.
+
+test_released_history.py has the project of the next release.
+"""
 
 import shutil
 

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ci_gen.accept.refusals import check_length, check_result
+from ci_gen.accept.offers import Offer
+from ci_gen.accept.refusals import check_length, check_result, check_up_to_date
 from ci_gen.accept.summary import metric_lines
-from ci_gen.accept.targets import current_golden, own_golden, readers
+from ci_gen.accept.targets import current_golden, has_other_platforms, own_golden, platform_golden, readers
 from ci_gen.base.errors import CiGenError, Problem, Refusal, bad_input, suggest
 from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.git import head_commit
 from ci_gen.base.text import matching
+from ci_gen.compare.runs import compare_repeats
 from ci_gen.golden.diff import metric_changes
 from ci_gen.golden.previous import locked
 from ci_gen.golden.refresh import Refreshed, refresh
@@ -24,19 +26,8 @@ from ci_gen.metrics.read import read_measurements
 from ci_gen.metrics.series import Measurements, Series
 from ci_gen.plan.case import Case
 from ci_gen.plan.case_loader import Cases
-from ci_gen.plan.job import Job
 from ci_gen.plan.project import Project
-from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Result
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A job's last result."""
-
-    job: Job
-    result: Result
-    folder: JobFolder
 
 
 @dataclass(frozen=True)
@@ -45,7 +36,9 @@ class _Source:
     case: Case
     runs: tuple[Measurements, ...]
     golden: Path  # the file that the job reads now, or is to get
+    own_golden: Path  # the most specific file that its run can stand for
     only: tuple[str, ...]  # the metrics that were named
+    origin: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -68,21 +61,20 @@ class Acceptance:
     refusals: tuple[tuple[tuple[str, ...], CiGenError], ...]  # with the ids that each concerns
 
 
-def offers(project: Project, rows: Sequence[Job]) -> list[Offer]:
-    """Each id that has a result, as the row of the scope that it ran in."""
-    found: dict[str, Offer] = {}
-    for row in rows:
-        folder = JobFolder.of(project.config.results, row.id)
-        result = found[row.id].result if row.id in found else folder.last_result()
-        if result and (row.id not in found or row.scope == result.scope):
-            found[row.id] = Offer(row, result, folder)
-    return list(found.values())
-
-
 def accept(
-    project: Project, offered: Sequence[Offer], *, force: bool, dry_run: bool, metrics: Sequence[str] = ()
+    project: Project,
+    offered: Sequence[Offer],
+    *,
+    force: bool,
+    dry_run: bool,
+    metrics: Sequence[str] = (),
+    reason: str = "",
+    bystanders: Sequence[Offer] = (),
 ) -> Acceptance:
-    """`metrics` are the names or globs of the only ones to change. Jobs that judge none are passed over."""
+    """`metrics` are the names or globs of the only ones to change. Jobs that judge none are passed over.
+
+    `bystanders` are the records of other jobs of the same test cases, whose goldens must stay right.
+    """
     cases = Cases(project.config)
     if metrics:
         offered = _judging(metrics, offered, cases)
@@ -91,7 +83,7 @@ def accept(
     refusals: list[tuple[tuple[str, ...], CiGenError]] = []
     for offer in offered:
         try:
-            source = _source(offer, cases, force, metrics)
+            source = _source(offer, project, cases, force, metrics, reason)
         except CiGenError as error:
             refusals.append(((offer.job.id,), error))
             continue
@@ -102,6 +94,7 @@ def accept(
         others = {job.id for job, path in reading if path == golden} - {one.offer.job.id for one in group}
         try:
             targets = _by_target(group, bool(others), force)
+            targets = _apart_by_platform(targets, [one for one in bystanders if one.job.id in others])
         except CiGenError as error:
             refusals.append((tuple(one.offer.job.id for one in group), error))
             continue
@@ -134,9 +127,7 @@ def _by_target(group: list[_Source], has_other_readers: bool, force: bool) -> di
     golden = group[0].golden
     by_own: dict[Path, list[_Source]] = {}
     for source in group:
-        by_own.setdefault(own_golden(source.offer.job, golden, source.offer.result.hardware), []).append(
-            source
-        )
+        by_own.setdefault(source.own_golden, []).append(source)
     # Runs are pooled under one set of rules.
     if has_other_readers or len({source.case.checks for source in group}) > 1:
         return by_own
@@ -146,13 +137,45 @@ def _by_target(group: list[_Source], has_other_readers: bool, force: bool) -> di
         return by_own
 
 
-def _source(offer: Offer, cases: Cases, force: bool, metrics: Sequence[str]) -> _Source:
+def _apart_by_platform(
+    targets: dict[Path, list[_Source]], other_readers: Sequence[Offer]
+) -> dict[Path, list[_Source]]:
+    """Give a run its platform's own file, where another platform measured other values for the same one.
+
+    This is for runs on a stand-in, such as this machine, which otherwise keep to the file that all read.
+    """
+    apart: dict[Path, list[_Source]] = {}
+    for target, sources in targets.items():
+        others = [*other_readers, *(source.offer for source in sources)]
+        for source in sources:
+            is_contested = any(_disagrees(source, other) for other in others)
+            path = platform_golden(source.offer.job, target) if is_contested else target
+            apart.setdefault(path, []).append(source)
+    return apart
+
+
+def _disagrees(source: _Source, other: Offer) -> bool:
+    """Say whether another platform ran the same code, and got other values where they should be equal."""
+    if other.job.platform == source.offer.job.platform or other.out_of_date or not other.result.has_values:
+        return False
+    try:
+        theirs = read_measurements(other.record.folder.candidate(1), source.case.checks.wanted)
+    except CiGenError:
+        return False
+    verdict = compare_repeats(source.runs[0], theirs, source.case.checks, repeat=2)
+    return verdict is not None and not verdict.passed
+
+
+def _source(
+    offer: Offer, project: Project, cases: Cases, force: bool, metrics: Sequence[str], reason: str
+) -> _Source:
     job, result, case = offer.job, offer.result, cases.of(offer.job)
     only = _named(metrics, case)
+    check_up_to_date(offer, force)
     check_result(result, replace(case.checks, metrics=only or case.checks.metrics), force)
     if case.folder is None:
         raise Refusal(Problem("the test has no folder for a golden", "Give it a model config."))
-    candidates = map(offer.folder.candidate, range(1, len(result.candidates) + 1))
+    candidates = map(offer.record.folder.candidate, range(1, len(result.candidates) + 1))
     runs = tuple(read_measurements(path, case.checks.wanted) for path in candidates)
     if absent := [name for name in only or case.checks.metrics if name not in runs[0].series]:
         remedy = (
@@ -162,8 +185,11 @@ def _source(offer: Offer, cases: Cases, force: bool, metrics: Sequence[str]) -> 
         raise Refusal(Problem(f"the result has no values of {', '.join(absent)}", remedy))
     clusters = cases.config.clusters
     cluster = clusters.get(result.hardware.cluster) or clusters[job.platform.cluster]
-    golden = current_golden(job, case.folder, cluster, result.hardware, force)
-    return _Source(offer, case, runs, golden, only)
+    has_siblings = has_other_platforms(job, cases.rows(project))
+    golden = current_golden(job, case.folder, cluster, result.hardware, has_siblings, force)
+    own = own_golden(job, golden, result.hardware, has_siblings)
+    image = result.image if result.job_inputs or cluster.container(result.image) else None
+    return _Source(offer, case, runs, golden, own, only, _origin(result, image, reason))
 
 
 def _refreshed(sources: list[_Source], force: bool) -> Refreshed:
@@ -174,7 +200,7 @@ def _refreshed(sources: list[_Source], force: bool) -> Refreshed:
         for number in range(1, len(one.runs) + 1)
     ]
     runs = [run for one in sources for run in one.runs]
-    origin, platform = _origin(first.offer.result), first.offer.job.platform.name
+    origin, platform = first.origin, first.offer.job.platform.name
     checks, only = first.case.checks, first.only
     return refresh(
         first.golden, runs, checks, origin, platform, force=force, names=names, accepting=True, only=only
@@ -195,7 +221,8 @@ def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> 
         for one in sources
         for warning in check_length(one.offer.result, one.runs, one.case.train_steps, force)
     ]
-    warnings = tuple(dict.fromkeys((*refreshed.warnings, *short, *read)))
+    doubts = [text for one in sources for text in (one.offer.out_of_date, *one.offer.warnings) if text]
+    warnings = tuple(dict.fromkeys((*doubts, *refreshed.warnings, *short, *read)))
     if _has_same_values(golden, refreshed.text):
         return Change(golden, ids, False, True, notes, warnings)
     warnings += link_warnings(path)
@@ -211,14 +238,16 @@ def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> 
     return change
 
 
-def _origin(result: Result) -> dict[str, Any]:
+def _origin(result: Result, image: str | None, reason: str) -> dict[str, Any]:
     hardware = result.hardware
     promised = hardware.accelerator if hardware.is_platform else None
     origin = {
         "commit": result.commit,
         "dirty": result.dirty,
         "job": result.job_url or result.id,
-        "image": result.image,
+        "image": image,
+        "environment": result.environment.provenance(),
+        "reason": reason,
         "driver": hardware.driver,
         "hardware": ", ".join(hardware.detected) or promised or "no GPU",
     }

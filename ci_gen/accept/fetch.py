@@ -24,6 +24,7 @@ from ci_gen.forges.runs import CiRun, find_run
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.outcome import is_red
 from ci_gen.results.folder import RESULT_FILE, JobFolder, create_results_folder
+from ci_gen.results.records import keep_latest
 from ci_gen.results.result import Result, parse_result
 
 _OTHER_JOB_BYTES = 100 * MIB  # a larger archive is opened only if its job is named as a test
@@ -68,6 +69,7 @@ def fetch(
             fetched.lost[job_id] = "it is being run from this folder; wait for that, or 'ci-gen cancel'"
         else:
             create_results_folder(results)
+            keep_latest(folder)
             replace_folder(folder.path, job.files)
             fetched.results.append(job.result)
     return fetched

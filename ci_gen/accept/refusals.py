@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ci_gen.accept.offers import Offer
 from ci_gen.base.errors import Problem, Refusal
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.verdict import Against, Finding
 from ci_gen.metrics.series import Measurements
 from ci_gen.results.result import Result, Status
+
+
+def check_up_to_date(offer: Offer, force: bool) -> None:
+    if offer.out_of_date and not force:
+        hint = f"Run it again: {offer.result.reproduce}\nTo take that run's values all the same, use --force."
+        raise Refusal(Problem(offer.out_of_date, hint))
 
 
 def check_result(result: Result, checks: Checks, force: bool) -> None:

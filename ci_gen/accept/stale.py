@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.accept.accept import Change, offers
+from ci_gen.accept.accept import Change
 from ci_gen.accept.targets import readers
 from ci_gen.base.errors import InputError
 from ci_gen.golden.read import load_golden
@@ -50,7 +50,8 @@ def _reason(project: Project, job: Job, path: Path, moved: Sequence[tuple[Job, C
         return f"its numbers were those of {twin.id}"
     changed = {other.id for other, change in moved if other.model == job.model and change.numerics}
     family = [row for row in project.jobs if (row.model, row.environment) == (job.model, job.environment)]
-    if len(changed) > 1 and 2 * len(changed) > len(offers(project, family)):
+    ran = {row.id for row in family if JobFolder.of(project.config.results, row.id).last_result()}
+    if len(changed) > 1 and 2 * len(changed) > len(ran):
         return f"most {job.model} tests that ran have changed"
     return None
 

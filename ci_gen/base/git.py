@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from ci_gen.base.errors import bad_input
@@ -12,22 +13,47 @@ from ci_gen.base.process import Reply, call
 
 _TIMEOUT = 120
 SUBMODULE = "160000"  # its mode
-_LINK = "120000"
+LINK = "120000"
 _MOST_LINKS = 40  # in a row, as Linux has it
 
 _POINTERS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
+def find_repository(folder: Path) -> Path | None:
+    """Return the top of the repository that the folder lies in; None outside one, or without git.
+
+    Raises if git refuses the repository. Taking it for a plain folder would expose its ignored files.
+    """
+    if not shutil.which("git"):
+        return None
+    in_english = {**os.environ, "LC_ALL": "C"}
+    reply = call(["git", "rev-parse", "--show-toplevel"], timeout=_TIMEOUT, cwd=folder, env=in_english)
+    if reply.ok:
+        return Path(os.fsdecode(reply.output).rstrip("\n"))
+    if "not a git repository (or any" in reply.stderr:
+        return None
+    reason = reply.stderr.strip().partition("\n")[0].removeprefix("fatal: ")
+    hint = "Fix that, so that 'git status' works here."
+    if command := re.search(r"git config --global --add safe\.directory .*", reply.stderr):
+        hint = f"It belongs to another user. If you trust its content, run: {command[0]}"
+    raise bad_input(f"git refuses to read this checkout: {reason}", hint)
+
+
 def head_commit(folder: Path) -> str | None:
-    """The checked-out commit; None outside a repository or without git."""
-    return resolve(folder, "HEAD") if shutil.which("git") else None
+    """Return the checked-out commit; None outside a repository, before its first commit or without git."""
+    commit = resolve(folder, "HEAD") if shutil.which("git") else None
+    if commit is None:
+        find_repository(folder)  # raises if git refused
+    return commit
 
 
 def top_level(folder: Path) -> Path:
-    reply = _git(folder, "rev-parse", "--show-toplevel")
-    if not reply.ok:
+    top = find_repository(folder)
+    if top is None and not shutil.which("git"):
+        raise bad_input("cannot run 'git': it is not on PATH", "Install it, or add it to PATH.")
+    if top is None:
         raise bad_input(f"{folder} is not in a git repository", "Run this in a checkout.")
-    return Path(reply.stdout.rstrip("\n"))
+    return top
 
 
 def resolve(folder: Path, revision: str) -> str | None:
@@ -65,10 +91,12 @@ def own_folder(top: Path) -> Path:
     return Path(output(top, "rev-parse", "--absolute-git-dir"))
 
 
-def output(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, check: bool = True) -> str:
+def output(
+    folder: Path, *arguments: str, env: Mapping[str, str] | None = None, check: bool = True, stdin: str = ""
+) -> str:
     """For any repository: the variables by which a hook points git at its own are left out."""
     plain = {name: value for name, value in os.environ.items() if name not in _POINTERS}
-    reply = call(["git", *arguments], timeout=_TIMEOUT, cwd=folder, env={**plain, **(env or {})})
+    reply = call(["git", *arguments], timeout=_TIMEOUT, cwd=folder, env={**plain, **(env or {})}, stdin=stdin)
     return os.fsdecode((_checked(reply) if check else reply).output).rstrip("\n")
 
 
@@ -82,17 +110,52 @@ def changed_files(folder: Path, commit: str) -> list[Path]:
     return sorted({*(top / name for name in changed + untracked), *filter(os.path.lexists, unwatched(top))})
 
 
-def unignored_files(folder: Path) -> list[Path]:
+def unignored_files(folder: Path, *patterns: str) -> list[Path]:
     """None outside a repository."""
-    reply = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    reply = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *patterns)
     names = reply.output.split(b"\0") if reply.ok else []
     return [folder / os.fsdecode(name) for name in dict.fromkeys(names) if name]
 
 
-def index(top: Path) -> dict[Path, str]:
-    """Each tracked file's mode and id."""
-    entries = (entry.partition("\t") for entry in _names(top, "ls-files", "-z", "--stage"))
-    return {top / name: facts.rpartition(" ")[0] for facts, _, name in entries}
+def untracked_files(folder: Path) -> list[str]:
+    """Return the paths, from the folder, of the files that git neither tracks nor ignores."""
+    return _names(folder, "ls-files", "-z", "--others", "--exclude-standard")
+
+
+def ignored_paths(folder: Path) -> list[str]:
+    """Return the paths, from the folder, of what git ignores. An ignored folder stands for its files."""
+    return _names(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+
+
+def is_ignored(folder: Path) -> bool:
+    """Say whether git ignores the folder, and tracks nothing in it."""
+    if (folder / ".git").exists():
+        return False
+    return _git(folder, "check-ignore", "--quiet", ".").ok and not index(folder)
+
+
+def index(folder: Path) -> dict[str, str]:
+    """Return each tracked file's mode and id, by its path from the folder."""
+    entries = (entry.partition("\t") for entry in _names(folder, "ls-files", "-z", "--stage"))
+    return {name: facts.rpartition(" ")[0] for facts, _, name in entries}
+
+
+def edited_files(top: Path) -> list[str]:
+    """Return the tracked files that may differ from the index, by their path from the top."""
+    options = ("--porcelain", "-z", "--untracked-files=no", "--no-renames", "--ignore-submodules=all")
+    lines = _names(top, "--no-optional-locks", "status", *options)
+    edited = [line[3:] for line in lines if line[1] != " "]
+    overlooked = [os.path.relpath(path, top) for path in unwatched(top) if os.path.lexists(path)]
+    return edited + overlooked
+
+
+def branch_tips(folder: Path) -> set[str]:
+    return set(output(folder, "for-each-ref", "--format=%(objectname)", "refs/heads", check=False).split())
+
+
+def is_ancestor(folder: Path, commit: str, other: str) -> bool:
+    """Say whether `other` is the commit or descends from it. False if the repository lacks either."""
+    return _git(folder, "merge-base", "--is-ancestor", "--", commit, other).ok
 
 
 def unwatched(top: Path) -> list[Path]:
@@ -114,31 +177,31 @@ def file_at(commit: str, path: Path, top: Path) -> bytes | None:
     return reply.output if reply.ok else None
 
 
+def file_content(repository: Path, name: str, file_id: str) -> bytes | None:
+    """Return a stored file as a checkout would write it, or None if git does not have it."""
+    mode, _, blob = file_id.partition(" ")
+    form = ["blob"] if mode == LINK else ["--filters", f"--path={name}"]
+    reply = _git(repository, "cat-file", *form, blob)
+    return reply.output if reply.ok else None
+
+
 def files_at(top: Path, commit: str) -> dict[str, str]:
-    """The mode of each of the commit's files, by its path from the top."""
+    """Return the mode and id of each of the commit's files, by its path from the top."""
     entries = (entry.partition("\t") for entry in _names(top, "ls-tree", "-r", "-z", commit))
-    return {name: facts[:6] for facts, _, name in entries}
+    return {name: f"{facts[:6]} {facts.rpartition(' ')[2]}" for facts, _, name in entries}
 
 
 def link_end(commit: str, path: Path, top: Path, modes: Mapping[str, str]) -> Path:
     """Where a path led at a commit, whose `files_at` are `modes`. That may be outside the repository."""
     for _ in range(_MOST_LINKS):
         inside = (one for one in (*reversed(path.parents), path) if one.is_relative_to(top))
-        link = next((one for one in inside if modes.get(one.relative_to(top).as_posix()) == _LINK), None)
+        links = (one for one in inside if modes.get(one.relative_to(top).as_posix(), "").startswith(LINK))
+        link = next(links, None)
         if link is None:
             break
         target = os.fsdecode(file_at(commit, link, top) or b"")
         path = Path(os.path.normpath(link.parent / target / path.relative_to(link)))
     return path
-
-
-def export_files(top: Path, commit: str, suffixes: Sequence[str], destination: Path) -> None:
-    """Writes the commit's links, and its files with these endings, under `destination`."""
-    env = {**os.environ, "GIT_INDEX_FILE": str(destination / ".git-index")}
-    listed, endings = files_at(top, commit).items(), tuple(suffixes)
-    wanted = "".join(f"{name}\0" for name, mode in listed if mode == _LINK or name.lower().endswith(endings))
-    for arguments in (["read-tree", commit], ["checkout-index", "-z", "--stdin", f"--prefix={destination}/"]):
-        _checked(call(["git", *arguments], timeout=_TIMEOUT, cwd=top, env=env, stdin=wanted))
 
 
 def _names(folder: Path, *arguments: str) -> list[str]:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -77,6 +78,15 @@ def start(
         )
     except OSError as error:
         raise _cannot_run(argv[0], error) from None
+
+
+def redirected_output() -> list[Path]:
+    """Return the files that this process's own output and errors were sent to."""
+    paths = []
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            paths.append(Path(os.path.realpath(f"/dev/fd/{stream.fileno()}")))
+    return [path for path in paths if path.is_file()]
 
 
 def _cannot_run(program: str, error: OSError) -> InputError:

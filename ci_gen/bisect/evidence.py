@@ -8,10 +8,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from ci_gen.bisect.probes import Probe
+from ci_gen.bisect.probes import GOOD_COMMIT, Probe
 from ci_gen.bisect.search import Quantity
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.metric import Reference, judge
+from ci_gen.compare.metric import judge
+from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better, MetricKind
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
 from ci_gen.metrics.series import Key
@@ -90,16 +91,14 @@ class Evidence:
     def difference(self, probe: Probe, other: Probe | None = None) -> str | None:
         """From the good end, or from the other probe, in a few words."""
         if trouble := self.trouble(probe) or (is_cut(probe) and probe.result.reason):
-            return trouble.replace(Against.BASE.words, "the good end")
+            return trouble
         if self._ending(self.bad):
             return None
         other = other or self.good
         known = {one.metric for one in self._own_failures(other)}
         own = (one for one in self._own_failures(probe) if one.metric in set(self.exact_metrics) - known)
         first = next(iter(self._differences(other, probe) or own), None)
-        return (
-            f"{first.metric} {first.summary}".replace(Against.BASE.words, "the good end") if first else None
-        )
+        return f"{first.metric} {first.summary}" if first else None
 
     @cached_property
     def quantities(self) -> dict[str, Quantity]:
@@ -170,7 +169,8 @@ def _differences(
     verdicts = []
     for name in metrics if first.runs and second.runs else ():
         rule = replace(checks.rule(name), better=Better.NEITHER, min=None, max=None)
-        verdicts.append(judge(name, second.runs[0], rule, Reference(Against.BASE, first.runs[0].series)))
+        reference = Reference.of_other_commit(first.runs[0].series, {}, first.runs, GOOD_COMMIT)
+        verdicts.append(judge(name, second.runs[0], rule, reference))
     return [verdict for verdict in verdicts if not verdict.passed]
 
 

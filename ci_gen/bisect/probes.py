@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ci_gen.base.errors import CiGenError, InputError
+from ci_gen.base.snapshot import Snapshot
 from ci_gen.bisect.commits import Commit
 from ci_gen.launch import run_jobs
+from ci_gen.launch.resolve import ProbeRequest
 from ci_gen.metrics.read import read_measurements
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.job import Job
@@ -20,6 +22,8 @@ from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Result, Status
+
+GOOD_COMMIT = "the good end"  # what messages call the reference of a probe
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,7 @@ class _Status:
 class Prober:
     job: Job
     project: Project
+    working_tree: Snapshot
     options: RunOptions
     commits: Sequence[Commit]
     folder: Path
@@ -100,7 +105,9 @@ class Prober:
             return None
         commit, options = self.commits[at], replace(self.options, fail_fast=bool(reference))
         status = _Status(lambda text: self.on_status(commit, text))
-        probe = run_jobs.Probe(commit.hash, place, reference, self.with_same_as, self.defined_at)
+        probe = ProbeRequest(
+            commit.hash, place, self.working_tree, reference, GOOD_COMMIT, self.with_same_as, self.defined_at
+        )
         try:
             for result in run_jobs.run_jobs(
                 [self.job], self.project, options, self.stop, status, probe=probe

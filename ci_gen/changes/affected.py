@@ -75,7 +75,7 @@ def _is_new_config(old: Config, new: Config) -> bool:
     """A commit with no config is read with today's, which may exempt files only if it is the user's own."""
     if new.file is None or old.file != new.file:
         return False
-    return new.root.resolve() / new.file.name in git.index(git.top_level(new.root))
+    return new.file.name in git.index(new.root)
 
 
 def _key(row: Job) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from ci_gen.base import git
 from ci_gen.base.errors import InputError, Position
 from ci_gen.base.files import decode, read_text
 from ci_gen.compare.checks import Checks
-from ci_gen.golden.diff import Change, GoldenChange, metric_changes
+from ci_gen.golden.diff import Change, GoldenChange, metric_changes, new_reasons
 from ci_gen.golden.read import Golden, parse_golden
 from ci_gen.metrics.json_forms import Form, form_of, parse_object
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, is_golden_name
@@ -127,7 +127,8 @@ def _file_changes(
                 old.get(platform), new.get(platform), checks or Checks(), checks.metrics if checks else None
             )
             if metrics or status is not Change.CHANGED:
-                yield GoldenChange(name, status, platform, metrics, note)
+                reasons = new_reasons(old.get(platform), new.get(platform))
+                yield GoldenChange(name, status, platform, metrics, note, reasons=reasons)
             elif any(
                 old[platform].series(m).values != new[platform].series(m).values
                 for m in new[platform].metric_names

@@ -22,6 +22,7 @@ from ci_gen.cli.output import emit, emit_json, format_option, note
 from ci_gen.cli.selection import choose_rows, only_job, open_project
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.history.lookup import expected_seconds, good_commits
+from ci_gen.launch.checkout import take_snapshot
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
@@ -103,6 +104,7 @@ def command(
         prober = Prober(
             job,
             project,
+            take_snapshot(config),
             once,
             commits,
             folder,

@@ -10,18 +10,17 @@ from pathlib import Path
 
 import click
 
-from ci_gen.base.checkout import Checkout
 from ci_gen.base.errors import CiGenError, InputError, Problem, ServiceError
 from ci_gen.base.text import matching
 from ci_gen.cli.output import emit, note
 from ci_gen.clusters.backend import Unreachable
+from ci_gen.launch.checkout import take_snapshot
 from ci_gen.launch.definitions import restore_definitions
 from ci_gen.plan.config import load_config
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, run_id
 from ci_gen.submit.cancel import Search, SubmittedJob, cancel_recorded
 from ci_gen.submit.record import origin_of
-from ci_gen.submit.workspace import own_folders
 
 
 @click.command()
@@ -41,8 +40,7 @@ def command(ids: tuple[str, ...]) -> int:
     search, run = Search(config.results), run_id(os.environ)
     # Generated CI jobs call this after every launch, and need not log in to every host for that.
     is_known = ids and all(_was_launched_here(pattern, search, run) for pattern in ids)
-    own = own_folders(config.root, config.results, config.clusters.values())
-    origin = functools.cache(lambda: origin_of(Checkout.take(config.root, own)))
+    origin = functools.cache(lambda: origin_of(take_snapshot(config)))
     for cluster in config.clusters.values():
         if not (is_known and cluster.common.host):
             search.in_workdir(cluster, config.root, run, os.environ, origin)

@@ -4,33 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
 import shutil
 import threading
 from collections.abc import Iterator
 
 import click
 
-from ci_gen.base.checkout import Checkout
 from ci_gen.base.errors import InputError
+from ci_gen.base.export import Exporter
 from ci_gen.cli.output import emit, note
 from ci_gen.cli.selection import open_project
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.clusters.settings import Resources
-from ci_gen.launch.prepare import Prepared, prepare
-from ci_gen.plan.case_loader import Cases
+from ci_gen.launch.checkout import take_snapshot
+from ci_gen.launch.measure import workload_of
+from ci_gen.launch.resolve import new_context
 from ci_gen.plan.hardware import LOCAL
 from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.project import Project
+from ci_gen.plan.schedule import Schedule
+from ci_gen.plan.spec import JobSpec, Resolver
 from ci_gen.results.folder import JobFolder, create_results_folder
-from ci_gen.results.names import run_id
-from ci_gen.runscript.phases import Schedule
 from ci_gen.runscript.render import render
 from ci_gen.submit.cancel import DOCTOR_FOLDER
 from ci_gen.submit.doctor.checks import Doctor
 from ci_gen.submit.doctor.probe import Check, Level
-from ci_gen.submit.interface import Context, Workload
-from ci_gen.submit.workspace import own_folders
+from ci_gen.submit.interface import Workload
 
 _LABELS = {Level.OK: ("ok", "green"), Level.WARNING: ("warn", "yellow")}
 _NAME_WIDTH = 13
@@ -71,8 +70,7 @@ def command(cluster: str | None, submit: bool) -> int:
 def _checks(project: Project, name: str, submit: bool, stop: threading.Event) -> Iterator[Check]:
     config, jobs = project.config, _typical_jobs(project, name)
     folder = JobFolder.of(config.results / DOCTOR_FOLDER, name)
-    checkout = Checkout.take(config.root, own_folders(config.root, config.results, config.clusters.values()))
-    context = Context(config.root, checkout, run_id(os.environ), os.environ, stop, results=config.results)
+    context = new_context(project, Exporter(take_snapshot(config)), stop)
     cluster = config.clusters[name]
     plain = Workload("", cluster, Resources(secrets=cluster.common.secrets, time_limit=600), lambda _: "")
     samples = [_without_runs(one) for one in jobs] or [plain]
@@ -89,7 +87,7 @@ def _checks(project: Project, name: str, submit: bool, stop: threading.Event) ->
         shutil.rmtree(folder.path, ignore_errors=True)
 
 
-def _typical_jobs(project: Project, name: str) -> list[Prepared]:
+def _typical_jobs(project: Project, name: str) -> list[JobSpec]:
     """The longest job of each shape, those with the most GPUs first.
 
     A cluster that no platform names is tried with all jobs, as `--cluster` would send them there.
@@ -97,18 +95,18 @@ def _typical_jobs(project: Project, name: str) -> list[Prepared]:
     live = [job for job in project.jobs if not job.skip]
     own = [job for job in live if job.platform.cluster == name] or live
     options = RunOptions(cluster=name, run_name="doctor", wandb_experiment="doctor")
-    cases, shapes = Cases(project.config), dict[str, Prepared]()
+    resolver, shapes = Resolver(project), dict[str, JobSpec]()
     for job in sorted(own, key=lambda job: (-job.gpus, -job.time_limit)):
         with contextlib.suppress(InputError):  # that is for lint
-            one = prepare(job, project, cases, options)
+            one = resolver.resolve(job, options)
             shape = (job.nodes, job.gpus, job.tasks_per_node, one.resources.secrets, one.cluster.settings)
             shapes.setdefault(repr(shape), one)
     return list(shapes.values())
 
 
-def _without_runs(job: Prepared) -> Workload:
-    work = dataclasses.replace(job.work, schedule=Schedule((), (), 0))
-    return dataclasses.replace(job.workload, script=lambda site: render(work, site))
+def _without_runs(spec: JobSpec) -> Workload:
+    idle = dataclasses.replace(spec, schedule=Schedule((), (), 0))
+    return dataclasses.replace(workload_of(spec), script=lambda site: render(idle, site))
 
 
 def _text(check: Check) -> str:

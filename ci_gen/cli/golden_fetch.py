@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from ci_gen.base.errors import shown
+from ci_gen.base.errors import InputError, shown
 from ci_gen.base.scalars import counted
 from ci_gen.cli.output import emit, note
+
+if TYPE_CHECKING:
+    from ci_gen.results.result import Result
 
 
 @click.command("fetch")
@@ -20,8 +25,15 @@ from ci_gen.cli.output import emit, note
 @click.option("--accept", is_flag=True, help="Go on to make the candidates the goldens.")
 @click.option("--force", is_flag=True, help="With --accept: as for 'golden accept'.")
 @click.option("--metric", "metrics", multiple=True, metavar="NAME", help="With --accept: likewise.")
+@click.option("--reason", default="", metavar="TEXT", help="With --accept: likewise.")
 def command(
-    run: str, ids: tuple[str, ...], failed: bool, accept: bool, force: bool, metrics: tuple[str, ...]
+    run: str,
+    ids: tuple[str, ...],
+    failed: bool,
+    accept: bool,
+    force: bool,
+    metrics: tuple[str, ...],
+    reason: str,
 ) -> int:
     """Download the candidates of a GitLab pipeline or a GitHub workflow run.
 
@@ -35,15 +47,19 @@ def command(
       ci-gen golden fetch https://github.com/OWNER/REPO/actions/runs/987 'gpt/*'
     """
     from ci_gen.accept.fetch import fetch, locate
+    from ci_gen.launch.job import prune_records
     from ci_gen.plan.config import load_config
     from ci_gen.reports.escaping import one_line
     from ci_gen.reports.outcome import Outcome, is_red
+    from ci_gen.results.folder import JobFolder
 
-    if (force or metrics) and not accept:
-        raise click.UsageError(f"{'--force' if force else '--metric'} goes with --accept.")
+    for flag, value in (("--force", force), ("--metric", metrics), ("--reason", reason)):
+        if value and not accept:
+            raise click.UsageError(f"{flag} goes with --accept.")
     config = load_config(Path.cwd())
     fetched = fetch(locate(run, config.root, os.environ), ids, failed, config.results, note)
     for result in fetched.results:
+        prune_records(JobFolder.of(config.results, result.id), config)
         candidates = counted(len(result.candidates), "candidate") if result.candidates else "no candidate"
         emit(f"{one_line(result.id)}   {Outcome.of(result).label.lower()}, {candidates}")
     for name, why in fetched.lost.items():
@@ -61,7 +77,28 @@ def command(
         from ci_gen.cli.golden_accept import accept_and_print
         from ci_gen.plan.selection import Selection
 
-        return accept_and_print(Selection(ids=tuple(sorted({*ready, *red}))), metrics, force) or code
-    command = one_line(shlex.join(["ci-gen", "golden", "accept", *ready]))
-    emit(f"next: {command}" if ready else "None of them has new values to accept.")
+        selection = Selection(ids=tuple(sorted({*ready, *red})))
+        return accept_and_print(selection, metrics, force, reason, fetched=ids) or code
+    if not ready:
+        emit("None of them has new values to accept.")
+    elif _match_working_tree([result for result in fetched.results if result.id in ready]):
+        emit(f"next: {one_line(shlex.join(['ci-gen', 'golden', 'accept', *ready]))}")
+    else:
+        emit("They ran with other code than the working tree has. To take their values all the same:")
+        emit(f"next: {one_line(shlex.join(['ci-gen', 'golden', 'fetch', run, *ready, '--accept']))}")
     return code
+
+
+def _match_working_tree(results: Sequence[Result]) -> bool:
+    from ci_gen.launch.checkout import take_snapshot
+    from ci_gen.launch.inputs import InputPlanner
+    from ci_gen.plan.project import load_project
+    from ci_gen.plan.spec import Resolver
+
+    try:
+        project = load_project(Path.cwd())
+        planner = InputPlanner(Resolver(project), take_snapshot(project.config), os.environ)
+    except InputError:
+        return True  # accept will say what is wrong
+    changes = map(planner.differences_from_now, results)
+    return not any(one.in_working_tree for one in changes if one)

@@ -18,11 +18,14 @@ from ci_gen.base.text import matches, matching
 from ci_gen.cli.output import emit, format_option, note, output_path_option, warn
 from ci_gen.history.add import keep
 from ci_gen.history.golden_log import GoldenLog, golden_log
-from ci_gen.history.read import History, arrange, read_samples
+from ci_gen.history.read import CurrentTest, History, arrange, read_samples
+from ci_gen.history.record import DIGEST_LENGTH, definition_digest
 from ci_gen.history.store import Setting, open_store
+from ci_gen.history.today import with_todays_tests
 from ci_gen.plan.case_files import find_golden
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config, load_config
+from ci_gen.plan.digests import definition_digests, rules_digest
 from ci_gen.plan.job import Job
 from ci_gen.plan.project import read_project
 from ci_gen.reports import history_html, history_text
@@ -103,7 +106,11 @@ def command(ids: tuple[str, ...], output_format: str, output_path: Path | None) 
     if click.get_current_context().get_parameter_source("output_format") is ParameterSource.DEFAULT:
         output_format = _BY_SUFFIX.get(output_path.suffix, output_format) if output_path else output_format
     config = load_config(Path.cwd())
-    rows, history = _rows(config), _read(config, ids)
+    jobs, history = _jobs(config), _read(config, ids)
+    # Of an id's rows, a quarantined one counts.
+    rows = {job.id: job for job in sorted(jobs, key=lambda job: bool(job.block.quarantine))}
+    if jobs:
+        history = with_todays_tests(history, config.root, _tests_today(config, jobs, history))
     known = dict.fromkeys([*rows, *(job.id for job in history.jobs)])
     for pattern in ids:
         if not matching(pattern, known):
@@ -136,14 +143,31 @@ def _read(config: Config, ids: Sequence[str]) -> History:
         return History((), (), 0)
 
 
-def _rows(config: Config) -> dict[str, Job]:
-    """Of an id's rows, a quarantined one. The history is of use even while a recipe is broken."""
+def _jobs(config: Config) -> Sequence[Job]:
+    """The history is of use even while a recipe is broken."""
     try:
-        jobs = read_project(config).jobs
+        return read_project(config).jobs
     except InputError as error:
         warn(error.problems)
-        return {}
-    return {job.id: job for job in sorted(jobs, key=lambda job: bool(job.block.quarantine))}
+        return ()
+
+
+def _tests_today(config: Config, jobs: Sequence[Job], history: History) -> dict[str, CurrentTest | None]:
+    cases = Cases(config)
+    recorded = {job.id for job in history.jobs if job.samples[-1].test}
+    tests: dict[str, CurrentTest | None] = {}
+    for job in (job for job in jobs if job.id in recorded):
+        try:
+            case = cases.of(job)
+        except InputError as error:
+            warn(error.problems)
+            tests[job.id] = None
+            continue
+        version = (definition_digest(definition_digests(job, case)), rules_digest(case)[:DIGEST_LENGTH])
+        of_other_scopes = (tests.get(job.id) or CurrentTest()).versions
+        golden = find_golden(job, case.folder, config.clusters[job.platform.cluster])
+        tests[job.id] = CurrentTest(of_other_scopes | {version}, case.checks, golden)
+    return tests
 
 
 def _goldens(config: Config, jobs: Sequence[Job]) -> dict[str, GoldenLog]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import gc
 import io
 import os
+import stat
 import sys
 
 import click
@@ -56,8 +58,22 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a job's log may hold what the console cannot show
     code = run(sys.argv[1:])
+    _mark_redirected_output()
     gc.freeze()  # spares the collection at exit, which is a tenth of a short command's time
     sys.exit(code)
+
+
+def _mark_redirected_output() -> None:
+    is_redirected = False
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            is_redirected |= stat.S_ISREG(os.fstat(descriptor).st_mode)
+    if is_redirected:
+        from ci_gen.base.process import redirected_output
+        from ci_gen.cli.output import mark_as_output
+
+        with contextlib.suppress(OSError):
+            mark_as_output(redirected_output())
 
 
 def run(arguments: list[str]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 
 import click
 
-from ci_gen.base.errors import Problem
+from ci_gen.base.errors import InputError, Problem
 from ci_gen.base.files import write_atomic
 
 
@@ -37,6 +38,21 @@ def emit(text: str, output_path: Path | None = None) -> None:
         output_path.write_text(click.unstyle(text), encoding="utf-8")  # a device or a pipe cannot be replaced
     else:
         write_atomic(output_path, click.unstyle(text))
+        mark_as_output([output_path])
+
+
+def mark_as_output(paths: Iterable[Path]) -> None:
+    """Note files that ci-gen wrote into the checkout, so that no later command takes them for new code."""
+    from ci_gen.base.job_outputs import JobOutputs
+    from ci_gen.plan.config import load_config
+    from ci_gen.results.names import JOB_OUTPUTS_FILE
+
+    with contextlib.suppress(InputError):  # there may be no project
+        config = load_config(Path.cwd())
+        outputs = JobOutputs(config.root, config.results / JOB_OUTPUTS_FILE)
+        for path in paths:
+            outputs.add(os.path.relpath(path.resolve(), config.root.resolve()))
+        outputs.save()
 
 
 def emit_json(data: Any, output_path: Path | None = None) -> None:

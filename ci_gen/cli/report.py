@@ -15,12 +15,13 @@ from click.core import ParameterSource
 from ci_gen.base.errors import CiGenError, InputError, Position, Problem, bad_input, suggest
 from ci_gen.base.files import decode, read_text
 from ci_gen.base.scalars import as_texts
-from ci_gen.cli.output import emit, format_option, note, output_path_option
+from ci_gen.cli.output import emit, format_option, note, output_path_option, warn
 from ci_gen.reports.formats import FORMATS, render
 from ci_gen.results.names import run_id
 
 if TYPE_CHECKING:
     from ci_gen.plan.config import Config
+    from ci_gen.reports.report import ReportedCode
     from ci_gen.reports.review import Review
     from ci_gen.results.result import Result
 
@@ -84,9 +85,15 @@ def command(
         results = collect.all_results(folder)
     else:
         results = collect.planned_results(folder, collect.parse_plan(*_read(planned)), run_id(os.environ))
+    own_files = [folder, *(path for _, path in outputs if path)]
+    if planned not in (None, "-"):
+        own_files.append(Path(str(planned)))
+    results, reported_code = _as_of_now(results, folder, own_files)
     results = with_background(results)
     page = next((path for kind, path in outputs if kind == "html"), None)
-    report = replace(make_report(results, title, page, os.environ), review=_review(base), folder=folder)
+    report = replace(
+        make_report(results, title, page, os.environ), review=_review(base), folder=folder, code=reported_code
+    )
 
     # A file that cannot be written must not cost the other outputs, or hide a red verdict.
     code = worst_exit_code(results)
@@ -105,6 +112,39 @@ def command(
     return code
 
 
+def _as_of_now(
+    results: list[Result], folder: Path, own_files: list[Path]
+) -> tuple[list[Result], ReportedCode | None]:
+    """Mark the passes that are out of date, and say which code the report is on."""
+    from ci_gen.launch.checkout import take_snapshot
+    from ci_gen.launch.inputs import InputPlanner
+    from ci_gen.launch.up_to_date import as_of_newest, as_of_now
+    from ci_gen.plan.config import load_config
+    from ci_gen.plan.project import read_project, recipe_files
+    from ci_gen.plan.spec import Resolver
+    from ci_gen.reports.report import ReportedCode
+
+    config = None
+    try:
+        config = load_config(Path.cwd())
+        recipe_files(config)
+    except InputError:
+        # A report needs no project. But where there is one, a pass must be checked against it.
+        has_project = config is None or config.file is not None
+        if has_project and any(result.snapshot and not result.status.exit_code for result in results):
+            raise
+        newest = max(results, key=lambda result: result.finished_at, default=None)
+        code = ReportedCode(newest.commit, newest.dirty) if newest and newest.commit else None
+        return as_of_newest(results), code
+    faults: list[Problem] = []
+    project = read_project(config, faults)
+    warn(faults)
+    snapshot = take_snapshot(config, own_files)
+    planner = InputPlanner(Resolver(project), snapshot, os.environ)
+    code = ReportedCode(snapshot.commit, planner.is_dirty) if snapshot.commit else None
+    return as_of_now(results, folder, planner, bool(faults)), code
+
+
 def with_background(results: list[Result]) -> list[Result]:
     """Adds what the project's history knows of each failure to its notes."""
     from ci_gen.plan.config import load_config
@@ -116,8 +156,9 @@ def with_background(results: list[Result]) -> list[Result]:
     if config is None or not (setting := config.document.get("history")):
         return results
     from ci_gen.history.lookup import background
+    from ci_gen.plan.reach import untested_filter
 
-    known = background(config.root, setting, results, note)
+    known = background(config.root, setting, results, note, untested_filter(config))
     return [replace(result, notes=(*known.get(result.id, ()), *result.notes)) for result in results]
 
 

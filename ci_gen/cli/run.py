@@ -8,14 +8,14 @@ from pathlib import Path
 
 import click
 
-from ci_gen.base.errors import CiGenError, InputError
+from ci_gen.base.errors import CiGenError, InputError, Problem
 from ci_gen.cli.options import judge_again_option, run_options, selection_options
 from ci_gen.cli.output import emit, note, warn
 from ci_gen.cli.progress import ProgressDisplay
 from ci_gen.cli.report import with_background
 from ci_gen.cli.selection import choose_rows, open_project
 from ci_gen.cli.signals import stop_on_signals
-from ci_gen.launch import run_jobs
+from ci_gen.launch import resolve, run_jobs
 from ci_gen.launch.notes import before_running
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
@@ -111,12 +111,18 @@ def _last_red(rows: list[Job], results: Path) -> list[Job]:
 
 
 def print_dry_run(jobs: list[Job], project: Project, options: RunOptions, headed: bool) -> int:
-    requests = run_jobs.dry_run(jobs, project, options)
-    warn(problem for one, _ in requests for problem in one.verdict_problems())
-    warn(warning for one, _ in requests for warning in before_running(one))
-    for prepared, request in requests:
-        head = click.style(f"===== {prepared.job.id} on {prepared.cluster.name}\n", bold=True)
-        emit(head + request if headed else request)
+    resolved = resolve.dry_run(jobs, project, options)
+    problems: list[Problem] = []
+    for one in resolved:
+        try:
+            resolve.golden_of(one.spec)
+        except InputError as error:
+            problems += error.problems
+    warn(problems)
+    warn(warning for one in resolved for warning in before_running(one.spec))
+    for one in resolved:
+        head = click.style(f"===== {one.spec.job.id} on {one.spec.cluster.name}\n", bold=True)
+        emit(head + one.request if headed else one.request)
     for job in (job for job in jobs if job.skip):
         emit(click.style(f"{'===== ' * headed}{job.id} would be skipped: {job.skip}", bold=headed))
     return 0

@@ -50,6 +50,11 @@ class Checks:
         unsigned = (name for name in self.metrics if not can_be_negative(name, self.rule(name).kind))
         return replace(self.source or Source(), metrics=self.metrics, unsigned=tuple(unsigned))
 
+    def applies_between_jobs(self, metric: str) -> bool:
+        """Say whether SAME_AS compares the metric. Speed and memory may differ, unless CHECKS names them."""
+        is_named = any(pattern != "*" and matches(metric, pattern) for pattern, _ in self.entries)
+        return is_named or self.rule(metric).kind.is_numerics
+
     def rule(self, metric: str) -> Rule:
         layers = [dict(settings) for pattern, settings in self.entries if matches(metric, pattern)]
         kinds = [layer["kind"] for layer in layers if "kind" in layer]

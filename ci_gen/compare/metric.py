@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ci_gen.base.scalars import counted
@@ -13,25 +13,15 @@ from ci_gen.compare.inference import summary
 from ci_gen.compare.kinds import MetricKind, is_doubtful
 from ci_gen.compare.noise_band import Band, too_wide
 from ci_gen.compare.points import are_numbers, kept_places, mean_of
+from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.statistic import name_of, reduced
 from ci_gen.compare.tolerance import Comparison, judge_each, judge_pooled, judge_total, judge_total_by_bound
-from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point
+from ci_gen.compare.verdict import Finding, MetricVerdict, Point
 from ci_gen.compare.wording import percent
 from ci_gen.metrics.series import Key, Measurements, Series
 
 _TOO_GOOD = 500  # times the reference
-
-
-@dataclass(frozen=True)
-class Reference:
-    """The values that a run is held against, wherever they came from."""
-
-    against: Against
-    series: Mapping[str, Series]
-    bands: Mapping[str, Band | None] = field(default_factory=dict)
-    extent: window.Extent = field(default_factory=window.Extent)
-    notes: tuple[str, ...] = ()  # for every verdict
 
 
 def judge(
@@ -59,7 +49,7 @@ def _judge(
     ):
         return failure
     bounded = rule.min is not None or rule.max is not None
-    if reference is None or not rule.golden:
+    if reference is None or not reference.exists or not rule.golden:
         only_bounds = bounded and not rule.golden
         verdict = replace(bounds.within_bounds(metric, actual, rule, partial), only_bounds=only_bounds)
         if verdict.passed and only_bounds and rule.kind.is_speed and actual.steps and not partial:
@@ -86,12 +76,9 @@ def band_in_force(
 
 
 def _against(metric: str, actual: Series, rule: Rule, reference: Reference, partial: bool) -> MetricVerdict:
-    expected, against = reference.series.get(metric), reference.against
+    expected = reference.series.get(metric)
     if expected is None:
-        if partial:
-            return bounds.unjudged(metric)
-        finding = Finding.NO_GOLDEN if against is Against.GOLDEN else Finding.INCOMPLETE
-        return MetricVerdict(metric, finding, f"is missing from {reference.against.words}")
+        return bounds.unjudged(metric) if partial else _missing_from(reference, metric)
     if expected.is_labelled != actual.is_labelled and are_numbers(
         (*expected.values.values(), *actual.values.values())
     ):
@@ -109,12 +96,12 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
     left, right = column(expected, keys, rule), column(actual, keys, rule)
     if all(value in ("", (), {}) for value in left):
         return MetricVerdict(
-            metric, Finding.INCOMPLETE, f"is empty in {reference.against.words}, so nothing was compared"
+            metric, Finding.INCOMPLETE, f"is empty in {reference.name}, so nothing was compared"
         )
 
     rule, band = band_in_force(rule, reference.bands.get(metric), expected, window.window(expected, rule))
     float32 = "float32" in (expected.precision, actual.precision)
-    case = Comparison(metric, rule, band, expected.precision, float32, against, keys, left, right, shown_as)
+    case = Comparison(metric, rule, band, expected.precision, float32, reference, keys, left, right, shown_as)
     verdict = judge_pooled(case) if window.is_pooled(expected, rule) else judge_each(case, partial)
     if verdict.passed and rule.max_total and not (partial or expected.is_labelled):
         steps = actual.steps
@@ -125,7 +112,7 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
     if (
         verdict.passed
         and not partial
-        and (extra := window.surplus(expected, actual, rule, reference.extent, reference.against.words))
+        and (extra := window.surplus(expected, actual, rule, reference.extent, reference.name))
     ):
         verdict = replace(
             verdict, finding=Finding.MISMATCH, summary=extra[1], first_bad=shown_as.get(extra[0], extra[0])
@@ -135,8 +122,16 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
     wide = too_wide(band, expected, rule)
     notes = _notes(case, expected, wide, verdict.passed)
     if verdict.passed and not partial and window.surplus(expected, actual, rule, window.Extent(), ""):
-        notes.append(f"Not judged after step {keys[-1]}, where it ends in {against.words}.")
+        notes.append(f"Not judged after step {keys[-1]}, where it ends in {reference.name}.")
     return replace(verdict, wide_band=wide, notes=(*verdict.notes, *notes))
+
+
+def _missing_from(reference: Reference, metric: str) -> MetricVerdict:
+    finding = reference.if_metric_is_missing
+    if finding is not Finding.MATCH:
+        return MetricVerdict(metric, finding, f"is missing from {reference.name}")
+    note = f"Not compared, since {reference.name} does not log it."
+    return MetricVerdict(metric, finding, "is new", "not judged", notes=(note,))
 
 
 def _judge_gain(case: Comparison, verdict: MetricVerdict) -> MetricVerdict:
@@ -144,7 +139,7 @@ def _judge_gain(case: Comparison, verdict: MetricVerdict) -> MetricVerdict:
     low, high = sorted(mean_of(one) for one in (case.expected, case.actual))
     if case.rule.kind.is_numerics or not 0 < low * _TOO_GOOD < high:
         return verdict
-    summary = f"is {high / low:,.0f} times better than {case.against.words}: another unit, or no work done"
+    summary = f"is {high / low:,.0f} times better than {case.reference.name}: another unit, or no work done"
     return replace(verdict, finding=Finding.MISMATCH, summary=summary, bad=1, gain=False, notes=())
 
 
@@ -164,15 +159,18 @@ def _incomplete(
 
 
 def _notes(case: Comparison, expected: Series, wide: float | None, passed: bool) -> list[str]:
-    rule, is_golden, notes = case.rule, case.against is Against.GOLDEN, []
+    rule, reference, notes = case.rule, case.reference, []
     if wide:
-        remedy = " Calibrate it again, from runs that agree." if is_golden else ""
+        remedy = " Calibrate it again, from runs that agree." if reference.can_be_accepted else ""
         notes.append(f"The noise band is {percent(wide)} wide, and will miss most bugs.{remedy}")
     if expected.unlogged:
         notes.append(
-            f"Left out {counted(len(expected.unlogged), 'step')} with no value in {case.against.words}."
+            f"Left out {counted(len(expected.unlogged), 'step')} with no value in {case.reference.name}."
         )
-    if is_golden and rule.provisional and rule.noise_band and not (rule.exact or case.band):
+    lacks_band = rule.provisional and rule.noise_band and not (rule.exact or case.band)
+    if lacks_band and len(reference.runs) == 1 and rule.kind.is_numerics:
+        notes.append(f"Uncalibrated: one repeat of {reference.name} gives no noise band. Use --n-repeat 3.")
+    if lacks_band and reference.can_be_accepted:
         notes.append(
             "Uncalibrated: accept several repeats, or run 'ci-gen golden calibrate', for a noise band."
         )

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from ci_gen.base.errors import bad_input
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.metric import Reference, judge
+from ci_gen.compare.metric import judge
+from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better, MetricKind, Rule
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
 from ci_gen.compare.window import Extent, shortfall
@@ -85,7 +86,7 @@ def _judge_length(
     is_short = bool(recorded_end and series.steps[-1] < recorded_end <= end)
     if not (is_short or logged.ends_before(end if length else end + logged.counts_from_zero)):
         return verdict
-    source = "the test runs" if length or not reference else f"{reference.against.words} goes on"
+    source = "the test runs" if length or not reference else f"{reference.name} goes on"
     words = f"stops at step {logged.last_step}, but {source} to step {end}"
     return replace(verdict, finding=Finding.INCOMPLETE, summary=words)
 
@@ -164,7 +165,7 @@ def compare_repeats(
     for name in () if checks.approximate else checks.metrics:
         rule = checks.rule(name)
         if rule.kind.is_numerics and rule.golden and name in first.series:
-            reference = Reference(Against.FIRST_REPEAT, first.series)
+            reference = Reference.of_first_repeat(first.series)
             verdicts.append(
                 judge(
                     name, other, replace(rule, better=Better.NEITHER, min=None, max=None), reference, partial
@@ -202,8 +203,7 @@ def _judge_resumed(
         if isinstance(recorded.precision, int):
             expected = replace(expected, precision=recorded.precision)
         band = golden.bands.get(metric)
-    reference = Reference(
-        Against.UNINTERRUPTED_RUN,
+    reference = Reference.of_uninterrupted_run(
         {metric: expected} if expected else {},
         {metric: band and band.between_two_runs()},
     )
@@ -220,7 +220,7 @@ def _judge_resumed(
     if verdict.passed and not (checks.rule(metric).golden or partial):
         verdict = _judge_length(verdict, resumed, checks.rule(metric), None, reference)
         if verdict.passed:
-            return replace(held_to_bounds(verdict, reference.against), rule="not judged")
+            return replace(held_to_bounds(verdict, reference), rule="not judged")
     return verdict
 
 
@@ -252,9 +252,9 @@ def _began_early(
     return replace(verdict, finding=Finding.MISMATCH, summary=words, bad=1, notes=(note,))
 
 
-def held_to_bounds(verdict: MetricVerdict, against: Against) -> MetricVerdict:
+def held_to_bounds(verdict: MetricVerdict, reference: Reference) -> MetricVerdict:
     """Beside a reference, a pass by bounds alone must not read as a match."""
-    note = f"Not compared with {against.words}: 'golden: false' leaves only the bounds."
+    note = f"Not compared with {reference.name}: 'golden: false' leaves only the bounds."
     return replace(verdict, notes=(*verdict.notes, note))
 
 

@@ -11,7 +11,7 @@ from ci_gen.base.scalars import counted
 from ci_gen.compare.bounds import reduced
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.statistic import name_of, pooled
-from ci_gen.compare.verdict import Against, Finding, MetricVerdict
+from ci_gen.compare.verdict import Finding, MetricVerdict
 from ci_gen.compare.window import is_pooled, window
 from ci_gen.metrics.series import Series
 
@@ -20,7 +20,7 @@ _FEWEST, _MOST = 3, 30  # repeats that are worth asking for
 
 
 def with_interval(
-    verdict: MetricVerdict, theirs: Sequence[Series], ours: Sequence[Series], rule: Rule, against: Against
+    verdict: MetricVerdict, theirs: Sequence[Series], ours: Sequence[Series], rule: Rule
 ) -> MetricVerdict:
     """`verdict` held one side's middle run against the other's. This adds how sure that is."""
     first, second = (_levels(runs, theirs[0], rule) for runs in (theirs, ours))

@@ -22,9 +22,10 @@ from ci_gen.compare.points import (
     same_float32,
     thinned,
 )
+from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import MAX_TOTAL, Better, MetricKind, Rule, Statistic, better_side
 from ci_gen.compare.statistic import name_of, pooled
-from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point
+from ci_gen.compare.verdict import Finding, MetricVerdict, Point
 from ci_gen.compare.wording import at, describe, percent, statistic_words
 from ci_gen.metrics.series import Key, Precision
 
@@ -43,7 +44,7 @@ class Comparison:
     band: Band | None
     precision: Precision  # of the expected values
     float32: bool  # either side was stored so
-    against: Against
+    reference: Reference
     keys: Sequence[Key]  # not empty
     expected: Sequence[Any]
     actual: Sequence[Any]
@@ -87,14 +88,14 @@ def judge_each(case: Comparison, partial: bool) -> MetricVerdict:
         every = list(map(case.point, range(count)))
         bad = [place for place, point in enumerate(every) if point.bad]
         rooms, gains, points = [], [], thinned(every)
-    verdict = case.passed(points, f"matches {case.against.words} in {counted(count, unit)}")
+    verdict = case.passed(points, f"matches {case.reference.name} in {counted(count, unit)}")
     first = case.point(bad[0]).key if bad else ""
     if len(bad) > (case.rule.outliers if partial else outliers_allowed(case.rule, count)):
         summary = _departure(case) + at(first)
         verdict = replace(verdict, finding=Finding.MISMATCH, summary=summary, bad=len(bad), first_bad=first)
         return _with_difference(case, verdict)
     notes = [f"{counted(len(bad), 'outlier')} forgiven, the first{at(first)}."] if bad else []
-    if gain := bool(gains) and case.against is Against.GOLDEN:
+    if gain := bool(gains) and case.reference.can_be_accepted:
         notes.append(f"Clearly better at {len(gains):,} of {counted(count, unit)}. {_STALE}")
     verdict = replace(verdict, notes=tuple(notes), gain=gain)
     return verdict if partial or not rooms else _judge_shift(case, rooms, verdict)
@@ -116,9 +117,9 @@ def judge_pooled(case: Comparison) -> MetricVerdict:
     if count < FEW_SAMPLES and rule.statistic is not Statistic.LAST and not rule.last:
         notes.append(f"Only {counted(count, 'sample')} after warm-up: too few for a steady {name}.")
     gained = {Better.LOWER: expected - actual, Better.HIGHER: actual - expected}.get(rule.better, 0)
-    if gain := gained > room and case.against is Against.GOLDEN:
+    if gain := gained > room and case.reference.can_be_accepted:
         notes.append(f"Clearly better. {_STALE}")
-    summary = f"has a {statistic_words(rule)} {_change(expected, actual)} {case.against.words}'s"
+    summary = f"has a {statistic_words(rule)} {_change(expected, actual)} {case.reference.name}'s"
     verdict = replace(case.passed(points, summary), overall=overall, notes=tuple(notes), gain=gain)
     return replace(verdict, finding=Finding.MISMATCH, bad=1) if overall.bad else verdict
 
@@ -151,7 +152,7 @@ def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVe
     return replace(
         verdict,
         finding=Finding.MISMATCH,
-        summary=f"stalls: its steps take {actual / expected:.3g} times as long as {case.against.words}'s",
+        summary=f"stalls: its steps take {actual / expected:.3g} times as long as {case.reference.name}'s",
         rule=f"{verdict.rule}; in all at most {rule.max_total:g} times as long",
         bad=1,
         overall=total,
@@ -247,7 +248,8 @@ def _judge_shift(case: Comparison, rooms: Sequence[float], verdict: MetricVerdic
             verdict = replace(
                 verdict,
                 finding=Finding.MISMATCH,
-                summary=f"stays {percent(shift)} {side} {case.against.words} from step {case.shown(half)} on",
+                summary=f"stays {percent(shift)} {side} {case.reference.name} "
+                f"from step {case.shown(half)} on",
                 bad=1,
                 overall=Point(
                     "mean", mean, mean + sign * shift * size, mean - limit * size, mean + limit * size, True
@@ -259,11 +261,11 @@ def _judge_shift(case: Comparison, rooms: Sequence[float], verdict: MetricVerdic
 
 def _departure(case: Comparison) -> str:
     if case.rule.exact:
-        return f"differs from {case.against.words}"
+        return f"differs from {case.reference.name}"
     if case.band and case.rule.better is Better.NEITHER:
         return "left its noise band"
     side = case.rule.better.bad_side or "from"
-    return f"is too far {side} {case.against.words}"
+    return f"is too far {side} {case.reference.name}"
 
 
 def _change(expected: float, actual: float) -> str:

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from ci_gen.compare.bounds import reduced
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.difference import NEGLIGIBLE, Difference, Shape, difference_of
-from ci_gen.compare.metric import Reference, judge
+from ci_gen.compare.metric import judge
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.points import same_float32
+from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better, MetricKind, Rule, Statistic
-from ci_gen.compare.verdict import Against
 from ci_gen.compare.window import window
 from ci_gen.compare.wording import at, percent
 from ci_gen.golden.read import Golden
@@ -79,6 +79,7 @@ class GoldenChange:
     metrics: tuple[MetricChange, ...] = ()
     note: str = ""
     is_moved: bool = False  # added or removed, and its very content is removed or added elsewhere
+    reasons: tuple[str, ...] = ()  # what `golden accept --reason` said
 
     @property
     def size(self) -> float:
@@ -105,6 +106,14 @@ def metric_changes(
         change for change in changes if change.status is not Change.CHANGED or change.changed or change.notes
     )
     return tuple(sorted(real, key=lambda change: -change.size))
+
+
+def new_reasons(old: Golden | None, new: Golden | None) -> tuple[str, ...]:
+    """Return the reasons that were given for the new version. One that the old version had is not its own."""
+    if new is None:
+        return ()
+    recorded_anew = [name for name in new.metric_names if old is None or old.origin(name) != new.origin(name)]
+    return tuple(dict.fromkeys(filter(None, map(new.reason, recorded_anew))))
 
 
 def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
@@ -194,7 +203,7 @@ def _is_inside(metric: str, rule: Rule, band: Band | None, before: Series, after
     )
     looks_at = {name: getattr(rule, name) for name in ("statistic", "percentile", "warmup", "until", "last")}
     by_band = Rule(rule.kind, noise_band=True, **looks_at)
-    reference = Reference(Against.GOLDEN, {metric: expected}, {metric: band})
+    reference = Reference.of_golden({metric: expected}, {metric: band})
     return judge(metric, Measurements({metric: actual}), by_band, reference).passed
 
 

@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import cast
 
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.metric import Reference, band_in_force, column, judge
+from ci_gen.compare.metric import band_in_force, column, judge
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.points import are_numbers, mean_of
+from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better, Rule, better_side
 from ci_gen.compare.statistic import name_of, pooled
-from ci_gen.compare.verdict import Against
 from ci_gen.compare.window import is_pooled, window
 from ci_gen.compare.wording import percent
 from ci_gen.golden.calibrate import GoldenMetric
@@ -71,7 +71,7 @@ def no_worse(
         for step in values.keys() - before.values.keys():
             values[step] = cast(float, values[step]) * levels[0][0] / levels[1][0]
     mixed = replace(new, series=replace(new.series, values=values), band=band)
-    reference = Reference(Against.GOLDEN, {metric: mixed.series}, {metric: band})
+    reference = Reference.of_golden({metric: mixed.series}, {metric: band})
     if all(judge(metric, run, rule, reference).passed for run in runs):
         return mixed, worse
     return (new, "") if is_resized else (None, worse)

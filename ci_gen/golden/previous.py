@@ -13,9 +13,8 @@ from typing import Any
 from ci_gen.base.errors import InputError, Position, Problem, Refusal
 from ci_gen.base.files import file_error, read_text
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.metric import Reference
 from ci_gen.compare.noise_band import Band
-from ci_gen.compare.verdict import Against
+from ci_gen.compare.reference import Reference
 from ci_gen.golden.read import Golden, load_golden
 from ci_gen.metrics.json_forms import BASELINES_FILE, Form, form_of, parse_object
 from ci_gen.metrics.series import Series
@@ -34,7 +33,7 @@ class Previous:
 
     @property
     def reference(self) -> Reference:
-        return Reference(Against.GOLDEN, self.series, self.bands)
+        return Reference.of_golden(self.series, self.bands)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,10 +18,10 @@ from ci_gen.base.files import read_text
 from ci_gen.compare.bounds import all_finite, not_finite
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.kinds import is_doubtful, kind_of
-from ci_gen.compare.metric import Reference, band_in_force
+from ci_gen.compare.metric import band_in_force
 from ci_gen.compare.noise_band import Band
+from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Rule
-from ci_gen.compare.verdict import Against
 from ci_gen.compare.window import window
 from ci_gen.compare.wording import rule_words
 from ci_gen.golden.entry import series_entry
@@ -73,19 +73,24 @@ class Golden:
     def is_ours(self, metric: str) -> bool:
         return "origin" in self.document.extras(metric)
 
-    def hardware(self, metric: str) -> str | None:
-        origin = self.document.extras(metric).get("origin")
-        return str(origin["hardware"]) if isinstance(origin, dict) and "hardware" in origin else None
+    def origin(self, metric: str) -> Mapping[str, Any]:
+        """Return where the metric's values came from: the commit, the job, the environment and the reason."""
+        origin = self.document.extras(metric).get("origin") if metric in self.metric_names else None
+        return origin if isinstance(origin, dict) else {}
 
-    def recorded_with(self, key: str) -> set[str]:
-        """What its metrics' origins give under "image" or "driver"."""
-        origins = (self.document.extras(name).get("origin") for name in self.metric_names)
-        return {str(origin[key]) for origin in origins if isinstance(origin, dict) and origin.get(key)}
+    def hardware(self, metric: str) -> str | None:
+        origin = self.origin(metric)
+        return str(origin["hardware"]) if "hardware" in origin else None
+
+    def reason(self, metric: str) -> str | None:
+        """Return what `golden accept --reason` said when the metric's values were recorded."""
+        origin = self.origin(metric)
+        return str(origin["reason"]) if origin.get("reason") else None
 
     def reference(self, metrics: Sequence[str]) -> Reference:
         """Raises if one of these metrics is damaged."""
         series = {name: self.series(name) for name in metrics if name in self.metric_names}
-        return Reference(Against.GOLDEN, series, {name: self.band(name) for name in series}, notes=self.notes)
+        return Reference.of_golden(series, {name: self.band(name) for name in series}, notes=self.notes)
 
     def series(self, metric: str) -> Series:
         """Without the steps that hold NaN, which some files have as padding."""
@@ -219,7 +224,7 @@ def needs_calibration(golden: Golden, checks: Checks) -> list[str]:
 def rules_in_words(golden: Golden | None, checks: Checks) -> dict[str, str]:
     """For each judged metric, the rule that a run would get."""
     words = {name: rule_words(checks.rule(name)) for name in checks.metrics}
-    reference = golden.reference(checks.metrics) if golden else Reference(Against.GOLDEN, {})
+    reference = golden.reference(checks.metrics) if golden else Reference.of_missing_golden()
     for name, series in reference.series.items():
         rule = checks.rule(name)
         rule, band = band_in_force(rule, reference.bands[name], series, window(series, rule))

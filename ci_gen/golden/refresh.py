@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ci_gen.base import limits
 from ci_gen.base.errors import Position, Problem, Refusal
@@ -40,7 +41,7 @@ def refresh(
     path: Path,
     runs: Sequence[Measurements],
     checks: Checks,
-    origin: Mapping[str, str],
+    origin: Mapping[str, Any],
     platform: str | None,
     *,
     force: bool,

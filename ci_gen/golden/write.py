@@ -31,7 +31,7 @@ Json = dict[str, Any]
 
 
 def golden_data(
-    old: Previous, recorded: Mapping[str, GoldenMetric], dropped: Collection[str], origin: Mapping[str, str]
+    old: Previous, recorded: Mapping[str, GoldenMetric], dropped: Collection[str], origin: Mapping[str, Any]
 ) -> Json:
     """The old content with the recorded metrics in it. Whatever else it has stays, in its order."""
     if not (recorded or dropped):
@@ -87,7 +87,11 @@ def _indented(data: Any, indent: str, outer: str = "\n") -> str:
     if not {dict, list} & set(map(type, data.values() if isinstance(data, dict) else data)):
         body = json.dumps(data, separators=("," + inner, ": "))[1:-1]
     elif isinstance(data, dict):
-        items = (f"{json.dumps(key)}: {_indented(value, indent, inner)}" for key, value in data.items())
+        items = []
+        for key, value in data.items():
+            # Hundreds of packages, each on a line, would bury the values in a diff.
+            text = json.dumps(value) if key == "packages" else _indented(value, indent, inner)
+            items.append(f"{json.dumps(key)}: {text}")
         body = ("," + inner).join(items)
     else:
         body = ("," + inner).join(_indented(value, indent, inner) for value in data)
@@ -122,7 +126,7 @@ def _records(
     return data
 
 
-def _extras(recorded: GoldenMetric, origin: Mapping[str, str]) -> Json:
+def _extras(recorded: GoldenMetric, origin: Mapping[str, Any]) -> Json:
     noise = {"noise": recorded.band.to_json()} if recorded.band else {}
     return {**noise, "origin": dict(sorted(origin.items()))}
 

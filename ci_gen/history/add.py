@@ -11,11 +11,12 @@ from typing import Any
 from ci_gen.base import git
 from ci_gen.base.errors import CiGenError
 from ci_gen.history import record
-from ci_gen.history.read import read_samples
+from ci_gen.history.flaky import failing_since
+from ci_gen.history.read import RECENT_RECORDS, arrange, read_samples
 from ci_gen.history.record import Pipeline, Sample
-from ci_gen.history.store import Setting, open_store
+from ci_gen.history.store import Setting, Store, open_store
 from ci_gen.results import pipeline
-from ci_gen.results.result import Result
+from ci_gen.results.result import Result, Status
 
 
 def keep(
@@ -37,6 +38,7 @@ def _add(
     root: Path, setting: Mapping[str, Any], results: list[Result], env: Mapping[str, str]
 ) -> list[Sample]:
     store = open_store(root, setting)
+    results = _without_idle_reuse(root, store, results)
     if not results:
         return []
     # A retried report, or a results folder that has been added to, brings some that are there already.
@@ -49,18 +51,37 @@ def _add(
             groups.setdefault((result.run, result.commit, result.dirty), []).append(result)
     records = []
     for facts, group in groups.items():
-        origin = _pipeline(root, *facts, setting.get("default_branch"), env)
+        origin = _pipeline(root, *facts, group[0].is_from_ci, setting.get("default_branch"), env)
         records.append([record.sample_of(result, origin) for result in group])
     if records:
         store.write({record.record_name(samples): record.record_text(samples) for samples in records})
     return [sample for samples in records for sample in samples]
 
 
+def _without_idle_reuse(root: Path, store: Store, results: list[Result]) -> list[Result]:
+    """A reused result measured nothing new, so it is kept only if it shows that a failing job passes."""
+    reused = {
+        result.id for result in results if result.reused_from is not None and result.status is Status.PASSED
+    }
+    failing = set()
+    if reused:
+        samples = read_samples(store, store.names()[-RECENT_RECORDS:], lambda _: None, reused.__contains__)
+        failing = {job.id for job in arrange(root, samples).jobs if failing_since(job.on_default)}
+    return [result for result in results if result.reused_from is None or result.id in failing]
+
+
 def _pipeline(
-    root: Path, run: str, commit: str | None, dirty: bool, default: str | None, env: Mapping[str, str]
+    root: Path,
+    run: str,
+    commit: str | None,
+    dirty: bool,
+    is_from_ci: bool,
+    default: str | None,
+    env: Mapping[str, str],
 ) -> Pipeline:
     branch, is_default = _in_ci(default, env) or _in_checkout(root, commit, default)
-    facts = Pipeline(run, commit, branch=branch, dirty=dirty, is_default=is_default and not dirty)
+    is_experiment = dirty and not is_from_ci  # a pipeline's set-up may edit its checkout, as it always does
+    facts = Pipeline(run, commit, branch=branch, dirty=dirty, is_default=is_default and not is_experiment)
     if not (commit and git.head_commit(root) and git.resolve(root, commit)):
         return replace(facts, project_url=_project_url(env))
     shown = ("show", "--no-patch", "--no-show-signature", "--format=%ct %P%n%s", "--end-of-options", commit)

@@ -30,6 +30,7 @@ class ChangePoint:
     before: float
     after: float
     is_certain: bool
+    is_gradual: bool = False  # it grew steadily from the earliest run to the latest
 
     @property
     def change(self) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,8 @@ from ci_gen.base.errors import InputError, Position
 from ci_gen.base.files import decode
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.rules import MetricKind
-from ci_gen.golden.read import parse_golden
+from ci_gen.golden.diff import new_reasons
+from ci_gen.golden.read import Golden, parse_golden
 from ci_gen.metrics.series import Key
 from ci_gen.results.summary import judged_numbers, level
 
@@ -25,6 +25,7 @@ class Version:
     date: str
     subject: str
     numbers: Numbers  # empty where the file cannot be read
+    reasons: tuple[str, ...] = ()  # what `golden accept --reason` said
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,20 @@ class GoldenLog:
 
 
 def golden_log(path: Path, platform: str, checks: Checks) -> GoldenLog:
-    def numbers(content: bytes | None) -> Numbers:
-        with contextlib.suppress(InputError):
-            golden = parse_golden(decode(content or b"", path), Position.of(path), platform)
+    previous: Golden | None = None
+
+    def version(commit: str | None, date: str, subject: str, content: bytes) -> Version:
+        nonlocal previous
+        try:
+            golden = parse_golden(decode(content, path), Position.of(path), platform)
             series = golden.reference(checks.metrics).series
-            found = {name: judged_numbers(one, checks.rule(name)) for name, one in series.items()}
-            return {name: values for name, values in found.items() if values}
-        return {}
+        except InputError:
+            return Version(commit, date, subject, {})
+        found = {name: judged_numbers(one, checks.rule(name)) for name, one in series.items()}
+        reasons, previous = new_reasons(previous, golden), golden
+        return Version(
+            commit, date, subject, {name: values for name, values in found.items() if values}, reasons
+        )
 
     path, versions = path.resolve(), []
     is_in_git = git.head_commit(path.parent) is not None
@@ -87,9 +95,9 @@ def golden_log(path: Path, platform: str, checks: Checks) -> GoldenLog:
             head, name = entry.split("\0")[:2]
             commit, date, subject = head.split(" ", 2)
             if content := git.file_at(commit, top / name.lstrip("\n"), top):
-                versions.append(Version(commit, date, subject, numbers(content)))
-    now = numbers(path.read_bytes())
-    if not versions or now != versions[-1].numbers:
-        versions.append(Version(None, "", "not committed", now))
+                versions.append(version(commit, date, subject, content))
+    now = version(None, "", "not committed", path.read_bytes())
+    if not versions or now.numbers != versions[-1].numbers:
+        versions.append(now)
     kinds = {name: checks.rule(name).kind for name in checks.metrics}
     return GoldenLog(path, kinds, versions, is_in_git and git.is_shallow(path.parent))

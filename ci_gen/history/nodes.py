@@ -56,7 +56,9 @@ def _attempts(jobs: Iterable[JobHistory]) -> dict[str, list[_Use]]:
     uses: dict[str, list[_Use]] = defaultdict(list)
     for sample in (sample for job in jobs for sample in job.samples[-RECENT:]):
         faults = [_Use(fault.nodes, 1) for fault in sample.faults if fault.cause not in _NOT_THE_NODE]
-        uses[sample.cluster] += faults + [_Use(sample.nodes, 0)] * sample.is_judged
+        uses[sample.cluster] += faults + [_Use(sample.nodes, 0)] * (
+            sample.is_judged and not sample.is_deadlocked
+        )
     return uses
 
 

@@ -9,19 +9,41 @@ from operator import attrgetter
 from pathlib import Path
 
 from ci_gen.base import git
+from ci_gen.compare.checks import Checks
+from ci_gen.history.experiments import without_experiments
 from ci_gen.history.record import Pipeline, Sample, parse_record
 from ci_gen.history.store import Store
 
 Note = Callable[[str], None]
 _MOST_ARGUMENTS = 10_000
+RECENT_RECORDS = 500  # other commands read only the newest, so that a large store does not slow them
 RECENT = 100  # of a job's runs. What lies further back is no news of the test, or of a node
+
+
+@dataclass(frozen=True)
+class CurrentTest:
+    """How a job is defined now. It is empty for one that no recipe has."""
+
+    versions: frozenset[tuple[str, str]] = frozenset()  # `test` and `rules` as in a Sample, for each scope
+    checks: Checks | None = None
+    golden: Path | None = None
 
 
 @dataclass(frozen=True)
 class JobHistory:
     id: str
     samples: Sequence[Sample]  # of all branches, as they finished
-    on_default: Sequence[Sample]  # in the order of their commits
+    on_default: Sequence[Sample]  # without experiments, in the order of their commits
+    trials: Sequence[Sample] = ()  # of all branches, without experiments
+    today: CurrentTest | None = None  # None: not known
+    is_accepted: bool = False  # its golden was replaced after its last failure on the default branch
+
+    def of_todays_test(self, samples: Sequence[Sample]) -> Sequence[Sample]:
+        """Leave out the runs of another definition, whose outcomes say nothing about today's."""
+        if self.today is None:
+            return samples
+        versions = self.today.versions
+        return [one for one in samples if (one.test, one.rules) in versions or (versions and not one.test)]
 
 
 @dataclass(frozen=True)
@@ -57,9 +79,11 @@ def arrange(root: Path, samples: Iterable[Sample]) -> History:
     order = _commit_order(root, on_default)
     jobs = []
     for job_id, found in sorted(by_id.items()):
-        finished = sorted(found.values(), key=attrgetter("finished_at"))
-        own = (sample for sample in finished if sample.pipeline.is_default)
-        jobs.append(JobHistory(job_id, finished, sorted(own, key=lambda one: order[one.pipeline.commit])))
+        finished = sorted(found.values(), key=attrgetter("finished_at", "finished_ms"))
+        trials = without_experiments(finished)
+        own = [sample for sample in trials if sample.pipeline.is_default]
+        own.sort(key=lambda sample: order[sample.pipeline.commit])
+        jobs.append(JobHistory(job_id, finished, own, trials))
     return History(jobs, sorted(on_default, key=lambda pipeline: order[pipeline.commit]), len(pipelines))
 
 

@@ -6,19 +6,25 @@ import functools
 import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from sys import intern
 from typing import Any, NamedTuple
 
 from ci_gen.base.records import from_json, to_json
 from ci_gen.base.text import short_hash
 from ci_gen.compare.rules import Better, MetricKind
+from ci_gen.history.failure import Failure
+from ci_gen.results.inputs import ALL_VARIABLES, COMMAND, SIZE
+from ci_gen.results.names import LOCAL_RUN
 from ci_gen.results.result import Cause, Result, Status
 
 FORMAT_VERSION = 1
 NAME = re.compile(r"[0-9]{4}-[0-9]{2}/[0-9]{8}T[0-9]{6}Z-.*\.json")
 
+DIGEST_LENGTH = 6
+_REPLACING_OPTIONS = ("--container-image", "--container-tag", "--time-limit")
 _STATUSES = {status.value: status for status in Status}
 _CAUSES = {None: None} | {cause.value: cause for cause in Cause}
 
@@ -49,6 +55,8 @@ class Fault:
 
     cause: Cause
     nodes: tuple[str, ...]  # the suspects, or else all that it had
+    is_hang: bool = False
+    seconds: float = 0.0
 
 
 class Sample(NamedTuple):
@@ -70,22 +78,36 @@ class Sample(NamedTuple):
     url: str
     faults: tuple[Fault, ...]
     is_quarantined: bool
+    # Earlier releases did not record the rest. The strings are digests.
+    test: str = ""  # of what the test runs
+    rules: str = ""
+    options: str = ""  # of those that replace its image or its time limit
+    variables: str = ""  # outside CI
+    failure: Failure | None = None
+    is_reused: bool = False
+    finished_ms: int = 0
+
+    @property
+    def is_deadlocked(self) -> bool:
+        """Whether every attempt hung. Each looked like a fault of the cluster, but together they do not."""
+        is_lost = self.status is Status.CLUSTER_FAULT
+        return is_lost and bool(self.faults) and all(fault.is_hang for fault in self.faults)
 
     @property
     def is_red(self) -> bool:
         """By the job's own doing."""
-        return self.status in (Status.FAILED, Status.CRASHED)
+        return self.status in (Status.FAILED, Status.CRASHED) or self.is_deadlocked
 
     @property
     def is_judged(self) -> bool:
-        return self.status is not Status.CLUSTER_FAULT
+        return self.status is not Status.CLUSTER_FAULT or self.is_deadlocked
 
 
 def is_new_sample(result: Result) -> bool:
-    """Whether the job ran, as it is defined, and came to an end."""
+    """Say whether the job was judged as it is defined, and came to an end."""
     is_other_run = {"--against", "--enable-lightweight-mode"}.intersection(result.options)
     is_over = result.status not in (Status.SKIPPED, Status.CANCELLED, Status.MISSING)
-    return is_over and not (is_other_run or result.reused_from)
+    return is_over and not (is_other_run or result.was_edited_meanwhile)
 
 
 def key_of(result: Result) -> str:
@@ -97,6 +119,10 @@ def key_of(result: Result) -> str:
 def sample_of(result: Result, pipeline: Pipeline) -> Sample:
     last = result.attempts[-1] if result.attempts else None
     clean_commit = "" if result.dirty or not result.commit else short_hash(f"{result.commit}{result.options}")
+    inputs, is_reused = result.job_inputs, result.reused_from is not None
+    summaries = () if is_reused else result.summaries  # the history has those from the run that measured them
+    options = [pair for pair in pairwise(result.options) if pair[0] in _REPLACING_OPTIONS]
+    is_local = result.run == LOCAL_RUN
     return Sample(
         pipeline=pipeline,
         id=result.id,
@@ -109,16 +135,28 @@ def sample_of(result: Result, pipeline: Pipeline) -> Sample:
         cluster=result.hardware.cluster,
         nodes=last.nodes if last else (),
         inputs=result.inputs or clean_commit,
-        metrics=tuple(Metric(one.metric, one.kind, one.better) for one in result.summaries),
-        values=tuple(one.value for one in result.summaries),
+        metrics=tuple(Metric(one.metric, one.kind, one.better) for one in summaries),
+        values=tuple(one.value for one in summaries),
         url=result.job_url or "",
         faults=tuple(
-            Fault(attempt.cause, attempt.suspect_nodes or attempt.nodes)
+            Fault(attempt.cause, attempt.suspect_nodes or attempt.nodes, attempt.is_hang, attempt.run_seconds)
             for attempt in result.attempts
             if attempt.cause.is_cluster_fault
         ),
         is_quarantined=result.quarantine is not None,
+        test=definition_digest(inputs.settings) if inputs else "",
+        rules=result.judged_by.rules[:DIGEST_LENGTH] if result.judged_by else "",
+        options=short_hash(repr(options), DIGEST_LENGTH) if options else "",
+        variables=inputs.variables.get(ALL_VARIABLES, "")[:DIGEST_LENGTH] if inputs and is_local else "",
+        failure=Failure.of(result) if inputs and result.status.exit_code else None,
+        is_reused=is_reused,
+        finished_ms=result.finished_ms,
     )
+
+
+def definition_digest(settings: Mapping[str, str]) -> str:
+    """Return one id for what a test runs, from the digests of a job's settings."""
+    return short_hash(f"{settings.get(COMMAND)} {settings.get(SIZE)}", DIGEST_LENGTH)
 
 
 def stamp(finished_at: str) -> str:
@@ -202,6 +240,13 @@ def _sample(
         str(get("url", "")),
         tuple(from_json(Fault, one) for one in job["faults"]) if "faults" in job else (),
         "is_quarantined" in job,
+        intern(get("test", "")),
+        intern(get("rules", "")),
+        intern(get("options", "")),
+        intern(get("variables", "")),
+        Failure(str(job["failure"][0]), float(job["failure"][1])) if "failure" in job else None,
+        "is_reused" in job,
+        int(get("finished_ms", 0)),
     )
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
 from ci_gen.compare.rules import Better, MetricKind
-from ci_gen.history.changepoints import ChangePoint, change_points
-from ci_gen.history.read import History, JobHistory
+from ci_gen.history.changepoints import ChangePoint
+from ci_gen.history.creep import level_changes
+from ci_gen.history.read import CurrentTest, History, JobHistory
 from ci_gen.history.record import Metric, Pipeline, Sample
 
 
@@ -24,12 +25,18 @@ class Trend:
     metric: Metric
     samples: Sequence[Sample]
     values: Sequence[float]
+    is_judged: bool = True  # whether today's test still judges the metric
 
     @cached_property
     def shifts(self) -> list[Shift]:
-        if self.metric.kind.is_numerics or min(self.values) <= 0:
+        if not self.is_judged or self.metric.kind.is_numerics or min(self.values) <= 0:
             return []
-        return [Shift(self, point) for point in change_points(self.values)]
+        return [Shift(self, point) for point in level_changes(self.values) if not self._is_new_test(point)]
+
+    def _is_new_test(self, point: ChangePoint) -> bool:
+        """Say whether the test was redefined there. A larger batch takes longer, and is no slowdown."""
+        around = self.samples[point.earliest - 1 : point.latest + 1]
+        return len({sample.test for sample in around if sample.test}) > 1
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -123,14 +130,25 @@ def trends_of(job: JobHistory) -> list[Trend]:
             all_samples += samples
             all_values += values
             found[cluster, metric.name] = metric, all_samples, all_values
-    return [Trend(job.id, cluster, *parts) for (cluster, _), parts in found.items()]
+    trends = [Trend(job.id, cluster, *parts) for (cluster, _), parts in found.items()]
+    return [_under_todays_rules(trend, job.today) for trend in trends] if job.today else trends
+
+
+def _under_todays_rules(trend: Trend, today: CurrentTest) -> Trend:
+    name = trend.metric.name
+    if today.checks is None or name not in today.checks.metrics:
+        return replace(trend, is_judged=False)
+    rule = today.checks.rule(name)
+    return replace(trend, metric=Metric(name, rule.kind, rule.better))
 
 
 def shared_shifts(history: History, trends: Iterable[Trend]) -> list[SharedShift]:
     """Those that need attention come first, and of them the largest."""
     shifts = [shift for trend in trends for shift in trend.shifts]
-    sides = ([shift for shift in shifts if shift.is_worse == is_worse] for is_worse in (True, False))
-    groups = [group for side in sides for group in _groups(side, history.pipelines)]
+    kinds: dict[tuple[bool, bool], list[Shift]] = {}
+    for shift in shifts:
+        kinds.setdefault((shift.is_worse, shift.point.is_gradual), []).append(shift)
+    groups = [group for side in kinds.values() for group in _groups(side, history.pipelines)]
     return sorted(groups, key=lambda group: (not group.needs_attention, -group.weight))
 
 

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ci_gen.compare.metric import Reference
-from ci_gen.compare.verdict import Against
+from ci_gen.compare.reference import Reference
 from ci_gen.judge import crash
 from ci_gen.judge.causes import Claim, Rank, strongest
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.judge.numbers import Score, Scorer
-from ci_gen.judge.other_runs import OtherRuns
+from ci_gen.judge.other_runs import commit_reference, find_divergence
 from ci_gen.judge.output import Measured, Repeat, Trace, detected_driver, detected_gpus, read_repeats
 from ci_gen.metrics.series import Measurements, join
 from ci_gen.plan.case import TestType
+from ci_gen.plan.spec import JobSpec
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
-from ci_gen.runscript.bodies import Work
 
 _NO_GOLDEN = "the test has no golden yet"
 
@@ -54,25 +52,20 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Judge:
-    work: Work
-    golden: Reference | None
+    spec: JobSpec
+    reference: Reference
     signatures: Signatures
     give_up: Callable[[], bool]  # on searching a long log
-    others: OtherRuns | None = None  # in place of a golden
     is_reference: bool = False  # it judges only whether the runs can serve as another job's reference
-    folder: str = "."  # below an attempt's output folder
-
-    @functools.cached_property
-    def reference(self) -> Reference | None:
-        return self.others.reference(self.work.case.checks) if self.others else self.golden
+    may_lack_metrics: bool = False  # at an older commit, a metric may not have existed yet
 
     def as_reference(self) -> Judge:
         """Bounds and the resumed run are that job's own concern."""
-        case = self.work.case
+        case = self.spec.case
         unbounded = ("*", (("golden", True), ("max", None), ("min", None)))
         checks = replace(case.checks, entries=(*case.checks.entries, unbounded))
-        work = replace(self.work, case=replace(case, checks=checks, not_compared=None))
-        return replace(self, work=work, golden=None, others=OtherRuns(Against.BASE), is_reference=True)
+        spec = replace(self.spec, case=replace(case, checks=checks, not_compared=None))
+        return replace(self, spec=spec, reference=commit_reference((), checks), is_reference=True)
 
     def unfinished_loop(self, output: Path) -> int | None:
         *_, last = self.traces(output)
@@ -81,14 +74,14 @@ class Judge:
     def of_repeats(self, repeats: tuple[Repeat, ...]) -> Judgement:
         """For values that an earlier job measured, all of whose runs ended well."""
         ending = Claim(Rank.FINISHED, Cause.COMPLETED)
-        score = self._scorer(comparer_ran=False).score(repeats)
+        score = self._score(repeats, comparer_ran=False)
         claim = strongest([ending, *self._number_claims(score, ending, continues=False)])
         return Judgement(Attempt(0, claim.cause, claim.detail), score, repeats=repeats)
 
     def __call__(self, attempt: Attempt, folder: JobFolder, earlier: Judgement | None) -> Judgement:
         if attempt.cause is Cause.CANCELLED:
             return Judgement(attempt)
-        job, case, schedule = self.work.job, self.work.case, self.work.schedule
+        job, case, schedule = self.spec.job, self.spec.case, self.spec.schedule
         output, earlier = folder.output(attempt.number), earlier or Judgement(attempt)
         traces = list(self.traces(output))
         stop = None if traces[-1].is_finished else traces[-1]
@@ -111,9 +104,9 @@ class Judge:
         failure = (
             crash.script_failure(stop, self.signatures) if ending.cause is Cause.APPLICATION_ERROR else None
         )
-        score = self._scorer(comparer_ran=bool(failure and failure.comparer_line)).score(repeats)
+        score = self._score(repeats, comparer_ran=bool(failure and failure.comparer_line))
         is_rejected = bool(failure and self._is_comparison(failure, score))
-        if failure and is_rejected and self.others is None:
+        if failure and is_rejected and self.reference.can_be_accepted:
             score = self._as_rejected(score, failure.comparer_line)
         elif failure and is_rejected and failure.comparer_line:
             ending = Claim(Rank.FINISHED, Cause.COMPLETED)  # it held the run against a golden
@@ -126,29 +119,37 @@ class Judge:
         if is_stopped:
             score = replace(score, complete=(), can_be_intended=False)
         claim = strongest([ending, *self._number_claims(score, ending, windows.continues)])
+        is_hang = claim.cause.is_cluster_fault and found is not None and found.is_hang
         return Judgement(
-            replace(attempt, cause=claim.cause, detail=claim.detail, suspect_nodes=claim.suspects),
+            replace(
+                attempt, cause=claim.cause, detail=claim.detail, suspect_nodes=claim.suspects, is_hang=is_hang
+            ),
             score,
             crash=ending.detail or ending.cause.words if has_crashed else None,
             is_overwritten=any(repeat.is_last_of_several for repeat in repeats),
             telling_log=stop.logs[stop.failed_tasks[0]] if stop and stop.failed_tasks else None,
-            gpus=detected_gpus(output / self.folder, job.tasks) or earlier.gpus,
-            driver=detected_driver(output / self.folder, job.tasks) or earlier.driver,
+            gpus=detected_gpus(output / self.spec.output_folder, job.tasks) or earlier.gpus,
+            driver=detected_driver(output / self.spec.output_folder, job.tasks) or earlier.driver,
             repeats=tuple(repeats),
             is_rejected=is_rejected,
             is_stopped=is_stopped,
             windows=windows,
         )
 
-    def _scorer(self, comparer_ran: bool) -> Scorer:
-        work = self.work
-        is_script = work.job.recipe.script is not None
-        return Scorer(work.case, self.reference, self.others, work.schedule.n_repeat, is_script, comparer_ran)
+    def _score(self, repeats: Sequence[Repeat], comparer_ran: bool) -> Score:
+        case = self.spec.case
+        if self.may_lack_metrics:
+            logged = {name for repeat in repeats for name in repeat.full.values.series}
+            present = tuple(name for name in case.checks.metrics if name in logged)
+            case = replace(case, checks=replace(case.checks, metrics=present or case.checks.metrics))
+        is_script = self.spec.job.recipe.script is not None
+        scorer = Scorer(case, self.reference, self.spec.schedule.n_repeat, is_script, comparer_ran)
+        return scorer.score(repeats)
 
     def traces(self, output: Path) -> Iterator[Trace]:
         """The runs up to and with the first that did not finish."""
-        for run in self.work.schedule.runs:
-            yield (trace := Trace.read(run, output / self.folder, self.work.job.tasks))
+        for run in self.spec.schedule.runs:
+            yield (trace := Trace.read(run, output / self.spec.output_folder, self.spec.job.tasks))
             if not trace.is_finished:
                 return
 
@@ -159,14 +160,16 @@ class Judge:
                 score.failure,
                 score.reason,
             )
-        as_reference = OtherRuns(Against.BASE, score.complete if self.is_reference else ())
-        if not score.failure and (how := as_reference.blown_up(self.work.case.checks)):
-            yield Claim(Rank.WRONG_RUN, Cause.WRONG_NUMBERS, how)
+        if self.is_reference and not score.failure:
+            divergence = find_divergence(score.complete, self.spec.case.checks)
+            if divergence:
+                yield Claim(Rank.WRONG_RUN, Cause.WRONG_NUMBERS, divergence)
         if (
             ending.rank is Rank.FINISHED
             and not continues
-            and not (self.golden or self.others)
-            and self.work.case.needs_golden
+            and self.reference.can_be_accepted
+            and not self.reference.exists
+            and self.spec.case.needs_golden
         ):
             yield Claim(Rank.NO_GOLDEN, Cause.MISSING_GOLDEN, _NO_GOLDEN)
 
@@ -176,21 +179,22 @@ class Judge:
             return False
         if failure.comparer_line or score.is_conclusive:
             return True
-        return not failure.has_error and (bool(score.gains) or self.golden is None)
+        has_golden = self.reference.exists and self.reference.can_be_accepted
+        return not failure.has_error and (bool(score.gains) or not has_golden)
 
     def _as_rejected(self, score: Score, line: str | None) -> Score:
         if score.failure:
             return score
         why = f"{score.gains[0]} is clearly better than the golden" if score.gains else line
         cause, reason = Cause.WRONG_NUMBERS, f"the script's own comparison failed: {why}"
-        if self.golden is None:
+        if not self.reference.exists:
             cause, reason = Cause.MISSING_GOLDEN, _NO_GOLDEN
         return replace(score, failure=cause, reason=reason, is_conclusive=True, can_be_intended=True)
 
     def _add_window(
         self, number: int, ending: Claim, window: list[Repeat], before: Windows
     ) -> tuple[Claim, list[Repeat], Windows]:
-        target, is_completed = self.work.case.train_steps or 0, ending.cause is Cause.COMPLETED
+        target, is_completed = self.spec.case.train_steps or 0, ending.cause is Cause.COMPLETED
         first_step = window[0].full.values.first_step if window else None
         if before.left_checkpoint and first_step is not None and first_step == before.joined.first_step:
             detail = f"window {number} began again at step {first_step}, not at the checkpoint"

@@ -14,10 +14,10 @@ from ci_gen.judge.causes import Claim, Rank
 from ci_gen.judge.log_signatures import Diagnosis, Signatures
 from ci_gen.judge.output import Trace, tail
 from ci_gen.plan.case import ExpectedFailure
+from ci_gen.plan.schedule import Action, Schedule
 from ci_gen.reports.escaping import one_line, shortened
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
-from ci_gen.runscript.phases import Action, Schedule
 
 # After any other ending, an exit code only shows that the scheduler ended the run.
 _OWN_ENDINGS = (Cause.COMPLETED, Cause.APPLICATION_ERROR)

@@ -27,6 +27,13 @@ class Diagnosis:
     cause: Cause
     line: str
 
+    @property
+    def is_hang(self) -> bool:
+        """Whether the job waited in vain for another rank, for which the code may be to blame."""
+        return (
+            self.cause.is_cluster_fault and _first_line(self.line.encode(), _shipped()["hangs"]) is not None
+        )
+
 
 class Signatures:
     def __init__(self, extra_faults: Sequence[str]) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.metric import Reference
+from ci_gen.compare.reference import Reference
 from ci_gen.compare.runs import check_finite, compare, compare_repeats, compare_resumed, held_to_bounds
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
-from ci_gen.judge.other_runs import OtherRuns
+from ci_gen.judge.other_runs import compare_all_repeats, rules_for_one_repeat
 from ci_gen.judge.output import Measured, Repeat
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.case import Case
@@ -36,8 +36,7 @@ class Score:
 @dataclass(frozen=True)
 class Scorer:
     case: Case
-    reference: Reference | None
-    others: OtherRuns | None  # where the reference is no golden
+    reference: Reference
     n_repeat: int
     script_compares: bool  # a script that fails may only have found the numbers wrong
 
@@ -45,11 +44,11 @@ class Scorer:
 
     @property
     def against(self) -> Against:
-        return self.others.against if self.others else Against.GOLDEN
+        return self.reference.against
 
     @property
     def checks(self) -> Checks:
-        return self.others.for_each_repeat(self.case.checks) if self.others else self.case.checks
+        return rules_for_one_repeat(self.reference, self.case.checks)
 
     def score(self, repeats: Sequence[Repeat]) -> Score:
         whole: list[Verdict] = []
@@ -61,7 +60,7 @@ class Scorer:
                 if is_whole and verdict.against is self.against:
                     complete.append((repeat.number, repeat.full.values))
             if (
-                self.reference is None
+                not self.reference.exists
                 and complete
                 and complete[-1][0] != repeat.number
                 and repeat.full.values
@@ -74,15 +73,15 @@ class Scorer:
         between, candidates = list(self._between(complete)), tuple(values for _, values in complete)
         whole = [part for one in self._with_pooled(whole, candidates) for part in self._bounds_apart(one)]
         # With no golden, a pass only says that the values are finite, and must not read as a match.
-        is_check = self.reference or self.case.has_only_bounds
+        is_check = self.reference.exists or self.case.has_only_bounds
         shown = [v for v in whole if is_check or v.against is not self.against or not v.passed]
         unshown = (verdict for verdict in (*whole, *partial) if verdict.passed and verdict not in shown)
         notes = tuple(dict.fromkeys(note for verdict in unshown for note in verdict.notes))
         failed = [verdict for verdict in (*whole, *partial) if not verdict.passed]
         differing = [verdict for verdict in between if not verdict.passed]
-        if differing and not failed and self.reference:
+        if differing and not failed and self.reference.exists:
             how = headline(differing[0], self.n_repeat)
-            note = f"the repeats differ, within what {self.against.words} allows: {how}"
+            note = f"the repeats differ, within what {self.reference.name} allows: {how}"
             return Score(tuple(shown), is_cut=bool(partial), complete=candidates, notes=(note, *notes))
         if not failed and not differing:
             return Score((*shown, *between), is_cut=bool(partial), complete=candidates, notes=notes)
@@ -104,12 +103,13 @@ class Scorer:
             notes=notes,
             can_be_intended=is_only_other
             and not differing
-            and all(verdict.against is Against.GOLDEN and verdict in whole for verdict in failed),
+            and self.reference.can_be_accepted
+            and all(verdict.against is self.against and verdict in whole for verdict in failed),
         )
 
     def _with_pooled(self, verdicts: list[Verdict], runs: Sequence[Measurements]) -> list[Verdict]:
         """What is judged over all repeats at once has a verdict of its own, whose repeat is 0."""
-        pooled = tuple(self.others.across_repeats(runs, self.case.checks)) if self.others else ()
+        pooled = tuple(compare_all_repeats(self.reference, runs, self.case.checks))
         names = {metric.metric for metric in pooled}
         own = (
             replace(one, metrics=tuple(m for m in one.metrics if not (m.passed and m.metric in names)))
@@ -122,13 +122,13 @@ class Scorer:
 
     def _bounds_apart(self, verdict: Verdict) -> list[Verdict]:
         """What passed by its bounds alone is filed as with no golden, since it met none of the other runs."""
-        if not (self.others and self.reference and verdict.against is self.against):
+        if not (self.reference.runs and verdict.against is self.against):
             return [verdict]
         bounded = [
             one for one in verdict.metrics if one.passed and not self.case.checks.rule(one.metric).golden
         ]
         compared = replace(verdict, metrics=tuple(one for one in verdict.metrics if one not in bounded))
-        alone = tuple(held_to_bounds(one, self.against) for one in bounded)
+        alone = tuple(held_to_bounds(one, self.reference) for one in bounded)
         return [
             one for one in (compared, replace(verdict, metrics=alone, against=Against.GOLDEN)) if one.metrics
         ]
@@ -142,7 +142,7 @@ class Scorer:
         verdict = self._against_reference(repeat.full, number, partial=False)
         # Something has to show that a failed script's run is whole. One with no steps is written at once.
         is_vouched = bool(
-            self.reference
+            self.reference.exists
             or self.comparer_ran
             or case.train_steps
             or repeat.full.values.last_step is None
@@ -178,7 +178,7 @@ class Scorer:
         if unreadable := _unreadable(run, number, self.against):
             return unreadable
         length = self.case.train_steps
-        if self.reference is None:
+        if not self.reference.exists:
             verdict = check_finite(
                 run.values, self.case.checks, repeat=number, partial=partial, length=length
             )
@@ -187,7 +187,8 @@ class Scorer:
                 self.reference, run.values, self.checks, repeat=number, partial=partial, length=length
             )
         # Other runs may be as short as this one, and nobody has accepted their length.
-        if verdict.passed and not partial and (self.others or self.reference is None):
+        has_accepted_length = self.reference.exists and self.reference.can_be_accepted
+        if verdict.passed and not partial and not has_accepted_length:
             verdict = self._too_short(run, number) or verdict
         return replace(verdict, against=self.against)
 

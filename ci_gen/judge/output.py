@@ -13,7 +13,7 @@ from ci_gen.metrics.read import read_run, sentence
 from ci_gen.metrics.series import Measurements, gathered
 from ci_gen.plan.case import Case
 from ci_gen.plan.job import Job
-from ci_gen.runscript.phases import Action, Phase, Run, Schedule, schedule_of
+from ci_gen.plan.schedule import Action, Phase, Run, Schedule, schedule_of
 
 _TAIL_BYTES = 4000
 _MAX_LINE = 1 << 16

@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_gen.compare.metric import Reference
+from ci_gen.compare.reference import Reference
 from ci_gen.compare.verdict import Against
 from ci_gen.judge.attempt import Judge, Judgement
-from ci_gen.judge.other_runs import OtherRuns
+from ci_gen.judge.other_runs import commit_reference
 from ci_gen.judge.output import read_repeats
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
@@ -19,7 +19,11 @@ from ci_gen.results.result import Attempt, Cause
 class SidesJudge:
     base: Judge
     head: Judge
-    base_name: str
+    golden: Reference | None = None  # for a change that reaches both sides at once
+
+    @property
+    def base_name(self) -> str:
+        return self.base.spec.code_name
 
     def __call__(self, attempt: Attempt, folder: JobFolder, earlier: Judgement | None) -> Judgement:
         output = folder.output(attempt.number)
@@ -30,26 +34,29 @@ class SidesJudge:
             return as_failure_of(self.base_name, self.base(attempt, folder, None))
         if attempt.cause is Cause.STOPPED and (base := self.base(attempt, folder, None)).score.failure:
             return as_failure_of(self.base_name, base)
-        so_far = self._base_until(int(min(self.base.work.schedule.loops, base_stop - 1)))
+        so_far = self._base_until(int(min(self.base.spec.schedule.loops, base_stop - 1)))
         base = so_far(replace(attempt, cause=Cause.COMPLETED, detail=""), folder, None)
         if base.attempt.cause is not Cause.COMPLETED:
             return as_failure_of(self.base_name, base)
-        return replace(self.head, others=OtherRuns(Against.BASE, base.score.complete))(
-            attempt, folder, earlier
-        )
+        reference = commit_reference(base.score.complete, self.head.spec.case.checks)
+        judgement = replace(self.head, reference=reference)(attempt, folder, earlier)
+        if self.golden is None or judgement.attempt.cause is not Cause.COMPLETED:
+            return judgement
+        by_golden = replace(self.head, reference=self.golden)(attempt, folder, earlier)
+        own = tuple(verdict for verdict in by_golden.score.verdicts if verdict.against is Against.GOLDEN)
+        return replace(by_golden, score=replace(by_golden.score, verdicts=(*judgement.score.verdicts, *own)))
 
     def first_reference(self, output: Path) -> Reference | None:
         """While the job runs. Only a deterministic test's is known from the base's first repeat."""
-        first, checks = self._base_until(1), self.head.work.case.checks
+        first, checks = self._base_until(1), self.head.spec.case.checks
         if checks.approximate or first.unfinished_loop(output):
             return None
-        repeats = read_repeats(list(first.traces(output)), first.work.case, first.work.schedule)
-        others = OtherRuns(Against.BASE, tuple(repeat.full.values for repeat in repeats))
-        return others.reference(checks)
+        repeats = read_repeats(list(first.traces(output)), first.spec.case, first.spec.schedule)
+        return commit_reference(tuple(repeat.full.values for repeat in repeats), checks)
 
     def _base_until(self, loop: int) -> Judge:
-        work = self.base.work
-        return replace(self.base, work=replace(work, schedule=replace(work.schedule, loops=loop)))
+        spec = self.base.spec
+        return replace(self.base, spec=replace(spec, schedule=replace(spec.schedule, loops=loop)))
 
 
 def as_failure_of(name: str, judgement: Judgement) -> Judgement:

@@ -10,15 +10,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ci_gen.compare.metric import Reference
+from ci_gen.compare.reference import Reference
 from ci_gen.compare.runs import check_finite, compare
 from ci_gen.compare.verdict import Finding, MetricVerdict
 from ci_gen.judge.attempt import Judge
+from ci_gen.judge.other_runs import rules_for_one_repeat
 from ci_gen.judge.output import Trace
 from ci_gen.judge.sides import SidesJudge
 from ci_gen.metrics.follow import Follower
 from ci_gen.metrics.series import Measurements
-from ci_gen.runscript.phases import Action
+from ci_gen.plan.schedule import Action
 
 _GRACE = 1.0  # seconds in which a trainer may end by itself, and so say more than we can
 
@@ -53,7 +54,7 @@ class Stopper:
     def _look(self, output: Path) -> str | None:
         if self._of_base and (reason := self._of_base._look(output)):
             return reason
-        case = self.head.work.case
+        case = self.head.spec.case
         traces = () if case.not_compared else self.head.traces(output)
         for trace in (trace for trace in traces if trace.run.phase.judged and trace.has_begun):
             for folder, is_full in self._runs(trace):
@@ -76,7 +77,7 @@ class Stopper:
         self, folder: Path, follower: Follower, reference: Reference | None
     ) -> MetricVerdict | None:
         """Only what is new is looked at. A wrong value is then judged with all that came before it."""
-        new, checks = follower.new(), self.head.work.case.checks
+        new, checks = follower.new(), self.head.spec.case.checks
         for metric in check_finite(new, checks, partial=True).failures if new else ():
             if metric.finding is Finding.NOT_FINITE:
                 return metric
@@ -94,14 +95,14 @@ class Stopper:
 
     def _awaits_a_task(self, follower: Follower) -> bool:
         """Where each task may write a file of its own, their mean is not final until all have begun."""
-        job, path = self.head.work.job, self.head.work.case.checks.wanted.path
+        job, path = self.head.spec.job, self.head.spec.case.checks.wanted.path
         return glob.has_magic(path or "") and follower.files_seen() < job.nodes * job.tasks_per_node
 
     def _verdicts(self, run: Measurements, reference: Reference | None) -> tuple[MetricVerdict, ...]:
-        checks = self.head.work.case.checks
-        if reference is None:
+        checks = self.head.spec.case.checks
+        if reference is None or not reference.exists:
             return check_finite(run, checks, partial=True).metrics
-        checks = self.head.others.for_each_repeat(checks) if self.head.others else checks
+        checks = rules_for_one_repeat(reference, checks)
         return compare(reference, run, checks, partial=True).metrics
 
     def _reference_for(self, output: Path) -> Reference | None:

@@ -30,21 +30,21 @@ _RUNNERS_KEYS = (
 
 
 @contextlib.contextmanager
-def guarding(files: Sequence[Path], model_config: Path | None, results: Path) -> Iterator[list[str]]:
-    """Gives a list that afterwards has a note for each of the files that stays changed."""
-    notes: list[str] = []
+def guarding(files: Sequence[Path], model_config: Path | None, results: Path) -> Iterator[list[Path]]:
+    """Gives a list that afterwards has each of the files that stays changed."""
+    changed: list[Path] = []
     before = {path: _content(path) for path in files if path != model_config}
     try:
         with _original_of(model_config, results) if model_config else contextlib.nullcontext() as original:
             if model_config:
                 before[model_config] = original
-            yield notes
+            yield changed
     finally:
         restore_definitions(results)
     for path, old in before.items():
         new = _content(path)
         if new != old and not (path == model_config and old and new and _is_runners_edit(old, new, path)):
-            notes.append(f"{shown(path)} changed while the job ran. If the job did that, restore it")
+            changed.append(path)
 
 
 def restore_definitions(results: Path) -> None:

@@ -1,211 +1,177 @@
-"""One job from its submission to its result.json."""
+"""Takes one job from its spec to its record: by running it, or by judging values that are stored."""
 
 from __future__ import annotations
 
-import dataclasses
-import datetime
-import os
-import shlex
+import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_gen.base.errors import bad_input
-from ci_gen.base.files import read_text, write_atomic
-from ci_gen.base.text import short_hash
-from ci_gen.compare.metric import Reference
-from ci_gen.golden.read import Golden, needs_calibration
-from ci_gen.golden.write import candidate_text
+from ci_gen.base import git
+from ci_gen.base.errors import shown
+from ci_gen.base.files import write_atomic
+from ci_gen.base.text import some
+from ci_gen.compare.reference import Reference
+from ci_gen.golden.read import Golden
 from ci_gen.judge.attempt import Judgement
-from ci_gen.judge.output import tail
-from ci_gen.launch.inputs import lasting_variables
+from ci_gen.launch.checkout import CheckoutWatcher
+from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.measure import Measuring
-from ci_gen.launch.notes import after_running, before_running, unlike_golden
-from ci_gen.launch.prepare import Prepared
+from ci_gen.launch.notes import before_running
 from ci_gen.launch.private_code import with_own_code
-from ci_gen.launch.reuse import Store
-from ci_gen.launch.secrets import without_secrets
+from ci_gen.launch.result import blank_result, judged_result, outcome_digest, write_result
+from ci_gen.launch.reuse import ReuseCache, has_failed_timing
+from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
-from ci_gen.plan.options import RunOptions, launch_arguments
-from ci_gen.plan.traits import traits_of
+from ci_gen.plan.options import RunOptions
+from ci_gen.plan.spec import JobSpec
+from ci_gen.results.environment import Environment
 from ci_gen.results.folder import JobFolder, create_results_folder
-from ci_gen.results.names import LOCAL_RUN
-from ci_gen.results.result import Attempt, Cause, Hardware, Result, Status
-from ci_gen.results.summary import summarize
-from ci_gen.submit.interface import Context
+from ci_gen.results.inputs import PlannedInputs
+from ci_gen.results.records import clear_run_files, keep_latest, prune
+from ci_gen.results.result import Result, Status
+from ci_gen.submit.interface import Attaching, Context
 
 
-def skip(job: Job, options: RunOptions, results: Path, context: Context) -> Result:
-    result = dataclasses.replace(_blank(job, options, context, Status.SKIPPED), reason=job.skip or "")
-    create_results_folder(results)
-    JobFolder.of(results, job.id).write_result(result)
-    return result
+def prune_records(folder: JobFolder, config: Config) -> None:
+    """Delete those of the job's earlier records that the project's limits leave no space for."""
+
+    @functools.cache
+    def branch_tips() -> set[str]:
+        return git.branch_tips(config.root) if git.head_commit(config.root) else set()
+
+    limits = config.record_limits
+    prune(folder, limits.keep_logs, limits.keep_values, branch_tips)
 
 
-def launch(prepared: Prepared, results: Path, context: Context, store: Store | None = None) -> Result:
-    began, folder = time.monotonic(), JobFolder.of(results, prepared.job.id)
-    golden, context = prepared.load_golden(), with_own_code(context, prepared.sides, folder)
-    measuring = Measuring(prepared, _reference(golden, prepared), folder, context)
-    create_results_folder(results)
-    folder.set_aside()
-    for warning in before_running(prepared):
-        context.on_status(f"warning: {warning}")
-    entry = store.find(prepared, context.on_status) if store and not folder.submission_file.exists() else None
-    judgements, notes = ([measuring.of_entry(entry)], []) if entry else measuring.run()
-    result = _result(measuring, golden, judgements, notes)
-    result = dataclasses.replace(result, seconds=round(time.monotonic() - began, 1))
-    if entry:
-        result = dataclasses.replace(
-            result, attempts=(), reused_from=entry.run, saved_gpu_hours=entry.gpu_hours
+@dataclass(frozen=True)
+class PlannedJob:
+    """A job with all that was read for it when the command began. Later edits have no effect on it."""
+
+    spec: JobSpec
+    inputs: PlannedInputs
+    golden: Golden | None
+    reference: Reference
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """What the jobs of one command share."""
+
+    results: Path
+    planner: InputPlanner
+    watcher: CheckoutWatcher
+    cache: ReuseCache | None
+
+    def skip(self, job: Job, options: RunOptions, context: Context) -> Result:
+        result = blank_result(job, options, Status.SKIPPED, context, self.planner)
+        result = replace(result, reason=job.skip or "")
+        folder = JobFolder.of(self.results, job.id)
+        create_results_folder(self.results)
+        keep_latest(folder)
+        folder.forget_result()
+        folder.write_result(result)
+        self.prune(folder)
+        return result
+
+    def launch(self, job: PlannedJob, context: Context, on_run_ended: Callable[[], None]) -> Result:
+        """Give the job a new record. `on_run_ended` is called as soon as it no longer needs the cluster."""
+        began = time.monotonic()
+        spec, folder = job.spec, JobFolder.of(self.results, job.spec.job.id)
+        measuring = Measuring(spec, job.reference, folder, with_own_code(context, spec, folder))
+        create_results_folder(self.results)
+        keep_latest(folder)
+        folder.set_aside()
+        for warning in before_running(spec):
+            context.on_status(f"warning: {warning}")
+
+        result, judgement = self._reuse(job, measuring) or self._run(job, measuring, on_run_ended)
+        inputs, criteria = job.inputs.inputs, self.planner.criteria(spec)
+        result = replace(
+            result,
+            seconds=result.seconds or round(time.monotonic() - began, 1),
+            job_inputs=inputs.for_sharing(),
+            inputs=outcome_digest(inputs, result.environment, criteria, self.planner, context.run),
         )
-    if store:
-        result = dataclasses.replace(
-            result, notes=(*result.notes, *store.keep(prepared, judgements[-1], result))
+        if self.cache and not context.stop.is_set():
+            notes = self.cache.keep(spec, job.inputs, judgement, result)
+            result = replace(result, notes=(*result.notes, *notes))
+        result = write_result(result, judgement, measuring)
+        self.prune(folder)
+        return result
+
+    def prune(self, folder: JobFolder) -> None:
+        prune_records(folder, self.planner.resolver.project.config)
+
+    def _reuse(self, job: PlannedJob, measuring: Measuring) -> tuple[Result, Judgement] | None:
+        folder, say = measuring.folder, measuring.context.on_status
+        if self.cache is None or folder.submission_file.exists():
+            return None
+        entry = self.cache.find(job.spec, job.inputs, say)
+        if entry is None:
+            return None
+        judgement = measuring.judge_values(entry.values)
+        if has_failed_timing(judgement.score.verdicts, job.spec.case.checks):
+            say(f"not reusing the values of run {entry.run}, since their timing would fail")
+            return None
+        say(f"reusing the values of run {entry.run}, whose inputs were the same")
+        judgement = replace(judgement, gpus=entry.gpus, driver=entry.environment.driver)
+        clear_run_files(folder)
+        write_atomic(folder.reused_values, entry.values.text())
+        result = judged_result(measuring, self.planner, job.golden, [judgement], entry.environment)
+        return replace(result, attempts=(), reused_from=entry.run, saved_gpu_hours=entry.gpu_hours), judgement
+
+    def _run(
+        self, job: PlannedJob, measuring: Measuring, on_run_ended: Callable[[], None]
+    ) -> tuple[Result, Judgement]:
+        began = time.monotonic()
+        spec, folder, probe = job.spec, measuring.folder, self.planner.probe
+        image_before = probe.image_id(spec, afresh=True)
+        attaching = Attaching(
+            replace(job.inputs, inputs=replace(job.inputs.inputs, environment=Environment(image_before))),
+            lambda attempt: probe.read(spec, attempt, None),
         )
-    return _write(result, judgements[-1], measuring)
+        judgements = measuring.run(attaching)
+        on_run_ended()
+        seconds = round(time.monotonic() - began, 1)
+        folder.reused_values.unlink(missing_ok=True)
 
+        last, changed = judgements[-1], []
+        environment = Environment(image_before)
+        if not measuring.context.stop.is_set():
+            image_after = probe.image_id(spec, afresh=True)  # the job may have pulled it
+            environment = probe.read(spec, folder.attempt(last.attempt.number), image_before or image_after)
+            if image_before and image_before != image_after:
+                changed.append("the image")
+        changed += self._edited_meanwhile(job, measuring)
 
-def judge_again(prepared: Prepared, results: Path, context: Context) -> Result:
-    """Under today's rules and golden. All that it says of the run stays: its commit, pipeline and time."""
-    folder, golden = JobFolder.of(results, prepared.job.id), prepared.load_golden()
-    if (old := folder.last_result()) is None:
-        raise bad_input(f"{prepared.job.id} has no result to judge again", "Run it without --judge-again.")
-    measuring = Measuring(prepared, _reference(golden, prepared), folder, context)
-    judgements = measuring.judge_again(old)
-    note = f"not run again: these files are of {old.finished_at}, so later edits to the code are not tested"
-    of_the_run = (
-        "run",
-        "commit",
-        "dirty",
-        "inputs",
-        "options",
-        "reproduce",
-        "job_url",
-        "finished_at",
-        "seconds",
-    )
-    kept = {name: getattr(old, name) for name in (*of_the_run, "hardware", "image", "settings")}
-    result = dataclasses.replace(_result(measuring, golden, judgements, [note]), **kept)
-    return _write(result, judgements[-1], measuring)
-
-
-def _reference(golden: Golden | None, prepared: Prepared) -> Reference | None:
-    return golden.reference(prepared.work.case.checks.metrics) if golden else None
-
-
-def _result(
-    measuring: Measuring, golden: Golden | None, judgements: list[Judgement], notes: list[str]
-) -> Result:
-    prepared, folder, context = measuring.prepared, measuring.folder, measuring.context
-    last, judgement, case = judgements[-1].attempt, judgements[-1], prepared.work.case
-    status, score, path = _status(last.cause), judgement.score, prepared.golden_path
-    measured = () if case.not_compared or prepared.against else score.complete
-    is_acceptable = measured and not (judgement.crash or prepared.sides)
-    return dataclasses.replace(
-        _blank(prepared.job, prepared.options, context, status),
-        cause=last.cause,
-        reason=_reason(status, last, case.not_compared),
-        compared=bool(score.verdicts) and not case.not_compared,
-        n_repeat=len(judgement.repeats) if status is Status.PASSED else prepared.work.schedule.n_repeat,
-        attempts=tuple(one.attempt for one in judgements),
-        verdicts=score.verdicts,
-        summaries=() if case.lightweight else summarize(score.complete, case.checks),
-        inputs=_inputs(prepared, context),
-        notes=(
-            *score.notes,
-            *notes,
-            *before_running(prepared),
-            *after_running(prepared, judgement, last.cause),
-            *(unlike_golden(golden, prepared, judgement) if golden and status is not Status.PASSED else ()),
-        ),
-        log_tail="" if status is Status.PASSED else tail(judgement.telling_log or folder.log(last.number)),
-        golden=Path(os.path.relpath(path, context.project)).as_posix() if path else None,
-        against=prepared.against,
-        candidates=tuple(folder.candidate(number).name for number in range(1, len(measured) + 1)),
-        stopped=judgement.is_stopped,
-        crashed=judgement.crash if measured else None,
-        accept=_accept_command(prepared, golden, judgement) if is_acceptable else None,
-        hardware=_hardware(prepared, judgement),
-        image=prepared.resources.image,
-        settings=traits_of(prepared.job, case, prepared.resources.image),
-    )
-
-
-def _write(result: Result, judgement: Judgement, measuring: Measuring) -> Result:
-    prepared, folder, env = measuring.prepared, measuring.folder, measuring.context.env
-    folder.forget_result()
-    for name, values in zip(result.candidates, judgement.score.complete, strict=False):
-        write_atomic(folder.path / name, candidate_text(values, prepared.work.case.checks))
-    secrets = (name for one in (prepared, prepared.same_as) if one for name in one.resources.secrets)
-    result = without_secrets(result, [env.get(name, "") for name in secrets])
-    folder.write_result(result)
-    return result
-
-
-def _blank(job: Job, options: RunOptions, context: Context, status: Status) -> Result:
-    return Result(
-        id=job.id,
-        status=status,
-        run=context.run,
-        scope=job.scope,
-        blocking=job.blocking,
-        quarantine=str(job.block.quarantine) if job.block.quarantine else None,
-        n_repeat=job.n_repeat,
-        reproduce=shlex.join(["ci-gen", "launch", *launch_arguments(job, options)]),
-        commit=context.checkout.commit,
-        dirty=context.checkout.dirty,
-        options=tuple(options.arguments()),
-        job_url=_job_url(context.env),
-        finished_at=datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
-    )
-
-
-def _inputs(prepared: Prepared, context: Context) -> str:
-    job, case = prepared.job, prepared.work.case
-    how = (job.n_repeat, job.time_limit, prepared.cluster.name, prepared.resources.image, case.lightweight)
-    golden = prepared.golden_path and read_text(prepared.golden_path)  # git may not track it yet
-    # A person sets variables to try things out. Those of a CI's runners differ, and would hide a flaky test.
-    variables = sorted(lasting_variables(context.env).items()) if context.run == LOCAL_RUN else []
-    return short_hash(repr((context.checkout.digest(), how, golden, variables)), 12)
-
-
-def _status(cause: Cause) -> Status:
-    if cause.is_of_the_numbers:
-        return Status.FAILED
-    if cause.is_cluster_fault:
-        return Status.CLUSTER_FAULT
-    return {Cause.COMPLETED: Status.PASSED, Cause.CANCELLED: Status.CANCELLED}.get(cause, Status.CRASHED)
-
-
-def _reason(status: Status, last: Attempt, not_compared: str | None) -> str:
-    if status is Status.PASSED:
-        return not_compared or ""
-    return last.detail or last.cause.words
-
-
-def _accept_command(prepared: Prepared, golden: Golden | None, judgement: Judgement) -> str | None:
-    score, cause = judgement.score, judgement.attempt.cause
-    has_spread = cause is Cause.COMPLETED and len(score.complete) > 1
-    can_calibrate = has_spread and golden and needs_calibration(golden, prepared.work.case.checks)
-    is_offered = cause is Cause.MISSING_GOLDEN or score.can_be_intended or can_calibrate
-    return shlex.join(["ci-gen", "golden", "accept", prepared.job.id]) if is_offered else None
-
-
-def _hardware(prepared: Prepared, judgement: Judgement) -> Hardware:
-    platform, cluster, gpus = prepared.job.platform, prepared.cluster, judgement.gpus
-    accelerator = platform.accelerator
-    if gpus and accelerator and accelerator.smi_name:
-        is_platform = all(map(accelerator.is_named_by, gpus))
-    else:
-        # With nothing to check, only the platform's own cluster vouches; and this machine has no such GPU.
-        is_platform = cluster.name == platform.cluster and not (
-            accelerator and cluster.traits.is_this_machine
+        result = judged_result(measuring, self.planner, job.golden, judgements, environment)
+        notes = [
+            f"{shown(path)} changed while the job ran. If the job did that, restore it"
+            for path in measuring.changed_definitions
+        ]
+        if changed and not self.planner.is_in_ci:
+            notes.append(
+                f"{some(changed, 3)} changed while the job ran, so its values cannot be accepted or reused. "
+                "If the job itself writes a file, add that to .gitignore"
+            )
+        result = replace(
+            result,
+            seconds=seconds,
+            notes=(*notes, *result.notes),
+            changed_while_running=tuple(changed),
+            accept=None if changed and not self.planner.is_in_ci else result.accept,
         )
-    return Hardware(
-        cluster.name, accelerator.name if accelerator else None, gpus, is_platform, judgement.driver
-    )
+        return result, last
 
-
-def _job_url(env: Mapping[str, str]) -> str | None:
-    parts = [env.get(name) for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID")]
-    return env.get("CI_JOB_URL") or ("{}/{}/actions/runs/{}".format(*parts) if all(parts) else None)
+    def _edited_meanwhile(self, job: PlannedJob, measuring: Measuring) -> list[str]:
+        """Return the files that the job could read, and that were edited after the snapshot was taken."""
+        in_checkout = [spec for spec in job.spec.with_reference if spec.runs_in_checkout]
+        if not in_checkout:
+            return []
+        edited = list(filter(job.inputs.reaches, self.watcher.edits()))
+        for path in (spec.config_read_by_script for spec in in_checkout):
+            if path in measuring.changed_definitions:
+                edited.append(self.planner.reach.name(path))
+        return edited

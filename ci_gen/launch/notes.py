@@ -4,60 +4,63 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ci_gen.base.text import some
 from ci_gen.compare.verdict import Against, Finding
 from ci_gen.golden.read import Golden
 from ci_gen.judge.attempt import Judgement
-from ci_gen.launch.prepare import Prepared
 from ci_gen.plan.case import TestType
+from ci_gen.plan.spec import JobSpec
+from ci_gen.results.environment import Environment, environment_changes
 from ci_gen.results.result import Cause
 
+_LISTED_CHANGES = 12
 
-def before_running(prepared: Prepared) -> Iterator[str]:
-    case, cluster, image = prepared.work.case, prepared.cluster, prepared.resources.image
-    yield from prepared.notes
+
+def before_running(spec: JobSpec) -> Iterator[str]:
+    case, cluster, image = spec.case, spec.cluster, spec.unused_image
+    yield from spec.notes
     yield from (f"{one.position}: {one.message}. {one.remedy}" for one in case.warnings)
-    is_bare = not cluster.container(image)
-    if is_bare and prepared.job.recipe.is_for_container:
+    if not spec.image and spec.job.recipe.is_for_container:
         lack = f"cluster '{cluster.name}' sets no 'container'" if image else "the job has no image"
         yield (
             f"the script was written for a container, but {lack}. "
             "It gets a scratch HOME, and can still change the rest of the host"
         )
-    elif is_bare and image and not cluster.traits.is_this_machine:
+    elif image:
         yield f"the image {image} is not used, since cluster '{cluster.name}' sets no 'container'"
     is_shortened = "LIGHTWEIGHT" in case.settings or "--train-iters" in (
         case.settings.get("MODEL_ARGS") or ()
     )
-    if case.lightweight and prepared.job.recipe.command and not is_shortened:
+    if case.lightweight and spec.job.recipe.command and not is_shortened:
         yield "lightweight mode did not shorten the run; LIGHTWEIGHT in the model config says how to"
 
 
-def after_running(prepared: Prepared, judgement: Judgement, cause: Cause) -> Iterator[str]:
-    job, case, score = prepared.job, prepared.work.case, judgement.score
+def after_running(spec: JobSpec, judgement: Judgement, cause: Cause) -> Iterator[str]:
+    job, case, score = spec.job, spec.case, judgement.score
     if case.kind is TestType.RELEASE and job.n_repeat > 1:
         yield f"a release test runs once, not {job.n_repeat} times"
     elif judgement.is_overwritten:
         yield (
-            f"ci-gen saw 1 of {prepared.work.schedule.repeats_expected} repeats, since the script writes "
+            f"ci-gen saw 1 of {spec.schedule.repeats_expected} repeats, since the script writes "
             "each over the last; the others were judged by the script alone"
         )
     elif cause is Cause.COMPLETED and (count := len(judgement.repeats)) != job.n_repeat:
         yield f"it ran {count} instead of {job.n_repeat} repeats, as N_REPEAT told its script"
-    if judgement.is_rejected and prepared.against:
+    if judgement.is_rejected and spec.against:
         yield (
             "the script's own comparison with a golden failed, which does not count here; "
             f"{len(score.complete)} of {job.n_repeat} repeats were complete and were compared"
         )
-    yield from _of_other_runs(prepared, judgement, cause)
+    yield from _of_other_runs(spec, judgement, cause)
     if judgement.crash and cause.is_of_the_numbers and not score.complete:
         yield f"it also crashed: {judgement.crash}"
     if judgement.is_stopped:
         yield "a run that was cut short cannot be accepted" + (
-            "; without --fail-fast a wrong run goes on to its end" if prepared.options.fail_fast else ""
+            "; without --fail-fast a wrong run goes on to its end" if spec.options.fail_fast else ""
         )
     if cause is Cause.NOT_REPRODUCIBLE:
         yield "if the test is meant to vary, set 'DETERMINISTIC: false', run it again" + (
-            "" if prepared.against else " and accept it"
+            "" if spec.against else " and accept it"
         )
     incomplete = {
         verdict.against
@@ -74,21 +77,26 @@ def after_running(prepared: Prepared, judgement: Judgement, cause: Cause) -> Ite
         yield "the resumed run must load $RESUME_CHECKPOINT; RESUME_ARGS in the model config can pass it"
 
 
-def unlike_golden(golden: Golden, prepared: Prepared, judgement: Judgement) -> Iterator[str]:
-    for key, now in (("image", prepared.resources.image), ("driver", judgement.driver)):
-        if now and (then := golden.recorded_with(key) - {now}):
-            yield f"its {key} is {now}, and the golden's was {', '.join(sorted(then))}"
+def unlike_golden(
+    golden: Golden, spec: JobSpec, judgement: Judgement, environment: Environment
+) -> Iterator[str]:
+    """Say how the job's environment differs from the one that its failed metrics were recorded in."""
+    failed = [metric.metric for verdict in judgement.score.verdicts for metric in verdict.failures]
+    origins = [golden.origin(name) for name in failed or spec.case.checks.metrics]
+    images = {str(origin["image"]) for origin in origins if origin.get("image")} - {spec.image}
+    if spec.image and images:
+        yield f"its image is {spec.image}, and the golden's was {', '.join(sorted(images))}"
+    recorded = map(Environment.from_provenance, origins)
+    changes = dict.fromkeys(change for then in recorded for change in environment_changes(then, environment))
+    if changes:
+        yield f"changed since the golden was recorded: {some(changes, _LISTED_CHANGES)}"
 
 
-def _of_other_runs(prepared: Prepared, judgement: Judgement, cause: Cause) -> Iterator[str]:
-    checks, failures = prepared.work.case.checks, (m for v in judgement.score.verdicts for m in v.failures)
-    if prepared.sides and cause is Cause.APPLICATION_ERROR:
+def _of_other_runs(spec: JobSpec, judgement: Judgement, cause: Cause) -> Iterator[str]:
+    checks, failures = spec.case.checks, (m for v in judgement.score.verdicts for m in v.failures)
+    if spec.copy and cause is Cause.APPLICATION_ERROR:
         yield "it ran in a copy with no file that git ignores; list those that it needs in 'linked_paths'"
-    if prepared.sides and prepared.against and checks.approximate and prepared.job.n_repeat == 1:
-        yield "one repeat of the base gives no noise band; use --n-repeat 3"
-    if prepared.same_as and judgement.score.verdicts and cause is not Cause.COMPLETED:
+    if spec.same_as and judgement.score.verdicts and cause is not Cause.COMPLETED:
         yield "the reference job's files are in reference/ in this job's folder"
-    if prepared.same_as and any(
-        m.finding is Finding.MISMATCH and checks.rule(m.metric).exact for m in failures
-    ):
+    if spec.same_as and any(m.finding is Finding.MISMATCH and checks.rule(m.metric).exact for m in failures):
         yield "another order of sums changes the last digits; to allow that, set a rel_tol in CHECKS"

@@ -9,48 +9,44 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ci_gen.base import git
-from ci_gen.base.checkout import Checkout, listed_files
-from ci_gen.base.copies import copy_commit, copy_working_tree
+from ci_gen.base.export import Exporter
 from ci_gen.base.files import write_atomic
+from ci_gen.base.snapshot import Snapshot
+from ci_gen.base.text import short_hash
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.launch.definitions import skip_comparison
-from ci_gen.launch.prepare import Prepared
 from ci_gen.plan.case_files import script_golden
+from ci_gen.plan.spec import JobSpec, PrivateCopy
 from ci_gen.results.folder import JobFolder
-from ci_gen.runscript.sides import PARKING, Side, Sides, with_own_imports
+from ci_gen.runscript.sides import PARKING, with_own_imports
 from ci_gen.submit.interface import Context
 
 
-def with_own_code(context: Context, sides: Sides | None, folder: JobFolder) -> Context:
-    """Its checkout is the copy, whether or not that is there yet."""
-    if sides is None:
+def with_own_code(context: Context, spec: JobSpec, folder: JobFolder) -> Context:
+    """Return a context whose code is the job's private copy, whether or not that is there yet."""
+    if spec.copy is None:
         return context
-    own, commit = context.checkout, sides.all[-1].commit
-    commits = {f"{PARKING}/{side.name}": side.commit for side in sides.all if side.commit}
-    root = Path(os.path.abspath(folder.private_code)) / "code"
-    if commit:
-        return replace(context, checkout=Checkout(root, commit, files=commits))
-    return replace(context, checkout=replace(own, root=root, files={**own.files, **commits}))
+    return replace(context, private_copy=Path(os.path.abspath(folder.private_code)) / "code")
 
 
 @contextlib.contextmanager
-def private_code(prepared: Prepared, folder: JobFolder, context: Context) -> Iterator[None]:
-    """It stays for as long as the job may be on the cluster, so that a later launcher can attach."""
-    if (sides := prepared.sides) is None:
+def private_code(spec: JobSpec, folder: JobFolder, context: Context, inputs_digest: str) -> Iterator[None]:
+    """Copy the code of each side. It stays while the job may be on the cluster, for a later launcher."""
+    if spec.copy is None or context.private_copy is None:
         yield
         return
-    home, code, digest = folder.private_code, context.checkout.root, context.checkout.digest()
+    home, code = folder.private_code, context.private_copy
+    versions = [inputs_digest, *(side.commit for side in spec.sides)]
     write_atomic(home.parent / ".gitignore", "*\n")
     with HERE.lock(home):
-        stamp = home / digest
+        stamp = home / short_hash(repr(versions), 32)
         try:
             if not (stamp.exists() and folder.submission_file.exists()):
-                context.on_status(f"copying {' and '.join(side.words for side in sides.all)}")
+                context.on_status(f"copying {' and '.join(side.code_name for side in spec.sides)}")
                 _empty(home)
-                for side in sides.all:
-                    _copy(side, sides, prepared, code / PARKING / side.name)
-                for name in sides.mounted:
+                for side in spec.sides:
+                    _copy(side, spec.copy, context, code / PARKING / side.side)
+                for name in spec.copy.mounted:
                     write_atomic(
                         code / name / ".ci-gen-mounted", ""
                     )  # a mount needs it before the first turn
@@ -63,23 +59,25 @@ def private_code(prepared: Prepared, folder: JobFolder, context: Context) -> Ite
         home.rmdir()
 
 
-def _copy(side: Side, sides: Sides, prepared: Prepared, copy: Path) -> None:
+def _copy(side: JobSpec, copy: PrivateCopy, context: Context, destination: Path) -> None:
+    exporter = context.exporter
     if side.commit:
-        copy_commit(sides.tree, side.commit, copy)
-        for path in (path.resolve() for path in prepared.definitions):
-            # A test that is newer than the commit; its script may read the model config.
-            if path.is_relative_to(sides.tree) and not (own := copy / path.relative_to(sides.tree)).exists():
-                write_atomic(own, path.read_bytes())
-    else:
-        copy_working_tree(sides.tree, git.require_commit(sides.tree, "HEAD"), copy, sides.own_folders)
-    for path in list(listed_files(copy, ())):
-        _follow(path, sides.tree, copy)
-    for name in sides.linked:
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        (copy / name).symlink_to(sides.tree / name)
-    job = side.work.job
+        exporter = Exporter(Snapshot(context.snapshot.location, side.commit))
+    exporter.export(copy.tree, destination, context.stop.is_set)
+    for path in (path.resolve() for path in side.borrowed_files):
+        # A test that is newer than the commit; its script may read the model config.
+        if path.is_relative_to(copy.tree) and not (own := destination / path.relative_to(copy.tree)).exists():
+            write_atomic(own, path.read_bytes())
+    for folder, subfolders, files in os.walk(destination):
+        subfolders[:] = [name for name in subfolders if name != ".git"]
+        for name in subfolders + files:
+            _follow(Path(folder, name), copy.tree, destination)
+    for name in copy.linked:
+        (destination / name).parent.mkdir(parents=True, exist_ok=True)
+        (destination / name).symlink_to(copy.tree / name)
+    job = side.job
     if script_golden(job, None):
-        for path in copy.glob(f"**/{job.model}/{job.test_case}/model_config.y*ml"):
+        for path in destination.glob(f"**/{job.model}/{job.test_case}/model_config.y*ml"):
             skip_comparison(path)
 
 
@@ -89,8 +87,10 @@ def _follow(path: Path, tree: Path, copy: Path) -> None:
         if (target := Path(os.readlink(path))).is_absolute() and target.is_relative_to(tree):
             path.unlink()
             path.symlink_to(os.path.relpath(copy / target.relative_to(tree), path.parent))
-    elif path.suffix in (".sh", ".bash") and "PYTHONPATH=" in (script := os.fsdecode(path.read_bytes())):
-        write_atomic(path, os.fsencode(with_own_imports(script)))
+    elif path.suffix in (".sh", ".bash") and path.is_file():
+        script = os.fsdecode(path.read_bytes())
+        if "PYTHONPATH=" in script:
+            write_atomic(path, os.fsencode(with_own_imports(script)))
 
 
 def _empty(home: Path) -> None:

@@ -3,40 +3,42 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from ci_gen.base import git
-from ci_gen.base.checkout import Checkout
 from ci_gen.base.errors import CiGenError, InputError, Problem
-from ci_gen.compare.verdict import Against
-from ci_gen.judge.other_runs import OtherRuns
+from ci_gen.base.export import Exporter
+from ci_gen.base.snapshot import Snapshot
+from ci_gen.compare.reference import Reference
+from ci_gen.judge.other_runs import commit_reference
+from ci_gen.launch.checkout import CheckoutWatcher, take_snapshot
 from ci_gen.launch.definitions import restore_definitions
-from ci_gen.launch.job import judge_again, launch, skip
-from ci_gen.launch.prepare import Prepared, prepare
-from ci_gen.launch.private_code import with_own_code
-from ci_gen.launch.reuse import Store
-from ci_gen.launch.sides import at_commit, open_commit
-from ci_gen.metrics.series import Measurements
-from ci_gen.plan.case_loader import Cases
+from ci_gen.launch.inputs import InputPlanner
+from ci_gen.launch.job import Launcher, PlannedJob
+from ci_gen.launch.judge_again import choose_record, judge_again
+from ci_gen.launch.resolve import ProbeRequest, ResolvedJob, base_commit, golden_of, new_context, resolve_jobs
+from ci_gen.launch.reuse import ReuseCache
 from ci_gen.plan.job import Job
-from ci_gen.plan.options import RunOptions
+from ci_gen.plan.options import RunOptions, apply_options
 from ci_gen.plan.project import Project
-from ci_gen.plan.reach import Reach
+from ci_gen.plan.spec import Resolver
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.names import rename_old_folder, run_id
+from ci_gen.results.names import rename_old_folder
+from ci_gen.results.records import Record, keep_latest
 from ci_gen.results.result import Result
 from ci_gen.submit.interface import Context
-from ci_gen.submit.session import ClusterSession
-from ci_gen.submit.workspace import own_folders
 
 _SUBMITTED_AT_ONCE = 100  # a scheduler does its own queueing
+
+Outcome = Result | CiGenError
+# Takes a job to its result. Its last argument is to be called when the job no longer needs the cluster.
+Action = Callable[[PlannedJob, Context, Callable[[], None]], Result]
 
 
 class Progress(Protocol):
@@ -44,18 +46,7 @@ class Progress(Protocol):
 
     def status(self, job_id: str, text: str) -> None: ...
 
-    def finished(self, job_id: str, outcome: Result | CiGenError) -> None: ...
-
-
-@dataclasses.dataclass(frozen=True)
-class Probe:
-    """A job at another commit, which reads no golden and leaves the job's own result alone."""
-
-    commit: str
-    results: Path
-    reference: tuple[Measurements, ...] = ()
-    with_same_as: bool = False  # such a job is held against its reference at that commit
-    defined_at: str | None = None  # where the commit lacks the test, it takes this one's; by default today's
+    def finished(self, job_id: str, outcome: Outcome) -> None: ...
 
 
 def run_jobs(
@@ -66,114 +57,176 @@ def run_jobs(
     progress: Progress,
     parallel: int | None = None,
     *,
-    probe: Probe | None = None,
+    probe: ProbeRequest | None = None,
     again: bool = False,
-) -> list[Result | CiGenError]:
-    """What became of each job that began. Bad input raises before any does; a later error ends one job.
+) -> list[Outcome]:
+    """Return what became of each job that began. Bad input raises before any does; a later error ends one.
 
-    With `again`, the files of each job's last run are judged, and nothing runs.
+    With `again`, an earlier run of each job is judged, and nothing runs.
     """
-    config, cases = project.config, Cases(project.config)
+    config, resolver = project.config, Resolver(project)
     results = probe.results if probe else config.results
     restore_definitions(results)
     for job in jobs:
         rename_old_folder(results, job.id)
-        JobFolder.of(results, job.id).set_pass_aside()
-    if again:
-        jobs = [_as_it_ran(job, options, results) for job in jobs]
-    prepared = [one for one, _ in dry_run(jobs, project, options, cases, probe)]
-    if problems := [problem for one in prepared for problem in one.verdict_problems()]:
-        raise InputError(*problems)
-    reuse = None if probe or again else config.reuse
-    own = [
-        *own_folders(config.root, config.results, config.clusters.values()),
-        *([reuse.path] if reuse else ()),
-    ]
-    whole = functools.partial(Checkout.take, config.root, own, every_file=True)
-    store = Store(reuse, Reach(project, cases, options), whole, os.environ) if reuse else None
-    context = dataclasses.replace(
-        _context(project, Checkout.take(config.root, own), stop),
-        on_log=progress.on_log,
-        keep_checkpoints=options.record_checkpoints,
-    )
-    outcomes: list[Result | CiGenError] = []
-    for job in (job for job in jobs if job.skip):
-        outcomes.append(skip(job, options, results, context))
-        progress.finished(job.id, outcomes[-1])
-    local_slots = threading.Semaphore(parallel or _local_jobs(prepared))
+        if not again:
+            _set_pass_aside(JobFolder.of(results, job.id))
 
-    def run_one(one: Prepared) -> Result | CiGenError | None:
-        with local_slots if one.cluster.traits.is_this_machine else threading.Semaphore():
+    working_tree = probe.working_tree if probe else take_snapshot(config)
+    code = Snapshot.of_commit(working_tree.location, probe.commit) if probe else None
+    planner = InputPlanner(resolver, code or working_tree, os.environ)
+    base = base_commit(project, options)
+    outcomes: list[Outcome] = []
+
+    def finish(job_id: str, outcome: Outcome) -> None:
+        outcomes.append(outcome)
+        progress.finished(job_id, outcome)
+
+    requests = [(job, options) for job in jobs]
+    records: dict[str, Record] = {}
+    if again:
+        records = _choose_records(jobs, options, base, planner, finish)
+        requests = [_as_it_ran(job, records[job.id], options) for job in jobs if job.id in records]
+    planned = _plan(resolve_jobs(requests, resolver, working_tree, base, probe), planner, probe)
+
+    specs = [job.spec for job in planned]
+    cache = None
+    if not (probe or again) and config.reuse:
+        cache = ReuseCache(config.reuse, planner, specs, os.environ)
+    watcher = CheckoutWatcher(working_tree, config, len(planned), stop)
+    launcher = Launcher(results, planner, watcher, cache)
+    action: Action = launcher.launch
+    if again:
+        action = functools.partial(_judge_again, launcher, records)
+
+    with contextlib.ExitStack() as stack:
+        exporter = Exporter(working_tree)
+        is_copied = any(not one.runs_in_checkout for spec in specs for one in spec.with_reference)
+        if is_copied and not (probe or again):
+            exporter = stack.enter_context(Exporter.frozen(working_tree))
+        if working_tree.outputs and not (probe or again):
+            stack.callback(working_tree.outputs.save, forget_edited=True)
+        context = replace(
+            new_context(project, exporter, stop),
+            on_log=progress.on_log,
+            keep_checkpoints=options.record_checkpoints,
+        )
+        for job in jobs:
+            if job.skip:
+                finish(job.id, launcher.skip(job, options, context))
+        return outcomes + _run_all(planned, action, launcher, context, progress, parallel)
+
+
+def _set_pass_aside(folder: JobFolder) -> None:
+    """Comes before anything that can fail, so that an old pass never stands for a new run."""
+    if folder.result_file.exists() and not folder.is_red():
+        keep_latest(folder)
+        folder.set_aside()
+
+
+def _choose_records(
+    jobs: Sequence[Job],
+    options: RunOptions,
+    base: str | None,
+    planner: InputPlanner,
+    finish: Callable[[str, Outcome], None],
+) -> dict[str, Record]:
+    results: Path = planner.resolver.project.config.results
+    records = {}
+    for job in jobs:
+        try:
+            if not job.skip:
+                records[job.id] = choose_record(job, options, base, JobFolder.of(results, job.id), planner)
+        except InputError as error:
+            finish(job.id, error)
+    return records
+
+
+def _as_it_ran(job: Job, record: Record, options: RunOptions) -> tuple[Job, RunOptions]:
+    then = replace(RunOptions.from_arguments(record.result.options), against=options.against)
+    return apply_options(job, then), then
+
+
+def _judge_again(
+    launcher: Launcher, records: Mapping[str, Record], job: PlannedJob, context: Context, _: object
+) -> Result:
+    return judge_again(job, records[job.spec.job.id], launcher, context)
+
+
+def _plan(
+    resolved: Sequence[ResolvedJob], planner: InputPlanner, probe: ProbeRequest | None
+) -> list[PlannedJob]:
+    """Read each job's golden now, so that a later edit or a switch of branches cannot change its verdict."""
+    planned = []
+    problems: list[Problem] = []
+    for job in resolved:
+        try:
+            golden = golden_of(job.spec)
+        except InputError as error:
+            problems += error.problems
+            continue
+        checks = job.spec.case.checks
+        if probe:
+            reference = commit_reference(probe.reference, checks, probe.reference_name)
+        elif golden:
+            reference = golden.reference(checks.metrics)
+        else:
+            reference = Reference.of_missing_golden()
+        planned.append(PlannedJob(job.spec, planner.plan(job.own_spec), golden, reference))
+    if problems:
+        raise InputError(*problems)
+    return planned
+
+
+def _run_all(
+    jobs: Sequence[PlannedJob],
+    action: Action,
+    launcher: Launcher,
+    context: Context,
+    progress: Progress,
+    parallel: int | None,
+) -> list[Outcome]:
+    stop = context.stop
+    at_once = parallel or _SUBMITTED_AT_ONCE
+    slots = threading.Semaphore(at_once)
+    local_slots = threading.Semaphore(parallel or _local_jobs(jobs))
+
+    def run_one(job: PlannedJob) -> Outcome | None:
+        job_id = job.spec.job.id
+        outcome: Outcome
+        with contextlib.ExitStack() as running:
+            running.callback(slots.release)
+            running.callback(launcher.watcher.job_ended)
+            if job.spec.cluster.traits.is_this_machine:
+                running.enter_context(local_slots)
             if stop.is_set():
                 return None
-            own = dataclasses.replace(context, on_status=lambda text: progress.status(one.job.id, text))
-            outcome: Result | CiGenError
+            own_context = replace(context, on_status=functools.partial(progress.status, job_id))
             try:
-                outcome = judge_again(one, results, own) if again else launch(one, results, own, store)
+                outcome = action(job, own_context, running.close)
             except CiGenError as error:
-                JobFolder.of(results, one.job.id).restore_red()
+                JobFolder.of(launcher.results, job_id).restore_red()
                 outcome = error
-        progress.finished(one.job.id, outcome)
+            except BaseException:
+                stop.set()  # so that no job outlives the command
+                raise
+        progress.finished(job_id, outcome)
         return outcome
 
-    with ThreadPoolExecutor(parallel or _SUBMITTED_AT_ONCE) as pool:
+    # A job that has left the cluster keeps its thread until its result is written, but not its slot.
+    with ThreadPoolExecutor(at_once + _SUBMITTED_AT_ONCE) as pool:
         try:
-            return outcomes + list(filter(None, pool.map(run_one, prepared)))
+            futures = []
+            for job in jobs:
+                slots.acquire()
+                futures.append(pool.submit(run_one, job))
+            return [outcome for future in futures if (outcome := future.result())]
         except BaseException:
-            stop.set()  # so that no job outlives the command
+            stop.set()
             raise
 
 
-def dry_run(
-    jobs: Sequence[Job],
-    project: Project,
-    options: RunOptions,
-    cases: Cases | None = None,
-    probe: Probe | None = None,
-) -> list[tuple[Prepared, str]]:
-    """Each job that is not skipped, with what it would submit. Raises the problems of all jobs at once."""
-    config, found = project.config, []
-    cases = cases or Cases(config)
-    context = _context(project, Checkout(config.root), threading.Event())
-    revision = probe.commit if probe else options.against and git.branch_point(config.root, options.against)
-    problems: list[Problem] = []
-    with contextlib.ExitStack() as stack:
-        newer = probe and probe.defined_at and stack.enter_context(open_commit(project, probe.defined_at))
-        commit = revision and stack.enter_context(open_commit(project, revision, newer or None))
-        for job in (job for job in jobs if not job.skip):
-            folder = JobFolder.of(probe.results if probe else config.results, job.id)
-            try:
-                one = prepare(job, project, cases, options)
-                if commit and probe:
-                    others = OtherRuns(Against.BASE, probe.reference)
-                    pair = one.same_as if probe.with_same_as else None
-                    pair = pair and at_commit(pair, commit, is_base=False)
-                    one = dataclasses.replace(
-                        at_commit(one, commit, is_base=False), others=others, same_as=pair
-                    )
-                elif commit and not one.work.case.not_compared:
-                    one = at_commit(one, commit, is_base=True)
-                own = with_own_code(context, one.sides, folder)
-                workloads = (each.workload for each in (one.same_as, one) if each)
-                found.append((one, "\n".join(ClusterSession(w, folder, own).dry_run for w in workloads)))
-            except InputError as error:
-                problems += error.problems
-    if problems:
-        raise InputError(*problems)
-    return found
-
-
-def _context(project: Project, checkout: Checkout, stop: threading.Event) -> Context:
-    config = project.config
-    return Context(config.root, checkout, run_id(os.environ), os.environ, stop, results=config.results)
-
-
-def _as_it_ran(job: Job, options: RunOptions, results: Path) -> Job:
-    old = None if options.n_repeat else JobFolder.of(results, job.id).last_result()
-    return dataclasses.replace(job, n_repeat=old.n_repeat) if old else job
-
-
-def _local_jobs(prepared: Sequence[Prepared]) -> int:
+def _local_jobs(jobs: Sequence[PlannedJob]) -> int:
     """One a core; but jobs would fight over this machine's GPUs, if it has any."""
-    share_gpus = os.path.exists("/dev/nvidiactl") and any(one.job.gpus for one in prepared)
+    share_gpus = os.path.exists("/dev/nvidiactl") and any(job.spec.job.gpus for job in jobs)
     return 1 if share_gpus else os.cpu_count() or 1

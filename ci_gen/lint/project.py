@@ -9,8 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, Problem, suggest
+from ci_gen.base.listing import CodeLocation
+from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.yamlfile import key_of, position_of
-from ci_gen.launch.run_jobs import dry_run
+from ci_gen.launch.resolve import resolve_jobs
 from ci_gen.lint.codes import Code, LintFinding
 from ci_gen.lint.goldens import golden_findings
 from ci_gen.lint.ranks import ranks_problem
@@ -25,12 +27,14 @@ from ci_gen.plan.model_config import ModelConfig
 from ci_gen.plan.options import RunOptions, cluster_of, with_overrides
 from ci_gen.plan.project import Project, read_project
 from ci_gen.plan.same_as import reference_of
+from ci_gen.plan.spec import Resolver
 
 
 def lint(config: Config, today: datetime.date) -> list[LintFinding]:
     problems: list[Problem] = []
     project = read_project(config, problems)
-    cases = Cases(config)
+    resolver = Resolver(project)
+    cases = resolver.cases
     findings = [*_all(Code.INVALID_FILE, problems), *_all(Code.STRAY_COMMA, project.warnings)]
     try:
         gitlab_settings(project)
@@ -65,7 +69,7 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
             )
             if alike not in rehearsed and not (job.skip or job.fault):
                 rehearsed.add(alike)
-                findings += _launch_findings(job, project, cases)
+                findings += _launch_findings(job, resolver)
         if path:
             used_configs[path] = job.recipe.script is not None
             of_clusters.update(path.parent.glob(named) if (named := script_golden(job, None)) else ())
@@ -126,11 +130,11 @@ def _row_findings(job: Job, project: Project, today: datetime.date) -> Iterator[
         yield LintFinding(Code.UNKNOWN_BUILD, problem)
 
 
-def _launch_findings(job: Job, project: Project, cases: Cases) -> Iterator[LintFinding]:
+def _launch_findings(job: Job, resolver: Resolver) -> Iterator[LintFinding]:
+    options = RunOptions(run_name="lint", wandb_experiment="lint")  # a release test needs them
+    root = resolver.project.config.root
     try:
-        dry_run(
-            [job], project, RunOptions(run_name="lint", wandb_experiment="lint"), cases
-        )  # a release needs them
+        resolve_jobs([(job, options)], resolver, Snapshot(CodeLocation(root, None, root)))
     except InputError as error:
         for problem in error.problems:
             yield LintFinding(Code.CANNOT_LAUNCH, replace(problem, position=problem.position or job.source))

@@ -10,7 +10,7 @@ from ci_gen.pipelines import commands
 from ci_gen.pipelines.bookings import CLEAN_UP_MINUTES, Booking, book, overlong
 from ci_gen.pipelines.layout import lost_with_checkout
 from ci_gen.pipelines.request import Pipeline, Request
-from ci_gen.pipelines.settings import github_runners, install_lines
+from ci_gen.pipelines.settings import github_runners
 from ci_gen.results.collect import ARTIFACT_PREFIX
 from ci_gen.results.names import folder_name
 
@@ -35,7 +35,7 @@ def github_matrix(request: Request) -> Pipeline:
     outputs = {
         "matrix": '{"include": [' + ", ".join(legs) + "]}",
         "count": str(count),  # GitHub fails an empty matrix, so the workflow asks first
-        "set_up": "\n".join(commands.set_up(install_lines(config), request.layout, "GITHUB_WORKSPACE")),
+        "set_up": "\n".join(commands.set_up(config.install_lines, request.layout, "GITHUB_WORKSPACE")),
         "report": commands.report((booking.job for booking in bookings), request),
         "results": str(request.layout.results),
     }

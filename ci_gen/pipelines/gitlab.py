@@ -15,7 +15,7 @@ from ci_gen.pipelines.gitlab_limits import LONGEST_MINUTES, check_limits, check_
 from ci_gen.pipelines.keywords import Keywords, merged, share
 from ci_gen.pipelines.layout import lost_with_checkout
 from ci_gen.pipelines.request import Pipeline, Request
-from ci_gen.pipelines.settings import GitLabSettings, gitlab_settings, install_lines
+from ci_gen.pipelines.settings import GitLabSettings, gitlab_settings
 from ci_gen.pipelines.yaml_text import yaml_text
 from ci_gen.results.names import folder_name
 
@@ -59,7 +59,7 @@ def gitlab_pipeline(
         check_needed_job(dependent_job)
     config, settings = request.project.config, gitlab_settings(request.project)
     bookings = book(request, settings.runners)
-    set_up = commands.set_up(install_lines(config), request.layout, "CI_PROJECT_DIR")
+    set_up = commands.set_up(config.install_lines, request.layout, "CI_PROJECT_DIR")
     common = {"interruptible": True, "before_script": set_up}
 
     first = _warm_up_job(bookings) if warm_up else None

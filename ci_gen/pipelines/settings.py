@@ -42,10 +42,6 @@ class GitLabSettings:
     limits: GitLabLimits
 
 
-def install_lines(config: Config) -> tuple[str, ...]:
-    return tuple(line.rstrip() for line in as_texts(config.document.get("install")) if line.strip())
-
-
 def gitlab_settings(project: Project) -> GitLabSettings:
     section = project.config.document.get("gitlab") or {}
     test_jobs = section.get("test_jobs") or {}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import InputError, Position, Problem
+from ci_gen.base.export import export_definitions
 from ci_gen.plan.config import CONFIG_NAMES, Config, read_config
 from ci_gen.plan.layers import YAML_SUFFIXES
 from ci_gen.plan.project import Project, read_project
@@ -24,7 +25,7 @@ def project_at(today: Config, commit: str, problems: list[Problem]) -> Iterator[
     root = today.root
     top = git.top_level(root)
     with tempfile.TemporaryDirectory() as name:
-        git.export_files(top, commit, (*YAML_SUFFIXES, ".json"), Path(name))
+        export_definitions(top, commit, (*YAML_SUFFIXES, ".json"), Path(name))
         old_root = Path(name) / root.resolve().relative_to(top)
         file = next((old_root / one for one in CONFIG_NAMES if (old_root / one).is_file()), None)
         found: list[Problem] = []

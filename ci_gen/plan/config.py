@@ -45,6 +45,14 @@ class Reuse:
 
 
 @dataclass(frozen=True)
+class RecordLimits:
+    """How much of each job's earlier runs the results folder keeps."""
+
+    keep_logs: int = 5  # runs, with all their files
+    keep_values: int = 20  # versions of the code, each with its newest values
+
+
+@dataclass(frozen=True)
 class Config:
     root: Path
     file: Path | None
@@ -71,6 +79,24 @@ class Config:
         if not (settings := self.document.get("reuse")):
             return None
         return Reuse(as_path(settings["path"], self.root), parse_duration(settings.get("max_age", "24h")))
+
+    @property
+    def record_limits(self) -> RecordLimits:
+        settings = self.document.get("records") or {}
+        return RecordLimits(**{name: int(value) for name, value in settings.items()})
+
+    @property
+    def own_folders(self) -> list[Path]:
+        """The folders that ci-gen writes to, which are no part of the code."""
+        clusters = [cluster.common for cluster in self.clusters.values()]
+        settings = [cluster.workdir for cluster in clusters if not cluster.host]
+        settings += [(self.document.get(key) or {}).get("path", "") for key in ("reuse", "history")]
+        expanded = [os.path.expanduser(os.path.expandvars(setting)) for setting in settings if setting]
+        return [self.results, *(self.root / path for path in expanded)]
+
+    @property
+    def install_lines(self) -> tuple[str, ...]:
+        return tuple(line.rstrip() for line in as_texts(self.document.get("install")) if line.strip())
 
     def scope(self, name: str) -> Scope:
         return self.scopes.get(name) or Scope(name, self.default_cadence)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,22 @@ class RunOptions:
     against: str = ""
     fail_fast: bool = False
     no_reuse: bool = False
+
+    @classmethod
+    def from_arguments(cls, words: Sequence[str]) -> RunOptions:
+        """Return the options whose `arguments` are these words."""
+        defaults = vars(cls())
+        values: dict[str, Any] = {}
+        remaining = iter(words)
+        for flag in remaining:
+            name = flag.removeprefix("--").replace("-", "_")
+            if defaults.get(name) is False:
+                values[name] = True
+            elif name in defaults:
+                text = next(remaining, "")
+                is_number = defaults[name] is None
+                values[name] = int(text) if is_number and text.isdecimal() else text
+        return cls(**values)
 
     def arguments(self) -> list[str]:
         """The flags that give these options again."""

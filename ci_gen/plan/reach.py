@@ -11,15 +11,16 @@ import enum
 import functools
 import os
 import re
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import InputError
+from ci_gen.plan.case import Case
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, find_golden, is_golden_name, script_golden
 from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of
 from ci_gen.plan.placeholders import fill
@@ -46,7 +47,11 @@ _DOTTED_NAME = re.compile(r"(?<![\w./])[^\W\d]\w*(?:\.\w+)+")
 class Reach:
     """Files are named by their path from the project's root."""
 
-    def __init__(self, project: Project, cases: Cases, options: RunOptions) -> None:
+    def __init__(
+        self, project: Project, cases: Cases, options: RunOptions, links: Iterable[str] | None = None
+    ) -> None:
+        """`links` are the symbolic links among the code, for a caller that knows them already."""
+        self._known_links = links
         self.project, self.cases, self.options = project, cases, options
         self.root = project.config.root
         self.untested = _Globs(project.config.untested_paths)
@@ -58,19 +63,15 @@ class Reach:
             lambda folder: any(os.path.isfile(f"{self.root}/{folder}/{name}") for name in MODEL_CONFIG_NAMES)
         )
 
-    def exempt_for(self, job: Job) -> Callable[[str], bool]:
-        """Whether a file cannot change what the job measures, other than through its resolved settings."""
-        ties = self.job_ties(job)
-        return lambda name: self.is_golden(name) or ties.isdisjoint(self.file_ties(name))
-
-    def job_ties(self, job: Job) -> set[Tie]:
+    def job_ties(self, job: Job, options: RunOptions | None = None) -> set[Tie]:
+        options = options or self.options
         ties = {(Why.UNCLAIMED, ""), *((Why.PATHS, os.path.normpath(glob)) for glob in job.block.paths)}
-        ties |= {(Why.NAMED, name) for name in self._names_in(job)}
+        ties |= {(Why.NAMED, name) for name in self._names_in(job, options)}
         ties |= {(Why.TEST_CASE, _under(root, job.model, job.test_case)) for root in self.case_roots}
         if not job.block.paths:
             ties.add((Why.NO_PATHS, ""))
         if model_config := self.cases.model_config_path(job):
-            cluster = cluster_of(job, self.project.config, self.options)
+            cluster = cluster_of(job, self.project.config, options)
             if golden := find_golden(job, model_config.parent, cluster):
                 ties.add((Why.GOLDEN, self.name(golden)))
             if job.recipe.script:  # it reads its model config for itself, and may pick its own golden
@@ -118,27 +119,15 @@ class Reach:
     def _is_test_case(self, folder: str) -> bool:
         return not set(_folders(folder)).isdisjoint(self.case_roots) and self.holds_model_config(folder)
 
-    def _names_in(self, job: Job) -> Iterator[str]:
-        """Each word of its commands and variables as a path, also without what comes before any slash.
-
-        A Python module's name stands for its files.
-        """
-        recipe, config = job.recipe, self.project.config
-        values = dict.fromkeys(recipe.placeholders, "") | job.placeholders()
-        texts = [fill(text, values) for text in (recipe.command, recipe.script, recipe.script_setup) if text]
-        texts += environment.env.values() if (environment := config.environments.get(job.environment)) else ()
-        texts += cluster_of(job, config, self.options).common.env.values()
+    def _names_in(self, job: Job, options: RunOptions) -> Iterator[str]:
+        config = self.project.config
+        variables = [*cluster_of(job, config, options).common.env.values()]
+        if environment := config.environments.get(job.environment):
+            variables += environment.env.values()
+        case = None
         with contextlib.suppress(InputError):
-            case = self.cases.of(job, lightweight=self.options.enable_lightweight_mode)
-            texts += filter(None, (case.before_script, case.after_script, case.rewind_script))
-            for step in case.steps:
-                texts += filter(None, (step.command, step.first_task_wrapper, *step.env.values()))
-                texts += (*step.arguments, *step.second_arguments)
-        text = " ".join(map(str, texts))
-        yield from _module_files(text)
-        for word in {*re.findall(r"[\w./+-]+", text), *map(str, texts)}:
-            parts = os.path.normpath(word).split("/")
-            yield from {"/".join(parts[start:]) for start in range(len(parts))} - {"", "."}
+            case = self.cases.of(job, lightweight=options.enable_lightweight_mode)
+        return named_paths(job, case, variables)
 
     @functools.cached_property
     def _used_folders(self) -> set[str]:
@@ -162,8 +151,11 @@ class Reach:
         """For each place, the links that lead there at once or in the end."""
         links: dict[str, set[str]] = {}
         root = self.root.resolve()
-        top = git.top_level(root) if shutil.which("git") and git.head_commit(root) else root
-        for link in filter(os.path.islink, git.unignored_files(top) if shutil.which("git") else ()):
+        if self._known_links is None:
+            paths = git.unignored_files(git.find_repository(root) or root)
+        else:
+            paths = [Path(os.path.normpath(root / name)) for name in self._known_links]
+        for link in filter(os.path.islink, paths):
             for target in (link.parent / os.readlink(link), os.path.realpath(link)):
                 links.setdefault(os.path.relpath(target, root), set()).add(os.path.relpath(link, root))
         return links
@@ -194,6 +186,46 @@ class _Globs:
             or any(fnmatchcase(name, form) for form in (glob, glob.replace("**/", ""), f"{glob}/*"))
         }
         return found | self.by_folder.get(name, set()) if or_inside else found
+
+
+def untested_filter(config: Config) -> Callable[[str], bool]:
+    """Return a test of whether `untested_paths` has a file."""
+    globs = _Globs(config.untested_paths)
+    return lambda name: bool(globs.matching(name))
+
+
+def shell_commands(job: Job, case: Case | None) -> list[str]:
+    """Return the user's own shell text that the job runs, with its placeholders filled."""
+    recipe = job.recipe
+    values = dict.fromkeys(recipe.placeholders, "") | job.placeholders()
+    texts = [fill(text, values) for text in (recipe.command, recipe.script, recipe.script_setup) if text]
+    if case:
+        texts += filter(None, (case.before_script, case.after_script, case.rewind_script))
+        for step in case.steps:
+            texts += filter(None, (step.command, step.first_task_wrapper))
+    return texts
+
+
+def job_texts(job: Job, case: Case | None) -> list[str]:
+    """Return the job's commands, its arguments and the values of its variables."""
+    texts = shell_commands(job, case)
+    for step in case.steps if case else ():
+        texts += filter(None, step.env.values())
+        texts += (*step.arguments, *step.second_arguments)
+    return list(map(str, texts))
+
+
+def named_paths(job: Job, case: Case | None, further_texts: Iterable[str] = ()) -> Iterator[str]:
+    """Yield each word of the job's texts as a path, also without what comes before any slash.
+
+    A Python module's name stands for its files.
+    """
+    texts = [*job_texts(job, case), *map(str, further_texts)]
+    text = " ".join(texts)
+    yield from _module_files(text)
+    for word in {*re.findall(r"[\w./+-]+", text), *texts}:
+        parts = os.path.normpath(word).split("/")
+        yield from {"/".join(parts[start:]) for start in range(len(parts))} - {"", "."}
 
 
 def _module_files(text: str) -> Iterator[str]:

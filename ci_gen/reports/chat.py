@@ -18,6 +18,7 @@ def render(report: Report) -> str:
     links = (("curves", web_address(report.page_url)), ("pipeline", web_address(report.run_url)))
     facts = [
         _escaped(inert(totals_text(report.results))),
+        *([f"commit {_escaped(report.code.short)}"] if report.code else []),
         *(f"<{_escaped(url)}|{label}>" for label, url in links if url),
     ]
     lines = [f"{mark} {_escaped(inert(shortened(report.name, 100)))}: {report.headline}", " · ".join(facts)]

@@ -14,7 +14,7 @@ from ci_gen.compare.difference import Shape
 from ci_gen.compare.rules import MetricKind
 from ci_gen.compare.wording import label
 from ci_gen.golden.diff import Change, GoldenChange, MetricChange
-from ci_gen.reports.escaping import code, fenced, one_line, prose, table_line
+from ci_gen.reports.escaping import code, fenced, one_line, prose, shortened, table_line
 from ci_gen.reports.verdict_text import aligned
 
 _TABLES = 5  # files; more than these get an overview
@@ -149,6 +149,7 @@ def _remark(change: GoldenChange) -> str:
         change.status.value if change.status is not Change.CHANGED else "",
         "only moved" * change.is_moved,
         change.note,
+        *(f"reason: {shortened(reason, 200)}" for reason in change.reasons),
     ]
     text = ", ".join(filter(None, parts))
     return f" ({text})" if text else ""

@@ -15,7 +15,7 @@ from ci_gen.compare.rules import MetricKind
 from ci_gen.history.flaky import Flaky, failing_since, flakiness, healthy_runs
 from ci_gen.history.golden_log import GoldenLog
 from ci_gen.history.nodes import BadNode, bad_nodes
-from ci_gen.history.read import History
+from ci_gen.history.read import History, JobHistory
 from ci_gen.history.record import Pipeline, Sample
 from ci_gen.history.shifts import SharedShift, Shift, Trend, shared_shifts, trends_of
 from ci_gen.plan.job import Job
@@ -64,7 +64,7 @@ class HistoryReport:
         """Jobs that are red on the default branch for no known reason, each with its first red run."""
         flaky = {one.id for one in self.flaky}
         jobs = (job for job in self.history.jobs if job.id in self.rows and job.id not in self._quarantined)
-        streaks = {job.id: failing_since(job.on_default) for job in jobs}
+        streaks = {job.id: failing_since(job.on_default) for job in jobs if _may_still_fail(job)}
         return {
             job_id: red[0] for job_id, red in streaks.items() if len(red) >= (3 if job_id in flaky else 1)
         }
@@ -113,7 +113,7 @@ class HistoryReport:
 
     def bisect_command(self, shift: Shift) -> str | None:
         trend, good, bad = shift.trend, shift.good.commit, shift.bad.commit
-        if not (good and bad) or good == bad:
+        if not (good and bad) or good == bad or shift.point.is_gradual:
             return None
         words = ["--good", good[:10], "--bad", bad[:10], "--metric", trend.metric.name]
         return self._bisect(shift.first, *words)
@@ -135,7 +135,8 @@ class HistoryReport:
         commands = (
             [("bisect", self._bisect(first, "--good", good[:10], "--bad", bad[:10]))] if good and bad else []
         )
-        return Finding("failing", title, [line], commands if good != bad else [], ids, first.pipeline)
+        lines = [line, "every attempt hung, waiting for another rank"] if first.is_deadlocked else [line]
+        return Finding("failing", title, lines, commands if good != bad else [], ids, first.pipeline)
 
     @cached_property
     def _quarantined(self) -> set[str]:
@@ -168,7 +169,7 @@ class HistoryReport:
             else format_duration(flaky.wasted_seconds)
         )
         lines = [f"{flaky.words}; that wasted {cost}"]
-        lines.append(f"last on {last.finished_at[:10]}: {last.cause.words if last.cause else 'failed'}")
+        lines.append(f"last on {last.finished_at[:10]}: {_failure_words(last)}")
         if self.is_quarantined(flaky.id):
             return Finding(
                 "flaky", f"{flaky.id} (in quarantine)", lines, (), [flaky.id], needs_attention=False
@@ -188,8 +189,19 @@ class HistoryReport:
         return Finding("healthy", job_id, lines, (), [job_id])
 
 
+def _may_still_fail(job: JobHistory) -> bool:
+    """Say whether the job's last run on the default branch was of today's test and golden."""
+    return not job.is_accepted and bool(job.of_todays_test(job.on_default[-1:]))
+
+
 def quarantine_line(flaky: Flaky) -> str:
     return "quarantine: " + json.dumps(f"flaky, failed {len(flaky.failed)} of {flaky.runs} runs")
+
+
+def _failure_words(sample: Sample) -> str:
+    if sample.is_deadlocked or not sample.is_red:
+        return "a hang"
+    return sample.cause.words if sample.cause else "failed"
 
 
 def shift_label(shift: Shift) -> str:
@@ -212,6 +224,13 @@ def _size(changes: Sequence[float]) -> str:
 
 def _shift_lines(shared: SharedShift) -> Iterator[str]:
     example, point = shared.example, shared.example.point
+    levels = f"from {value_words(point.before)} to {value_words(point.after)}"
+    runs = counted(len(example.trend.values) - point.at, "run")
+    whose = f" in {example.trend.id}" if len(shared.ids) > 1 else ""
+    if point.is_gradual:
+        yield f"a steady creep since {example.first.finished_at[:10]}, at {commit_words(shared.pipeline)}"
+        yield f"{example.trend.metric.name} went {levels}{whose} over {runs}; no one commit is the cause"
+        return
     yield f"first seen on {example.first.finished_at[:10]}, at {commit_words(shared.pipeline)}"
     good, bad = example.good.commit, example.bad.commit
     if good and good == bad:
@@ -220,7 +239,4 @@ def _shift_lines(shared: SharedShift) -> Iterator[str]:
         yield "the commit before it ran at the old level"
     elif good and bad:
         yield f"the cause is after {good[:10]}, and no later than {bad[:10]}"
-    levels = f"from {value_words(point.before)} to {value_words(point.after)}"
-    runs = counted(len(example.trend.values) - point.at, "run")
-    whose = f" in {example.trend.id}" if len(shared.ids) > 1 else ""
     yield f"{example.trend.metric.name} went {levels}{whose}, {runs} ago"

@@ -141,10 +141,14 @@ def golden_lines(log: GoldenLog) -> list[str]:
     lines = [f"The golden {shown(log.path)} has had {counted(len(log.versions), 'version')}{since}. In all:"]
     lines += _table([[move.metric, move_words(move)] for move in log.total()])
     rows = []
-    for number in range(max(len(log.versions) - _ROWS, 1), len(log.versions)):
+    first_shown = 0 if log.versions[0].reasons else 1
+    for number in range(max(len(log.versions) - _ROWS, first_shown), len(log.versions)):
         version, moves = log.versions[number], log.moves(number)
         sizes = [f"{move.metric} {percent(move.change, '+') if move.change else 'changed'}" for move in moves]
         what = some(sizes, 3) or ("the same level" if version.numbers else "unreadable")
+        if number == 0:
+            what = "the first version"
+        what += "".join(f"; reason: {shortened(reason, 200)}" for reason in version.reasons)
         rows.append([version.date, (version.commit or "")[:10], shortened(version.subject, 40), what])
     lines += ["", *_table(rows)] if rows else []
     return (
@@ -178,6 +182,7 @@ def as_json(report: HistoryReport) -> str:
                 "cluster": shift.trend.cluster,
                 "worse": shift.is_worse,
                 "certain": shift.point.is_certain,
+                "gradual": shift.point.is_gradual,
                 "undone": shift.is_undone,
                 "finding": number,
                 "bisect": report.bisect_command(shift),
@@ -214,8 +219,11 @@ def _job_json(report: HistoryReport, job_id: str) -> dict[str, Any]:
         | {"values": _values(sample)}
         for sample in samples
     ]
-    golden = None
+    golden: dict[str, Any] | None = None
     if log := report.goldens.get(job_id):
         total = [{**vars(move), "change": move.change} for move in log.total()]
         golden = {"path": shown(log.path), "commits": [one.commit for one in log.versions], "total": total}
+        golden["reasons"] = [
+            {"commit": one.commit, "reason": text} for one in log.versions for text in one.reasons
+        ]
     return {"id": job_id, "runs": runs, "golden": golden}

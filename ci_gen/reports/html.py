@@ -22,7 +22,7 @@ from ci_gen.reports.plots import can_plot, packed, with_candidates
 from ci_gen.reports.remarks import html_list, html_names
 from ci_gen.reports.report import Report
 from ci_gen.reports.verdict_text import failure_lines
-from ci_gen.results.collect import ARTIFACT_PREFIX
+from ci_gen.results.collect import folder_of
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Result
 
@@ -54,7 +54,9 @@ def render(report: Report) -> str:
 
 def _run_facts(report: Report) -> Iterator[str]:
     yield counted(len(report.results), "job")
-    if commits := report.commits:
+    if report.code:
+        yield f"commit {_code(report.code.short)}{report.code.remark}"
+    elif commits := report.commits:
         named = ", ".join(map(_code, commits[:3]))
         yield f"commit {named}" if len(commits) == 1 else f"{len(commits)} commits, such as {named}"
     if finished := max((result.finished_at for result in report.results), default=""):
@@ -122,11 +124,8 @@ def _job(result: Result, results: Path | None) -> str:
 
 
 def _folder_of(result: Result, results: Path | None) -> Path | None:
-    if results is None:
-        return None
-    own = JobFolder.of(results, result.id).path
-    places = (own, own.with_name(ARTIFACT_PREFIX + own.name), results)
-    return next((place for place in places if JobFolder(place).result_file.exists()), None)
+    folder = folder_of(results, result.id) if results else None
+    return folder.path if folder else None
 
 
 def _metric(comparison: MetricOverRepeats, result: Result) -> str:

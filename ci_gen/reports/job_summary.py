@@ -106,7 +106,7 @@ def evidence(result: Result) -> list[str]:
 
 def log_lines(result: Result, count: int) -> list[str]:
     """The end of the log, where the numbers do not explain the failure."""
-    explained = result.status is Status.FAILED or not is_red(result)
+    explained = result.status in (Status.FAILED, Status.OUT_OF_DATE) or not is_red(result)
     return [] if explained else tail(result.log_tail, count)
 
 
@@ -180,6 +180,8 @@ def accept(result: Result) -> str | None:
 def commands(result: Result) -> list[tuple[str, str]]:
     """What to type next, each with its label."""
     offered = [("reproduce:", result.reproduce), ("intended?", accept(result))]
+    if result.status is Status.OUT_OF_DATE:
+        offered = [("run again:", result.reproduce)]
     if not is_red(result):
         offered = [("calibrate:", accept(result))]
     return [(label, one_line(command)) for label, command in offered if command]
@@ -187,7 +189,7 @@ def commands(result: Result) -> list[tuple[str, str]]:
 
 def _what_matched(result: Result) -> str:
     names: dict[str, dict[str, None]] = {}
-    has_no_golden = result.against or (result.golden is None and result.attempts)
+    has_no_golden = result.golden is None and (result.against or result.attempts)
     for one in comparisons(result):
         if one.telling.rule != "not judged":
             is_bounded = one.telling.only_bounds or (one.against is Against.GOLDEN and has_no_golden)

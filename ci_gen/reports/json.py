@@ -16,6 +16,8 @@ def render(report: Report) -> str:
     counts = totals(report.results)
     data = {
         "title": report.title,
+        "commit": report.code.commit if report.code else None,
+        "dirty": report.code.dirty if report.code else False,
         "exit_code": worst_exit_code(report.results),
         "totals": {outcome.key: counts.get(outcome, 0) for outcome in Outcome},
         "saved_gpu_hours": round(sum(result.saved_gpu_hours for result in report.results), 4),

@@ -17,6 +17,7 @@ _ELEMENTS = {
     Outcome.FAILED: "failure",
     Outcome.NO_GOLDEN: "failure",
     Outcome.MISSING: "error",
+    Outcome.OUT_OF_DATE: "error",
     Outcome.CRASHED: "error",
     Outcome.CLUSTER_FAULT: "error",
     Outcome.CANCELLED: "error",
@@ -36,7 +37,11 @@ def render(report: Report) -> str:
         "time": f"{sum(result.seconds for result in report.results):.3f}",
     }
     root = ElementTree.Element("testsuites", counts)
-    ElementTree.SubElement(root, "testsuite", counts).extend(map(_test_case, report.results))
+    suite = ElementTree.SubElement(root, "testsuite", counts)
+    if report.code:
+        properties = ElementTree.SubElement(suite, "properties")
+        ElementTree.SubElement(properties, "property", name="commit", value=one_line(report.code.commit))
+    suite.extend(map(_test_case, report.results))
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode")
 

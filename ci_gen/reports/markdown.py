@@ -66,7 +66,9 @@ def _wishes(kinds: list[list[Alike]]) -> Iterator[tuple[Alike, _Form]]:
 def _head(report: Report, shared: str) -> str:
     mark = "❌" if report.is_red else "⚠️" if report.checks_less or any(map(is_red, report.results)) else "✅"
     facts = [prose(totals_text(report.results))]
-    if report.commits:
+    if report.code:
+        facts.append(f"commit {code(report.code.short)}{report.code.remark}")
+    elif report.commits:
         facts.append(f"commit {', '.join(map(code, report.commits[:3]))}")
     for label, url in (("curves", report.page_url), ("pipeline", report.run_url)):
         if address := web_address(url):

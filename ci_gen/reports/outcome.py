@@ -18,6 +18,7 @@ class Outcome(enum.Enum):
     FAILED = ("FAILED", "failed")
     NO_GOLDEN = ("NO GOLDEN", "without a golden")
     MISSING = ("MISSING", "missing")
+    OUT_OF_DATE = ("OUT OF DATE", "out of date")
     CRASHED = ("CRASHED", "crashed")
     CLUSTER_FAULT = ("CLUSTER FAULT", "lost to the cluster")
     CANCELLED = ("CANCELLED", "cancelled")

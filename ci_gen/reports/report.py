@@ -13,6 +13,22 @@ from ci_gen.results.result import Result
 
 
 @dataclass(frozen=True)
+class ReportedCode:
+    """The code that a report is about. A pass on any other is out of date."""
+
+    commit: str
+    dirty: bool
+
+    @property
+    def short(self) -> str:
+        return one_line(self.commit)[:10]
+
+    @property
+    def remark(self) -> str:
+        return " with edits" if self.dirty else ""
+
+
+@dataclass(frozen=True)
 class Report:
     results: tuple[Result, ...]
     title: str = ""
@@ -21,6 +37,7 @@ class Report:
     accept_all: str | None = None  # the command that accepts every changed value
     review: Review | None = None  # where the run is for a change to some base
     folder: Path | None = None  # of the results, with their logs and candidates
+    code: ReportedCode | None = None
 
     @property
     def name(self) -> str:

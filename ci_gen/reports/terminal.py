@@ -62,6 +62,8 @@ def render(report: Report) -> str:
     changed = review.terminal(report.review) if report.review else ""
     failures = _failures(explain(report.results, report.accept_all), with_rules=True)
     accept = f"All intended? {report.accept_all}" if report.accept_all else ""
+    if report.code:
+        title = f"{title}\nThis report is on commit {report.code.short}{report.code.remark}.".lstrip("\n")
     return "\n\n".join(filter(None, [title, green, changed, *failures, _totals(report.results), accept]))
 
 

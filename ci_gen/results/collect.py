@@ -67,6 +67,13 @@ def all_results(folder: Path) -> list[Result]:
     return sorted(latest.values(), key=lambda result: result.id)
 
 
+def folder_of(results: Path, job_id: str) -> JobFolder | None:
+    """Return the folder with the job's result: its own, or the one that its artifact was unpacked to."""
+    own = JobFolder.of(results, job_id).path
+    folders = map(JobFolder, (own, own.with_name(ARTIFACT_PREFIX + own.name), results))
+    return next((folder for folder in folders if folder.result_file.exists()), None)
+
+
 def _lateness(result: Result) -> tuple[str, bool]:
     """Of two that ended in the same second, the red one counts."""
     return result.finished_at, result.status.exit_code != 0
@@ -84,7 +91,7 @@ def _scan(folder: Path) -> _Found:
                 found.results.append(job.read_result())
             except InputError as error:
                 found.faults[name] = f"its result cannot be read: {error.problems[0].message}"
-        elif job.attempt(1).exists() or job.submission_file.exists():
+        elif job.attempt(1).exists() or job.submission_file.exists() or job.set_aside_file.exists():
             found.faults[name] = (
                 "its last launch left no result and no job: it was refused, or was stopped"
                 if job.is_only_set_aside()

@@ -47,6 +47,16 @@ class JobFolder:
         """The attempts of the job that SAME_AS names."""
         return JobFolder(self.path / "reference")
 
+    @property
+    def earlier_records(self) -> Path:
+        """Beside the job's folder, so that they never become CI artifacts."""
+        return self.path.parent / ".records" / self.path.name.replace("=", "@")
+
+    @property
+    def reused_values(self) -> Path:
+        """Takes the place of the attempts, where an earlier run's values were judged."""
+        return self.path / "reused-values.json"
+
     def attempt(self, number: int) -> Path:
         return self.path / f"attempt-{number}"
 
@@ -64,37 +74,32 @@ class JobFolder:
         return self.path / f"candidate-{repeat}.json"
 
     def set_aside(self) -> None:
-        """The result no longer stands for the job, but `accept` still has its values, which cost GPU time."""
+        """Stop the result from standing for the job, while a new run is on its way."""
         with contextlib.suppress(FileNotFoundError):
-            self.result_file.replace(self._earlier_file)
-
-    def set_pass_aside(self) -> None:
-        """Comes before anything that can fail, so that an old pass never stands for a new run."""
-        if self.result_file.exists() and not self.is_red():
-            self.set_aside()
+            self.result_file.replace(self.set_aside_file)
 
     def restore_red(self) -> None:
         """After a launch that was refused."""
         with contextlib.suppress(InputError):
             if not self.result_file.exists() and (last := self.last_result()) and last.status.exit_code:
-                self._earlier_file.replace(self.result_file)
+                self.set_aside_file.replace(self.result_file)
 
     def last_result(self) -> Result | None:
         """Also one that was set aside, unless a newer job is on the cluster."""
         if self.result_file.exists():
             return self.read_result()
-        return _read(self._earlier_file) if self.is_only_set_aside() else None
+        return read_result(self.set_aside_file) if self.is_only_set_aside() else None
 
     def is_only_set_aside(self) -> bool:
         """Whether a launch set the result aside, and has no job on the cluster."""
-        return self._earlier_file.exists() and not self.submission_file.exists()
+        return self.set_aside_file.exists() and not self.submission_file.exists()
 
     def forget_result(self) -> None:
-        for path in (self.result_file, self._earlier_file, *self.path.glob("candidate-*.json")):
+        for path in (self.result_file, self.set_aside_file, *self.path.glob("candidate-*.json")):
             path.unlink(missing_ok=True)
 
     @property
-    def _earlier_file(self) -> Path:
+    def set_aside_file(self) -> Path:
         return self.path / ".earlier-result.json"
 
     def is_red(self) -> bool:
@@ -109,10 +114,10 @@ class JobFolder:
         write_atomic(self.result_file, json.dumps(data, indent=1, ensure_ascii=False) + "\n")
 
     def read_result(self) -> Result:
-        return _read(self.result_file)
+        return read_result(self.result_file)
 
 
-def _read(path: Path) -> Result:
+def read_result(path: Path) -> Result:
     try:
         return parse_result(read_text(path))
     except ValueError as error:

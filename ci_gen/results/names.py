@@ -13,6 +13,10 @@ _PLAIN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_=/-]{0,179}")
 
 LOCAL_RUN = "local"
 SUBMISSION_FILE = "submission.json"
+# Caches in the results folder. Deleting them costs only time.
+CONTENT_IDS_FILE = ".content-ids.json"
+OTHER_IDS_FILE = ".other-ids.json"
+JOB_OUTPUTS_FILE = ".job-outputs.json"  # the files that jobs have written into the checkout
 TOLD_FILE = ".told"  # in an attempt's folder; its time is when the job was told to stop
 
 

@@ -21,6 +21,7 @@ class Pipeline:
     default_branch: str | None
     merge_request: str | None  # its number
     is_scheduled: bool  # GitLab tells this to a parent pipeline, and not to its child
+    is_in_ci: bool
 
     @classmethod
     def of(cls, env: Mapping[str, str]) -> Pipeline:
@@ -43,6 +44,7 @@ class Pipeline:
             default,
             str(number) if number else None,
             "schedule" in map(env.get, ("CI_PIPELINE_SOURCE", "CI_GEN_PIPELINE_SOURCE", "GITHUB_EVENT_NAME")),
+            bool(env.get("CI_PIPELINE_ID") or env.get("GITHUB_RUN_ID")),
         )
 
     @property

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 from ci_gen.base.records import from_json
 from ci_gen.compare.verdict import Verdict
+from ci_gen.results.environment import Environment
+from ci_gen.results.inputs import Inputs
 from ci_gen.results.summary import Summary
 
 
@@ -82,6 +84,7 @@ class Attempt:
     queued_seconds: float = 0.0
     run_seconds: float = 0.0
     log: str = ""  # relative to the job's folder
+    is_hang: bool = False  # it ended in a collective's timeout, which may be the code's fault
 
 
 FORMAT_VERSION = 1
@@ -95,6 +98,7 @@ class Status(enum.Enum):
     CLUSTER_FAULT = "cluster_fault"
     CANCELLED = "cancelled"
     MISSING = "missing"  # planned, but no result of this run is there; never stored
+    OUT_OF_DATE = "out_of_date"  # it passed, but with other inputs than today's; never stored
 
     @property
     def exit_code(self) -> int:
@@ -106,6 +110,7 @@ _EXIT_CODES = {
     Status.SKIPPED: 0,
     Status.FAILED: 1,
     Status.MISSING: 1,
+    Status.OUT_OF_DATE: 1,
     Status.CRASHED: 3,
     Status.CLUSTER_FAULT: 75,
     Status.CANCELLED: 130,
@@ -120,6 +125,14 @@ class Hardware:
     detected: tuple[str, ...] = ()  # the GPU models that nvidia-smi named
     is_platform: bool = False  # whether the run may stand for its platform
     driver: str | None = None
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """Digests of what a result's values were judged by."""
+
+    rules: str
+    golden: str | None = None
 
 
 @dataclass(frozen=True)
@@ -147,18 +160,42 @@ class Result:
     reproduce: str = ""  # the command
     accept: str | None = None  # the command, where the change can be an intended one
     hardware: Hardware = Hardware()
-    image: str | None = None
+    image: str | None = None  # the one that it really ran in
     settings: Mapping[str, str] = field(default_factory=dict)  # reports look for one that failures share
     commit: str | None = None  # when the job began
     dirty: bool = False  # whether the checkout had edits that the commit lacks
     inputs: str = ""  # a digest of what decides the outcome: the code, the goldens and how it was run
+    snapshot: str | None = None  # the id of the code's content
+    environment: Environment = field(default_factory=Environment)
+    job_inputs: Inputs | None = None  # None in the results of earlier releases
+    judged_by: Criteria | None = None
+    changed_while_running: tuple[str, ...] = ()  # so nobody knows what it ran with
     options: tuple[str, ...] = ()  # the run options, as words of a command
     job_url: str | None = None
     finished_at: str = ""  # UTC, ISO 8601
+    finished_ms: int = 0  # within that second; it orders results that ended together
     seconds: float = 0.0
     reused_from: str | None = None  # the run that measured the values, where this one only judged them
     saved_gpu_hours: float = 0.0
     format_version: int = FORMAT_VERSION
+
+    @property
+    def has_values(self) -> bool:
+        """Whether it measured values that could become a golden."""
+        return bool(self.candidates) and not (self.crashed or self.was_edited_meanwhile)
+
+    @property
+    def is_from_ci(self) -> bool:
+        return self.job_inputs is not None and self.job_inputs.code.is_ci_checkout
+
+    @property
+    def was_edited_meanwhile(self) -> bool:
+        """Whether someone changed its code while it ran. In a runner's checkout, only the job itself can."""
+        return bool(self.changed_while_running) and not self.is_from_ci
+
+    @property
+    def is_lightweight(self) -> bool:
+        return "--enable-lightweight-mode" in self.options
 
 
 def parse_result(content: str | bytes) -> Result:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from ci_gen.plan.case import Case, TestType
-from ci_gen.plan.job import Job
+from ci_gen.plan.case import TestType
+from ci_gen.plan.schedule import Action, Phase
 from ci_gen.plan.shell_syntax import after_background, places_arguments
+from ci_gen.plan.spec import JobSpec
 from ci_gen.plan.steps import Role, Step
-from ci_gen.runscript.phases import Action, Phase, Schedule
 from ci_gen.runscript.shell import fill_script, word
 
 _FOLDERS = {"assets_dir": "ci_gen_assets", "artifacts_dir": "ci_gen_artifacts"}
@@ -42,67 +41,54 @@ _CHECK_HARDWARE = """\
 """
 
 
-@dataclass(frozen=True)
-class Work:
-    """All that a run script is made from, but for the paths."""
-
-    job: Job
-    case: Case
-    schedule: Schedule
-    env: Mapping[str, str]  # of the cluster and the environment; may hold ${VARIABLES}
-    constants: Mapping[str, str]  # variables that are taken literally
-    secrets: tuple[str, ...]
-    check_hardware: bool
-    record_checkpoints: bool
-    scratch_home: bool  # whether the recipe's scripts get a HOME of their own
-
-
-def body(work: Work, phase: Phase) -> Iterator[str]:
+def body(spec: JobSpec, phase: Phase) -> Iterator[str]:
     """Lines of a function. A user's own bash is not indented, since that would break its here-documents."""
-    action, step, case = phase.action, phase.step, work.case
+    action, step, case = phase.action, phase.step, spec.case
     if action is Action.HARDWARE:
-        yield from _hardware(work)
+        yield from _hardware(spec)
     elif action is Action.CLEAN:
-        yield '  rm -rf "$ci_gen_scratch/' + ('$ci_gen_group"' if work.record_checkpoints else 'repeat-"*')
+        yield '  rm -rf "$ci_gen_scratch/' + (
+            '$ci_gen_group"' if spec.options.record_checkpoints else 'repeat-"*'
+        )
     elif step is None or action is Action.SCRIPT:
-        yield from _recipe_script(work, phase)
+        yield from _recipe_script(spec, phase)
     elif action is Action.EXPECT_LOG:
         for text in map(shlex.quote, step.expect_log):
             logs = f'"$ci_gen_output/logs/$ci_gen_group.{phase.folder}".*.log'
             yield f'  grep -qF -- {text} {logs} || ci_gen_fail "the log lacks:" {text}'
     elif action is Action.REWIND:
-        yield from _surroundings(work, phase, step)
-        if not _loads_frozen(work, phase):
+        yield from _surroundings(spec, phase, step)
+        if not _loads_frozen(spec, phase):
             yield (
                 case.rewind_script or f'  ci_gen_rewind "$ci_gen_output/$ci_gen_group/{step.name}"'
             ).rstrip()
     elif action is Action.AFTER_SCRIPT:
-        yield from _surroundings(work, phase, step)
+        yield from _surroundings(spec, phase, step)
         yield f'  export LOG_FILE="$ci_gen_output/logs/$ci_gen_group.{phase.folder}.$CI_GEN_TASK.log"'
         yield f'  read -r EXIT_CODE <"$ci_gen_output/exit-codes/$ci_gen_group.{phase.folder}.$CI_GEN_TASK"'
         yield (case.after_script or "").rstrip()
     else:
-        yield from _surroundings(work, phase, step)
-        yield from _command(work, phase, step)
+        yield from _surroundings(spec, phase, step)
+        yield from _command(spec, phase, step)
 
 
-def _hardware(work: Work) -> Iterator[str]:
+def _hardware(spec: JobSpec) -> Iterator[str]:
     yield _RECORD_HARDWARE
-    accelerator = work.job.platform.accelerator
-    if work.check_hardware and accelerator and accelerator.smi_name:
+    accelerator = spec.job.platform.accelerator
+    if spec.cluster.common.check_hardware and accelerator and accelerator.smi_name:
         yield f"  local wanted={shlex.quote(accelerator.smi_name)}"
         yield _CHECK_HARDWARE
 
 
-def _recipe_script(work: Work, phase: Phase) -> Iterator[str]:
-    recipe = work.job.recipe
+def _recipe_script(spec: JobSpec, phase: Phase) -> Iterator[str]:
+    recipe = spec.job.recipe
     yield from _folder_variables(phase)
     yield '  mkdir -p "$ci_gen_assets" "$ci_gen_artifacts"'
-    if work.scratch_home:
+    if spec.has_scratch_home:
         yield '  export HOME="$ci_gen_scratch/home" && mkdir -p "$HOME"'
     yield "  ci_gen_starting"
     script = recipe.script if phase.action is Action.SCRIPT else recipe.script_setup
-    text = _filled(work, script or "")
+    text = _filled(spec, script or "")
     yield _awaited(text) if phase.action is Action.SCRIPT else text
 
 
@@ -118,19 +104,20 @@ def _folder_variables(phase: Phase) -> Iterator[str]:
     yield f'  export ci_gen_artifacts="$ci_gen_scratch/$ci_gen_group/{phase.folder}"'
 
 
-def _filled(work: Work, template: str) -> str:
-    repeats = 1 if work.case.kind is TestType.RELEASE else work.job.n_repeat
-    return fill_script(template, work.job.placeholders() | {"n_repeat": str(repeats)}, _FOLDERS).rstrip()
+def _filled(spec: JobSpec, template: str) -> str:
+    is_one_at_a_time = spec.copy or spec.case.kind is TestType.RELEASE
+    repeats = 1 if is_one_at_a_time else spec.job.n_repeat
+    return fill_script(template, spec.job.placeholders() | {"n_repeat": str(repeats)}, _FOLDERS).rstrip()
 
 
-def _surroundings(work: Work, phase: Phase, step: Step) -> Iterator[str]:
+def _surroundings(spec: JobSpec, phase: Phase, step: Step) -> Iterator[str]:
     """The folders and variables of a run, which its rewind and its AFTER_SCRIPT share."""
-    case = work.case
+    case = spec.case
     yield f'  ci_gen_paths "$ci_gen_group/{phase.folder}"'
     yield f"  export RUN_NUMBER={phase.run_number}"
     if step is case.judged_step and case.kind is TestType.RELEASE:
         yield "  CHECKPOINT_LOAD_PATH=$CHECKPOINT_SAVE_PATH"
-    elif _loads_frozen(work, phase):
+    elif _loads_frozen(spec, phase):
         yield f"  CHECKPOINT_LOAD_PATH={word(case.frozen_checkpoint or '')}"
         yield '  [[ -d $CHECKPOINT_LOAD_PATH ]] || ci_gen_fail "no checkpoint is in $CHECKPOINT_LOAD_PATH"'
     elif phase.run_number == 2:
@@ -146,22 +133,22 @@ def _surroundings(work: Work, phase: Phase, step: Step) -> Iterator[str]:
         yield f"  unset {name}" if value is None else f"  export {name}={word(value)}"
 
 
-def _loads_frozen(work: Work, phase: Phase) -> bool:
-    if phase.step is not work.case.judged_step:
+def _loads_frozen(spec: JobSpec, phase: Phase) -> bool:
+    if phase.step is not spec.case.judged_step:
         return False
     # Recording is how the stored checkpoint of a frozen-resume test comes to be.
-    is_resume = work.case.kind is TestType.FROZEN_RESUME and not work.record_checkpoints
-    return work.case.kind is TestType.FROZEN_START or (is_resume and phase.run_number == 2)
+    is_resume = spec.case.kind is TestType.FROZEN_RESUME and not spec.options.record_checkpoints
+    return spec.case.kind is TestType.FROZEN_START or (is_resume and phase.run_number == 2)
 
 
-def _command(work: Work, phase: Phase, step: Step) -> Iterator[str]:
-    template = work.job.recipe.command or ""
-    if step.command is None and work.case.before_script:
-        yield work.case.before_script.rstrip()
+def _command(spec: JobSpec, phase: Phase, step: Step) -> Iterator[str]:
+    template = spec.job.recipe.command or ""
+    if step.command is None and spec.case.before_script:
+        yield spec.case.before_script.rstrip()
         yield '  (($? == 0)) || ci_gen_fail "BEFORE_SCRIPT failed"'
     if step.command is None and any(f"{{{name}}}" in template for name in _FOLDERS):
         yield from _folder_variables(phase)
-    command = step.command.rstrip() if step.command else _filled(work, template)
+    command = step.command.rstrip() if step.command else _filled(spec, template)
     arguments = step.arguments if phase.run_number == 1 else step.second_arguments
     yield "  set --" + "".join((" \\\n    " if _starts_line(a) else " ") + word(a) for a in arguments)
     if arguments and not places_arguments(command):

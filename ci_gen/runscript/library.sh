@@ -104,5 +104,6 @@ ci_gen_wait() {
 # Marks the point after which a failure is the command's own.
 ci_gen_starting() {
   if declare -F ci_gen_before_command >/dev/null; then ci_gen_before_command; fi
+  ci_gen_observe
   : >"$ci_gen_record.started"
 }

@@ -2,54 +2,69 @@
 
 from __future__ import annotations
 
+import functools
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 from ci_gen.base.scalars import counted
 from ci_gen.clusters.settings import Site
-from ci_gen.runscript.bodies import Work, body
-from ci_gen.runscript.phases import Phase
+from ci_gen.plan.schedule import Phase
+from ci_gen.plan.spec import JobSpec
+from ci_gen.runscript.bodies import body
 from ci_gen.runscript.shell import word
 
 
-def render(work: Work, site: Site, one_repeat: bool = False) -> str:
+def render(spec: JobSpec, site: Site, one_repeat: bool = False) -> str:
     """With `one_repeat`, it makes only the loop that its first argument names; what comes once, for 1."""
-    files = ("library.sh", "checkpoints.sh") if work.case.kind.resumes else ("library.sh",)
-    libraries = [Path(__file__).with_name(name).read_text(encoding="utf-8").rstrip() for name in files]
-    schedule = work.schedule
+    libraries = [shipped_text("library.sh"), observer_library()]
+    if spec.case.kind.resumes:
+        libraries.append(shipped_text("checkpoints.sh"))
+    schedule = spec.schedule
     functions = [
-        "\n".join([f"{_function(phase)}() {{", *body(work, phase), "}"])
+        "\n".join([f"{_function(phase)}() {{", *body(spec, phase), "}"])
         for phase in (*schedule.once, *schedule.repeated)
     ]
-    variables = [f"export {name}={word(value)}" for name, value in work.env.items()]
+    variables = [f"export {name}={word(value)}" for name, value in spec.env.items()]
     parts = [
-        "\n".join(_header(work, site)),
+        "\n".join(_header(spec, site)),
         *libraries,
         "\n".join(variables),
         *functions,
-        "\n".join(_main(work, one_repeat)),
+        "\n".join(_main(spec, one_repeat)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _header(work: Work, site: Site) -> Iterator[str]:
-    job = work.job
+def observer_library() -> str:
+    """Return the bash that looks at a job's environment."""
+    return f"ci_gen_observer={shlex.quote(shipped_text('observer.py.txt'))}\n\n{shipped_text('observe.sh')}"
+
+
+@functools.cache
+def shipped_text(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8").rstrip()
+
+
+def _header(spec: JobSpec, site: Site) -> Iterator[str]:
+    job = spec.job
     yield "#!/usr/bin/env bash"
-    yield f"# {job.id}: {counted(work.schedule.n_repeat, 'repeat')} on {counted(job.nodes, 'node')}."
+    yield f"# {job.id}: {counted(spec.schedule.n_repeat, 'repeat')} on {counted(job.nodes, 'node')}."
     yield "# Written by ci-gen. Each task runs it once."
     yield f"ci_gen_root={shlex.quote(site.root)}"
     yield f"ci_gen_output={shlex.quote(site.output)}"
     yield f"ci_gen_scratch={shlex.quote(site.scratch)}"
     yield f"ci_gen_shared={int(site.shared)}"
-    yield f"ci_gen_secrets=({' '.join(map(shlex.quote, work.secrets))})"
+    yield f"ci_gen_secrets=({' '.join(map(shlex.quote, spec.secrets))})"
+    yield f"ci_gen_pythons=({shlex.join(spec.python.interpreters)})"
+    yield f"ci_gen_reads_pythonpath={int(spec.python.reads_path)}"
     yield f"export NNODES={job.nodes} GPUS_PER_NODE={job.gpus} TASKS_PER_NODE={job.tasks_per_node}"
-    for name, value in work.constants.items():
+    for name, value in spec.constants.items():
         yield f"export {name}={shlex.quote(value)}"
 
 
-def _main(work: Work, one_repeat: bool) -> Iterator[str]:
-    schedule = work.schedule
+def _main(spec: JobSpec, one_repeat: bool) -> Iterator[str]:
+    schedule = spec.schedule
     first, last = ("$1", "$1") if one_repeat else (1, schedule.loops)
     if schedule.once:
         yield "ci_gen_group=once"

@@ -9,113 +9,95 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
+from ci_gen.base.errors import bad_input
 from ci_gen.clusters.settings import Site
-from ci_gen.runscript.bodies import Work
-from ci_gen.runscript.render import render
+from ci_gen.plan.case import TestType
+from ci_gen.plan.spec import JobSpec, PrivateCopy
+from ci_gen.runscript.render import render, shipped_text
+from ci_gen.runscript.shell import word
 
-BASE, HEAD = "base", "head"
 PARKING = ".ci-gen-sides"  # in the copy; it holds the sides whose turn it is not
 _IN_PATH = r"""[^\s'":;|&()<>]"""
 _SETS_PYTHONPATH = re.compile(r"((?:(?<![^\s;&|(])|(?<=-c ['\"]))PYTHONPATH=)(~(?=/))?")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
-@dataclass(frozen=True)
-class Side:
-    name: str
-    work: Work
-    commit: str | None  # None: the working tree
-
-    @property
-    def folder(self) -> str:
-        """Below an attempt's output folder."""
-        return BASE if self.name == BASE else "."
-
-    @property
-    def words(self) -> str:
-        if self.commit is None:
-            return "the working tree"
-        return f"the base ({self.commit[:10]})" if self.name == BASE else self.commit[:10]
+def run_script(spec: JobSpec, site: Site) -> str:
+    """Return the bash that each of the job's tasks runs. Raises if the site cannot run such a job."""
+    job, kind, cluster = spec.job, spec.case.kind, spec.cluster.name
+    hint = "Give the cluster a shared volume and a workdir."
+    needs_checkpoints = kind is TestType.RELEASE or (kind.resumes and job.nodes > 1)
+    if needs_checkpoints and not site.shared:
+        raise bad_input(
+            f"{job.id} needs its checkpoints, which cluster '{cluster}' cannot keep", hint, job.source
+        )
+    if spec.copy and not site.shared:
+        message = f"cluster '{cluster}' runs the code in the image, so it cannot run another commit"
+        raise bad_input(message, hint, job.source)
+    return _render_sides(spec, spec.copy, site) if spec.copy else render(spec, site)
 
 
-@dataclass(frozen=True)
-class Sides:
-    """Paths are from the top of the repository."""
-
-    all: tuple[Side, ...]  # in the order of their turns; the last is the one that is judged
-    tree: Path  # the top of the user's working tree
-    own_folders: tuple[Path, ...]  # where ci-gen writes in it
-    spellings: tuple[str, ...]  # of that folder in a script: as it is, and from a variable or ~
-    project: str
-    paths: frozenset[str]  # the files and folders of the code
-    linked: tuple[str, ...]  # what git ignores, and each side gets as a link
-    mounted: tuple[str, ...]  # folders that must stay in place
-
-    @property
-    def base(self) -> Side | None:
-        return self.all[0] if len(self.all) > 1 else None
-
-
-def render_sides(sides: Sides, site: Site) -> str:
-    here, work = Path(__file__).parent, sides.all[-1].work
-    names = " and ".join(side.words for side in sides.all)
+def _render_sides(spec: JobSpec, copy: PrivateCopy, site: Site) -> str:
+    names = " and ".join(side.code_name for side in spec.sides)
+    turns = [
+        f'  ci_gen_turn {side.side} "$ci_gen_round" {shlex.quote(side.code_name)} || exit'
+        for side in spec.sides
+    ]
+    loop = f"for ((ci_gen_round = 1; ci_gen_round <= {spec.schedule.loops}; ci_gen_round++)); do"
     parts = [
-        f"#!/usr/bin/env bash\n# {work.job.id}, with the code of {names}.\n# Written by ci-gen.",
-        "\n".join(_header(sides, site)),
-        f"ci_gen_own_imports={shlex.quote((here / 'own_imports.py.txt').read_text(encoding='utf-8'))}",
-        (here / "sides.sh").read_text(encoding="utf-8").rstrip(),
-        *(f"ci_gen_{side.name}() (\n{_script(side, sides, site)})" for side in sides.all),
-        "\n".join(
-            [
-                f"for ((ci_gen_round = 1; ci_gen_round <= {work.schedule.loops}; ci_gen_round++)); do",
-                *(
-                    f'  ci_gen_turn {side.name} "$ci_gen_round" {shlex.quote(side.words)} || exit'
-                    for side in sides.all
-                ),
-                "done\n",
-            ]
-        ),
+        f"#!/usr/bin/env bash\n# {spec.job.id}, with the code of {names}.\n# Written by ci-gen.",
+        "\n".join(_header(copy, site)),
+        f"ci_gen_own_imports={shlex.quote(shipped_text('own_imports.py.txt'))}",
+        shipped_text("sides.sh"),
+        *(f"ci_gen_{side.side}() (\n{_script(side, copy, site)})" for side in spec.sides),
+        "\n".join([loop, *turns, "done\n"]),
     ]
     return "\n\n".join(parts)
 
 
-def _header(sides: Sides, site: Site) -> Iterator[str]:
-    mounted = "".join(f"{folder}:" for folder in (":.", *(f"./{name}" for name in sides.mounted)))
+def _header(copy: PrivateCopy, site: Site) -> Iterator[str]:
+    mounted = "".join(f"{folder}:" for folder in (":.", *(f"./{name}" for name in copy.mounted)))
     yield f"export ci_gen_copy={shlex.quote(site.root)}"
-    yield f"ci_gen_project={shlex.quote(sides.project)}"
+    yield f"ci_gen_project={shlex.quote(copy.project)}"
     yield f"ci_gen_turns={shlex.quote(posixpath.join(site.output, '.turns'))}"
-    yield f"ci_gen_tree={shlex.quote(str(sides.tree))}"
+    yield f"ci_gen_tree={shlex.quote(str(copy.tree))}"
     yield f"ci_gen_mounted={shlex.quote(mounted)}"
-    yield f"ci_gen_sources=({shlex.join(_python_sources(sides))})"
+    yield f"ci_gen_sources=({shlex.join(_python_sources(copy))})"
 
 
-def _python_sources(sides: Sides) -> Iterator[str]:
+def _python_sources(copy: PrivateCopy) -> Iterator[str]:
     """What installing the project would put on Python's path."""
-    for folder in dict.fromkeys((sides.project, ".")):
-        if any(_joined(folder, name) in sides.paths for name in _PROJECT_FILES):
+    for folder in dict.fromkeys((copy.project, ".")):
+        if any(_joined(folder, name) in copy.paths for name in _PROJECT_FILES):
             source = _joined(folder, "src")
-            is_layout = source in sides.paths and f"{source}/__init__.py" not in sides.paths
+            is_layout = source in copy.paths and f"{source}/__init__.py" not in copy.paths
             yield source if is_layout else folder
 
 
-def _script(side: Side, sides: Sides, site: Site) -> str:
+def _script(side: JobSpec, copy: PrivateCopy, site: Site) -> str:
     def followed(match: re.Match[str]) -> str:
         root, rest = site.root if match[1].startswith("/") else "${ci_gen_copy}", match[2] or ""
-        return root + rest if _joined(".", rest.lstrip("/")) in sides.paths else match[0]
+        return root + rest if _joined(".", rest.lstrip("/")) in copy.paths else match[0]
 
     own = replace(
         site,
-        root=_joined(site.root, sides.project),
-        output=_joined(site.output, side.folder),
-        scratch=_joined(site.scratch, side.folder),
+        root=_joined(site.root, copy.project),
+        output=_joined(site.output, side.output_folder),
+        scratch=_joined(site.scratch, side.output_folder),
     )
-    text = render(side.work, own, one_repeat=True)
+    text = render(side, own, one_repeat=True)
     # A command may name the working tree, or set Python's path anew. Only its text can be made to follow.
-    tree = "|".join(map(re.escape, sides.spellings))
+    tree = "|".join(map(re.escape, _spellings(copy)))
     return with_own_imports(re.sub(rf"({tree})(/{_IN_PATH}*)?(?!{_IN_PATH})", followed, text))
+
+
+def _spellings(copy: PrivateCopy) -> Iterator[str]:
+    """Yield the ways in which a run script may write the top of the working tree."""
+    yield from copy.written_paths()
+    for variable, rest in copy.spellings:
+        yield f"{word(f'${variable}')}/{rest}"
 
 
 def with_own_imports(script: str) -> str:

@@ -19,7 +19,7 @@ from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.pipelines import commands
 from ci_gen.pipelines.keywords import typed
 from ci_gen.pipelines.layout import Layout, layout_of, repository_top
-from ci_gen.pipelines.settings import github_runners, install_lines
+from ci_gen.pipelines.settings import github_runners
 from ci_gen.pipelines.yaml_text import scalar, yaml_text
 from ci_gen.plan.config import CONFIG_NAMES, Config, load_config
 from ci_gen.plan.layers import Templates
@@ -77,7 +77,7 @@ def plan_scaffold(
         scaffold.add(top / _GITHUB, github_workflow(config, layout))
     else:
         _add_gitlab(scaffold, config, layout, top)
-    if not install_lines(config):
+    if not config.install_lines:
         scaffold.notes.append(
             "CI jobs expect ci-gen on their PATH. If it is not there, set 'install' in ci-gen.yaml, "
             "and put the same lines in the pipeline's first job."
@@ -86,7 +86,7 @@ def plan_scaffold(
 
 
 def github_workflow(config: Config, layout: Layout) -> str:
-    set_up = commands.set_up(install_lines(config), layout, "GITHUB_WORKSPACE")
+    set_up = commands.set_up(config.install_lines, layout, "GITHUB_WORKSPACE")
     runs_on = json.dumps(tags) if (tags := github_runners(config).tags) else "ubuntu-latest"
     contents = "write" if "branch" in (config.document.get("history") or {}) else "read"
     return _render("github.yml", set_up="\n".join(set_up), runs_on=runs_on, contents=contents)
@@ -152,7 +152,7 @@ def _add_gitlab(scaffold: Scaffold, config: Config, layout: Layout, top: Path) -
         "gitlab.yml",
         stage=scalar(parent.stage if parent else "test"),
         runner="".join(yaml_text({key: value}) for key, value in runner.items() if value).rstrip(),
-        set_up="\n".join(commands.set_up(install_lines(config), layout, "CI_PROJECT_DIR")),
+        set_up="\n".join(commands.set_up(config.install_lines, layout, "CI_PROJECT_DIR")),
         child=scalar(str(layout.results / "child.yml")),
         child_in_project=commands.quoted(str(layout.results_in_project / "child.yml")),
     )

@@ -16,7 +16,9 @@ from ci_gen.clusters.hosts.local import HERE
 from ci_gen.clusters.settings import WIND_DOWN, Cluster
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, SUBMISSION_FILE
+from ci_gen.submit.attach import what_changed
 from ci_gen.submit.collect import collect
+from ci_gen.submit.interface import Attaching
 from ci_gen.submit.live_log import Secrets
 from ci_gen.submit.record import Submission, orphans
 from ci_gen.submit.watch import CANCELLED
@@ -97,6 +99,7 @@ def cancel_recorded(recorded: SubmittedJob, env: Mapping[str, str]) -> None:
 def take_over(
     workspace: Workspace,
     own: Submission,
+    attaching: Attaching | None,
     env: Mapping[str, str],
     stop: threading.Event,
     say: Callable[[str], None],
@@ -113,10 +116,12 @@ def take_over(
     for host, place, earlier in records:
         keys = ("run", "fingerprint", "home", "address")
         is_same = place is workspace.home and all(getattr(earlier, key) == getattr(own, key) for key in keys)
-        if is_same and not host.exists(workspace.cancel_mark):
+        changes = what_changed(earlier, attaching, workspace) if is_same else ""
+        if is_same and not changes and not host.exists(workspace.cancel_mark):
             return earlier
         if earlier.name:
-            say(f"cancelling {earlier.name}, which an earlier launcher left for other work")
+            why = f"; what changed: {changes}" if changes else ""
+            say(f"cancelling {earlier.name}, which an earlier launcher left for other work{why}")
         backend = open_backend(earlier.scheduler, env, stop)
         try:
             theirs = Workspace.recorded(workspace.folder, earlier, backend.host)

@@ -1,38 +1,62 @@
-"""Which files are a job's code."""
+"""Which files are a job's code, and where the job starts among them."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+import os
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
-from ci_gen.base import git
-from ci_gen.base.checkout import listed_files
+from ci_gen.base.files import file_error
 from ci_gen.clusters.hosts.host import Code
 from ci_gen.submit.interface import Context
 
 
 def top_of(context: Context) -> Path:
-    """A project may lie in a subfolder of the repository that it tests. A private copy is whole as it is."""
-    root = context.checkout.root
-    return _repository_of(root) if root == context.project else root
+    """Return the top of the code, which lies above a project that is in a subfolder of its repository."""
+    return context.private_copy or context.snapshot.location.top
+
+
+def start_folder(context: Context) -> Path:
+    return context.private_copy or context.snapshot.root
 
 
 def way_in(context: Context) -> Path:
     """From the top of the code to where jobs start."""
-    return context.checkout.root.resolve().relative_to(top_of(context).resolve())
+    return start_folder(context).resolve().relative_to(top_of(context).resolve())
 
 
-def code_of(context: Context, leave_out: Sequence[Path]) -> Code:
-    """All that git does not ignore, edits and submodules included; outside git, everything."""
-    top, own = top_of(context).resolve(), [path.resolve() for path in leave_out]
-    return Code(top, context.checkout.digest(), lambda: listed_files(top, own))
+def code_of(context: Context) -> Code:
+    """Return what a cluster with a workdir gets: the snapshot, or the job's private copy of other commits."""
+    top, exporter = top_of(context).resolve(), context.exporter
+    if context.private_copy:
+        return Code(
+            top,
+            context.snapshot.id,
+            names=lambda: _files_in(top),
+            is_in_place=lambda: True,
+            export=lambda destination: _copy_folder(top, destination),
+        )
+    return Code(
+        top,
+        context.snapshot.id,
+        names=lambda: exporter.paths_from(top).values(),
+        is_in_place=exporter.is_working_tree_unchanged,
+        export=lambda destination: exporter.export(top, destination, context.stop.is_set),
+    )
 
 
-@functools.cache
-def _repository_of(root: Path) -> Path:
-    """One that tracks nothing of the project, such as a home folder under git, is none of its business."""
-    if git.head_commit(root) is None or not git.index(root):
-        return root
-    top = git.top_level(root)
-    return root if top == root.resolve() else top
+def _files_in(top: Path) -> Iterator[str]:
+    """Git's own folders are left out, since they borrow their objects from this machine."""
+    for folder, subfolders, files in os.walk(top):
+        subfolders[:] = [name for name in subfolders if name != ".git"]
+        links = [name for name in subfolders if os.path.islink(f"{folder}/{name}")]
+        for name in files + links:
+            yield os.path.relpath(f"{folder}/{name}", top)
+
+
+def _copy_folder(source: Path, destination: Path) -> None:
+    try:
+        shutil.copytree(source, destination, symlinks=True, dirs_exist_ok=True)
+    except OSError as error:
+        raise file_error("write", destination, error) from None

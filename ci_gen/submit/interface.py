@@ -8,8 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from ci_gen.base.checkout import Checkout
+from ci_gen.base.export import Exporter
+from ci_gen.base.snapshot import Snapshot
 from ci_gen.clusters.settings import Cluster, Resources, Site
+from ci_gen.results.environment import Environment
+from ci_gen.results.inputs import PlannedInputs
 from ci_gen.results.result import Attempt
 from ci_gen.submit.live_log import LogRoom
 
@@ -25,6 +28,14 @@ class Judged(Protocol):
 
 
 @dataclass(frozen=True)
+class Attaching:
+    """What it takes to tell whether a job that is already submitted is this one."""
+
+    planned: PlannedInputs
+    read_environment: Callable[[Path], Environment]  # from the folder of an attempt
+
+
+@dataclass(frozen=True)
 class Workload:
     job_id: str
     cluster: Cluster
@@ -32,12 +43,13 @@ class Workload:
     script: Callable[[Site], str]  # the bash that every task runs; pure
     # Gets the output folder of a running attempt at each poll. A reason ends the job, with no retry.
     should_stop: Callable[[Path], str | None] | None = None
+    attaching: Attaching | None = None  # without it, a job that is already submitted is cancelled
 
 
 @dataclass(frozen=True)
 class Context:
     project: Path  # the folder of ci-gen.yaml
-    checkout: Checkout  # the code that runs
+    exporter: Exporter  # of the command's snapshot
     run: str
     env: Mapping[str, str]
     stop: threading.Event
@@ -46,3 +58,8 @@ class Context:
     keep_checkpoints: bool = False
     results: Path | None = None  # the project's results folder, where a job's folder lies deeper in it
     log_room: LogRoom = field(default_factory=LogRoom.of_console)  # copies of a context share it
+    private_copy: Path | None = None  # the job's code, where that is of another commit
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.exporter.snapshot

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 
 from ci_gen.base.text import short_hash
 from ci_gen.clusters.backend import Backend, ClusterJob, Order
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN
-from ci_gen.submit.code import top_of, way_in
+from ci_gen.submit.code import start_folder, top_of, way_in
 from ci_gen.submit.interface import Context, Workload
-from ci_gen.submit.record import Submission, code_digest, job_name, origin_of, orphans
+from ci_gen.submit.record import Submission, job_name, origin_of, orphans
 from ci_gen.submit.workspace import Workspace, run_folder
 
 
@@ -36,7 +37,12 @@ class Layout:
         # What the first attempt would submit. Only the random end of the job's name will differ.
         self.sample = self.order(workspace.job(job_name(workload.job_id, backend.name_length, "x" * 64), 1))
         self.dry_run = backend.render(self.sample).describe(self.sample.job.folder, cluster.common.host)
-        work = f"{cluster.name} {workload.resources} {self.dry_run} {code_digest(context.checkout)}"
+        work = f"{cluster.name} {workload.resources} {self.dry_run}"
+        inputs = workload.attaching.planned.inputs.for_sharing() if workload.attaching else None
+        since = until = 0
+        if not (workspace.is_staged or context.private_copy):
+            since = context.snapshot.last_change
+            until = time.time_ns() + cluster.worst_case_seconds(workload.resources.time_limit) * 10**9
         self.first_record = Submission(
             job_id=workload.job_id,
             run=context.run,
@@ -46,14 +52,17 @@ class Layout:
             address=backend.address,
             home=str(workspace.home.path) if workspace.is_staged else "",
             within=within,
-            origin=origin_of(context.checkout),
+            origin=origin_of(context.snapshot),
             keep_checkpoints=context.keep_checkpoints,
             secrets=workload.resources.secrets,
+            inputs=inputs,
+            in_checkout_since=since,
+            in_checkout_until=until,
         )
 
     def order(self, job: ClusterJob, avoid: tuple[str, ...] = ()) -> Order:
         workspace, workload = self.workspace, self._workload
-        top, root = top_of(self._context), self._context.checkout.root
+        top, root = top_of(self._context), start_folder(self._context)
         if workspace.is_staged:
             top, root = workspace.code, workspace.code / way_in(self._context)
         site = self._backend.site(root, job.output, workspace.home.scratch)

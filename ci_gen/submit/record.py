@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -12,13 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ci_gen.base import limits
-from ci_gen.base.checkout import Checkout
 from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.records import from_json, to_json
+from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import short_hash
 from ci_gen.clusters.hosts.host import LOCK_FILE, Host
 from ci_gen.clusters.settings import Cluster
 from ci_gen.plan.case_files import is_golden_name
+from ci_gen.results.inputs import Inputs
 from ci_gen.results.names import LOCAL_RUN, SUBMISSION_FILE
 from ci_gen.results.result import Attempt
 
@@ -32,7 +34,7 @@ class Submission:
     run: str
     cluster: str
     type: str
-    fingerprint: str  # of all that is submitted, and the code; a launcher attaches only to the same work
+    fingerprint: str  # of the request and the run script
     address: Mapping[str, str] = field(default_factory=dict)
     home: str = ""  # the job's folder in the cluster's workdir
     within: str = "."  # the folder that holds the job's, from the results folder
@@ -43,6 +45,10 @@ class Submission:
     name: str = ""  # of the job that may be on the cluster now
     number: int = 0
     scheduler_id: str = ""
+    inputs: Inputs | None = None
+    # For a job that runs in the checkout, in nanoseconds: the last change to a file of its snapshot,
+    in_checkout_since: int = 0
+    in_checkout_until: int = 0  # and when it will have ended at the latest
 
     @property
     def scheduler(self) -> Cluster:
@@ -54,7 +60,7 @@ class Submission:
 
     @classmethod
     def read(cls, host: Host, file: Path) -> Submission | None:
-        if (data := host.read(file, limits.MIB)) is None:
+        if (data := host.read(file, limits.JSON_BYTES)) is None:
             return None
         try:
             submission = from_json(cls, json.loads(data))
@@ -68,12 +74,11 @@ class Submission:
         return submission
 
 
-def origin_of(checkout: Checkout) -> str:
-    return short_hash(f"{os.getuid()} {socket.gethostname()} {code_digest(checkout)}", 16)
-
-
-def code_digest(checkout: Checkout) -> str:
-    return checkout.digest(lambda name: is_golden_name(os.path.basename(name)))
+@functools.lru_cache(maxsize=1)
+def origin_of(snapshot: Snapshot) -> str:
+    """Return a name under which every checkout of this code, by this user on this machine, finds its jobs."""
+    code = snapshot.digest(name for name in snapshot.files if not is_golden_name(os.path.basename(name)))
+    return short_hash(f"{os.getuid()} {socket.gethostname()} {code}", 16)
 
 
 def orphans(

@@ -71,7 +71,9 @@ class ClusterSession:
         self._use(self.layout.of_an_orphan() or self.layout)
         workspace = self.workspace
         with workspace.locked():
-            if earlier := take_over(workspace, self.record, context.env, context.stop, self.status.set):
+            if earlier := take_over(
+                workspace, self.record, self.workload.attaching, context.env, context.stop, self.status.set
+            ):
                 self.record = earlier
                 self._note()
             else:
@@ -79,8 +81,7 @@ class ClusterSession:
             try:
                 if not earlier and workspace.is_staged:
                     self.status.set(f"copying the project to {self.host.shown(workspace.code)}")
-                    local_workdir = [] if self.host.is_remote else [workspace.workdir]
-                    workspace.stage(code_of(context, [self.layout.results, *local_workdir]))
+                    workspace.stage(code_of(context))
                 yield self
             finally:
                 self._close()

@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -131,9 +131,3 @@ def run_folder(cluster: Cluster, host: Host, root: Path, results: Path, run: str
         run = f"{run}-{short_hash(f'{socket.gethostname()}:{os.path.abspath(results)}')}"
     # A variable is left only in a dry run.
     return Path(os.path.normpath(os.path.join("" if workdir[:1] == "$" else start, workdir)), file_name(run))
-
-
-def own_folders(root: Path, results: Path, clusters: Iterable[Cluster]) -> list[Path]:
-    """Where ci-gen writes, which is no part of the code."""
-    workdirs = (one.common.workdir for one in clusters if one.common.workdir and not one.common.host)
-    return [results, *(root / os.path.expanduser(os.path.expandvars(workdir)) for workdir in workdirs)]

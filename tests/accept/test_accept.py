@@ -30,6 +30,7 @@ def test_a_change_goes_from_red_to_green_with_one_command_and_no_second_run(ran,
     assert accepted.code == 0 and f"updated {GOLDEN}" in accepted.out and len(calls(root)) == 1
     loss = json.loads((root / GOLDEN).read_text())["lm loss"]
     assert loss["values"]["1"] == 100
+    assert loss["origin"].pop("environment")["cpu"]
     assert loss["origin"] == {"commit": commit, "job": JOB, "hardware": "no GPU"}
     assert "lm loss" in cli("golden", "diff").out
     assert ran(SHIFT="1", project={"golden": False}).code == 0

@@ -229,7 +229,7 @@ def test_the_earlier_run_comes_back_if_the_new_one_cannot_be_put_in_place(forge,
     store(root / "results", crashed(RED.id))
     upload(forge, RED)
     assert fetch().code == 2
-    assert files_in(root) == ["results/a.red.dev/result.json"]
+    assert files_in(root / "results/a.red.dev") == ["result.json"]
 
 
 def test_a_token_for_another_server_is_kept_back(forge, fetch, storage, monkeypatch):

@@ -9,7 +9,7 @@ def test_it_is_missing_but_not_said_to_be_running(root):
     folder = JobFolder.of(root, "m/t/dev/cpu")
     folder.attempt(1).mkdir(parents=True)
     folder.write_result(Result("m/t/dev/cpu", Status.PASSED))
-    folder.set_pass_aside()
+    folder.set_aside()
     (result,) = all_results(root)
     assert result.status is Status.MISSING and "refused" in result.reason
     folder.submission_file.touch()

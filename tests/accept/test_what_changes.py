@@ -216,7 +216,7 @@ def test_a_run_that_was_red_for_ending_early_needs_force_or_another_length(measu
     assert refused.code == 1 and words in refused.err and not (root / GOLDEN).exists()
     forced = cli("golden", "accept", "--force", "--dry-run")
     assert forced.code == 0 and f"warning: {words}" in forced.out
-    on_purpose = "METRICS: [loss]\nMODEL_ARGS: {--train-iters: 100, --exit-interval: 20}"
+    on_purpose = "METRICS: [loss]\nTRAIN_STEPS: 20"
     write_files(root, {f"{CASE}/model_config.yaml": on_purpose})
     accepted = cli("golden", "accept")
     assert accepted.code == 0 and "warning" not in accepted.out

@@ -10,16 +10,20 @@ from dataclasses import dataclass, replace
 
 import psutil
 
-from ci_gen.base.checkout import Checkout
+from ci_gen.base.export import Exporter
 from ci_gen.base.schema import validate
 from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.clusters.registry import cluster_schema
 from ci_gen.clusters.settings import Cluster, Resources
 from ci_gen.judge.crash import diagnose, scheduler_claim
 from ci_gen.judge.log_signatures import Signatures
+from ci_gen.launch.checkout import take_snapshot
+from ci_gen.plan.config import load_config
+from ci_gen.results.environment import Environment
 from ci_gen.results.folder import JobFolder
+from ci_gen.results.inputs import Code, Inputs, PlannedInputs
 from ci_gen.submit.attempts import run_attempts
-from ci_gen.submit.interface import Context, Workload
+from ci_gen.submit.interface import Attaching, Context, Workload
 from ci_gen.submit.session import ClusterSession
 
 
@@ -67,7 +71,7 @@ class Launcher:
         env = {**os.environ, **dict(env)}
         self.context = Context(
             root,
-            Checkout.take(root, [root / "results"]),
+            Exporter(take_snapshot(load_config(root))),
             run,
             env,
             self.stop,
@@ -79,7 +83,7 @@ class Launcher:
     def of_commit(self, folder):
         """Runs the code in FOLDER/code, and keeps the job's folder beside it."""
         results = self.folder.path.parent
-        self.context = replace(self.context, checkout=Checkout.take(folder / "code"), results=results)
+        self.context = replace(self.context, private_copy=folder / "code", results=results)
         self.folder = JobFolder.of(folder, self.workload.job_id)
         return self
 
@@ -88,7 +92,10 @@ class Launcher:
 
     def _workload(self):
         own = self.workload
-        return Workload(own.job_id, self.cluster, own.resources, own.script, own.should_stop)
+        snapshot = self.context.snapshot
+        planned = PlannedInputs(Inputs(Code(snapshot.id)), snapshot, lambda _: True)
+        attaching = Attaching(planned, lambda _: Environment())
+        return Workload(own.job_id, self.cluster, own.resources, own.script, own.should_stop, attaching)
 
     def _attempts(self):
         signatures = Signatures(self.cluster.common.fault_signatures)

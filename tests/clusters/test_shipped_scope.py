@@ -1,5 +1,6 @@
 """This repository's own merge-request scope and its DDP example, on the real schedulers."""
 
+import hashlib
 import importlib.util
 import json
 import shutil
@@ -59,6 +60,9 @@ def test_the_mr_scope_passes_on_slurm_with_accounting(accounting_slurm, project)
 @pytest.mark.xdist_group("kubernetes")
 def test_the_mr_scope_passes_on_kubernetes(kubernetes, project):
     run_mr_scope(kubernetes, project, "--container-image=trainer:1", type="kubernetes")
+    result = json.loads(next(project.root.glob("results/*/result.json")).read_text())
+    assert result["environment"]["image_id"] == f"sha256:{hashlib.sha256(b'trainer:1').hexdigest()}"
+    assert "numpy" in result["environment"]["packages"]
 
 
 @pytest.mark.xdist_group("accounting")

@@ -237,3 +237,51 @@ def test_the_expected_duration_follows_the_repeats(root):
 def test_a_run_that_only_lacked_its_golden_is_not_failing(root, cli):
     write_store(root, [[replace(result(status=Status.FAILED), cause=Cause.MISSING_GOLDEN)]])
     assert found(cli)["failing"] == []
+
+
+@pytest.mark.parametrize(
+    ("levels", "is_creep"),
+    [
+        ([1 + 0.002 * run for run in range(23)], True),
+        (noisy([1] * 60 + [1 + 0.001 * run for run in range(60)]), True),
+        (noisy([1 - 0.001 * run for run in range(90)], 0.01), True),
+        ([1 + 0.0001 * run for run in range(100)], False),
+        (noisy([1] * 50 + [1.05] * 50), False),
+        (noisy([1] * 25 + [1.03] * 25 + [1.06] * 25 + [1.09] * 25), False),
+        (noisy([1] * 100, 0.03), False),
+    ],
+)
+def test_a_steady_creep_is_one_finding_and_steps_are_none(root, cli, levels, is_creep):
+    write_store(root, [result(time=time) for time in levels])
+    gradual = [shift for shift in found(cli)["shifts"] if shift["gradual"]]
+    assert len(gradual) == is_creep
+    if is_creep:
+        assert gradual[0]["change"] == pytest.approx(levels[-1] / levels[0] - 1, abs=0.02)
+        assert ("a steady creep" in cli("history").out) == gradual[0]["worse"]
+
+
+@pytest.mark.parametrize(
+    ("runs", "is_flaky"),
+    [
+        (".a Fa .a", True),
+        ("Fa .a Fa Fa", True),
+        (".a Fa Fa Fa", False),
+        ("Fa .b", False),
+        ("Fa .a " * 3 + ".b " * 12, False),
+        ("Fa .a " * 3 + ".a " * 12, True),
+        (".a " * 30 + "Fa .a " + ".b " * 12, True),
+    ],
+)
+def test_flaky_means_that_equal_inputs_passed_after_failing_and_nothing_has_fixed_it(
+    root, cli, runs, is_flaky
+):
+    statuses = {".": Status.PASSED, "F": Status.FAILED}
+    write_store(root, [result(status=statuses[run[0]], inputs=run[1]) for run in runs.split()])
+    assert bool(found(cli)["flaky"]) == is_flaky
+
+
+def test_one_branchs_flakiness_may_be_its_own_but_that_of_two_is_the_tests(root, cli):
+    for number, branch in enumerate(["one", "two"]):
+        retried = [result(status=status, inputs=branch) for status in (Status.FAILED, Status.PASSED)]
+        write_store(root, retried, start=2 * number, branch=branch)
+        assert len(found(cli)["flaky"]) == number

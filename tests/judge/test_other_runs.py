@@ -6,7 +6,7 @@ import pytest
 
 from ci_gen.compare.verdict import Against
 from ci_gen.judge.numbers import Scorer
-from ci_gen.judge.other_runs import OtherRuns
+from ci_gen.judge.other_runs import commit_reference, job_reference
 from ci_gen.judge.output import Measured, Repeat
 from tests.makers import LOSS, ZEROS, checks_of, flat, run_with
 
@@ -15,8 +15,8 @@ pytestmark = pytest.mark.parametrize("against", [Against.BASE, Against.REFERENCE
 
 def scored(against, theirs, ours, checks, train_steps=None):
     case = SimpleNamespace(checks=checks, train_steps=train_steps, not_compared=None)
-    others = OtherRuns(against, (run_with(theirs),))
-    scorer = Scorer(case, others.reference(checks), others, 1, script_compares=False)
+    make_reference = commit_reference if against is Against.BASE else job_reference
+    scorer = Scorer(case, make_reference((run_with(theirs),), checks), 1, script_compares=False)
     return scorer.score([Repeat(1, Measured(run_with(ours), is_finished=True))])
 
 

@@ -342,3 +342,41 @@ def test_an_editable_install_in_an_environment_that_is_not_on_the_path(
     )
     write_files(root, {"python/mylib/__init__.py": "K = 2"})
     assert cli("launch", "--against", "main").code == 1
+
+
+def test_a_metric_that_only_the_branch_logs_is_no_failure(root, cli, repo):
+    repo()
+    logs_more = TRAINER.replace('\\"step\\": $s,', '\\"step\\": $s, \\"grad_norm\\": 1,')
+    write_files(root, {"train.sh": logs_more, f"{CASE}/model_config.yaml": "METRICS: [loss, grad_norm]"})
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 0 and "grad_norm: Not compared, since the base does not log it" in flat(
+        outcome.out
+    )
+    write_files(root, {f"{CASE}/model_config.yaml": "METRICS: [grad_norm]"})
+    assert cli("launch", "--against", "main").code == 1
+
+
+def test_each_side_gets_the_variables_of_its_own_config(root, cli, repo):
+    config = "clusters: {local: {type: local, env: {SCALE: 100}}}"
+    repo(files={"numbers.sh": "K=$SCALE"}, config=config)
+    write_files(root, {"ci-gen.yaml": config.replace("100", "101")})
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 1 and "the two sides differ in the variables in ci-gen.yaml" in flat(outcome.out)
+
+
+def test_a_change_that_reaches_both_sides_is_shown_by_the_golden_or_is_not_compared(
+    root, cli, repo, monkeypatch
+):
+    repo()
+    write_files(root, {"ci-gen.yaml": "install: [pip install kernels==2]"})
+    assert cli("launch", "--against", "main").code == 0 and not result(root)["compared"]
+    assert cli("launch").code == 1 and cli("golden", "accept").code == 0
+    assert cli("launch", "--against", "main").code == 0 and result(root)["compared"]
+    monkeypatch.setenv("NOISE", "1")
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 1 and "loss differs from the golden" in flat(outcome.out)
+
+
+def test_one_repeat_of_a_noisy_base_is_said_to_give_no_band(root, cli, repo):
+    repo("METRICS: [loss]\nDETERMINISTIC: false")
+    assert "one repeat of the base gives no noise band" in flat(cli("launch", "--against", "main").out)

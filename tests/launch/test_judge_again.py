@@ -5,11 +5,12 @@ from tests.support import commit_all, write_files
 
 
 def test_other_metrics_and_another_source_are_judged_and_accepted_with_no_new_run(root, cli):
-    make_project(root, "METRICS: [los]\nENV_VARS: {EACH_STEP: echo step $$step acc 0.$$step}", golden=False)
+    logging = "ENV_VARS: {EACH_STEP: echo step $$step acc 0.$$step}"
+    make_project(root, f"METRICS: [los]\n{logging}", golden=False)
     commit = commit_all(root)
     assert cli("run", "--n-repeat", 2).code == 1 and cli("golden", "accept", JOB).code == 1
     source = r"METRIC_SOURCE: {pattern: 'step (?P<step>\d+) acc (?P<acc>\S+)'}"
-    write_files(root, {f"{CASE}/model_config.yaml": f"METRICS: [acc]\n{source}"})
+    write_files(root, {f"{CASE}/model_config.yaml": f"METRICS: [acc]\n{logging}\n{source}"})
     commit_all(root)
     assert cli("run", "--judge-again").code == 1 and result(root)["cause"] == "missing_golden"
     assert cli("golden", "accept").code == 0 and '"acc"' in (root / GOLDEN).read_text()

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import time
 
 import pytest
@@ -65,9 +66,14 @@ def test_todays_golden_and_rules_judge_the_values_and_a_retry_of_a_red_job_runs(
         (lambda root, _: configure(root, "ENV_VARS: {A: b}"), "the command"),
         (lambda _, patch: patch.setenv("INPUT_DIR", "3"), "$INPUT_DIR"),
         (
-            lambda root, _: write_files(root, {"ci-gen.yaml": CONFIG + "environments: {dev: {image: x}}"}),
-            "the image",
+            lambda root, _: write_files(root, {"ci-gen.yaml": CONFIG + "install: [make]"}),
+            "the runner's set-up",
         ),
+        (
+            lambda root, _: write_files(root, {"ci-gen.yaml": CONFIG + "gitlab: {image: x}"}),
+            "the runner's set-up",
+        ),
+        (lambda root, _: write_files(root, {"ignored/kernel.so": "1"}), "ignored or linked files"),
     ],
 )
 def test_a_changed_input_runs_and_is_named(root, runs, monkeypatch, change, named):
@@ -93,7 +99,7 @@ def test_an_edit_that_git_was_told_to_overlook_counts(root, runs):
     [
         ("ENV_VARS: {AT_END: exit 1}", 3),
         ("TEST_TYPE: smoke", 0),
-        ("ENV_VARS: {AT_END: date >> notes.txt}", 0),
+        ("ENV_VARS: {AT_END: echo >> train.sh}", 0),
     ],
 )
 def test_crashes_smoke_tests_and_runs_of_a_changing_checkout_are_not_stored(root, runs, model_config, code):
@@ -227,4 +233,71 @@ def test_a_path_with_a_variable_that_is_not_set_is_refused(root, runs):
 
 def test_values_are_not_kept_if_the_code_changed_and_changed_back_meanwhile(root, runs):
     configure(root, "ENV_VARS: {AT_END: 'cp train.sh copy && mv copy train.sh'}")
-    assert runs() == (0, True) and "the checkout changed while it ran" in flat(runs.outcome.out)
+    assert runs() == (0, True) and "since train.sh changed while it ran" in flat(runs.outcome.out)
+
+
+def test_files_that_the_job_itself_writes_do_not_keep_it_from_being_reused(root, runs):
+    configure(
+        root, "ENV_VARS: {AT_END: 'mkdir -p ignored logs; date +%N | tee -a notes.txt ignored/a logs/b.yaml'}"
+    )
+    assert [runs(), runs(), runs("--no-reuse"), runs()] == [(0, True), (0, False), (0, True), (0, False)]
+
+
+@pytest.mark.parametrize("way", ["link", "link in an ignored folder", "argument"])
+def test_a_change_to_data_outside_the_repository_runs(root, runs, tmp_path, way):
+    write_files(tmp_path, {"data/deep/shard": "1"})
+    if way == "argument":
+        configure(root, f"MODEL_ARGS: {{--data: {tmp_path}/data}}")
+    else:
+        (root / "ignored").mkdir()
+        (root / ("data" if way == "link" else "ignored/data")).symlink_to(tmp_path / "data")
+    assert [runs(), runs()] == [(0, True), (0, False)]
+    write_files(tmp_path, {"data/deep/shard": "2"})
+    assert runs() == (0, True) and "what changed: ignored or linked files" in runs.outcome.out
+
+
+def test_too_many_ignored_files_run_until_they_are_declared_untested(root, runs, monkeypatch):
+    monkeypatch.setattr("ci_gen.launch.other_files._MOST_FILES", 3)
+    monkeypatch.setattr("ci_gen.launch.other_files.OtherFiles.libraries", lambda *_, **__: {})
+    write_files(root, {f"ignored/{number}": "" for number in range(5)})
+    assert [runs(), runs()] == [(0, True), (0, True)] and "too many ignored" in flat(runs.outcome.out)
+    write_files(root, {"ci-gen.yaml": CONFIG.replace("docs", "ignored")})
+    assert [runs(), runs()] == [(0, True), (0, False)]
+
+
+def test_a_python_that_is_chosen_at_run_time_and_unseen_is_not_reused(root, runs):
+    make_project(root, config=CONFIG, spec="command: PYTHONPATH=. PATH=/opt/bin:$PATH bash train.sh")
+    assert [runs(), runs()] == [(0, True), (0, True)]
+    assert "the Python that it uses cannot be looked at" in flat(runs.outcome.out)
+
+
+def test_a_timing_that_failed_or_would_fail_is_measured_again(root, cli, runs, tmp_path):
+    speed = tmp_path / "speed"
+    timed = f"""echo >> calls.txt
+    for s in {{1..20}}; do echo "{{\\"step\\": $s, \\"step_time\\": $(<{speed})}}"; done > "$OUTPUT_PATH/metrics.jsonl"
+    """
+    write_files(root, {"train.sh": timed, "../speed": "130"})
+    (root / GOLDEN).unlink()
+    configure(root, "METRICS: [step_time]")
+    assert runs() == (1, True) and cli("golden", "accept").code == 0
+    assert runs() == (0, False)
+    (root / GOLDEN).write_text((root / GOLDEN).read_text().replace(": 130", ": 100"))
+    speed.write_text("100")
+    assert runs() == (0, True) and "their timing would fail" in runs.outcome.out
+    speed.write_text("150")
+    assert runs("--no-reuse") == (1, True)
+    configure(root, "METRICS: [step_time]\nCHECKS: {step_time: {rel_tol: 60%}}")
+    assert runs() == (0, False) and result(root)["summaries"][0]["value"] == 100
+
+
+def test_a_reused_result_can_be_judged_again_also_in_a_fresh_checkout(root, cli, runs):
+    assert runs() == (0, True)
+    shutil.rmtree(root / "results")
+    assert runs() == (0, False)
+    write_files(root, {GOLDEN: golden_text(shift=1)})
+    assert runs("--judge-again") == (1, False) and result(root)["reused_from"] == "local"
+
+
+def test_the_users_gitignore_in_the_store_stays(root, runs):
+    write_files(root, {".reuse/.gitignore": "*\n!README\n"})
+    assert runs() == (0, True) and (root / ".reuse/.gitignore").read_text() == "*\n!README\n"

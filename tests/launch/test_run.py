@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.clusters.harness import is_running, until
-from tests.projects import TRAINER, calls, flat, golden_text, make_project, result, stand_in
+from tests.projects import TRAINER, calls, golden_text, make_project, result
 from tests.support import CI_GEN, write_files
 
 BEHAVIOUR = {
@@ -112,21 +112,6 @@ def test_a_terminal_gets_a_live_block_and_colour_unless_refused(no_color):
     assert process.wait() == 0
     assert b"0 of 1 done, 1 active" in screen and b"\x1b[J" in screen
     assert (b"\x1b[32m" in screen) == (not no_color)
-
-
-def test_a_red_job_names_an_image_and_a_driver_that_differ_from_the_goldens(root, cli, tmp_path, monkeypatch):
-    stand_in(
-        tmp_path / "bin", monkeypatch, {"nvidia-smi": '[[ $1 == *driver* ]] && echo "$DRIVER" || echo H100'}
-    )
-    make_project(root, row="gpus: 1", golden=False)
-    monkeypatch.setenv("DRIVER", "550.54")
-    assert cli("run", "--container-image", "trainer:1").code == 1 and cli("golden", "accept").code == 0
-    monkeypatch.setenv("DRIVER", "570.86")
-    assert "golden's was" not in cli("run", "--container-image", "trainer:2").out
-    monkeypatch.setenv("SHIFT", "1")
-    printed = flat(cli("run", "--container-image", "trainer:2").out)
-    assert "its image is trainer:2, and the golden's was trainer:1" in printed
-    assert "its driver is 570.86, and the golden's was 550.54" in printed
 
 
 def test_with_history_the_longest_job_starts_first(root, cli):

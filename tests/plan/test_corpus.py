@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 
 from ci_gen.clusters.settings import Site
-from ci_gen.launch.prepare import prepare
-from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import load_project
+from ci_gen.plan.spec import Resolver
+from ci_gen.runscript.sides import run_script
 from tests.projects import link_corpus
 from tests.support import needs_shared
 
@@ -51,9 +51,10 @@ def test_scope_aliases_select_as_they_do_upstream(root, cli):
 def test_every_row_renders_to_valid_bash(root, year):
     link_corpus(root, year)
     project = load_project(root)
-    cases, options = Cases(project.config), RunOptions(run_name="r", wandb_experiment="w")
+    options = RunOptions(run_name="r", wandb_experiment="w")
     site = Site("/code", "/out", "/scratch")
-    scripts = [prepare(job, project, cases, options).script(site) for job in project.jobs]
+    resolver = Resolver(project)
+    scripts = [run_script(resolver.resolve(job, options), site) for job in project.jobs]
     assert subprocess.run(["bash", "-n"], input="\n".join(scripts), text=True).returncode == 0
     assert not any("{assets_dir}" in script or "{{" in script for script in scripts)
 

@@ -1,9 +1,11 @@
 """What a result records of a job's settings, and which files are exempt for it."""
 
+from ci_gen.launch.checkout import take_snapshot
+from ci_gen.launch.inputs import InputPlanner
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import load_project
-from ci_gen.plan.reach import Reach
+from ci_gen.plan.spec import Resolver
 from ci_gen.plan.traits import traits_of
 from tests.projects import CASE, GOLDEN, make_project
 
@@ -25,6 +27,13 @@ def test_traits_hold_flags_and_variables_as_written_and_no_secret(root, monkeypa
 def test_only_goldens_definitions_results_and_untested_files_are_exempt(root):
     make_project(root, config="untested_paths: [docs]")
     project = load_project(root)
-    is_exempt = Reach(project, Cases(project.config), RunOptions()).exempt_for(project.jobs[0])
+    resolver = Resolver(project)
+    planned = InputPlanner(resolver, take_snapshot(project.config), {}).plan(
+        resolver.resolve(project.jobs[0], RunOptions())
+    )
+
+    def is_exempt(name):
+        return not planned.reaches(name)
+
     assert all(map(is_exempt, [GOLDEN, f"{CASE}/model_config.yaml", "ci-gen.yaml", "results/a", "docs/a"]))
     assert not any(map(is_exempt, ["train.sh", f"{CASE}/data", "templates/a.yaml", "golden_values_a.json"]))

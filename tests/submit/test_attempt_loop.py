@@ -169,13 +169,13 @@ def test_a_log_that_is_not_text_is_shown_all_the_same(root):
 
 @pytest.mark.parametrize("in_git", [True, False])
 def test_a_workdir_gets_a_copy_of_the_project_and_gives_back_the_results(root, tmp_path, in_git):
-    write_files(root, {"src/train.py": "old", ".gitignore": "big.bin\n", "results/other/log": ""})
+    write_files(root, {"src/train.py": "old", ".gitignore": "big.bin\n"})
     if in_git:
         commit_all(root)
         write_files(root, {"big.bin": ""})
-    write_files(root, {"src/train.py": "edited", "new.py": ""})
+    write_files(root, {"src/train.py": "edited", "new.py": "", "results/other/log": ""})
     workload = Bash(
-        'pwd; find . -type f | LC_ALL=C sort; cp src/train.py "$OUT"; touch "$SCRATCH/checkpoint"'
+        'pwd; find . -type f -not -path "./.git/*" | LC_ALL=C sort; cp src/train.py "$OUT"; touch "$SCRATCH/checkpoint"'
     )
     launcher = Launcher(root, workload, f"{{type: local, workdir: {tmp_path}/shared}}", run="gitlab-7")
     launcher.run()

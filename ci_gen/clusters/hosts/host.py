@@ -32,7 +32,9 @@ class Code:
 
     root: Path
     version: str  # tells it from other code that this process finds in the same folder
-    files: Callable[[], Iterable[Path]]
+    names: Callable[[], Iterable[str]]  # from `root`
+    is_in_place: Callable[[], bool]  # whether `root` still holds this very version
+    export: Callable[[Path], None]  # writes this version to a folder, whatever `root` holds by now
 
 
 class AsWritten(dict[str, str]):

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ci_gen.base.errors import Position, bad_input, shown
+from ci_gen.base.errors import shown
 from ci_gen.base.files import file_error, write_atomic
 from ci_gen.base.process import Reply, ask
 from ci_gen.clusters.hosts.host import LOCK_FILE, Code, Host, this_launcher
@@ -84,17 +84,7 @@ class LocalHost(Host):
 
     def put(self, code: Code, destination: Path, cache: Path) -> None:
         _make_folder(destination)
-        for path in code.files():
-            if self.stop.is_set():
-                return
-            target = destination / path.relative_to(code.root)
-            try:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(path, target, follow_symlinks=False)
-            except OSError as error:
-                message = f"cannot copy it to {destination}: {error.strerror or error}"
-                remedy = "Check the workdir's space and permissions."
-                raise bad_input(message, remedy, Position.of(path)) from None
+        code.export(destination)
 
     def get(self, folder: Path, destination: Path) -> str | None:
         try:

@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import shlex
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -49,13 +50,21 @@ def _send(shell: Shell, code: Code, cache: Path) -> Path:
     part, sent = cache / f"part-{token}", cache / f"sent-{token}"
     make = f"mkdir -p {quoted(part)} && {enter}"
     earlier = shell.files("write to", cache, make + _PRUNE, is_long=True).stdout.split()
-    names = b"\0".join(os.fsencode(path.relative_to(code.root)) for path in code.files())
+    names = b"\0".join(map(os.fsencode, code.names()))
     options = (
         # By content: an edit may keep a file's size and time, and a fresh checkout changes every time.
         *("--checksum", "--perms", "--no-implied-dirs", "--from0", "--files-from=-"),
         *(f"--link-dest=../{name}" for name in earlier),
     )
     reply = _rsync(shell, part, lambda there: (*options, f"{code.root}/", there), names)
+    if not code.is_in_place():
+        # The working tree was edited, before or during the transfer. This sends the differences.
+        with tempfile.TemporaryDirectory(prefix="ci-gen-") as copy:
+            code.export(Path(copy))
+            names = b"\0".join(
+                os.fsencode(name) for name in code.names() if os.path.lexists(f"{copy}/{name}")
+            )
+            reply = _rsync(shell, part, lambda there: (*options, f"{copy}/", there), names)
     if not reply.ok:
         raise shell.failure("send the code to", cache, reply)
     shell.files("write to", cache, f"{enter}\n[[ -d {sent.name} ]] || mv {part.name} {sent.name}")

@@ -18,6 +18,7 @@ from ci_gen.clusters.kubernetes.carrier import PRIVATE_SITE
 from ci_gen.clusters.kubernetes.logs import PodLogs
 from ci_gen.clusters.kubernetes.states import PodsState
 from ci_gen.clusters.settings import Cluster, Site
+from ci_gen.results.environment import IMAGE_FILE
 from ci_gen.results.result import Cause
 
 PASSING_TROUBLE = re.compile(
@@ -57,6 +58,8 @@ class PodBackend(Backend):
     def observe(self, job: ClusterJob, state: State) -> State:
         if isinstance(state, PodsState):
             self._logs.setdefault(job.name, PodLogs(job, self.kubectl, self.env)).follow(state.pods)
+            if state.image_id and state.image_id != self.host.note(job.folder / IMAGE_FILE):
+                self.host.write({job.folder / IMAGE_FILE: state.image_id})
         return state
 
     def conclude(self, job: ClusterJob, state: State) -> State:

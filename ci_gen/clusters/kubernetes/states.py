@@ -42,6 +42,7 @@ class Pod:
 @dataclass(frozen=True)
 class PodsState(State):
     pods: tuple[Pod, ...] = ()  # those with a log to save
+    image_id: str | None = None  # of the image that the node really started
     unplaced: Mapping[str, str] | None = None  # the limits of a pod for which the scheduler finds no node
 
 
@@ -56,7 +57,12 @@ def job_state(job: Object | None, pods: Sequence[Object], container: str) -> Pod
     unplaced = (
         pod["spec"]["containers"][0]["resources"].get("limits", {}) for pod in pods if _unschedulable(pod)
     )
-    return PodsState(**vars(replace(state, nodes=nodes_of(pods))), pods=logs, unplaced=next(unplaced, None))
+    return PodsState(
+        **vars(replace(state, nodes=nodes_of(pods))),
+        pods=logs,
+        image_id=image_id_of(pods, container),
+        unplaced=next(unplaced, None),
+    )
 
 
 def _phase(job: Object | None, pods: Sequence[Object], started: int, container: str) -> State:
@@ -140,6 +146,13 @@ def has_started(pod: Object, container: str) -> bool:
 
 def is_finished(pod: Object) -> bool:
     return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+def image_id_of(pods: Sequence[Object], container: str) -> str | None:
+    """Return the digest of the image that the pods run. A tag can give two nodes different ones."""
+    statuses = (status for pod in pods for status in pod["status"].get("containerStatuses", ()))
+    ids = {status.get("imageID", "") for status in statuses if status["name"] == container}
+    return ", ".join(sorted(image_id.rpartition("@")[2] for image_id in ids if image_id)) or None
 
 
 def nodes_of(pods: Sequence[Object]) -> tuple[str, ...]:

@@ -47,7 +47,8 @@ def workload_state(listed: tuple[str, str], pods: Sequence[Object]) -> PodsState
         ),
     )
     state = _phase(*listed, pods, container, is_running=bool(leaders))
-    return PodsState(**vars(replace(state, nodes=kubernetes.nodes_of(pods))), pods=logs)
+    image_id = kubernetes.image_id_of(pods, container)
+    return PodsState(**vars(replace(state, nodes=kubernetes.nodes_of(pods))), pods=logs, image_id=image_id)
 
 
 def _phase(status: str, message: str, pods: Sequence[Object], container: str, is_running: bool) -> State:

@@ -7,6 +7,7 @@ ends with it. Volumes are not mounted: every pod sees this machine's files.
 import base64
 import contextlib
 import datetime
+import hashlib
 import json
 import os
 import re
@@ -101,7 +102,7 @@ def sync(pod):
         status = {
             "name": spec["name"],
             "image": spec["image"],
-            "imageID": "",
+            "imageID": f"registry.invalid/trainer@sha256:{hashlib.sha256(spec['image'].encode()).hexdigest()}",
             "ready": False,
             "restartCount": 0,
         }

@@ -1,0 +1,115 @@
+"""Takes a command's snapshot of the working tree, and watches for edits while its jobs run there."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ci_gen.base.errors import InputError
+from ci_gen.base.file_ids import ContentIds, Stamp
+from ci_gen.base.job_outputs import JobOutputs
+from ci_gen.base.listing import CodeLocation, Listing, list_code
+from ci_gen.base.process import redirected_output
+from ci_gen.base.snapshot import Snapshot
+from ci_gen.clusters.hosts.local import HERE
+from ci_gen.plan.config import Config
+from ci_gen.results.names import CONTENT_IDS_FILE, JOB_OUTPUTS_FILE, SUBMISSION_FILE
+from ci_gen.submit.record import Submission
+
+_REST_PER_SCAN = 20  # times as long as the scan took
+_LONGEST_REST = 10.0  # seconds
+
+
+def take_snapshot(config: Config, not_code: Iterable[Path] = ()) -> Snapshot:
+    """Identify the working tree. `not_code` are files that this command reads or writes for itself."""
+    location = CodeLocation.find(config.root)
+    listing = list_code(location, [*config.own_folders, *redirected_output(), *not_code])
+    outputs = JobOutputs(config.root, config.results / JOB_OUTPUTS_FILE)
+    for submission in _unfinished(config.results):
+        _note_outputs_of(submission, listing, outputs)
+    ids = ContentIds(config.results / CONTENT_IDS_FILE)
+    snapshot = Snapshot.of_working_tree(location, listing, outputs, ids)
+    ids.save()
+    return snapshot
+
+
+def _unfinished(results: Path) -> Iterator[Submission]:
+    """Yield the jobs that run in this checkout under another launcher, or whose launcher was killed."""
+    for file in results.glob(f"*/{SUBMISSION_FILE}"):
+        with contextlib.suppress(InputError):
+            submission = Submission.read(HERE, file)
+            if submission and submission.in_checkout_since:
+                yield submission
+
+
+def _note_outputs_of(submission: Submission, listing: Listing, outputs: JobOutputs) -> None:
+    """Learn what such a job has written so far, which no launcher has noted yet."""
+    untracked_then = submission.inputs.code.untracked if submission.inputs else None
+    if untracked_then is None:
+        return
+    written = {
+        name: stamp
+        for name, stamp in listing.stamps.items()
+        if submission.in_checkout_since < stamp.changed <= submission.in_checkout_until
+    }
+    unknown = Stamp(size=1, modified=0, changed=0, inode=0)
+    before = {name: unknown for name in written if name in listing.tracked or name in untracked_then}
+    older = listing.stamps.keys() - written.keys()
+    outputs.find_edits(before, written, tracked=listing.tracked, code_files=older)
+
+
+class CheckoutWatcher:
+    """Finds the files that were edited since the snapshot was taken.
+
+    A scan looks at every file, so jobs that end at about the same time wait for one that serves them all.
+    """
+
+    def __init__(self, snapshot: Snapshot, config: Config, jobs: int, stop: threading.Event) -> None:
+        self._snapshot = snapshot
+        self._own_folders = [*config.own_folders, *redirected_output()]
+        self._stop = stop
+        self._unfinished_jobs = jobs
+        self._lock = threading.Lock()
+        self._job_ended = threading.Condition()
+        self._edits: set[str] = set()
+        self._scanned_at = 0.0
+        self._rested_at = 0.0
+
+    def job_ended(self) -> None:
+        with self._job_ended:
+            self._unfinished_jobs -= 1
+            self._job_ended.notify_all()
+
+    def edits(self) -> list[str]:
+        """Return what was edited up to now, even if the edit has been undone."""
+        asked_at = time.monotonic()
+        with self._lock:
+            if self._scanned_at < asked_at:
+                self._rest()
+                self._scan()
+            return sorted(self._edits)
+
+    def _rest(self) -> None:
+        with self._job_ended:
+            while self._unfinished_jobs > 0 and not self._stop.is_set():
+                remaining = self._rested_at - time.monotonic()
+                if remaining <= 0:
+                    return
+                self._job_ended.wait(min(remaining, 0.2))
+
+    def _scan(self) -> None:
+        snapshot = self._snapshot
+        assert snapshot.outputs is not None
+        began = time.monotonic()
+        now = list_code(snapshot.location, self._own_folders)
+        edits = snapshot.outputs.find_edits(
+            snapshot.stamps, now.stamps, tracked=now.tracked, code_files=snapshot.files.keys()
+        )
+        snapshot.outputs.save()
+        self._edits.update(edits)
+        self._scanned_at = began
+        ended = time.monotonic()
+        self._rested_at = ended + min(_REST_PER_SCAN * (ended - began), _LONGEST_REST)

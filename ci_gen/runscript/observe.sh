@@ -1,0 +1,42 @@
+ci_gen_cpu() {
+  local key value
+  [[ -r /proc/cpuinfo ]] || { sysctl -n machdep.cpu.brand_string 2>/dev/null; return 0; }
+  while IFS=$'\t:' read -r key value; do
+    [[ $key == 'model name' ]] && echo "${value# }" && return
+    [[ $key == 'CPU part' ]] && echo "$HOSTTYPE part$value" && return
+  done </proc/cpuinfo
+  echo "$HOSTTYPE"
+}
+
+# ci_gen_ask_python NAME PROGRAM: has a Python describe itself, for a command whose own Python may not.
+ci_gen_ask_python() {
+  local program start=
+  program=$(type -P "$2") || return 0
+  # A wrapper script may do anything with its arguments. A version manager's shim only starts Python.
+  read -r -n 2 start <"$program" || :
+  [[ $start != '#!' || $program == */shims/* ]] || return 0
+  "$program" -c "$ci_gen_observer" >"$ci_gen_observed/$1" 2>/dev/null || rm -f "$ci_gen_observed/$1"
+}
+
+# Notes the CPU, and has each Python that the command starts note its packages.
+ci_gen_observe() {
+  local hook=$ci_gen_scratch/.observer number=0 program
+  ((CI_GEN_TASK == 0)) || return 0
+  export ci_gen_observed=$ci_gen_output/environment
+  if [[ ! -d $ci_gen_observed ]]; then
+    mkdir -p "$ci_gen_observed" "$hook"
+    printf %s "$ci_gen_observer" >"$hook/sitecustomize.py"
+    ci_gen_cpu >"$ci_gen_observed/cpu"
+  fi
+  if ((REPEAT <= 1)); then
+    for program in "${ci_gen_pythons[@]}"; do
+      [[ $program != python ]] || type -P python >/dev/null || program=python3
+      ci_gen_ask_python "asked-$((++number))" "$program"
+    done
+  fi
+  # A script that reads the variable may do something else when it finds it set.
+  if [[ ${PYTHONPATH-} ]] || ((!ci_gen_reads_pythonpath)); then
+    printf -v PYTHONPATH %s "$hook${PYTHONPATH:+:$PYTHONPATH}"
+    export PYTHONPATH
+  fi
+}

@@ -1,0 +1,6 @@
+MODEL_ARGS:
+  --lr: 0.05
+  --train-iters: 5
+
+METRICS: [lm loss]
+BEFORE_SCRIPT: sleep ${NAP:-0}

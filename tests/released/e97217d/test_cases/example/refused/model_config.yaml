@@ -1,0 +1,5 @@
+MODEL_ARGS:
+  --lr: 0.05
+  --train-iters: 5
+
+METRICS: [lm loss]
