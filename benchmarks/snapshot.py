@@ -1,7 +1,8 @@
 """What the snapshot costs a command of 1 job and of 50, on a repository of 1 GB in 10,000 files.
 
 The same commands are timed on a repository with only the project's own files, and the difference is the
-snapshot's: listing and identifying the files, and watching them for edits. Usage: python benchmarks/snapshot.py
+snapshot's: listing and identifying the files, and watching them for edits.
+Usage: python benchmarks/snapshot.py
 """
 
 import os

@@ -19,7 +19,7 @@ from ci_gen.plan.config import Config
 from ci_gen.results.names import CONTENT_IDS_FILE, JOB_OUTPUTS_FILE, SUBMISSION_FILE
 from ci_gen.submit.record import Submission
 
-_REST_PER_SCAN = 20  # times as long as the scan took
+_REST_PER_SCAN = 50  # times as long as the scan took
 _LONGEST_REST = 10.0  # seconds
 
 
