@@ -10,7 +10,7 @@ import os
 import random
 from pathlib import Path
 
-from ci_gen.history.changepoints import change_points
+from ci_gen.history.creep import level_changes
 
 NOISE = Path(os.environ.get("CI_GEN_SHARED", Path(__file__).resolve().parents[2] / "shared")) / "noise"
 
@@ -19,7 +19,7 @@ def alarms(stretch, shift, runs=None):
     values = [
         value * (1 + shift * (run >= stretch["plant_at"])) for run, value in enumerate(stretch["values"])
     ]
-    found = [point.at for point in change_points(values[:runs])]
+    found = [point.at for point in level_changes(values[:runs])]
     return len(found), shift > 0 and any(abs(at - stretch["plant_at"]) <= 5 for at in found)
 
 
@@ -32,6 +32,15 @@ def measure(stretches):
     precision, recall = hits / sum(count for count, _ in quiet + planted), hits / len(planted)
     alarmed = sum(count > 0 for count, _ in quiet) / len(quiet)
     return precision, recall, 2 * precision * recall / (precision + recall), alarmed, sum(early) / len(early)
+
+
+def creeps_found(stretches, total):
+    """The share of stretches that show a creep, once they rise steadily by this much in all."""
+    found = 0
+    for stretch in stretches:
+        values = [value * (1 + total * run / 99) for run, value in enumerate(stretch["values"])]
+        found += any(point.is_gradual for point in level_changes(values))
+    return found / len(stretches)
 
 
 def drawn_stretches(noise):
@@ -54,6 +63,9 @@ def main():
     print(f"{'':20}{'precision':>10}{'recall':>8}{'F1':>6}{'quiet alarmed':>15}{'5% after 3 runs':>17}")
     for title, stretches in sets.items():
         print("{:20}{:10.2f}{:8.2f}{:6.2f}{:15.1%}{:17.1%}".format(title, *measure(stretches)))
+    for title, stretches in sets.items():
+        shares = ", ".join(f"{creeps_found(stretches, total):.1%} at {total:.0%}" for total in (0, 0.05, 0.1))
+        print(f"{title:20} called a creep: {shares}")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from ci_gen.base.snapshot import Snapshot
 
 # Settings that would leave files out, or write to the user's repository.
 _PLAIN = ("core.sparseCheckout", "core.splitIndex", "core.fsmonitor", "submodule.recurse")
-_LARGEST_SAVED = 16 * MIB  # a larger file is data, which nobody edits while a command runs
+_SAVED_BYTES = 256 * MIB  # what does not fit is data, which nobody edits while a command runs
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,15 @@ class Exporter:
         """Save the snapshot's uncommitted files for as long as the context lasts."""
         with tempfile.TemporaryDirectory(prefix="ci-gen-") as folder:
             exporter = cls(snapshot, Path(folder))
-            for name in (*snapshot.edits, *snapshot.untracked):
-                stamp = snapshot.stamps.get(name)
-                if stamp and stamp.size <= _LARGEST_SAVED:
-                    saved = Path(folder, exporter._from_repository(name))
-                    if not exporter._copy_if_unchanged(name, saved):
-                        saved.unlink(missing_ok=True)
+            uncommitted = snapshot.stamps.keys() & {*snapshot.edits, *snapshot.untracked}
+            space = _SAVED_BYTES
+            for name in sorted(uncommitted, key=lambda name: snapshot.stamps[name].size):
+                space -= snapshot.stamps[name].size
+                if space < 0:
+                    break
+                saved = Path(folder, exporter._from_repository(name))
+                if not exporter._copy_if_unchanged(name, saved):
+                    saved.unlink(missing_ok=True)
             yield exporter
 
     def export(self, top: Path, destination: Path, is_cancelled: Callable[[], bool] = bool) -> None:

@@ -151,7 +151,8 @@ class Launcher:
             f"{shown(path)} changed while the job ran. If the job did that, restore it"
             for path in measuring.changed_definitions
         ]
-        if changed and not self.planner.is_in_ci:
+        was_edited = bool(changed) and not self.planner.is_in_ci
+        if was_edited:
             notes.append(
                 f"{some(changed, 3)} changed while the job ran, so its values cannot be accepted or reused. "
                 "If the job itself writes a file, add that to .gitignore"
@@ -161,7 +162,8 @@ class Launcher:
             seconds=seconds,
             notes=(*notes, *result.notes),
             changed_while_running=tuple(changed),
-            accept=None if changed and not self.planner.is_in_ci else result.accept,
+            dirty=result.dirty or was_edited,
+            accept=None if was_edited else result.accept,
         )
         return result, last
 

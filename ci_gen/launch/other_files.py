@@ -21,7 +21,9 @@ from ci_gen.results.environment import Environment
 from ci_gen.results.names import OTHER_IDS_FILE
 
 _MOST_FILES = 250_000
-_CACHES = frozenset({".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
+_CACHES = frozenset(
+    {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".gitlab-ci-local"}
+)
 _ABSOLUTE_PATH = re.compile(r"(?<![\w$}./:-])/[\w.+@-]+(?:/[\w.+@-]+)+")
 _OF_THE_SYSTEM = ("/dev/", "/proc/", "/sys/")
 
@@ -45,7 +47,7 @@ class OtherFiles:
         )
         self._ids = ContentIds(config.results / OTHER_IDS_FILE)
         self._stamps: dict[tuple[str, ...], dict[str, Stamp] | None] = {}
-        self._digests: dict[tuple[str, ...], str] = {}
+        self._digests: dict[tuple[str, ...], dict[str, str]] = {}
         self._libraries: dict[tuple[str, ...], dict[str, Stamp]] = {}
         self._keys = {spec.job.id: (str(spec.runs_in_checkout), *self._named_paths(spec)) for spec in specs}
         for spec in specs:
@@ -54,8 +56,8 @@ class OtherFiles:
                 self._identify(spec, key)
         self._ids.save()
 
-    def digest(self, spec: JobSpec) -> str:
-        """Return a digest of the job's ignored, linked and named files. Raises TooManyFiles."""
+    def digests(self, spec: JobSpec) -> dict[str, str]:
+        """Return digests of the job's other files, by their names in a message. Raises TooManyFiles."""
         key = self._keys[spec.job.id]
         if key not in self._digests:
             raise TooManyFiles
@@ -88,10 +90,13 @@ class OtherFiles:
             self._stamps[key] = None
             return
         outputs = self._snapshot.outputs
-        inputs = [name for name in sorted(stamps) if not (outputs and outputs.is_output(name, stamps[name]))]
-        self._digests[key] = short_hash(
-            repr([(name, self._id_of(name, stamps[name])) for name in inputs]), 32
-        )
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for name, stamp in sorted(stamps.items()):
+            if outputs and outputs.is_output(name, stamp):
+                continue
+            place = "outside the project" if name.startswith(("/", "../")) else f"in {name.partition('/')[0]}"
+            groups.setdefault(f"ignored or linked files {place}", []).append((name, self._id_of(name, stamp)))
+        self._digests[key] = {group: short_hash(repr(files), 32) for group, files in groups.items()}
 
     def _id_of(self, name: str, stamp: Stamp) -> str:
         """A fresh checkout builds its files anew, so their content counts. Data elsewhere keeps its times."""

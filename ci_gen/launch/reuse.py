@@ -36,7 +36,6 @@ from ci_gen.results.result import Result, Status
 
 _SHARED = "default-branch"  # its entries serve every pipeline
 _KEY_LENGTH = 40
-_OTHER_FILES = "ignored or linked files"
 _LIBRARIES = "Python files outside the project"
 _TOO_MANY = "it can read too many ignored or linked files to check; list unused ones in 'untested_paths'"
 
@@ -174,9 +173,7 @@ class ReuseCache:
 
     def _inputs(self, spec: JobSpec, planned: PlannedInputs) -> Inputs:
         settings = {**planned.inputs.settings, "ci-gen's version": __version__}
-        return replace(
-            planned.inputs, settings=settings, other_files={_OTHER_FILES: self._other_files.digest(spec)}
-        )
+        return replace(planned.inputs, settings=settings, other_files=self._other_files.digests(spec))
 
     def _path(self, owner: str, spec: JobSpec, inputs: Inputs) -> Path:
         return self._settings.path / owner / folder_name(spec.job.id) / f"{inputs.digest()}.json"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import textwrap
 from collections.abc import Sequence
 
@@ -64,7 +65,29 @@ def render(report: Report) -> str:
     accept = f"All intended? {report.accept_all}" if report.accept_all else ""
     if report.code:
         title = f"{title}\nThis report is on commit {report.code.short}{report.code.remark}.".lstrip("\n")
-    return "\n\n".join(filter(None, [title, green, changed, *failures, _totals(report.results), accept]))
+    return "\n\n".join(
+        filter(
+            None,
+            [
+                title,
+                green,
+                changed,
+                *failures,
+                _totals(report.results),
+                accept,
+                _refresh_hint(report.results),
+            ],
+        )
+    )
+
+
+def _refresh_hint(results: Sequence[Result]) -> str:
+    """Name one command for all the jobs that are out of date, if they ran in the same way."""
+    stale = [result for result in results if Outcome.of(result) is Outcome.OUT_OF_DATE]
+    ways = {shlex.join(["--scope", result.scope, *result.options]) for result in stale}
+    if len(stale) < 2 or len(ways) > 1:
+        return ""
+    return one_line(f"To bring them up to date: ci-gen run {ways.pop()}")
 
 
 def green_notes(results: Sequence[Result]) -> tuple[Remark, ...]:

@@ -90,11 +90,11 @@ def test_a_disk_that_takes_nothing_gives_a_short_message_and_keeps_the_golden(
     make_project(root)
     monkeypatch.setenv("SHIFT", "1")
     cli("launch")
-    (root / "script.sh").write_text(
-        f"cp -r {folder} copy; mount -t tmpfs -o size=1m none {folder}; cp -r copy/gpt {folder} 2>/dev/null\n"
+    (root.parent / "script.sh").write_text(
+        f"cp -r {folder} ../copy; mount -t tmpfs -o size=1m none {folder}; cp -r ../copy/gpt {folder} 2>/dev/null\n"
         f"{spoil.format(folder)} 2>/dev/null\n"
         f"ci-gen {command} >/dev/null; code=$?; cat {GOLDEN}; find {folder} -name '*.tmp'; exit $code"
     )
-    done = shell("unshare -rm bash script.sh")
+    done = shell("unshare -rm bash ../script.sh")
     assert done.stdout == golden_text()
     assert done.returncode == 2 and words in done.stderr and len(done.stderr.splitlines()) <= 3

@@ -73,7 +73,7 @@ def test_todays_golden_and_rules_judge_the_values_and_a_retry_of_a_red_job_runs(
             lambda root, _: write_files(root, {"ci-gen.yaml": CONFIG + "gitlab: {image: x}"}),
             "the runner's set-up",
         ),
-        (lambda root, _: write_files(root, {"ignored/kernel.so": "1"}), "ignored or linked files"),
+        (lambda root, _: write_files(root, {"ignored/kernel.so": "1"}), "ignored or linked files in ignored"),
     ],
 )
 def test_a_changed_input_runs_and_is_named(root, runs, monkeypatch, change, named):

@@ -14,6 +14,7 @@ def test_a_pass_on_other_code_is_as_red_as_a_missing_job_in_every_format(root, m
     project.baseline(cli)
     write_files(root, {"helper.py": "1"})
     commit = commit_all(root)
+    assert "To bring them up to date: ci-gen run --scope mr" in cli("report").out
     assert cli("run", A).code == 0
     assert outcomes(cli) == ["passed", "out_of_date"]
     for form in ("terminal", "markdown", "html", "junit", "json"):
