@@ -15,7 +15,7 @@ _LEAST_SHARE = (
     0.15  # of the rise from the first quarter to the last, for each quarter; a step has none in two
 )
 _LEAST_Z = 3.7  # of the rank correlation with time
-_STEPS_WIN = 0.85  # if their error is less than this share of a straight line's
+_FURTHER_STEP = 0.95  # each step after the first must cut the error by this factor, since it also fits noise
 
 
 def level_changes(values: Sequence[float]) -> list[ChangePoint]:
@@ -45,7 +45,8 @@ def _creep(values: Sequence[float], start: int, steps: Sequence[ChangePoint]) ->
     first = median(value - slope * run for run, value in enumerate(stretch))
     line_error = fmean(abs(value - first - slope * run) for run, value in enumerate(stretch))
     cuts = [step.at - start for step in steps if step.at > start]
-    if first <= 0 or _step_error(stretch, cuts) < _STEPS_WIN * line_error:
+    allowed = _FURTHER_STEP ** max(len(cuts) - 1, 0)
+    if first <= 0 or _step_error(stretch, cuts) < allowed * line_error:
         return None
     last = first + slope * (size - 1)
     return ChangePoint(start + 1, start + 1, len(values) - 1, first, last, is_certain=True, is_gradual=True)

@@ -177,3 +177,7 @@ def test_no_install_line_is_made_up(record):
 def test_stages_that_may_lie_in_an_included_file_get_a_note(root, cli):
     (root / ".gitlab-ci.yml").write_text("include: [{local: stages.yml}]\n")
     assert "sets 'stages' without 'test'" in " ".join(cli("init").out.split())
+
+
+def test_the_example_runs_in_lightweight_mode(root, cli):
+    assert cli("init").code == 0 and cli("run", "--scope", "mr", "--enable-lightweight-mode").code == 0

@@ -3,3 +3,6 @@ MODEL_ARGS:
   --train-iters: 30
 
 METRICS: [lm loss]
+
+LIGHTWEIGHT: # for --enable-lightweight-mode
+  MODEL_ARGS: {--train-iters: 4}
