@@ -17,6 +17,7 @@ from ci_gen.results.records import Record, records_of
 from ci_gen.results.result import Result, Status
 
 _LISTED = 10
+_Compared = tuple[Record, Differences | None]  # with how its inputs differ from today's
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,13 @@ def offers(rows: Sequence[Job], planner: InputPlanner, *, only_latest: bool = Fa
 def _choose(job: Job, records: Sequence[Record], planner: InputPlanner) -> Offer:
     full_runs = [record for record in records if _tells_the_values(record.result)]
     compared = [(record, planner.differences_from_now(record.result)) for record in full_runs]
+    # A result that does not say which code ran would match any, so it counts only as the newest.
+    compared = compared[:1] + [(record, changes) for record, changes in compared[1:] if changes is not None]
     matching = [(record, changes) for record, changes in compared if not _why_not(record.result, changes)]
     if matching:
         # Values from today's packages will still pass tomorrow, so they come before newer ones.
         same_environment = [pair for pair in matching if not pair[1]]
-        return _best(job, same_environment or matching, planner)
+        return _best(job, _todays_variables_first(same_environment or matching, planner), planner)
     # Nothing matches. The newest run is named, unless an earlier one has values that --force could take.
     newest = records[0].result
     if not compared or not (_tells_the_values(newest) or compared[0][0].result.candidates):
@@ -71,7 +74,22 @@ def _choose(job: Job, records: Sequence[Record], planner: InputPlanner) -> Offer
     return Offer(job, record, out_of_date=_why_not(record.result, changes))
 
 
-def _best(job: Job, matching: Sequence[tuple[Record, Differences | None]], planner: InputPlanner) -> Offer:
+def _todays_variables_first(matching: Sequence[_Compared], planner: InputPlanner) -> Sequence[_Compared]:
+    """Of several failures against one golden, prefer one with today's variables. The rest were trials."""
+    newest = matching[0][0].result
+    if newest.status is not Status.FAILED or planner.has_todays_variables(newest):
+        return matching
+    for pair in matching[1:]:
+        result = pair[0].result
+        is_alternative = (
+            result.status is Status.FAILED and result.has_values and result.judged_by == newest.judged_by
+        )
+        if is_alternative and planner.has_todays_variables(result):
+            return [pair]
+    return matching
+
+
+def _best(job: Job, matching: Sequence[_Compared], planner: InputPlanner) -> Offer:
     (record, changes), warnings = matching[0], []
     if record.result.status is Status.CRASHED and not record.result.candidates:
         finished = next((pair for pair in matching if pair[0].result.status is not Status.CRASHED), None)

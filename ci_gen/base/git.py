@@ -149,8 +149,10 @@ def edited_files(top: Path) -> list[str]:
     return edited + overlooked
 
 
-def branch_tips(folder: Path) -> set[str]:
-    return set(output(folder, "for-each-ref", "--format=%(objectname)", "refs/heads", check=False).split())
+def branch_tips(folder: Path) -> dict[str, str]:
+    """Return the commit of each local branch, with its parents."""
+    lines = output(folder, "for-each-ref", "--format=%(objectname) %(parent)", "refs/heads", check=False)
+    return {tip: parents for tip, _, parents in (line.partition(" ") for line in lines.splitlines())}
 
 
 def is_ancestor(folder: Path, commit: str, other: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import stat
 import subprocess
 import sys
 import tempfile
@@ -81,12 +82,28 @@ def start(
 
 
 def redirected_output() -> list[Path]:
-    """Return the files that this process's own output and errors were sent to."""
+    """Return the files that this process's own output and errors go to, directly or through `tee`."""
     paths = []
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             paths.append(Path(os.path.realpath(f"/dev/fd/{stream.fileno()}")))
-    return [path for path in paths if path.is_file()]
+    return [path for path in (*paths, *teed_files()) if path.is_file()]
+
+
+def teed_files() -> list[Path]:
+    """Return the files of each `tee` in this process's pipeline. Only Linux shows them."""
+    files: list[Path] = []
+    with contextlib.suppress(OSError, ValueError):
+        is_piped = stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+        parent = os.getppid()
+        siblings = Path(f"/proc/{parent}/task/{parent}/children").read_text().split() if is_piped else []
+        for sibling in siblings:
+            with contextlib.suppress(OSError):
+                if Path(f"/proc/{sibling}/comm").read_text() == "tee\n":
+                    files += (
+                        link.resolve() for link in Path(f"/proc/{sibling}/fd").iterdir() if int(link.name) > 2
+                    )
+    return files
 
 
 def _cannot_run(program: str, error: OSError) -> InputError:

@@ -15,6 +15,7 @@ from ci_gen.accept.stale import left_behind
 from ci_gen.accept.swap import clear_litter
 from ci_gen.base.errors import bad_input, shown
 from ci_gen.base.scalars import counted
+from ci_gen.base.text import more
 from ci_gen.cli.options import selection_options
 from ci_gen.cli.output import emit, note
 from ci_gen.cli.selection import choose_rows, open_project
@@ -130,7 +131,11 @@ def _chosen_offers(planner: InputPlanner, selection: Selection, only_latest: boo
             is_refreshable = False
         return offer.job.id in named or result.status.exit_code != 0 or is_refreshable or offer.fails_now
 
-    return list(filter(is_wanted, offered))
+    wanted = list(filter(is_wanted, offered))
+    unmatched = [offer for offer in offered if offer.out_of_date]
+    if unmatched and not wanted:
+        emit(f"{unmatched[0].job.id}{more(unmatched, 1)}: {printable(unmatched[0].out_of_date)}")
+    return wanted
 
 
 def _change_text(change: Change, dry_run: bool) -> str:

@@ -7,8 +7,8 @@ import errno
 import gc
 import io
 import os
-import stat
 import sys
+import time
 
 import click
 
@@ -64,16 +64,17 @@ def main() -> None:
 
 
 def _mark_redirected_output() -> None:
-    is_redirected = False
-    for descriptor in (1, 2):
-        with contextlib.suppress(OSError):
-            is_redirected |= stat.S_ISREG(os.fstat(descriptor).st_mode)
-    if is_redirected:
-        from ci_gen.base.process import redirected_output
-        from ci_gen.cli.output import mark_as_output
+    """A file in the checkout that took this command's output must not count as new code."""
+    if sys.argv[1:2] not in (["run"], ["launch"], ["report"], ["golden"], ["history"], ["bisect"]):
+        return  # the other commands are too short for the cost of looking
+    from ci_gen.base.process import redirected_output, teed_files
+    from ci_gen.cli.output import mark_as_output
 
-        with contextlib.suppress(OSError):
-            mark_as_output(redirected_output())
+    with contextlib.suppress(OSError):
+        if teed_files():
+            time.sleep(0.1)  # lets it write the last lines
+        if paths := redirected_output():
+            mark_as_output(paths)
 
 
 def run(arguments: list[str]) -> int:

@@ -81,14 +81,18 @@ def command(
         output_format = _BY_SUFFIX.get(output_path.suffix, output_format) if output_path else output_format
     outputs = [*map(_parse_write, writes), (output_format, output_path)]
     folder = folder or _project_results()
+    plan: dict[str, bool] = {}
     if planned is None:
         results = collect.all_results(folder)
     else:
-        results = collect.planned_results(folder, collect.parse_plan(*_read(planned)), run_id(os.environ))
+        plan = collect.parse_plan(*_read(planned))
+        results = collect.planned_results(folder, plan, run_id(os.environ))
     own_files = [folder, *(path for _, path in outputs if path)]
     if planned not in (None, "-"):
         own_files.append(Path(str(planned)))
     results, reported_code = _as_of_now(results, folder, own_files)
+    # What the plan allows to fail does not block, whatever its recipe says.
+    results = [replace(result, blocking=result.blocking and plan.get(result.id, True)) for result in results]
     results = with_background(results)
     page = next((path for kind, path in outputs if kind == "html"), None)
     report = replace(

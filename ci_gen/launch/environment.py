@@ -5,20 +5,23 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import shutil
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.errors import CiGenError
-from ci_gen.base.file_ids import stamp_of
+from ci_gen.base.file_ids import content_id, stamp_of
+from ci_gen.base.job_outputs import SOURCE_SUFFIXES
 from ci_gen.base.limits import MIB
-from ci_gen.base.listing import CodeLocation
+from ci_gen.base.snapshot import Snapshot
 from ci_gen.clusters.backend import open_backend, read_note
 from ci_gen.clusters.containers import is_image_file
 from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.judge.output import detected_driver, detected_gpus
+from ci_gen.plan.reach import job_texts, named_paths
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.environment import IMAGE_FILE, Environment, Interpreter, PythonReport, with_pythons
 from ci_gen.runscript.render import observer_library
@@ -30,8 +33,9 @@ _PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*t?")
 class EnvironmentProbe:
     """Observes environments for one command. Each question is asked once, however many jobs have it."""
 
-    def __init__(self, location: CodeLocation, env: Mapping[str, str]) -> None:
-        self._location = location
+    def __init__(self, snapshot: Snapshot, env: Mapping[str, str]) -> None:
+        self._location = snapshot.location
+        self._code_files = snapshot.files.keys()
         self._env = env
         self._answers: dict[tuple[str, ...], str | None] = {}
         self._lock = threading.Lock()
@@ -45,32 +49,36 @@ class EnvironmentProbe:
         reported.sort(key=lambda report: -len(report.packages))
         asked = self._reports(sorted(folder.glob("asked-*")))
         use = spec.python
-        if use.may_go_unseen:
-            reports = reported
-        elif use.is_expected:
-            reports = reported + asked
-        else:
-            reports = reported or asked
+        reports = reported if use.may_go_unseen else reported + asked
         environment = Environment(
             image_id=image_id or read_note(attempt / IMAGE_FILE),
             gpu=", ".join(detected_gpus(output, spec.job.tasks)) or None,
             driver=detected_driver(output, spec.job.tasks),
             cpu=read_note(folder / "cpu") or None,
             is_complete=folder.is_dir() and not use.may_go_unseen and bool(reports or not use.is_expected),
-            is_visible=spec.cluster.traits.is_this_machine,
+            programs=self._programs(spec),
         )
-        environment = with_pythons(environment, reports)
-        if not environment.is_visible and not spec.cluster.common.host:
+        environment = with_pythons(environment, [self._with_origin(spec, report) for report in reports])
+        if spec.cluster.common.host:
+            return environment
+        if spec.cluster.traits.is_this_machine:
+            is_visible = (
+                bool(environment.image_id)
+                if spec.image
+                else all(map(self._outlasts_job, environment.interpreters))
+            )
+        else:
+            # A scheduler's nodes share this machine's Python only if it looks the same from here.
             now = self.look_again(spec, environment)
-            is_shared = now is not None and now.digest() == environment.digest()
-            environment = replace(environment, is_visible=is_shared)
-        return environment
+            is_visible = now is not None and now.digest() == environment.digest()
+        return replace(environment, is_visible=is_visible)
 
     def look_again(self, spec: JobSpec, recorded: Environment) -> Environment | None:
         """Return a recorded environment as it is now, or None if it cannot be seen from here.
 
         The GPUs and the driver of a scheduler's nodes cannot be seen, and are taken to be as they were.
         """
+        recorded = replace(recorded, programs=self._programs(spec))
         now: Environment | None = recorded
         if spec.image:
             image_id = self.image_id(spec)
@@ -104,6 +112,45 @@ class EnvironmentProbe:
             return f"file:{stamp.modified // 1000:x}-{stamp.size:x}" if stamp else None
         return None
 
+    def _programs(self, spec: JobSpec) -> dict[str, str] | None:
+        """Return the ids of the built programs that the job names. They are no part of the snapshot."""
+        if not spec.runs_in_checkout:
+            return None
+        found = {}
+        for name in sorted(set(named_paths(spec.job, spec.case))):
+            path = self._location.root / name
+            if name in self._code_files:
+                continue
+            if os.path.isabs(name) or not os.path.isfile(path) or _PYTHON_NAME.fullmatch(path.name):
+                continue
+            if name.endswith((*SOURCE_SUFFIXES, ".so")) or os.access(path, os.X_OK):
+                found[name] = content_id(path)
+        return found
+
+    def _outlasts_job(self, interpreter: Interpreter) -> bool:
+        """Say whether the Python is still there. One in the job's scratch space or copy is not."""
+        paths = (
+            self._location.root / name for name in (interpreter.executable, *interpreter.package_folders)
+        )
+        return bool(_PYTHON_NAME.fullmatch(os.path.basename(interpreter.executable))) and all(
+            map(os.path.exists, paths)
+        )
+
+    def _with_origin(self, spec: JobSpec, report: PythonReport) -> PythonReport:
+        if spec.image or spec.cluster.common.host:
+            return report
+        executable = self._location.root.resolve() / report.interpreter.executable
+        on_path = self._on_path(executable.name)
+        is_named = any(
+            f"{executable.parent.parent.name}/bin/" in text for text in job_texts(spec.job, spec.case)
+        )
+        is_from_path = on_path is not None and _is_same_path(on_path, executable) and not is_named
+        return replace(report, interpreter=replace(report.interpreter, is_from_path=is_from_path))
+
+    def _on_path(self, program: str) -> Path | None:
+        found = shutil.which(program, path=self._env.get("PATH"))
+        return Path(found) if found else None
+
     def _reports(self, files: list[Path]) -> list[PythonReport]:
         texts = (os.fsdecode(HERE.read(file, MIB) or b"") for file in files)
         return [report for report in map(self._parse, texts) if report]
@@ -118,6 +165,12 @@ class EnvironmentProbe:
         def path(name: str) -> str:
             return shlex.quote(os.path.normpath(self._location.root.resolve() / name))
 
+        executable = self._location.root.resolve() / interpreter.executable
+        on_path = self._on_path(executable.name) if interpreter.is_from_path else executable
+        if on_path is None:
+            return None
+        if not _is_same_path(on_path, executable):  # another environment is active
+            return self._parse(self._bash(spec, f'{shlex.quote(str(on_path))} -c "$ci_gen_observer"') or "")
         # A folder that is gone was the job's own, such as one in its scratch space.
         checks = [f"[[ -d {path(folder)} ]]" for folder in interpreter.package_folders]
         folders = " ".join(map(path, interpreter.folders))
@@ -144,3 +197,8 @@ class EnvironmentProbe:
                 except (CiGenError, Unreachable):
                     self._answers[key] = None
             return self._answers[key]
+
+
+def _is_same_path(first: Path, second: Path) -> bool:
+    """Compare their folders. The Pythons of two virtual environments are links to the same program."""
+    return first.parent.resolve() == second.parent.resolve()

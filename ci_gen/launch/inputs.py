@@ -22,7 +22,15 @@ from ci_gen.plan.options import RunOptions, apply_options, check_clusters
 from ci_gen.plan.reach import Reach, Tie, Why, job_texts
 from ci_gen.plan.spec import JobSpec, Resolver
 from ci_gen.plan.traits import traits_of
-from ci_gen.results.inputs import ALL_VARIABLES, Code, Differences, Inputs, PlannedInputs, differences
+from ci_gen.results.inputs import (
+    ALL_VARIABLES,
+    USED_VARIABLES,
+    Code,
+    Differences,
+    Inputs,
+    PlannedInputs,
+    differences,
+)
 from ci_gen.results.names import LOCAL_RUN, run_id
 from ci_gen.results.pipeline import Pipeline
 from ci_gen.results.result import Criteria, Result
@@ -46,7 +54,7 @@ class InputPlanner:
     def __init__(self, resolver: Resolver, snapshot: Snapshot, env: Mapping[str, str]) -> None:
         self.resolver = resolver
         self.snapshot = snapshot
-        self.probe = EnvironmentProbe(snapshot.location, env)
+        self.probe = EnvironmentProbe(snapshot, env)
         self.is_in_ci = Pipeline.of(env).is_in_ci
         self._env = env
         self._lock = threading.RLock()  # the project's files are read once, and by one thread
@@ -58,14 +66,16 @@ class InputPlanner:
         with self._lock:
             reaches, code_digest = self._code_of(spec)
             edits, untracked = self._uncommitted
-        code = Code(code_digest, self.snapshot.commit, edits, untracked, self.is_in_ci)
         files = [path for one in spec.with_reference for path in one.definition_files]
         files += filter(None, [self.resolver.project.config.file])
+        definitions = frozenset(map(self.reach.name, files))
+        definitions_digest = self.snapshot.digest(name for name in definitions if name in self.snapshot.files)
+        code = Code(code_digest, self.snapshot.commit, edits, untracked, self.is_in_ci, definitions_digest)
         return PlannedInputs(
             Inputs(code, settings_digests(spec), self._variables(spec)),
             self.snapshot,
             reaches,
-            frozenset(map(self.reach.name, files)),
+            definitions,
             functools.partial(self.probe.look_again, spec),
         )
 
@@ -114,6 +124,12 @@ class InputPlanner:
         if result.environment.is_visible and not result.is_from_ci:
             recorded = replace(recorded, environment=result.environment)
         return differences(recorded, planned)
+
+    def has_todays_variables(self, result: Result) -> bool:
+        spec = self.spec_of(result) if result.job_inputs else None
+        if spec is None or result.job_inputs is None:
+            return False
+        return result.job_inputs.variables.get(ALL_VARIABLES) == self._variables(spec)[ALL_VARIABLES]
 
     @functools.cached_property
     def is_dirty(self) -> bool:
@@ -218,7 +234,11 @@ class InputPlanner:
         digests = {
             f"${name}": short_hash(value, 4) for name, value in values.items()
         }  # too short to guess from
-        return digests | {ALL_VARIABLES: short_hash(repr(values), 32)}
+        used = {name: value for name, value in values.items() if name in named and not name.endswith("PATH")}
+        return digests | {
+            ALL_VARIABLES: short_hash(repr(values), 32),
+            USED_VARIABLES: short_hash(repr(used), 32),
+        }
 
 
 def lasting_variables(env: Mapping[str, str]) -> dict[str, str]:

@@ -11,6 +11,8 @@ from pathlib import Path
 from ci_gen.base import git
 from ci_gen.base.errors import shown
 from ci_gen.base.files import write_atomic
+from ci_gen.base.listing import CodeLocation
+from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import some
 from ci_gen.compare.reference import Reference
 from ci_gen.golden.read import Golden
@@ -37,12 +39,27 @@ from ci_gen.submit.interface import Attaching, Context
 def prune_records(folder: JobFolder, config: Config) -> None:
     """Delete those of the job's earlier records that the project's limits leave no space for."""
 
-    @functools.cache
-    def branch_tips() -> set[str]:
-        return git.branch_tips(config.root) if git.head_commit(config.root) else set()
-
     limits = config.record_limits
-    prune(folder, limits.keep_logs, limits.keep_values, branch_tips)
+    prune(folder, limits.keep_logs, limits.keep_values, functools.partial(_is_at_branch_tip, config.root))
+
+
+def _is_at_branch_tip(root: Path, result: Result) -> bool:
+    """Say whether the result ran the code of a local branch, before or after that was committed."""
+    if not (result.commit and git.head_commit(root)):
+        return False
+    tips = git.branch_tips(root)
+    if not result.dirty:
+        return result.commit in tips
+    edits = result.job_inputs.code.edits if result.job_inputs else None
+    for tip in (tip for tip, parent in tips.items() if parent == result.commit):
+        committed = Snapshot.of_commit(CodeLocation.find(root), tip)
+        if (
+            edits
+            and committed
+            and all(committed.files.get(name, "") == file_id for name, file_id in edits.items())
+        ):
+            return True
+    return False
 
 
 @dataclass(frozen=True)

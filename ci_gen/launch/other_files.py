@@ -8,11 +8,11 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ci_gen.base import git
-from ci_gen.base.file_ids import ContentIds, Stamp, stamp_of
-from ci_gen.base.job_outputs import SOURCE_SUFFIXES, is_litter
+from ci_gen.base.file_ids import ContentIds, Stamp, content_id, stamp_of
+from ci_gen.base.job_outputs import SOURCE_SUFFIXES, FileChanges, is_litter
 from ci_gen.base.text import short_hash
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.plan.reach import job_texts
@@ -24,7 +24,8 @@ _MOST_FILES = 250_000
 _CACHES = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".gitlab-ci-local"}
 )
-_ABSOLUTE_PATH = re.compile(r"(?<![\w$}./:-])/[\w.+@-]+(?:/[\w.+@-]+)+")
+# An absolute path of two parts or more, one from the home folder or the parent, or a log's name.
+_NAMED_PATH = re.compile(r"(?<![\w$}./:-])(?:(?:/[\w.+@-]+|~|\.\.)(?:/[\w.+@-]+)+|[\w./+@-]+\.(?:log|err)\b)")
 _OF_THE_SYSTEM = ("/dev/", "/proc/", "/sys/")
 
 
@@ -48,6 +49,7 @@ class OtherFiles:
         self._ids = ContentIds(config.results / OTHER_IDS_FILE)
         self._stamps: dict[tuple[str, ...], dict[str, Stamp] | None] = {}
         self._digests: dict[tuple[str, ...], dict[str, str]] = {}
+        self._first_ids: dict[str, str] = {}
         self._libraries: dict[tuple[str, ...], dict[str, Stamp]] = {}
         self._keys = {spec.job.id: (str(spec.runs_in_checkout), *self._named_paths(spec)) for spec in specs}
         for spec in specs:
@@ -68,7 +70,11 @@ class OtherFiles:
         before = self._stamps[self._keys[spec.job.id]] or {}
         outputs = self._snapshot.outputs
         assert outputs is not None
-        return outputs.find_edits(before, self._list(spec))
+
+        def has_same_content(name: str) -> bool:
+            return not os.path.isabs(name) and content_id(self._root / name) == self._first_ids.get(name)
+
+        return outputs.find_edits(FileChanges(before, self._list(spec), has_same_content, are_ignored=True))
 
     def libraries(self, spec: JobSpec, environment: Environment, *, afresh: bool = False) -> dict[str, Stamp]:
         """Return the stamps of the source files outside the project that the job's Python can import."""
@@ -95,7 +101,8 @@ class OtherFiles:
             if outputs and outputs.is_output(name, stamp):
                 continue
             place = "outside the project" if name.startswith(("/", "../")) else f"in {name.partition('/')[0]}"
-            groups.setdefault(f"ignored or linked files {place}", []).append((name, self._id_of(name, stamp)))
+            file_id = self._first_ids[name] = self._id_of(name, stamp)
+            groups.setdefault(f"ignored or linked files {place}", []).append((name, file_id))
         self._digests[key] = {group: short_hash(repr(files), 32) for group, files in groups.items()}
 
     def _id_of(self, name: str, stamp: Stamp) -> str:
@@ -105,10 +112,11 @@ class OtherFiles:
         return self._ids.of(self._root / name, stamp)
 
     def _list(self, spec: JobSpec) -> dict[str, Stamp]:
-        starts = [*self._link_targets, *self._named_paths(spec)]
+        named = self._named_paths(spec)
+        starts = [*self._link_targets, *named]
         if spec.runs_in_checkout:
             starts += self._ignored_paths()
-        return _bounded(self._files_under(starts))
+        return _bounded(self._files_under(starts, named))
 
     def _ignored_paths(self) -> list[str]:
         listing = self._snapshot.listing
@@ -124,14 +132,15 @@ class OtherFiles:
         return [os.path.realpath(self._root / name) for name in links if not self._is_untested(name)]
 
     def _named_paths(self, spec: JobSpec) -> list[str]:
-        """Return the absolute paths in the job's settings, where they are paths of this machine."""
+        """Return the paths in the job's settings that may lead beyond the code, if this machine has them."""
         if spec.image or spec.cluster.common.host:
             return []
         text = " ".join([*job_texts(spec.job, spec.case), *map(str, spec.env.values())])
-        paths = {os.path.realpath(path) for path in _ABSOLUTE_PATH.findall(os.path.expandvars(text))}
+        words = _NAMED_PATH.findall(os.path.expandvars(text))
+        paths = {os.path.realpath(self._root / os.path.expanduser(word)) for word in words}
         return sorted(path for path in paths if not self._root.is_relative_to(path))
 
-    def _files_under(self, starts: Iterable[str]) -> Iterator[tuple[str, Stamp]]:
+    def _files_under(self, starts: Iterable[str], named: Collection[str]) -> Iterator[tuple[str, Stamp]]:
         """Yield each file with its name: from the project's root if it lies in the code, else absolute."""
         top = f"{self._snapshot.location.top.resolve()}/"
         root = f"{self._root}/"
@@ -152,7 +161,7 @@ class OtherFiles:
             if stamp is None:
                 pending += _children(path)
                 continue
-            if name not in self._snapshot.stamps and not is_litter(name):
+            if name not in self._snapshot.stamps and (path in named or not is_litter(name)):
                 yield name, stamp
             if os.path.islink(path):
                 pending.append(os.path.realpath(path))

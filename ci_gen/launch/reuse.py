@@ -126,7 +126,9 @@ class ReuseCache:
             libraries = self._other_files.libraries(spec, environment, afresh=True)
         edits += [name for name, stamp in libraries.items() if stamp.changed > self._began]
         if edits:
-            return f"{some(edits, 3)} changed while it ran"
+            return (
+                f"{some(edits, 3)} changed while it ran; list a file that no test reads in 'untested_paths'"
+            )
 
         job = spec.job
         entry = Entry(

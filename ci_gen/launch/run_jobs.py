@@ -14,6 +14,7 @@ from typing import Protocol
 
 from ci_gen.base.errors import CiGenError, InputError, Problem
 from ci_gen.base.export import Exporter
+from ci_gen.base.job_outputs import JobOutputs
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.compare.reference import Reference
 from ci_gen.judge.other_runs import commit_reference
@@ -27,7 +28,7 @@ from ci_gen.launch.reuse import ReuseCache
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options
 from ci_gen.plan.project import Project
-from ci_gen.plan.spec import Resolver
+from ci_gen.plan.spec import JobSpec, Resolver
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import rename_old_folder
 from ci_gen.results.records import Record, keep_latest
@@ -105,7 +106,8 @@ def run_jobs(
         if is_copied and not (probe or again):
             exporter = stack.enter_context(Exporter.frozen(working_tree))
         if working_tree.outputs and not (probe or again):
-            stack.callback(working_tree.outputs.save, forget_edited=True)
+            working_tree.outputs.expect([spec.job.id for spec in specs if spec.runs_in_checkout])
+            stack.callback(_save_outputs, working_tree.outputs, specs, outcomes)
         context = replace(
             new_context(project, exporter, stop),
             on_log=progress.on_log,
@@ -114,7 +116,14 @@ def run_jobs(
         for job in jobs:
             if job.skip:
                 finish(job.id, launcher.skip(job, options, context))
-        return outcomes + _run_all(planned, action, launcher, context, progress, parallel)
+        outcomes += _run_all(planned, action, launcher, context, progress, parallel)
+    return outcomes
+
+
+def _save_outputs(outputs: JobOutputs, specs: Sequence[JobSpec], outcomes: Sequence[Outcome]) -> None:
+    in_checkout = {spec.job.id for spec in specs if spec.runs_in_checkout}
+    results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
+    outputs.save(in_checkout & {result.id for result in results if result.attempts and result.candidates})
 
 
 def _set_pass_aside(folder: JobFolder) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from ci_gen.plan.spec import JobSpec
 from ci_gen.results.collect import folder_of
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.records import Record, records_of
-from ci_gen.results.result import Result, Status
+from ci_gen.results.result import Cause, Result, Status
 
 
 def as_of_now(
@@ -37,6 +38,7 @@ def as_of_now(
             checked.append(_out_of_date(result, "its recipe cannot be read now"))
         else:
             checked.append(replace(_out_of_date(result, "no recipe has this job now"), status=Status.SKIPPED))
+    checked = [_with_todays_quarantine(result, planner) for result in checked]
     if planner.snapshot.commit is None and planner.is_in_ci:
         return as_of_newest(checked)
     return checked
@@ -82,22 +84,54 @@ def _as_of_now(latest: Record, planner: InputPlanner) -> Result:
         rows = planner.rows_of(result.id)
         is_still_skipped = not rows or any(row.skip for row in rows)
         return result if is_still_skipped else _out_of_date(result, "it was skipped, and no longer would be")
-    if result.status is not Status.PASSED:
-        changes = planner.differences_from_now(result)
-        if not changes:
-            return result
-        note = f"it ran with other inputs than today's; what changed: {changes}"
-        can_be_accepted = planner.is_in_ci or not changes.in_working_tree
-        return replace(result, notes=(note, *result.notes), accept=result.accept if can_be_accepted else None)
+    if result.status is Status.PASSED:
+        return _checked_pass(latest, planner)
+    changes = planner.differences_from_now(result)
+    if not changes:
+        return result
+    if earlier := _earlier_pass(latest, planner):
+        return earlier
+    note = f"it ran with other inputs than today's; what changed: {changes}"
+    can_be_accepted = planner.is_in_ci or not changes.in_working_tree
+    return replace(result, notes=(note, *result.notes), accept=result.accept if can_be_accepted else None)
 
-    reason = _why_out_of_date(latest, planner)
-    earlier = _earlier_run(latest, planner) if reason or result.is_lightweight else None
-    if earlier and earlier.result.status is Status.PASSED:
-        if reason and not _why_out_of_date(earlier, planner):
-            return _in_place_of(latest, earlier, "its latest run had other inputs")
-    elif earlier and not reason and not _has_other_criteria(earlier.result, planner):
+
+def _checked_pass(latest: Record, planner: InputPlanner) -> Result:
+    result = latest.result
+    if reason := _why_out_of_date(latest, planner):
+        return _earlier_pass(latest, planner) or _out_of_date(result, reason)
+    earlier = next(_earlier_runs(latest, planner), None)
+    if earlier is None or earlier.result.status is Status.PASSED:
+        return result
+    has_same_criteria = not _has_other_criteria(earlier.result, planner)
+    if result.is_lightweight and has_same_criteria:
         return _in_place_of(latest, earlier, "its latest run was lightweight, and compared nothing")
-    return _out_of_date(result, reason) if reason else result
+    if result.is_lightweight:
+        return _out_of_date(
+            earlier.result, "it failed, and has had only a lightweight run since its golden or rules changed"
+        )
+    if has_same_criteria and earlier.result.cause is not Cause.MISSING_GOLDEN:
+        note = (
+            f"the run before it failed on the same code: {earlier.result.reason} ({earlier.result.reproduce})"
+        )
+        return replace(result, notes=(note, *result.notes))
+    return result
+
+
+def _earlier_pass(latest: Record, planner: InputPlanner) -> Result | None:
+    """Return the newest run with today's inputs if that passed, as after a switch back to a branch."""
+    earlier = next(_earlier_runs(latest, planner), None)
+    if earlier is None or earlier.result.status is not Status.PASSED or _why_out_of_date(earlier, planner):
+        return None
+    return _in_place_of(latest, earlier, "its latest run had other inputs")
+
+
+def _with_todays_quarantine(result: Result, planner: InputPlanner) -> Result:
+    rows = [row for row in planner.rows_of(result.id) if row.scope == result.scope]
+    if not (rows and result.job_inputs):
+        return result
+    quarantine = rows[0].block.quarantine
+    return replace(result, blocking=rows[0].blocking, quarantine=str(quarantine) if quarantine else None)
 
 
 def _ran_this_very_commit(result: Result, planner: InputPlanner) -> bool:
@@ -133,17 +167,16 @@ def _has_other_criteria(result: Result, planner: InputPlanner) -> bool:
     return spec is not None and planner.criteria(spec) != result.judged_by
 
 
-def _earlier_run(latest: Record, planner: InputPlanner) -> Record | None:
-    """Return the newest full run of the same pipeline that had today's inputs."""
-    for record in records_of(latest.folder):
+def _earlier_runs(latest: Record, planner: InputPlanner) -> Iterator[Record]:
+    """Yield the earlier full runs of the same pipeline that had today's inputs, the newest first."""
+    for record in itertools.islice(records_of(latest.folder), 1, None):
         result = record.result
         is_judged = result.status in (Status.PASSED, Status.FAILED, Status.CRASHED)
         is_full_run = is_judged and not result.is_lightweight and not result.was_edited_meanwhile
         if not (is_full_run and result.job_inputs and result.run == latest.result.run):
             continue
         if not planner.differences_from_now(result):
-            return record
-    return None
+            yield record
 
 
 def _in_place_of(latest: Record, earlier: Record, why: str) -> Result:
@@ -151,7 +184,6 @@ def _in_place_of(latest: Record, earlier: Record, why: str) -> Result:
     way = os.path.relpath(earlier.folder.path, latest.folder.path)
     return replace(
         result,
-        blocking=latest.result.blocking,
         attempts=tuple(replace(attempt, log=f"{way}/{attempt.log}") for attempt in result.attempts),
         candidates=(),  # the report would look for them in the latest run's folder
         notes=(

@@ -46,7 +46,7 @@ class ShellScripts:
         text = self._with_called_scripts("\n".join(commands))
         is_expected = bool(_STARTS_PYTHON.search(text))
         if not _AVOIDS_OBSERVER.search(text):
-            return PythonUse(is_expected, interpreters=() if is_expected else ("python",))
+            return PythonUse(is_expected)
         named = [
             folder + name.replace("activate", "python") for folder, name in _NAMED_ENVIRONMENT.findall(text)
         ]

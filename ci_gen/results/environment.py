@@ -28,6 +28,7 @@ class Interpreter:
     folders: tuple[str, ...] = ()  # its search path, without the standard library
     package_folders: tuple[str, ...] = ()  # those that held packages
     editable: tuple[str, ...] = ()  # the source folders of packages that are installed as editable
+    is_from_path: bool = False  # it is the one that the launcher's PATH gave, so another PATH gives another
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Environment:
     driver: str | None = None
     cpu: str | None = None
     interpreters: tuple[Interpreter, ...] = ()
+    programs: Mapping[str, str] | None = None  # the id of each ignored program that its command names
     is_complete: bool = False  # whether every Python that the job may have used was seen
     is_visible: bool = False  # whether the launcher's machine has the same Pythons, and so sees them change
 
@@ -59,7 +61,8 @@ class Environment:
 
     def digest(self) -> str:
         pythons = [interpreter.digest for interpreter in self.interpreters]
-        return short_hash(repr((self.image_id, pythons, self.gpu, self.driver, self.gpu or self.cpu)), 16)
+        hardware = (self.gpu, self.driver, self.gpu or self.cpu)
+        return short_hash(repr((self.image_id, pythons, hardware, self.programs)), 16)
 
 
 def environment_changes(old: Environment, new: Environment) -> list[str]:
@@ -79,6 +82,11 @@ def environment_changes(old: Environment, new: Environment) -> list[str]:
     builds = [[interpreter.digest for interpreter in side.interpreters] for side in (old, new)]
     if not changes and all(builds) and builds[0] != builds[1]:
         changes.append("the installed packages")
+    if old.programs is not None and new.programs is not None:
+        names = {**old.programs, **new.programs}
+        changes += [
+            f"the ignored {name}" for name in names if old.programs.get(name) != new.programs.get(name)
+        ]
     return changes
 
 
@@ -110,7 +118,10 @@ class PythonReport:
         """Return None for anything but a report. Paths under `top` become relative to `root`."""
 
         def portable(path: str) -> str:
-            return os.path.relpath(path, root.resolve()) if Path(path).is_relative_to(top.resolve()) else path
+            for base, inside in ((root, top), (root.resolve(), top.resolve())):
+                if Path(path).is_relative_to(inside):
+                    return os.path.relpath(path, base)
+            return path
 
         values: dict[str, list[str]] = {"executable": [], "version": [], "folder": [], "editable": []}
         package_folders: list[str] = []

@@ -11,7 +11,9 @@ from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import short_hash, some
 from ci_gen.results.environment import Environment, environment_changes
 
-ALL_VARIABLES = "*"  # the key of the digest of them all
+# Keys of `Inputs.variables`, for the digests of them all and of those that the job's settings name.
+ALL_VARIABLES = "*"
+USED_VARIABLES = "used"
 # Keys of `Inputs.settings`. The first two define the test, wherever and however often it runs.
 COMMAND = "the command or its model config"
 SIZE = "the nodes, GPUs or tasks"
@@ -28,6 +30,7 @@ class Code:
     untracked: Mapping[str, str] | None = None
     # What git does not track there was left by the runner's set-up, and no other checkout has it.
     is_ci_checkout: bool = False
+    definitions: str = ""  # a digest of the recipe and the configs, which count only through the settings
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Inputs:
 
     def for_sharing(self) -> Inputs:
         """Drop the digest of each single variable, which would help to guess a value from a CI artifact."""
-        variables = {name: digest for name, digest in self.variables.items() if name == ALL_VARIABLES}
+        variables = {name: digest for name, digest in self.variables.items() if not name.startswith("$")}
         return replace(self, variables=variables)
 
 
@@ -110,6 +113,12 @@ def differences(recorded: Inputs, planned: PlannedInputs, *, strict: bool = Fals
     current = planned.observe(recorded.environment) if recorded.environment else None
     if recorded.environment and current:
         environment = environment_changes(recorded.environment, current)
+    elif recorded.environment and recorded.environment.is_visible:
+        environment.append("its Python or its image, which is gone")
+    is_local_run = bool(recorded.variables) and not recorded.code.is_ci_checkout
+    has_other_variables = recorded.variables.get(USED_VARIABLES) != now.variables.get(USED_VARIABLES)
+    if is_local_run and has_other_variables and not strict:
+        environment.append("a variable that its command uses")
     return Differences(tuple(files), tuple(settings), tuple(environment))
 
 
@@ -120,8 +129,8 @@ def _changed_keys(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 def _changed_variables(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     if old.get(ALL_VARIABLES) == new.get(ALL_VARIABLES):
         return []
-    has_names = len(old) > 1
-    names = [name for name in _changed_keys(old, new) if has_names and name != ALL_VARIABLES]
+    has_names = any(name.startswith("$") for name in old)
+    names = [name for name in _changed_keys(old, new) if has_names and name.startswith("$")]
     return names or ["the launcher's variables"]
 
 

@@ -17,7 +17,6 @@ from ci_gen.base.errors import InputError
 from ci_gen.base.files import file_error, read_text
 from ci_gen.base.text import short_hash
 from ci_gen.results.folder import RESULT_FILE, JobFolder, read_result
-from ci_gen.results.inputs import COMMAND
 from ci_gen.results.result import Result
 
 _VALUE_FILES = ("candidate-*.json",)
@@ -91,7 +90,9 @@ def show_run_files(record: Record, folder: JobFolder) -> None:
         _link_all(record.folder.path, folder.path, _RUN_FILES)
 
 
-def prune(folder: JobFolder, keep_logs: int, keep_values: int, branch_tips: Callable[[], set[str]]) -> None:
+def prune(
+    folder: JobFolder, keep_logs: int, keep_values: int, is_at_branch_tip: Callable[[Result], bool]
+) -> None:
     """Bound the space that the job's earlier records take.
 
     The newest `keep_logs` stay complete. Beyond those, each version of the code keeps the newest values
@@ -103,6 +104,7 @@ def prune(folder: JobFolder, keep_logs: int, keep_values: int, branch_tips: Call
     versions = {_version(latest.result): 0}  # each with how many others have run since
     with_values = {_version(latest.result)} if latest.result.has_values else set()
     kept = {latest.folder.path}
+    kept_commits = set()
     for position, record in enumerate(earlier):
         result, version = record.result, _version(record.result)
         age = versions.setdefault(version, len(versions))
@@ -111,9 +113,11 @@ def prune(folder: JobFolder, keep_logs: int, keep_values: int, branch_tips: Call
             with_values.add(version)
         if position < keep_logs or (is_newest_values and age == 0):
             kept.add(record.folder.path)
-        elif is_newest_values and (
-            age < keep_values or (not result.dirty and result.commit in branch_tips())
-        ):
+        elif is_newest_values and age < keep_values:
+            kept.add(record.folder.path)
+            clear_run_files(record.folder)
+        elif is_newest_values and result.commit not in kept_commits and is_at_branch_tip(result):
+            kept_commits.add(result.commit)
             kept.add(record.folder.path)
             clear_run_files(record.folder)
     for path in _earlier_folders(folder):
@@ -122,9 +126,11 @@ def prune(folder: JobFolder, keep_logs: int, keep_values: int, branch_tips: Call
 
 
 def _version(result: Result) -> str:
-    """Return what the records of one version of the code and of the test share."""
-    inputs = result.job_inputs
-    return f"{inputs.code.digest} {inputs.settings.get(COMMAND)}" if inputs else str(result.commit)
+    """Return what the records of one version of the code and of the test share, in one environment."""
+    if result.job_inputs is None:
+        return str(result.commit)
+    code = result.job_inputs.code
+    return f"{code.digest} {code.definitions} {result.hardware.cluster} {result.environment.digest()}"
 
 
 def _earlier_folders(folder: JobFolder) -> list[Path]:

@@ -243,11 +243,11 @@ def test_files_that_the_job_itself_writes_do_not_keep_it_from_being_reused(root,
     assert [runs(), runs(), runs("--no-reuse"), runs()] == [(0, True), (0, False), (0, True), (0, False)]
 
 
-@pytest.mark.parametrize("way", ["link", "link in an ignored folder", "argument"])
+@pytest.mark.parametrize("way", ["link", "link in an ignored folder", "argument", "relative argument"])
 def test_a_change_to_data_outside_the_repository_runs(root, runs, tmp_path, way):
     write_files(tmp_path, {"data/deep/shard": "1"})
-    if way == "argument":
-        configure(root, f"MODEL_ARGS: {{--data: {tmp_path}/data}}")
+    if way.endswith("argument"):
+        configure(root, f"MODEL_ARGS: {{--data: {tmp_path if way == 'argument' else '..'}/data}}")
     else:
         (root / "ignored").mkdir()
         (root / ("data" if way == "link" else "ignored/data")).symlink_to(tmp_path / "data")

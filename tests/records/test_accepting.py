@@ -120,3 +120,32 @@ def test_the_reason_is_saved_and_shown_where_the_change_is_reviewed(red, cli):
     path = red.root / "test_cases/a/t/golden_values_dev.json"
     path.write_text(path.read_text().replace(": 201", ": 202"))
     assert "1 golden changed" in cli("golden", "diff").out and "reason" not in cli("golden", "diff").out
+
+
+def test_a_trial_with_other_variables_is_passed_over(project, cli, monkeypatch):
+    trainer = project.root / "train.py"
+    trainer.write_text(trainer.read_text().replace("kernels.VERSION", 'int(os.getenv("BIAS", 1))'))
+    assert cli("run").code == 1
+    with monkeypatch.context() as trial:
+        trial.setenv("BIAS", "9")
+        assert cli("run").code == 1
+    assert cli("golden", "accept").code == 0 and project.first_loss() == 101
+
+
+def test_an_old_result_of_unknown_code_does_not_come_before_a_newer_run(project, cli):
+    project.edit(9)
+    assert cli("run").code == 1
+    (project.root / "results/a.t.dev.cpu/result.json").write_text(
+        json.dumps({**project.result(), "job_inputs": None})
+    )
+    assert "does not say exactly which code" in cli("golden", "accept", "--dry-run").out
+    project.edit(2)
+    assert cli("run").code == 1
+    project.edit(3)
+    assert cli("golden", "accept").code == 1 and project.golden() is None
+
+
+def test_with_nothing_to_accept_it_says_if_no_run_matches(project, cli):
+    project.baseline(cli)
+    project.edit(2)
+    assert "no run matches the working tree" in cli("golden", "accept").out

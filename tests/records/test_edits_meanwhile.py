@@ -3,13 +3,14 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
 from tests.clusters.harness import until
 from tests.projects import flat
 from tests.records.project import A, Project, outcomes
-from tests.support import CI_GEN, git, write_files
+from tests.support import CI_GEN, commit_all, git, write_files
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_an_old_file_that_two_runs_in_a_row_rewrite_is_output(project, cli):
 
 
 def test_the_commands_own_output_may_go_to_a_file_in_the_checkout(project):
-    commands = f"{CI_GEN} run > first.txt; {CI_GEN} golden accept && {CI_GEN} run > second.txt && {CI_GEN} report > third.txt && {CI_GEN} report"
+    commands = f"{CI_GEN} run > first.txt; {CI_GEN} golden accept | tee accept.txt && {CI_GEN} run | tee second.txt && {CI_GEN} report > third.txt && {CI_GEN} report"
     done = subprocess.run(commands, shell=True, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -115,3 +116,35 @@ def test_a_launcher_attaches_only_to_a_job_with_its_inputs(
     outcome = cli("launch")
     assert outcome.code == 1 and words in outcome.out
     assert cli("golden", "accept").code == 0
+
+
+@pytest.mark.parametrize("name", ["ops/fused.sh", "conf/model.yaml"])
+def test_a_file_that_someone_added_during_a_run_does_not_stay_output(project, cli, name):
+    project.while_running(f"mkdir -p $(dirname {name}); echo 1 > {name}")
+    cli("run")
+    project.while_running("")
+    commit_all(project.root)
+    cli("run")
+    project.while_running(f"echo 2 > {name}")
+    cli("run")
+    assert project.result()["changed_while_running"] == [name]
+
+
+def test_an_old_config_that_jobs_write_again_and_again_is_output(project, cli):
+    write_files(project.root, {"config.json": "{}\n"})
+    project.while_running("echo {} > config.json")
+    changed = [cli("run") and project.result()["changed_while_running"] for _ in range(2)]
+    assert changed == [["config.json"], []]
+
+
+def test_a_file_that_appears_after_an_orphaned_job_has_ended_is_not_its_output(project, cli, tmp_path):
+    project.while_running(f"touch {tmp_path}/began; while [ -e {project.hook} ]; do sleep 0.05; done")
+    launcher = subprocess.Popen([CI_GEN, "launch"], stdout=subprocess.DEVNULL)
+    until((tmp_path / "began").exists)
+    launcher.kill()
+    launcher.wait()
+    project.hook.unlink()
+    until((project.root / "results/a.t.dev.cpu/attempt-1/.ending").exists)
+    time.sleep(0.05)  # longer than a tick of the file system's clock
+    write_files(project.root, {"data/new.txt": "1"})
+    assert "what changed: the code (data/new.txt)" in cli("launch").out

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 
 import pytest
 
@@ -113,4 +114,43 @@ def test_a_record_cannot_name_another_program_to_start(project, cli, tmp_path):
     file = project.root / "results/a.t.dev.cpu/result.json"
     assert f"{project.venv}/bin/python" in file.read_text()
     file.write_text(file.read_text().replace(f"{project.venv}/bin/python", f"{tmp_path}/other"))
-    assert cli("report").code == 0 and not (tmp_path / "started").exists()
+    assert cli("report").code == 1 and not (tmp_path / "started").exists()
+
+
+def test_another_active_environment_or_a_deleted_one_puts_a_pass_out_of_date(
+    project, cli, monkeypatch, tmp_path
+):
+    project.baseline(cli)
+    shutil.copytree(project.venv, tmp_path / "other", symlinks=True)
+    with monkeypatch.context() as activated:
+        activated.setenv("PATH", str(tmp_path / "other/bin"), prepend=":")
+        assert cli("report").code == 0
+        next(tmp_path.glob("other/lib/*/site-packages/kernels-*/METADATA")).write_text(
+            "Name: kernels\nVersion: 9"
+        )
+        assert "kernels 1.0 -> 9" in flat(cli("report").out)
+    project.define("a", f"{project.venv}/bin/python train.py")
+    assert cli("run").code == 0
+    shutil.rmtree(project.venv)
+    assert "which is gone" in flat(cli("report").out)
+
+
+def test_a_link_that_leads_to_another_environment_is_seen(root, monkeypatch, cli, tmp_path):
+    project = Project(root, monkeypatch, "reuse: {path: ../reuse}", models="a")
+    shutil.copytree(project.venv, tmp_path / "first", symlinks=True)
+    (tmp_path / "current").symlink_to("first")
+    monkeypatch.setenv("PATH", str(tmp_path / "current/bin"), prepend=":")
+    project.baseline(cli)
+    project.install(2)
+    (tmp_path / "current").unlink()
+    (tmp_path / "current").symlink_to("venv")
+    assert cli("run").code == 1
+
+
+def test_an_ignored_program_that_the_command_names_is_part_of_the_environment(project, cli):
+    write_files(project.root, {".gitignore": "build", "build/bench.out": "#!/bin/sh\npython train.py\n"})
+    (project.root / "build/bench.out").chmod(0o755)
+    project.define("a", "./build/bench.out")
+    project.baseline(cli)
+    write_files(project.root, {"build/bench.out": "#!/bin/sh\nexit 1\n"})
+    assert "the ignored build/bench.out" in flat(cli("report").out)

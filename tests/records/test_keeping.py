@@ -7,7 +7,7 @@ from ci_gen.results.inputs import Code, Inputs
 from ci_gen.results.records import keep_latest, prune, records_of
 from ci_gen.results.result import Attempt, Cause, Result, Status
 from tests.records.project import Project
-from tests.support import write_files
+from tests.support import commit_all, write_files
 
 
 def test_later_commands_change_no_file_of_an_earlier_record(root, monkeypatch, cli):
@@ -40,7 +40,7 @@ def add(folder, version, has_values=True, commit=None, tips=()):
     number = len(list(folder.earlier_records.glob("*"))) and max(folder.earlier_records.glob("*")).name
     result = replace(result, job_inputs=Inputs(Code(version)), finished_at=str(number))
     folder.write_result(replace(result, candidates=("candidate-1.json",) if has_values else ()))
-    prune(folder, keep_logs=2, keep_values=4, branch_tips=lambda: set(tips))
+    prune(folder, keep_logs=2, keep_values=4, is_at_branch_tip=lambda result: result.commit in list(tips))
 
 
 def kept(folder):
@@ -68,3 +68,18 @@ def test_the_values_of_a_branchs_tip_outlast_other_versions(root):
     for version in "abcdefgh":
         add(folder, version, commit=version, tips="b")
     assert [version for version, _ in kept(folder)] == list("hgfeb")
+
+
+def test_values_that_were_measured_and_then_committed_outlast_trials_of_other_settings(
+    root, monkeypatch, cli
+):
+    project = Project(root, monkeypatch, "records: {keep_logs: 0, keep_values: 1}", models="a")
+    project.edit(2)
+    assert cli("run").code == 1
+    commit_all(root)
+    config = (root / "ci-gen.yaml").read_text()
+    for value in (1, 2):
+        write_files(root, {"ci-gen.yaml": f"{config}\nenvironments: {{dev: {{env: {{X: {value}}}}}}}"})
+        assert cli("run").code == 1
+    write_files(root, {"ci-gen.yaml": config})
+    assert cli("golden", "accept").code == 0 and project.first_loss() == 201

@@ -51,12 +51,14 @@ def test_docs_reports_and_a_golden_that_it_still_matches_leave_a_pass_green(proj
     assert outcomes(cli) == ["passed"]
 
 
-def test_back_on_a_branch_its_own_earlier_pass_counts(project, cli):
+@pytest.mark.parametrize("scale", [1, 2])
+def test_back_on_a_branch_its_own_earlier_pass_counts(project, cli, scale):
     project.baseline(cli)
     git(project.root, "checkout", "-q", "-b", "work")
     write_files(project.root, {"helper.py": "1"})
+    project.edit(scale)
     commit_all(project.root)
-    assert cli("run").code == 0
+    assert cli("run").code == scale - 1
     git(project.root, "checkout", "-q", "main")
     report = cli("report")
     assert report.code == 0 and "its latest run had other inputs" in flat(report.out)
@@ -67,6 +69,30 @@ def test_a_lightweight_run_does_not_hide_a_failure_of_the_same_code(project, cli
     project.edit(2)
     assert (cli("run").code, cli("run", "--enable-lightweight-mode").code) == (1, 0)
     assert outcomes(cli) == ["failed"]
+    project.define("a", model_config="CHECKS: {loss: {rel_tol: 1%}}")
+    assert cli("run", "--enable-lightweight-mode").code == 0 and outcomes(cli) == ["out_of_date"]
+
+
+def test_a_pass_against_the_base_says_that_the_golden_run_failed(project, cli):
+    project.baseline(cli)
+    project.edit(2)
+    commit_all(project.root)
+    assert (cli("run").code, cli("run", "--against", "main").code) == (1, 0)
+    assert "the run before it failed on the same code: loss differs" in flat(cli("report").out)
+
+
+def test_a_failure_blocks_as_todays_recipe_says(project, cli):
+    project.define("a", row="quarantine: wrong loss")
+    assert cli("run").code == 0 and cli("report").code == 0
+    project.define("a")
+    assert cli("report").code == 1
+
+
+def test_a_variable_that_the_command_uses_counts(project, cli, monkeypatch):
+    project.define("a", "python train.py $RATE")
+    project.baseline(cli)
+    monkeypatch.setenv("RATE", "2")
+    assert "a variable that its command uses" in flat(cli("report").out)
 
 
 def test_the_pass_of_a_test_that_is_gone_is_not_counted(root, monkeypatch, cli):
