@@ -23,6 +23,7 @@ from ci_gen.plan.project import Project
 from ci_gen.plan.selection import Selection, distinct, refuse_faulty
 from ci_gen.reports.terminal import summary_text
 from ci_gen.results.folder import JobFolder
+from ci_gen.results.records import records_of
 from ci_gen.results.result import Result, worst_exit_code
 
 
@@ -56,7 +57,7 @@ def command(
     project = open_project()
     rows = choose_rows(project, selection, options)
     if failed:
-        rows = _last_red(rows, project.config.results)
+        rows = _last_red(rows, project.config.results, options)
     refuse_faulty(rows)
     jobs = distinct(rows, selection.scope)
     if not jobs:
@@ -99,15 +100,26 @@ def _longest_first(jobs: list[Job], project: Project) -> list[Job]:
     return sorted(jobs, key=lambda job: -seconds.get(job.id, job.time_limit))
 
 
-def _last_red(rows: list[Job], results: Path) -> list[Job]:
+def _last_red(rows: list[Job], results: Path, options: RunOptions) -> list[Job]:
     """Each in the scope that it ran in, if the selection has that."""
     folders = {row.id: JobFolder.of(results, row.id) for row in rows}
-    red = {job_id: "" for job_id, folder in folders.items() if folder.is_red()}
+    red = {job_id: "" for job_id, folder in folders.items() if _is_red(folder, options)}
     for job_id in red:
         with contextlib.suppress(InputError):
             red[job_id] = folders[job_id].read_result().scope
     same_scope = {row.id for row in rows if red.get(row.id) == row.scope}
     return [row for row in rows if row.id in red and (row.scope == red[row.id] or row.id not in same_scope)]
+
+
+def _is_red(folder: JobFolder, options: RunOptions) -> bool:
+    """A lightweight pass compared nothing, so for a full run the last full result counts."""
+    if folder.is_red():
+        return True
+    if options.enable_lightweight_mode:
+        return False
+    full_runs = (record.result for record in records_of(folder) if not record.result.is_lightweight)
+    last = next(full_runs, None)
+    return last is not None and last.status.exit_code != 0
 
 
 def print_dry_run(jobs: list[Job], project: Project, options: RunOptions, headed: bool) -> int:

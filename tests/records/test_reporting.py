@@ -69,6 +69,8 @@ def test_a_lightweight_run_does_not_hide_a_failure_of_the_same_code(project, cli
     project.edit(2)
     assert (cli("run").code, cli("run", "--enable-lightweight-mode").code) == (1, 0)
     assert outcomes(cli) == ["failed"]
+    assert "No job of this selection" not in cli("run", "--failed", "--dry-run").out
+    assert "No job of this selection" in cli("run", "--failed", "--enable-lightweight-mode").out
     project.define("a", model_config="CHECKS: {loss: {rel_tol: 1%}}")
     assert cli("run", "--enable-lightweight-mode").code == 0 and outcomes(cli) == ["out_of_date"]
 
