@@ -10,6 +10,8 @@ from tests.projects import flat, stand_in
 from tests.records.project import Project
 from tests.support import write_files
 
+pytestmark = pytest.mark.real  # each test goes through several whole runs
+
 
 @pytest.mark.parametrize(
     "command",

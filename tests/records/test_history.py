@@ -7,6 +7,8 @@ from tests.projects import flat
 from tests.records.project import A, Project
 from tests.support import commit_all, git, write_files
 
+pytestmark = pytest.mark.real  # each test goes through several whole runs
+
 HANG = "echo 'Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7)'; exit 1"
 
 

@@ -8,6 +8,8 @@ from tests.projects import flat
 from tests.records.project import A, Project, outcomes
 from tests.support import commit_all, git, write_files
 
+pytestmark = pytest.mark.real  # each test goes through several whole runs
+
 
 def test_a_pass_on_other_code_is_as_red_as_a_missing_job_in_every_format(root, monkeypatch, cli):
     project = Project(root, monkeypatch)
