@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 FILES, FILE_BYTES, UNTRACKED_BYTES = 10_000, 90_000, 100_000_000
-RUNS = 5
+RUNS = 9
 RECIPE = """
 spec: {model: a, command: bash train.sh}
 products: [{test_case: t, environment: dev, scope: mr, platforms: cpu, seed: %s}]
@@ -54,19 +54,15 @@ def make_repository(folder, is_large):
         (folder / "data.bin").write_bytes(os.urandom(UNTRACKED_BYTES))
 
 
-def cpu_seconds(folder, *selection):
-    """Return the median CPU time of a command with all that it starts."""
-    times = []
-    for _ in range(RUNS):
-        (folder / "results/.content-ids.json").unlink(
-            missing_ok=True
-        )  # so the untracked file is read each time
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        command = [sys.executable, "-m", "ci_gen", "run", *selection]
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
-    return statistics.median(times)
+def cpu_seconds(folder, selection):
+    """Return the CPU time of one command with all that it starts."""
+    stored_ids = folder / "results/.content-ids.json"
+    stored_ids.unlink(missing_ok=True)  # so the untracked file is read each time
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    command = [sys.executable, "-m", "ci_gen", "run", *selection]
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def main():
@@ -75,9 +71,13 @@ def main():
         make_repository(small, is_large=False)
         make_repository(large, is_large=True)
         for title, selection in (("1 job", ["a/t/dev/cpu/seed=0"]), ("50 jobs", [])):
-            without, with_files = cpu_seconds(small, *selection), cpu_seconds(large, *selection)
+            # The two repositories take turns, since the machine's speed drifts.
+            pairs = [(cpu_seconds(small, selection), cpu_seconds(large, selection)) for _ in range(RUNS)]
+            total = statistics.median(with_files for _, with_files in pairs)
+            extra = [with_files - without for without, with_files in pairs]
             print(
-                f"{title:>8}: {with_files:5.2f} CPU s, of which the snapshot takes {with_files - without:.2f}"
+                f"{title:>8}: {total:5.2f} CPU s, of which the snapshot takes {statistics.median(extra):.2f} "
+                f"({min(extra):.2f} to {max(extra):.2f})"
             )
 
 
