@@ -78,7 +78,10 @@ def test_a_full_output_gives_one_line(root):
 @pytest.mark.real
 @pytest.mark.parametrize(
     ("spoil", "words"),
-    [("cat /dev/zero > {0}/filler", "No space left"), ("mount -o remount,ro {0}", "Read-only file system")],
+    [
+        ("cat /dev/zero > {0}/filler.log", "No space left"),
+        ("mount -o remount,ro {0}", "Read-only file system"),
+    ],
     ids=["full", "read-only"],
 )
 @pytest.mark.parametrize(("folder", "command"), [("test_cases", "golden accept"), ("results", "launch")])
