@@ -146,7 +146,10 @@ def export_definitions(top: Path, commit: str, suffixes: Sequence[str], destinat
     env = {"GIT_INDEX_FILE": str(destination / ".git-index")}
     git.output(top, "read-tree", commit, env=env)
     names = "".join(f"{name}\0" for name in wanted)
-    git.output(top, "checkout-index", "-z", "--stdin", f"--prefix={destination}/", env=env, stdin=names)
+    # A golden that Git LFS cannot fetch stays a pointer, and must not make the recipes unreadable.
+    tolerant = ("-c", "filter.lfs.required=false", "-c", "lfs.skipDownloadErrors=true")
+    checkout = ("checkout-index", "-z", "--stdin", f"--prefix={destination}/")
+    git.output(top, *tolerant, *checkout, env=env, stdin=names)
 
 
 def _export_commit(top: Path, commit: str, destination: Path, store: Path | None = None) -> None:

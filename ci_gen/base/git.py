@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from ci_gen.base import lfs
 from ci_gen.base.errors import bad_input
 from ci_gen.base.process import Reply, call
 
@@ -174,9 +175,26 @@ def status(top: Path) -> list[tuple[Path, bool]]:
 
 
 def file_at(commit: str, path: Path, top: Path) -> bytes | None:
-    """A file's content at a commit, or None if it was not there."""
+    """Return what git stores for a file at a commit, or None if it was not there."""
     reply = _git(top, "cat-file", "blob", f"{commit}:{path.relative_to(top).as_posix()}")
     return reply.output if reply.ok else None
+
+
+def real_file_at(commit: str, path: Path, top: Path) -> bytes:
+    """Return the content of one of the commit's files, also if Git LFS keeps it.
+
+    Raises if the content is neither in this clone nor to be fetched.
+    """
+    stored = file_at(commit, path, top)
+    if stored is None:
+        raise bad_input(f"this clone lacks its version at {commit[:10]}", "Run 'git fetch'.")
+    if not lfs.is_pointer(stored):
+        return stored
+    content = lfs.file_at(commit, path, top) or lfs.smudge(stored, path, top)
+    if content is None:
+        message = f"its version at {commit[:10]} is in Git LFS, and could not be fetched"
+        raise bad_input(message, f"Run 'git lfs fetch origin {commit[:10]}'.")
+    return content
 
 
 def file_content(repository: Path, name: str, file_id: str) -> bytes | None:

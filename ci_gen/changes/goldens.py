@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ci_gen.base import git
-from ci_gen.base.errors import InputError, Position
+from ci_gen.base import git, lfs
+from ci_gen.base.errors import InputError, Position, Problem
 from ci_gen.base.files import decode, read_text
 from ci_gen.compare.checks import Checks
 from ci_gen.golden.diff import Change, GoldenChange, metric_changes, new_reasons
@@ -23,6 +23,7 @@ from ci_gen.plan.model_config import checks_from_file
 
 _ALIKE = 0.6  # the share of the words of two paths that they have in common
 Parts = dict[str | None, Golden]  # a baselines file has one for each platform
+OldContent = bytes | Problem  # the problem says why the content cannot be had
 
 
 def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
@@ -33,10 +34,13 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
     folders = [folder.resolve() for folder in (config.root, *config.test_cases)]
     at_base, changed = git.files_at(top, commit), set(git.changed_files(config.root, commit))
 
-    def content_then(path: Path) -> bytes | None:
+    def content_then(path: Path) -> OldContent:
         end = git.link_end(commit, path, top, at_base)
-        content = git.file_at(commit, end, top) if end.is_relative_to(top) else None
-        return git.file_at(commit, path, top) if content is None else content
+        is_stored = end.is_relative_to(top) and end.relative_to(top).as_posix() in at_base
+        try:
+            return git.real_file_at(commit, end if is_stored else path, top)
+        except InputError as error:
+            return error.problems[0]
 
     def leads_to_a_change(link: Path) -> bool:
         then, now = git.link_end(commit, link, top, at_base), Path(os.path.realpath(link))
@@ -53,8 +57,8 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
     }
     old = {path: content_then(path) for path in names if str(path.relative_to(top)) in at_base}
     removed = {path: content for path, content in old.items() if not path.exists()}
-    added = {path: path.read_bytes() for path in names if path not in old and path.is_file()}
-    unchanged = set(removed.values()) & set(added.values())
+    added = {path: _content_now(path, top) for path in names if path not in old and path.is_file()}
+    unchanged = set(removed.values()).intersection(added.values())
     lost = [path for path, content in removed.items() if content not in unchanged]
     checks_in = functools.cache(_checks_in)
     changes: list[GoldenChange] = []
@@ -68,14 +72,30 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
         else:
             earlier = None
         if earlier:
-            found = _file_changes(name, path, content_then(earlier), checks)
-            held = [
-                replace(one, status=Change.ADDED, note=note) for one in found if one.status is Change.CHANGED
-            ]
+            for one in _file_changes(name, path, content_then(earlier), checks, top):
+                if one.status is Change.CHANGED:
+                    held.append(replace(one, status=Change.ADDED, note=note))
+                elif one.status is Change.UNREADABLE:
+                    held.append(one)
         changes += held or (
-            replace(one, is_moved=is_moved) for one in _file_changes(name, path, old.get(path), checks)
+            replace(one, is_moved=is_moved) for one in _file_changes(name, path, old.get(path), checks, top)
         )
     return sorted(changes, key=lambda change: -change.size)
+
+
+def _content_now(path: Path, top: Path) -> bytes:
+    """Return a file's bytes. A checkout that was made without Git LFS has only a pointer to them."""
+    content = path.read_bytes()
+    if lfs.is_pointer(content):
+        return lfs.smudge(content, path, top) or content
+    return content
+
+
+def _text_now(path: Path, top: Path) -> str:
+    text = read_text(path)
+    if lfs.is_pointer(text.encode(errors="replace")):
+        return decode(_content_now(path, top), path)
+    return text
 
 
 def _most_alike(path: Path, others: Sequence[Path]) -> Path | None:
@@ -109,8 +129,12 @@ def _more_general(path: Path, commit: str, top: Path) -> Path | None:
 
 
 def _file_changes(
-    name: str, path: Path, old_content: bytes | None, checks: Checks | None
+    name: str, path: Path, old_content: OldContent | None, checks: Checks | None, top: Path
 ) -> Iterator[GoldenChange]:
+    if isinstance(old_content, Problem):
+        status = Change.UNREADABLE if path.exists() else Change.REMOVED
+        yield GoldenChange(name, status, note=f"{old_content.message}. {old_content.remedy}".rstrip("."))
+        return
     old: Parts = {}
     note = ""
     try:
@@ -118,7 +142,7 @@ def _file_changes(
     except InputError:
         note = "the old version was unusable"
     try:
-        new = _parts(read_text(path), name, checks) if path.exists() else {}
+        new = _parts(_text_now(path, top), name, checks) if path.exists() else {}
         for platform in {**old, **new} or [None]:
             status = (
                 Change.REMOVED if platform not in new else Change.CHANGED if platform in old else Change.ADDED

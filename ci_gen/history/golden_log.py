@@ -45,6 +45,7 @@ class GoldenLog:
     kinds: Mapping[str, MetricKind]
     versions: Sequence[Version]  # the oldest first
     is_shallow: bool
+    unfetched: int = 0  # versions that are left out, since Git LFS could not fetch them
 
     def total(self) -> list[Move]:
         """From each metric's first version to its last."""
@@ -84,6 +85,7 @@ def golden_log(path: Path, platform: str, checks: Checks) -> GoldenLog:
         )
 
     path, versions = path.resolve(), []
+    unfetched = 0
     is_in_git = git.head_commit(path.parent) is not None
     if is_in_git:
         top = git.top_level(path.parent)
@@ -94,10 +96,15 @@ def golden_log(path: Path, platform: str, checks: Checks) -> GoldenLog:
         for entry in reversed(log.split("\x01")[1:]):
             head, name = entry.split("\0")[:2]
             commit, date, subject = head.split(" ", 2)
-            if content := git.file_at(commit, top / name.lstrip("\n"), top):
-                versions.append(version(commit, date, subject, content))
+            file = top / name.lstrip("\n")
+            if not git.file_at(commit, file, top):
+                continue  # the commit deleted it
+            try:
+                versions.append(version(commit, date, subject, git.real_file_at(commit, file, top)))
+            except InputError:
+                unfetched += 1
     now = version(None, "", "not committed", path.read_bytes())
     if not versions or now.numbers != versions[-1].numbers:
         versions.append(now)
     kinds = {name: checks.rule(name).kind for name in checks.metrics}
-    return GoldenLog(path, kinds, versions, is_in_git and git.is_shallow(path.parent))
+    return GoldenLog(path, kinds, versions, is_in_git and git.is_shallow(path.parent), unfetched)

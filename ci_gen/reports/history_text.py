@@ -151,6 +151,9 @@ def golden_lines(log: GoldenLog) -> list[str]:
         what += "".join(f"; reason: {shortened(reason, 200)}" for reason in version.reasons)
         rows.append([version.date, (version.commit or "")[:10], shortened(version.subject, 40), what])
     lines += ["", *_table(rows)] if rows else []
+    if log.unfetched:
+        versions = counted(log.unfetched, "more version")
+        lines.append(f"Git LFS could not fetch {versions}: 'git lfs fetch --all'.")
     return (
         lines + ["The clone is shallow, so it may have had more: 'git fetch --unshallow'."] * log.is_shallow
     )
