@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ci_gen.base.errors import InputError
 from ci_gen.plan.case import Case
@@ -50,6 +52,26 @@ class Revision:
             return reference_of(job, self.project, self.cases)
         except InputError:
             return None
+
+
+@dataclass(frozen=True)
+class JobVersion:
+    """A row as one revision defines it."""
+
+    job: Job
+    revision: Revision
+
+    @property
+    def case(self) -> Case | None:
+        return self.revision.case(self.job)
+
+    @property
+    def reference(self) -> Job | None:
+        return self.revision.reference(self.job)
+
+    def path_of(self, file: Path) -> str:
+        """Return a file's path from the project's root, which is the same in every revision."""
+        return os.path.relpath(file, self.revision.project.config.root)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
-from ci_gen.compare.rules import Better, Rule, Statistic
+from ci_gen.compare.rules import MAX_TOTAL, Better, Rule
 from ci_gen.compare.wording import percent
 
 
@@ -20,7 +20,7 @@ def _lower(value: float | None) -> float:
     return math.inf if value is None else -value
 
 
-# Each field's slack, which is larger where the rule is looser. Any change of another field counts as looser.
+# Each field's slack, which is larger where the rule is looser. A change of an unknown field is unproven.
 _SLACK: dict[str, Callable[[Any], float]] = {
     "noise_band": int,
     "golden": _lower,
@@ -33,23 +33,59 @@ _SLACK: dict[str, Callable[[Any], float]] = {
     "outliers": _higher,
     "precision": lambda decimals: -decimals if isinstance(decimals, int) else -math.inf,
 }
-_STRICTEST = {"better": Better.NEITHER, "statistic": Statistic.EACH}
-_TOLERANCE = ("exact", "rel_tol", "abs_tol", "kind", "provisional")
+_TOLERANCE = ("exact", "rel_tol", "abs_tol", "provisional")
+_WINDOW = ("warmup", "until", "last")
 
 
-def looser(old: Rule, new: Rule, has_band: bool) -> Iterator[str]:
-    """Each way in which it is, in words. `has_band` says whether the metric's golden has a noise band."""
+def compare_rules(old: Rule, new: Rule, has_band: bool) -> tuple[list[str], list[str]]:
+    """Return the ways in which the new rule is looser, and the changes that are not proven stricter.
+
+    `has_band` says whether the metric's golden has a noise band.
+    """
+    looser, unproven = [], []
+    if new.noise_band and not old.noise_band and not has_band and not new.provisional:
+        unproven.append("noise_band false -> true")  # it counts once there is a band
     old, new = _in_force(old, has_band), _in_force(new, has_band)
     if not new.exact and (new.rel_tol > old.rel_tol or new.abs_tol > old.abs_tol):
-        yield f"{_tolerance(old)} -> {_tolerance(new)}"
-    for name in (field.name for field in fields(Rule) if field.name not in _TOLERANCE):
+        looser.append(f"{_tolerance(old)} -> {_tolerance(new)}")
+
+    for field in fields(Rule):
+        name = field.name
         before, after = getattr(old, name), getattr(new, name)
-        if before == after or (name in _STRICTEST and after is _STRICTEST[name]):
+        if before == after or name in _TOLERANCE or _goes_with_statistic(name, old, new):
             continue
-        if name in ("max_total", "percentile") and not (old.is_pooled and new.is_pooled):
-            continue  # they go with the statistic
-        if name not in _SLACK or _SLACK[name](after) > _SLACK[name](before):
-            yield f"{name} {_shown(before)} -> {_shown(after)}"
+        change = f"{name} {_shown(before)} -> {_shown(after)}"
+        if _is_looser(name, old, new):
+            looser.append(change)
+        elif not _is_stricter(name, old, new):
+            unproven.append(change)
+    return looser, unproven
+
+
+def _goes_with_statistic(name: str, old: Rule, new: Rule) -> bool:
+    """Say whether the field changed only because another statistic has another default."""
+    if old.statistic is new.statistic:
+        return False
+    return name == "percentile" or (name == "max_total" and old.max_total in (None, MAX_TOTAL))
+
+
+def _is_looser(name: str, old: Rule, new: Rule) -> bool:
+    if name == "better":
+        return new.better is not Better.NEITHER
+    if name == "statistic":
+        return not old.is_pooled
+    return name in _SLACK and _SLACK[name](getattr(new, name)) > _SLACK[name](getattr(old, name))
+
+
+def _is_stricter(name: str, old: Rule, new: Rule) -> bool:
+    """Say whether a field that is not looser is proven to be at least as strict."""
+    if name == "statistic":
+        return not new.is_pooled and not new.outliers
+    if name in _WINDOW and new.is_pooled:
+        return False  # further steps can pull a statistic either way
+    if name == "until" and new.last:
+        return False  # the last steps are other ones now
+    return name == "better" or name in _SLACK
 
 
 def _in_force(rule: Rule, has_band: bool) -> Rule:
@@ -60,9 +96,13 @@ def _in_force(rule: Rule, has_band: bool) -> Rule:
 
 
 def _tolerance(rule: Rule) -> str:
-    amounts = ["its noise band"] * rule.noise_band
-    amounts += [f"rel_tol {percent(rule.rel_tol)}"] * bool(rule.rel_tol)
-    amounts += [f"abs_tol {rule.abs_tol:g}"] * bool(rule.abs_tol)
+    amounts = []
+    if rule.noise_band:
+        amounts.append("its noise band")
+    if rule.rel_tol:
+        amounts.append(f"rel_tol {percent(rule.rel_tol)}")
+    if rule.abs_tol:
+        amounts.append(f"abs_tol {rule.abs_tol:g}")
     return " or ".join(amounts) or "exact"
 
 

@@ -10,18 +10,18 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import CiGenError, Problem, shown
-from ci_gen.changes.checks_less import Found, checks_less, pipeline_settings
+from ci_gen.changes.findings import Effect, Finding, concerns, remarks
 from ci_gen.changes.goldens import changed_goldens
-from ci_gen.changes.jobs import JobChange, Revision, job_changes
-from ci_gen.changes.pipeline_files import edited_pipelines
+from ci_gen.changes.jobs import Revision
+from ci_gen.changes.pipeline_files import pipeline_findings
+from ci_gen.changes.project_edits import project_findings
+from ci_gen.golden.diff import Change, GoldenChange
 from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.config import Config
-from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import load_project
 from ci_gen.plan.selection import Selection, select
 from ci_gen.reports.remarks import grouped
 from ci_gen.reports.review import Review
-from ci_gen.reports.settings import value_change
 
 Lint = Callable[[Config], Iterable[Problem]]
 
@@ -67,48 +67,36 @@ def _review(start: Path, base: str, lint: Lint) -> Review:
     with project_at(config, base, faults) as old:
         now = Revision(project, select(project, Selection()))
         then = Revision(old, select(old, Selection())) if old else None
-        changes = job_changes(then, now, RunOptions())
-        weaker = list(checks_less(then, now, changes)) if then else []
+        findings = list(project_findings(then, now, Selection()))
         goldens = changed_goldens(config, base)
-        others = [*_other_edits(changes), *(_pipeline_edits(old.config, config) if old else ())]
-        findings = (
-            list(_new_findings(old.config if old else None, config, lint)) if changes or goldens else []
-        )
-    for change in goldens:
-        weaker += ((change.file, f"{one.metric}: {way}") for one in change.metrics for way in one.looser)
-    weaker += edited_pipelines(config.root, base)
+        new_problems = []
+        if findings or goldens:
+            new_problems = list(_new_lint_problems(old.config if old else None, config, lint))
+    findings += _golden_findings(goldens)
+    findings += pipeline_findings(config, base)
     return Review(
         base,
-        checks_less=grouped(weaker),
+        checks_less=concerns(findings),
         goldens=tuple(goldens),
-        lint=grouped(findings),
-        others=grouped(others),
+        lint=grouped(new_problems),
+        others=remarks(findings, Effect.NOT_WEAKER),
         gaps=tuple(
             f"Left out, as it cannot be read: {fault.position}: {fault.message}" for fault in faults[:3]
         ),
     )
 
 
-def _other_edits(changes: Iterable[JobChange]) -> Iterator[Found]:
+def _golden_findings(changes: Iterable[GoldenChange]) -> Iterator[Finding]:
     for change in changes:
-        if change.before is None:
-            yield change.job.id, f"added to scope {change.job.scope}"
-        # A model config that cannot be read has no settings to compare.
-        broken = {name: values for name, values in change.settings.items() if name == "model config"}
-        yield from (
-            (change.job.id, value_change(name, *values))
-            for name, values in (broken or change.settings).items()
-        )
+        if change.status is Change.UNREADABLE:
+            yield Finding(change.file, f"its values were not compared: {change.note}", Effect.UNKNOWN)
+        for metric in change.metrics:
+            for way in metric.looser:
+                yield Finding(change.file, f"{metric.metric}: {way}", Effect.WEAKER)
 
 
-def _pipeline_edits(old: Config, new: Config) -> Iterator[Found]:
-    then, now = pipeline_settings(old), pipeline_settings(new)
-    for name in (name for name in {**then, **now} if then.get(name) != now.get(name)):
-        yield "ci-gen.yaml", value_change(name, then.get(name), now.get(name))
-
-
-def _new_findings(old: Config | None, new: Config, lint: Lint) -> Iterator[Found]:
-    def found(config: Config) -> dict[Found, str]:
+def _new_lint_problems(old: Config | None, new: Config, lint: Lint) -> Iterator[tuple[str, str]]:
+    def found(config: Config) -> dict[tuple[str, str], str]:
         """Told apart by file and not by line, since lines move."""
         messages = {}
         for problem in lint(config):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,10 @@ import click
 from ci_gen.base import git
 from ci_gen.base.errors import Problem
 from ci_gen.base.records import to_json
-from ci_gen.changes.checks_less import checks_less
+from ci_gen.changes.findings import concerns
 from ci_gen.changes.jobs import JobChange, Revision, job_changes
+from ci_gen.changes.pipeline_files import pipeline_findings
+from ci_gen.changes.project_edits import project_findings
 from ci_gen.cli.costs import costs, durations
 from ci_gen.cli.options import selection_options
 from ci_gen.cli.output import emit, emit_json, format_option, warn
@@ -23,7 +26,8 @@ from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
 from ci_gen.plan.selection import Selection, select
 from ci_gen.reports.job_list import Cost
-from ci_gen.reports.remarks import grouped, remark_lines
+from ci_gen.reports.remarks import remark_lines
+from ci_gen.reports.review import Concern, unproven_heading
 from ci_gen.reports.settings import value_change
 
 _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}
@@ -36,6 +40,7 @@ _MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "ye
 def command(revision: str, selection: Selection, output_format: str) -> None:
     """List the jobs that the working tree adds, removes or alters since REV, and what that costs.
 
+    Then list each change to a test or a pipeline that is not provably equal or stricter.
     For the golden values, see 'ci-gen golden diff'.
 
     \b
@@ -46,19 +51,21 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
     faults: list[Problem] = []
     commit = git.require_commit(project.config.root, revision)
     # As in a merge request, what only the revision's own branch has changed does not count.
-    with project_at(project.config, git.merge_base(project.config.root, commit) or commit, faults) as old:
+    base = git.merge_base(project.config.root, commit) or commit
+    with project_at(project.config, base, faults) as old:
         warn(replace(fault, remedy="That part of the old revision is left out.") for fault in faults)
         # A name needs to be known at only one of the two revisions.
         then = Revision(old, select(old, selection, also_known=project)) if old else None
         now = Revision(project, select(project, selection, also_known=old))
         changes = job_changes(then, now, RunOptions())
-        weaker = grouped(checks_less(then, now, changes) if then else ())
+        findings = list(project_findings(then, now, selection))
         hours = _cost_changes(changes, old, project)
+    listed = concerns([*findings, *pipeline_findings(project.config, base)])
     is_known = any(cost.expected is not None for cost in hours)
     total = Cost(sum(cost.most for cost in hours), sum(cost.likely for cost in hours) if is_known else None)
     if output_format == "json":
         jobs = list(map(_record, changes, hours))
-        emit_json({"jobs": jobs, **_cost_record(total), "checks_less": to_json(weaker)})
+        emit_json({"jobs": jobs, **_cost_record(total), "checks_less": to_json(listed)})
         return
     for change, cost in zip(changes, hours, strict=True):
         mark, colour = _MARKS[change.kind]
@@ -71,8 +78,17 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
     emit(
         f"\n{totals}; {_cost_text(total)}" if changes else f"No job's settings have changed since {revision}."
     )
+    _emit_concerns(listed)
+
+
+def _emit_concerns(listed: Sequence[Concern]) -> None:
+    weaker = [concern for concern in listed if concern.certain]
+    unproven = [concern for concern in listed if not concern.certain]
     if weaker:
         emit("\n".join([click.style("\nIt checks less:", fg="red"), *remark_lines(weaker)]))
+    if unproven:
+        heading = click.style(f"\n{unproven_heading(len(unproven))}:", fg="yellow")
+        emit("\n".join([heading, *remark_lines(unproven)]))
 
 
 def _cost_changes(changes: list[JobChange], old: Project | None, new: Project) -> list[Cost]:

@@ -42,7 +42,7 @@ def render(report: Report) -> str:
         style=asset("page.css"),
         name=text(report.name),
         headline=report.headline.capitalize(),
-        state="red" if report.is_red else "amber" if report.checks_less else "green",
+        state="red" if report.is_red else "amber" if report.needs_review else "green",
         facts=" · ".join(_run_facts(report)),
         review=review.page(report.review) if report.review else "",
         explanation=_explanation(explanation),

@@ -64,7 +64,7 @@ def _wishes(kinds: list[list[Alike]]) -> Iterator[tuple[Alike, _Form]]:
 
 
 def _head(report: Report, shared: str) -> str:
-    mark = "❌" if report.is_red else "⚠️" if report.checks_less or any(map(is_red, report.results)) else "✅"
+    mark = "❌" if report.is_red else "⚠️" if report.needs_review or any(map(is_red, report.results)) else "✅"
     facts = [prose(totals_text(report.results))]
     if report.code:
         facts.append(f"commit {code(report.code.short)}{report.code.remark}")

@@ -48,13 +48,19 @@ class Report:
         return any(map(blocks, self.results))
 
     @property
-    def checks_less(self) -> bool:
+    def needs_review(self) -> bool:
         return bool(self.review and self.review.checks_less)
 
     @property
     def headline(self) -> str:
         """The state of the whole run in a few words. It claims a pass only for what was compared."""
-        return self._state + f", {'and' if self.is_red else 'but'} this change checks less" * self.checks_less
+        concerns = self.review.checks_less if self.review else ()
+        if any(concern.certain for concern in concerns):
+            joint = "and" if self.is_red else "but"
+            return f"{self._state}, {joint} this change checks less"
+        if concerns:
+            return f"{self._state}, with {counted(len(concerns), 'test change')} to review"
+        return self._state
 
     @property
     def _state(self) -> str:

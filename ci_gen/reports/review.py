@@ -19,12 +19,19 @@ _UNFOLDED = 10
 
 
 @dataclass(frozen=True)
+class Concern(Remark):
+    """A change to the tests that is not proven equal or stricter."""
+
+    certain: bool  # True: it checks less. False: it may or may not.
+
+
+@dataclass(frozen=True)
 class Review:
     base: str
-    checks_less: tuple[Remark, ...] = ()
+    checks_less: tuple[Concern, ...] = ()
     goldens: tuple[GoldenChange, ...] = ()
     lint: tuple[Remark, ...] = ()  # what it finds now, and did not at the base
-    others: tuple[Remark, ...] = ()
+    others: tuple[Remark, ...] = ()  # added tests, and changes that are equal or stricter
     gaps: tuple[str, ...] = ()  # what could not be looked at
 
     @property
@@ -40,9 +47,17 @@ class _Part:
     is_folded: bool = False
 
 
+def unproven_heading(count: int) -> str:
+    return f"{counted(count, 'change')} to review, which ci-gen cannot prove equal or stricter"
+
+
 def _parts(review: Review, in_full: bool = False) -> Iterator[_Part]:
-    if review.checks_less:
-        yield _Part(f"It checks less, in {counted(len(review.checks_less), 'way')}", review.checks_less)
+    weaker = [concern for concern in review.checks_less if concern.certain]
+    unproven = [concern for concern in review.checks_less if not concern.certain]
+    if weaker:
+        yield _Part(f"It checks less, in {counted(len(weaker), 'way')}", weaker)
+    if unproven:
+        yield _Part(unproven_heading(len(unproven)), unproven)
     if review.goldens:
         heading, *lines = golden_diff.terminal(review.goldens, review.base[:10]).splitlines()
         yield _Part(heading, lines=[table_line(line) for line in lines[1:]])
@@ -56,7 +71,7 @@ def _parts(review: Review, in_full: bool = False) -> Iterator[_Part]:
     if review.lint:
         yield _Part("New findings of lint", review.lint)
     if review.others:
-        yield _Part("Added tests and changed settings", review.others, is_folded=True)
+        yield _Part("Added tests, and changes that check no less", review.others, is_folded=True)
 
 
 def _sentences(review: Review) -> list[str]:
@@ -70,9 +85,8 @@ def terminal(review: Review) -> str:
     for part in _parts(review):
         edits = part.edits[:_UNFOLDED] if part.is_folded else part.edits
         lines += [part.heading, *remark_lines(edits), *(f"  {line}".rstrip() for line in part.lines)]
-        lines += [f" {more(part.edits, _UNFOLDED)}; 'ci-gen diff' lists them"] * (
-            len(edits) < len(part.edits)
-        )
+        if len(edits) < len(part.edits):
+            lines.append(f" {more(part.edits, _UNFOLDED)}; the HTML page has all")
     return "\n".join(lines)
 
 

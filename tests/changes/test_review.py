@@ -69,7 +69,7 @@ def weaker(found):
         (rule("min: 1"), {}, "min 1 -> none"),
         ({}, {"model_config": "METRICS: [num-zeros]"}, "no longer judges lm loss"),
         ({}, {"model_config": "DETERMINISTIC: false"}, "nondeterministic"),
-        ({}, {"model_config": "METRIC_SOURCE: {rename: {lr: lm loss}}"}, "METRIC_SOURCE changed"),
+        ({}, {"model_config": "METRIC_SOURCE: {rename: {lr: lm loss}}"}, "so other values may be judged"),
         ({}, {"model_config": "TEST_TYPE: smoke"}, "compares nothing: smoke test"),
         ({}, {"config": "exit_code_only: ['gpt/*']"}, "compares nothing"),
         ({"model_config": "TRAIN_STEPS: 50"}, {"model_config": "TRAIN_STEPS: 5"}, "steps 50 -> 5"),
@@ -80,11 +80,11 @@ def weaker(found):
         ({}, {"model_config": "AFTER_SCRIPT: cp a $OUTPUT_PATH"}, "can rewrite the values"),
         ({"row": "gpus: 8"}, {"row": "gpus: 1"}, "GPUs 8 -> 1"),
         ({}, {"config": "fault_signatures: [ValueError]"}, "now retried if its log has ValueError"),
-        (SMOKE, SMOKE | {"spec": "command: bash train.sh || true"}, "may now hide a failure: || true"),
+        (SMOKE, SMOKE | {"spec": "command: bash train.sh || true"}, "'|| true' may hide a failure"),
         (noise(band={"5": 0, "50": 0.002}), noise(), "noise band 0% -> 0.1% at step 5"),
-        (SMOKE, SMOKE | {"spec": "command: bash train.sh || /bin/true"}, "may now hide a failure"),
-        ({}, {"config": "install: [exit 0]"}, "install may now end a job early"),
-        ({}, {"config": "gitlab: {every_job: {before_script: [exit 0]}}"}, "before_script may now end a job"),
+        (SMOKE, SMOKE | {"spec": "command: bash train.sh || /bin/true"}, "may hide a failure"),
+        ({}, {"config": "install: [exit 0]"}, "'exit 0' may hide a failure"),
+        ({}, {"config": "gitlab: {every_job: {before_script: [exit 0]}}"}, "before_script gains 'exit 0'"),
         ({}, {"row": "allow_failure: true"}, "allow_failure"),
         ({}, {"row": "quarantine: flaky"}, "in quarantine: flaky"),
         ({"row": "quarantine: {reason: a, until: 2030-01-01}"}, {"row": "quarantine: a"}, "in quarantine"),
@@ -100,11 +100,15 @@ def weaker(found):
         ({}, {"config": "untested_paths: [src]"}, "untested_paths gains src"),
         ({}, {"config": "gitlab: {report_job: {allow_failure: true}}"}, "report_job.allow_failure: true"),
         ({}, {"config": "gitlab: {test_jobs: {'*': {when: manual}}}"}, "when: manual"),
-        ({}, {"config": "gitlab: {pipeline: {.soft: {allow_failure: {exit_codes: 1}}}}"}, "exit_codes: 1"),
+        (
+            {},
+            {"config": "gitlab: {pipeline: {.soft: {allow_failure: {exit_codes: 1}}}}"},
+            "exit_codes: (not set) -> 1",
+        ),
         (
             {"files": {".gitlab/ci-gen.yml": PARENT}},
             {"files": {".gitlab/ci-gen.yml": PARENT + "  allow_failure: true"}},
-            "the pipeline gains 'allow_failure: true'",
+            "ci-gen-tests.allow_failure: true, so a failure no longer blocks",
         ),
         ({}, noise(), "noise band none -> 0.2%"),
         (noise(), noise(band={"50": 0.002}), "noise band 0.1% -> 0.2% at step 5"),
@@ -170,7 +174,7 @@ INCLUDES = {
 )
 def test_a_file_that_the_pipeline_includes_counts_wherever_it_lies(review, files, is_said):
     said = weaker(review({"files": INCLUDES}, {"files": files}))
-    assert "gains 'allow_failure: true'" in said if is_said else not said
+    assert "ci-gen-tests.allow_failure: true" in said if is_said else not said
 
 
 @pytest.mark.parametrize("edit", ["target", "link", "file"])
@@ -192,14 +196,16 @@ def test_a_golden_that_is_a_link_is_compared_by_what_it_leads_to(root, cli, edit
 
 
 def test_a_moved_row_and_lints_new_findings_are_named_but_not_its_old_ones(review):
-    recipe = "spec: {model: gpt, command: x, environment: dev, platforms: dgx_h100}\nproducts: "
+    recipe = "spec: {model: gpt, command: bash train.sh, environment: dev, platforms: dgx_h100}\nproducts: "
     old = {"test_cases/gpt/idle/model_config.yaml": ""}
     rows = "[{test_case: tiny, scope: weekly}, {test_case: new, scope: mr}]"
     found = review(
         {"files": old},
         {"files": {"recipes/gpt.yaml": recipe + rows, "test_cases/gpt/new/model_config.yaml": ""}},
     )
-    assert found["checks_less"] == [{"text": "moved from scope mr to weekly", "subjects": [JOB]}]
+    assert found["checks_less"] == [
+        {"text": "moved from scope mr to weekly", "subjects": [JOB], "certain": True}
+    ]
     assert [edit["text"] for edit in found["lint"]] == ["gpt/new/dev/dgx_h100 has no golden, so it will fail"]
 
 
@@ -221,11 +227,10 @@ def test_what_checks_less_comes_before_the_changed_goldens(review, kind):
 
 def test_the_section_gives_way_to_the_size_limit_and_counts_what_it_left_out():
     from ci_gen.reports import markdown
-    from ci_gen.reports.remarks import grouped
     from ci_gen.reports.report import Report
-    from ci_gen.reports.review import Review
+    from ci_gen.reports.review import Concern, Review
 
-    edits = grouped((f"gpt/{n}", f"repeats {n} -> 1") for n in range(5000))
+    edits = tuple(Concern(f"repeats {n} -> 1", (f"gpt/{n}",), certain=True) for n in range(5000))
     text = markdown.render(Report((passed(),), review=Review("abc", edits, others=edits)), 10_000)
     assert len(text.encode()) <= 10_000 and "in 5,000 ways" in text and "more did not fit" in text
 
