@@ -32,7 +32,7 @@ points = [point for tag in tags[:2] for point in run.series[tag].values.items()]
 """
 FOLLOWING = """
 from pathlib import Path
-from ci_gen.metrics.collector import Source
+from ci_gen.metrics.source import Source
 from ci_gen.metrics.follow import Follower
 whole, growing = Path(folder, "events.out.tfevents.1.host"), Path(folder + "-growing")
 growing.mkdir()

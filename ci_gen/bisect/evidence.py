@@ -11,13 +11,14 @@ from functools import cached_property, lru_cache
 from ci_gen.bisect.probes import GOOD_COMMIT, Probe
 from ci_gen.bisect.search import Quantity
 from ci_gen.compare.checks import Checks
+from ci_gen.compare.levels import OVERALL, levels, main_level
 from ci_gen.compare.metric import judge
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import Better, MetricKind
+from ci_gen.compare.rules import Better, MetricKind, Rule, name_of
+from ci_gen.compare.skipped_steps import without_skipped_steps
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
 from ci_gen.metrics.series import Key
 from ci_gen.results.result import Status
-from ci_gen.results.summary import judged_numbers, level
 
 # As shares of the value. Without them, a few equal timings would make a certainty of the smallest difference.
 _LEAST_NOISE_OF_MACHINES = 1e-3
@@ -107,10 +108,12 @@ class Evidence:
         for metric in filter(self._varies, self.metrics):
             rule = self.checks.rule(metric)
             runs = [
-                (one, judged_numbers(run.series[metric], rule)) for one in self.measured for run in one.runs
+                (one, levels(without_skipped_steps(metric, run.series[metric], rule), rule))
+                for one in self.measured
+                for run in one.runs
             ]
             least = _LEAST_NOISE_OF_NUMERICS if rule.kind.is_numerics else _LEAST_NOISE_OF_MACHINES
-            for name, values in _parts(metric, rule.kind, [numbers for _, numbers in runs]):
+            for name, values in _parts(metric, rule, [numbers for _, numbers in runs]):
                 each: dict[Probe, list[float]] = {}
                 for (probe, _), value in zip(runs, values, strict=True):
                     each.setdefault(probe, []).append(value)
@@ -178,18 +181,26 @@ def is_cut(probe: Probe) -> bool:
     return probe.result.stopped and not probe.runs
 
 
-def _parts(
-    metric: str, kind: MetricKind, runs: Sequence[dict[Key, float]]
-) -> Iterator[tuple[str, list[float]]]:
+def _has_stalls(runs: Sequence[dict[Key, float]], rule: Rule) -> bool:
+    """Say whether some run stalls by as much as the rule fails, compared with another."""
+    ratios = [run[OVERALL] / run[name_of(rule)] for run in runs]
+    return max(ratios) > min(ratios) * (rule.max_total or 1)
+
+
+def _parts(metric: str, rule: Rule, runs: Sequence[dict[Key, float]]) -> Iterator[tuple[str, list[float]]]:
     """The numbers that stand for a metric, each with its name and its value in each run."""
     keys = [key for key in runs[0] if all(key in run for run in runs)] if runs else []
     if not keys:
         return
-    if isinstance(keys[0], str):
+    if name_of(rule) in keys:
+        yield metric, [run[name_of(rule)] for run in runs]
+        if OVERALL in keys and _has_stalls(runs, rule):
+            yield f"the {OVERALL} {metric}", [run[OVERALL] for run in runs]
+    elif isinstance(keys[0], str):
         for key in keys:
             yield f"{metric} of {key}" if len(keys) > 1 else metric, [run[key] for run in runs]
-    elif not kind.is_numerics:
-        yield metric, [level(run, kind) for run in runs]
+    elif not rule.kind.is_numerics:
+        yield metric, [main_level(run, rule) for run in runs]
     else:
         # A curve is quieter at first, and a change has had longer to show later on.
         for half in filter(None, (keys[: len(keys) // 2], keys[len(keys) // 2 :])):

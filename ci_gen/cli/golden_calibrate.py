@@ -19,7 +19,7 @@ from ci_gen.golden.previous import locked
 from ci_gen.golden.read import is_incidental, load_golden
 from ci_gen.golden.refresh import refresh
 from ci_gen.golden.write import link_warnings
-from ci_gen.metrics.read import read_measurements
+from ci_gen.metrics.read import read_measurements, refuse_ambiguous
 from ci_gen.plan.case_files import is_golden_name
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.verdict_text import aligned
@@ -59,6 +59,7 @@ def command(
     checks = replace(chosen_checks(model_config, metrics), approximate=True)
     runs = [read_measurements(path, checks.wanted, platform) for path in paths]
     for path, run in zip(paths, runs, strict=True):
+        refuse_ambiguous(run)
         warn(run.warnings)
         if not run and not checks.metrics:
             raise bad_input("found no metrics", "Check that the run logged any.", Position.of(path))

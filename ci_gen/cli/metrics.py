@@ -20,9 +20,9 @@ from ci_gen.cli.output import emit, emit_json, format_option
 from ci_gen.compare.checks import Checks, read_checks
 from ci_gen.compare.wording import rule_words
 from ci_gen.golden.read import Golden, load_golden, rules_in_words
-from ci_gen.metrics.collector import Source
 from ci_gen.metrics.read import read_each_place, read_measurements, sentence
 from ci_gen.metrics.series import Measurements, Series, Value, is_finite
+from ci_gen.metrics.source import Source
 from ci_gen.reports.escaping import one_line, printable
 from ci_gen.reports.verdict_text import aligned
 
@@ -66,7 +66,9 @@ def command(
         checks = checks_from_file(model_config)
     if patterns:
         given = read_checks({"METRIC_SOURCE": {"pattern": list(patterns)}}).wanted
-        checks = replace(checks, source=replace(given, rename=(checks.source or Source()).rename))
+        checks = replace(
+            checks, source=replace(checks.source or Source(), format=None, path=None, patterns=given.patterns)
+        )
     checks = replace(checks, metrics=tuple(dict.fromkeys(metrics)) or checks.metrics)
     runs, whole = read(checks), {}
     if checks.metrics and not metrics:
@@ -172,6 +174,7 @@ def _described(
             "judged": name in judged,
             "source": ", ".join(home.sources.get(name, ())),
             **_extent(home.series[name]),
+            "unit": home.series[name].unit,
             "kind": checks.rule(name).kind.value,
             "rule": rules.get(name) or rule_words(checks.rule(name)),
         }
@@ -185,8 +188,18 @@ def _described(
         "others": [name for name in dict.fromkeys((*run.others, *whole.others)) if name not in homes],
         "warnings": list(run.warnings),
         "skipped": list(dict.fromkeys((*run.skipped, *whole.skipped))),
-        "hints": list(run.hints),
+        "hints": list(dict.fromkeys((*run.hints, *_settings_needed(whole)))),
     }
+
+
+def _settings_needed(run: Measurements) -> Iterator[str]:
+    """Say why metrics cannot be judged as they are, once for each cause."""
+    by_hint: dict[str, list[str]] = {}
+    for name, problem in run.ambiguous.items():
+        by_hint.setdefault(problem.remedy.replace(f"/{name}'", ""), []).append(name)
+    for first, *others in by_hint.values():
+        likewise = f" The same goes for {some(others, 5)}." if others else ""
+        yield sentence(InputError(run.ambiguous[first])) + likewise
 
 
 def _extent(series: Series) -> dict[str, Any]:
@@ -244,4 +257,5 @@ def _row(metric: dict[str, Any]) -> tuple[str, ...]:
     rule = metric["rule"] if metric["judged"] else "not judged"
     if bad is not None:
         rule += f"; not finite at {bad}"
-    return tuple(map(one_line, (metric["name"], steps, f"{metric['count']:,}", *values, rule)))
+    name = f"{metric['name']} ({metric['unit']})" if metric["unit"] else metric["name"]
+    return tuple(map(one_line, (name, steps, f"{metric['count']:,}", *values, rule)))

@@ -9,10 +9,9 @@ from typing import Any
 from ci_gen.base.errors import suggest
 from ci_gen.base.scalars import counted
 from ci_gen.compare.inference import summary
+from ci_gen.compare.levels import reduced, statistic_of
 from ci_gen.compare.points import is_within, kept_places
-from ci_gen.compare.rules import Rule, can_be_negative
-from ci_gen.compare.statistic import name_of, pooled
-from ci_gen.compare.statistic import reduced as reduced
+from ci_gen.compare.rules import Rule, can_be_negative, name_of
 from ci_gen.compare.verdict import Finding, MetricVerdict, Point
 from ci_gen.compare.window import is_pooled, window
 from ci_gen.compare.wording import at, describe_bounds, statistic_words
@@ -98,7 +97,10 @@ def impossible(
             metric, rule, Point(key, known.get(key), value, bad=True), f"is {value:g}{at(key)}"
         )
     if by_statistic and not partial:
-        value, before = pooled(found[1], rule), pooled(list(known.values()), rule) if known else None
+        value, before = (
+            statistic_of(found[1], rule),
+            statistic_of(list(known.values()), rule) if known else None,
+        )
         if (value < 0 and before is None) or (value <= 0 < (before or 0) and rule.kind.is_speed):
             point = Point(name_of(rule), before, value, bad=True)
             return _impossible(metric, rule, point, f"has a {statistic_words(rule)} of {value:g}")
@@ -145,7 +147,7 @@ def within_bounds(metric: str, series: Series, rule: Rule, partial: bool) -> Met
         return empty_window(metric, series, rule)
     count = len(values)
     if by_statistic:
-        values = [(name_of(rule), pooled([number for _, number in values], rule))]
+        values = [(name_of(rule), statistic_of([number for _, number in values], rule))]
     bad = [place for place, (_, number) in enumerate(values) if not is_within(number, rule.min, rule.max)]
     points = [
         Point(key, None, number, rule.min, rule.max, not is_within(number, rule.min, rule.max))

@@ -5,26 +5,28 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from ci_gen.base.errors import InputError, Problem, bad_input, suggest
 from ci_gen.base.scalars import INTEGER, NUMBER, as_texts, is_true
 from ci_gen.base.text import matches
 from ci_gen.base.yamlfile import position_of
+from ci_gen.compare.kinds import derived_timing
 from ci_gen.compare.rules import (
     TOLERANCES,
     Better,
     MetricKind,
     Rule,
     Statistic,
+    better_side,
     can_be_negative,
     kind_of,
     overlaid,
     rule_for,
 )
-from ci_gen.metrics.collector import Source
+from ci_gen.metrics.source import Source, Traits
 
 DEFAULT_METRICS = ("lm loss", "num-zeros")
 INFERENCE_METRICS = ("generated_tokens", "logprobs")
@@ -47,8 +49,15 @@ class Checks:
     @property
     def wanted(self) -> Source:
         """What to read of a run."""
-        unsigned = (name for name in self.metrics if not can_be_negative(name, self.rule(name).kind))
-        return replace(self.source or Source(), metrics=self.metrics, unsigned=tuple(unsigned))
+        return replace(self.source or Source(), metrics=self.metrics, traits_of=cache(self._traits_of))
+
+    def _traits_of(self, metric: str) -> Traits:
+        rule = self.rule(metric)
+        worst: Literal["highest", "lowest"] | None = None
+        if not rule.kind.is_numerics:
+            better = better_side(rule.kind) if rule.better is Better.NEITHER else rule.better
+            worst = "highest" if better is Better.LOWER else "lowest"
+        return Traits(rule.kind.value, worst, can_be_negative(metric, rule.kind), rule.is_pooled)
 
     def applies_between_jobs(self, metric: str) -> bool:
         """Say whether SAME_AS compares the metric. Speed and memory may differ, unless CHECKS names them."""
@@ -59,7 +68,12 @@ class Checks:
         layers = [dict(settings) for pattern, settings in self.entries if matches(metric, pattern)]
         kinds = [layer["kind"] for layer in layers if "kind" in layer]
         kind = kinds[-1] if kinds else kind_of(metric) or MetricKind.OTHER
+        derived = None if kinds else derived_timing(metric)
+        if derived:
+            kind = MetricKind.TIME
         lowest = dict(self.speed_settings) if kind.is_speed else {}
+        if derived == "other":
+            lowest |= {"better": Better.NEITHER, "max_total": None}
         return rule_for(kind, self.approximate, reduce(overlaid, layers, lowest))
 
 
@@ -175,21 +189,41 @@ def _source(settings: Mapping[str, Any] | None) -> Source | None:
         raise bad_input("'**' must be a whole part of the path", "Write '**/*.log'.", position_of(path))
     if form and patterns:
         raise bad_input("METRIC_SOURCE has a format and a pattern", "Keep one of the two.", position_of(form))
-    for pattern in patterns:
-        _check_pattern(pattern)
-    return Source(
+    rename = {str(old): str(new) for old, new in (settings.get("rename") or {}).items()}
+    # Renaming a field to the step or the label is a natural way to name it as that.
+    as_key = {new: old for old, new in rename.items() if new in ("step", "label")}
+    step = settings.get("step") or as_key.get("step")
+    labels = as_texts(settings.get("label") or as_key.get("label"))
+    where = settings.get("where") or {}
+    source = Source(
         format=str(form) if form else None,
         path=str(path) if path else None,
         patterns=tuple(map(str, patterns)),
-        rename=tuple((str(old), str(new)) for old, new in (settings.get("rename") or {}).items()),
+        rename=tuple((old, new) for old, new in rename.items() if new not in as_key),
+        step=str(step) if step else None,
+        label=tuple(map(str, labels)),
+        where=tuple((str(name), tuple(map(str, as_texts(values)))) for name, values in where.items()),
     )
+    if form and source.fields and form not in ("jsonl", "json", "csv", "trainer_state"):
+        raise bad_input(
+            f"the format '{form}' has no field '{source.fields[0]}'",
+            "Take 'step', 'label' and 'where' out, or read the file with a pattern.",
+            position_of(form),
+        )
+    _check_patterns(patterns, source)
+    return source
 
 
-def _check_pattern(pattern: str) -> None:
+def _check_patterns(patterns: Sequence[str], source: Source) -> None:
     remedy = r"Name a group for each metric, as in 'step (?P<step>\d+): loss (?P<loss>\S+)'."
-    try:
-        groups = re.compile(pattern).groupindex
-    except (re.error, RecursionError, OverflowError) as error:
-        raise bad_input(f"the pattern is invalid: {error}", remedy, position_of(pattern)) from None
-    if not groups.keys() - {"step", "label"}:
-        raise bad_input("the pattern captures no metric", remedy, position_of(pattern))
+    groups: set[str] = set()
+    for pattern in patterns:
+        try:
+            own = re.compile(pattern).groupindex
+        except (re.error, RecursionError, OverflowError) as error:
+            raise bad_input(f"the pattern is invalid: {error}", remedy, position_of(pattern)) from None
+        if not own:
+            raise bad_input("the pattern captures no metric", remedy, position_of(pattern))
+        groups.update(own)
+    if patterns and not groups - {"step", "label", *source.fields}:
+        raise bad_input("the pattern captures no metric", remedy, position_of(patterns[0]))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import functools
 import re
+from typing import Literal
 
 
 class MetricKind(enum.Enum):
@@ -42,7 +43,7 @@ _RATE = _any("throughput tflops mfu hfu busbw algbw bandwidth [tqfws]ps")
 _MEMORY = _any("mem memory vram hbm rss")
 _SECOND = _any("s secs? seconds?")
 _WORK = _any(
-    "tok toks tokens samples examples images imgs? frames words seqs sequences batches steps it iters "
+    "tok toks tokens samples examples images imgs? frames words seqs sequences batches steps it iters? "
     "iterations items requests req queries [kmgt]i?b bytes [gtp]?flops?"
 )
 # These may follow the word that names the kind: which part of what, on what, and summed up how.
@@ -102,6 +103,22 @@ _TIMERS = re.compile(r"(timing|timers?)(_s|_ms)?/", re.IGNORECASE)
 _NO_PHASE = _any(f"{_WORK} num count calls fraction pct percent rate per {_RATE}")
 
 
+# These turn a timing into another number that a clock decides, whose better side may be either.
+_SPREAD = _any("std stdev stddev var variance jitter spread iqr mad")
+_DERIVED = _any(
+    "between ratio factor gain improvement drop efficiency overlap overlapped hidden remaining left saved"
+)
+_DERIVATIONS: tuple[tuple[Literal["spread", "other"], str], ...] = (
+    ("spread", rf"\b{_SPREAD}\b"),
+    ("other", rf"\bbetween \w+|\b{_DERIVED}\b"),
+)
+_OF_A_CLOCK = re.compile(
+    rf"\b(speedup|timestamp|wallclock|wall clock)\b|\beta (s|{_TIME_UNIT})$|^time metrics "
+    rf"|\b({_WORK}|train|training|step|gen|generation|decode|prefill|inference|eval) speed$"
+    rf"|(?<!\btime)\b{_WORK} per (\w+ )?({_TIME}|{_TIME_UNIT}|min|minute|hour)$|^1 time$|\b(itl|tbt|e2el)\b"
+)
+
+
 @functools.lru_cache(maxsize=4096)
 def kind_of(metric: str) -> MetricKind | None:
     """The kind that the name says, if it says one."""
@@ -114,6 +131,21 @@ def kind_of(metric: str) -> MetricKind | None:
     if kind is None and is_phase and _TIMERS.match(metric):
         return MetricKind.TIME
     return None if kind is MetricKind.OTHER else kind
+
+
+@functools.lru_cache(maxsize=4096)
+def derived_timing(metric: str) -> Literal["spread", "other"] | None:
+    """Say whether a name with no kind is that of a number computed from timings, and of which sort."""
+    if kind_of(metric) is not None:
+        return None
+    words = _words(_SLASH_FOR_PER.sub(r"\1 per ", metric))
+    for sort, extra in _DERIVATIONS:
+        rest = " ".join(re.sub(extra, " ", words).split())
+        kind = kind_of(rest) if rest != words else None
+        if kind and kind.is_speed:
+            return sort
+    is_of_quality = re.search(rf"\b(?!speedup){_DOUBT}\b", words)
+    return "other" if _OF_A_CLOCK.search(words) and not is_of_quality else None
 
 
 def is_doubtful(metric: str) -> bool:

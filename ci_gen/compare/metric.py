@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from ci_gen.base.scalars import counted
 from ci_gen.compare import bounds, window
 from ci_gen.compare.inference import summary
 from ci_gen.compare.kinds import MetricKind, is_doubtful
+from ci_gen.compare.levels import column
 from ci_gen.compare.noise_band import Band, too_wide
 from ci_gen.compare.points import are_numbers, kept_places, mean_of
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import Rule
-from ci_gen.compare.statistic import name_of, reduced
+from ci_gen.compare.rules import Rule, name_of
+from ci_gen.compare.skipped_steps import skipped_note, unexpected_steps, without_skipped_steps
 from ci_gen.compare.tolerance import Comparison, judge_each, judge_pooled, judge_total, judge_total_by_bound
 from ci_gen.compare.verdict import Finding, MetricVerdict, Point
 from ci_gen.compare.wording import percent
 from ci_gen.metrics.series import Key, Measurements, Series
+from ci_gen.metrics.units import in_unit
 
 _TOO_GOOD = 500  # times the reference
 
@@ -31,12 +31,6 @@ def judge(
     return replace(_judge(metric, run, rule, reference, partial), kind=rule.kind.value)
 
 
-def column(series: Series, keys: Sequence[Key], rule: Rule) -> list[Any]:
-    """The values at these keys, with a list of samples as the one number that the rule makes of it."""
-    values = list(map(series.values.__getitem__, keys))
-    return [reduced(value, rule) for value in values] if series.is_labelled else values
-
-
 def _judge(
     metric: str, run: Measurements, rule: Rule, reference: Reference | None, partial: bool
 ) -> MetricVerdict:
@@ -44,6 +38,27 @@ def _judge(
     if actual is None or not actual.values:
         return bounds.absent(metric, run, partial)
     expected = reference.series.get(metric) if reference else None
+    if expected:
+        expected = without_skipped_steps(metric, expected, rule)
+        actual = in_unit(actual, expected.unit)
+    if not (expected and expected.sampling):  # a list goes by position, and has no place for a skipped step
+        actual = without_skipped_steps(metric, actual, rule, partial=partial)
+    if not actual.values:
+        return bounds.unjudged(metric)
+    verdict = _judge_values(metric, expected, actual, rule, reference, partial)
+    if actual.skipped_steps:
+        return replace(verdict, notes=(*verdict.notes, skipped_note(metric, actual.skipped_steps)))
+    return verdict
+
+
+def _judge_values(
+    metric: str,
+    expected: Series | None,
+    actual: Series,
+    rule: Rule,
+    reference: Reference | None,
+    partial: bool,
+) -> MetricVerdict:
     if failure := bounds.not_finite(metric, actual, expected) or bounds.impossible(
         metric, actual, rule, expected, partial
     ):
@@ -55,7 +70,10 @@ def _judge(
         if verdict.passed and only_bounds and rule.kind.is_speed and actual.steps and not partial:
             return judge_total_by_bound(column(actual, window.window(actual, rule), rule), rule, verdict)
         return verdict
-    verdict = _against(metric, actual, rule, reference, partial)
+    if expected is None:
+        verdict = bounds.unjudged(metric) if partial else _missing_from(reference, metric)
+    else:
+        verdict = _against(metric, expected, actual, rule, reference, partial)
     if bounded and verdict.finding is not Finding.INCOMPLETE:
         within = bounds.within_bounds(metric, actual, rule, partial)
         if not within.passed:
@@ -75,15 +93,20 @@ def band_in_force(
     return replace(rule, exact=False, rel_tol=0.0) if rule.provisional else rule, band.limited_for(rule)
 
 
-def _against(metric: str, actual: Series, rule: Rule, reference: Reference, partial: bool) -> MetricVerdict:
-    expected = reference.series.get(metric)
-    if expected is None:
-        return bounds.unjudged(metric) if partial else _missing_from(reference, metric)
+def _against(
+    metric: str, expected: Series, actual: Series, rule: Rule, reference: Reference, partial: bool
+) -> MetricVerdict:
     if expected.is_labelled != actual.is_labelled and are_numbers(
         (*expected.values.values(), *actual.values.values())
     ):
         expected, actual = expected.as_steps(), actual.as_steps()
     keys = window.window(expected, rule)
+    if actual.skipped_steps or expected.skipped_steps:
+        is_exact = rule.exact and not (rule.noise_band and reference.bands.get(metric))
+        unexpected = unexpected_steps(expected, actual, rule, is_exact)
+        if len(unexpected) > rule.outliers:
+            return _skips_other_steps(metric, actual, unexpected, reference)
+        keys = sorted(set(keys) - set(actual.skipped_steps))
     actual, shown_as = window.by_position(actual) if expected.sampling else (actual, {})
     if partial:
         keys = [] if rule.is_pooled else [key for key in keys if key in actual.values]
@@ -126,6 +149,12 @@ def _against(metric: str, actual: Series, rule: Rule, reference: Reference, part
     return replace(verdict, wide_band=wide, notes=(*verdict.notes, *notes))
 
 
+def _skips_other_steps(metric: str, actual: Series, steps: list[int], reference: Reference) -> MetricVerdict:
+    ours, theirs = ("not finite", "is") if steps[0] in actual.skipped_steps else ("finite", "is not")
+    words = f"is {ours} at step {steps[0]}, where {reference.name} {theirs}"
+    return MetricVerdict(metric, Finding.MISMATCH, words, bad=len(steps), first_bad=steps[0])
+
+
 def _missing_from(reference: Reference, metric: str) -> MetricVerdict:
     finding = reference.if_metric_is_missing
     if finding is not Finding.MATCH:
@@ -163,10 +192,8 @@ def _notes(case: Comparison, expected: Series, wide: float | None, passed: bool)
     if wide:
         remedy = " Calibrate it again, from runs that agree." if reference.can_be_accepted else ""
         notes.append(f"The noise band is {percent(wide)} wide, and will miss most bugs.{remedy}")
-    if expected.unlogged:
-        notes.append(
-            f"Left out {counted(len(expected.unlogged), 'step')} with no value in {case.reference.name}."
-        )
+    if blank := set(expected.unlogged) - set(expected.skipped_steps):
+        notes.append(f"Left out {counted(len(blank), 'step')} with no value in {case.reference.name}.")
     lacks_band = rule.provisional and rule.noise_band and not (rule.exact or case.band)
     if lacks_band and len(reference.runs) == 1 and rule.kind.is_numerics:
         notes.append(f"Uncalibrated: one repeat of {reference.name} gives no noise band. Use --n-repeat 3.")
@@ -174,7 +201,7 @@ def _notes(case: Comparison, expected: Series, wide: float | None, passed: bool)
         notes.append(
             "Uncalibrated: accept several repeats, or run 'ci-gen golden calibrate', for a noise band."
         )
-    if not passed and rule.kind is MetricKind.OTHER and is_doubtful(case.metric):
+    if not passed and rule.kind is MetricKind.OTHER and (expected.unit or is_doubtful(case.metric)):
         notes.append(
             "The name leaves its kind in doubt, so it got the strict rule. "
             "For a time, throughput or memory, set its 'kind' in CHECKS."

@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
 
-from ci_gen.compare import statistic
 from ci_gen.compare.points import are_numbers, mean_of
-from ci_gen.compare.rules import MetricKind, Rule
+from ci_gen.compare.rules import STATISTIC_NAME, MetricKind, Rule
 from ci_gen.metrics.json_forms import BadValue, number, whole_number
 from ci_gen.metrics.series import Key, Series
 
@@ -88,7 +87,7 @@ class Band:
         if runs < 1:
             raise BadValue("has a noise band from no runs")
         widths: dict[Key, float] = {key: _size(width) for key, width in data["band"].items()}
-        if not labelled and not all(statistic.NAME.fullmatch(key) for key in data["band"]):
+        if not labelled and not all(STATISTIC_NAME.fullmatch(key) for key in data["band"]):
             widths = dict(
                 sorted((whole_number(key, "the band's step"), width) for key, width in widths.items())
             )
@@ -169,6 +168,22 @@ def separate_band(keys: Sequence[Key], centre: Sequence[float], runs: Runs, sigm
             _caution(len(runs)) * max(sigmas * max(spreads[index], typical), spike) + FLOOR
         )
     return Band(len(runs), widths)
+
+
+def without_unlucky_runs(band: Band, centre: Sequence[float], runs: Runs, tolerance: float) -> Band:
+    """Limit a timing's band to the tolerance, unless the typical run strays further than that.
+
+    Most timings lie close together, and a few far out. Those few are dealt with by running the job again.
+    """
+    changes = _changes(centre, runs, Band(len(runs), {}))
+    widths = {}
+    for index, (key, width) in enumerate(band.widths.items()):
+        distances = sorted(abs(run[index]) for run in changes)
+        if len(runs) % 2:
+            del distances[0]  # the middle run is the centre itself
+        is_noisy = statistics.median(distances) > tolerance
+        widths[key] = width if is_noisy else min(width, tolerance)
+    return replace(band, widths=widths)
 
 
 def distance(first: Sequence[float], second: Sequence[float]) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -68,11 +69,15 @@ class Rule:
         return WARMUP_STEPS if is_timing else 0
 
 
+STATISTIC_NAME = re.compile(r"(median|mean|last|p[0-9.]+)( of the last [0-9]+)?")
+_SIGNED = re.compile("delta|gain|improvement|drop|saved", re.IGNORECASE)
+
 TOLERANCES = frozenset({"rel_tol", "abs_tol"})
 
 # Checkpoint saves make real runs of one test differ by up to 1.7 times in their total time.
 MAX_TOTAL = 2
-_SPEED = Rule(rel_tol=0.05, noise_band=True, statistic=Statistic.MEDIAN, max_total=MAX_TOTAL)
+SPEED_TOLERANCE = 0.05
+_SPEED = Rule(rel_tol=SPEED_TOLERANCE, noise_band=True, statistic=Statistic.MEDIAN, max_total=MAX_TOTAL)
 
 _DEFAULTS = {
     MetricKind.LOSS: Rule(MetricKind.LOSS, rel_tol=0.05, noise_band=True, provisional=True),
@@ -87,8 +92,14 @@ _DEFAULTS = {
 }
 
 
+def name_of(rule: Rule) -> str:
+    """Return the statistic's name. It keys the noise band, so that no band is used for another statistic."""
+    name = f"p{rule.percentile:g}" if rule.statistic is Statistic.PERCENTILE else rule.statistic.value
+    return f"{name} of the last {rule.last}" if rule.last and rule.statistic is not Statistic.LAST else name
+
+
 def can_be_negative(metric: str, kind: MetricKind) -> bool:
-    return (kind.is_numerics and kind is not MetricKind.COUNT) or "delta" in metric.lower()
+    return (kind.is_numerics and kind is not MetricKind.COUNT) or bool(_SIGNED.search(metric))
 
 
 def better_side(kind: MetricKind) -> Better:

@@ -145,7 +145,9 @@ def _shifted(run: Measurements, by: int) -> Measurements:
     def moved(series: Series) -> Series:
         if series.is_labelled or series.sampling:
             return series
-        return Series({step + by: series.values[step] for step in series.steps}, series.precision)
+        return Series(
+            {step + by: series.values[step] for step in series.steps}, series.precision, unit=series.unit
+        )
 
     return replace(run, series={name: moved(one) for name, one in run.series.items()}) if by else run
 
@@ -198,7 +200,7 @@ def _judge_resumed(
         if not after and not partial:
             words = f"has no step after the checkpoint's step {checkpoint_step}, so nothing was compared"
             return MetricVerdict(metric, Finding.INCOMPLETE, words)
-        expected = Series(dict(after.items()), expected.precision)
+        expected = Series(dict(after.items()), expected.precision, unit=expected.unit)
     if expected and golden and (recorded := golden.series.get(metric)):
         if isinstance(recorded.precision, int):
             expected = replace(expected, precision=recorded.precision)

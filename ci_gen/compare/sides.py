@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ci_gen.base.scalars import counted
-from ci_gen.compare.bounds import reduced
-from ci_gen.compare.rules import Rule
-from ci_gen.compare.statistic import name_of, pooled
+from ci_gen.compare.levels import levels, main_level
+from ci_gen.compare.rules import Rule, name_of
 from ci_gen.compare.verdict import Finding, MetricVerdict
-from ci_gen.compare.window import is_pooled, window
+from ci_gen.compare.window import window
 from ci_gen.metrics.series import Series
 
 _STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31)  # t for 95%, from one degree of freedom on
@@ -23,7 +22,7 @@ def with_interval(
     verdict: MetricVerdict, theirs: Sequence[Series], ours: Sequence[Series], rule: Rule
 ) -> MetricVerdict:
     """`verdict` held one side's middle run against the other's. This adds how sure that is."""
-    first, second = (_levels(runs, theirs[0], rule) for runs in (theirs, ours))
+    first, second = (_log_levels(runs, theirs[0], rule) for runs in (theirs, ours))
     if verdict.finding not in (Finding.MATCH, Finding.MISMATCH) or not (first and second):
         return verdict
     if not rule.kind.is_speed or (verdict.overall and verdict.overall.key != name_of(rule)):
@@ -53,7 +52,7 @@ def with_interval(
 def only_shown(
     verdict: MetricVerdict, theirs: Sequence[Series], ours: Sequence[Series], rule: Rule
 ) -> MetricVerdict:
-    first, second = (_levels(runs, theirs[0], rule) for runs in (theirs, ours))
+    first, second = (_log_levels(runs, theirs[0], rule) for runs in (theirs, ours))
     change = (
         f"{math.expm1(statistics.median(second) - statistics.median(first)):+.1%}" if first and second else ""
     )
@@ -66,17 +65,12 @@ def only_shown(
     )
 
 
-def _levels(runs: Sequence[Series], yardstick: Series, rule: Rule) -> list[float]:
+def _log_levels(runs: Sequence[Series], yardstick: Series, rule: Rule) -> list[float]:
     """For each run, the logarithm of its typical value. None at all if one has no positive value."""
     keys = [key for key in window(yardstick, rule) if all(key in run.values for run in runs)]
-    levels = []
-    for run in runs:
-        values = (reduced(run.values[key], rule) for key in keys)
-        logs = [math.log(value) for value in values if isinstance(value, (float, int)) and value > 0]
-        if not logs:
-            return []
-        levels.append(pooled(logs, rule) if is_pooled(yardstick, rule) else statistics.fmean(logs))
-    return levels
+    found = [levels(run, rule, keys) for run in runs]
+    typical = [main_level(one, rule) if one else 0.0 for one in found]
+    return list(map(math.log, typical)) if min(typical) > 0 else []
 
 
 def _loss(change: float, rule: Rule) -> float:

@@ -11,6 +11,7 @@ from ci_gen.base.scalars import counted
 from ci_gen.compare.bounds import outliers_allowed
 from ci_gen.compare.difference import Shape, difference_of
 from ci_gen.compare.inference import compare_output
+from ci_gen.compare.levels import mean_time, statistic_of
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.points import (
     allowances,
@@ -23,8 +24,7 @@ from ci_gen.compare.points import (
     thinned,
 )
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import MAX_TOTAL, Better, MetricKind, Rule, Statistic, better_side
-from ci_gen.compare.statistic import name_of, pooled
+from ci_gen.compare.rules import MAX_TOTAL, Better, MetricKind, Rule, Statistic, better_side, name_of
 from ci_gen.compare.verdict import Finding, MetricVerdict, Point
 from ci_gen.compare.wording import at, describe, percent, statistic_words
 from ci_gen.metrics.series import Key, Precision
@@ -104,7 +104,7 @@ def judge_each(case: Comparison, partial: bool) -> MetricVerdict:
 def judge_pooled(case: Comparison) -> MetricVerdict:
     rule, name, count = case.rule, name_of(case.rule), len(case.keys)
     expected, actual = (
-        pooled(narrowed(column) if case.float32 and rule.exact else column, rule)
+        statistic_of(narrowed(column) if case.float32 and rule.exact else column, rule)
         for column in (case.expected, case.actual)
     )
     (room,) = case.rooms([name], [expected])
@@ -131,12 +131,12 @@ def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVe
         return verdict
     if rule.better not in (Better.NEITHER, better_side(rule.kind)):
         return verdict
-    expected, actual = _mean_time(case.expected, rule), _mean_time(every_step, rule)
+    expected, actual = mean_time(case.expected, rule), mean_time(every_step, rule)
     if min(case.expected) < 0 or not 0 < expected < float("inf"):
         return verdict  # placeholders stand where the times should
     # What the rule has allowed the usual step is not counted again.
     typical = (overall.expected, overall.actual) if overall else (1, 1)
-    usual = [_mean_time([float(value or 0)], rule) for value in typical]
+    usual = [mean_time([float(value or 0)], rule) for value in typical]
     limit = expected * rule.max_total * max(usual[1] / usual[0] if usual[0] else 1, 1)
     if actual <= limit:
         is_slower = actual > _WORTH_A_NOTE * limit / rule.max_total
@@ -167,7 +167,7 @@ def judge_total_by_bound(every_step: Sequence[float], rule: Rule, verdict: Metri
     if not bound or bound < 0:
         note = "'max_total' is unchecked: with 'golden: false' it needs a time's max, or a throughput's min."
         return replace(verdict, notes=(*verdict.notes, note)) if rule.max_total else verdict
-    times = _mean_time(every_step, rule) / _mean_time([bound], rule)
+    times = mean_time(every_step, rule) / mean_time([bound], rule)
     if times <= (rule.max_total or MAX_TOTAL):
         return verdict
     words = f"take {times:.3g} times as long as at its bound"
@@ -178,12 +178,6 @@ def judge_total_by_bound(every_step: Sequence[float], rule: Rule, verdict: Metri
     return replace(
         verdict, finding=Finding.MISMATCH, summary=f"stalls: its steps {words}", rule=limited, bad=1
     )
-
-
-def _mean_time(values: Sequence[float], rule: Rule) -> float:
-    if rule.kind is MetricKind.TIME:
-        return mean_of(values)
-    return mean_of([1 / value if value else float("inf") for value in values])
 
 
 def _outside(case: Comparison, rooms: Sequence[float]) -> tuple[list[int], list[int]]:

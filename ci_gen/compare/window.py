@@ -33,7 +33,7 @@ def window(series: Series, rule: Rule) -> list[Key]:
     if rule.until is not None:
         steps = steps[: bisect_right(steps, rule.until)]
     if steps and rule.warmup_steps:
-        steps = steps[bisect_left(steps, _first_warm_step(series.listed_steps, rule)) :]
+        steps = steps[bisect_left(steps, first_warm_step(series.listed_steps, rule)) :]
     if steps and rule.last:
         steps = steps[bisect_right(steps, steps[-1] - rule.last) :]
     return list(steps)
@@ -102,7 +102,7 @@ def _gap(steps: list[int]) -> int:
     return min((after - before for before, after in pairwise(recent)), default=1)
 
 
-def _first_warm_step(steps: list[int], rule: Rule) -> int:
+def first_warm_step(steps: list[int], rule: Rule) -> int:
     """Warm-up counts from the run's start, which is a checkpoint's step if the steps look resumed."""
     if len(steps) == 1 and steps[0] != 1 and rule.warmup is None:
         return steps[0]  # logged once, it stands for the whole run; given no step, loggers write 0

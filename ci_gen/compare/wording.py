@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from ci_gen.base import scalars
 from ci_gen.compare.noise_band import Band
-from ci_gen.compare.rules import Rule, Statistic
-from ci_gen.compare.statistic import name_of
+from ci_gen.compare.rules import Rule, Statistic, name_of
 from ci_gen.metrics.series import WHOLE_RUN, Key, Precision
 
 

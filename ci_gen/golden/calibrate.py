@@ -10,14 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ci_gen.compare import noise_band
-from ci_gen.compare.metric import column
+from ci_gen.compare.levels import column, reduced, statistic_of
 from ci_gen.compare.noise_band import Band, Runs, distance, wide_for
 from ci_gen.compare.points import are_numbers
-from ci_gen.compare.rules import MetricKind, Rule, Statistic
-from ci_gen.compare.statistic import name_of, pooled, reduced
+from ci_gen.compare.rules import SPEED_TOLERANCE, MetricKind, Rule, Statistic, name_of
 from ci_gen.compare.window import is_pooled, window
 from ci_gen.compare.wording import at, percent
-from ci_gen.golden.sampling import resample as resample
 from ci_gen.metrics.series import Key, Series, Value
 
 # How far apart runs must be before one is called odd, and how far apart is odd in any case.
@@ -48,12 +46,18 @@ def summarise(
     if not all(map(are_numbers, (middle, *rows))):
         return GoldenMetric(centre)
     if is_pooled(centre, rule):
-        keys, middle, rows = [name_of(rule)], [pooled(middle, rule)], [[pooled(row, rule)] for row in rows]
+        keys, middle, rows = (
+            [name_of(rule)],
+            [statistic_of(middle, rule)],
+            [[statistic_of(row, rule)] for row in rows],
+        )
     order = _by_distance(rows)
     warnings = tuple(_disagreements(metric, order, names, rule))
     if not rule.noise_band:
         return GoldenMetric(centre, None, warnings)
     band = _band(keys, middle, rows, rule)
+    if rule.kind.is_speed and isinstance(keys[0], str):
+        band = noise_band.without_unlucky_runs(band, middle, rows, max(rule.rel_tol, SPEED_TOLERANCE))
     blown_up = _blown_up(metric, band, keys, rows, order, names, rule)
     if (limited := band.limited_for(rule)) != band:
         warnings += (

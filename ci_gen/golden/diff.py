@@ -8,24 +8,23 @@ import statistics
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from ci_gen.compare.bounds import reduced
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.difference import NEGLIGIBLE, Difference, Shape, difference_of
+from ci_gen.compare.levels import levels, main_level, reduced
 from ci_gen.compare.metric import judge
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.points import same_float32
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import Better, MetricKind, Rule, Statistic
-from ci_gen.compare.window import window
+from ci_gen.compare.rules import Better, MetricKind, Rule
+from ci_gen.compare.window import is_pooled, window
 from ci_gen.compare.wording import at, percent
 from ci_gen.golden.read import Golden
 from ci_gen.metrics.series import Key, Measurements, Series, Value
+from ci_gen.metrics.units import in_unit
 
-# Where a golden has no noise band, these tell a real change from another recording of the same code.
+# A loss with no noise band has a stand-in tolerance that is far too wide. These tell a real change instead.
 _LOSS_SHIFT = 0.0001  # the least steady shift
 _LOSS_SCATTER = 0.005  # at one step
-_COUNT_SCATTER = 0.2
-_SPEED_SCATTER = 0.05
 
 
 class Change(enum.Enum):
@@ -50,7 +49,9 @@ class MetricChange:
     inside_old_band: bool | None = None  # None: there was no band
     direction: str | None = None  # better or worse, where the metric has such a side
     notes: tuple[str, ...] = ()
-    net: float | None = None  # what decides the direction: the mean with signs, or for speed the median
+    net: float | None = (
+        None  # what decides the direction: the mean with signs, or that of the rule's statistic
+    )
     looser: tuple[str, ...] = ()  # those of the notes by which it checks less
     kind: MetricKind = MetricKind.OTHER
     difference: Difference | None = None  # of a curve that is judged step by step
@@ -117,7 +118,8 @@ def new_reasons(old: Golden | None, new: Golden | None) -> tuple[str, ...]:
 
 
 def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
-    before, after = old.series(metric), new.series(metric)
+    before = old.series(metric)
+    after = in_unit(new.series(metric), before.unit)
     found = [*_step_notes(before, after), *_band_notes(old.band(metric), new.band(metric), rule)]
     notes, looser = tuple(note for note, _ in found), tuple(note for note, is_looser in found if is_looser)
     if None not in (hardware := (old.hardware(metric), new.hardware(metric))) and hardware[0] != hardware[1]:
@@ -130,8 +132,9 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
     numbers = [] if rule.kind is MetricKind.OUTPUT else list(_numbers(pairs))
     changes = [(key, _relative(left, right)) for key, left, right in numbers]
     where, largest = max(changes, key=lambda change: abs(change[1]), default=(None, None))
-    average = statistics.median if rule.statistic is Statistic.MEDIAN else statistics.fmean
-    net = average([change for _, change in changes]) if changes else None
+    net = statistics.fmean(change for _, change in changes) if changes else None
+    if changes and is_pooled(before, rule):
+        net = _relative(*(main_level(levels(series, rule, keys), rule) for series in (before, after)))
     if (
         rule.kind is MetricKind.MEMORY
         and (peak := max((change for _, change in changes), default=0)) > rule.rel_tol
@@ -156,18 +159,19 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
         rule.kind,
         difference,
     )
-    return replace(change, is_scatter=_is_scatter(change, before.is_labelled))
+    is_scatter = _is_scatter(change, rule) and _passes_both_ways(
+        metric, rule, old.band(metric), before, after
+    )
+    return replace(change, is_scatter=is_scatter)
 
 
-def _is_scatter(change: MetricChange, is_labelled: bool) -> bool:
+def _is_scatter(change: MetricChange, rule: Rule) -> bool:
+    """Say whether the change is no more than noise, as far as a loose rule cannot tell that."""
     if change.largest is None or change.net is None or change.mean is None:
         return False
-    if change.inside_old_band is not None:
-        return change.inside_old_band
-    if not change.kind.is_numerics:
-        return abs(change.largest if is_labelled else change.net) <= _SPEED_SCATTER
-    if change.kind is MetricKind.COUNT:
-        return abs(change.net) <= _COUNT_SCATTER
+    has_stand_in_rule = rule.provisional and change.inside_old_band is None
+    if not has_stand_in_rule or rule.kind is MetricKind.COUNT:
+        return True
     is_shift = (
         change.difference and change.difference.is_steady and abs(change.difference.mean) >= _LOSS_SHIFT
     )
@@ -197,14 +201,21 @@ def _relative(old: float, new: float) -> float:
 def _is_inside(metric: str, rule: Rule, band: Band | None, before: Series, after: Series) -> bool | None:
     if band is None:
         return None
+    looks_at = {name: getattr(rule, name) for name in ("statistic", "percentile", "warmup", "until", "last")}
+    return _passes_both_ways(metric, Rule(rule.kind, noise_band=True, **looks_at), band, before, after)
+
+
+def _passes_both_ways(metric: str, rule: Rule, band: Band | None, before: Series, after: Series) -> bool:
+    """Say whether the new values would pass against the old ones, if no side were the better one."""
     common = [key for key in before.values if key in after.values]
     expected, actual = (
         Series({key: series.values[key] for key in common}, series.precision) for series in (before, after)
     )
-    looks_at = {name: getattr(rule, name) for name in ("statistic", "percentile", "warmup", "until", "last")}
-    by_band = Rule(rule.kind, noise_band=True, **looks_at)
+    # A deterministic test's default is exact, but after a new image all of its goldens scatter a little.
+    is_exact = rule.exact and not rule.provisional
+    two_sided = replace(rule, exact=is_exact, better=Better.NEITHER, min=None, max=None, golden=True)
     reference = Reference.of_golden({metric: expected}, {metric: band})
-    return judge(metric, Measurements({metric: actual}), by_band, reference).passed
+    return judge(metric, Measurements({metric: actual}), two_sided, reference).passed
 
 
 def _direction(rule: Rule, net: float | None, difference: Difference | None) -> str | None:

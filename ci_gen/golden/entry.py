@@ -28,6 +28,8 @@ def series_entry(series: Series, extras: Mapping[str, Any] | None = None) -> dic
         head = _header(steps[0], steps[-1], steps[-1] - steps[-2] if len(steps) > 1 else 1)
     else:
         head = {"keyed_by": "label"}
+    details = {"unit": series.unit, "ranks": series.ranks, "skipped_steps": list(series.skipped_steps)}
+    head |= {name: detail for name, detail in details.items() if detail}
     return {**head, "precision": series.precision, **(extras or {}), "values": values}
 
 

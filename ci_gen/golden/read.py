@@ -17,15 +17,15 @@ from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.files import read_text
 from ci_gen.compare.bounds import all_finite, not_finite
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.kinds import is_doubtful, kind_of
+from ci_gen.compare.kinds import derived_timing, is_doubtful, kind_of
 from ci_gen.compare.metric import band_in_force
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Rule
+from ci_gen.compare.skipped_steps import without_skipped_steps
 from ci_gen.compare.window import window
 from ci_gen.compare.wording import rule_words
 from ci_gen.golden.entry import series_entry
-from ci_gen.metrics.collector import Source
 from ci_gen.metrics.json_forms import (
     BASELINES_FILE,
     BadValue,
@@ -36,13 +36,15 @@ from ci_gen.metrics.json_forms import (
     parse_object,
     platform_key,
 )
+from ci_gen.metrics.logged import Ambiguous
 from ci_gen.metrics.series import Series, is_finite
+from ci_gen.metrics.source import Source
 
 _RECORD_IT = "Delete it, run the test, and then record its values with 'ci-gen golden accept'."
 # What Megatron-LM records beside its metrics: timers, copies on another axis, and single requests' times.
 _INCIDENTAL = re.compile(
     r"^(forward|backward|optimizer|layernorm|embedding|all-grads|params|batch)-.*time$"
-    r"| vs samples$|^lm loss validation|^(loss-scale|latency|ttft|tpot)$"
+    r"|(?i:timestamp)$| vs samples$|^lm loss validation|^(loss-scale|latency|ttft|tpot)$"
 )
 
 
@@ -97,7 +99,11 @@ class Golden:
         series = self.document.series(metric)
         if all_finite(series):
             return series
-        if self.is_converted and (failure := not_finite(metric, series)):
+        if self.is_converted:
+            series = without_skipped_steps(metric, series, Checks().rule(metric))
+            failure = not_finite(metric, series)
+            if failure is None:
+                return series
             remedy = "A run that went wrong cannot serve as a golden."
             raise bad_input(f"'{metric}' {failure.summary}", remedy, self.document.position)
         padding = [key for key, value in series.values.items() if value != value and isinstance(key, int)]
@@ -136,9 +142,10 @@ def load_golden(path: Path, platform: str | None = None, source: Source | None =
         if not data or form_of(data):
             return golden_of(data, position, platform)
     try:
-        return _converted(path, position, platform, source or Source())
+        return _converted(path, position, platform, source or Checks(metrics=()).wanted)
     except InputError as error:
-        raise (fault if fault and path.suffix == ".json" else error) from None
+        is_broken_json = fault and path.suffix == ".json" and not isinstance(error, Ambiguous)
+        raise (fault if fault and is_broken_json else error) from None
 
 
 def parse_golden(
@@ -154,7 +161,7 @@ def parse_golden(
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "golden.json")).write_text(text, errors="replace")
         try:
-            return _converted(path, position, platform, source or Source())
+            return _converted(path, position, platform, source or Checks(metrics=()).wanted)
         except InputError:
             raise fault from None
 
@@ -174,18 +181,20 @@ def _is_hollow(data: Any) -> bool:
 
 
 def _converted(path: Path, position: Position, platform: str | None, source: Source) -> Golden:
-    from ci_gen.metrics.read import read_measurements
+    from ci_gen.metrics.read import read_measurements, refuse_ambiguous
 
     # The golden need not be in the format of the test's runs.
-    plain = Source(rename=source.rename, metrics=source.metrics)
+    plain = Source(rename=source.rename, metrics=source.metrics, traits_of=source.traits_of)
     try:
         run = read_measurements(path, source, platform)
-    except InputError:
-        if source == plain:
+    except InputError as error:
+        if source == plain or isinstance(error, Ambiguous):
             raise
         run = None
     if not run and source != plain:
         run = read_measurements(path, plain, platform)
+    if run is not None:
+        refuse_ambiguous(run)
     if run is None or not (run or run.others):
         remedy = " ".join(run.hints if run else ()) or "Name a golden file, or what a run has logged."
         raise bad_input("found no values to serve as a golden", remedy, position)
@@ -238,7 +247,8 @@ def known_metrics(golden: Golden) -> tuple[str, ...]:
     known = tuple(
         name
         for name in names
-        if golden.is_ours(name) or ((kind_of(name) or is_doubtful(name)) and not is_incidental(name))
+        if golden.is_ours(name)
+        or ((kind_of(name) or derived_timing(name) or is_doubtful(name)) and not is_incidental(name))
     )
     return known or names
 

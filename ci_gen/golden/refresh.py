@@ -12,9 +12,10 @@ from ci_gen.base import limits
 from ci_gen.base.errors import Position, Problem, Refusal
 from ci_gen.base.text import some
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.metric import band_in_force
+from ci_gen.compare.metric import band_in_force, judge
 from ci_gen.compare.rules import MetricKind
 from ci_gen.compare.runs import check_finite, compare, compare_repeats, wanted_metrics
+from ci_gen.compare.timings import judge_median
 from ci_gen.compare.verdict import Finding
 from ci_gen.compare.window import Extent, by_position, shortfall, window
 from ci_gen.golden.calibrate import GoldenMetric, summarise
@@ -65,11 +66,12 @@ def refresh(
         _refuse(lost_coverage(old, runs, checks, only))
 
     recorded, held_back, notes = {}, {}, []
+    numerics_changed = accepting and _have_numerics_changed(old, runs[0], checks)
     for name in chosen.metrics:
         one: GoldenMetric | None
         one, thinning = _record(name, runs, names, checks, old)
         if accepting and not only:
-            one, worse = no_worse(name, one, old, runs, checks)
+            one, worse = no_worse(name, one, old, runs, checks, numerics_changed)
             if worse:
                 held_back[name] = f"{worse}. To take that too: --metric {shlex.quote(name)}"
         if one:
@@ -96,6 +98,11 @@ def _refuse(problems: Iterable[Problem]) -> None:
         raise Refusal(*found)
 
 
+def _have_numerics_changed(old: Previous, run: Measurements, checks: Checks) -> bool:
+    numerics = [name for name in checks.metrics if checks.rule(name).kind.is_numerics and name in run.series]
+    return any(not judge(name, run, checks.rule(name), old.reference).passed for name in numerics)
+
+
 def _record(
     metric: str, runs: Sequence[Measurements], names: Sequence[str], checks: Checks, old: Previous
 ) -> tuple[GoldenMetric, list[str]]:
@@ -104,7 +111,7 @@ def _record(
     logged = [run.series[metric] for run in runs]
     if any(one.values.keys() != logged[0].values.keys() for one in logged[1:]):
         notes.append(f"The runs log {metric} at different steps. Only those that all have are kept.")
-    whole = resample(logged, old.series.get(metric), rule.precision)
+    whole = resample(metric, logged, rule, old.series.get(metric))
     sampled = [thinned(series, golden_steps(len(checks.metrics))) for series in whole]
     if (count := len(sampled[0].values)) < len(whole[0].values):
         notes.append(f"{metric} is thinned to {count:,} of its steps. A NaN between them still fails.")
@@ -232,8 +239,12 @@ def failing_runs(
     golden: Golden, runs: Sequence[Measurements], names: Sequence[str], checks: Checks
 ) -> Iterator[Problem]:
     reference = golden.reference(checks.metrics)
+    timings = [name for name in checks.metrics if checks.rule(name).kind.is_speed]
+    passing = {name for name in timings if judge_median(name, runs, checks.rule(name), reference).passed}
     for name, run in zip(names, runs, strict=True):
         for failure in compare(reference, run, checks).failures:
+            if failure.metric in passing:
+                continue  # a timing is judged by the median of its runs
             remedy = "Find out why the runs differ, or give it a wider rule in CHECKS."
             yield Problem(
                 f"{name} would fail against the new golden: {failure.metric} {failure.summary}",

@@ -6,13 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ci_gen.compare.bounds import all_finite
+from ci_gen.compare.rules import Rule
+from ci_gen.compare.skipped_steps import without_skipped_steps
 from ci_gen.compare.window import by_position
 from ci_gen.metrics.series import Key, Precision, Sampling, Series, Value, is_finite
+from ci_gen.metrics.units import in_unit
 
 # Over all metrics. Both keep a file well under the size that ci-gen reads.
 CANDIDATE_VALUES = 1_500_000
 _GOLDEN_VALUES = 500_000
 _GOLDEN_STEPS = 100_001  # of one metric
+_NOT_FINITE_KEPT = 1000
 
 
 def golden_steps(metrics: int) -> int:
@@ -29,17 +33,23 @@ def thinned(series: Series, most: int) -> Series:
         values = {key: series.values[key] for key in series.values.keys() & listed}
         unlogged = tuple(key for key in listed if key not in values)
         sampling = replace(sampling, interval=sampling.interval * stride)
-        return Series(dict(sorted(values.items())), series.precision, unlogged, sampling)
+        return replace(series, values=dict(sorted(values.items())), unlogged=unlogged, sampling=sampling)
     steps = series.steps
     # The last step stays, so that a run which stops short is noticed; and a NaN does, to be refused.
     kept = {*steps[::stride], steps[-1]}
     if not all_finite(series):
-        kept.add(next(step for step in steps if not is_finite(series.values[step])))
-    return Series({step: series.values[step] for step in sorted(kept)}, series.precision)
+        not_finite = [step for step in steps if not is_finite(series.values[step])]
+        kept.update(not_finite[:_NOT_FINITE_KEPT])
+    values = {step: series.values[step] for step in sorted(kept)}
+    return replace(series, values=values, unlogged=series.skipped_steps)
 
 
-def resample(runs: Sequence[Series], old: Series | None, wanted: Precision | None) -> list[Series]:
-    """The runs at the same keys, sampled as the old golden is."""
+def resample(metric: str, runs: Sequence[Series], rule: Rule, old: Series | None = None) -> list[Series]:
+    """Return the runs at the same keys and in one unit, sampled as the old golden is."""
+    unit = (old and old.unit) or runs[0].unit
+    runs = [in_unit(without_skipped_steps(metric, run, rule), unit) for run in runs]
+    skipped = tuple(sorted({step for run in runs for step in run.skipped_steps}))
+    ranks, wanted = runs[0].ranks, rule.precision
     sampling = runs[0].sampling
     if old and old.sampling and not sampling and not runs[0].is_labelled:
         runs = [by_position(run)[0] for run in runs]
@@ -52,8 +62,9 @@ def resample(runs: Sequence[Series], old: Series | None, wanted: Precision | Non
     precision = _precision(runs, old if wanted is None else None)
     if isinstance(wanted, int) and not runs[0].is_labelled:
         precision = min(wanted, precision) if isinstance(precision, int) else wanted
-    unlogged = runs[0].unlogged if sampling else ()
-    return [Series(_values_at(keys, run, old), precision, unlogged, sampling) for run in runs]
+    unlogged = runs[0].unlogged if sampling else skipped
+    shared = Series({}, precision, unlogged, sampling, runs[0].unit, ranks, skipped)
+    return [replace(shared, values=_values_at(keys, run, old)) for run in runs]
 
 
 def _values_at(keys: Sequence[Key], run: Series, old: Series | None) -> Mapping[Key, Value]:

@@ -10,13 +10,14 @@ from ci_gen.base import git
 from ci_gen.base.errors import InputError, Position
 from ci_gen.base.files import decode
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.rules import MetricKind
+from ci_gen.compare.levels import levels, main_level
+from ci_gen.compare.rules import Rule
+from ci_gen.compare.window import window
 from ci_gen.golden.diff import new_reasons
 from ci_gen.golden.read import Golden, parse_golden
-from ci_gen.metrics.series import Key
-from ci_gen.results.summary import judged_numbers, level
+from ci_gen.metrics.series import Series
 
-Numbers = Mapping[str, dict[Key, float]]  # by metric
+Numbers = Mapping[str, Series]  # by metric
 
 
 @dataclass(frozen=True)
@@ -42,30 +43,34 @@ class Move:
 @dataclass(frozen=True)
 class GoldenLog:
     path: Path
-    kinds: Mapping[str, MetricKind]
+    rules: Mapping[str, Rule]
     versions: Sequence[Version]  # the oldest first
     is_shallow: bool
     unfetched: int = 0  # versions that are left out, since Git LFS could not fetch them
 
     def total(self) -> list[Move]:
         """From each metric's first version to its last."""
-        return [move for name in self.kinds for move in self._move(name, self._having(name, self.versions))]
+        return [move for name in self.rules for move in self._move(name, self._having(name, self.versions))]
 
     def moves(self, number: int) -> list[Move]:
         """What one version changed."""
-        present = (name for name in self.kinds if name in self.versions[number].numbers)
+        present = (name for name in self.rules if name in self.versions[number].numbers)
         found = (self._move(name, self._having(name, self.versions[: number + 1])[-2:]) for name in present)
         return [move for moves in found for move in moves if move.after != move.before]
 
     @staticmethod
-    def _having(metric: str, versions: Sequence[Version]) -> list[dict[Key, float]]:
+    def _having(metric: str, versions: Sequence[Version]) -> list[Series]:
         return [version.numbers[metric] for version in versions if metric in version.numbers]
 
-    def _move(self, metric: str, numbers: Sequence[dict[Key, float]]) -> Iterator[Move]:
+    def _move(self, metric: str, versions: Sequence[Series]) -> Iterator[Move]:
         """Over the steps that both have, so that a longer run does not read as a lower loss."""
-        if numbers and (keys := [key for key in numbers[0] if key in numbers[-1]]):
-            ends = ({key: end[key] for key in keys} for end in (numbers[0], numbers[-1]))
-            yield Move(metric, *(level(end, self.kinds[metric]) for end in ends))
+        if not versions:
+            return
+        rule, first, last = self.rules[metric], versions[0], versions[-1]
+        keys = [key for key in window(first, rule) if key in last.values]
+        if keys:
+            before, after = (main_level(levels(series, rule, keys), rule) for series in (first, last))
+            yield Move(metric, before, after)
 
 
 def golden_log(path: Path, platform: str, checks: Checks) -> GoldenLog:
@@ -78,11 +83,9 @@ def golden_log(path: Path, platform: str, checks: Checks) -> GoldenLog:
             series = golden.reference(checks.metrics).series
         except InputError:
             return Version(commit, date, subject, {})
-        found = {name: judged_numbers(one, checks.rule(name)) for name, one in series.items()}
+        numbers = {name: one for name, one in series.items() if levels(one, checks.rule(name))}
         reasons, previous = new_reasons(previous, golden), golden
-        return Version(
-            commit, date, subject, {name: values for name, values in found.items() if values}, reasons
-        )
+        return Version(commit, date, subject, numbers, reasons)
 
     path, versions = path.resolve(), []
     unfetched = 0
@@ -106,5 +109,5 @@ def golden_log(path: Path, platform: str, checks: Checks) -> GoldenLog:
     now = version(None, "", "not committed", path.read_bytes())
     if not versions or now.numbers != versions[-1].numbers:
         versions.append(now)
-    kinds = {name: checks.rule(name).kind for name in checks.metrics}
-    return GoldenLog(path, kinds, versions, is_in_git and git.is_shallow(path.parent), unfetched)
+    rules = {name: checks.rule(name) for name in checks.metrics}
+    return GoldenLog(path, rules, versions, is_in_git and git.is_shallow(path.parent), unfetched)

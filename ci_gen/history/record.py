@@ -47,6 +47,7 @@ class Metric:
     name: str
     kind: MetricKind
     better: Better
+    statistic: str = ""  # as in a result's summary
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ def sample_of(result: Result, pipeline: Pipeline) -> Sample:
         cluster=result.hardware.cluster,
         nodes=last.nodes if last else (),
         inputs=result.inputs or clean_commit,
-        metrics=tuple(Metric(one.metric, one.kind, one.better) for one in summaries),
+        metrics=tuple(Metric(one.metric, one.kind, one.better, one.statistic) for one in summaries),
         values=tuple(one.value for one in summaries),
         url=result.job_url or "",
         faults=tuple(

@@ -126,7 +126,9 @@ def trends_of(job: JobHistory) -> list[Trend]:
     for (cluster, metrics), group in groupby(measured, lambda sample: (sample.cluster, sample.metrics)):
         samples = list(group)
         for metric, values in zip(metrics, zip(*(one.values for one in samples), strict=True), strict=True):
-            _, all_samples, all_values = found.get((cluster, metric.name)) or (metric, [], [])
+            before, all_samples, all_values = found.get((cluster, metric.name)) or (metric, [], [])
+            if before.statistic != metric.statistic:
+                all_samples, all_values = [], []  # another statistic begins another trend
             all_samples += samples
             all_values += values
             found[cluster, metric.name] = metric, all_samples, all_values
@@ -139,7 +141,7 @@ def _under_todays_rules(trend: Trend, today: CurrentTest) -> Trend:
     if today.checks is None or name not in today.checks.metrics:
         return replace(trend, is_judged=False)
     rule = today.checks.rule(name)
-    return replace(trend, metric=Metric(name, rule.kind, rule.better))
+    return replace(trend, metric=replace(trend.metric, kind=rule.kind, better=rule.better))
 
 
 def shared_shifts(history: History, trends: Iterable[Trend]) -> list[SharedShift]:

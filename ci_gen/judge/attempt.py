@@ -9,6 +9,7 @@ from pathlib import Path
 from ci_gen.compare.reference import Reference
 from ci_gen.judge import crash
 from ci_gen.judge.causes import Claim, Rank, strongest
+from ci_gen.judge.confirmation import Confirmation, needs_confirmation, needs_third_run, only_failed_timing
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.judge.numbers import Score, Scorer
 from ci_gen.judge.other_runs import commit_reference, find_divergence
@@ -44,10 +45,23 @@ class Judgement:
     is_rejected: bool = False  # by the script's own comparison
     is_stopped: bool = False
     windows: Windows = field(default_factory=Windows)
+    confirmation: Confirmation | None = None
+    needs_confirmation: bool = False  # only a timing failed, in too few repeats to be sure
+    has_hung: bool = False  # in this attempt or an earlier one
 
     @property
-    def continues(self) -> bool:
-        return self.windows.continues and self.score.failure is None
+    def planned_repeats(self) -> int:
+        """How many repeats began, without those that only confirmed a timing."""
+        return self.confirmation.planned if self.confirmation else len(self.repeats)
+
+    @property
+    def next_attempt(self) -> str | None:
+        """Why the job goes on with another attempt, although the cluster has not failed it."""
+        if self.needs_confirmation and self.confirmation:
+            return f"running it again, since only a timing failed: {self.confirmation.metric}"
+        if self.windows.continues and self.score.failure is None:
+            return f"attempt {self.attempt.number} is over; going on from its checkpoint"
+        return None
 
 
 @dataclass(frozen=True)
@@ -87,6 +101,8 @@ class Judge:
         stop = None if traces[-1].is_finished else traces[-1]
         if attempt.cause is Cause.STOPPED and stop is None:
             attempt = replace(attempt, cause=Cause.COMPLETED, detail="")  # it got to its end first
+        if stop and stop.hidden_error and attempt.cause is Cause.COMPLETED:
+            attempt = replace(attempt, cause=Cause.APPLICATION_ERROR)
         found = crash.diagnose(attempt, folder, traces, self.signatures, self.give_up)
         claims = list(crash.ending_claims(crash.scheduler_claim(attempt, found), found, stop, schedule))
         if attempt.cause is Cause.STOPPED:
@@ -96,6 +112,8 @@ class Judge:
         ):
             claims, stop = [*claims, unexpected[0]], unexpected[1]
         ending, repeats, windows = strongest(claims), list(read_repeats(traces, case, schedule)), Windows()
+        if earlier.confirmation:
+            repeats = earlier.confirmation.followed_by(repeats)
         if self.is_reference:
             repeats = [replace(repeat, resumed=None) for repeat in repeats]
         if case.kind is TestType.RELEASE:
@@ -119,8 +137,13 @@ class Judge:
         if is_stopped:
             score = replace(score, complete=(), can_be_intended=False)
         claim = strongest([ending, *self._number_claims(score, ending, windows.continues)])
+        if ending.cause.is_cluster_fault and self._is_unconfirmed(score):
+            claim = ending  # a retry will tell
         is_hang = claim.cause.is_cluster_fault and found is not None and found.is_hang
-        return Judgement(
+        if is_hang and earlier.has_hung:
+            detail = f"it timed out in a collective again, so its code is the likely cause: {claim.detail}"
+            claim = Claim(Rank.CRASH, Cause.HANG, detail)
+        judgement = Judgement(
             replace(
                 attempt, cause=claim.cause, detail=claim.detail, suspect_nodes=claim.suspects, is_hang=is_hang
             ),
@@ -134,7 +157,35 @@ class Judge:
             is_rejected=is_rejected,
             is_stopped=is_stopped,
             windows=windows,
+            has_hung=is_hang or earlier.has_hung,
         )
+        return self._with_confirmation(judgement, earlier.confirmation, ending.cause is Cause.COMPLETED)
+
+    def _is_unconfirmed(self, score: Score) -> bool:
+        spec = self.spec
+        is_bisect_probe = spec.copy is not None and spec.base is None  # the search weighs noise itself
+        if self.is_reference or is_bisect_probe or spec.case.kind is TestType.RELEASE:
+            return False
+        return needs_confirmation(score.verdicts, len(score.complete), spec.case.checks)
+
+    def _with_confirmation(
+        self, judgement: Judgement, before: Confirmation | None, has_ended_well: bool
+    ) -> Judgement:
+        score, repeats = judgement.score, judgement.repeats
+        if before:
+            before = replace(before, seconds=before.seconds + judgement.attempt.run_seconds)
+        if not has_ended_well or judgement.is_rejected:
+            return replace(judgement, confirmation=before)
+        if before is None:
+            failure = only_failed_timing(score.verdicts, self.spec.case.checks)
+            if failure is None or not self._is_unconfirmed(score):
+                return judgement
+            confirmation = Confirmation(failure.metric, failure.summary, repeats, planned=len(repeats))
+            return replace(judgement, confirmation=confirmation, needs_confirmation=True)
+        newest = self._score([replace(repeats[-1], number=1)], comparer_ran=False)
+        is_open = needs_third_run(len(repeats), has_newest_passed=newest.failure is None)
+        is_open = is_open and (score.failure is None or self._is_unconfirmed(score))
+        return replace(judgement, confirmation=replace(before, repeats=repeats), needs_confirmation=is_open)
 
     def _score(self, repeats: Sequence[Repeat], comparer_ran: bool) -> Score:
         case = self.spec.case
@@ -143,13 +194,17 @@ class Judge:
             present = tuple(name for name in case.checks.metrics if name in logged)
             case = replace(case, checks=replace(case.checks, metrics=present or case.checks.metrics))
         is_script = self.spec.job.recipe.script is not None
-        scorer = Scorer(case, self.reference, self.spec.schedule.n_repeat, is_script, comparer_ran)
+        scorer = Scorer(
+            case, self.reference, max(self.spec.schedule.n_repeat, len(repeats)), is_script, comparer_ran
+        )
         return scorer.score(repeats)
 
     def traces(self, output: Path) -> Iterator[Trace]:
         """The runs up to and with the first that did not finish."""
         for run in self.spec.schedule.runs:
-            yield (trace := Trace.read(run, output / self.spec.output_folder, self.spec.job.tasks))
+            may_avoid_observer = bool(self.spec.python.interpreters)
+            trace = Trace.read(run, output / self.spec.output_folder, self.spec.job.tasks, may_avoid_observer)
+            yield trace
             if not trace.is_finished:
                 return
 

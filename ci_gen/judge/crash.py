@@ -12,7 +12,8 @@ from pathlib import Path
 from ci_gen.clusters.backend import read_note
 from ci_gen.judge.causes import Claim, Rank
 from ci_gen.judge.log_signatures import Diagnosis, Signatures
-from ci_gen.judge.output import Trace, tail
+from ci_gen.judge.logs import tail
+from ci_gen.judge.output import Trace
 from ci_gen.plan.case import ExpectedFailure
 from ci_gen.plan.schedule import Action, Schedule
 from ci_gen.reports.escaping import one_line, shortened
@@ -108,6 +109,8 @@ def ending_claims(
 
 def _why_stopped(stop: Trace, said: str, found: Diagnosis | None, schedule: Schedule) -> str:
     what, said = _describe(stop, schedule), f": {said}" if said else ""
+    if stop.hidden_error:
+        return _led_by(stop.hidden_error, f"{what} crashed, though its command exited with 0")
     if message := stop.own_message():
         return f"{what}: {message}"
     if stop.failed_tasks:
@@ -205,6 +208,7 @@ def script_failure(stop: Trace | None, signatures: Signatures) -> ScriptFailure 
     task = stop.failed_tasks[0]
     log = stop.logs[task]
     has_crashed = (stop.exit_codes[task] or 0) >= _KILLED or bool(signatures.find(log, "trainer_failures"))
+    has_crashed = has_crashed or stop.hidden_error is not None
     error = signatures.diagnose(log)
     return ScriptFailure(
         has_crashed,

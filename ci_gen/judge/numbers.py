@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ci_gen.compare.bounds import absent, unjudged
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.runs import check_finite, compare, compare_repeats, compare_resumed, held_to_bounds
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
+from ci_gen.judge.confirmation import is_failed_timing
 from ci_gen.judge.other_runs import compare_all_repeats, rules_for_one_repeat
 from ci_gen.judge.output import Measured, Repeat
 from ci_gen.metrics.series import Measurements
@@ -54,9 +56,15 @@ class Scorer:
         whole: list[Verdict] = []
         partial: list[Verdict] = []
         complete: list[tuple[int, Measurements]] = []
+        if self._has_not_trained(repeats):
+            missing = absent(self.case.checks.metrics[0], repeats[0].full.values, partial=False)
+            whole.append(Verdict((missing,), Against.GOLDEN, repeats[0].number))
         for repeat in repeats:
             for verdict, is_whole in self._verdicts(repeat):
-                (whole if is_whole else partial).append(verdict)
+                if is_whole:
+                    whole.append(verdict)
+                else:
+                    partial.append(self._without_failed_timings(verdict))
                 if is_whole and verdict.against is self.against:
                     complete.append((repeat.number, repeat.full.values))
             if (
@@ -107,18 +115,47 @@ class Scorer:
             and all(verdict.against is self.against and verdict in whole for verdict in failed),
         )
 
+    def _without_failed_timings(self, verdict: Verdict) -> Verdict:
+        """A timing fails only by the median of complete repeats, so a cut run shows nothing."""
+        metrics = (
+            unjudged(metric.metric) if is_failed_timing(metric, self.case.checks) else metric
+            for metric in verdict.metrics
+        )
+        return replace(verdict, metrics=tuple(metrics))
+
     def _with_pooled(self, verdicts: list[Verdict], runs: Sequence[Measurements]) -> list[Verdict]:
         """What is judged over all repeats at once has a verdict of its own, whose repeat is 0."""
-        pooled = tuple(compare_all_repeats(self.reference, runs, self.case.checks))
-        names = {metric.metric for metric in pooled}
-        own = (
-            replace(one, metrics=tuple(m for m in one.metrics if not (m.passed and m.metric in names)))
-            if one.against is self.against
-            else one
-            for one in verdicts
+        pooled = (
+            ()
+            if self.case.not_compared
+            else tuple(compare_all_repeats(self.reference, runs, self.case.checks))
         )
+        names = {metric.metric for metric in pooled}
+        resumed = self._median_resumed_timings(verdicts)
+        own = []
+        for verdict in verdicts:
+            replaced = names if verdict.against is self.against else {metric.metric for metric in resumed}
+            kept = tuple(
+                metric
+                for metric in verdict.metrics
+                if metric.metric not in replaced
+                or not (metric.passed or is_failed_timing(metric, self.case.checks))
+            )
+            own.append(replace(verdict, metrics=kept))
         notes = tuple(dict.fromkeys(note for one in verdicts for note in one.notes))
-        return [one for one in (*own, Verdict(pooled, self.against, 0, notes)) if one.metrics]
+        together = [Verdict(pooled, self.against, 0, notes), Verdict(resumed, Against.UNINTERRUPTED_RUN, 0)]
+        return [one for one in (*own, *together) if one.metrics]
+
+    def _median_resumed_timings(self, verdicts: Sequence[Verdict]) -> tuple[MetricVerdict, ...]:
+        """Each resumed run has a reference of its own, so the middle verdict stands for the median."""
+        by_metric: dict[str, list[MetricVerdict]] = {}
+        for verdict in verdicts:
+            for metric in verdict.metrics if verdict.against is Against.UNINTERRUPTED_RUN else ():
+                is_judged = metric.finding in (Finding.MATCH, Finding.MISMATCH)
+                if is_judged and self.case.checks.rule(metric.metric).kind.is_speed:
+                    by_metric.setdefault(metric.metric, []).append(metric)
+        ordered = (sorted(own, key=lambda one: not one.passed) for own in by_metric.values() if len(own) > 1)
+        return tuple(own[len(own) // 2] for own in ordered)
 
     def _bounds_apart(self, verdict: Verdict) -> list[Verdict]:
         """What passed by its bounds alone is filed as with no golden, since it met none of the other runs."""
@@ -217,6 +254,18 @@ class Scorer:
                 verdict = check_finite(run.values, self.case.checks, repeat=number, partial=True)
                 if any(metric.finding is Finding.NOT_FINITE for metric in verdict.metrics):
                     yield verdict, run.is_finished
+
+    def _has_not_trained(self, repeats: Sequence[Repeat]) -> bool:
+        """Say whether a test that compares nothing ended well and logged nothing, though it names metrics."""
+        case = self.case
+        if not case.not_compared or case.expected_failure or not repeats:
+            return False
+        if "METRICS" not in case.settings or not case.checks.metrics:
+            return False
+        runs = [repeat.full for repeat in repeats]
+        return all(
+            run.is_finished and not (run.values or run.values.others or run.unreadable) for run in runs
+        )
 
     def _between(self, complete: Sequence[tuple[int, Measurements]]) -> Iterator[Verdict]:
         for number, values in complete[1:] if not self.case.not_compared else ():

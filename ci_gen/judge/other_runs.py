@@ -12,8 +12,10 @@ from ci_gen.compare.checks import Checks
 from ci_gen.compare.metric import judge
 from ci_gen.compare.reference import Bands, Reference
 from ci_gen.compare.sides import only_shown, with_interval
-from ci_gen.compare.verdict import Against, MetricVerdict
-from ci_gen.golden.calibrate import GoldenMetric, resample, summarise
+from ci_gen.compare.timings import judge_median
+from ci_gen.compare.verdict import Against, Finding, MetricVerdict
+from ci_gen.golden.calibrate import GoldenMetric, summarise
+from ci_gen.golden.sampling import resample
 from ci_gen.metrics.series import Measurements, Series
 
 
@@ -55,8 +57,9 @@ def rules_for_one_repeat(reference: Reference, checks: Checks) -> Checks:
 def compare_all_repeats(
     reference: Reference, runs: Sequence[Measurements], checks: Checks
 ) -> Iterator[MetricVerdict]:
-    """Compare the typical speed and memory of the runs with those of the reference's own runs."""
+    """Judge the median timings of the runs, and their memory too if the reference has runs of its own."""
     if not reference.runs:
+        yield from _median_timings(reference, runs, checks)
         return
     for name in _speed_and_memory(checks):
         theirs = _series_of(name, reference.runs)
@@ -64,14 +67,29 @@ def compare_all_repeats(
         rule = checks.rule(name)
         if not ours or not rule.golden:
             continue
-        typical = Measurements({name: _typical(name, ours, checks).series})
-        verdict = judge(name, typical, rule, reference)
+        if rule.kind.is_speed:
+            verdict = judge_median(name, [run for run in runs if name in run.series], rule, reference)
+        else:
+            verdict = judge(name, Measurements({name: _typical(name, ours, checks).series}), rule, reference)
         if not theirs:
             yield verdict
         elif reference.against is Against.BASE or checks.applies_between_jobs(name):
             yield with_interval(verdict, theirs, ours, rule)
         else:
             yield only_shown(verdict, theirs, ours, rule)
+
+
+def _median_timings(
+    reference: Reference, runs: Sequence[Measurements], checks: Checks
+) -> Iterator[MetricVerdict]:
+    if len(runs) < 2:
+        return
+    for name in checks.metrics:
+        rule = checks.rule(name)
+        if rule.kind.is_speed and (reference.exists or not rule.golden):
+            verdict = judge_median(name, runs, rule, reference)
+            if verdict.finding in (Finding.MATCH, Finding.MISMATCH):
+                yield verdict
 
 
 def _aggregate(runs: Sequence[Measurements], checks: Checks) -> tuple[dict[str, Series], Bands]:
@@ -99,4 +117,7 @@ def _series_of(metric: str, runs: Sequence[Measurements]) -> list[Series]:
 
 def _typical(metric: str, runs: Sequence[Series], checks: Checks) -> GoldenMetric:
     names = [f"repeat {number}" for number in range(1, len(runs) + 1)]
-    return summarise(metric, resample(runs, None, None), names, checks.rule(metric), checks.approximate)
+    rule = checks.rule(metric)
+    return summarise(
+        metric, resample(metric, runs, replace(rule, precision=None)), names, rule, checks.approximate
+    )

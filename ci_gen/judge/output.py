@@ -9,14 +9,14 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError
 from ci_gen.base.scalars import INTEGER
+from ci_gen.judge.hidden_errors import hidden_error
+from ci_gen.judge.logs import read_lines, tail
+from ci_gen.metrics.logged import Ambiguous
 from ci_gen.metrics.read import read_run, sentence
 from ci_gen.metrics.series import Measurements, gathered
 from ci_gen.plan.case import Case
 from ci_gen.plan.job import Job
 from ci_gen.plan.schedule import Action, Phase, Run, Schedule, schedule_of
-
-_TAIL_BYTES = 4000
-_MAX_LINE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,19 @@ class Trace:
     run: Run
     output: Path
     exit_codes: tuple[int | None, ...]  # for each task; None where it left none
+    hidden_error: str | None = None  # what ended a program whose exit code a wrapper hid; it counts as code 1
 
     @classmethod
-    def read(cls, run: Run, output: Path, tasks: int) -> Trace:
-        return cls(run, output, tuple(_exit_code(run.exit_code_file(output, task)) for task in range(tasks)))
+    def read(cls, run: Run, output: Path, tasks: int, may_avoid_observer: bool = False) -> Trace:
+        codes = [_exit_code(run.exit_code_file(output, task)) for task in range(tasks)]
+        if run.phase.runs_program and not run.phase.may_fail and set(codes) == {0}:
+            for task in range(tasks):
+                notes, log = run.exceptions_file(output, task), run.log(output, task)
+                error = hidden_error(notes, log, run.folder(output), may_avoid_observer)
+                if error:
+                    codes[task] = 1
+                    return cls(run, output, tuple(codes), error)
+        return cls(run, output, tuple(codes))
 
     @property
     def is_finished(self) -> bool:
@@ -62,7 +71,7 @@ class Trace:
 
     def log_matches(self, pattern: str) -> bool:
         search = re.compile(pattern).search
-        return any(search(line) for path in self.logs for line in _lines(path))
+        return any(search(line) for path in self.logs for line in read_lines(path))
 
     def own_message(self) -> str:
         """The last thing that the run script itself said about a failure."""
@@ -82,24 +91,8 @@ def detected_driver(output: Path, tasks: int) -> str | None:
 def _detected(what: str, output: Path, tasks: int) -> tuple[str, ...]:
     logs = (Run(Phase(Action.HARDWARE), 0).log(output, task) for task in range(tasks))
     start = f"ci-gen: found {what} "
-    found = (line.removeprefix(start) for log in logs for line in _lines(log) if line.startswith(start))
+    found = (line.removeprefix(start) for log in logs for line in read_lines(log) if line.startswith(start))
     return tuple(dict.fromkeys(name.strip() for name in found))
-
-
-def tail(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            start = file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
-            text = file.read(_TAIL_BYTES).decode(errors="replace")
-    except OSError:
-        return ""
-    return text.partition("\n")[2] or text if start else text
-
-
-def _lines(path: Path) -> Iterator[str]:
-    if path.is_file():
-        with path.open(encoding="utf-8", errors="replace") as file:
-            yield from iter(lambda: file.readline(_MAX_LINE), "")
 
 
 def _exit_code(path: Path) -> int | None:
@@ -188,4 +181,6 @@ def _measure(
         run = read_run(folder, source, trace.logs if with_logs else (), hints=not case.not_compared)
         return Measured(run, trace.is_finished)
     except InputError as error:
+        if isinstance(error, Ambiguous) and not trace.is_finished:
+            return Measured(Measurements(), is_finished=False)  # ranks that were cut off can look so
         return Measured(Measurements(), trace.is_finished, sentence(error))

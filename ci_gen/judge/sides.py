@@ -11,6 +11,7 @@ from ci_gen.compare.verdict import Against
 from ci_gen.judge.attempt import Judge, Judgement
 from ci_gen.judge.other_runs import commit_reference
 from ci_gen.judge.output import read_repeats
+from ci_gen.metrics.series import Measurements
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
 
@@ -26,21 +27,47 @@ class SidesJudge:
         return self.base.spec.code_name
 
     def __call__(self, attempt: Attempt, folder: JobFolder, earlier: Judgement | None) -> Judgement:
+        judgement = self._judge_both(attempt, folder, earlier)
+        if earlier and earlier.confirmation and not judgement.confirmation:  # the base failed
+            return replace(judgement, confirmation=earlier.confirmation)
+        return judgement
+
+    def _judge_both(self, attempt: Attempt, folder: JobFolder, earlier: Judgement | None) -> Judgement:
         output = folder.output(attempt.number)
+        earlier_of_base = earlier and Judgement(earlier.attempt, has_hung=earlier.has_hung)
         base_stop, head_stop = (one.unfinished_loop(output) or math.inf for one in (self.base, self.head))
         if attempt.cause is Cause.CANCELLED:
             return Judgement(attempt)
         if base_stop <= head_stop and base_stop < math.inf and attempt.cause is not Cause.STOPPED:
-            return as_failure_of(self.base_name, self.base(attempt, folder, None))
+            return as_failure_of(self.base_name, self.base(attempt, folder, earlier_of_base))
         if attempt.cause is Cause.STOPPED and (base := self.base(attempt, folder, None)).score.failure:
             return as_failure_of(self.base_name, base)
         so_far = self._base_until(int(min(self.base.spec.schedule.loops, base_stop - 1)))
         base = so_far(replace(attempt, cause=Cause.COMPLETED, detail=""), folder, None)
         if base.attempt.cause is not Cause.COMPLETED:
             return as_failure_of(self.base_name, base)
-        reference = commit_reference(base.score.complete, self.head.spec.case.checks)
+        base_runs = base.score.complete
+        if earlier and earlier.confirmation:
+            base_runs = (*earlier.confirmation.base_runs, *base_runs)
+        judgement = self._judge_head(base_runs, attempt, folder, earlier)
+        if judgement.confirmation:
+            return replace(judgement, confirmation=replace(judgement.confirmation, base_runs=base_runs))
+        return judgement
+
+    def _judge_head(
+        self,
+        base_runs: tuple[Measurements, ...],
+        attempt: Attempt,
+        folder: JobFolder,
+        earlier: Judgement | None,
+    ) -> Judgement:
+        reference = commit_reference(base_runs, self.head.spec.case.checks)
         judgement = replace(self.head, reference=reference)(attempt, folder, earlier)
-        if self.golden is None or judgement.attempt.cause is not Cause.COMPLETED:
+        if (
+            self.golden is None
+            or judgement.attempt.cause is not Cause.COMPLETED
+            or judgement.needs_confirmation
+        ):
             return judgement
         by_golden = replace(self.head, reference=self.golden)(attempt, folder, earlier)
         own = tuple(verdict for verdict in by_golden.score.verdicts if verdict.against is Against.GOLDEN)

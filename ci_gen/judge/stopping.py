@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import glob
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -83,20 +82,20 @@ class Stopper:
                 return metric
         if not (new and self.fail_fast):
             return None
-        if self._awaits_a_task(follower):
-            self._doubted.add(folder)
-        elif folder in self._doubted or any(one.bad or one.notes for one in self._verdicts(new, reference)):
-            self._doubted.add(folder)
-            verdicts = self._verdicts(follower.so_far(), reference)
-            return next(
-                (one for one in verdicts if one.finding in (Finding.MISMATCH, Finding.IMPOSSIBLE)), None
-            )
+        if folder not in self._doubted and not any(
+            one.bad or one.notes for one in self._verdicts(new, reference)
+        ):
+            return None
+        self._doubted.add(folder)
+        run = follower.so_far()
+        for verdict in self._verdicts(run, reference):
+            if verdict.finding is Finding.IMPOSSIBLE:
+                return verdict
+            # A timing is judged over all repeats, so one repeat's is never certain.
+            is_wrong = verdict.finding is Finding.MISMATCH and not checks.rule(verdict.metric).kind.is_speed
+            if is_wrong and _has_every_rank(verdict.metric, run, reference):
+                return verdict
         return None
-
-    def _awaits_a_task(self, follower: Follower) -> bool:
-        """Where each task may write a file of its own, their mean is not final until all have begun."""
-        job, path = self.head.spec.job, self.head.spec.case.checks.wanted.path
-        return glob.has_magic(path or "") and follower.files_seen() < job.nodes * job.tasks_per_node
 
     def _verdicts(self, run: Measurements, reference: Reference | None) -> tuple[MetricVerdict, ...]:
         checks = self.head.spec.case.checks
@@ -121,3 +120,12 @@ class Stopper:
             for repeat in [path for path in folder.iterdir() if path.name.isdigit()] or [folder]:
                 runs = [*repeat.glob("run_[12]"), *repeat.glob("tensorboard/run_[12]")]
                 yield from ((run, run.name != "run_2") for run in runs or [repeat])
+
+
+def _has_every_rank(metric: str, run: Measurements, reference: Reference | None) -> bool:
+    """Say whether as many ranks have logged as in the reference. Until then, their mean is not final."""
+    expected = reference.series.get(metric) if reference else None
+    seen = run.series[metric].ranks
+    if expected is None or expected.ranks is None:
+        return seen is None  # there may be several, and nothing says how many
+    return (seen or 1) >= expected.ranks

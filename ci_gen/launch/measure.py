@@ -66,6 +66,8 @@ class Measuring:
         judge = self._judge(reference)
         judged: list[Judgement] = []
         for attempt in old.attempts:
+            if judged and not (judged[-1].next_attempt or judged[-1].attempt.cause.is_cluster_fault):
+                break  # under today's rules, the job would have ended here
             if attempt.cause.is_of_the_numbers:
                 attempt = replace(attempt, cause=Cause.COMPLETED, detail="")
             judged.append(judge(attempt, folder, judged[-1] if judged else None))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from ci_gen.base.scalars import counted
 from ci_gen.base.text import some
 from ci_gen.compare.verdict import Against, Finding
 from ci_gen.golden.read import Golden
 from ci_gen.judge.attempt import Judgement
 from ci_gen.plan.case import TestType
 from ci_gen.plan.spec import JobSpec
+from ci_gen.reports.escaping import duration, gpu_hours
 from ci_gen.results.environment import Environment, environment_changes
 from ci_gen.results.result import Cause
 
@@ -35,6 +37,33 @@ def before_running(spec: JobSpec) -> Iterator[str]:
         yield "lightweight mode did not shorten the run; LIGHTWEIGHT in the model config says how to"
 
 
+def of_attempts(spec: JobSpec, judgements: Sequence[Judgement]) -> Iterator[str]:
+    """Say why the job took more than one attempt, and what that cost."""
+    *earlier, last = judgements
+    faults = [one.attempt for one in earlier if one.attempt.cause.is_cluster_fault]
+    if faults and last.attempt.cause is Cause.COMPLETED:
+        first = faults[0]
+        what = "a hang, which may be a race in the code" if first.is_hang else "a cluster fault"
+        why = ": ".join(filter(None, (first.cause.words, first.detail)))
+        yield f"it passed only on attempt {last.attempt.number}, a retry after {what} ({why})"
+    confirmation = last.confirmation
+    if confirmation is None:
+        return
+    further = len(confirmation.repeats) - confirmation.planned
+    if not further:
+        yield f"the failure of {confirmation.metric} is not confirmed by further runs"
+        return
+    cost = duration(confirmation.seconds)
+    gpus = spec.job.nodes * spec.job.gpus
+    if gpus:
+        cost += f" ({gpu_hours(gpus * confirmation.seconds / 3600)})"
+    yield (
+        f"at first {confirmation.metric} {confirmation.failure}, so it was run again to confirm that: "
+        f"{counted(further, 'more repeat')}, which took {cost}. "
+        f"The median of all {len(confirmation.repeats)} counts"
+    )
+
+
 def after_running(spec: JobSpec, judgement: Judgement, cause: Cause) -> Iterator[str]:
     job, case, score = spec.job, spec.case, judgement.score
     if case.kind is TestType.RELEASE and job.n_repeat > 1:
@@ -44,7 +73,11 @@ def after_running(spec: JobSpec, judgement: Judgement, cause: Cause) -> Iterator
             f"ci-gen saw 1 of {spec.schedule.repeats_expected} repeats, since the script writes "
             "each over the last; the others were judged by the script alone"
         )
-    elif cause is Cause.COMPLETED and (count := len(judgement.repeats)) != job.n_repeat:
+    elif (
+        cause is Cause.COMPLETED
+        and (count := judgement.planned_repeats) != job.n_repeat
+        and judgement.attempt.number
+    ):
         yield f"it ran {count} instead of {job.n_repeat} repeats, as N_REPEAT told its script"
     if judgement.is_rejected and spec.against:
         yield (
@@ -69,6 +102,7 @@ def after_running(spec: JobSpec, judgement: Judgement, cause: Cause) -> Iterator
         if metric.finding is Finding.INCOMPLETE and not metric.compared
     }
     if Against.GOLDEN in incomplete and not any(values or values.others for values in score.complete):
+        yield "it exited with 0 and logged no values; if it stopped before training, its log says why"
         if case.checks.source is None:
             yield "write events to $TENSORBOARD_PATH or $OUTPUT_PATH/metrics.jsonl, or set METRIC_SOURCE"
     elif Against.GOLDEN in incomplete and "METRICS" not in case.settings:

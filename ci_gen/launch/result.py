@@ -14,11 +14,13 @@ from ci_gen.base.text import short_hash
 from ci_gen.golden.read import Golden, needs_calibration
 from ci_gen.golden.write import candidate_text
 from ci_gen.judge.attempt import Judgement
-from ci_gen.judge.output import tail
+from ci_gen.judge.confirmation import typical_runs
+from ci_gen.judge.logs import tail
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.measure import Measuring
-from ci_gen.launch.notes import after_running, before_running, unlike_golden
+from ci_gen.launch.notes import after_running, before_running, of_attempts, unlike_golden
 from ci_gen.launch.secrets import without_secrets
+from ci_gen.metrics.series import Measurements
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, launch_arguments
 from ci_gen.plan.spec import JobSpec
@@ -72,10 +74,15 @@ def judged_result(
     not_compared = case.not_compared
     if spec.shared_change and golden is None:
         not_compared = spec.shared_change
-    measured = () if case.not_compared or spec.against else score.complete
+    measured = () if case.not_compared or spec.against else _candidates(judgement, spec)
     is_acceptable = measured and not (judgement.crash or spec.copy)
 
-    notes = [*score.notes, *before_running(spec), *after_running(spec, judgement, last.cause)]
+    notes = [
+        *of_attempts(spec, judgements),
+        *score.notes,
+        *before_running(spec),
+        *after_running(spec, judgement, last.cause),
+    ]
     if golden and not has_passed:
         notes += unlike_golden(golden, spec, judgement, environment)
     golden_name = None
@@ -86,7 +93,7 @@ def judged_result(
         cause=last.cause,
         reason=_reason(status, last, not_compared),
         compared=bool(score.verdicts) and not not_compared,
-        n_repeat=len(judgement.repeats) if has_passed else spec.schedule.n_repeat,
+        n_repeat=judgement.planned_repeats if has_passed else spec.schedule.n_repeat,
         attempts=tuple(one.attempt for one in judgements),
         verdicts=score.verdicts,
         summaries=() if case.lightweight else summarize(score.complete, case.checks),
@@ -121,12 +128,18 @@ def write_result(result: Result, judgement: Judgement, measuring: Measuring) -> 
     """Write the result and its candidates to the job's folder. Return it as written, without secrets."""
     spec, folder, env = measuring.spec, measuring.folder, measuring.context.env
     folder.forget_result()
-    for name, values in zip(result.candidates, judgement.score.complete, strict=False):
+    for name, values in zip(result.candidates, _candidates(judgement, spec), strict=False):
         write_atomic(folder.path / name, candidate_text(values, spec.case.checks))
     secrets = [env.get(name, "") for one in spec.with_reference for name in one.secrets]
     result = without_secrets(result, secrets)
     folder.write_result(result)
     return result
+
+
+def _candidates(judgement: Judgement, spec: JobSpec) -> Sequence[Measurements]:
+    if judgement.confirmation:
+        return typical_runs(judgement.confirmation, judgement.score.complete, spec.case.checks)
+    return judgement.score.complete
 
 
 def _status(cause: Cause) -> Status:
@@ -145,7 +158,7 @@ def _reason(status: Status, last: Attempt, not_compared: str | None) -> str:
 
 def _accept_command(spec: JobSpec, golden: Golden | None, judgement: Judgement) -> str | None:
     score, cause = judgement.score, judgement.attempt.cause
-    has_spread = cause is Cause.COMPLETED and len(score.complete) > 1
+    has_spread = cause is Cause.COMPLETED and len(_candidates(judgement, spec)) > 1
     can_calibrate = has_spread and golden and needs_calibration(golden, spec.case.checks)
     is_offered = cause is Cause.MISSING_GOLDEN or score.can_be_intended or can_calibrate
     return shlex.join(["ci-gen", "golden", "accept", spec.job.id]) if is_offered else None

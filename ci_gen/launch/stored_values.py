@@ -13,8 +13,8 @@ from ci_gen.golden.sampling import CANDIDATE_VALUES
 from ci_gen.golden.write import candidate_text
 from ci_gen.judge.attempt import Judgement
 from ci_gen.judge.output import Measured, Repeat
-from ci_gen.metrics.collector import Source
 from ci_gen.metrics.read import read_measurements
+from ci_gen.metrics.source import Source
 from ci_gen.plan.spec import JobSpec
 
 

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError
-from ci_gen.metrics.collector import Source
 from ci_gen.metrics.file import File
 from ci_gen.metrics.formats.registry import WHOLE_FORMATS
-from ci_gen.metrics.places import Place, reads_logs, sides_of
+from ci_gen.metrics.places import Place, sides_of
 from ci_gen.metrics.read import combine
-from ci_gen.metrics.repeated import differ, mean
 from ci_gen.metrics.series import Key, Measurements, Series, Value, is_rising
+from ci_gen.metrics.source import Source
 
 _SAMPLE = 512
 
@@ -66,33 +65,12 @@ class Follower:
             self._given.setdefault(name, {}).update(series.values)
         return Measurements({name: series for name, series in fresh.items() if series.values})
 
-    def files_seen(self) -> int:
-        return len(self._watched)
-
     def so_far(self) -> Measurements:
         """All values up to the last call of `new`, as far as every rank that has been seen has got."""
         run = self._all()
         if self._is_finished:
             return run
-        return replace(run, series={name: self._settled(name, one) for name, one in run.series.items()})
-
-    def _settled(self, name: str, series: Series) -> Series:
-        intos = (watched.file.into for watched in self._watched.values())
-        logged = [pair for into in intos for own, pair in into.stepped.items() if into.renamed(own) == name]
-        if not logged or (len(logged) == 1 and len(series.values) > 1 and is_rising(logged[0][0])):
-            return series
-        held: dict[Key, list[float]] = {}
-        for steps, values in logged:
-            for step, value in zip(steps, values, strict=True):
-                held.setdefault(step, []).append(value)
-        ranks, settled = len(held[min(held)]), {}
-        for key, one in series.values.items() if len(held) > 1 else ():
-            # A rank that lags can look like a restart, until it has caught up.
-            values = held.get(key, [])
-            if len(values) != ranks or (not reads_logs(self._source) and differ([one, mean(values)])):
-                break
-            settled[key] = one
-        return replace(series, values=settled)
+        return replace(run, series={name: _settled(series) for name, series in run.series.items()})
 
     def _advance(self, path: Path, format_: str | None) -> bool:
         """Whether the file has changed."""
@@ -124,9 +102,10 @@ class Follower:
         fresh = {}
         for watched in changed:
             into = watched.file.into
-            if (watched.error and into.stepped) or not into.has_only_steps:
+            if (watched.error and into.stepped) or not into.has_only_plain_steps:
                 return None
-            for own, (all_steps, all_values) in into.stepped.items():
+            for own, logged in into.stepped.items():
+                all_steps, all_values = logged.keys, logged.values
                 name, start = into.renamed(own), watched.taken.get(own, 0)
                 steps, last = all_steps[start:], list(all_steps[start - 1 : start])
                 is_alone = self._homes.setdefault(name, watched) is watched and name not in fresh
@@ -156,6 +135,16 @@ class Follower:
         if watched.error:
             raise watched.error
         return watched.file
+
+
+def _settled(series: Series) -> Series:
+    """Return the steps that no rank is still to log. Of a lone step, that cannot be told yet."""
+    if series.is_labelled:
+        return series
+    steps = series.steps if len(series.values) > 1 else []
+    if isinstance(series.incomplete_from, int):
+        steps = [step for step in steps if step < series.incomplete_from]
+    return replace(series, values={step: series.values[step] for step in steps})
 
 
 def _sample(path: Path, size: int) -> bytes:

@@ -13,13 +13,13 @@ from pathlib import Path
 from ci_gen.base import limits
 from ci_gen.base.errors import InputError, shown
 from ci_gen.base.text import some
-from ci_gen.metrics.collector import Source
 from ci_gen.metrics.file import File
 from ci_gen.metrics.formats import wandb
 from ci_gen.metrics.formats.registry import LOG_FORMATS
 from ci_gen.metrics.lines import Cursor
 from ci_gen.metrics.places import reads_logs, walk
 from ci_gen.metrics.series import Measurements
+from ci_gen.metrics.source import Source
 
 _FILES_TRIED = 1000
 _BYTES_TRIED = 64 * limits.MIB  # in all, smallest first
@@ -75,6 +75,8 @@ def _about_source(source: Source, logs: Sequence[Path], run: Measurements, read:
     elif read and (source.patterns or source.format):
         what = "matches the pattern" if source.patterns else f"is in the format '{source.format}'"
         yield f"No line of {some(map(shown, sorted(read)), 2)} {what}. 'ci-gen metrics' tries one on a log."
+        if source.patterns:
+            yield "Each line is tried alone. If the step has a line of its own, add a pattern for that line."
     elif read and source.path:
         yield f"{some(map(shown, sorted(read)), 2)} holds no metrics in a known format."
 

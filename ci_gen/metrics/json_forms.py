@@ -7,7 +7,7 @@ import enum
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -38,7 +38,7 @@ class BadValue(Exception):
 def decode_series(name: str, entry: dict[str, Any]) -> Series:
     raw, sampling = entry.get("values"), None
     if isinstance(raw, dict) and entry.get("keyed_by") == "label":
-        return decode_labelled(name, raw, _precision(entry.get("precision", "full")))
+        return _with_details(decode_labelled(name, raw, _precision(entry.get("precision", "full"))), entry)
     if isinstance(raw, list):
         sampling = _sampling(entry, len(raw))
         raw = {sampling.start + index * sampling.interval + 1: value for index, value in enumerate(raw)}
@@ -52,7 +52,19 @@ def decode_series(name: str, entry: dict[str, Any]) -> Series:
             round(value, MEGATRON_DECIMALS) == value for value in numbers.values() if value == value
         )
         precision = MEGATRON_DECIMALS if rounded else "full"
-    return Series(numbers, precision, unlogged, sampling)
+    return _with_details(Series(numbers, precision, unlogged, sampling), entry)
+
+
+def _with_details(series: Series, entry: dict[str, Any]) -> Series:
+    unit, ranks, skipped = entry.get("unit"), entry.get("ranks"), entry.get("skipped_steps", [])
+    if not isinstance(skipped, list):
+        raise BadValue("needs a list as its 'skipped_steps'")
+    return replace(
+        series,
+        unit=unit if isinstance(unit, str) else None,
+        ranks=None if ranks is None else whole_number(ranks, "the number of ranks"),
+        skipped_steps=tuple(whole_number(step, "the skipped step") for step in skipped),
+    )
 
 
 def step_map(raw: dict[Any, Any], blank: str | None) -> tuple[dict[Key, float], tuple[int, ...]]:
@@ -253,7 +265,9 @@ def form_of(data: dict[str, Any]) -> Form | None:
         return Form.BASELINES
     # {metric: {step: value}} would read as records with numbers for names.
     has_steps = any(record and all(map(is_step, record)) for record in records)
-    return None if has_steps else Form.RECORDS
+    cells = [cell for record in records for cell in record.values()]
+    is_only_nested = any(isinstance(cell, (dict, list)) for cell in cells) and not any(map(is_number, cells))
+    return None if has_steps or is_only_nested else Form.RECORDS
 
 
 def is_by_step(data: dict[str, Any]) -> bool:

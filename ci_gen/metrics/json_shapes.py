@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from ci_gen.metrics.fields import key_name
 from ci_gen.metrics.json_forms import BadValue, is_by_step, is_number, number, step_map
-from ci_gen.metrics.rows import key_name
 from ci_gen.metrics.series import WHOLE_RUN, Key, Sampling, Series, is_step
 
 
@@ -20,14 +20,14 @@ def shaped(data: dict[str, Any]) -> Iterator[tuple[str, Series | BadValue | None
         data = _by_metric(data)
     for name, entry in data.items():
         try:
-            yield name, _series(entry)
+            yield name, series_in(entry)
         except BadValue as error:
             yield name, error
 
 
-def as_rows(data: dict[str, Any]) -> list[dict[str, Any]] | None:
+def as_rows(data: dict[str, Any], given_key: str | None) -> list[dict[str, Any]] | None:
     """A table with a step: one row of it, or a list for each column as pandas writes it."""
-    key = key_name(data)
+    key = given_key if given_key in data else key_name(data)
     if key is None or not isinstance(data[key], list):
         return [data] if key and is_number(data[key]) else None
     columns = {name: cells for name, cells in data.items() if isinstance(cells, list)}
@@ -44,7 +44,8 @@ def _by_metric(data: dict[str, Any]) -> dict[str, Any]:
     return {**{name: entry for name, entry in data.items() if not is_step(name)}, **metrics}
 
 
-def _series(entry: Any) -> Series | None:
+def series_in(entry: Any) -> Series | None:
+    """Return the values of a list, of a map of steps or of a lone number. Raises BadValue."""
     if isinstance(entry, list) and any(map(is_number, entry)):
         values: dict[Key, float] = {
             index: number(value, f"position {index}")

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.metrics.collector import Source
 from ci_gen.metrics.formats import mlflow, trainer_state
-from ci_gen.metrics.formats.registry import EVENTS, LOG_FORMATS, PATTERN, RESULTS
+from ci_gen.metrics.formats.registry import EVENTS, LOG_FORMATS, PATTERN, RESULTS, ROW_FORMATS
 from ci_gen.metrics.formats.tensorboard import is_event_file
+from ci_gen.metrics.logged import phase_in
+from ci_gen.metrics.source import Source
 
 
 class Order(enum.IntEnum):
@@ -51,17 +52,35 @@ def sides_of(folder: Path, source: Source, logs: Sequence[Path]) -> dict[Path, l
     elif source.format in ("csv", "aicb"):
         matches = sorted(folder.rglob("*.csv"))
     else:
-        return {folder: places_below(folder, source.format)}
+        return {folder: _usable_places(folder, source)}
     sides = {}
-    if events := tuple(filter(is_event_file, matches)):
-        common = Path(os.path.commonpath(events))
-        sides[events[0]] = [Place(common, EVENTS, events)]
+    events = tuple(filter(is_event_file, matches))
+    if events:
+        sides[events[0]] = _event_places(events)
     for path in matches:
-        if path.is_dir():
-            sides[path] = places_below(path, source.format)
+        if path.is_dir() and source.patterns:
+            files = sorted(file for file in path.iterdir() if file.is_file())
+            sides |= {file: [Place(file, PATTERN, (file,))] for file in files}
+        elif path.is_dir():
+            sides[path] = _usable_places(path, source)
         elif path.is_file() and path not in events:
             sides[path] = [Place(path, given, (path,))]
     return sides
+
+
+def _event_places(events: Sequence[Path]) -> list[Place]:
+    """The files count as ranks, unless their folders are those of training and validation."""
+    by_phase: dict[str, list[Path]] = {}
+    for path in events:
+        by_phase.setdefault(phase_in(path.parent.name), []).append(path)
+    return [Place(Path(os.path.commonpath(files)), EVENTS, tuple(files)) for files in by_phase.values()]
+
+
+def _usable_places(folder: Path, source: Source) -> list[Place]:
+    places = places_below(folder, source.format)
+    if not source.fields:
+        return places
+    return [place for place in places if place.format in ROW_FORMATS]
 
 
 def places_below(folder: Path, only: str | None = None) -> list[Place]:

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import glob
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, bad_input, shown
-from ci_gen.metrics import repeated
-from ci_gen.metrics.collector import Collector, Source
+from ci_gen.base.files import read_text
+from ci_gen.metrics import ranks
+from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.file import File, with_source
 from ci_gen.metrics.formats.registry import EVENTS, PATTERN, formats_of, unknown_format
 from ci_gen.metrics.hints import hints_for, path_line
+from ci_gen.metrics.json_forms import Form, form_of, parse_object
 from ci_gen.metrics.lines import Cursor, head_of
+from ci_gen.metrics.logged import NO_CONTEXT, Ambiguous, Context, phase_in
 from ci_gen.metrics.places import Order, Place, places_below, reads_logs, sides_of
 from ci_gen.metrics.series import Measurements, Series, gathered, is_finite
+from ci_gen.metrics.source import Source
 
 _EVERYTHING = Source()
 
@@ -35,12 +41,26 @@ def read_measurements(path: Path, source: Source = _EVERYTHING, platform: str | 
         raise bad_input("not a regular file", "Save the output to a file first.", Position.of(path))
     given = PATTERN if source.patterns else source.format
     # A candidate or an event file is what it is, whatever the test reads.
-    if given and formats_of(Cursor(path)) in (["json"], [EVENTS]):
+    found = formats_of(Cursor(path)) if given else []
+    if found == [EVENTS] or (found == ["json"] and (given != PATTERN or _is_golden(path))):
         given = None
     file = File(path, source, given).read()
     if not file.cursors and head_of(path).strip(b"\xef\xbb\xbf \t\r\n"):
         raise unknown_format(path)
     return file.measurements()
+
+
+def refuse_ambiguous(run: Measurements) -> None:
+    """Raise for a metric that was left out as ambiguous, before all of a run's metrics are taken."""
+    if run.ambiguous:
+        raise InputError(next(iter(run.ambiguous.values())))
+
+
+def _is_golden(path: Path) -> bool:
+    try:
+        return form_of(parse_object(read_text(path), Position.of(path))) is Form.SERIES
+    except InputError:
+        return False
 
 
 def read_run(folder: Path, source: Source, logs: Sequence[Path] = (), *, hints: bool = True) -> Measurements:
@@ -67,25 +87,62 @@ def _at_once(source: Source) -> Opener:
 
 
 def combine(folder: Path, sides: Mapping[Path, list[Place]], source: Source, opened: Opener) -> Measurements:
-    parts = {shown(path): _choose(folder, places, source, opened) for path, places in sides.items()}
-    return (
-        repeated.by_rank(list(parts.values()))
-        if reads_logs(source)
-        else repeated.averaged(parts, source.unsigned)
-    )
+    """Return one run from its files, each of which `opened` reads."""
+    parts = {path: _choose(folder, places, source, opened) for path, places in sides.items()}
+    if reads_logs(source):
+        by_task = {f"task {rank}": part for rank, part in enumerate(parts.values())}
+        run = ranks.side_by_side(by_task, source, are_logs=True)
+        return _with_ranks_counted(run) if len(parts) > 1 else run
+    by_name = {}
+    for path, part in parts.items():
+        phase = phase_in(os.path.relpath(path, folder))
+        by_name[shown(path)] = replace(part, subject={**part.subject, "their names": phase})
+    run = ranks.side_by_side(by_name, source, are_logs=False)
+    return _with_ranks_counted(run) if glob.has_magic(source.path or "") else run
+
+
+def _with_ranks_counted(run: Measurements) -> Measurements:
+    """Note a lone writer too, where there could be more. A later run then knows how many to wait for."""
+    return replace(run, series={name: replace(one, ranks=one.ranks or 1) for name, one in run.series.items()})
 
 
 def _read_place(place: Place, source: Source, opened: Opener) -> Measurements:
     files = [opened(path, place.format) for path in place.files]
     if place.format != EVENTS:
         return files[0].measurements()
-    into = Collector(source, shown(place.path))
-    for part in sorted((file.into for file in files), key=_when):
-        into.extend(part)
+    writers = [file.into for file in files if file.into.has_values]
     # Files that were all being written at one time are ranks, however far each of them got.
-    if len(writers := [file.into for file in files if file.into.stepped]) > 1:
-        into.may_restart = max(one.began for one in writers) >= min(one.ended for one in writers)
+    are_ranks = bool(writers) and max(one.began for one in writers) < min(one.ended for one in writers)
+    into = Collector(files[0].source, shown(place.path))
+    for number, part in enumerate(sorted((file.into for file in files), key=_when)):
+        context = NO_CONTEXT
+        if len(writers) > 1:
+            context = Context(rank=(str(number),)) if are_ranks else Context(launch=(str(number),))
+        into.extend(part, context)
     return with_source(into.finish(), f"{into.where} ({EVENTS})")
+
+
+def _with_folder_names(parts: dict[Place, Measurements]) -> dict[Place, Measurements]:
+    """Put the folder's name before each tag that both training and validation have, as in `train/loss`."""
+    phases: dict[str, set[str]] = {}
+    for place, part in parts.items():
+        for name in part.series if place.format == EVENTS else ():
+            phases.setdefault(name, set()).add(phase_in(_folder_name(place)))
+    shared = {name for name, found in phases.items() if len(found) > 1}
+    renamed = dict(parts)
+    for place, part in parts.items():
+        if place.format == EVENTS and shared:
+            names = {
+                name: f"{_folder_name(place)}/{name}" if name in shared else name for name in part.series
+            }
+            series = {names[name]: one for name, one in part.series.items()}
+            sources = {names[name]: own for name, own in part.sources.items()}
+            renamed[place] = replace(part, series=series, sources=sources)
+    return renamed
+
+
+def _folder_name(place: Place) -> str:
+    return place.files[0].parent.name
 
 
 def sentence(error: InputError) -> str:
@@ -94,7 +151,7 @@ def sentence(error: InputError) -> str:
 
 
 def _when(part: Collector) -> tuple[float, list[tuple[int, int]]]:
-    return part.began, sorted((steps[0], steps[-1]) for steps, _ in part.stepped.values())
+    return part.began, sorted((one.keys[0], one.keys[-1]) for one in part.stepped.values())
 
 
 def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -> Measurements:
@@ -104,6 +161,14 @@ def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -
     warnings: list[str] = []
     unread: list[str] = []
     skipped: list[str] = []
+    errors: dict[Place, InputError] = {}
+    for place in places:
+        try:
+            parts[place] = _read_place(place, source, opened)
+        except InputError as error:
+            errors[place] = error
+    if not source.metrics:
+        parts = _with_folder_names(parts)
     for place in places:
         # A later place is still read, to see whether it says something else.
         earlier = {name for name, home in homes.items() if home.order < place.order}
@@ -111,15 +176,12 @@ def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -
             is_needed = not earlier >= {*source.metrics}
         else:
             is_needed = not earlier or place.order not in (Order.BELOW_TENSORBOARD, Order.ANYWHERE)
-        try:
-            part = _read_place(place, source, opened)
-        except InputError as error:
-            if is_needed and place.order < Order.OWN_JSON:
-                raise
-            (unread if is_needed else skipped).append(sentence(error))
+        if place in errors:
+            if is_needed and (place.order < Order.OWN_JSON or isinstance(errors[place], Ambiguous)):
+                raise errors[place]
+            (unread if is_needed else skipped).append(sentence(errors[place]))
             continue
-        parts[place] = part
-        for name, series in part.series.items():
+        for name, series in parts[place].series.items():
             home = homes.setdefault(name, place) if is_needed else homes.get(name, place)
             if home is place:
                 continue
@@ -128,10 +190,10 @@ def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -
                 homes[name] = _fuller(name, {home: first, place: series}, folder)
             elif all(map(is_finite, first.values.values())) > all(map(is_finite, series.values.values())):
                 homes[name] = place  # a NaN counts, wherever it was logged
-            elif keys := repeated.disagreement(series, first):
+            elif keys := ranks.disagreement(series, first):
                 warnings.append(
                     f"'{name}' is taken from {shown(home.path)}; {shown(place.path)} has other values "
-                    f"{repeated.at(keys)}, which were left out"
+                    f"{ranks.at(keys)}, which were left out"
                 )
     run = gathered({name: parts[home].series[name] for name, home in homes.items()}, parts.values(), warnings)
     is_whole = bool(run) and run.series.keys() >= {*source.metrics}
@@ -139,7 +201,7 @@ def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -
         run,
         warnings=(*run.warnings, *unread) if is_whole else run.warnings,
         sources={name: parts[home].sources[name] for name, home in homes.items()},
-        hints=() if is_whole else tuple(unread),
+        hints=run.hints if is_whole else (*run.hints, *unread),
         others=(*run.others, *(name for part in parts.values() for name in part.series if name not in homes)),
         skipped=(*run.skipped, *skipped),
     )
@@ -154,8 +216,14 @@ def _fuller(name: str, both: Mapping[Place, Series], folder: Path) -> Place:
     is_twin = short.format == long.format and (
         short.order < Order.ANYWHERE or len(few.values) == len(many.values)
     )
-    if is_twin or not few.values.keys() <= many.values.keys() or repeated.disagreement(few, many):
+    if is_twin or not few.values.keys() <= many.values.keys() or ranks.disagreement(few, many):
         one, other = sorted(place.path for place in both)
+        first, second = sorted(map(_folder_name, both))
+        if short.format == long.format == EVENTS and phase_in(first) != phase_in(second):
+            raise bad_input(
+                f"'{name}' is in both {shown(one)} and {shown(other)}",
+                f"Name each by its folder: '{first}/{name}' and '{second}/{name}'.",
+            )
         raise bad_input(
             f"'{name}' is in both {shown(one)} and {shown(other)}",
             f"Name one of them; in a test, as in {path_line(one, folder)}",

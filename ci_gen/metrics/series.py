@@ -9,6 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, cast
 
+from ci_gen.base.errors import Problem
+
 Key = int | str
 Routing = Mapping[int, tuple[tuple[float, ...], ...]]  # for a token's index, each layer's experts, sorted
 Value = float | str | tuple[float, ...] | Routing
@@ -32,6 +34,10 @@ class Series:
     precision: Precision = "full"
     unlogged: tuple[Key, ...] = ()  # listed in the file, but without a value
     sampling: Sampling | None = None
+    unit: str | None = None  # where the log named one beside the numbers
+    ranks: int | None = None  # how many values made each one; None where one writer was all that was seen
+    skipped_steps: tuple[int, ...] = ()  # those of `unlogged` at which the trainer logged NaN or infinity
+    incomplete_from: Key | None = field(default=None, compare=False)  # the first key that lacks a rank
 
     @property
     def steps(self) -> list[int]:
@@ -63,6 +69,12 @@ class Measurements:
     sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)  # for each metric
     hints: tuple[str, ...] = ()  # where a metric is missing: what was found, and how to read it
     skipped: tuple[str, ...] = ()  # what the files hold that is no metric
+    ambiguous: Mapping[str, Problem] = field(
+        default_factory=dict
+    )  # left out, where none was asked for by name
+    subject: Mapping[str, str] = field(
+        default_factory=dict, compare=False
+    )  # fields that name what it measures
 
     def __bool__(self) -> bool:
         return any(series.values for series in self.series.values())
@@ -132,6 +144,8 @@ def gathered(
         sources,
         each(lambda part: part.hints),
         each(lambda part: part.skipped),
+        {name: problem for part in parts for name, problem in part.ambiguous.items()},
+        {name: value for part in parts for name, value in part.subject.items()},
     )
 
 

@@ -79,6 +79,10 @@ class Run:
     def started_file(self, output: Path, task: int) -> Path:
         return output / "exit-codes" / f"{self.name}.{task}.started"
 
+    def exceptions_file(self, output: Path, task: int) -> Path:
+        """Return the file in which each Python of the run notes an uncaught exception."""
+        return output / "exit-codes" / f"{self.name}.{task}.exceptions"
+
     @property
     def _group(self) -> str:
         return f"repeat-{self.repeat}" if self.repeat else "once"

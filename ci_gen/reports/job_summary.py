@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ci_gen.base.scalars import counted
 from ci_gen.base.text import some
-from ci_gen.compare.verdict import Against, MetricVerdict
+from ci_gen.compare.verdict import Against, Finding, MetricVerdict
 from ci_gen.reports.escaping import duration, gpu_hours, one_line, table_line, tail
 from ci_gen.reports.outcome import Outcome, is_red
 from ci_gen.reports.verdict_text import REFERENCE_NAMES, failure_lines
@@ -107,6 +107,9 @@ def evidence(result: Result) -> list[str]:
 def log_lines(result: Result, count: int) -> list[str]:
     """The end of the log, where the numbers do not explain the failure."""
     explained = result.status in (Status.FAILED, Status.OUT_OF_DATE) or not is_red(result)
+    failures = [metric for verdict in result.verdicts for metric in verdict.failures]
+    if any(metric.finding is Finding.INCOMPLETE and not metric.points for metric in failures):
+        explained = False  # a metric is missing, as when the trainer gave up before its first step
     return [] if explained else tail(result.log_tail, count)
 
 
@@ -204,7 +207,10 @@ def _what_matched(result: Result) -> str:
     repeats = (
         len({verdict.repeat for verdict in result.verdicts} - {0}) or result.n_repeat
     )  # 0 stands for all
-    return f"{text} in {repeats} repeats" if repeats > 1 else text
+    if repeats > 1:
+        text = f"{text} in {repeats} repeats"
+    was_retried = any(attempt.cause.is_cluster_fault for attempt in result.attempts)
+    return f"{text}, after a retry" if was_retried else text
 
 
 def _attempt_line(attempt: Attempt) -> str:

@@ -18,17 +18,21 @@ ci_gen_ask_python() {
   "$program" -c "$ci_gen_observer" >"$ci_gen_observed/$1" 2>/dev/null || rm -f "$ci_gen_observed/$1"
 }
 
-# Notes the CPU, and has each Python that the command starts note its packages.
+# Has each Python that the command starts note an uncaught exception, and in the first task its packages too.
 ci_gen_observe() {
-  local hook=$ci_gen_scratch/.observer number=0 program
-  ((CI_GEN_TASK == 0)) || return 0
-  export ci_gen_observed=$ci_gen_output/environment
-  if [[ ! -d $ci_gen_observed ]]; then
-    mkdir -p "$ci_gen_observed" "$hook"
-    printf %s "$ci_gen_observer" >"$hook/sitecustomize.py"
-    ci_gen_cpu >"$ci_gen_observed/cpu"
+  local hook=$ci_gen_scratch/.observer/$CI_GEN_TASK number=0 program
+  export ci_gen_exceptions=$ci_gen_record.exceptions
+  unset ci_gen_python
+  [[ -d $hook ]] || mkdir -p "$hook"
+  printf %s "$ci_gen_observer" >"$hook/sitecustomize.py"
+  if ((CI_GEN_TASK == 0)); then
+    export ci_gen_observed=$ci_gen_output/environment
+    if [[ ! -d $ci_gen_observed ]]; then
+      mkdir -p "$ci_gen_observed"
+      ci_gen_cpu >"$ci_gen_observed/cpu"
+    fi
   fi
-  if ((REPEAT <= 1)); then
+  if ((CI_GEN_TASK == 0 && REPEAT <= 1)); then
     for program in "${ci_gen_pythons[@]}"; do
       [[ $program != python ]] || type -P python >/dev/null || program=python3
       ci_gen_ask_python "asked-$((++number))" "$program"

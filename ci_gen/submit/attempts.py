@@ -50,9 +50,9 @@ def _until_settled(session: ClusterSession, review: Callable[[Attempt], Judged])
             return
         if attempt.cause.is_cluster_fault:
             avoid |= dict.fromkeys(_suspects(attempt))
-        if judged.continues:
+        if judged.next_attempt:
             retries = 0
-            say(f"attempt {number} is over; going on from its checkpoint")
+            say(judged.next_attempt)
         elif attempt.cause.is_cluster_fault and retries < allowed:
             retries += 1
             why = ": ".join(filter(None, (attempt.cause.words, attempt.detail)))

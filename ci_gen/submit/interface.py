@@ -23,8 +23,8 @@ class Judged(Protocol):
         """With its cause as the judge sees it."""
 
     @property
-    def continues(self) -> bool:
-        """Asks for a further window, which spends no retry."""
+    def next_attempt(self) -> str | None:
+        """Why a further attempt is needed, which spends no retry."""
 
 
 @dataclass(frozen=True)

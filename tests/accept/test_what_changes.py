@@ -58,8 +58,8 @@ def test_what_passes_is_not_made_worse_unless_it_is_named(measure, cli, root, me
     assert stored(root, metric)["values"]["9"] == worse
 
 
-@pytest.mark.parametrize("time", [97, 120])
-def test_a_time_that_is_better_or_red_is_taken(measure, cli, root, time):
+@pytest.mark.parametrize("time", [80, 120])
+def test_a_time_that_is_far_better_or_red_is_taken(measure, cli, root, time):
     record(root, logged())
     measure(logged(2, value=time))
     assert f"{TIME}: {time - 100:+}% in the median" in cli("golden", "accept").out

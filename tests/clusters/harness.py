@@ -37,7 +37,7 @@ def cluster(settings):
 @dataclass
 class Review:
     attempt: object
-    continues: bool = False
+    next_attempt: str | None = None
 
 
 class Bash:

@@ -72,8 +72,8 @@ def test_a_negative_value_has_the_same_room():
 
 @pytest.mark.parametrize("bad", [NAN, INF, -INF])
 @pytest.mark.parametrize("metric", [LOSS, ZEROS, TIME, MEMORY, SPEED])
-@pytest.mark.parametrize("step", [1, 7, 50])
-def test_nan_or_infinity_fails_at_any_step_whatever_is_forgiven(metric, step, bad):
+@pytest.mark.parametrize("step", [2, 7, 50])
+def test_nan_or_infinity_after_a_value_fails_whatever_is_forgiven(metric, step, bad):
     sampled = {key: 1.0 for key in flat(1) if key % 5 == 0}
     verdict = judged(sampled, flat(1.0) | {step: bad}, metric, "outliers: 9, warmup: 10, until: 40", True)
     assert (verdict.finding, verdict.first_bad) == (Finding.NOT_FINITE, step)

@@ -86,7 +86,7 @@ def test_the_layout_is_that_of_json_dumps():
 
 
 def test_what_was_dropped_from_a_run_that_serves_as_the_golden_is_said(cli, root):
-    steps = ((1, 3), (2, 9), (3, 9), (2, 2), (3, 1))
+    steps = ((1, 3), (2, 2), (3, 9), (4, 9), (3, 1), (4, 1), (5, 1))
     Path("g.jsonl").write_text("".join(f'{{"step": {step}, "loss": {loss}}}\n' for step, loss in steps))
-    outcome = cli("compare", "g.jsonl", write_jsonl("run.jsonl", {"loss": [3, 2, 1]}))
+    outcome = cli("compare", "g.jsonl", write_jsonl("run.jsonl", {"loss": [3, 2, 1, 1, 1]}))
     assert outcome.code == 0 and "in the golden:" in outcome.text

@@ -150,7 +150,8 @@ def test_a_crash_after_a_complete_repeat_takes_force(root, accepted, run, cli, k
     assert run(CRASH="2", TIME="0.99").code == 3 and result(root)["accept"] is None
     refused = cli("golden", "accept", JOB)
     assert refused.code == 1 and "--force" in refused.err and not git(root, "status", "--porcelain")
-    assert cli("golden", "accept", JOB, "--force").code == 0 and git(root, "status", "--porcelain")
+    assert cli("golden", "accept", JOB, "--force", "--metric", "*").code == 0
+    assert git(root, "status", "--porcelain")
 
 
 @each_kind

@@ -48,12 +48,6 @@ def test_ranks_that_agree_give_that_very_value_and_no_warning(saved):
     assert (values_of(run), run.warnings) == ({LOSS: dict.fromkeys(STEPS, 0.1)}, ())
 
 
-def test_a_rank_that_logs_less_often_is_no_restart(saved):
-    often, seldom = [(step, 1) for step in STEPS], [(4, 3), (8, 3)]
-    expected = {LOSS: {step: 2 if step % 4 == 0 else 1 for step in STEPS}}
-    assert read(saved(rows(often + seldom))) == read(saved(rows(seldom + often))) == expected
-
-
 def test_a_restart_of_several_ranks_keeps_only_the_later_values(saved):
     before, after = (
         [[(step, value + rank) for step in steps] for rank in (0, 2)]
@@ -103,7 +97,6 @@ def test_outputs_that_differ_between_files_have_no_mean(tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (JSONL + '{"lm loss": 3}\n', "'lm loss' has values with no step, left out"),
         (
             '{"label": "a", "lm loss": 1}\n{"label": "a", "lm loss": 2}\n',
             "several values at 'a'; their median",
@@ -116,7 +109,7 @@ def test_outputs_that_differ_between_files_have_no_mean(tmp_path):
         ("completed step: 1, seconds: 2 says hello\n, loss: 3\n", "output:1: other text breaks into"),
         (AICB + "CommType.all_reduce,g,16,8,step,None,None,,None,0,0,1\n", "output:11: this row has no time"),
         (JSONL + '{"step": 3, "lm loss": 1, "grad": NaN}\n', "not judged: 'grad' at step 3"),
-        ('{"step": 1, "lm loss": 1, "grad": {"norm": NaN}}\n', "not judged: 'grad' at step 1"),
+        ('{"step": 1, "lm loss": 1, "grad": {"norm": NaN}}\n', "not judged: 'grad.norm' at step 1"),
         ("step,lm loss,grad\n1,2,-inf\n", "not judged: 'grad' at step 1"),
         (megatron_line(4).replace("1.234", "nan"), "not judged: 'grad-norm' at step 4"),
         ('{"b1": {"lm loss": 1, "other": NaN}}', "not judged: 'other' at 'b1'"),

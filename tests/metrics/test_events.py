@@ -64,9 +64,9 @@ def test_it_is_recognised_under_any_name(tmp_path):
 
 
 def test_a_restart_replaces_every_step_from_its_first(tmp_path):
-    (tmp_path / NAME).write_bytes(events([(1, 1), (2, 1), (4, 1), (5, 1), (3, 2), (4, 2)]))
+    (tmp_path / NAME).write_bytes(events([(1, 1), (2, 1), (4, 1), (3, 2), (4, 2), (5, 2)]))
     run = read_measurements(tmp_path)
-    assert values_of(run) == {LOSS: {1: 1, 2: 1, 3: 2, 4: 2}}
+    assert values_of(run) == {LOSS: {1: 1, 2: 1, 3: 2, 4: 2, 5: 2}}
     assert "went back to step 3" in run.warnings[0]
 
 
@@ -76,7 +76,7 @@ def test_several_files_are_one_run_and_empty_ones_do_no_harm(tmp_path):
         {
             "events.out.tfevents.1.host": events([]),
             "events.out.tfevents.2.host": b"",
-            "events.out.tfevents.99.host": events([(1, 1), (2, 1), (3, 1), (9, 1)]),
+            "events.out.tfevents.99.host": events([(1, 1), (2, 1), (3, 1), (4, 1)]),
             "events.out.tfevents.100.host": events([(3, 2), (4, 2)]),
             "events.out.tfevents.101.host": events([]),
             "events.out.tfevents.102.host.profile-empty": b"not events, and not read",

@@ -116,11 +116,14 @@ def test_a_broken_file_gives_nothing_and_raises_nothing(tmp_path):
 
 
 def test_a_rank_that_lags_is_not_taken_for_the_whole_run(tmp_path):
+    def log(name, steps, value):
+        append(tmp_path / name, b"".join(samples.event(step, at=step, simple_value=value) for step in steps))
+
     follower = Follower(tmp_path, wanting(LOSS))
-    append(tmp_path / "tfevents.a", events((step, 1) for step in range(1, 6)))
-    append(tmp_path / "tfevents.b", events((step, 3) for step in range(1, 3)))
+    log("tfevents.a", range(1, 6), 1)
+    log("tfevents.b", range(1, 3), 3)
     follower.new()
-    assert set(values_of(follower.so_far())[LOSS].values()) <= {2}
-    append(tmp_path / "tfevents.b", events((step, 3) for step in range(3, 6)))
+    assert values_of(follower.so_far()) == {LOSS: {1: 2, 2: 2}}
+    log("tfevents.b", range(3, 6), 3)
     follower.new()
     assert values_of(follower.so_far()) == {LOSS: dict.fromkeys(range(1, 6), 2)}

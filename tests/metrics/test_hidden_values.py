@@ -1,12 +1,13 @@
 """Bad or absent values that reading must not smooth over."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from ci_gen.compare.verdict import Finding
-from ci_gen.metrics.collector import Source
 from ci_gen.metrics.read import read_measurements, read_run
+from ci_gen.metrics.source import Source
 from tests.makers import LOSS, MEMORY, checks_of, compare, flat, golden_of, write_jsonl
 
 
@@ -21,7 +22,7 @@ def test_one_ranks_impossible_value_is_not_averaged_away(tmp_path, in_one_file, 
         files[0].write_text(files[0].read_text() + files[1].read_text())
         files[1].unlink()
     checks = checks_of(metric)
-    run = read_run(tmp_path, Source(path="*.jsonl", metrics=(metric,), unsigned=checks.wanted.unsigned))
+    run = read_run(tmp_path, replace(checks.wanted, path="*.jsonl"))
     assert run.series[metric].values == flat(merged, 5)
     finding = compare(golden_of(flat(50, 5), metric), run, checks).metrics[0].finding
     assert (finding is Finding.IMPOSSIBLE) == ("is negative" in str(run.warnings)) == (merged < 0)

@@ -1,6 +1,11 @@
-from ci_gen.metrics.repeated import by_rank
+from ci_gen.metrics.ranks import side_by_side
 from ci_gen.metrics.series import Measurements, join
+from ci_gen.metrics.source import Source
 from tests.makers import INF, LOSS, run_of
+
+
+def by_rank(runs):
+    return side_by_side({f"task {rank}": run for rank, run in enumerate(runs)}, Source(), are_logs=True)
 
 
 def items(run):
@@ -13,10 +18,10 @@ def test_a_later_window_replaces_every_step_from_its_first():
     assert items(join([run_of([1, 1]), run_of({2: 2})])) == [(1, 1), (2, 2)]
 
 
-def test_the_first_rank_counts_and_the_others_fill_its_gaps():
+def test_the_mean_of_the_tasks_that_have_a_value_counts():
     merged = by_rank([run_of({2: 1}), run_of([2, 2, 2]), run_of([3], "other")])
-    assert (items(merged), len(merged.series)) == ([(1, 2), (2, 1), (3, 2)], 2)
-    assert items(by_rank([run_of({"a": 1}), run_of({"a": 2, "b": 2})])) == [("a", 1), ("b", 2)]
+    assert (items(merged), len(merged.series)) == ([(1, 2), (2, 1.5), (3, 2)], 2)
+    assert items(by_rank([run_of({"a": 1}), run_of({"a": 2, "b": 2})])) == [("a", 1.5), ("b", 2)]
 
 
 def test_nothing_undoes_a_value_that_is_not_finite():
@@ -40,4 +45,4 @@ def test_ranks_that_differ_are_named_and_a_placeholder_gives_way():
     assert by_rank([run_of([3, 2]), run_of([3, 2])]).warnings == ()
     run = by_rank([run_of([-1, -1]), run_of([3, 2])])
     assert items(run) == [(1, 3), (2, 2)]
-    assert "task 1 count, and those of task 0 were left out" in run.warnings[0]
+    assert "never changes in task 0" in run.warnings[0]

@@ -80,13 +80,13 @@ def test_aicb_needs_no_path(found):
     )
 
 
-def test_the_first_rank_that_logs_a_value_counts_but_any_ranks_nan_does(found):
+def test_every_task_that_logs_a_value_counts_and_so_does_any_tasks_nan(found):
     logs = {
         "0.log": "starting\n",
         "1.log": megatron_line(1, "1") + megatron_line(2, "1"),
         "2.log": megatron_line(1, "2"),
     }
-    assert found(logs, logs=[*logs, "absent.log"], format="megatron") == {LOSS: {1: 1, 2: 1}}
+    assert found(logs, logs=[*logs, "absent.log"], format="megatron") == {LOSS: {1: 1.5, 2: 1}}
     logs["2.log"] = megatron_line(2, "nan")
     assert math.isnan(found(logs, logs=logs, format="megatron")[LOSS][2])
 
@@ -161,7 +161,7 @@ def test_a_later_place_with_other_values_is_named_and_a_broken_one_does_no_harm(
         ({"0.log": "hello\n"}, {"patterns": ("x(?P<a>1)",)}, "matches the pattern"),
         ({"metrics.jsonl": JSONL}, {"path": "metric.jsonl"}, "matches no file of metrics."),
         ({"metrics.jsonl": JSONL}, {"format": "nccl"}, "{path: metrics.jsonl}"),
-        ({"a/metrics.csv": "epoch,loss\n1,2\n"}, {}, "a/metrics.csv: found no header row"),
+        ({"a/metrics.csv": "round,loss\n1,2\n"}, {}, "a/metrics.csv: found no header row"),
         ({"wandb/offline-run-1/run-1.wandb": ":W&B"}, {}, "W&B offers no stable reader"),
     ],
 )

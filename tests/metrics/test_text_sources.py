@@ -126,7 +126,7 @@ def test_a_pattern_that_captures_no_number_names_the_line(saved):
         '\n{"lr": 1, "model": {"layers": 2}}\n\n' + JSONL,
         '{"step": "2", "lm loss": "10.5"}\n{"step": 1.0, "lm loss": 10.8}\n',
         JSONL.replace("step", "global_step") + '{"global_step": 3, "lm loss": null}\n',
-        '{"step": 1, "lm loss": 3}\n{"step": 2, "lm loss": 3}\n{"step": 3, "lm loss": 3}\n' + JSONL,
+        JSONL + '{"lm loss": 10.5}\n',
         "# run of Monday\n" + JSONL,
         "[\n" + JSONL.replace("}\n{", "},\n{") + "]",
         CSV,
@@ -175,7 +175,6 @@ def test_encodings_and_line_ends_change_nothing(saved, text, encoding, line_end)
     [
         JSONL.replace("10.5", "NaN"),
         JSONL.replace("10.5", '"nan"'),
-        JSONL + '{"lm loss": NaN}\n',
         CSV.replace("10.5", "nan"),
     ],
 )

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.metrics.collector import Collector
+from ci_gen.metrics.fields import key_name
 from ci_gen.metrics.lines import Cursor, to_number
-from ci_gen.metrics.rows import add_row, key_name
+from ci_gen.metrics.rows import add_row
 
 UNNAMED = "value"
 _LINE = re.compile(r"[ \t]*([0-9]{1,18})[ \t]+(\S+)\s*")
@@ -30,7 +31,7 @@ def read(cursor: Cursor, into: Collector) -> None:
     for position, line in cursor.data_lines():
         if not _is_data(line):
             continue
-        if not column.name and (name := _named_in(line)):
+        if name := _named_in(line):
             column.name = name
         elif cells := _cells(line):
             column.name = column.name or _asked_for(into, Position(cursor.file))

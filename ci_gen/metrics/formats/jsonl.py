@@ -11,6 +11,7 @@ from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.jsonfile import parse_json
 from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.lines import Cursor
+from ci_gen.metrics.logged import context_of, role_of
 from ci_gen.metrics.rows import add_row
 
 _KEY = re.compile(r'"((global)?_?step|iter(ation)?|label)"\s*:\s*[^\s\[]')
@@ -27,7 +28,7 @@ def recognises(head: str) -> bool:
 
 def read(cursor: Cursor, into: Collector) -> None:
     for first, block in cursor.blocks(cut_long_lines=False):
-        if not _add_at_once(block, into):
+        if into.source.step or into.source.fields or not _add_at_once(block, into):
             for number, line in enumerate(io.StringIO(block, newline="\n"), first):
                 _add_line(line, into, Position(cursor.file, number))
 
@@ -52,8 +53,12 @@ def _add_at_once(block: str, into: Collector) -> bool:
         numbers = {name: list(map(float, values)) for name, values in columns.items()}
     except OverflowError:
         return False
+    describing = [name for name in columns if role_of(name) not in (None, "clock", "size")]
+    contexts = []
+    if describing:
+        contexts = [context_of({name: row[name] for name in describing}, has_step=True) for row in rows]
     for name, values in numbers.items():
-        into.add_column(name, steps, values)
+        into.add_column(name, steps, values, contexts)
     return True
 
 

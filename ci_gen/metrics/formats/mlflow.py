@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import os
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -44,7 +46,12 @@ def read(cursor: Cursor, into: Collector) -> None:
         histories[name] = run, values
         into.stepped.pop(name, None)
         for point in sorted(points, key=lambda point: (point.timestamp, point.step)):
-            into.add(name, point.step, point.value)
+            into.add(name, point.step, _unclamped(point.value))
+
+
+def _unclamped(value: float) -> float:
+    """MLflow's database stores an infinity as the largest float."""
+    return math.copysign(math.inf, value) if abs(value) == sys.float_info.max else value
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -64,6 +64,8 @@ READERS: dict[str, Callable[[Cursor, Collector], None]] = {
     RESULTS: json.read_results,
     "mlflow": mlflow.read,
 }
+# These have rows with fields, which METRIC_SOURCE can name.
+ROW_FORMATS = frozenset({"jsonl", "json", "csv", "trainer_state", PATTERN})
 # These are read whole each time, and the others from where they last stopped.
 WHOLE_FORMATS = frozenset({"json", RESULTS, "trainer_state", "mlflow"})
 
@@ -73,7 +75,8 @@ class _Seen:
     logs: set[str] = field(default_factory=set)
 
 
-def formats_of(cursor: Cursor) -> list[str]:
+def formats_of(cursor: Cursor, columns: Collection[str] = ()) -> list[str]:
+    """Return the formats that a file holds. A table is also known by one of `columns` in its header."""
     path, seen = cursor.path, cursor.kept(_Seen)
     head = head_of(path)
     if tensorboard.starts_with_record(head) or "tfevents" in path.name:
@@ -84,6 +87,8 @@ def formats_of(cursor: Cursor) -> list[str]:
         head = head_of(path, 4 * LINE_CHARACTERS + 64)
     text = head.decode(encoding_of(head), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     data = next(([name] for name, form in DATA_FORMATS.items() if form.recognises(text)), [])
+    if not data and csv.has_columns(text, columns):
+        data = ["csv"]
     if data in (["json"], ["trainer_state"], ["aicb"]):
         return data
     # A log may well begin with a line of JSON or a table, so its own lines decide.
@@ -102,6 +107,7 @@ def unknown_format(path: Path) -> InputError:
         "Tried: TensorBoard events, JSON Lines, golden JSON, trainer_state.json,\n"
         "CSV with a 'step' column, lines of 'step value', MLflow's store,\n"
         f"and the logs of {', '.join(LOG_FORMATS)} and aicb.\n"
+        "For another table, name its column as the 'step' or 'label' of METRIC_SOURCE.\n"
         "For another log, give METRIC_SOURCE a pattern. 'ci-gen metrics FILE --pattern REGEX' tries one.",
         Position.of(path),
     )

@@ -12,7 +12,7 @@ from ci_gen.base.scalars import counted, format_duration
 from ci_gen.base.text import some
 from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.hosts.local import HERE
-from ci_gen.judge.output import tail
+from ci_gen.judge.logs import tail
 from ci_gen.plan.hardware import Accelerator
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
@@ -29,7 +29,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class _Ended:
     attempt: Attempt
-    continues: bool = False
+    next_attempt: str | None = None
 
 
 class Doctor:
