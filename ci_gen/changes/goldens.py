@@ -18,8 +18,10 @@ from ci_gen.golden.diff import Change, GoldenChange, metric_changes, new_reasons
 from ci_gen.golden.read import Golden, parse_golden
 from ci_gen.metrics.json_forms import Form, form_of, parse_object
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, is_golden_name
+from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config
 from ci_gen.plan.model_config import checks_from_file
+from ci_gen.plan.project import read_project
 
 _ALIKE = 0.6  # the share of the words of two paths that they have in common
 Parts = dict[str | None, Golden]  # a baselines file has one for each platform
@@ -60,10 +62,11 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
     added = {path: _content_now(path, top) for path in names if path not in old and path.is_file()}
     unchanged = set(removed.values()).intersection(added.values())
     lost = [path for path, content in removed.items() if content not in unchanged]
+    with_recipe_rules = _checks_with_recipe_rules(config) if names else {}
     checks_in = functools.cache(_checks_in)
     changes: list[GoldenChange] = []
     for path, name in names.items():
-        checks, held = checks_in(path.parent), []
+        checks, held = with_recipe_rules.get(path.parent) or checks_in(path.parent), []
         is_moved = (added.get(path) or removed.get(path)) in unchanged
         if path in added and (earlier := _more_general(path, commit, top)):
             note = f"held against {earlier.name}, which its jobs read before"
@@ -172,6 +175,20 @@ def _parts(text: str, name: str, checks: Checks | None) -> Parts:
     for golden in parts.values():
         golden.reference(golden.metric_names)  # so that a fault is blamed on the version that has it
     return parts
+
+
+def _checks_with_recipe_rules(config: Config) -> dict[Path, Checks]:
+    """Return the checks of each test case whose recipe has rules, which its model config alone lacks."""
+    cases = Cases(config)
+    found = {}
+    with contextlib.suppress(InputError):  # lint names what cannot be read
+        for job in read_project(config, []).jobs:
+            if job.recipe.checks:
+                with contextlib.suppress(InputError):
+                    case = cases.of(job)
+                    if case.folder:
+                        found[case.folder.resolve()] = case.checks
+    return found
 
 
 def _checks_in(folder: Path) -> Checks | None:

@@ -89,10 +89,10 @@ class Cluster:
         chosen = self.common.container
         return self.traits.container or (chosen if image and chosen != "none" else None)
 
-    def worst_case_seconds(self, time_limit: int) -> int:
+    def worst_case_seconds(self, time_limit: int, further_attempts: int = 0) -> int:
         """The longest that a launcher may need for one window of a job. A CI job's timeout must exceed it."""
         timeouts = self.timeouts
-        attempts = timeouts.retries + 1
+        attempts = timeouts.retries + 1 + further_attempts
         if self.traits.is_this_machine:
             return attempts * time_limit + _JUDGING
         one = timeouts.queue_timeout + time_limit + 2 * timeouts.poll_interval + WIND_DOWN + _JUDGING

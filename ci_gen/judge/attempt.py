@@ -47,12 +47,16 @@ class Judgement:
     windows: Windows = field(default_factory=Windows)
     confirmation: Confirmation | None = None
     needs_confirmation: bool = False  # only a timing failed, in too few repeats to be sure
-    has_hung: bool = False  # in this attempt or an earlier one
+    has_hung: bool = False  # in this attempt or an earlier one, since it last made progress
 
     @property
     def planned_repeats(self) -> int:
         """How many repeats began, without those that only confirmed a timing."""
         return self.confirmation.planned if self.confirmation else len(self.repeats)
+
+    @property
+    def has_progressed(self) -> bool:
+        return self.windows.continues
 
     @property
     def next_attempt(self) -> str | None:
@@ -137,10 +141,10 @@ class Judge:
         if is_stopped:
             score = replace(score, complete=(), can_be_intended=False)
         claim = strongest([ending, *self._number_claims(score, ending, windows.continues)])
-        if ending.cause.is_cluster_fault and self._is_unconfirmed(score):
-            claim = ending  # a retry will tell
+        if (has_crashed or ending.cause.is_cluster_fault) and self._is_unconfirmed(score):
+            claim = ending  # the timing is in doubt, and this is not
         is_hang = claim.cause.is_cluster_fault and found is not None and found.is_hang
-        if is_hang and earlier.has_hung:
+        if is_hang and earlier.has_hung and not windows.continues:
             detail = f"it timed out in a collective again, so its code is the likely cause: {claim.detail}"
             claim = Claim(Rank.CRASH, Cause.HANG, detail)
         judgement = Judgement(
@@ -157,7 +161,7 @@ class Judge:
             is_rejected=is_rejected,
             is_stopped=is_stopped,
             windows=windows,
-            has_hung=is_hang or earlier.has_hung,
+            has_hung=(is_hang or earlier.has_hung) and not windows.continues,
         )
         return self._with_confirmation(judgement, earlier.confirmation, ending.cause is Cause.COMPLETED)
 

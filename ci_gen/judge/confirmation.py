@@ -10,8 +10,7 @@ from ci_gen.compare.timings import fastest_first
 from ci_gen.compare.verdict import Finding, MetricVerdict, Verdict
 from ci_gen.judge.output import Repeat
 from ci_gen.metrics.series import Measurements
-
-REPEATS_TO_DECIDE = 3
+from ci_gen.plan.options import REPEATS_TO_DECIDE
 
 
 @dataclass(frozen=True)

@@ -57,10 +57,13 @@ def of_attempts(spec: JobSpec, judgements: Sequence[Judgement]) -> Iterator[str]
     gpus = spec.job.nodes * spec.job.gpus
     if gpus:
         cost += f" ({gpu_hours(gpus * confirmation.seconds / 3600)})"
+    is_decided_by_two = len(confirmation.repeats) == 2 and last.attempt.cause is Cause.WRONG_NUMBERS
+    outcome = (
+        "Both runs failed" if is_decided_by_two else f"The median of all {len(confirmation.repeats)} counts"
+    )
     yield (
         f"at first {confirmation.metric} {confirmation.failure}, so it was run again to confirm that: "
-        f"{counted(further, 'more repeat')}, which took {cost}. "
-        f"The median of all {len(confirmation.repeats)} counts"
+        f"{counted(further, 'more repeat')}, which took {cost}. {outcome}"
     )
 
 

@@ -219,7 +219,7 @@ class Collector:
         if not logged.units:
             return logged, None
         try:
-            values, unit = in_usual_unit(logged.values, logged.all_units())
+            values, unit = in_usual_unit(logged.values, logged.all_units(), self.traits_of(name).kind)
         except ValueError as error:
             raise Ambiguous(
                 f"'{name}' has values in {error}, which measure different things",

@@ -73,10 +73,12 @@ def _add_table(
         key = key_name(row)
         cells = dict(outer)
         for name, cell in row.items():
-            keeps_name = name in named or (name == key and f"{path}.{name}" not in named)
+            keeps_name = (
+                name in named or name.endswith("unit") or (name == key and f"{path}.{name}" not in named)
+            )
+            if name == naming and not key:
+                continue
             cells[name if keeps_name else f"{path}.{name}"] = cell
-            if name.endswith("unit"):
-                cells[name] = cell
         if naming and not key:
             cells["label"] = row[naming]
         around = Context(tags=(("list", path),)) if named else NO_CONTEXT

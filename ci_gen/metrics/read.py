@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -110,16 +111,25 @@ def _read_place(place: Place, source: Source, opened: Opener) -> Measurements:
     files = [opened(path, place.format) for path in place.files]
     if place.format != EVENTS:
         return files[0].measurements()
-    writers = [file.into for file in files if file.into.has_values]
-    # Files that were all being written at one time are ranks, however far each of them got.
-    are_ranks = bool(writers) and max(one.began for one in writers) < min(one.ended for one in writers)
     into = Collector(files[0].source, shown(place.path))
-    for number, part in enumerate(sorted((file.into for file in files), key=_when)):
-        context = NO_CONTEXT
-        if len(writers) > 1:
-            context = Context(rank=(str(number),)) if are_ranks else Context(launch=(str(number),))
-        into.extend(part, context)
+    parts = sorted((file.into for file in files), key=_when)
+    writers = [part for part in parts if part.has_values]
+    contexts = dict(zip(writers, _launches_and_ranks(writers), strict=True)) if len(writers) > 1 else {}
+    for part in parts:
+        into.extend(part, contexts.get(part, NO_CONTEXT))
     return with_source(into.finish(), f"{into.where} ({EVENTS})")
+
+
+def _launches_and_ranks(writers: Sequence[Collector]) -> Iterator[Context]:
+    """Event files that were written at the same time are the ranks of one launch, however far each got."""
+    launch, rank, ended = 0, 0, -math.inf
+    for writer in writers:
+        if writer.began < ended:
+            rank += 1
+        else:
+            launch, rank = launch + 1, 0
+        ended = max(ended, writer.ended)
+        yield Context(rank=(str(rank),), launch=(str(launch),))
 
 
 def _with_folder_names(parts: dict[Place, Measurements]) -> dict[Place, Measurements]:

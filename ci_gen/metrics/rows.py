@@ -144,11 +144,12 @@ def _has_own_unit(cell: Any) -> bool:
 
 def _unit_of(field: str, name: str, row: Mapping[str, Any], into: Collector) -> str | None:
     """Return the unit that another field gives, such as `latency_unit`, `time_unit` or `unit`."""
-    own = row.get(f"{field}_unit")
+    own = row.get(f"{field}_unit") or row.get(f"{field.rpartition('.')[2]}_unit")
     if isinstance(own, str) and unit_named(own):
         return own
     prefix = field[: field.rfind(".") + 1]
-    shared = row.get(f"{prefix}time_unit") or row.get(f"{prefix}unit")
+    names = (f"{prefix}time_unit", f"{prefix}unit", "time_unit", "unit")
+    shared = next(filter(None, map(row.get, names)), None)
     unit = unit_named(shared) if isinstance(shared, str) else None
     if unit is None:
         return None

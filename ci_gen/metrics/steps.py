@@ -41,7 +41,9 @@ class Evidence:
 
     @classmethod
     def of(cls, losses: list[Logged]) -> Evidence:
-        repeated = [loss for loss in losses if not is_rising(loss.keys) and differ(loss.values)]
+        parts = (part for loss in losses if not is_rising(loss.keys) for part in loss.by_rank())
+        numbered = (Logged(_numbered_across_epochs(part), part.values) for part in parts)
+        repeated = [loss for loss in numbered if not is_rising(loss.keys) and differ(loss.values)]
         if not repeated:
             return cls()
         groups = (_grouped(loss.keys, loss.values) for loss in repeated)
@@ -56,7 +58,9 @@ def by_step(name: str, logged: Logged, traits: Traits, evidence: Evidence) -> By
     for part in logged.by_rank():
         steps = _numbered_across_epochs(part)
         if steps is not part.keys:
-            found.notes.append(f"the step starts again in each epoch, so '{name}' is numbered across them")
+            found.notes.append(
+                "the step starts again in each epoch, so each epoch is numbered on from the last"
+            )
         contexts = part.all_contexts()
         _refuse_mixed_rows(name, steps, part.values, contexts)
         kept, restart = _without_superseded(steps, part.values, contexts, evidence)

@@ -16,6 +16,8 @@ _SECONDS |= {"secs": 1.0, "second": 1.0, "seconds": 1.0, "min": 60.0, "mins": 60
 _BYTES = {"B": 1.0, "kB": 1e3, "KB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 _BYTES |= {"KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30, "TiB": 2.0**40}
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+# A time that is printed as a rate, or the reverse, would have the wrong better side.
+_INVERSES = {("time", "rate"): "s", ("throughput", "time"): "it/s"}
 _UNIT = r"[A-Za-zµμ]+(?:/[A-Za-z]+)?"
 _UNIT_AFTER_NUMBER = re.compile(rf" ?({_UNIT})(?![\w=:])")
 _QUANTITY = re.compile(rf"\s*([-+]?(?:[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?|(?i:nan|inf))) ?({_UNIT})\s*")
@@ -82,10 +84,13 @@ def read_quantity(text: str, metric: str, kind: str) -> float | None:
     return converted(float(match[1]), unit, target)
 
 
-def in_usual_unit(values: Sequence[float], units: Sequence[str | None]) -> tuple[list[float], str]:
+def in_usual_unit(values: Sequence[float], units: Sequence[str | None], kind: str) -> tuple[list[float], str]:
     """Return all values in the unit that most of them have. Raises ValueError if one cannot be converted."""
     usual = Counter(filter(None, units)).most_common(1)[0][0]
     target = unit_named(usual)
+    if target and (kind, target.dimension) in _INVERSES:
+        usual = _INVERSES[kind, target.dimension]
+        target = unit_named(usual)
     numbers = []
     for value, name in zip(values, units, strict=True):
         unit = unit_named(name) if name else _unit_of_bare_number(target)

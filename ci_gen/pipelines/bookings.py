@@ -11,7 +11,7 @@ from ci_gen.clusters.settings import Cluster
 from ci_gen.pipelines.request import Request
 from ci_gen.pipelines.settings import Runners
 from ci_gen.plan.job import Job
-from ci_gen.plan.options import cluster_of, launch_arguments
+from ci_gen.plan.options import REPEATS_TO_DECIDE, apply_options, cluster_of, launch_arguments
 
 SET_UP_MINUTES = 10  # installing ci-gen
 CLEAN_UP_MINUTES = 15  # cancelling what the launcher left, and uploading the results
@@ -40,7 +40,9 @@ def book(request: Request, runners: Runners) -> list[Booking]:
             continue
         cluster = cluster_of(job, config, options)
         sides = 2 if options.against else 1  # which share one allocation
-        seconds, passed_on = cluster.worst_case_seconds(sides * job.time_limit), on_cluster[cluster.name]
+        confirming = max(REPEATS_TO_DECIDE - apply_options(job, options).n_repeat, 0)
+        seconds = cluster.worst_case_seconds(sides * job.time_limit, confirming)
+        passed_on = on_cluster[cluster.name]
         if not options.against and (reference := request.long_jobs.references.get(job.id)):
             elsewhere = cluster_of(reference, config, options)
             seconds += elsewhere.worst_case_seconds(reference.time_limit)

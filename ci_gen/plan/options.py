@@ -63,6 +63,9 @@ class RunOptions:
         return words
 
 
+REPEATS_TO_DECIDE = 3  # a job with fewer is run again before a timing alone fails it
+
+
 def apply_options(job: Job, options: RunOptions) -> Job:
     n_repeat = options.n_repeat or (1 if options.enable_lightweight_mode else job.n_repeat)
     time_limit = options.time_limit or job.time_limit

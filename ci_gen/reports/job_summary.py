@@ -114,7 +114,10 @@ def log_lines(result: Result, count: int) -> list[str]:
 
 
 def attempt_lines(result: Result) -> list[str]:
-    return [one_line(_attempt_line(attempt)) for attempt in result.attempts if len(result.attempts) > 1]
+    """Return a line for each of several attempts, unless they only confirmed a timing, which has a note."""
+    if all(attempt.cause.is_of_the_numbers for attempt in result.attempts[:-1]):
+        return []
+    return [one_line(_attempt_line(attempt)) for attempt in result.attempts]
 
 
 def notes(result: Result) -> list[str]:

@@ -51,7 +51,8 @@ def _until_settled(session: ClusterSession, review: Callable[[Attempt], Judged])
         if attempt.cause.is_cluster_fault:
             avoid |= dict.fromkeys(_suspects(attempt))
         if judged.next_attempt:
-            retries = 0
+            if judged.has_progressed:
+                retries = 0
             say(judged.next_attempt)
         elif attempt.cause.is_cluster_fault and retries < allowed:
             retries += 1

@@ -26,6 +26,10 @@ class Judged(Protocol):
     def next_attempt(self) -> str | None:
         """Why a further attempt is needed, which spends no retry."""
 
+    @property
+    def has_progressed(self) -> bool:
+        """Whether a release test got further, which restores its retries."""
+
 
 @dataclass(frozen=True)
 class Attaching:

@@ -85,7 +85,7 @@ def test_a_gain_in_some_steps_is_taken_without_the_losses_in_others(measure, cli
 
 def test_a_clear_gain_is_taken_without_a_wider_band(measure, cli, root):
     record(root, logged())
-    measure(logged(value=88), logged(value=92))
+    measure(logged(value=84), logged(value=96))
     assert "only in part: its noise band would widen" in cli("golden", "accept", JOB).out
     assert stored(root, TIME)["values"]["9"] == 90 and "noise" not in stored(root, TIME)
 
@@ -226,3 +226,19 @@ def test_a_time_that_only_its_bounds_judge_is_not_made_worse_either(measure, cli
     record(root, logged())
     measure(logged(2, value=200), config=f"CHECKS: {{{TIME}: {{golden: false, max: 500}}}}")
     assert f"{TIME}: kept" in cli("golden", "accept").out and stored(root, TIME)["values"]["9"] == 100
+
+
+@pytest.mark.parametrize("time", [97, 93])
+def test_a_lucky_time_does_not_come_along_with_other_changes(measure, cli, root, time):
+    record(root, logged())
+    measure(logged(2, value=time))
+    assert "better, which may be luck" in cli("golden", "accept").out
+    assert stored(root, TIME)["values"]["9"] == 100
+
+
+@pytest.mark.parametrize(("time", "recorded"), [(97, 100), (93, 93)])
+def test_a_clear_gain_is_taken_when_it_is_all_that_changed(measure, cli, root, time, recorded):
+    record(root, logged())
+    measure(logged(value=time))
+    assert cli("golden", "accept", JOB).code == 0
+    assert stored(root, TIME)["values"]["9"] == recorded

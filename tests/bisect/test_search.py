@@ -14,6 +14,7 @@ from ci_gen.bisect.probes import Probe
 from ci_gen.compare.checks import Checks
 from ci_gen.metrics.series import Measurements, Series
 from ci_gen.results.result import Result, Status
+from tests.makers import TIME, checks_of, flat, run_of
 from tests.support import REPO, SHARED, needs_shared
 
 FAULT = object()
@@ -160,3 +161,16 @@ def test_the_benchmark_holds_on_a_few_trials():
     _, right, runs, rounds = measure(samples, 0.05, 15)
     assert right >= 0.93 and runs <= 30 and rounds <= 8
     assert measure(samples, 0, 3)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("rule", "slow_steps"), [(None, {20: 200}), ("statistic: p95", dict.fromkeys(range(5, 41, 5), 2))]
+)
+def test_it_finds_what_the_rule_fails_although_the_median_stays(rule, slow_steps):
+    commits = [Commit(f"{number:010}", "") for number in range(9)]
+    question, probes = Question(commits, checks_of(TIME, rule=rule), "", None, 4), []
+    while (decision := decide(question, probes)).step.probes and len(probes) < 60:
+        for at in decision.step.probes:
+            run = run_of(flat(1.0, 40) | (slow_steps if at >= 5 else {}), TIME)
+            probes.append(Probe(at, Path(), Result("job", Status.PASSED), (run,)))
+    assert decision.step.candidates == (5,)

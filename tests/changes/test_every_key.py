@@ -76,6 +76,7 @@ EXAMPLES = {
         "statistic": "mean", "last": 2, "max_total": (2, 3), "warmup": 2, "until": 2, "min": (1, 0), "max": (1, 2),
         "golden": False, "precision": 2, "outliers": 1,
         "format": "csv", "path": "a.csv", "pattern": "(?P<loss>.)", "rename": {"a": "lm loss"},
+        "step": "epoch", "label": "name", "where": {"mode": "train"},
     },
     "model_config.json": {
         "extends": [], "x-note": 1, "LAUNCHER": "other", "if": ("gpus > 0", "gpus > 9"), "TEST_TYPE": "smoke", "MODE": "rl",

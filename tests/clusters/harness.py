@@ -38,6 +38,7 @@ def cluster(settings):
 class Review:
     attempt: object
     next_attempt: str | None = None
+    has_progressed: bool = False
 
 
 class Bash:

@@ -88,10 +88,15 @@ def test_values_round_zero_get_a_usable_band(calibrated):
     assert [judge(flat(0) | {9: count}).passed for count in (1, 50)] == [True, False]
 
 
-def test_timing_gets_a_band_of_its_own(calibrated):
-    band, judge = calibrated([flat(time) | {1: 99 * time**9} for time in (0.96, 0.98, 1.0, 1.02, 1.04)], TIME)
-    assert band.widths == {"median": 0.15}
-    assert [judge(flat(time)).passed for time in (1.14, 1.16)] == [True, False]
+@pytest.mark.parametrize(
+    ("times", "width"), [((0.88, 0.94, 1.0, 1.06, 1.12), 0.43), ((0.98, 0.99, 1.0, 1.01, 1.3), 0.05)]
+)
+def test_a_timings_band_is_wider_than_its_tolerance_only_if_the_typical_run_needs_that(
+    calibrated, times, width
+):
+    band, judge = calibrated([flat(time) | {1: 99 * time**9} for time in times], TIME)
+    assert band.widths == {"median": width}
+    assert [judge(flat(1 + width + more)).passed for more in (-0.01, 0.01)] == [True, False]
 
 
 def test_no_band_lets_a_run_at_a_fraction_of_the_speed_pass(calibrated):

@@ -285,3 +285,12 @@ def test_one_branchs_flakiness_may_be_its_own_but_that_of_two_is_the_tests(root,
         retried = [result(status=status, inputs=branch) for status in (Status.FAILED, Status.PASSED)]
         write_store(root, retried, start=2 * number, branch=branch)
         assert len(found(cli)["flaky"]) == number
+
+
+@pytest.mark.parametrize(("statistic", "shifts"), [("", 1), ("p95", 0)])
+def test_another_statistic_is_no_shift(root, cli, statistic, shifts):
+    later = (Summary("iteration-time", MetricKind.TIME, Better.LOWER, 2.0, statistic),)
+    write_store(
+        root, [result()] * 20 + [result(summaries=later)] * 20, model_config="METRICS: [iteration-time]"
+    )
+    assert len(found(cli)["shifts"]) == shifts

@@ -87,3 +87,20 @@ def test_a_nan_of_the_base_ends_the_job_too(root, cli):
     write_files(root, {"each.sh": ""})
     assert cli("launch", "--against", "main").code == 1
     assert result(root)["reason"].startswith(f"the base ({base[:10]}): stopped at step 3")
+
+
+LATE_RANK = """
+rank() { sleep $2; for step in 1 2 3; do echo "{\\"step\\": $step, \\"loss\\": $(($1 + ${SHIFT:-0}))}"; done > "$OUTPUT_PATH/rank$1.jsonl"; }
+rank 0 0; rank 1 ${LAG:-0}; sleep ${REST:-0}
+"""
+
+
+def test_it_waits_for_as_many_ranks_as_the_golden_had(root, cli, monkeypatch):
+    make_project(root, "METRICS: [loss]\nMETRIC_SOURCE: {path: 'rank*.jsonl'}", golden=False)
+    write_files(root, {"train.sh": LATE_RANK})
+    assert cli("launch").code == 1 and cli("golden", "accept").code == 0
+    monkeypatch.setenv("LAG", "2.5")
+    assert cli("launch", "--fail-fast").code == 0
+    for name, value in {"LAG": "0", "SHIFT": "1", "REST": "60"}.items():
+        monkeypatch.setenv(name, value)
+    assert cli("launch", "--fail-fast").code == 1 and result(root)["stopped"]

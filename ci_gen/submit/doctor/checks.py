@@ -30,6 +30,7 @@ T = TypeVar("T")
 class _Ended:
     attempt: Attempt
     next_attempt: str | None = None
+    has_progressed: bool = False
 
 
 class Doctor:
