@@ -212,8 +212,10 @@ class Watch:
         ending = self._ending(verdict)
         if verdict is not CANCELLED:
             self.log.has_grown()
-            if self.shares_files:
-                self.backend.host.write({self.job.folder / TOLD_FILE: ""})
+            told = self.job.folder / TOLD_FILE
+            # A back end that enforces the time limit itself may have told the job already.
+            if self.shares_files and not self.backend.host.exists(told):
+                self.backend.host.write({told: ""})
         log_size = self.log.size
         is_gone = cancel(self.backend, self.job)
         self.status.set("cancelling" if verdict is CANCELLED else f"ending: {verdict.detail or 'time is up'}")

@@ -77,8 +77,18 @@ def test_a_hang_counts_whether_a_retry_hid_it_or_not(project, cli):
     assert cli("run").code == 0
     assert "a retry hid a hang" in cli("history").out
     project.while_running(HANG)
+    assert cli("run").code == 3  # the retry hung too, so the code is at fault
+    assert [one["id"] for one in found(cli)["failing"]] == [A]
+
+
+def test_jobs_that_keep_hanging_with_no_retry_count_as_failing(project, cli):
+    config = project.root / "ci-gen.yaml"
+    config.write_text(config.read_text().replace("retries: 1", "retries: 0"))
+    commit_all(project.root)
+    project.while_running(HANG)
     assert [cli("run").code for _ in range(3)] == [75] * 3
-    assert [one["id"] for one in found(cli)["failing"]] == [A] and "every attempt hung" in cli("history").out
+    assert [one["id"] for one in found(cli)["failing"]] == [A]
+    assert "every attempt hung" in cli("history").out
 
 
 @pytest.mark.parametrize("experiment", ["edit", "variable", "option"])
