@@ -11,7 +11,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from ci_gen.bisect.search import Quantity, noisy_step
+from ci_gen.bisect.noisy import Quantity, noisy_search
 
 SHARED = Path(os.environ.get("CI_GEN_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 COMMITS, PARALLEL, MAX_RUNS = 64, 4, 60
@@ -23,7 +23,7 @@ def trial(noise, slowdown, rng):
     seen, rounds, probes = [], 0, (0, COMMITS) * (PARALLEL // 2)
     while probes and len(seen) < MAX_RUNS:
         seen += [(at, (1 + slowdown * (at >= culprit)) * math.exp(rng.choice(noise))) for at in probes]
-        step = noisy_step(COMMITS + 1, [Quantity(seen, 0.001)], (), PARALLEL)
+        step = noisy_search(COMMITS + 1, [Quantity(seen, 0.001)], (), PARALLEL)
         rounds, probes = rounds + 1, step.probes
     is_named = not probes and len(step.candidates) == 1
     return is_named, is_named and step.candidates == (culprit,) and slowdown > 0, len(seen), rounds

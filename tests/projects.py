@@ -13,7 +13,7 @@ GOLDEN = f"{CASE}/golden_values_dev.json"
 
 # Logs `lm loss` = 100 - step + $SHIFT for 10 steps, with checkpoints in Megatron-LM's layout.
 TRAINER = r"""
-echo "repeat=$REPEAT run=$RUN_NUMBER task=$CI_GEN_TASK $*" >> calls.txt
+echo "repeat=$REPEAT run=$RUN_NUMBER task=$CI_GEN_TASK $*" >> "${CALLS:-calls.txt}"
 tracker=latest_checkpointed_iteration.txt first=1
 [[ $IGNORE_CHECKPOINT || ! -f $CHECKPOINT_LOAD_PATH/$tracker ]] || first=$(($(<"$CHECKPOINT_LOAD_PATH/$tracker") + 1))
 for ((step = first; step <= ${STEPS:-10}; step++)); do

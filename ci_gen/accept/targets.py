@@ -9,7 +9,8 @@ from pathlib import Path
 from ci_gen.base.errors import Problem, Refusal, shown
 from ci_gen.clusters.settings import Cluster
 from ci_gen.metrics.json_forms import BASELINES_FILE
-from ci_gen.plan.case_files import find_golden, golden_name, is_for_any_platform, script_golden
+from ci_gen.plan import megatron
+from ci_gen.plan.case_files import find_golden, golden_name, is_for_any_platform
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.job import Job
 from ci_gen.plan.project import Project
@@ -21,7 +22,7 @@ def current_golden(
 ) -> Path:
     """The file that the job reads, or else the one that it is to get."""
     path = find_golden(job, folder, cluster)
-    if (named := script_golden(job, cluster)) and path != folder / named:
+    if (named := megatron.golden_name(job, cluster)) and path != folder / named:
         return folder / named
     if path and not (is_for_any_platform(job, path) or hardware.is_platform or force):
         found = ", ".join(hardware.detected) or "no GPU that nvidia-smi saw"
@@ -34,7 +35,7 @@ def current_golden(
 
 def own_golden(job: Job, current: Path, hardware: Hardware, has_siblings: bool) -> Path:
     """The most specific file that this run can stand for."""
-    if current.name == BASELINES_FILE or script_golden(job, None):
+    if current.name == BASELINES_FILE or megatron.compares_for_itself(job):
         return current
     is_of_platform = not is_for_any_platform(job, current)
     return current.with_name(
@@ -44,7 +45,7 @@ def own_golden(job: Job, current: Path, hardware: Hardware, has_siblings: bool) 
 
 def platform_golden(job: Job, target: Path) -> Path:
     """Return the file that only the job's platform reads, in place of one that all platforms do."""
-    if script_golden(job, None) or not is_for_any_platform(job, target):
+    if megatron.compares_for_itself(job) or not is_for_any_platform(job, target):
         return target
     return target.with_name(golden_name(job, of_platform=True))
 

@@ -65,6 +65,10 @@ class ServiceError(CiGenError):
     exit_code = 75
 
 
+class Interrupted(Exception):
+    """The command was told to stop while it waited for something slow."""
+
+
 def bad_input(message: str, remedy: str = "", position: Position | None = None) -> InputError:
     return InputError(Problem(message, remedy, position))
 

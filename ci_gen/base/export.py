@@ -6,14 +6,16 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ci_gen.base import git
-from ci_gen.base.errors import InputError, Position, bad_input, shown
+from ci_gen.base.errors import InputError, Interrupted, Position, bad_input, shown
 from ci_gen.base.file_ids import stamp_of
 from ci_gen.base.files import write_atomic
+from ci_gen.base.git_copy import RepositoryCopy
 from ci_gen.base.limits import MIB
 from ci_gen.base.snapshot import Snapshot
 
@@ -28,13 +30,14 @@ class Exporter:
 
     snapshot: Snapshot
     saved: Path | None = None  # holds the uncommitted files, which git could not give back
+    stop: threading.Event = field(default_factory=threading.Event)  # makes a copy raise Interrupted
 
     @classmethod
     @contextlib.contextmanager
-    def frozen(cls, snapshot: Snapshot) -> Iterator[Exporter]:
+    def frozen(cls, snapshot: Snapshot, stop: threading.Event) -> Iterator[Exporter]:
         """Save the snapshot's uncommitted files for as long as the context lasts."""
         with tempfile.TemporaryDirectory(prefix="ci-gen-") as folder:
-            exporter = cls(snapshot, Path(folder))
+            exporter = cls(snapshot, Path(folder), stop)
             uncommitted = snapshot.stamps.keys() & {*snapshot.edits, *snapshot.untracked}
             space = _SAVED_BYTES
             for name in sorted(uncommitted, key=lambda name: snapshot.stamps[name].size):
@@ -46,24 +49,60 @@ class Exporter:
                     saved.unlink(missing_ok=True)
             yield exporter
 
-    def export(self, top: Path, destination: Path, is_cancelled: Callable[[], bool] = bool) -> None:
-        """Write the files under `top`. A copy of a repository gets its commit and tags as well."""
+    def export(self, top: Path, destination: Path, link_above: int | None = None) -> None:
+        """Write the files under `top`. A copy of a repository gets its history and tags as well.
+
+        A file of more than `link_above` bytes becomes a link to the working tree's.
+        """
         snapshot = self.snapshot
-        repository = snapshot.location.repository
         if snapshot.listing is None:
-            _export_commit(top, str(snapshot.commit), destination)
+            _export_commit(top, str(snapshot.commit), destination, git.own_folder(top), self.stop)
             return
         paths = self.paths_from(top)
-        has_history = snapshot.commit and repository == top.resolve()
-        destination.mkdir(parents=True, exist_ok=True)
-        if has_history:
-            _Source(git.own_folder(top), destination).lend(str(snapshot.commit))
-            git.output(destination, "read-tree", str(snapshot.commit))
+        self.export_history(top, destination)
         for name, path in paths.items():
-            if is_cancelled():
-                return
-            if not self._copy_if_unchanged(name, destination / path):
-                self._restore(name, destination / path)
+            if self.stop.is_set():
+                raise Interrupted
+            target = destination / path
+            if link_above is not None and snapshot.stamps[name].size > link_above:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.symlink_to(top / path)
+            elif not self._copy_if_unchanged(name, target):
+                self._restore(name, target)
+
+    def export_file(self, name: str, target: Path) -> None:
+        """Write one of the working tree's files, in place of whatever is at the target."""
+        target.unlink(missing_ok=True)
+        if not self._copy_if_unchanged(name, target):
+            self._restore(name, target)
+
+    def export_history(self, top: Path, destination: Path) -> None:
+        """Write only the .git folders of a copy of the working tree."""
+        snapshot = self.snapshot
+        destination.mkdir(parents=True, exist_ok=True)
+        if not (snapshot.commit and snapshot.listing and snapshot.location.repository == top.resolve()):
+            return
+        main, *submodules = snapshot.listing.repositories
+        committed = snapshot.files_at(snapshot.commit) or {}
+        before_edits = [
+            committed[name].partition(" ")[2]
+            for name, file_id in snapshot.edits.items()
+            if file_id and name in committed and not self._is_in_submodule(name, submodules)
+        ]
+        self._write_history(main, snapshot.commit, destination, before_edits)
+        for submodule in submodules:
+            commit = git.head_commit(submodule)
+            if commit:
+                self._write_history(submodule, commit, destination / submodule.relative_to(main), [])
+
+    def _write_history(self, repository: Path, commit: str, folder: Path, file_ids: list[str]) -> None:
+        copy = RepositoryCopy(git.own_folder(repository), folder, self.stop)
+        copy.write_history(commit, file_ids)
+        git.output(folder, "read-tree", commit)
+
+    def _is_in_submodule(self, name: str, submodules: Sequence[Path]) -> bool:
+        path = Path(os.path.normpath(self.snapshot.root.resolve() / name))
+        return any(path.is_relative_to(submodule) for submodule in submodules)
 
     def paths_from(self, top: Path) -> dict[str, str]:
         """Return the path from `top` of each file below it, by the file's name in the snapshot."""
@@ -136,7 +175,9 @@ def _changed_too_early(path: Path) -> InputError:
     return bad_input(message, "Run the command again.", Position.of(path))
 
 
-def export_definitions(top: Path, commit: str, suffixes: Sequence[str], destination: Path) -> None:
+def export_definitions(
+    top: Path, commit: str, suffixes: Sequence[str], destination: Path, stop: threading.Event | None = None
+) -> None:
     """Write only the commit's links and its files with these endings: enough to read its recipes."""
     wanted = [
         name
@@ -149,60 +190,34 @@ def export_definitions(top: Path, commit: str, suffixes: Sequence[str], destinat
     # A golden that Git LFS cannot fetch stays a pointer, and must not make the recipes unreadable.
     tolerant = ("-c", "filter.lfs.required=false", "-c", "lfs.skipDownloadErrors=true")
     checkout = ("checkout-index", "-z", "--stdin", f"--prefix={destination}/")
-    git.output(top, *tolerant, *checkout, env=env, stdin=names)
+    git.output(top, *tolerant, *checkout, env=env, stdin=names, stop=stop)
 
 
-def _export_commit(top: Path, commit: str, destination: Path, store: Path | None = None) -> None:
-    """With its submodules. The user's repository writes the files, so that its filters (LFS) apply."""
-    source = _Source(store or git.own_folder(top), destination)
-    source.lend(commit)
+def _export_commit(top: Path, commit: str, destination: Path, git_dir: Path, stop: threading.Event) -> None:
+    """Write a commit with its submodules. The user's repository does it, so that its filters (LFS) apply."""
+    copy = RepositoryCopy(git_dir, destination, stop)
+    copy.write_history(commit)
     settings = [word for name in _PLAIN for word in ("-c", f"{name}=false")]
-    source.ask(*settings, "read-tree", "--reset", "-u", commit)
-    for inner_name, entry in git.index(destination).items():
+    copy.ask_source(*settings, "read-tree", "--reset", "-u", commit)
+    for name, entry in git.index(destination).items():
         mode, _, own_commit = entry.partition(" ")
-        name, path = Path(inner_name), destination / inner_name
-        if mode == git.SUBMODULE and (own := source.submodule(top, name)):
-            if not _Source(own, path).ask("cat-file", "-t", own_commit, check=False):
-                message = f"the submodule {name} lacks {own_commit[:10]}, which {commit[:10]} needs"
-                raise bad_input(message, f"Fetch it: git -C {shown(top / name)} fetch origin {own_commit}")
-            _export_commit(top / name, own_commit, path, own)
+        own_git_dir = _git_dir_of_submodule(copy, top, name) if mode == git.SUBMODULE else None
+        if own_git_dir is None:
+            continue
+        submodule = RepositoryCopy(own_git_dir, destination / name, stop)
+        if not submodule.ask_source("cat-file", "-t", own_commit, check=False):
+            message = f"the submodule {name} lacks {own_commit[:10]}, which {commit[:10]} needs"
+            raise bad_input(message, f"Fetch it: git -C {shown(top / name)} fetch origin {own_commit}")
+        _export_commit(top / name, own_commit, destination / name, own_git_dir, stop)
 
 
-@dataclass(frozen=True)
-class _Source:
-    store: Path  # a repository's .git folder
-    copy: Path
-
-    def ask(self, *arguments: str, check: bool = True) -> str:
-        places = {
-            "GIT_DIR": self.store,
-            "GIT_WORK_TREE": self.copy,
-            "GIT_INDEX_FILE": self.copy / ".git/index",
-        }
-        return git.output(self.copy, *arguments, env={k: str(v) for k, v in places.items()}, check=check)
-
-    def path(self, name: str) -> Path:
-        return self.copy / self.ask("rev-parse", "--git-path", name)
-
-    def lend(self, commit: str) -> None:
-        """Makes the copy a repository, so that a job's git commands never reach the user's own above it."""
-        self.copy.mkdir(parents=True, exist_ok=True)
-        hashes = self.ask("rev-parse", "--show-object-format")
-        git.output(self.copy, "init", "--quiet", "--template=", f"--object-format={hashes}")
-        own = self.copy / ".git"
-        (own / "objects/info/alternates").write_bytes(os.fsencode(self.path("objects")) + b"\n")
-        (own / "HEAD").write_text(f"{commit}\n")
-        tags = self.ask("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
-        if tags:
-            (own / "packed-refs").write_bytes(os.fsencode(f"{tags}\n"))
-        if (shallow := self.path("shallow")).exists():
-            shutil.copy(shallow, own)
-
-    def submodule(self, top: Path, path: Path) -> Path | None:
-        """Its store, also if it has since been moved or removed. None if it was never fetched."""
-        if (top / path / ".git").exists():
-            return git.own_folder(top / path)
-        listed = self.ask("config", "--file", ".gitmodules", "--list", check=False)
-        keys = (line.removesuffix(f".path={path}") for line in listed.splitlines())
-        stores = (self.path("modules") / key.removeprefix("submodule.") for key in keys)
-        return next(filter(os.path.isdir, stores), None)
+def _git_dir_of_submodule(copy: RepositoryCopy, top: Path, name: str) -> Path | None:
+    """Find a submodule's .git folder, also if it has since been moved. None if it was never fetched."""
+    if (top / name / ".git").exists():
+        return git.own_folder(top / name)
+    settings = copy.ask_source("config", "--file", ".gitmodules", "--list", check=False)
+    for line in settings.splitlines():
+        module = line.removeprefix("submodule.").removesuffix(f".path={name}")
+        if line.endswith(f".path={name}") and (copy.source_path("modules") / module).is_dir():
+            return copy.source_path("modules") / module
+    return None

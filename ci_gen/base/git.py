@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 
 from ci_gen.base import lfs
 from ci_gen.base.errors import bad_input
-from ci_gen.base.process import Reply, call
+from ci_gen.base.process import Reply, call, call_until_stopped
 
-_TIMEOUT = 120
 SUBMODULE = "160000"  # its mode
 LINK = "120000"
 _MOST_LINKS = 40  # in a row, as Linux has it
@@ -28,7 +28,7 @@ def find_repository(folder: Path) -> Path | None:
     if not shutil.which("git"):
         return None
     in_english = {**os.environ, "LC_ALL": "C"}
-    reply = call(["git", "rev-parse", "--show-toplevel"], timeout=_TIMEOUT, cwd=folder, env=in_english)
+    reply = call(["git", "rev-parse", "--show-toplevel"], timeout=None, cwd=folder, env=in_english)
     if reply.ok:
         return Path(os.fsdecode(reply.output).rstrip("\n"))
     if "not a git repository (or any" in reply.stderr:
@@ -93,12 +93,27 @@ def own_folder(top: Path) -> Path:
 
 
 def output(
-    folder: Path, *arguments: str, env: Mapping[str, str] | None = None, check: bool = True, stdin: str = ""
+    folder: Path,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    check: bool = True,
+    stdin: str = "",
+    stop: threading.Event | None = None,
 ) -> str:
-    """For any repository: the variables by which a hook points git at its own are left out."""
-    plain = {name: value for name, value in os.environ.items() if name not in _POINTERS}
-    reply = call(["git", *arguments], timeout=_TIMEOUT, cwd=folder, env={**plain, **(env or {})}, stdin=stdin)
-    return os.fsdecode((_checked(reply) if check else reply).output).rstrip("\n")
+    """Run git and return what it prints. With `stop`, raises Interrupted as soon as that is set.
+
+    The variables by which a hook points git at its own repository are left out.
+    """
+    full_env = {name: value for name, value in os.environ.items() if name not in _POINTERS}
+    full_env.update(env or {})
+    argv = ["git", *arguments]
+    if stop:
+        reply = call_until_stopped(argv, stop=stop, cwd=folder, env=full_env, stdin=stdin)
+    else:
+        reply = call(argv, timeout=None, cwd=folder, env=full_env, stdin=stdin)
+    if check:
+        _checked(reply)
+    return os.fsdecode(reply.output).rstrip("\n")
 
 
 def changed_files(folder: Path, commit: str) -> list[Path]:
@@ -235,4 +250,4 @@ def _checked(reply: Reply) -> Reply:
 
 
 def _git(folder: Path, *arguments: str) -> Reply:
-    return call(["git", *arguments], timeout=_TIMEOUT, cwd=folder)
+    return call(["git", *arguments], timeout=None, cwd=folder)

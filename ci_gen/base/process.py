@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from ci_gen.base.errors import InputError, bad_input
+from ci_gen.base.errors import InputError, Interrupted, bad_input
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Reply:
 def call(
     argv: Sequence[str],
     *,
-    timeout: float,
+    timeout: float | None,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     stdin: str = "",
@@ -51,6 +51,35 @@ def call(
     except OSError as error:
         raise _cannot_run(argv[0], error) from None
     return Reply(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
+
+
+def call_until_stopped(
+    argv: Sequence[str], *, stop: threading.Event, cwd: Path, env: Mapping[str, str], stdin: str = ""
+) -> Reply:
+    """Run a program for as long as it takes. On a stop, kill it with its children and raise Interrupted."""
+    if stop.is_set():
+        raise Interrupted
+    temporary = tempfile.TemporaryFile
+    with temporary() as given, temporary() as stderr:
+        given.write(os.fsencode(stdin))
+        given.seek(0)
+        child = start(argv, stdin=given, stdout=subprocess.PIPE, stderr=stderr, cwd=cwd, env=env)
+        with child:
+            try:
+                output = _output_of(child, stop)
+            except BaseException:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                raise
+        stderr.seek(0)
+        return Reply(child.returncode, output, stderr.read().decode(errors="replace"))
+
+
+def _output_of(child: subprocess.Popen[bytes], stop: threading.Event) -> bytes:
+    while not stop.is_set():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=0.1)[0]
+    raise Interrupted
 
 
 def start(

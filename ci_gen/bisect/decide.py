@@ -1,115 +1,106 @@
-"""From the probes so far to the next ones, and to the answer if there were no more."""
+"""Decides from the runs so far which search applies, which commits to run next, and what the answer is."""
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from ci_gen.base.scalars import counted, percent
-from ci_gen.bisect.commits import Commit
-from ci_gen.bisect.evidence import Evidence, is_cut
+from ci_gen.bisect.evidence import Evidence
+from ci_gen.bisect.exact_changes import decide_exact
+from ci_gen.bisect.failure_change import decide_crash, decide_wrong_values
+from ci_gen.bisect.noisy_changes import decide_noisy
 from ci_gen.bisect.probes import Probe
-from ci_gen.bisect.search import Step, exact_step, likeliest_quantity, noisy_step
-from ci_gen.compare.checks import Checks
-from ci_gen.metrics.series import Measurements
+from ci_gen.bisect.question import BisectDecision, Change, Question, first_to_blame
+from ci_gen.bisect.search import SearchState
 from ci_gen.results.result import Status
 
-_SHORT_RUN = 5  # seconds. Stopping such runs saves less than the culprit's second run costs
+# How often the bad commit must run well before it is cleared. A failure in half of the runs then shows in
+# 98% of the searches; with the second number, one in a fifth of the runs shows in 99%.
+_RUNS_TO_CLEAR = 6
+_RUNS_TO_CLEAR_AFTER_CRASH = 21
 
 
-@dataclass(frozen=True)
-class Question:
-    commits: Sequence[Commit]
-    checks: Checks  # today's
-    metric: str  # empty for all
-    parallel: int | None  # as the user gave it
-    usual_parallel: int  # for noisy values
-
-
-@dataclass(frozen=True)
-class Decision:
-    step: Step
-    reason: str = ""  # the evidence, or why there is no culprit
-    words: dict[Probe, str] = field(default_factory=dict)  # what each probe showed
-    broken: frozenset[int] = frozenset()
-    reference: tuple[Measurements, ...] = ()  # where the next probes may stop at their first other value
-    notes: tuple[str, ...] = ()
-
-
-def decide(question: Question, probes: Sequence[Probe]) -> Decision:
-    commits, last = question.commits, len(question.commits) - 1
+def decide(question: Question, probes: Sequence[Probe], located: Sequence[Change] = ()) -> BisectDecision:
+    """`located` is what the previous decision of this bisection gave under that name."""
+    last = question.last
     probes = [probe for probe in probes if probe.is_evidence]
-    if ends := tuple(at for at in (0, last) if all(probe.at != at for probe in probes)):
-        return Decision(Step(ends, tuple(range(1, last + 1))), "the two ends have not both run")
+    tested = {probe.at for probe in probes}
+    ends = dict.fromkeys(end for stretch in question.stretches for end in stretch if end not in tested)
+    if ends:
+        return BisectDecision(
+            SearchState(tuple(ends), tuple(range(1, last + 1))), "the ends have not both run"
+        )
+
     checks = replace(question.checks, metrics=(question.metric,)) if question.metric else question.checks
     evidence = Evidence(probes, last, checks, checks.approximate)
-    words = {probe: evidence.trouble(probe) or "ran" for probe in probes}
-    if trouble := evidence.trouble(evidence.good):
-        return Decision(Step(), f"the good end does not run well either: {trouble}", words)
-    if (question.metric or evidence.good.runs) and not evidence.metrics:
-        return Decision(Step(), f"the good end does not log {' or '.join(checks.metrics)}", words)
-    if question.metric and evidence.bad.result.status is Status.CRASHED:
-        return Decision(Step(), "the bad end crashes; leave out --metric to find out since when", words)
+    obstacle = _obstacle(question, evidence)
+    if obstacle:
+        words = {probe: evidence.failure(probe) or "ran" for probe in probes}
+        return BisectDecision(SearchState(), obstacle, words)
+
+    decision = _search(question, evidence, located)
     absent = [name for name in checks.metrics if name not in evidence.metrics and evidence.good.runs]
-    notes = [f"The good end does not log {name}, which is left out." for name in absent]
-    decision = _exact(question, evidence)
-    if (at := decision.step.varies) is not None:
+    notes = [f"The good commit does not log {name}, which is left out." for name in absent]
+    return replace(decision, notes=(*notes, *decision.notes))
+
+
+def _obstacle(question: Question, evidence: Evidence) -> str | None:
+    """Say why no search can start."""
+    failure = evidence.failure(evidence.good)
+    if failure:
+        return f"the good commit does not run well either: {failure}"
+    if (question.metric or evidence.good.runs) and not evidence.metrics:
+        return f"the good commit does not log {' or '.join(evidence.checks.metrics)}"
+    if (
+        question.metric
+        and evidence.bad.result.status is Status.CRASHED
+        and not evidence.has_run_well(question.last)
+    ):
+        return "the bad commit crashes; leave out --metric to find out since when"
+    return None
+
+
+def _search(question: Question, evidence: Evidence, located: Sequence[Change]) -> BisectDecision:
+    """Look for a crash first, then for other exact values, and then for another level of a noisy one."""
+    if question.metric:
+        evidence = replace(evidence, seeks_failure=not evidence.has_run_well(question.last))
+    if evidence.sought_failure:
+        return decide_crash(question, evidence)
+
+    notes: tuple[str, ...] = ()
+    varying = evidence.varying_commit
+    if varying is not None and not evidence.is_noisy:
+        decision = decide_wrong_values(question, evidence)
+        if decision:
+            return decision
+        notes = (f"Two runs of {question.commits[varying].short} differ, so the test is not deterministic.",)
         evidence = replace(evidence, is_noisy=True)
-        if evidence.trouble(evidence.bad) or _exact(question, evidence).step.varies is not None:
-            return replace(decision, reason=f"the test is flaky: two runs of {commits[at].short} disagree")
-        notes.append(f"Two runs of {commits[at].short} differ, so the test is not deterministic.")
-        decision = _exact(question, evidence)
-    if not decision.step.candidates and evidence.quantities:
-        decision = _noisy(question, evidence)
-    return replace(decision, notes=tuple(notes))
+        varying = evidence.varying_commit
+    if varying is not None:
+        reason = f"the test is flaky: two runs of {question.commits[varying].short} disagree"
+        return BisectDecision(SearchState(), reason, notes=notes)
+
+    decision = decide_exact(question, evidence)
+    if not (decision.state.probes or decision.state.candidates) and evidence.quantities:
+        decision = decide_noisy(question, evidence, located, decision.changes)
+    if not (decision.state.probes or decision.state.candidates):
+        decision = _without_culprit(question, evidence, decision)
+    return replace(decision, notes=notes)
 
 
-def _exact(question: Question, evidence: Evidence) -> Decision:
-    seen, broken = [(probe.at, sort) for probe, sort in evidence.sorts], frozenset(evidence.broken)
-    step = exact_step(len(question.commits), seen, broken, question.parallel or 1)
-    words = {probe: _stepped_around(evidence, probe) for probe in evidence.probes}
-    for probe, _ in evidence.sorts:
-        difference = evidence.difference(probe)
-        words[probe] = f"bad: {difference}" if difference else "good"
-    if not step.candidates:
-        how = "gave the same values" if evidence.metrics else "ran well, and the test compares nothing"
-        return Decision(step, f"the two ends do not differ: both {how}", words, broken)
-    at_culprit = [probe for probe, _ in evidence.sorts if probe.at == step.candidates[-1]]
-    reason = evidence.difference(at_culprit[-1]) or "the good end's failure is gone"
-    is_narrowing = bool(step.probes) and step.probes[0] in step.candidates[:-1]
-    if not is_narrowing and is_cut(at_culprit[-1]):
-        # Only its whole run shows whether it explains all that differs at the bad end.
-        step = replace(step, probes=step.candidates[-1:])
-    is_long = any(one.run_seconds > _SHORT_RUN for one in evidence.bad.result.attempts)
-    can_stop = is_narrowing and is_long and not evidence.trouble(evidence.bad)
-    numerics = [name for name in question.checks.metrics if question.checks.rule(name).kind.is_numerics]
-    reference = evidence.good.runs[:1] if can_stop and evidence.exact_metrics == numerics else ()
-    return Decision(step, reason, words, broken, reference)
+def _without_culprit(question: Question, evidence: Evidence, decision: BisectDecision) -> BisectDecision:
+    assert first_to_blame(decision.changes) is None
+    if decision.changes:
+        return replace(
+            decision, reason="each change came with a golden update, was undone, or is an improvement"
+        )
+    if question.metric:
+        return decision
 
-
-def _noisy(question: Question, evidence: Evidence) -> Decision:
-    count, quantities = len(question.commits), evidence.quantities
-    broken = frozenset({probe.at for probe in evidence.probes} - {probe.at for probe in evidence.measured})
-    step = noisy_step(count, list(quantities.values()), broken, question.parallel or question.usual_parallel)
-    name = likeliest_quantity(quantities, count)
-    seen = quantities[name].seen
-    words = {probe: _stepped_around(evidence, probe) for probe in evidence.probes}
-    words |= {probe: f"{name} {value:.6g}" for probe, (_, value) in zip(evidence.measured, seen, strict=True)}
-    first, last = (step.candidates[0], step.candidates[-1]) if step.candidates else (1, count - 1)
-    low, high = 0, count - 1
-    if step.also:  # the values beyond that are of another level
-        low, high = (low, step.also[0]) if step.also[0] >= last else (step.also[1], high)
-    before = [value for at, value in seen if low <= at < first]
-    after = [value for at, value in seen if last <= at <= high]
-    old, new = statistics.median(before), statistics.median(after)
-    change = f", {percent((new - old) / abs(old), '+')}" if old else ""
-    reason = f"{name} went from {old:.6g} ({counted(len(before), 'run')}) to {new:.6g} ({len(after)}){change}"
-    if not step.candidates:
-        verdict = "may not differ" if step.probes else "do not differ"
-        reason = f"the two ends {verdict} by more than their noise: {reason}"
-    return Decision(step, reason, words, broken)
-
-
-def _stepped_around(evidence: Evidence, probe: Probe) -> str:
-    return f"stepped around: {evidence.trouble(probe) or probe.result.reason}"
+    # What the user has seen may be a failure that comes only in some runs.
+    wanted = _RUNS_TO_CLEAR_AFTER_CRASH if question.has_crashed else _RUNS_TO_CLEAR
+    runs = sum(probe.at == question.last for probe in evidence.probes)
+    probes = (question.last,) * min(wanted - runs, question.parallel or 1)
+    confidence = min(decision.state.confidence, 1 - 0.5**runs)
+    reason = f"{decision.reason}, and the bad commit did not fail in {runs} runs"
+    return replace(decision, state=SearchState(probes, (), confidence), reason=reason)

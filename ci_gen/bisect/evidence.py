@@ -1,4 +1,4 @@
-"""What the probes say, in the terms of the two searches."""
+"""What a bisection's runs say, in the terms that its searches need."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
+from ci_gen.bisect.noisy import Quantity
 from ci_gen.bisect.probes import GOOD_COMMIT, Probe
-from ci_gen.bisect.search import Quantity
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.levels import OVERALL, levels, main_level
 from ci_gen.compare.metric import judge
@@ -29,77 +29,158 @@ _INCIDENTAL = re.compile(r"\S*/|0x\w+|\b[0-9a-f][0-9a-f-]{7,}\b|\btmp[\w.]{6,}|(
 
 @dataclass(frozen=True)
 class Evidence:
-    """Both ends must be among the probes."""
+    """The good commit and the bad commit must both be among the probes."""
 
     probes: Sequence[Probe]
     last: int
     checks: Checks
     is_noisy: bool  # whether the test's numerics vary from run to run
+    seeks_failure: bool = True  # False: a failure of the bad commit is stepped around like any other
 
     @cached_property
     def good(self) -> Probe:
-        return next(probe for probe in self.probes if probe.at == 0)
+        """A run of the good commit: one that gave values, if any did."""
+        return min((probe for probe in self.probes if probe.at == 0), key=lambda probe: not probe.runs)
 
     @cached_property
     def bad(self) -> Probe:
-        return next(probe for probe in self.probes if probe.at == self.last)
+        """A run of the bad commit: one that failed, if any did and failures are sought."""
+        runs = [probe for probe in self.probes if probe.at == self.last]
+        fitting = [probe for probe in runs if bool(self.failure(probe)) == self.seeks_failure]
+        return (fitting or runs)[0]
+
+    def run_of(self, index: int) -> Probe:
+        """Return a run of a commit that has an outcome: a complete one, if there is one."""
+        return min((probe for probe in self.outcomes if probe.at == index), key=is_cut)
+
+    def has_run_well(self, index: int) -> bool:
+        return any(probe.at == index and not self.failure(probe) for probe in self.probes)
 
     @cached_property
     def metrics(self) -> list[str]:
-        """A metric that the good end does not log has nothing to be held against."""
-        return [name for name in self.checks.metrics if self.good.runs and name in self.good.runs[0].series]
+        """The metrics that count. One that the good commit does not log cannot be compared."""
+        logged = self.good.runs[0].series if self.good.runs else {}
+        return [name for name in self.checks.metrics if name in logged]
 
     @cached_property
     def exact_metrics(self) -> list[str]:
         return [name for name in self.metrics if not self._varies(name)]
 
-    def trouble(self, probe: Probe) -> str | None:
-        """Why it has no values to compare."""
+    def failure(self, probe: Probe) -> str | None:
+        """Say why the run has no values to compare: a crash, a NaN or a missing metric."""
         result = probe.result
-        if result.status is Status.CRASHED or (result.status is Status.FAILED and not result.verdicts):
+        if result.status is Status.CRASHED:
             return result.reason
-        if result.status is Status.FAILED and result.against:  # it is no longer the same as its reference
+        # With `against`, it is no longer the same as its reference.
+        if result.status is Status.FAILED and (result.against or not result.verdicts):
             return result.reason
-        worst = next((one for one in self._own_failures(probe) if one.finding is not Finding.MISMATCH), None)
-        return f"{worst.metric} {worst.summary}" if worst else None
+        for verdict in self._own_failures(probe):
+            if verdict.finding is not Finding.MISMATCH:
+                return f"{verdict.metric} {verdict.summary}"
+        return None
 
     @cached_property
-    def broken(self) -> set[int]:
-        """Commits that tell nothing, since they fail in a way that is not sought."""
-        return {probe.at for probe in self.probes} - {probe.at for probe, _ in self.sorts}
+    def sought_failure(self) -> Hashable:
+        """The kind of failure that the bad commit has; None if it runs well."""
+        return self._kind_of_failure(self.bad)
 
     @cached_property
-    def sorts(self) -> list[tuple[Probe, Hashable]]:
-        """Each probe that tells something, with what it shares with those that behave as it does."""
-        sought = self._ending(self.bad)
-        usable = [probe for probe in self.probes if self._ending(probe) in (None, sought)]
-        if sought:
-            return [(probe, self._ending(probe)) for probe in usable]
-        examples: list[Probe] = []
-        found: dict[Probe, Hashable] = {}
-        for probe in sorted(usable, key=lambda probe: probe is not self.good):
-            if not is_cut(probe):
-                same = next((one for one in examples if not self._differences(one, probe)), None)
-                examples += [probe] * (same is None)
-                failed = {one.metric for one in self._own_failures(probe) if one.metric in self.exact_metrics}
-                found[probe] = (same or probe, frozenset(failed))
-        # All that is known of a run that was cut is that it differs. It passes for the bad end's like.
-        whole = {probe.at for probe in found}
-        return [
-            (one, found.get(one, found[self.bad])) for one in usable if one in found or one.at not in whole
+    def outcomes(self) -> dict[Probe, Hashable]:
+        """The outcome of each run that tells something. Runs that behaved the same have equal outcomes."""
+        usable = [
+            probe for probe in self.probes if self._kind_of_failure(probe) in (None, self.sought_failure)
         ]
+        if self.sought_failure:
+            return {probe: self._kind_of_failure(probe) for probe in usable}
 
-    def difference(self, probe: Probe, other: Probe | None = None) -> str | None:
-        """From the good end, or from the other probe, in a few words."""
-        if trouble := self.trouble(probe) or (is_cut(probe) and probe.result.reason):
-            return trouble
-        if self._ending(self.bad):
+        examples = [self.good]
+        outcomes: dict[Probe, Hashable] = {}
+        for probe in usable:
+            if is_cut(probe):
+                continue
+            example = next((one for one in examples if not self._differences(one, probe)), probe)
+            if example not in examples:
+                examples.append(example)
+            outcomes[probe] = (example, frozenset(self._failed_alone(probe)))
+
+        # Of a run that was stopped early, all that is known is that it differs from the good commit. It can
+        # stand for the bad commit's outcome only while no third outcome has been seen.
+        if len(set(outcomes.values())) == 2:
+            complete = {probe.at for probe in outcomes}
+            other = next(outcome for outcome in outcomes.values() if outcome != outcomes[self.good])
+            for probe in usable:
+                agrees = all(outcomes[one] == other for one in list(outcomes) if one.at == probe.at)
+                if is_cut(probe) and (probe.at not in complete or not agrees):
+                    outcomes[probe] = other
+        return outcomes
+
+    @cached_property
+    def broken(self) -> frozenset[int]:
+        """The commits that tell nothing, since they fail in a way that is not sought."""
+        telling = {probe.at for probe in self.probes if probe in self.outcomes or self._is_only_cut(probe)}
+        return frozenset(probe.at for probe in self.probes) - telling
+
+    @cached_property
+    def varying_commit(self) -> int | None:
+        """A commit whose runs have different outcomes."""
+        first: dict[int, Hashable] = {}
+        for probe, outcome in self.outcomes.items():
+            if first.setdefault(probe.at, outcome) != outcome:
+                return probe.at
+        return None
+
+    def words(self) -> dict[Probe, str]:
+        """Describe each run, as compared with the good commit."""
+        words = {}
+        for probe in self.probes:
+            if probe in self.outcomes or self._is_only_cut(probe):
+                difference = self.difference(probe)
+                words[probe] = f"bad: {difference}" if difference else "good"
+            else:
+                words[probe] = self.stepped_around(probe)
+        return words
+
+    def stepped_around(self, probe: Probe) -> str:
+        return f"stepped around: {self.failure(probe) or probe.result.reason}"
+
+    def difference(self, probe: Probe, earlier: Probe | None = None) -> str | None:
+        """Say in a few words how the run differs from an earlier commit's, by default the good commit's."""
+        if self.failure(probe) or is_cut(probe):
+            return self.failure(probe) or probe.result.reason
+        if self.sought_failure:
             return None
-        other = other or self.good
-        known = {one.metric for one in self._own_failures(other)}
-        own = (one for one in self._own_failures(probe) if one.metric in set(self.exact_metrics) - known)
-        first = next(iter(self._differences(other, probe) or own), None)
-        return f"{first.metric} {first.summary}" if first else None
+        if earlier is None or self.outcomes[earlier] == self.outcomes[self.good]:
+            earlier = self.good
+        verdicts = self._differences(earlier, probe) or self._new_failures(earlier, probe)
+        return f"{verdicts[0].metric} {verdicts[0].summary}" if verdicts else None
+
+    def changed_metrics(self, earlier: Probe, later: Probe) -> list[str]:
+        """Return the metrics that differ; none if the later run has a failure that no golden can excuse."""
+        if self._new_failures(earlier, later):
+            return []
+        return [verdict.metric for verdict in self._differences(earlier, later)]
+
+    def is_improvement(self, earlier: Probe, later: Probe) -> bool:
+        """Say whether the test's own rules would pass the later run, with the earlier one as its golden."""
+        if not (earlier.runs and later.runs) or self._new_failures(earlier, later):
+            return False
+        reference = _as_reference(earlier)
+        rules = {name: replace(self.checks.rule(name), min=None, max=None) for name in self.exact_metrics}
+        return all(judge(name, later.runs[0], rule, reference).passed for name, rule in rules.items())
+
+    def metric_of(self, quantity: str) -> str:
+        """Return the metric that one of the `quantities` stands for."""
+        return max((name for name in self.metrics if name in quantity), key=len)
+
+    def _is_only_cut(self, probe: Probe) -> bool:
+        return is_cut(probe) and not self.failure(probe)
+
+    def _failed_alone(self, probe: Probe) -> set[str]:
+        return {one.metric for one in self._own_failures(probe) if one.metric in self.exact_metrics}
+
+    def _new_failures(self, earlier: Probe, later: Probe) -> list[MetricVerdict]:
+        new = self._failed_alone(later) - self._failed_alone(earlier)
+        return [verdict for verdict in self._own_failures(later) if verdict.metric in new]
 
     @cached_property
     def quantities(self) -> dict[str, Quantity]:
@@ -124,25 +205,27 @@ class Evidence:
     @cached_property
     def measured(self) -> list[Probe]:
         """In the order of each quantity's values."""
-        return [probe for probe in self.probes if probe.runs and not self.trouble(probe)]
+        return [probe for probe in self.probes if probe.runs and not self.failure(probe)]
 
     def _varies(self, metric: str) -> bool:
         rule = self.checks.rule(metric)
         is_number = rule.kind not in (MetricKind.OUTPUT, MetricKind.LOGPROBS)
         return not rule.kind.is_numerics or (self.is_noisy and is_number)
 
-    def _ending(self, probe: Probe) -> Hashable:
-        """Its trouble, without what differs from one commit to the next."""
-        trouble = self.trouble(probe)
-        if trouble and probe.result.against and probe.result.verdicts:
+    def _kind_of_failure(self, probe: Probe) -> Hashable:
+        """Return its failure without what differs from one commit to the next; None if it ran well."""
+        failure = self.failure(probe)
+        if not failure:
+            return None
+        if probe.result.against and probe.result.verdicts:
             return probe.result.against
-        return trouble and (probe.result.status, "" if self._is_reworded else _INCIDENTAL.sub("", trouble))
+        return probe.result.status, "" if self._is_reworded else _INCIDENTAL.sub("", failure)
 
     @cached_property
     def _is_reworded(self) -> bool:
-        """Whether the bad end fails in other words each time, so that words tell no failures apart."""
-        troubles = filter(None, (self.trouble(probe) for probe in self.probes if probe.at == self.last))
-        return len({_INCIDENTAL.sub("", trouble) for trouble in troubles}) > 1
+        """Whether the bad commit fails in other words each time, so that words tell no failures apart."""
+        failures = filter(None, (self.failure(probe) for probe in self.probes if probe.at == self.last))
+        return len({_INCIDENTAL.sub("", failure) for failure in failures}) > 1
 
     def _own_failures(self, probe: Probe) -> list[MetricVerdict]:
         return _own_failures(probe, self.checks, tuple(self.metrics))
@@ -154,14 +237,15 @@ class Evidence:
 # Each round asks the next two again, and a curve can be long.
 @lru_cache(maxsize=1000)
 def _own_failures(probe: Probe, checks: Checks, metrics: tuple[str, ...]) -> list[MetricVerdict]:
-    """What is wrong with it, whatever the good end measured: a NaN, a bound, a resume that differs."""
+    """What is wrong with it, whatever the good commit measured: a NaN, a bound, a resume that differs."""
     alone = (judge(name, run, checks.rule(name), None) for run in probe.runs for name in metrics)
     found = [verdict for verdict in alone if not verdict.passed]
     for verdict in probe.result.verdicts:
         is_own = verdict.against not in (Against.BASE, Against.FIRST_REPEAT)
         for one in verdict.failures:
             left_no_values = not probe.runs and one.finding is not Finding.MISMATCH
-            found += [one] * (left_no_values or (is_own and one.metric in metrics))
+            if left_no_values or (is_own and one.metric in metrics):
+                found.append(one)
     return found
 
 
@@ -172,12 +256,17 @@ def _differences(
     verdicts = []
     for name in metrics if first.runs and second.runs else ():
         rule = replace(checks.rule(name), better=Better.NEITHER, min=None, max=None)
-        reference = Reference.of_other_commit(first.runs[0].series, {}, first.runs, GOOD_COMMIT)
-        verdicts.append(judge(name, second.runs[0], rule, reference))
+        verdicts.append(judge(name, second.runs[0], rule, _as_reference(first)))
     return [verdict for verdict in verdicts if not verdict.passed]
 
 
+def _as_reference(probe: Probe) -> Reference:
+    name = GOOD_COMMIT if probe.at == 0 else "the commit before it"
+    return Reference.of_other_commit(probe.runs[0].series, {}, probe.runs, name)
+
+
 def is_cut(probe: Probe) -> bool:
+    """Say whether the run was stopped at its first wrong value."""
     return probe.result.stopped and not probe.runs
 
 

@@ -23,7 +23,7 @@ from ci_gen.plan.project import Project
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Result, Status
 
-GOOD_COMMIT = "the good end"  # what messages call the reference of a probe
+GOOD_COMMIT = "the good commit"  # what messages call the reference of a probe
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,6 @@ class Prober:
     stop: threading.Event
     on_status: Callable[[Commit, str], None]
     with_same_as: bool = False
-    defined_at: str | None = None  # the commit whose definition runs at those that lack the test
 
     def earlier(self) -> list[Probe]:
         """Those that an interrupted bisection finished."""
@@ -73,8 +72,9 @@ class Prober:
                 probe = self._read(at, place, JobFolder.of(place, self.job.id).read_result())
             except InputError:
                 continue
-            found += [probe] * (probe.result.status is not Status.CANCELLED)
-        return sorted(found, key=lambda probe: probe.result.finished_at)
+            if probe.result.status is not Status.CANCELLED:
+                found.append(probe)
+        return sorted(found, key=lambda probe: (probe.result.finished_at, probe.result.finished_ms))
 
     def live(self) -> list[int]:
         """The commits of those that it left on the cluster, if it was killed."""
@@ -94,20 +94,25 @@ class Prober:
         """With a reference, a run ends at its first value that differs."""
         taken, places = {probe.folder for probe in done}, []
         for at in wanted:
-            numbered = (self.folder / f"{self.commits[at].short}-{number}" for number in itertools.count(1))
+            numbered = (
+                self.folder / f"{self.commits[at].folder_name}-{number}" for number in itertools.count(1)
+            )
             places.append(next(place for place in numbered if place not in taken))
             taken.add(places[-1])
         with ThreadPoolExecutor(parallel) as pool:
             return list(filter(None, pool.map(self._one, wanted, places, itertools.repeat(reference))))
+
+    def request(self, commit: Commit, place: Path, reference: tuple[Measurements, ...] = ()) -> ProbeRequest:
+        return ProbeRequest(
+            commit.hash, place, self.working_tree, reference, GOOD_COMMIT, self.with_same_as, commit.as_today
+        )
 
     def _one(self, at: int, place: Path, reference: tuple[Measurements, ...]) -> Probe | None:
         if self.stop.is_set():
             return None
         commit, options = self.commits[at], replace(self.options, fail_fast=bool(reference))
         status = _Status(lambda text: self.on_status(commit, text))
-        probe = ProbeRequest(
-            commit.hash, place, self.working_tree, reference, GOOD_COMMIT, self.with_same_as, self.defined_at
-        )
+        probe = self.request(commit, place, reference)
         try:
             for result in run_jobs.run_jobs(
                 [self.job], self.project, options, self.stop, status, probe=probe
@@ -126,7 +131,7 @@ class Prober:
         return None
 
     def _places(self) -> Iterator[tuple[int, Path]]:
-        numbers = {commit.short: at for at, commit in enumerate(self.commits)}
+        numbers = {commit.folder_name: at for at, commit in enumerate(self.commits)}
         for place in sorted(self.folder.glob("*-*")):
             if (short := place.name.partition("-")[0]) in numbers:
                 yield numbers[short], place

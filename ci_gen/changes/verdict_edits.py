@@ -11,6 +11,7 @@ from ci_gen.changes.findings import Conclusion, not_weaker, unknown, weaker
 from ci_gen.changes.jobs import JobVersion
 from ci_gen.changes.looser_rules import compare_rules
 from ci_gen.golden.read import load_golden
+from ci_gen.plan import megatron
 from ci_gen.plan.case import Case, TestType
 from ci_gen.plan.case_files import find_golden
 from ci_gen.plan.options import RunOptions, cluster_of
@@ -22,7 +23,7 @@ _NONDETERMINISM = (
     "ENV_VARS/NVTE_ALLOW_NONDETERMINISTIC_ALGO",
     "ENV_VARS/NON_DETERMINSTIC_RESULTS",
 )
-_SKIPPING = ("ENV_VARS/SKIP_PYTEST", "ENV_VARS/ENABLE_LIGHTWEIGHT_MODE")
+_SKIPPING = (f"ENV_VARS/{megatron.SKIP_VARIABLE}", "ENV_VARS/ENABLE_LIGHTWEIGHT_MODE")
 _EXPECTING_FAILURE = ("EXPECT_FAILURE", "TEST_EVALUATION")
 
 
@@ -36,7 +37,7 @@ def verdict_conclusions(
         causes = ("TEST_TYPE", *_SKIPPING, *_EXPECTING_FAILURE)
         yield weaker(f"compares nothing: {case.not_compared}", *causes, *_RULES, "METRICS", "SAME_AS")
     elif was.not_compared:
-        yield not_weaker("ENV_VARS/SKIP_PYTEST", "METRIC_SOURCE", "SAME_AS")
+        yield not_weaker(f"ENV_VARS/{megatron.SKIP_VARIABLE}", "METRIC_SOURCE", "SAME_AS")
         if was.kind is TestType.SMOKE and case.kind in (TestType.REGULAR, TestType.CKPT_RESUME):
             yield not_weaker("TEST_TYPE")
     else:

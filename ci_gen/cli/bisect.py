@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
-import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import click
 
 from ci_gen.base import git
-from ci_gen.base.errors import bad_input, shown, suggest
+from ci_gen.base.errors import InputError, bad_input, suggest
 from ci_gen.base.scalars import counted
-from ci_gen.bisect.commits import Commit, commits_between, first_definition, is_before
-from ci_gen.bisect.decide import Question
+from ci_gen.bisect.accepted import read_golden_at
+from ci_gen.bisect.answer import answer_json, answer_lines
+from ci_gen.bisect.commits import commits_between, is_before, with_first_definition
 from ci_gen.bisect.probes import Prober
-from ci_gen.bisect.run import Answer, bisect, folder_for, probe_words
+from ci_gen.bisect.question import Question
+from ci_gen.bisect.run import bisect, folder_for
 from ci_gen.cli.options import run_options
 from ci_gen.cli.output import emit, emit_json, format_option, note
 from ci_gen.cli.selection import choose_rows, only_job, open_project
@@ -28,10 +30,12 @@ from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of
 from ci_gen.plan.selection import Selection, refuse_faulty
+from ci_gen.plan.spec import Resolver
 from ci_gen.reports.escaping import one_line
+from ci_gen.results.folder import JobFolder
+from ci_gen.results.result import Status
 
 _PARALLEL = 4
-_LISTED = 12
 
 
 @click.command("bisect")
@@ -48,6 +52,11 @@ _LISTED = 12
     help=f"How many commits at once. Default: {_PARALLEL} for noisy values on a scheduler, or else one.",
 )
 @click.option("--max-runs", type=click.IntRange(min=2), default=60, metavar="N", show_default=True)
+@click.option(
+    "--todays-definition",
+    is_flag=True,
+    help="Run today's recipe, model config and test files at every commit.",
+)
 @run_options
 @click.option("--dry-run", is_flag=True, help="Print the cost, and submit nothing.")
 @format_option("terminal", "json")
@@ -59,6 +68,7 @@ def command(
     scope: str,
     parallel: int | None,
     max_runs: int,
+    todays_definition: bool,
     options: RunOptions,
     dry_run: bool,
     output_format: str,
@@ -92,33 +102,51 @@ def command(
         config.root, good or _good_from_history(config, job, metric, bad, say), bad, say
     )
     is_local = cluster_of(job, config, options).traits.is_this_machine
-    question = Question(commits, checks, metric, parallel, 1 if is_local else _PARALLEL)
+    today = Resolver(project).resolve(job, once)
+    question = Question(
+        commits,
+        checks,
+        metric,
+        parallel,
+        usual_parallel=1 if is_local else _PARALLEL,
+        golden_at=functools.cache(functools.partial(read_golden_at, today, config.root)),
+        has_crashed=_has_crashed(config, job),
+    )
     for line in _cost(config, job, question, max_runs):
         say(line)
     if bad == "HEAD" and any(is_tracked for _, is_tracked in git.status(git.top_level(config.root))):
         say("Edits that are not committed are no part of it.")
     if dry_run:
         return 0
+    working_tree = take_snapshot(config)
+    if todays_definition:
+        commits = [replace(commit, as_today=True) for commit in commits]
+    else:
+        commits = with_first_definition(commits, today, project, working_tree)
     with stop_on_signals() as stop:
-        folder = folder_for(config.results, job, once, commits, with_same_as)
         prober = Prober(
             job,
             project,
-            take_snapshot(config),
+            working_tree,
             once,
             commits,
-            folder,
+            folder_for(config.results, job, once, commits, with_same_as),
             stop.event,
-            lambda c, t: say(f"  {c.short}: {t}"),
+            lambda commit, text: say(f"  {commit.short}: {text}"),
             with_same_as,
-            first_definition(config, job.id, commits),
         )
-        answer = bisect(question, prober, max_runs, say)
-    again = [job.id, *(["--scope", scope] if scope else []), *(["--metric", metric] if metric else [])]
+        answer = bisect(replace(question, commits=commits), prober, max_runs, say)
+
+    again = [job.id, *options.arguments()]
+    for option, value in (("--scope", scope), ("--metric", metric)):
+        if value:
+            again += [option, value]
+    if todays_definition:
+        again.append("--todays-definition")
     if output_format == "json":
-        emit_json(_as_json(job, answer))
+        emit_json(answer_json(job.id, answer))
     else:
-        emit("\n".join(["", *_answer_lines(answer, [*again, *options.arguments()])]))
+        emit("\n".join(["", *answer_lines(answer, again)]))
     return 0 if answer.culprit else stop.exit_code or 1
 
 
@@ -126,7 +154,7 @@ def _good_from_history(config: Config, job: Job, metric: str, bad: str, say: Cal
     end = git.require_commit(config.root, bad)
     for found in good_commits(config.root, config.document.get("history"), job.id, metric, note):
         if is_before(config.root, found.commit, end):
-            say(f"The history gives {found.commit[:10]} as the good end, {found.reason}.")
+            say(f"The history gives {found.commit[:10]} as the good commit, {found.reason}.")
             return found.commit
     raise bad_input(f"no history knows a good commit of {job.id} before {bad}", "Name one with --good.")
 
@@ -139,7 +167,7 @@ def _cost(config: Config, job: Job, question: Question, max_runs: int) -> Iterat
     metrics = [question.metric] if question.metric else checks.metrics
     varies = [checks.approximate or not checks.rule(name).kind.is_numerics for name in metrics]
     # The second is the mean of benchmarks/bisect_noise.py.
-    exact, noisy = min(2 + max(halvings, 2), max_runs), min(8 + 3 * halvings, max_runs)
+    exact, noisy = min(4 + halvings, max_runs), min(8 + 3 * halvings, max_runs)
     usual = f"{exact} runs" + f" ({noisy} for a change in speed or memory)" * any(varies)
     usual = f"{noisy} runs" if varies and all(varies) else usual
     yield f"Expect about {usual}, and no more than {max_runs}."
@@ -149,68 +177,7 @@ def _cost(config: Config, job: Job, question: Question, max_runs: int) -> Iterat
         yield f"A run costs at most {round(job.gpu_hours, 2):g} GPU-hours{hours}."
 
 
-def _answer_lines(answer: Answer, again: list[str]) -> Iterator[str]:
-    decision, commits, candidates = answer.decision, answer.commits, answer.candidates
-    step = decision.step
-
-    def follow_up(good: str, bad: str) -> str:
-        return "  " + shlex.join(["ci-gen", "bisect", "--good", good, "--bad", bad, *again])
-
-    if answer.culprit:
-        yield click.style(f"The first bad commit is {one_line(str(answer.culprit))}", bold=True)
-    elif candidates:
-        why = "" if answer.unfinished else "Commits that do not run hide the culprit. "
-        which = "It is one of these" if step.confidence == 1 else "It is most likely one of these"
-        yield click.style(f"{why}{which}:" if len(candidates) > 1 else "Most likely it is:", bold=True)
-        yield from _listed(answer, candidates)
-    else:
-        yield click.style(
-            "No commit is to blame." if step.confidence and not answer.unfinished else "No answer.", bold=True
-        )
-    yield f"  evidence:   {one_line(decision.reason)}"
-    sure = "certain" if step.confidence == 1 else f"{step.confidence:.1%}"
-    runs = counted(len(answer.probes), "run")
-    yield f"  confidence: {sure}, after {runs}" if step.confidence else f"  after {runs}"
-    yield f"  logs:       {shown(answer.folder)}"
-    yield from decision.notes
-    if step.also:
-        good, bad = (commits[at].short for at in step.also)
-        yield f"The values changed more than once: also after {good}, and no later than {bad}."
-        yield follow_up(good, bad)
-    if answer.culprit and answer.culprit.is_merge:
-        yield "It is a merge. To look through its branch:"
-        yield follow_up(f"{answer.culprit.short}^", f"{answer.culprit.short}^2")
-    yield from filter(None, [answer.unfinished])
-
-
-def _listed(answer: Answer, candidates: list[Commit]) -> list[str]:
-    broken = {answer.commits[at] for at in answer.decision.broken}
-    lines = [f"  {one_line(str(commit))}" + " (does not run)" * (commit in broken) for commit in candidates]
-    if len(lines) > _LISTED:
-        lines[_LISTED // 2 : -_LISTED // 2] = [f"  and {len(lines) - _LISTED} between"]
-    return lines
-
-
-def _as_json(job: Job, answer: Answer) -> dict[str, Any]:
-    decision, hashes = answer.decision, [commit.hash for commit in answer.commits]
-    also = decision.step.also
-    return {
-        "id": job.id,
-        "good": hashes[0],
-        "bad": hashes[-1],
-        "culprit": answer.culprit and answer.culprit.hash,
-        "subject": answer.culprit and answer.culprit.subject,
-        "candidates": [commit.hash for commit in answer.candidates],
-        "confidence": round(decision.step.confidence, 4),
-        "evidence": decision.reason,
-        "also_changed": also and {"good": hashes[also[0]], "bad": hashes[also[1]]},
-        "notes": [
-            *decision.notes,
-            *["The values changed more than once."] * bool(also),
-            *filter(None, [answer.unfinished]),
-        ],
-        "probes": [
-            {"commit": hashes[probe.at], "outcome": probe_words(probe, decision), "folder": str(probe.folder)}
-            for probe in answer.probes
-        ],
-    }
+def _has_crashed(config: Config, job: Job) -> bool:
+    with contextlib.suppress(InputError):
+        return JobFolder.of(config.results, job.id).read_result().status is Status.CRASHED
+    return False

@@ -14,12 +14,13 @@ from ci_gen.base.errors import CiGenError, InputError, Problem, ServiceError
 from ci_gen.base.text import matching
 from ci_gen.cli.output import emit, note
 from ci_gen.clusters.backend import Unreachable
+from ci_gen.clusters.hosts.local import HERE
 from ci_gen.launch.checkout import take_snapshot
-from ci_gen.launch.definitions import restore_definitions
 from ci_gen.plan.config import load_config
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, run_id
 from ci_gen.submit.cancel import Search, SubmittedJob, cancel_recorded
+from ci_gen.submit.copies import remove_unused
 from ci_gen.submit.record import origin_of
 
 
@@ -55,7 +56,8 @@ def command(ids: tuple[str, ...]) -> int:
                 emit(f"cancelled {submission.job_id} ({submission.name} on {submission.cluster})")
             else:
                 emit(f"{submission.job_id} had already left {submission.cluster}")
-    restore_definitions(config.results)
+    for folder in (config.results, *config.results.glob(".bisect/*/*")):
+        remove_unused(HERE, folder)
     for error in errors:
         note(str(error))
     if not (ids or found or errors):

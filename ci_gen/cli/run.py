@@ -24,7 +24,7 @@ from ci_gen.plan.selection import Selection, distinct, refuse_faulty
 from ci_gen.reports.terminal import summary_text
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.records import records_of
-from ci_gen.results.result import Result, worst_exit_code
+from ci_gen.results.result import Result, Status, worst_exit_code
 
 
 @click.command("run")
@@ -76,6 +76,9 @@ def command(
         emit(f"\n{summary_text(with_background(results))}")
     if sum(result.accept is not None and result.status.exit_code == 1 for result in results) > 1:
         emit("All intended? ci-gen golden accept")
+    skipped = [result for result in results if result.status is Status.SKIPPED]
+    for reason in {result.reason for result in skipped} - {job.skip for job in jobs}:
+        emit(f"{reason[0].upper()}{reason[1:]}.")
     if options.record_checkpoints:
         emit("Checkpoints are kept in .scratch/ in the results folder, or in the cluster's workdir.")
     if not_begun := len(jobs) - len(outcomes):

@@ -83,7 +83,7 @@ def configured_mounts(cluster: Cluster, root: str, env: Mapping[str, str]) -> It
 
 
 def check_script_setup(cluster: Cluster, script: str, env: Mapping[str, str]) -> None:
-    """Megatron-LM's set-up begins by deleting /opt/megatron-lm, to clone it afresh."""
+    """Refuse a set-up that deletes a mounted folder, as one does that clones the code afresh."""
     for mount in configured_mounts(cluster, "/", AsWritten() if cluster.common.host else env):
         if re.search(rf"\brm\b[^\n;&|]*\s{re.escape(mount.target.rstrip('/'))}(?![\w-])", script):
             message = f"the recipe's script_setup would delete what is mounted at {mount.target}"

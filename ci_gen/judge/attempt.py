@@ -48,6 +48,7 @@ class Judgement:
     confirmation: Confirmation | None = None
     needs_confirmation: bool = False  # only a timing failed, in too few repeats to be sure
     has_hung: bool = False  # in this attempt or an earlier one, since it last made progress
+    shared_change: str | None = None  # what reached both sides of --against, so that only a golden shows it
 
     @property
     def planned_repeats(self) -> int:
@@ -167,7 +168,7 @@ class Judge:
 
     def _is_unconfirmed(self, score: Score) -> bool:
         spec = self.spec
-        is_bisect_probe = spec.copy is not None and spec.base is None  # the search weighs noise itself
+        is_bisect_probe = spec.is_isolated and spec.base is None  # the search weighs noise itself
         if self.is_reference or is_bisect_probe or spec.case.kind is TestType.RELEASE:
             return False
         return needs_confirmation(score.verdicts, len(score.complete), spec.case.checks)

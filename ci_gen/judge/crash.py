@@ -14,6 +14,7 @@ from ci_gen.judge.causes import Claim, Rank
 from ci_gen.judge.log_signatures import Diagnosis, Signatures
 from ci_gen.judge.logs import tail
 from ci_gen.judge.output import Trace
+from ci_gen.plan import megatron
 from ci_gen.plan.case import ExpectedFailure
 from ci_gen.plan.schedule import Action, Schedule
 from ci_gen.reports.escaping import one_line, shortened
@@ -207,11 +208,13 @@ def script_failure(stop: Trace | None, signatures: Signatures) -> ScriptFailure 
         return None
     task = stop.failed_tasks[0]
     log = stop.logs[task]
-    has_crashed = (stop.exit_codes[task] or 0) >= _KILLED or bool(signatures.find(log, "trainer_failures"))
+    has_crashed = (stop.exit_codes[task] or 0) >= _KILLED or bool(
+        signatures.find(log, megatron.CRASH_MESSAGES)
+    )
     has_crashed = has_crashed or stop.hidden_error is not None
     error = signatures.diagnose(log)
     return ScriptFailure(
         has_crashed,
-        None if has_crashed else signatures.find(log, "comparer_failures"),
+        None if has_crashed else signatures.find(log, megatron.COMPARISON_MESSAGES),
         bool(error and "AssertionError" not in error.line),
     )

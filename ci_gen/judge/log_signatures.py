@@ -61,9 +61,10 @@ class Signatures:
                 last_resort = Diagnosis(Cause.FAULT_SIGNATURE, _shown(found[1]))
         return first or last_resort
 
-    def find(self, log: Path, kind: str) -> str | None:
-        """The first line of that kind."""
-        lines = (_first_line(block, _shipped()[kind]) for block in _blocks(log, None))
+    def find(self, log: Path, patterns: Sequence[str]) -> str | None:
+        """Return the log's first line that one of the patterns matches."""
+        compiled = [_compile(pattern) for pattern in patterns]
+        lines = (_first_line(block, compiled) for block in _blocks(log, None))
         return next((_shown(found[1]) for found in lines if found), None)
 
     def _first_error(self, block: bytes) -> Diagnosis | None:

@@ -14,6 +14,7 @@ from ci_gen.judge.logs import read_lines, tail
 from ci_gen.metrics.logged import Ambiguous
 from ci_gen.metrics.read import read_run, sentence
 from ci_gen.metrics.series import Measurements, gathered
+from ci_gen.plan import megatron
 from ci_gen.plan.case import Case
 from ci_gen.plan.job import Job
 from ci_gen.plan.schedule import Action, Phase, Run, Schedule, schedule_of
@@ -138,7 +139,7 @@ def read_repeats(traces: Sequence[Trace], case: Case, schedule: Schedule) -> Ite
 
 
 def _script_repeats(trace: Trace, case: Case, schedule: Schedule) -> list[Repeat]:
-    """Megatron-LM's runner follows N_REPEAT in a model config. Whatever else ran is judged too."""
+    """Read the repeats that a script had to make, and any further ones that it made."""
     assets, given = trace.run.folder(trace.output), schedule.repeats_in_script
     expected = schedule.repeats_expected
     further = (index for index in range(expected + 1, given + 1) if (assets / str(index)).is_dir())
@@ -168,9 +169,9 @@ def _script_repeat(trace: Trace, case: Case, index: int, count: int) -> Repeat:
         return Measured(gathered({}, empty), trace.is_finished)
 
     if not case.kind.resumes:
-        return Repeat(number, first_found(".", "perf_results"))
-    resumed = first_found("tensorboard/run_2", "run_2", is_resumed=True)
-    return Repeat(number, first_found("tensorboard/run_1", "run_1"), resumed)
+        return Repeat(number, first_found(*megatron.RUN_FOLDERS))
+    resumed = first_found(*megatron.RESUMED_RUN_FOLDERS, is_resumed=True)
+    return Repeat(number, first_found(*megatron.FIRST_RUN_FOLDERS), resumed)
 
 
 def _measure(

@@ -11,6 +11,7 @@ from ci_gen.compare.verdict import Against
 from ci_gen.judge.attempt import Judge, Judgement
 from ci_gen.judge.other_runs import commit_reference
 from ci_gen.judge.output import read_repeats
+from ci_gen.judge.shared_change import shared_change
 from ci_gen.metrics.series import Measurements
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
@@ -63,15 +64,17 @@ class SidesJudge:
     ) -> Judgement:
         reference = commit_reference(base_runs, self.head.spec.case.checks)
         judgement = replace(self.head, reference=reference)(attempt, folder, earlier)
-        if (
-            self.golden is None
-            or judgement.attempt.cause is not Cause.COMPLETED
-            or judgement.needs_confirmation
-        ):
+        shared = (earlier and earlier.shared_change) or shared_change(
+            self.head.spec, folder.output(attempt.number)
+        )
+        judgement = replace(judgement, shared_change=shared)
+        has_passed = judgement.attempt.cause is Cause.COMPLETED and not judgement.needs_confirmation
+        if not (shared and self.golden and has_passed):
             return judgement
         by_golden = replace(self.head, reference=self.golden)(attempt, folder, earlier)
         own = tuple(verdict for verdict in by_golden.score.verdicts if verdict.against is Against.GOLDEN)
-        return replace(by_golden, score=replace(by_golden.score, verdicts=(*judgement.score.verdicts, *own)))
+        score = replace(by_golden.score, verdicts=(*judgement.score.verdicts, *own))
+        return replace(by_golden, score=score, shared_change=shared)
 
     def first_reference(self, output: Path) -> Reference | None:
         """While the job runs. Only a deterministic test's is known from the base's first repeat."""

@@ -114,7 +114,7 @@ class EnvironmentProbe:
 
     def _programs(self, spec: JobSpec) -> dict[str, str] | None:
         """Return the ids of the built programs that the job names. They are no part of the snapshot."""
-        if not spec.runs_in_checkout:
+        if not spec.uses_checkout:
             return None
         found = {}
         for name in sorted(set(named_paths(spec.job, spec.case))):

@@ -21,9 +21,10 @@ from ci_gen.launch.checkout import CheckoutWatcher
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.measure import Measuring
 from ci_gen.launch.notes import before_running
-from ci_gen.launch.private_code import with_own_code
 from ci_gen.launch.result import blank_result, judged_result, outcome_digest, write_result
 from ci_gen.launch.reuse import ReuseCache, has_failed_timing
+from ci_gen.launch.versions import CodeVersions
+from ci_gen.plan import megatron
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
@@ -62,6 +63,24 @@ def _is_at_branch_tip(root: Path, result: Result) -> bool:
     return False
 
 
+def _read_definitions(spec: JobSpec) -> dict[Path, bytes | None]:
+    """Return the content of the files that decide how the next job is judged. A job may overwrite them."""
+    contents = {}
+    for one in spec.with_reference:
+        paths = [*one.definition_files, one.golden_path] if not one.is_isolated else []
+        for path in filter(None, paths):
+            contents[path] = path.read_bytes() if path.is_file() else None
+    return contents
+
+
+def _restore_comparison(spec: JobSpec, before: dict[Path, bytes | None]) -> None:
+    """A script can still reach the checkout, by a path that is written in one of the project's files."""
+    path = spec.config_read_by_script
+    content = before.get(path) if path else None
+    if path and content and spec.case.lightweight:
+        megatron.restore_comparison(path, content)
+
+
 @dataclass(frozen=True)
 class PlannedJob:
     """A job with all that was read for it when the command began. Later edits have no effect on it."""
@@ -80,10 +99,11 @@ class Launcher:
     planner: InputPlanner
     watcher: CheckoutWatcher
     cache: ReuseCache | None
+    versions: CodeVersions
 
-    def skip(self, job: Job, options: RunOptions, context: Context) -> Result:
+    def skip(self, job: Job, options: RunOptions, context: Context, reason: str) -> Result:
         result = blank_result(job, options, Status.SKIPPED, context, self.planner)
-        result = replace(result, reason=job.skip or "")
+        result = replace(result, reason=reason)
         folder = JobFolder.of(self.results, job.id)
         create_results_folder(self.results)
         keep_latest(folder)
@@ -96,7 +116,7 @@ class Launcher:
         """Give the job a new record. `on_run_ended` is called as soon as it no longer needs the cluster."""
         began = time.monotonic()
         spec, folder = job.spec, JobFolder.of(self.results, job.spec.job.id)
-        measuring = Measuring(spec, job.reference, folder, with_own_code(context, spec, folder))
+        measuring = Measuring(spec, job.reference, folder, context, self.versions)
         create_results_folder(self.results)
         keep_latest(folder)
         folder.set_aside()
@@ -149,7 +169,12 @@ class Launcher:
             replace(job.inputs, inputs=replace(job.inputs.inputs, environment=Environment(image_before))),
             lambda attempt: probe.read(spec, attempt, None),
         )
+        definitions = _read_definitions(spec)
         judgements = measuring.run(attaching)
+        _restore_comparison(spec, definitions)
+        changed_definitions = [
+            path for path, now in _read_definitions(spec).items() if now != definitions[path]
+        ]
         on_run_ended()
         seconds = round(time.monotonic() - began, 1)
         folder.reused_values.unlink(missing_ok=True)
@@ -161,12 +186,12 @@ class Launcher:
             environment = probe.read(spec, folder.attempt(last.attempt.number), image_before or image_after)
             if image_before and image_before != image_after:
                 changed.append("the image")
-        changed += self._edited_meanwhile(job, measuring)
+        changed += self._edited_meanwhile(job, changed_definitions)
 
         result = judged_result(measuring, self.planner, job.golden, judgements, environment)
         notes = [
             f"{shown(path)} changed while the job ran. If the job did that, restore it"
-            for path in measuring.changed_definitions
+            for path in changed_definitions
         ]
         was_edited = bool(changed) and not self.planner.is_in_ci
         if was_edited:
@@ -184,13 +209,13 @@ class Launcher:
         )
         return result, last
 
-    def _edited_meanwhile(self, job: PlannedJob, measuring: Measuring) -> list[str]:
+    def _edited_meanwhile(self, job: PlannedJob, changed_definitions: list[Path]) -> list[str]:
         """Return the files that the job could read, and that were edited after the snapshot was taken."""
-        in_checkout = [spec for spec in job.spec.with_reference if spec.runs_in_checkout]
+        in_checkout = [spec for spec in job.spec.with_reference if spec.uses_checkout]
         if not in_checkout:
             return []
         edited = list(filter(job.inputs.reaches, self.watcher.edits()))
         for path in (spec.config_read_by_script for spec in in_checkout):
-            if path in measuring.changed_definitions:
+            if path in changed_definitions:
                 edited.append(self.planner.reach.name(path))
         return edited

@@ -71,7 +71,7 @@ def judge_again(job: PlannedJob, record: Record, launcher: Launcher, context: Co
     folder = JobFolder.of(launcher.results, spec.job.id)
     if old.against != spec.against:
         raise _refusal(old.id, f"its last run was compared with {old.against or 'its golden'}")
-    measuring = Measuring(spec, job.reference, record.folder, context)
+    measuring = Measuring(spec, job.reference, record.folder, context, launcher.versions)
     judgements = _judge(record, measuring)
     result = judged_result(measuring, planner, job.golden, judgements, old.environment)
     if result.status not in (Status.PASSED, Status.FAILED):

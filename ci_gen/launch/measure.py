@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from ci_gen.compare.reference import Reference
 from ci_gen.judge.attempt import Judge, Judgement
@@ -12,20 +11,20 @@ from ci_gen.judge.log_signatures import Signatures
 from ci_gen.judge.other_runs import commit_reference, job_reference
 from ci_gen.judge.sides import SidesJudge, as_failure_of
 from ci_gen.judge.stopping import Stopper
-from ci_gen.launch.definitions import guarding
-from ci_gen.launch.private_code import private_code
 from ci_gen.launch.stored_values import StoredValues
+from ci_gen.launch.versions import CodeVersions
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause, Result
-from ci_gen.runscript.sides import run_script
+from ci_gen.runscript.in_copy import run_script
 from ci_gen.submit.attempts import run_attempts
 from ci_gen.submit.interface import Attaching, Context, Workload
 
 
-def workload_of(spec: JobSpec) -> Workload:
+def workload_of(spec: JobSpec, versions: CodeVersions | None = None) -> Workload:
     """Return what the attempt loop needs to submit the job."""
-    return Workload(spec.job.id, spec.cluster, spec.resources, lambda site: run_script(spec, site))
+    copy = versions.request(spec) if versions else None
+    return Workload(spec.job.id, spec.cluster, spec.resources, lambda site: run_script(spec, site), copy=copy)
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Measuring:
     reference: Reference  # its golden, unless the job has none or is a probe of a bisection
     folder: JobFolder
     context: Context
-    changed_definitions: list[Path] = field(default_factory=list)  # those that changed while it ran
+    versions: CodeVersions
 
     def run(self, attaching: Attaching) -> list[Judgement]:
         """Run the job, after the one that SAME_AS names, and return each attempt's judgement."""
@@ -90,17 +89,9 @@ class Measuring:
         folder, context = self.folder, self.context
         stopper = Stopper(judge, spec.options.fail_fast)
         workload = replace(
-            workload_of(spec), job_id=self.spec.job.id, should_stop=stopper, attaching=attaching
+            workload_of(spec, self.versions),
+            job_id=self.spec.job.id,
+            should_stop=stopper,
+            attaching=attaching,
         )
-        watched: list[Path] = []
-        edited_by_script = None
-        if spec.copy is None:
-            watched = [*spec.definition_files, *filter(None, [spec.golden_path])]
-            edited_by_script = spec.config_read_by_script
-        with (
-            private_code(spec, folder, context, attaching.planned.inputs.digest()),
-            guarding(watched, edited_by_script, folder.path.parent) as changed,
-        ):
-            judgements = run_attempts(workload, judge, folder, context)
-        self.changed_definitions.extend(changed)
-        return judgements
+        return run_attempts(workload, judge, folder, context)

@@ -131,8 +131,13 @@ def unlike_golden(
 
 def _of_other_runs(spec: JobSpec, judgement: Judgement, cause: Cause) -> Iterator[str]:
     checks, failures = spec.case.checks, (m for v in judgement.score.verdicts for m in v.failures)
-    if spec.copy and cause is Cause.APPLICATION_ERROR:
+    if spec.is_isolated and cause is Cause.APPLICATION_ERROR:
         yield "it ran in a copy with no file that git ignores; list those that it needs in 'linked_paths'"
+    if judgement.shared_change:
+        outcome = (
+            "the golden is compared too" if spec.golden_path else "there is no golden to show its effect"
+        )
+        yield f"{judgement.shared_change}; {outcome}"
     if spec.same_as and judgement.score.verdicts and cause is not Cause.COMPLETED:
         yield "the reference job's files are in reference/ in this job's folder"
     if spec.same_as and any(m.finding is Finding.MISMATCH and checks.rule(m.metric).exact for m in failures):

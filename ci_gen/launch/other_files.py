@@ -9,6 +9,7 @@ import functools
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.file_ids import ContentIds, Stamp, content_id, stamp_of
@@ -51,7 +52,9 @@ class OtherFiles:
         self._digests: dict[tuple[str, ...], dict[str, str]] = {}
         self._first_ids: dict[str, str] = {}
         self._libraries: dict[tuple[str, ...], dict[str, Stamp]] = {}
-        self._keys = {spec.job.id: (str(spec.runs_in_checkout), *self._named_paths(spec)) for spec in specs}
+        self._keys = {
+            spec.job.id: (str(spec.uses_checkout), *paths_beyond_code(spec, self._root)) for spec in specs
+        }
         for spec in specs:
             key = self._keys[spec.job.id]
             if key not in self._stamps:
@@ -112,9 +115,9 @@ class OtherFiles:
         return self._ids.of(self._root / name, stamp)
 
     def _list(self, spec: JobSpec) -> dict[str, Stamp]:
-        named = self._named_paths(spec)
+        named = paths_beyond_code(spec, self._root)
         starts = [*self._link_targets, *named]
-        if spec.runs_in_checkout:
+        if spec.uses_checkout:
             starts += self._ignored_paths()
         return _bounded(self._files_under(starts, named))
 
@@ -130,15 +133,6 @@ class OtherFiles:
     def _link_targets(self) -> list[str]:
         links = (name for name, file_id in self._snapshot.files.items() if file_id.startswith(git.LINK))
         return [os.path.realpath(self._root / name) for name in links if not self._is_untested(name)]
-
-    def _named_paths(self, spec: JobSpec) -> list[str]:
-        """Return the paths in the job's settings that may lead beyond the code, if this machine has them."""
-        if spec.image or spec.cluster.common.host:
-            return []
-        text = " ".join([*job_texts(spec.job, spec.case), *map(str, spec.env.values())])
-        words = _NAMED_PATH.findall(os.path.expandvars(text))
-        paths = {os.path.realpath(self._root / os.path.expanduser(word)) for word in words}
-        return sorted(path for path in paths if not self._root.is_relative_to(path))
 
     def _files_under(self, starts: Iterable[str], named: Collection[str]) -> Iterator[tuple[str, Stamp]]:
         """Yield each file with its name: from the project's root if it lies in the code, else absolute."""
@@ -180,6 +174,16 @@ class OtherFiles:
 
     def _is_untested(self, name: str) -> bool:
         return bool(self._planner.reach.untested.matching(name))
+
+
+def paths_beyond_code(spec: JobSpec, root: Path) -> list[str]:
+    """Return the paths in the job's settings that may lead beyond the code, if this machine has them."""
+    if spec.image or spec.cluster.common.host:
+        return []
+    text = " ".join([*job_texts(spec.job, spec.case), *map(str, spec.env.values())])
+    words = _NAMED_PATH.findall(os.path.expandvars(text))
+    paths = {os.path.realpath(root / os.path.expanduser(word)) for word in words}
+    return sorted(path for path in paths if not root.is_relative_to(path))
 
 
 def _children(folder: str) -> list[str]:

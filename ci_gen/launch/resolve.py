@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Sequence
@@ -18,13 +19,14 @@ from ci_gen.golden.read import Golden, load_golden
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.launch.checkout import take_snapshot
 from ci_gen.launch.measure import workload_of
-from ci_gen.launch.private_code import with_own_code
+from ci_gen.launch.versions import CodeVersions
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.other_commit import ProjectAtCommit, against_commit, at_commit, open_commit
+from ci_gen.plan.private_copy import CodePaths
 from ci_gen.plan.project import Project
-from ci_gen.plan.spec import JobSpec, Resolver
+from ci_gen.plan.spec import JobSpec, Resolver, in_own_copy, needs_own_copy
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import run_id
 from ci_gen.submit.interface import Context
@@ -41,7 +43,7 @@ class ProbeRequest:
     reference: tuple[Measurements, ...]
     reference_name: str
     with_same_as: bool = False  # such a job is compared with its reference at that commit
-    defined_at: str | None = None  # where the commit lacks the test, it takes this one's; by default today's
+    as_today: bool = False  # it runs today's definition of the test, even if the commit has its own
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,10 @@ class ResolvedJob:
 
 
 def dry_run(jobs: Sequence[Job], project: Project, options: RunOptions) -> list[ResolvedJob]:
-    """Resolve the jobs as a run would. The code's files are read only if --against needs their names."""
+    """Resolve the jobs as a run would. The code's files are read only if a copy needs their names."""
     config = project.config
-    snapshot = take_snapshot(config) if options.against else Snapshot(CodeLocation.find(config.root))
+    may_need_copy = options.against or any(job.recipe.script for job in jobs)
+    snapshot = take_snapshot(config) if may_need_copy else Snapshot(CodeLocation.find(config.root))
     return resolve_jobs(
         [(job, options) for job in jobs], Resolver(project), snapshot, base_commit(project, options)
     )
@@ -70,6 +73,7 @@ def resolve_jobs(
     snapshot: Snapshot,
     base: str | None = None,
     probe: ProbeRequest | None = None,
+    stop: threading.Event | None = None,
 ) -> list[ResolvedJob]:
     """Resolve each job that is not skipped. Raises the problems of all jobs at once."""
     project = resolver.project
@@ -78,11 +82,9 @@ def resolve_jobs(
     resolved = []
     problems: list[Problem] = []
     with contextlib.ExitStack() as stack:
-        newer = commit = None
-        if probe and probe.defined_at:
-            newer = stack.enter_context(open_commit(project, snapshot, probe.defined_at))
-        if revision := probe.commit if probe else base:
-            commit = stack.enter_context(open_commit(project, snapshot, revision, newer))
+        revision = probe.commit if probe else base
+        commit = stack.enter_context(open_commit(project, snapshot, revision, stop)) if revision else None
+        code_paths = functools.cache(lambda: CodePaths.of(snapshot, snapshot.location.top.resolve()))
         for job, options in jobs:
             if job.skip:
                 continue
@@ -90,6 +92,8 @@ def resolve_jobs(
                 today = resolver.resolve(job, options)
                 Signatures(today.cluster.common.fault_signatures)  # raises for a pattern that is invalid
                 spec = _with_commit(today, commit, resolver, probe) if commit else today
+                if any(map(needs_own_copy, spec.with_reference)):
+                    spec = in_own_copy(spec, code_paths())
                 request = _request(spec, JobFolder.of(results, job.id), context)
                 resolved.append(ResolvedJob(spec, spec if probe else today, request))
             except InputError as error:
@@ -105,8 +109,13 @@ def golden_of(spec: JobSpec) -> Golden | None:
     case.check_metrics()
     if spec.golden_path is None:
         return None
-    golden = load_golden(spec.golden_path, spec.job.platform.name, case.checks.wanted)
-    golden.reference(case.checks.metrics)
+    try:
+        golden = load_golden(spec.golden_path, spec.job.platform.name, case.checks.wanted)
+        golden.reference(case.checks.metrics)
+    except InputError:
+        if spec.base:
+            return None  # --against needs no golden, so one that does not fit counts as none
+        raise
     return golden
 
 
@@ -120,13 +129,13 @@ def _with_commit(
 ) -> JobSpec:
     if probe is None:
         return today if today.case.not_compared else against_commit(today, commit, resolver)
-    spec = at_commit(today, commit, resolver)
+    spec = at_commit(today, commit, resolver, probe.as_today)
     if probe.with_same_as and today.same_as:
-        return replace(spec, same_as=at_commit(today.same_as, commit, resolver))
+        return replace(spec, same_as=at_commit(today.same_as, commit, resolver, probe.as_today))
     return spec
 
 
 def _request(spec: JobSpec, folder: JobFolder, context: Context) -> str:
-    context = with_own_code(context, spec, folder)
-    sessions = (ClusterSession(workload_of(one), folder, context) for one in spec.with_reference)
+    versions = CodeVersions(context.exporter, [spec], folder.path.parent)
+    sessions = (ClusterSession(workload_of(one, versions), folder, context) for one in spec.with_reference)
     return "\n".join(session.dry_run for session in sessions)

@@ -72,10 +72,12 @@ def judged_result(
     has_passed = status is Status.PASSED
 
     not_compared = case.not_compared
-    if spec.shared_change and golden is None:
-        not_compared = spec.shared_change
+    if spec.base and not judgement.shared_change:
+        golden = None  # the base took its place
+    elif spec.base and golden is None:
+        not_compared = judgement.shared_change
     measured = () if case.not_compared or spec.against else _candidates(judgement, spec)
-    is_acceptable = measured and not (judgement.crash or spec.copy)
+    is_acceptable = measured and not (judgement.crash or spec.is_isolated)
 
     notes = [
         *of_attempts(spec, judgements),
@@ -86,7 +88,7 @@ def judged_result(
     if golden and not has_passed:
         notes += unlike_golden(golden, spec, judgement, environment)
     golden_name = None
-    if spec.golden_path:
+    if golden and spec.golden_path:
         golden_name = Path(os.path.relpath(spec.golden_path, context.project)).as_posix()
     return replace(
         blank_result(spec.job, spec.options, status, context, planner),

@@ -220,7 +220,7 @@ def has_failed_timing(verdicts: Sequence[Verdict], checks: Checks) -> bool:
 def _can_be_reused(spec: JobSpec) -> bool:
     case = spec.case
     has_other_purpose = case.not_compared or spec.options.record_checkpoints or case.kind is TestType.RELEASE
-    return not (has_other_purpose or spec.copy or spec.same_as)
+    return not (has_other_purpose or spec.is_isolated or spec.same_as)
 
 
 def _with_libraries(inputs: Inputs, libraries: Mapping[str, Stamp]) -> Inputs:

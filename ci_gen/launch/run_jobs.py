@@ -12,19 +12,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from ci_gen.base.errors import CiGenError, InputError, Problem
+from ci_gen.base.errors import CiGenError, InputError, Interrupted, Problem
 from ci_gen.base.export import Exporter
 from ci_gen.base.job_outputs import JobOutputs
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.compare.reference import Reference
 from ci_gen.judge.other_runs import commit_reference
 from ci_gen.launch.checkout import CheckoutWatcher, take_snapshot
-from ci_gen.launch.definitions import restore_definitions
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.job import Launcher, PlannedJob
 from ci_gen.launch.judge_again import choose_record, judge_again
 from ci_gen.launch.resolve import ProbeRequest, ResolvedJob, base_commit, golden_of, new_context, resolve_jobs
 from ci_gen.launch.reuse import ReuseCache
+from ci_gen.launch.versions import CodeVersions
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options
 from ci_gen.plan.project import Project
@@ -67,7 +67,6 @@ def run_jobs(
     """
     config, resolver = project.config, Resolver(project)
     results = probe.results if probe else config.results
-    restore_definitions(results)
     for job in jobs:
         rename_old_folder(results, job.id)
         if not again:
@@ -88,40 +87,47 @@ def run_jobs(
     if again:
         records = _choose_records(jobs, options, base, planner, finish)
         requests = [_as_it_ran(job, records[job.id], options) for job in jobs if job.id in records]
-    planned = _plan(resolve_jobs(requests, resolver, working_tree, base, probe), planner, probe)
+    skipped = [(job, job.skip) for job in jobs if job.skip]
+    if base and not again and working_tree.files_at(base) == working_tree.files:
+        reason = f"nothing was compared: the working tree has the same files as the base ({base[:10]})"
+        skipped += [(job, reason) for job in jobs if not job.skip]
+        requests = []
+    try:
+        resolved = resolve_jobs(requests, resolver, working_tree, base if requests else None, probe, stop)
+    except Interrupted:
+        return outcomes
+    planned = _plan(resolved, planner, probe)
 
     specs = [job.spec for job in planned]
     cache = None
     if not (probe or again) and config.reuse:
         cache = ReuseCache(config.reuse, planner, specs, os.environ)
     watcher = CheckoutWatcher(working_tree, config, len(planned), stop)
-    launcher = Launcher(results, planner, watcher, cache)
-    action: Action = launcher.launch
-    if again:
-        action = functools.partial(_judge_again, launcher, records)
 
     with contextlib.ExitStack() as stack:
-        exporter = Exporter(working_tree)
-        is_copied = any(not one.runs_in_checkout for spec in specs for one in spec.with_reference)
+        exporter = Exporter(working_tree, stop=stop)
+        is_copied = any(one.copy or not one.uses_checkout for spec in specs for one in spec.with_reference)
         if is_copied and not (probe or again):
-            exporter = stack.enter_context(Exporter.frozen(working_tree))
+            exporter = stack.enter_context(Exporter.frozen(working_tree, stop))
         if working_tree.outputs and not (probe or again):
-            working_tree.outputs.expect([spec.job.id for spec in specs if spec.runs_in_checkout])
+            working_tree.outputs.expect([spec.job.id for spec in specs if spec.uses_checkout])
             stack.callback(_save_outputs, working_tree.outputs, specs, outcomes)
         context = replace(
             new_context(project, exporter, stop),
             on_log=progress.on_log,
             keep_checkpoints=options.record_checkpoints,
         )
-        for job in jobs:
-            if job.skip:
-                finish(job.id, launcher.skip(job, options, context))
+        stack.callback(context.copies.close)
+        launcher = Launcher(results, planner, watcher, cache, CodeVersions(exporter, specs, config.results))
+        action: Action = functools.partial(_judge_again, launcher, records) if again else launcher.launch
+        for job, reason in skipped:
+            finish(job.id, launcher.skip(job, options, context, reason))
         outcomes += _run_all(planned, action, launcher, context, progress, parallel)
     return outcomes
 
 
 def _save_outputs(outputs: JobOutputs, specs: Sequence[JobSpec], outcomes: Sequence[Outcome]) -> None:
-    in_checkout = {spec.job.id for spec in specs if spec.runs_in_checkout}
+    in_checkout = {spec.job.id for spec in specs if spec.uses_checkout}
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     outputs.save(in_checkout & {result.id for result in results if result.attempts and result.candidates})
 
@@ -169,19 +175,22 @@ def _plan(
     planned = []
     problems: list[Problem] = []
     for job in resolved:
+        spec = job.spec
         try:
-            golden = golden_of(job.spec)
+            golden = golden_of(spec)
         except InputError as error:
             problems += error.problems
             continue
-        checks = job.spec.case.checks
+        if golden is None:
+            spec = replace(spec, golden_path=None)
+        checks = spec.case.checks
         if probe:
             reference = commit_reference(probe.reference, checks, probe.reference_name)
         elif golden:
             reference = golden.reference(checks.metrics)
         else:
             reference = Reference.of_missing_golden()
-        planned.append(PlannedJob(job.spec, planner.plan(job.own_spec), golden, reference))
+        planned.append(PlannedJob(spec, planner.plan(job.own_spec), golden, reference))
     if problems:
         raise InputError(*problems)
     return planned

@@ -17,8 +17,9 @@ from ci_gen.lint.codes import Code, LintFinding
 from ci_gen.lint.goldens import golden_findings
 from ci_gen.lint.ranks import ranks_problem
 from ci_gen.pipelines.settings import gitlab_settings
+from ci_gen.plan import megatron
 from ci_gen.plan.case import Case
-from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, find_golden, is_golden_name, script_golden
+from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, find_golden, is_golden_name
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
@@ -52,7 +53,7 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
             case = cases.of(job)
             case.check_metrics()
             findings += _all(Code.DOUBTFUL_COMMAND, case.warnings)
-            if case.same_as and not job.skip:
+            if not job.skip:
                 reference_of(job, project, cases)
             with_overrides(cluster_of(job, config, RunOptions()), case.cluster_options, RunOptions())
         except InputError as error:
@@ -72,7 +73,7 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
                 findings += _launch_findings(job, resolver)
         if path:
             used_configs[path] = job.recipe.script is not None
-            of_clusters.update(path.parent.glob(named) if (named := script_golden(job, None)) else ())
+            of_clusters.update(path.parent.glob(named) if (named := megatron.golden_name(job, None)) else ())
             if case and (misfit := ranks_problem(job, case)):
                 findings.append(LintFinding(Code.TOO_FEW_RANKS, misfit))
             if golden := find_golden(job, path.parent, config.clusters[job.platform.cluster]):

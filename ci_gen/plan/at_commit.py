@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from ci_gen.plan.project import Project, read_project
 
 
 @contextlib.contextmanager
-def project_at(today: Config, commit: str, problems: list[Problem]) -> Iterator[Project | None]:
+def project_at(
+    today: Config, commit: str, problems: list[Problem], stop: threading.Event | None = None
+) -> Iterator[Project | None]:
     """A copy that lasts as long as the context. None if the commit has no recipes yet.
 
     What is at fault there is left out and added to `problems`, since the change may be its very mending.
@@ -25,7 +28,7 @@ def project_at(today: Config, commit: str, problems: list[Problem]) -> Iterator[
     root = today.root
     top = git.top_level(root)
     with tempfile.TemporaryDirectory() as name:
-        export_definitions(top, commit, (*YAML_SUFFIXES, ".json"), Path(name))
+        export_definitions(top, commit, (*YAML_SUFFIXES, ".json"), Path(name), stop)
         old_root = Path(name) / root.resolve().relative_to(top)
         file = next((old_root / one for one in CONFIG_NAMES if (old_root / one).is_file()), None)
         found: list[Problem] = []

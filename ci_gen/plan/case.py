@@ -47,7 +47,7 @@ class Case:
     checks: Checks
     not_compared: str | None  # why the test compares nothing
     lightweight: bool
-    own_repeats: int | None  # N_REPEAT, which Megatron-LM's runner puts above the count that it is given
+    own_repeats: int | None  # how many repeats the model config tells a script to make
     train_steps: int | None
     resume_step: int | None
     frozen_checkpoint: str | None

@@ -9,19 +9,18 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.scalars import INTEGER, is_true
-from ci_gen.base.yamlfile import Map, parse_yaml, position_of
+from ci_gen.base.yamlfile import Map, position_of
 from ci_gen.compare.checks import read_checks
-from ci_gen.metrics.json_forms import MEGATRON_DECIMALS
+from ci_gen.plan import megatron
 from ci_gen.plan.arguments import argument_warnings, check_rewind
 from ci_gen.plan.case import Case, ExpectedFailure, TestType
-from ci_gen.plan.case_files import is_exit_code_only, model_config_path, no_model_config, script_golden
+from ci_gen.plan.case_files import is_exit_code_only, model_config_path, no_model_config
 from ci_gen.plan.commands import check_commands, command_warnings
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import merge, section, without_removals
 from ci_gen.plan.model_config import ModelConfig, load_model_config
 from ci_gen.plan.project import Project
-from ci_gen.plan.same_as import read_same_as
 from ci_gen.plan.steps import read_steps
 
 
@@ -83,7 +82,7 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
         "listed under exit_code_only": listed,
         "smoke test": kind is TestType.SMOKE,
         "lightweight mode": lightweight,
-        "SKIP_PYTEST is set": is_true(env.get("SKIP_PYTEST")),
+        f"{megatron.SKIP_VARIABLE} is set": megatron.skips_comparison(env),
         "expected failure": expected_failure is not None,
         "its script checks checkpoint consistency": kind is TestType.CHECKPOINT_CONSISTENCY,
     }
@@ -93,10 +92,10 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
         settings=without_removals(layered),
         kind=kind,
         steps=steps,
-        checks=read_checks(settings, [_script_checks(job), config.checks, job.recipe.checks]),
+        checks=read_checks(settings, [megatron.default_checks(job), config.checks, job.recipe.checks]),
         not_compared=next((reason for reason, holds in reasons.items() if holds), None),
         lightweight=lightweight,
-        own_repeats=_count(env.get("N_REPEAT")),
+        own_repeats=megatron.own_repeats(env),
         train_steps=train_steps,
         resume_step=int(settings.get("RESUME_STEP", (train_steps or 0) // 2)) or None,
         frozen_checkpoint=settings.get("FROZEN_CHECKPOINT"),
@@ -105,7 +104,7 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
         after_script=settings.get("AFTER_SCRIPT"),
         rewind_script=settings.get("REWIND_SCRIPT"),
         cluster_options={**(settings.get("CLUSTER_OPTIONS") or {}), **steps[-1].cluster_options},
-        same_as=Map() if any(reasons.values()) else read_same_as(settings, job),
+        same_as=Map() if any(reasons.values()) else _same_as(settings, job),
     )
     if model_config:
         _check_runnable(job, case, Position.of(model_config.path))
@@ -116,18 +115,16 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
     return replace(case, warnings=tuple(warnings)) if warnings else case
 
 
-def _script_checks(job: Job) -> dict[str, dict[str, int]]:
-    """Megatron-LM's comparer rounds what a run logged, and wants the golden to equal that."""
-    return {"*": {"precision": MEGATRON_DECIMALS}} if script_golden(job, None) else {}
+def _same_as(settings: Map, job: Job) -> Map:
+    """Return the axes that SAME_AS gives. They are empty for the reference, which may share the setting."""
+    axes = merge(Map(), section(settings, "SAME_AS"))
+    return Map() if job.has_axes(axes) else axes
 
 
 def _default_lightweight(settings: Map, kind: TestType) -> Map:
-    """Megatron-LM's: four steps, with a checkpoint after two where the test resumes."""
     if "--train-iters" not in without_removals(section(settings, "MODEL_ARGS")):
         return Map()
-    arguments = "{--exit-interval: 4, --save-interval: 2}" if kind.resumes else "{--exit-interval: 4}"
-    blocks = [f"{key}: {arguments}" for key in ("MODEL_ARGS", "MODEL_ARGS_2") if section(settings, key)]
-    return parse_yaml("\n".join([*blocks, "TRAIN_STEPS: 4", "RESUME_STEP: 2"]), "lightweight mode")
+    return megatron.lightweight_settings(settings, kind.resumes)
 
 
 def _train_steps(settings: Map) -> int | None:
@@ -145,7 +142,7 @@ def _count(value: object) -> int | None:
 def _expected_failure(settings: Map, is_script: bool) -> ExpectedFailure | None:
     stated = settings.get("EXPECT_FAILURE")
     if not stated:
-        # Under xpass, Megatron-LM's runner takes in the trainer's failure and itself succeeds.
+        # A script that reads this setting takes in the trainer's failure, and itself succeeds.
         return ExpectedFailure() if settings.get("TEST_EVALUATION") == "xpass" and not is_script else None
     try:
         re.compile(stated.get("log", ""))

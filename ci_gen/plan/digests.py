@@ -26,7 +26,7 @@ _NOT_OF_THE_RUN = frozenset(
     | {"SAME_AS", "STEPS", "LIGHTWEIGHT", "TRAIN_STEPS"}
 )
 # These keys of a cluster say how the launcher waits and retries, or count under another name.
-_NOT_OF_THE_JOB = frozenset(
+NOT_OF_THE_JOB = frozenset(
     {field.name for field in dataclasses.fields(Timeouts)} | {"runner_tags", "fault_signatures", "env"}
 )
 IMAGE = "the image"
@@ -36,7 +36,7 @@ RUNNER_SETUP = "the runner's set-up in ci-gen.yaml"
 def settings_digests(spec: JobSpec) -> dict[str, str]:
     """Return a digest of each setting that can change the job's values, by its name in a message."""
     job, cluster, options = spec.job, spec.cluster, spec.options
-    cluster_settings = {key: value for key, value in cluster.settings.items() if key not in _NOT_OF_THE_JOB}
+    cluster_settings = {key: value for key, value in cluster.settings.items() if key not in NOT_OF_THE_JOB}
     settings = {
         "the number of repeats": job.n_repeat,
         "the time limit": job.time_limit,

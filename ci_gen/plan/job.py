@@ -135,6 +135,9 @@ class Job:
         """The most that one attempt can cost."""
         return 0.0 if self.skip else self.nodes * self.gpus * self.time_limit / 3600
 
+    def has_axes(self, axes: Mapping[str, str | None]) -> bool:
+        return all(self.axis(axis) == value for axis, value in axes.items())
+
     def placeholders(self) -> dict[str, str]:
         values = dict(self.row) | {key: str(value) for key, value in self._numbers().items()}
         values["gpus"] = str(int(self.row.get("gpus", self.gpus)))  # as asked for, also on a whole node

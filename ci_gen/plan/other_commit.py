@@ -1,16 +1,14 @@
-"""A job at another commit: its definition there, the mounts that follow it, and what cannot follow."""
+"""A job at another commit: its definition there, and what differs from today's."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import os
-import posixpath
-import re
-import shutil
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import InputError, Problem, bad_input
@@ -18,17 +16,19 @@ from ci_gen.base.scalars import as_texts
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import some
 from ci_gen.base.yamlfile import position_of
-from ci_gen.clusters.containers import CODE_VARIABLE, Mount, configured_mounts
 from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.case import TestType
+from ci_gen.plan.case_files import is_golden_name
 from ci_gen.plan.case_loader import Cases
-from ci_gen.plan.digests import RUNNER_SETUP, settings_digests
+from ci_gen.plan.digests import NOT_OF_THE_JOB, RUNNER_SETUP, definition_digests, settings_digests
+from ci_gen.plan.fixed_code import check_code_can_follow
+from ci_gen.plan.import_roots import import_roots
 from ci_gen.plan.options import apply_options, image_of
+from ci_gen.plan.private_copy import CodePaths, PrivateCopy, plan_copy
 from ci_gen.plan.project import Project
-from ci_gen.plan.reach import named_paths
-from ci_gen.plan.spec import BASE, Definition, JobSpec, PrivateCopy, Resolver
-
-_ABSOLUTE_PATH = re.compile(r"""(?:(\bcd )|^|[\s=(]) *["']?(/[\w./-]+)""")
+from ci_gen.plan.reach import named_paths, shell_commands
+from ci_gen.plan.shared_changes import changed_artifacts, changed_cluster_settings, changed_requirements
+from ci_gen.plan.spec import BASE, Definition, JobSpec, Resolver
 
 
 @dataclass(frozen=True)
@@ -37,249 +37,214 @@ class ProjectAtCommit:
 
     hash: str
     today: Project
+    working_tree: Snapshot
     project: Project | None  # None: it has no recipes
     cases: Cases | None
     problems: list[Problem]
-    top: Path
-    paths: frozenset[str]  # the files and folders of its code and of the working tree's
-    newer: ProjectAtCommit | None = None  # its definitions stand in for those that this one lacks
+    code: CodePaths  # of the commit and of the working tree
+
+    @property
+    def files(self) -> Mapping[str, str]:
+        """The id of each of its files, by the path from the project's root."""
+        return self.working_tree.files_at(self.hash) or {}
 
     @functools.cached_property
-    def spellings(self) -> tuple[tuple[str, str], ...]:
-        """The variables that lead to a folder above the working tree, each with the way on from there."""
-        found = []
-        for name, value in os.environ.items():
-            folder = Path(os.path.realpath(value)) if value.startswith("/") and name != "PWD" else None
-            if folder in self.top.parents:
-                found.append((name, os.path.relpath(self.top, folder)))
-        return tuple(found)
+    def import_roots(self) -> tuple[str, ...]:
+        changed = {name for name, _ in self.files.items() ^ self.working_tree.files.items()}
+        return import_roots(self.code, {os.path.normpath(f"{self.code.project}/{name}") for name in changed})
+
+    @functools.cached_property
+    def changed_requirements(self) -> tuple[str, ...]:
+        """The files in which it asks for other packages than the working tree does."""
+        return tuple(
+            changed_requirements(self.today.config, self.hash, self.files, self.working_tree.files, None)
+        )
+
+    @functools.cached_property
+    def renamed_since(self) -> set[str]:
+        """Today's names of its files that have been renamed."""
+        options = ("--find-renames", "--diff-filter=R", "--name-only", "--relative", "-z")
+        return set(git.output(self.today.config.root, "diff", *options, self.hash, "--").split("\0"))
 
     @functools.cached_property
     def notes(self) -> list[str]:
-        search = ("grep", "-lF", "-e", f"{self.top}/", "--", "*.sh", "*.py")
-        names = git.output(self.top, *search, check=False).splitlines()
-        warning = (
-            f"the working tree's own path is written in {some(names, 3)}, and does not follow the commit"
-        )
-        return [warning] if names else []
+        search = ("grep", "-lF", "-e", f"{self.code.top}/", "--", "*.sh", "*.py")
+        names = git.output(self.code.top, *search, check=False).splitlines()
+        if not names:
+            return []
+        return [f"the working tree's own path is written in {some(names, 3)}, and does not follow the commit"]
 
 
 @contextlib.contextmanager
 def open_commit(
-    today: Project, snapshot: Snapshot, commit: str, newer: ProjectAtCommit | None = None
+    today: Project, working_tree: Snapshot, commit: str, stop: threading.Event | None = None
 ) -> Iterator[ProjectAtCommit]:
-    config = today.config
-    top = git.top_level(config.root)
-    way_in = os.path.relpath(config.root.resolve(), top)
-    files = {
-        os.path.normpath(f"{way_in}/{name}")
-        for name in (*(snapshot.files_at(commit) or ()), *snapshot.stamps)
-    }
-    folders = {str(part) for name in set(map(os.path.dirname, files)) for part in _with_parents(name)}
+    """Read the commit's recipes. Its model configs can be read for as long as the context lasts."""
+    code = CodePaths.of(working_tree, git.top_level(today.config.root), commit)
     problems: list[Problem] = []
-    with project_at(config, commit, problems) as project:
+    with project_at(today.config, commit, problems, stop) as project:
         cases = Cases(project.config) if project else None
-        yield ProjectAtCommit(commit, today, project, cases, problems, top, frozenset(files | folders), newer)
+        yield ProjectAtCommit(commit, today, working_tree, project, cases, problems, code)
 
 
-def at_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver) -> JobSpec:
-    """Return the spec of a job that runs the commit's code alone, as a bisection does."""
-    copy = _private_copy(today, commit)
-    definition, notes = _definition_at(today, commit)
-    spec = resolver.build(
-        _defined_today(today, commit), today.options, at_commit=definition, commit=commit.hash, copy=copy
-    )
-    _check_code_can_follow(spec, today, commit)
-    is_borrowed = definition is None or commit.newer is not None
-    borrowed = today.definition_files if is_borrowed else ()
-    return replace(spec, borrowed_files=borrowed, notes=(*notes, *commit.notes))
+def at_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver, as_today: bool = False) -> JobSpec:
+    """Return the spec of a job that runs the commit's code alone, as a bisection does.
+
+    With `as_today`, it runs today's definition of the test even if the commit has its own.
+    """
+    copy = _isolated_copy(today, commit)
+    definition, notes = (None, []) if as_today else definition_at(today, commit)
+    own = Definition(today.job, today.case, commit.today)
+    spec = resolver.build(own, today.options, at_commit=definition, commit=commit.hash, copy=copy)
+    check_code_can_follow(spec, today)
+    if definition is None:
+        test_files = _test_files(today, commit)
+        borrowed = [name for name in test_files if as_today or name not in commit.files]
+        spec = replace(spec, borrowed_files=(*borrowed, *_newer_helpers(today, commit)))
+    return replace(spec, notes=(*notes, *commit.notes))
 
 
 def against_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver) -> JobSpec:
     """Return the spec of a job in which the commit and the working tree take turns."""
-    job, options, own = today.job, today.options, _defined_today(today, commit)
-    copy = _private_copy(today, commit)
-    definition, notes = _definition_at(today, commit)
+    job, options = today.job, today.options
+    own = Definition(job, today.case, commit.today)
+    copy = _isolated_copy(today, commit)
+    definition, notes = definition_at(today, commit)
     base = resolver.build(own, options, at_commit=definition, commit=commit.hash, side=BASE, copy=copy)
     head = resolver.build(own, options, copy=copy)
     if base.resources != head.resources:
         message = f"{job.id} has other nodes, GPUs or tasks at {commit.hash[:10]}"
         raise bad_input(message, "Both sides share one allocation. Leave this job out.", job.source)
     for side in (base, head):
-        _check_code_can_follow(side, today, commit)
+        check_code_can_follow(side, today)
+    if definition is None:
+        borrowed = [name for name in _test_files(today, commit) if name not in commit.files]
+        base = replace(base, borrowed_files=tuple(borrowed))
 
-    theirs, ours = settings_digests(base), settings_digests(head)
-    changed = [name for name in ours if ours[name] != theirs[name]]
-    if own_changes := [name for name in changed if name != RUNNER_SETUP]:
+    base_settings, head_settings = settings_digests(base), settings_digests(head)
+    changed = [name for name in head_settings if head_settings[name] != base_settings[name]]
+    own_changes = [name for name in changed if name != RUNNER_SETUP]
+    if own_changes:
         notes.append(f"the two sides differ in {some(own_changes, 4)}")
-    shared = _shared_change(today, definition, commit, RUNNER_SETUP in changed)
-    if shared:
-        outcome = (
-            "the golden is compared too" if today.golden_path else "there is no golden to show its effect"
-        )
-        notes.append(f"{shared}; {outcome}")
     if today.same_as:
         notes.append(f"SAME_AS was not checked: the base took the place of {today.same_as.job.id}")
     return replace(
         head,
-        base=replace(base, borrowed_files=() if definition else today.definition_files),
-        golden_path=today.golden_path if shared else None,
-        shared_change=shared,
+        base=base,
+        golden_path=today.golden_path,
+        shared_change=_shared_change(today, definition, commit, RUNNER_SETUP in changed),
+        changed_requirements=commit.changed_requirements,
         notes=(*notes, *commit.notes),
     )
+
+
+def definition_at(today: JobSpec, commit: ProjectAtCommit) -> tuple[Definition | None, list[str]]:
+    """Return the job as the commit defines it, under today's rules, repeats and time limit.
+
+    If the commit has no usable definition, return None and a note that says so.
+    """
+    project = commit.project
+    rows = [row for row in project.jobs if row.id == today.job.id] if project else []
+    rows.sort(key=lambda row: row.scope != today.job.scope)
+    why = f"has a fault ({commit.problems[0].position})" if commit.problems else "does not have this test"
+    if rows and project and commit.cases:
+        job = replace(
+            apply_options(rows[0], today.options),
+            n_repeat=today.job.n_repeat,
+            time_limit=today.job.time_limit,
+            platform=today.job.platform,
+        )
+        try:
+            case = commit.cases.of(job, lightweight=today.case.lightweight)
+        except InputError as error:
+            why = f"has a fault in this test ({error.problems[0].message})"
+        else:
+            if case.kind is not TestType.RELEASE:
+                checks = replace(today.case.checks, source=case.checks.source)
+                case = replace(case, checks=checks, not_compared=today.case.not_compared)
+                return Definition(job, case, project), []
+    return None, [f"{commit.hash[:10]} {why}, so it ran today's definition"]
+
+
+def is_defined_as_today(today: JobSpec, commit: ProjectAtCommit) -> bool:
+    """Say whether the test runs the same commands with the same files of its own at the commit as today."""
+    definition, _ = definition_at(today, commit)
+    if definition is None:
+        return True
+    root = commit.today.config.root.resolve()
+    definitions = {os.path.relpath(path.resolve(), root) for path in today.definition_files}
+    other_files = set(_test_files(today, commit)) - definitions
+    has_same_files = all(
+        commit.files.get(name) == commit.working_tree.files.get(name) for name in other_files
+    )
+    own_digests = definition_digests(definition.job, definition.case)
+    return has_same_files and own_digests == definition_digests(today.job, today.case)
+
+
+def _test_files(today: JobSpec, commit: ProjectAtCommit) -> list[str]:
+    """Return the working tree's files that define the test, and the others in its folder."""
+    root = commit.today.config.root.resolve()
+    definitions = {os.path.relpath(path.resolve(), root) for path in today.definition_files}
+    folder = os.path.relpath(today.case.folder.resolve(), root) if today.case.folder else None
+    return [
+        name
+        for name in commit.working_tree.stamps
+        if name in definitions or (name.startswith(f"{folder}/") and not is_golden_name(Path(name).name))
+    ]
+
+
+def _newer_helpers(today: JobSpec, commit: ProjectAtCommit) -> list[str]:
+    """Return the files that the test names and the commit lacks.
+
+    A renamed file is left out. It may be the trainer, and today's version would hide the commit's.
+    """
+    named = set(named_paths(today.job, today.case)) & commit.working_tree.stamps.keys()
+    return sorted(name for name in named if name not in commit.files and name not in commit.renamed_since)
 
 
 def _shared_change(
     today: JobSpec, base: Definition | None, commit: ProjectAtCommit, has_other_setup: bool
 ) -> str | None:
-    """Describe a change that would reach both sides at once, so that comparing them cannot show it."""
+    """Describe a change of settings that reaches both sides at once, so that comparing them misses it."""
     if has_other_setup:
-        return (
-            f"both sides ran after today's {RUNNER_SETUP.removeprefix('the ')}, which differs from the base's"
-        )
+        return "both sides ran after today's runner set-up in ci-gen.yaml, which differs from the base's"
+    if commit.project:
+        configs = (commit.project.config, commit.today.config)
+        keys = changed_cluster_settings(today.cluster.name, *configs, keys_to_ignore=NOT_OF_THE_JOB)
+        if keys:
+            return f"both sides ran with today's {some(keys, 4)} of the cluster, although the base has others"
     if not today.image:
         return None
-    base_image = image_of(base.job, base.project, today.options) if base else None
-    if base and base_image != image_of(today.job, commit.today, today.options):
-        return f"both sides ran in today's image, although the base names {base_image or 'none'}"
-    way_in = os.path.relpath(commit.today.config.root.resolve(), commit.top)
+    if base:
+        base_image = image_of(base.job, base.project, today.options)
+        if base_image != image_of(today.job, commit.today, today.options):
+            return f"both sides ran in today's image, although the base names {base_image or 'none'}"
+        if changed_artifacts(base.job, today.job):
+            return "both sides ran with today's artifacts, although the base names others"
     names = set(named_paths(today.job, today.case))
-    if commit.paths.isdisjoint(names | {os.path.normpath(f"{way_in}/{name}") for name in names}):
+    names |= {os.path.normpath(f"{commit.code.project}/{name}") for name in names}
+    if commit.code.names.isdisjoint(names):
         return "its command names no file of the project, so both sides may have run the image's own code"
     return None
 
 
-def _defined_today(spec: JobSpec, commit: ProjectAtCommit) -> Definition:
-    return Definition(spec.job, spec.case, commit.today)
-
-
-def _private_copy(today: JobSpec, commit: ProjectAtCommit) -> PrivateCopy:
+def _isolated_copy(today: JobSpec, commit: ProjectAtCommit) -> PrivateCopy:
     job = today.job
     if today.case.kind is TestType.RELEASE:
         hint = "Leave it out of the selection, or shorten it to a regular test."
         raise bad_input(f"{job.id} is a release test, which cannot run at another commit", hint, job.source)
-    linked = tuple(_linked(commit))
-    mounts, following = _mounts(today, commit, linked)
-    mounted = {str(part) for mount in following for part in _with_parents(mount.source)}
-    return PrivateCopy(
-        tree=commit.top,
-        spellings=commit.spellings,
-        project=os.path.relpath(commit.today.config.root.resolve(), commit.top),
-        paths=commit.paths,
-        linked=linked,
-        mounts=tuple(mounts),
-        mounted=tuple(sorted(mounted - {"."})),
-        mount_targets=tuple(mount.target for mount in following),
-    )
+    commands = shell_commands(job, today.case)
+    linked = tuple(_linked_paths(commit))
+    copy = plan_copy(commit.code, today.cluster, bool(today.image), commands, is_isolated=True, linked=linked)
+    return replace(copy, import_roots=commit.import_roots)
 
 
-def _with_parents(name: str) -> tuple[PurePosixPath, ...]:
-    path = PurePosixPath(name)
-    return (path, *path.parents)
-
-
-def _definition_at(today: JobSpec, commit: ProjectAtCommit) -> tuple[Definition | None, list[str]]:
-    """Return the job as the commit defines it, under today's rules, repeats and time limit, and notes."""
-    project = commit.project
-    rows = [row for row in project.jobs if row.id == today.job.id] if project else []
-    row = next((row for row in rows if row.scope == today.job.scope), rows[0] if rows else None)
-    why = f"has a fault ({commit.problems[0].position})" if commit.problems else "does not have this test"
-    try:
-        if row and project and commit.cases:
-            job = replace(
-                apply_options(row, today.options),
-                n_repeat=today.job.n_repeat,
-                time_limit=today.job.time_limit,
-                platform=today.job.platform,
-            )
-            case = commit.cases.of(job, lightweight=today.case.lightweight)
-            if case.kind is not TestType.RELEASE:
-                checks = replace(today.case.checks, source=case.checks.source)
-                case = replace(case, checks=checks, not_compared=today.case.not_compared)
-                return Definition(job, case, project), []
-    except InputError as error:
-        why = f"has a fault in this test ({error.problems[0].message})"
-    found = _definition_at(today, commit.newer)[0] if commit.newer else None
-    whose = f"the definition of {commit.newer.hash[:10]}" if commit.newer and found else "today's definition"
-    return found, [f"{commit.hash[:10]} {why}, so it ran {whose}"]
-
-
-def _linked(commit: ProjectAtCommit) -> Iterator[str]:
-    config = commit.today.config
+def _linked_paths(commit: ProjectAtCommit) -> Iterator[str]:
+    config, code = commit.today.config, commit.code
     for setting in as_texts(config.document.get("linked_paths")):
-        name = os.path.relpath(config.root.resolve() / setting, commit.top)
-        if name in commit.paths or name.startswith(".."):
+        name = os.path.relpath(config.root.resolve() / setting, code.top)
+        if name in code.names or name.startswith(".."):
             message = f"linked_paths has '{setting}', which is no ignored file of this repository"
             raise bad_input(message, "List only what git ignores, such as data.", position_of(setting))
-        if (commit.top / name).exists():
+        if (code.top / name).exists():
             yield name
-
-
-def _mounts(spec: JobSpec, commit: ProjectAtCommit, linked: tuple[str, ...]) -> tuple[list[str], list[Mount]]:
-    """The cluster's new setting, and those mounts that follow the code, with sources from its top."""
-    cluster, root = spec.cluster, commit.today.config.root
-    if not spec.image:
-        return list(cluster.common.mounts), []
-    settings = [str(commit.top / name).replace("$", "$$") for name in linked if not cluster.common.workdir]
-    following = []
-    for entry in (entry for setting in cluster.common.mounts for entry in setting.split(",")):
-        alone = replace(cluster, settings={"mounts": [entry]})
-        try:
-            (mount,) = configured_mounts(alone, str(root), os.environ)
-        except InputError:
-            mount = None  # the back end says what is wrong with it
-        name = os.path.relpath(os.path.realpath(mount.source), commit.top) if mount else ".."
-        if mount and name in commit.paths:
-            if os.path.isfile(mount.source):
-                message = f"the mount '{entry}' is one file of the code, which cannot follow a commit"
-                raise bad_input(message, "Mount its folder.", position_of(cluster.common.mounts[0]))
-            following.append(replace(mount, source=name))
-            entry = f"${CODE_VARIABLE}/" + str(following[-1]).replace("$", "$$")
-        elif mount and os.path.isabs(mount.source) and not name.startswith(".."):
-            entry = str(mount).replace("$", "$$")
-        settings.append(entry)
-    return settings, following
-
-
-def _check_code_can_follow(side: JobSpec, today: JobSpec, commit: ProjectAtCommit) -> None:
-    """Code that is the same on both sides would pass whatever has changed."""
-    job, cluster, copy = side.job, today.cluster, side.copy
-    assert copy is not None
-    if today.runs_script_setup:
-        message = f"{job.id} runs its script_setup, which puts code of its own choice in place"
-        raise bad_input(message, f"Mount ${CODE_VARIABLE} there, and remove 'run_script_setup'.", job.source)
-    commands = (job.recipe.command, job.recipe.script, *(step.command for step in side.case.steps))
-    followed = list(copy.mount_targets)
-    mounted = [entry.split(":")[:2][-1] for setting in cluster.common.mounts for entry in setting.split(",")]
-    is_contained = job.recipe.is_for_container or today.image
-    for text in filter(None, commands):
-        if link := next(_links_to_code(text, copy), None):
-            message = f"{job.id} runs {link}, which is a link to the working tree's code at every commit"
-            raise bad_input(message, "Give a path from the project's root.", position_of(text) or job.source)
-        for verb, path in _ABSOLUTE_PATH.findall(text.replace(str(commit.top), ".")):
-            parts = path.split("/")
-            endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
-            is_code = path.endswith((".py", ".sh")) and any(name in commit.paths for name in endings)
-            enters_image = verb and is_contained and not _is_below(path, ["/tmp", *mounted])
-            if (is_code or enters_image) and not _is_below(path, followed):
-                raise bad_input(
-                    f"{job.id} takes its code from {path}, which is the same at every commit",
-                    f"Give a path from the project's root, or mount ${CODE_VARIABLE} there.",
-                    position_of(text) or job.source,
-                )
-
-
-def _links_to_code(command: str, copy: PrivateCopy) -> Iterator[str]:
-    """The programs and paths in it that lie outside the working tree, and lead to a file of its code."""
-    for name in re.findall(r"[\w~$./{}-]+", command):
-        path = os.path.expanduser(os.path.expandvars(name))
-        path = path if "/" in path else shutil.which(path) or ""
-        if os.path.isabs(path) and os.path.isfile(path) and not _is_below(path, [str(copy.tree)]):
-            is_spelt = name.startswith(tuple(copy.written_paths())) or "$" in name or "/" not in name
-            follows = is_spelt and not os.path.islink(path)  # by the text of the command, or by its variable
-            if not follows and os.path.relpath(os.path.realpath(path), copy.tree) in copy.paths:
-                yield path
-
-
-def _is_below(path: str, folders: list[str]) -> bool:
-    return any(PurePosixPath(posixpath.normpath(path)).is_relative_to(folder) for folder in folders)

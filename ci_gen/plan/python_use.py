@@ -18,6 +18,8 @@ from ci_gen.base import git
 _SCRIPT_NAME = re.compile(r"[\w.+-]+\.(?:sh|bash|mk)\b")
 _COMMENT = re.compile(r"^\s*#(?!!).*", re.MULTILINE)
 _STARTS_PYTHON = re.compile(r"(?<![\w.-])(python[\d.]*|torchrun)(?![\w./-])")
+_RUNS_PYTHON_PROGRAM = re.compile(r"\.py\b|(?<![\w.-])(accelerate launch|deepspeed|pytest)\s")
+_IGNORES_PATH = re.compile(r"(python[\d.]*|\$\{?PYTHON\}?\"?)\s+(-[a-zA-Z]+\s+)*?-[bBdiOPqRsuvx]*[IE]")
 _READS_PATH = re.compile(r"\$[{(]?PYTHONPATH\b")
 _AVOIDS_OBSERVER = re.compile(r"\bPYTHONPATH\b|\bpython[\d.]*\s+(-\w+\s+)*-\w*[IES]|\benv\s+-i\b")
 _NAMED_ENVIRONMENT = re.compile(r"(?<![^\s'\"=(])([\w./+-]*/bin/)(python[\d.]*|activate)\b")
@@ -34,6 +36,8 @@ class PythonUse:
     reads_path: bool = False  # so PYTHONPATH must not be set for them, unless it is already
     interpreters: tuple[str, ...] = ()  # to ask before the command starts, the likeliest first
     may_go_unseen: bool = False  # it may start a Python that neither reports itself nor can be asked
+    runs_python: bool = False  # the commands name Python, or a program that is written in it
+    ignores_path: bool = False  # they start Python with -I or -E
 
 
 class ShellScripts:
@@ -45,8 +49,10 @@ class ShellScripts:
     def python_use(self, commands: Iterable[str]) -> PythonUse:
         text = self._with_called_scripts("\n".join(commands))
         is_expected = bool(_STARTS_PYTHON.search(text))
+        runs_python = is_expected or bool(_RUNS_PYTHON_PROGRAM.search(text))
+        ignores_path = bool(_IGNORES_PATH.search(text))
         if not _AVOIDS_OBSERVER.search(text):
-            return PythonUse(is_expected)
+            return PythonUse(is_expected, runs_python=runs_python, ignores_path=ignores_path)
         named = [
             folder + name.replace("activate", "python") for folder, name in _NAMED_ENVIRONMENT.findall(text)
         ]
@@ -55,6 +61,8 @@ class ShellScripts:
             reads_path=bool(_READS_PATH.search(text)),
             interpreters=(*dict.fromkeys(named), "python"),
             may_go_unseen=bool(_CHOSEN_AT_RUN_TIME.search(text)),
+            runs_python=runs_python,
+            ignores_path=ignores_path,
         )
 
     def _with_called_scripts(self, commands: str) -> str:

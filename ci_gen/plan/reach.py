@@ -17,8 +17,9 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import InputError
+from ci_gen.plan import megatron
 from ci_gen.plan.case import Case
-from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, find_golden, is_golden_name, script_golden
+from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, find_golden, is_golden_name
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
@@ -76,7 +77,11 @@ class Reach:
                 ties.add((Why.GOLDEN, self.name(golden)))
             if job.recipe.script:  # it reads its model config for itself, and may pick its own golden
                 ties.add((Why.TEST_CASE, self.name(model_config)))
-                ties |= set() if script_golden(job, None) else {(Why.GOLDEN, self.name(model_config.parent))}
+                ties |= (
+                    set()
+                    if megatron.compares_for_itself(job)
+                    else {(Why.GOLDEN, self.name(model_config.parent))}
+                )
         return ties
 
     def is_golden(self, name: str) -> bool:

@@ -1,24 +1,15 @@
-"""SAME_AS: the job that another one is held against."""
+"""SAME_AS: the job that another one is compared with."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+import contextlib
 
 from ci_gen.base.errors import InputError, bad_input, suggest
 from ci_gen.base.yamlfile import Map, key_of, position_of
+from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import merge, section
 from ci_gen.plan.project import Project
-
-if TYPE_CHECKING:
-    from ci_gen.plan.case_loader import Cases
-
-
-def read_same_as(settings: Map, job: Job) -> Map:
-    """Empty for the reference itself, which may share its model config with the jobs that name it."""
-    axes = merge(Map(), section(settings, "SAME_AS"))
-    return Map() if _has(job, axes) else axes
 
 
 def reference_of(job: Job, project: Project, cases: Cases) -> Job | None:
@@ -32,6 +23,7 @@ def reference_of(job: Job, project: Project, cases: Cases) -> Job | None:
             raise _error(axes, f"SAME_AS goes round in a circle: {cycle}", "Take it out of one of them.")
         chain.append(reference)
     if len(chain) == 1:
+        _check_not_itself(job, project, cases)
         return None
     if chain[1].fault:
         raise InputError(chain[1].fault)
@@ -47,7 +39,7 @@ def _find(job: Job, axes: Map, project: Project, cases: Cases) -> Job:
     rows = [
         row
         for row in cases.rows(project).get(name, ())
-        if _has(row, axes) and _other_axes(row, axes) == others
+        if row.has_axes(axes) and _other_axes(row, axes) == others
     ]
     if not rows:
         raise _no_such_job(job, axes, project)
@@ -80,13 +72,23 @@ def _no_such_job(job: Job, axes: Map, project: Project) -> InputError:
     return _error(
         axes,
         f"SAME_AS names no job: none is like {job.id} but for {wanted}",
-        suggest(job.id, (row.id for row in project.jobs if _has(row, axes)), "With these values")
+        suggest(job.id, (row.id for row in project.jobs if row.has_axes(axes)), "With these values")
         + "\nAdd such a row to any scope, or name each axis that differs; 'AXIS: null' if it has none.",
     )
 
 
-def _has(job: Job, axes: Mapping[str, str | None]) -> bool:
-    return all(job.axis(axis) == value for axis, value in axes.items())
+def _check_not_itself(job: Job, project: Project, cases: Cases) -> None:
+    """A reference may share its SAME_AS with the jobs that name it. With no such job, it is a mistake."""
+    case = cases.of(job)
+    axes = merge(Map(), section(case.judged_step.settings, "SAME_AS"))
+    if not axes or case.not_compared:
+        return
+    for other in project.jobs:
+        with contextlib.suppress(InputError):
+            if other.id != job.id and cases.of(other).same_as == axes:
+                return
+    message = f"SAME_AS names {job.id} itself, so nothing would be compared with it"
+    raise _error(axes, message, "Name the job that it should match, by the axes in which that one differs.")
 
 
 def _other_axes(job: Job, axes: Map) -> dict[str, str]:

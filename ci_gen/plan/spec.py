@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,13 +13,15 @@ from ci_gen.clusters.containers import check_script_setup, is_image_file
 from ci_gen.clusters.settings import Cluster, Resources
 from ci_gen.golden.read import has_platform
 from ci_gen.metrics.places import reads_logs
+from ci_gen.plan import megatron
 from ci_gen.plan.case import Case, TestType
-from ci_gen.plan.case_files import CLUSTER_VARIABLE, find_golden, script_golden
+from ci_gen.plan.case_files import find_golden
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options, cluster_of, image_of, with_overrides
 from ci_gen.plan.placeholders import fill
+from ci_gen.plan.private_copy import CodePaths, PrivateCopy, plan_copy
 from ci_gen.plan.project import Project
 from ci_gen.plan.python_use import PythonUse, ShellScripts
 from ci_gen.plan.reach import shell_commands
@@ -40,29 +41,6 @@ class Definition:
 
 
 @dataclass(frozen=True)
-class PrivateCopy:
-    """How a job runs from a copy of the code. Paths are from the top of the repository."""
-
-    tree: Path  # the top of the user's working tree
-    spellings: tuple[tuple[str, str], ...]  # of that folder in a command: a variable's name, and the rest
-    project: str
-    paths: frozenset[str]  # the files and folders of the code
-    linked: tuple[str, ...]  # what git ignores, and each side gets as a link
-    mounts: tuple[str, ...]  # the cluster's setting, made to follow the copy
-    mounted: tuple[str, ...]  # folders that must stay in place
-    mount_targets: tuple[str, ...]  # where a container sees them
-
-    def written_paths(self) -> list[str]:
-        """Return the ways in which a command may write the top of the working tree."""
-        paths = [str(self.tree)]
-        for variable, rest in self.spellings:
-            paths += [f"${variable}/{rest}", f"${{{variable}}}/{rest}"]
-            if variable == "HOME":
-                paths.append(f"~/{rest}")
-        return paths
-
-
-@dataclass(frozen=True)
 class JobSpec:
     """All that is needed to run one job with the code of one commit, or of the working tree."""
 
@@ -78,14 +56,16 @@ class JobSpec:
     artifacts: Mapping[str, str]
     runner_setup: Mapping[str, object]  # what ci-gen.yaml installs or starts before the launcher
     python: PythonUse
+    trainer_python: PythonUse  # of the recipe's command alone
     golden_path: Path | None
     same_as: JobSpec | None = None  # the job that it is compared with
     base: JobSpec | None = None  # the same job at the commit that it is compared with
     side: str = HEAD
     commit: str | None = None  # None: the working tree
     copy: PrivateCopy | None = None
-    borrowed_files: tuple[Path, ...] = ()  # today's definitions, for a commit that lacks the test
+    borrowed_files: tuple[str, ...] = ()  # the working tree's, for a commit that lacks the test
     shared_change: str | None = None  # what reaches both sides at once, so that only a golden can show it
+    changed_requirements: tuple[str, ...] = ()  # files in which the base asks for other packages
     notes: tuple[str, ...] = ()
 
     @property
@@ -97,10 +77,17 @@ class JobSpec:
             tasks_per_node=job.tasks_per_node,
             time_limit=job.time_limit * len(self.sides),
             accelerator=accelerator.name if accelerator else None,
-            image=self.image,
+            image=self._image_from_anywhere,
             artifacts=self.artifacts,
             secrets=self.secrets,
         )
+
+    @property
+    def _image_from_anywhere(self) -> str | None:
+        """An image file lies in the project's folder, not in the copy from which the job starts."""
+        if self.copy and self.image and is_image_file(self.image):
+            return os.path.normpath(self.copy.code.top / self.copy.code.project / self.image)
+        return self.image
 
     @property
     def constants(self) -> dict[str, str]:
@@ -150,8 +137,23 @@ class JobSpec:
         return BASE if self.side == BASE else "."
 
     @property
-    def runs_in_checkout(self) -> bool:
-        return self.copy is None and not self.cluster.common.workdir
+    def is_isolated(self) -> bool:
+        """Whether it runs one version of the code for a comparison between versions."""
+        return self.copy is not None and self.copy.is_isolated
+
+    @property
+    def shares_copy(self) -> bool:
+        """Whether it runs in the same copies as the command's other jobs, as they would share a checkout."""
+        return (
+            self.base is not None
+            and self.copy is not None
+            and not (self.job.recipe.script or self.copy.followed_mounts)
+        )
+
+    @property
+    def uses_checkout(self) -> bool:
+        """Whether it can read the working tree's files, including those that git ignores."""
+        return not self.is_isolated and not self.cluster.common.workdir
 
     @property
     def runs_script_setup(self) -> bool:
@@ -170,7 +172,7 @@ class JobSpec:
 
     @property
     def config_read_by_script(self) -> Path | None:
-        """The model config, if the job's script reads it for itself. Megatron-LM's also edits it."""
+        """The model config, if the job's script reads it for itself."""
         model_config = self.case.model_config
         return model_config.path if model_config and self.job.recipe.script else None
 
@@ -226,19 +228,16 @@ class Resolver:
         # The two sides of --against share one allocation, and so today's image.
         image_from = today if side == BASE else definition
         named_image = _located(image_of(image_from.job, image_from.project, options), root)
-        if copy and named_image and is_image_file(named_image):
-            named_image = os.path.join(root, named_image)
         in_container = cluster.container(named_image) is not None
 
-        # Megatron-LM's set-up deletes folders under /opt, so it never runs on a bare host.
+        # A recipe's set-up takes the machine for its own, so it never runs on a bare host.
         runs_setup = cluster.common.run_script_setup and in_container
         if runs_setup:
             check_script_setup(cluster, job.recipe.script_setup or "", os.environ)
-        env = _variables(job, definition.project.config, cluster)
+        env = megatron.variables(job, cluster, without_golden=copy is not None)
+        env |= _variables(job, definition.project.config, cluster)
         if copy:
             schedule = _one_repeat_a_turn(job, case)
-            if script_golden(job, None):
-                env["SKIP_COMPARE"] = "1"  # Megatron-LM's performance runner would compare with a golden
         else:
             schedule = schedule_of(job, case, script_setup=runs_setup)
             _check_source(job, case, schedule)
@@ -257,6 +256,7 @@ class Resolver:
             artifacts={target: fill(source, placeholders) for target, source in recipe.artifacts.items()},
             runner_setup=_runner_setup(definition.project.config),
             python=self._scripts.python_use(shell_commands(job, case)),
+            trainer_python=self._scripts.python_use(_trainer_commands(job, case)),
             golden_path=None if copy or case.not_compared else _golden_path(job, case, cluster),
             side=side,
             commit=commit,
@@ -273,13 +273,36 @@ class Resolver:
 
 def _variables(job: Job, config: Config, cluster: Cluster) -> dict[str, str]:
     """Return the variables that this version of ci-gen.yaml gives the job."""
-    variables = {}
-    if re.search(rf"\$\{{*{CLUSTER_VARIABLE}\b", job.recipe.script or ""):
-        variables[CLUSTER_VARIABLE] = cluster.name
-    variables |= config.clusters.get(cluster.name, cluster).common.env
+    variables = dict(config.clusters.get(cluster.name, cluster).common.env)
     if environment := config.environments.get(job.environment):
         variables |= environment.env
     return variables
+
+
+def _trainer_commands(job: Job, case: Case) -> list[str]:
+    """Return the shell text of the run that is judged."""
+    step = case.judged_step
+    if step.command:
+        return [step.command]
+    values = dict.fromkeys(job.recipe.placeholders, "") | job.placeholders()
+    return [fill(job.recipe.command or job.recipe.script or "", values), *step.arguments]
+
+
+def in_own_copy(spec: JobSpec, code: CodePaths) -> JobSpec:
+    """Give a job of the working tree a copy of the code, if its script could otherwise edit the checkout."""
+    if spec.same_as:
+        spec = replace(spec, same_as=in_own_copy(spec.same_as, code))
+    if not needs_own_copy(spec):
+        return spec
+    commands = shell_commands(spec.job, spec.case)
+    copy = plan_copy(code, spec.cluster, bool(spec.image), commands, is_isolated=False)
+    cluster = replace(spec.cluster, settings={**spec.cluster.settings, "mounts": list(copy.mounts)})
+    return replace(spec, copy=copy, cluster=cluster if spec.image else spec.cluster)
+
+
+def needs_own_copy(spec: JobSpec) -> bool:
+    """A workdir gives each job a copy anyway, and a pod without one runs the code in its image."""
+    return bool(spec.job.recipe.script) and spec.uses_checkout and not spec.cluster.traits.container
 
 
 def _runner_setup(config: Config) -> dict[str, object]:

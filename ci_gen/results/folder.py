@@ -38,11 +38,6 @@ class JobFolder:
         return self.path.parent / ".scratch" / self.path.name
 
     @property
-    def private_code(self) -> Path:
-        """For a job at another commit."""
-        return self.path.parent / ".code" / self.path.name
-
-    @property
     def reference(self) -> JobFolder:
         """The attempts of the job that SAME_AS names."""
         return JobFolder(self.path / "reference")

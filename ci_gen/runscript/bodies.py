@@ -105,7 +105,7 @@ def _folder_variables(phase: Phase) -> Iterator[str]:
 
 
 def _filled(spec: JobSpec, template: str) -> str:
-    is_one_at_a_time = spec.copy or spec.case.kind is TestType.RELEASE
+    is_one_at_a_time = spec.is_isolated or spec.case.kind is TestType.RELEASE
     repeats = 1 if is_one_at_a_time else spec.job.n_repeat
     return fill_script(template, spec.job.placeholders() | {"n_repeat": str(repeats)}, _FOLDERS).rstrip()
 

@@ -64,6 +64,9 @@ ci_gen_run() {
     ci_gen_logger=$!
     (trap 'exit 143' TERM && set -e -o pipefail && "$2") </dev/null >&3 2>&3 3>&-
     ci_gen_code=$?
+    if ((ci_gen_code == 0)) && declare -F ci_gen_after_command >/dev/null; then
+      ci_gen_after_command "$2" >&3 2>&3 || ci_gen_code=1
+    fi
     exec 3>&-
     # Waits for the log's end, but not for a process that the run left in the background.
     for _ in {1..300}; do

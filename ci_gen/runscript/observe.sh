@@ -21,7 +21,7 @@ ci_gen_ask_python() {
 # Has each Python that the command starts note an uncaught exception, and in the first task its packages too.
 ci_gen_observe() {
   local hook=$ci_gen_scratch/.observer/$CI_GEN_TASK number=0 program
-  export ci_gen_exceptions=$ci_gen_record.exceptions
+  export ci_gen_exceptions=$ci_gen_record.exceptions ci_gen_hook=$hook
   unset ci_gen_python
   [[ -d $hook ]] || mkdir -p "$hook"
   printf %s "$ci_gen_observer" >"$hook/sitecustomize.py"
@@ -38,6 +38,7 @@ ci_gen_observe() {
       ci_gen_ask_python "asked-$((++number))" "$program"
     done
   fi
+  if declare -F ci_gen_extend_observer >/dev/null; then ci_gen_extend_observer "$hook"; fi
   # A script that reads the variable may do something else when it finds it set.
   if [[ ${PYTHONPATH-} ]] || ((!ci_gen_reads_pythonpath)); then
     printf -v PYTHONPATH %s "$hook${PYTHONPATH:+:$PYTHONPATH}"

@@ -8,21 +8,37 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ci_gen.base.scalars import counted
+from ci_gen.base.text import short_hash
 from ci_gen.clusters.settings import Site
 from ci_gen.plan.schedule import Phase
 from ci_gen.plan.spec import JobSpec
+from ci_gen.plan.steps import Role
 from ci_gen.runscript.bodies import body
 from ci_gen.runscript.shell import word
 
+# Loads the observer from a folder of the code that a script has put on PYTHONPATH.
+OBSERVER_STUB = """\
+# ci-gen put this file into its copy of the code, to see where Python loads the project's modules from.
+import os
 
-def render(spec: JobSpec, site: Site, one_repeat: bool = False) -> str:
-    """With `one_repeat`, it makes only the loop that its first argument names; what comes once, for 1."""
+if "ci_gen_hook" in os.environ:
+    with open(os.environ["ci_gen_hook"] + "/sitecustomize.py") as file:
+        exec(file.read())
+"""
+
+
+def render(spec: JobSpec, site: Site, one_repeat: bool = False, builds_once: bool = False) -> str:
+    """Return the script of a job with one version of the code.
+
+    With `one_repeat`, the script makes only the repeat that its first argument names, and the set-up steps
+    with the first. With `builds_once`, a set-up step waits while another job does it for the first time.
+    """
     libraries = [shipped_text("library.sh"), observer_library()]
     if spec.case.kind.resumes:
         libraries.append(shipped_text("checkpoints.sh"))
     schedule = spec.schedule
     functions = [
-        "\n".join([f"{_function(phase)}() {{", *body(spec, phase), "}"])
+        "\n".join([f"{function_name(phase)}() {{", *body(spec, phase), "}"])
         for phase in (*schedule.once, *schedule.repeated)
     ]
     variables = [f"export {name}={word(value)}" for name, value in spec.env.items()]
@@ -31,7 +47,7 @@ def render(spec: JobSpec, site: Site, one_repeat: bool = False) -> str:
         *libraries,
         "\n".join(variables),
         *functions,
-        "\n".join(_main(spec, one_repeat)),
+        "\n".join(_main(spec, one_repeat, builds_once)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -63,12 +79,18 @@ def _header(spec: JobSpec, site: Site) -> Iterator[str]:
         yield f"export {name}={shlex.quote(value)}"
 
 
-def _main(spec: JobSpec, one_repeat: bool) -> Iterator[str]:
+def _main(spec: JobSpec, one_repeat: bool, builds_once: bool) -> Iterator[str]:
     schedule = spec.schedule
     first, last = ("$1", "$1") if one_repeat else (1, schedule.loops)
+    if one_repeat:
+        yield 'ci_gen_begin_side "$1"'
     if schedule.once:
         yield "ci_gen_group=once"
-        yield from ("(($1 > 1)) || " * one_repeat + _call(phase) for phase in schedule.once)
+    for phase in schedule.once:
+        call, step = _call(phase), phase.step
+        if builds_once and phase.runs_program and step and step.role is Role.SETUP:
+            call = f"ci_gen_first_alone {short_hash(repr((step.command, step.arguments)))} {call}"
+        yield f"(($1 > 1)) || {call}" if one_repeat else call
     yield f"for ((ci_gen_repeat = {first}; ci_gen_repeat <= {last}; ci_gen_repeat++)); do"
     yield "  export REPEAT=$ci_gen_repeat"
     yield "  ci_gen_group=repeat-$REPEAT"
@@ -78,8 +100,8 @@ def _main(spec: JobSpec, one_repeat: bool) -> Iterator[str]:
 
 def _call(phase: Phase) -> str:
     mode = " may-fail" if phase.may_fail else " first-task" if phase.first_task_only else ""
-    return f'ci_gen_run "$ci_gen_group.{phase.name}" {_function(phase)}{mode}'
+    return f'ci_gen_run "$ci_gen_group.{phase.name}" {function_name(phase)}{mode}'
 
 
-def _function(phase: Phase) -> str:
+def function_name(phase: Phase) -> str:
     return f"step:{phase.name}" if phase.step else f"ci_gen{phase.name}"

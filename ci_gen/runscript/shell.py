@@ -67,6 +67,13 @@ def fill_script(template: str, values: Mapping[str, str], variables: Mapping[str
     return "".join([*assignments.values(), *filled])
 
 
+def variable_after(start_of_line: str, name: str) -> str:
+    """Return a reference to the variable that stays one word, within the quotes that are open there."""
+    quoting = Quoting()
+    quoting.read(start_of_line)
+    return _reference(name, quoting.inside)
+
+
 def _reference(name: str, inside: str) -> str:
     plain = f"${{{name}}}"
     if inside in ("'", "$'"):

@@ -18,6 +18,7 @@ from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, SUBMISSION_FILE
 from ci_gen.submit.attach import what_changed
 from ci_gen.submit.collect import collect
+from ci_gen.submit.copies import copies_folder, remove_if_unused, remove_unused
 from ci_gen.submit.interface import Attaching
 from ci_gen.submit.live_log import Secrets
 from ci_gen.submit.record import Submission, orphans
@@ -58,6 +59,8 @@ class Search:
         try:
             host.connect()
             if folder := run_folder(cluster, host, root, self.results, run):
+                if run == LOCAL_RUN:
+                    remove_unused(host, folder)
                 self._read(host, host.list(folder, f"*/{SUBMISSION_FILE}"))
                 if host.is_remote and run == LOCAL_RUN:
                     self._read(host, dict(orphans(host, folder.parent, "*", origin)))
@@ -151,6 +154,8 @@ def _withdraw(
         with contextlib.suppress(Unreachable):
             collect(workspace, submission.number, Secrets(env.get(name, "") for name in submission.secrets))
     workspace.close(submission.keep_checkpoints)
+    if submission.copies:
+        remove_if_unused(workspace.host, copies_folder(workspace, submission.copies))
 
 
 def _wait_until_gone(backend: Backend, job: ClusterJob) -> None:

@@ -14,6 +14,7 @@ from ci_gen.clusters.settings import Cluster, Resources, Site
 from ci_gen.results.environment import Environment
 from ci_gen.results.inputs import PlannedInputs
 from ci_gen.results.result import Attempt
+from ci_gen.submit.copies import CodeCopies, CopyRequest
 from ci_gen.submit.live_log import LogRoom
 
 
@@ -48,6 +49,7 @@ class Workload:
     # Gets the output folder of a running attempt at each poll. A reason ends the job, with no retry.
     should_stop: Callable[[Path], str | None] | None = None
     attaching: Attaching | None = None  # without it, a job that is already submitted is cancelled
+    copy: CopyRequest | None = None  # without it, the job runs in the checkout or in a workdir's copy of that
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Context:
     keep_checkpoints: bool = False
     results: Path | None = None  # the project's results folder, where a job's folder lies deeper in it
     log_room: LogRoom = field(default_factory=LogRoom.of_console)  # copies of a context share it
-    private_copy: Path | None = None  # the job's code, where that is of another commit
+    copies: CodeCopies = field(default_factory=CodeCopies)  # likewise
 
     @property
     def snapshot(self) -> Snapshot:

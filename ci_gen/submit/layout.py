@@ -10,7 +10,7 @@ from ci_gen.base.text import short_hash
 from ci_gen.clusters.backend import Backend, ClusterJob, Order
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN
-from ci_gen.submit.code import start_folder, top_of, way_in
+from ci_gen.submit.copies import copies_folder
 from ci_gen.submit.interface import Context, Workload
 from ci_gen.submit.record import Submission, job_name, origin_of, orphans
 from ci_gen.submit.workspace import Workspace, run_folder
@@ -34,13 +34,13 @@ class Layout:
         within = str(parent.relative_to(results)) if parent.is_relative_to(results) else "."
         shared = shared or run_folder(cluster, backend.host, context.project, results, context.run)
         self.workspace = workspace = Workspace.of(folder, within, shared, backend.host)
-        # What the first attempt would submit. Only the random end of the job's name will differ.
+        # What the first attempt would submit. Only the random parts of names will differ.
         self.sample = self.order(workspace.job(job_name(workload.job_id, backend.name_length, "x" * 64), 1))
         self.dry_run = backend.render(self.sample).describe(self.sample.job.folder, cluster.common.host)
         work = f"{cluster.name} {workload.resources} {self.dry_run}"
         inputs = workload.attaching.planned.inputs.for_sharing() if workload.attaching else None
         since = until = 0
-        if not (workspace.is_staged or context.private_copy):
+        if not (workspace.is_staged or (workload.copy and workload.copy.is_isolated)):
             since = context.snapshot.last_change
             until = time.time_ns() + cluster.worst_case_seconds(workload.resources.time_limit) * 10**9
         self.first_record = Submission(
@@ -60,11 +60,14 @@ class Layout:
             in_checkout_until=until,
         )
 
-    def order(self, job: ClusterJob, avoid: tuple[str, ...] = ()) -> Order:
-        workspace, workload = self.workspace, self._workload
-        top, root = top_of(self._context), start_folder(self._context)
-        if workspace.is_staged:
-            top, root = workspace.code, workspace.code / way_in(self._context)
+    def order(self, job: ClusterJob, avoid: tuple[str, ...] = (), copies: str = "x" * 12) -> Order:
+        """`copies` names the folder of the command's private copies of the code."""
+        workspace, workload, snapshot = self.workspace, self._workload, self._context.snapshot
+        top, root = snapshot.location.top, snapshot.root
+        if workload.copy:
+            top = root = copies_folder(workspace, copies) / workload.copy.name
+        elif workspace.is_staged:
+            top, root = workspace.code, workspace.code / root.resolve().relative_to(top.resolve())
         site = self._backend.site(root, job.output, workspace.home.scratch)
         return Order(job, workload.resources, site, workload.script(site), avoid, str(top))
 

@@ -41,6 +41,7 @@ class Submission:
     origin: str = ""  # the same for every checkout of this code by this user on this machine
     keep_checkpoints: bool = False
     secrets: tuple[str, ...] = ()  # their names
+    copies: str = ""  # the folder under .code/ that holds the job's private copy of the code
     ended: tuple[Attempt, ...] = ()
     name: str = ""  # of the job that may be on the cluster now
     number: int = 0
@@ -66,6 +67,8 @@ class Submission:
             submission = from_json(cls, json.loads(data))
             if submission.name and not _NAME.fullmatch(submission.name):
                 raise ValueError(f"{submission.name!r} is not a name that ci-gen gives")
+            if not re.fullmatch("[0-9a-f]*", submission.copies):
+                raise ValueError(f"{submission.copies!r} is not a folder that ci-gen makes")
             if Path(submission.within).is_absolute() or ".." in Path(submission.within).parts:
                 raise ValueError(f"{submission.within!r} is not in the results folder")
         except (ValueError, RecursionError) as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import threading
 import time
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ci_gen.base.errors import Interrupted
 from ci_gen.base.scalars import format_duration
 from ci_gen.clusters.backend import (
     ClusterJob,
@@ -21,11 +23,11 @@ from ci_gen.clusters.backend import (
     open_backend,
     rejected,
 )
-from ci_gen.clusters.hosts.host import Unreachable
+from ci_gen.clusters.hosts.host import Code, Unreachable
 from ci_gen.results.folder import JobFolder
+from ci_gen.results.names import LOCAL_RUN
 from ci_gen.results.result import Attempt, Cause
 from ci_gen.submit.cancel import take_over
-from ci_gen.submit.code import code_of
 from ci_gen.submit.collect import blank, collect, output_so_far
 from ci_gen.submit.interface import Context, Workload
 from ci_gen.submit.layout import Layout
@@ -76,15 +78,38 @@ class ClusterSession:
             ):
                 self.record = earlier
                 self._note()
+                if earlier.copies:
+                    context.copies.adopt(workspace, earlier.copies)
             else:
                 workspace.clear()
             try:
-                if not earlier and workspace.is_staged:
-                    self.status.set(f"copying the project to {self.host.shown(workspace.code)}")
-                    workspace.stage(code_of(context))
+                if not earlier:
+                    with contextlib.suppress(Interrupted):  # then the attempt finds that it is cancelled
+                        self._put_code_in_place()
                 yield self
             finally:
                 self._close()
+
+    def _put_code_in_place(self) -> None:
+        context, workspace, request = self.context, self.workspace, self.workload.copy
+        if request:
+            self.status.set(f"copying {request.description}")
+            # A pipeline's folder in a workdir is shared with launchers on other machines.
+            may_sweep = not workspace.is_staged or context.run == LOCAL_RUN
+            context.copies.provide(request, workspace, may_sweep)
+            self.record = dataclasses.replace(self.record, copies=context.copies.token)
+        elif workspace.is_staged:
+            self.status.set(f"copying the project to {self.host.shown(workspace.code)}")
+            exporter = context.exporter
+            export = functools.partial(exporter.export, exporter.snapshot.location.top.resolve())
+            workspace.put(
+                Code(
+                    f"{exporter.snapshot.root} {exporter.snapshot.commit} {exporter.snapshot.id}",
+                    export,
+                    exporter,
+                ),
+                workspace.code,
+            )
 
     def attempt(self, number: int, avoid: tuple[str, ...]) -> Attempt:
         """With its cause as the scheduler tells it. Raises Unreachable if it is cut off from the files."""
@@ -151,7 +176,7 @@ class ClusterSession:
         hook = self.workload.should_stop
         return Watch(
             self.backend,
-            self.layout.order(self._job()),
+            self.layout.order(self._job(), copies=self.record.copies),
             log,
             self.status,
             self._is_cancelled,
@@ -181,7 +206,7 @@ class ClusterSession:
     def _submit(self, avoid: tuple[str, ...], is_inherited: bool) -> Ending | None:
         """Returns an ending only if the job did not get as far as being watched."""
         job = self._job()
-        command = self.backend.render(self.layout.order(job, avoid))
+        command = self.backend.render(self.layout.order(job, avoid, self.record.copies))
         for note in command.notes:
             self.status.set(f"note: {note}")
         if not (is_inherited and self.host.exists(job.log)):  # which is written last

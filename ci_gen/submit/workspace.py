@@ -95,8 +95,8 @@ class Workspace:
                 message = f"cannot remove {host.shown(left[0])}, which an earlier run left"
                 raise bad_input(message, "Delete it, or check its owner.")
 
-    def stage(self, code: Code) -> None:
-        self.host.put(code, self.code, self.workdir / f".code-{self.host.variables.get('USER', '')}")
+    def put(self, code: Code, destination: Path) -> None:
+        self.host.put(code, destination, self.workdir / f".code-{self.host.variables.get('USER', '')}")
 
     def close(self, keep_checkpoints: bool) -> None:
         """Forgets the submission, and removes all that is not a result."""

@@ -1,5 +1,6 @@
 import json
 import os
+import threading
 import tracemalloc
 
 import pytest
@@ -104,7 +105,7 @@ def test_a_copy_has_the_snapshots_content_whatever_was_edited_since(root, clean,
     commit = commit_all(root)
     git(root, "tag", "v1")
     write_files(root, {"data.txt": "edited", "project/new.json": "new"})
-    with Exporter.frozen(take(root / "project")) as exporter:
+    with Exporter.frozen(take(root / "project"), threading.Event()) as exporter:
         write_files(root, dict.fromkeys(["data.txt", "lib/b.py", "later.py"], "later"))
         for name in ("a.py", "link", "project/new.json"):
             (root / name).unlink()

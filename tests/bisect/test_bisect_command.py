@@ -1,6 +1,5 @@
 """`ci-gen bisect` on real commits."""
 
-import shlex
 import signal
 import subprocess
 import time
@@ -38,12 +37,12 @@ def test_it_steps_around_broken_commits_and_leaves_the_checkout_alone(root, cli)
     done = bisect(cli, commits[0])
     assert done.code == 0, done.text
     assert f"The first bad commit is {commits[29][:10]} Change 29" in done.out
-    assert "evidence:   lm loss differs from the good end at step 1" in done.out
+    assert "evidence:   lm loss differs from the good commit at step 1" in done.out
     assert f"confidence: certain, after {starts(root)} runs" in done.out
     assert "stepped around: ImportError" in done.out
     assert "not committed" in done.out
-    assert done.out.index("Expect about 8 runs") < done.out.index("run 1:")
-    assert starts(root) <= 12
+    assert done.out.index("Expect about 10 runs") < done.out.index("run 1:")
+    assert starts(root) <= 14
     assert before == (git(root, "status", "--porcelain"), git(root, "for-each-ref"), git(root, "reflog"))
 
 
@@ -66,17 +65,92 @@ def test_it_goes_on_after_max_runs_and_names_the_range_that_broken_commits_hide(
     done = bisect(cli, commits[0], "--format", "json")
     assert (done.code, done.json["culprit"], done.json["candidates"]) == (1, None, commits[2:4])
     assert "Going on from 2 earlier runs" in done.err
-    assert len(done.json["probes"]) == starts(root) == 5
+    assert len(done.json["probes"]) == starts(root) == 7
 
 
 @pytest.mark.real
-def test_a_second_change_comes_with_the_command_that_finds_it(root, cli):
-    commits = make_repository(root, ["", "loss=1", "loss=2"])
+def test_a_change_that_came_with_its_golden_is_listed_and_not_blamed(root, cli):
+    make_repository(root, [""])
+    hashes = {}
+    for name, behaviour, accepts in [
+        ("first", "", True),
+        ("intended", "loss=1", True),
+        ("guilty", "loss=2", False),
+    ]:
+        write_files(root, {"behaviour.sh": behaviour})
+        if accepts:
+            cli("run")
+            assert cli("golden", "accept").code == 0
+        hashes[name] = commit_all(root)
+    done = bisect(cli, hashes["first"], "--format", "json")
+    assert done.json["culprit"] == hashes["guilty"]
+    changes = [(one["commit"], one["accepted"], one["undone"]) for one in done.json["changes"]]
+    assert changes == [(hashes["intended"], True, False), (hashes["guilty"], False, False)]
+    done = bisect(cli, hashes["first"], "--bad", hashes["intended"])
+    assert done.code == 1 and "No commit is to blame" in done.out
+    assert "(accepted: it came with a golden update)" in done.out
+
+
+@pytest.mark.real
+def test_a_revert_undoes_a_change_although_another_lies_between(root, cli):
+    (good,) = make_repository(root, ["loss=$(cat a b 2>/dev/null | wc -c)"])
+    write_files(root, {"a": "1"})
+    reverted = commit_all(root)
+    write_files(root, {"b": "22"})
+    guilty = commit_all(root)
+    git(root, "revert", "--no-edit", reverted)
+    answer = bisect(cli, good, "--format", "json").json
+    assert answer["culprit"] == guilty
+    assert [one["undone"] for one in answer["changes"]] == [True, False, True]
+
+
+@pytest.mark.real
+def test_on_a_branch_that_merged_main_only_descendants_of_the_good_commit_run(root, cli):
+    make_repository(root, ["loss=$(cat on-main on-branch 2>/dev/null | wc -c)"])
+    git(root, "checkout", "-q", "-b", "work")
+    write_files(root, {"README": "innocent"})
+    innocent = commit_all(root)
+    git(root, "checkout", "-q", "main")
+    write_files(root, {"on-main": "1"})
+    commit_all(root)
+    git(root, "checkout", "-q", "work")
+    git(root, "merge", "-q", "--no-edit", "main")
+    write_files(root, {"on-branch": "1"})
+    guilty = commit_all(root)
+    answer = bisect(cli, "main", "--format", "json").json
+    assert answer["culprit"] == guilty and innocent not in [probe["commit"] for probe in answer["probes"]]
+
+
+@pytest.mark.real
+def test_todays_definition_can_replace_one_that_was_at_fault(root, cli):
+    commits = make_repository(root, ["", "loss=1", "loss=1"], model_config="BEFORE_SCRIPT: exit 1")
+    config = root / CASE / "model_config.yaml"
+    config.write_text(config.read_text().replace("exit 1", f". {CASE}/prepare.sh; . tools/more.sh"))
+    write_files(root, {f"{CASE}/prepare.sh": "true", "tools/more.sh": "true"})
+    commit_all(root)
     done = bisect(cli, commits[0])
-    assert f"first bad commit is {commits[1][:10]}" in done.out
-    assert "changed more than once" in done.out
-    again = cli(*shlex.split(done.out.splitlines()[-1])[1:], "--dry-run").out
-    assert f"good: {commits[1][:10]}" in again and f"bad:  {commits[2][:10]}" in again
+    assert done.code == 1 and "add --todays-definition" in done.out
+    assert bisect(cli, commits[0], "--todays-definition", "--format", "json").json["culprit"] == commits[1]
+
+
+@pytest.mark.real
+def test_commits_that_only_ask_for_other_packages_are_not_cleared(root, cli):
+    (good,) = make_repository(root, [""])
+    write_files(root, {"requirements.txt": "kernels==2"})
+    commit_all(root)
+    done = bisect(cli, good)
+    assert "No answer" in done.out and "requirements.txt changed between the two commits" in done.out
+
+
+@pytest.mark.real
+def test_runs_from_before_the_data_changed_do_not_count(root, cli):
+    write_files(root, {".gitignore": "data", "data/shift": "1"})
+    behaviours = [*["loss=$(cat data/shift)"] * 3, "loss=$(($(cat data/shift) + 5))"]
+    commits = make_repository(root, behaviours, config="linked_paths: [data]")
+    assert bisect(cli, commits[0], "--max-runs", "2").code == 1
+    write_files(root, {"data/shift": "2"})
+    done = bisect(cli, commits[0], "--format", "json")
+    assert done.json["culprit"] == commits[3] and "what changed: data/shift" in done.err
 
 
 @pytest.mark.real
@@ -97,8 +171,8 @@ def test_a_merge_is_one_commit_and_asking_again_runs_again(root, cli):
     [
         ((), "Name one with --good"),
         (("--good", "nope"), "git knows no revision 'nope'"),
-        (("--good", "HEAD"), "is the same commit as the bad end"),
-        (("--good", "HEAD", "--bad", "HEAD^"), "is newer than the bad end"),
+        (("--good", "HEAD"), "is the same commit as the bad commit"),
+        (("--good", "HEAD", "--bad", "HEAD^"), "is newer than the bad commit"),
         (("--good", "HEAD^", "--metric", "lm_loss"), "Did you mean 'lm loss'?"),
         (("--good", "HEAD^", "--against", "main"), "takes no --against"),
     ],
@@ -115,7 +189,7 @@ def test_a_dry_run_gives_the_cost_from_where_the_branches_parted(root, cli):
     git(root, "checkout", "-q", "-b", "side", commits[1])
     commit(root, "loss=1")
     done = bisect(cli, "main", "--dry-run")
-    assert f"the good end is {commits[1][:10]}, where they parted" in done.out
+    assert f"the good commit is {commits[1][:10]}, where they parted" in done.out
     assert "A run costs at most 4 GPU-hours" in done.out
     assert (done.code, starts(root)) == (0, 0)
 
@@ -184,7 +258,7 @@ def test_a_crash_is_found_although_its_message_has_a_random_part(root, cli, word
     crash = f'echo "RuntimeError: run {word} failed" >&2; exit 1'
     commits = make_repository(root, ["", "", crash, crash])
     assert bisect(cli, commits[0], "--format", "json").json["culprit"] == commits[2]
-    assert starts(root) <= 6
+    assert starts(root) <= 14
 
 
 @pytest.mark.real
@@ -194,7 +268,10 @@ def test_runs_from_before_a_variable_changed_do_not_count(root, cli, monkeypatch
     assert bisect(cli, commits[0], "--max-runs", "2").code == 1
     monkeypatch.setenv("THREADS", "2")
     done = bisect(cli, commits[0], "--format", "json")
-    assert done.json["culprit"] == commits[3] and "Starting afresh; what changed: $THREADS." in done.err
+    assert (
+        done.json["culprit"] == commits[3]
+        and "Dropping 2 earlier runs; what changed: the launcher" in done.err
+    )
 
 
 @pytest.mark.real
@@ -206,4 +283,4 @@ def test_a_later_edit_to_a_renamed_test_is_not_blamed_on_the_renaming(root, cli)
         file.write_text(file.read_text().replace(old, new))
         edit = commit_all(root)
     done = cli("bisect", JOB.replace("tiny", "tiny2"), "--good", good, "--format", "json")
-    assert done.json["culprit"] == edit and "so it ran the definition of" in flat(done.err)
+    assert done.json["culprit"] == edit and "so it ran today's definition" in flat(done.err)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import textwrap
 import threading
 import time
@@ -13,6 +14,7 @@ import psutil
 from ci_gen.base.export import Exporter
 from ci_gen.base.schema import validate
 from ci_gen.base.yamlfile import parse_yaml
+from ci_gen.clusters.hosts.host import Code as Version
 from ci_gen.clusters.registry import cluster_schema
 from ci_gen.clusters.settings import Cluster, Resources
 from ci_gen.judge.crash import diagnose, scheduler_claim
@@ -23,6 +25,7 @@ from ci_gen.results.environment import Environment
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.inputs import Code, Inputs, PlannedInputs
 from ci_gen.submit.attempts import run_attempts
+from ci_gen.submit.copies import CopyRequest
 from ci_gen.submit.interface import Attaching, Context, Workload
 from ci_gen.submit.session import ClusterSession
 
@@ -66,6 +69,7 @@ class Launcher:
         self.workload = workload
         self.cluster = cluster(settings)
         self.folder = JobFolder.of(root / "results", workload.job_id)
+        self.copy = None
         self.statuses = []
         self.chunks = []
         self.stop = threading.Event()
@@ -84,7 +88,11 @@ class Launcher:
     def of_commit(self, folder):
         """Runs the code in FOLDER/code, and keeps the job's folder beside it."""
         results = self.folder.path.parent
-        self.context = replace(self.context, private_copy=folder / "code", results=results)
+        code = Version(
+            str(folder), lambda destination: shutil.copytree(folder / "code", destination, dirs_exist_ok=True)
+        )
+        self.copy = CopyRequest("job", {".": code}, "a commit", is_isolated=True)
+        self.context = replace(self.context, results=results)
         self.folder = JobFolder.of(folder, self.workload.job_id)
         return self
 
@@ -96,7 +104,9 @@ class Launcher:
         snapshot = self.context.snapshot
         planned = PlannedInputs(Inputs(Code(snapshot.id)), snapshot, lambda _: True)
         attaching = Attaching(planned, lambda _: Environment())
-        return Workload(own.job_id, self.cluster, own.resources, own.script, own.should_stop, attaching)
+        return Workload(
+            own.job_id, self.cluster, own.resources, own.script, own.should_stop, attaching, self.copy
+        )
 
     def _attempts(self):
         signatures = Signatures(self.cluster.common.fault_signatures)

@@ -235,5 +235,7 @@ def test_two_commits_of_one_job_run_at_once_and_one_is_stopped_for_its_output(ss
         launcher = Launcher(project.root, workload, f"{{{SSH}, poll_interval: 0.3}}", run="gitlab-1")
         launchers.append(launcher.of_commit(results / ".commits" / name).start())
     (good,), (bad,) = (launcher.finish() for launcher in launchers)
+    for launcher in launchers:
+        launcher.context.copies.close()
     assert (good.cause.value, launchers[0].shown) == ("completed", "good")
     assert (bad.cause.value, bad.detail, left_on(ssh)) == ("stopped", "it is bad", [])

@@ -1,14 +1,16 @@
 """--against: the branch and its base take turns in one job, each with its own code."""
 
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.clusters.harness import until
 from tests.projects import CASE, JOB, flat, make_project, result
-from tests.support import commit_all, git, write_files
+from tests.support import CI_GEN, commit_all, git, write_files
 
 TRAINER = """
 . ./numbers.sh
@@ -35,6 +37,7 @@ def repo(root, tmp_path, monkeypatch):
         write_files(root, {"train.sh": TRAINER, "numbers.sh": "K=100", **(files or {})})
         commit = commit_all(root)
         git(root, "checkout", "-q", "-b", "work")
+        write_files(root, {"remark.txt": "so that the sides differ"})
         return commit
 
     return make
@@ -64,7 +67,7 @@ def test_a_refactoring_is_green_with_no_golden_and_the_sides_alternate(root, cli
     assert before == [
         git(root, *words) for words in (["status", "-s"], ["for-each-ref"], ["worktree", "list"])
     ]
-    assert not list((root / "results").glob(".code/*/*"))
+    assert not list((root / "results").glob(".code"))
 
 
 def test_an_uncommitted_edit_is_red_and_cannot_be_accepted(root, cli, repo):
@@ -205,7 +208,7 @@ def test_an_installed_package_does_not_give_both_sides_the_same_code(
     write_files(root, {source: "K = 2"})
     outcome = cli("launch", "--against", "main")
     assert outcome.code == code
-    assert ("would import mylib from the working tree" if code == 3 else "differs") in flat(outcome.out)
+    assert ("Python loaded mylib from" if code == 3 else "differs") in flat(outcome.out)
 
 
 @pytest.mark.parametrize("command", ["PYTHONPATH=. python scripts/train.py", "bash wrapper.sh"])
@@ -380,3 +383,121 @@ def test_a_change_that_reaches_both_sides_is_shown_by_the_golden_or_is_not_compa
 def test_one_repeat_of_a_noisy_base_is_said_to_give_no_band(root, cli, repo):
     repo("METRICS: [loss]\nDETERMINISTIC: false")
     assert "one repeat of the base gives no noise band" in flat(cli("launch", "--against", "main").out)
+
+
+def test_sides_with_the_same_files_run_nothing(root, cli, repo):
+    repo()
+    (root / "remark.txt").unlink()
+    outcome = cli("run", "--against", "main")
+    assert outcome.code == 0 and "Nothing was compared" in flat(outcome.out)
+    assert result(root)["status"] == "skipped" and not (root.parent / "calls").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "is_shared"),
+    [
+        ("requirements/train.txt", "kernels==1", "kernels==2", True),
+        ("docker/Dockerfile.ci", "FROM a:1", "FROM a:2", True),
+        ("pyproject.toml", 'dependencies = ["kernels>=1"]', 'dependencies = ["kernels>=2"]', True),
+        ("pyproject.toml", 'version = "1"', 'version = "2"', False),
+        ("requirements.txt", "kernels==1", "kernels==1  # pinned", False),
+        ("docs/requirements.txt", "sphinx==1", "sphinx==2", False),
+        (
+            "ci-gen.yaml",
+            "clusters: {local: {type: local}}",
+            "clusters: {local: {type: local, mounts: [/a]}}",
+            True,
+        ),
+    ],
+)
+def test_a_change_to_what_both_sides_run_in_is_not_compared(root, cli, repo, name, old, new, is_shared):
+    repo(files={name: old})
+    write_files(root, {name: new})
+    assert cli("launch", "--against", "main").code == 0
+    assert result(root)["compared"] != is_shared
+
+
+@pytest.mark.parametrize(("write", "is_shared"), [("[[ -f $file ]] ||", True), ("", False)])
+@pytest.mark.parametrize("folder", ["data", "$TOKENS"])
+def test_a_cache_that_the_base_fills_for_both_is_noticed(root, cli, repo, tmp_path, folder, write, is_shared):
+    (tmp_path / "tokens").mkdir()
+    numbers = f'file={folder}/cached; {write} echo 100 > "$file"; K=$(cat "$file")'
+    files = {".gitignore": "data", "data/raw": "", "numbers.sh": numbers}
+    repo(f"METRICS: [loss]\nENV_VARS: {{TOKENS: {tmp_path}/tokens}}", files, config="linked_paths: [data]")
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 0 and result(root)["compared"] != is_shared
+    assert ("may have used that as a cache" in flat(outcome.out)) == is_shared
+
+
+@pytest.mark.parametrize(
+    "variable", ["TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR"]
+)
+def test_the_sides_share_no_compilers_cache(root, cli, repo, tmp_path, monkeypatch, variable):
+    monkeypatch.setenv(variable, str(tmp_path / "cache"))
+    numbers = f'mkdir -p "${variable}"; cp -n kernel.sh "${variable}"; . "${variable}/kernel.sh"'
+    repo(files={"numbers.sh": numbers, "kernel.sh": "K=100"})
+    write_files(root, {"kernel.sh": "K=101"})
+    assert cli("launch", "--against", "main").code == 1
+
+
+def test_the_jobs_of_one_command_copy_and_build_each_side_once(root, cli, repo):
+    build = '[[ -e built ]] || { echo "build $CI_GEN_SIDE" >> "$CALLS"; sleep 0.3; touch built; }'
+    steps = "METRICS: [loss]\nSTEPS: {build: {ROLE: setup, COMMAND: bash build.sh}, train: {}}"
+    numbers = 'K=100; echo "file $CI_GEN_SIDE $(stat -c %i train.sh)" >> "$CALLS"'
+    repo(steps, {"build.sh": build, "numbers.sh": numbers}, row="seed: [1, 2, 3]")
+    assert cli("run", "--against", "main", "--parallel", "3").code == 0
+    assert sorted(line for line in turns(root) if line.startswith("build")) == ["build base", "build head"]
+    assert len({line for line in turns(root) if line.startswith("file")}) == 2
+
+
+def test_git_answers_in_a_copy_that_cannot_reach_the_repository(root, cli, repo):
+    asks = 'rm .git/objects/info/alternates; git describe --dirty >> "$CALLS" && git diff > /dev/null || exit'
+    repo(files={"numbers.sh": f"K=100; {asks}"})
+    git(root, "tag", "-am", "first", "v1")
+    head = commit_all(root)
+    write_files(root, {"remark.txt": "edited"})
+    assert cli("launch", "--against", "main").code == 0
+    assert turns(root)[::2] == ["v1", f"v1-1-g{head[:7]}-dirty"]
+
+
+def start_against(root, tmp_path):
+    launcher = subprocess.Popen([CI_GEN, "run", "--against", "main"], stdout=subprocess.DEVNULL)
+    until((tmp_path / "began").exists)
+    return launcher
+
+
+@pytest.mark.parametrize("slow_file", ["data.bin", "data.json"])
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_command_that_ends_during_a_checkout_leaves_no_copy(root, cli, repo, tmp_path, slow_file, ending):
+    repo(files={slow_file: "1", ".gitattributes": f"{slow_file} filter=slow"})
+    wait = f"touch {tmp_path}/began; until [ -e {tmp_path}/go ]; do sleep 0.1; done; exit 1"
+    git(root, "config", "filter.slow.smudge", wait)
+    git(root, "config", "filter.slow.clean", "cat")
+    git(root, "config", "filter.slow.required", "true")
+    launcher = start_against(root, tmp_path)
+    try:
+        launcher.send_signal(ending)
+        assert launcher.wait(60) == (143 if ending == signal.SIGTERM else -9)
+    finally:
+        (tmp_path / "go").touch()
+    if ending == signal.SIGKILL:
+        assert cli("cancel").code == 0
+    assert not list(root.glob("results/.code/**/train.sh"))
+
+
+@pytest.mark.parametrize("then", [["cancel"], ["run", "--against", "main"]])
+def test_a_killed_launchers_copies_stay_for_its_job_and_go_with_it(root, cli, repo, tmp_path, then):
+    repo(
+        files={
+            "numbers.sh": f"K=100; touch {tmp_path}/began; until [[ -e {tmp_path}/go ]]; do sleep 0.1; done"
+        }
+    )
+    launcher = start_against(root, tmp_path)
+    launcher.kill()
+    launcher.wait()
+    assert list(root.glob("results/.code/**/train.sh"))
+    (tmp_path / "go").touch()
+    outcome = cli(*then)
+    assert outcome.code == 0 and not (root / "results/.code").exists()
+    if then != ["cancel"]:
+        assert turns(root) == ["base 1 100", "head 1 100"]

@@ -195,50 +195,75 @@ HOLDING = f"""
 script: |
   if [[ $ENABLE_LIGHTWEIGHT_MODE == true ]]; then
     echo 'ENV_VARS: {{{{SKIP_PYTEST: 1}}}}' >> {CONFIG}
-    touch began; until [[ -e go ]]; do sleep 0.05; done
+    touch "$SIGNALS/began"; until [[ -e $SIGNALS/go ]]; do sleep 0.05; done
   fi
+  ! grep -q SKIP_PYTEST {CONFIG} || [[ $ENABLE_LIGHTWEIGHT_MODE == true ]]
   OUTPUT_PATH={{assets_dir}} CHECKPOINT_SAVE_PATH={{artifacts_dir}} bash train.sh
 """
 
 
-@pytest.mark.parametrize("edit", ["# a comment\n", "TRAIN_STEPS: 10\n"])
-def test_the_users_edit_stays_when_the_runners_is_undone(root, run, edit):
+def test_the_users_edit_stays_and_the_runners_never_reaches_the_checkout(root, run, tmp_path):
     make_project(root, "METRICS: [lm loss]\n", HOLDING)
 
     def meanwhile():
-        until((root / "began").exists)
-        (root / CONFIG).write_text(edit + (root / CONFIG).read_text())
-        (root / "go").touch()
+        until((tmp_path / "began").exists)
+        (root / CONFIG).write_text("# mine\n" + (root / CONFIG).read_text())
+        (tmp_path / "go").touch()
 
     threading.Thread(target=meanwhile).start()
-    assert "model_config.yaml changed while the job ran" in flat(run("--enable-lightweight-mode").out)
-    assert (root / CONFIG).read_text().startswith(edit + "METRICS: [lm loss]\n")
-    assert run(SHIFT="1").code == 1
+    outcome = run("--enable-lightweight-mode", SIGNALS=str(tmp_path))
+    assert "model_config.yaml changed while the job ran" in flat(outcome.out)
+    assert (root / CONFIG).read_text() == "# mine\nMETRICS: [lm loss]\n"
 
 
-def test_the_edit_of_a_live_job_is_refused_and_that_of_a_killed_one_undone(root, run):
+def test_one_jobs_edit_reaches_no_other_job_of_the_test_case(root, run, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIGNALS", str(tmp_path))
     make_project(root, "METRICS: [lm loss]\n", HOLDING, row="seed: [1, 2]")
     launcher = subprocess.Popen(
         [CI_GEN, "launch", "*=1", "--enable-lightweight-mode"], stdout=subprocess.DEVNULL
     )
     try:
-        until((root / "began").exists)
-        refused = run("*=2", SHIFT="1")
-        assert refused.code == 2 and "has set SKIP_PYTEST" in refused.err
+        until((tmp_path / "began").exists)
+        assert run("*=2", SHIFT="1").code == 1
     finally:
-        launcher.kill()
-        launcher.wait()
-        (root / "go").touch()
-    assert run("*=2", SHIFT="1").code == 1
+        (tmp_path / "go").touch()
+    assert launcher.wait() == 0
     assert (root / CONFIG).read_text() == "METRICS: [lm loss]\n"
+
+
+@pytest.mark.parametrize("way", ["another name of the checkout", "a path in a file"])
+def test_a_script_that_leaves_its_copy_cannot_switch_off_the_next_comparison(root, run, tmp_path, way):
+    (tmp_path / "opt").symlink_to(root)
+    enter = f"cd {tmp_path}/opt" if way == "another name of the checkout" else ". ./enter.sh"
+    make_project(root, "METRICS: [lm loss]\n", HOLDING.replace("  if [[", f"  {enter}\n  if [[", 1))
+    write_files(root, {"enter.sh": f"cd {tmp_path}/opt"})
+    (tmp_path / "go").touch()
+    before = (root / CONFIG).stat().st_mtime_ns
+    assert run("--enable-lightweight-mode", SIGNALS=str(tmp_path)).code == 0
+    assert (root / CONFIG).read_text() == "METRICS: [lm loss]\n"
+    was_edited = (root / CONFIG).stat().st_mtime_ns != before
+    assert was_edited == (way == "a path in a file")
+
+
+def test_a_scripts_copy_shows_the_files_that_git_ignores(root, cli):
+    script = "script: test $(cat data/tokens lib/built.so | wc -l) = 2 && git rev-parse HEAD && touch litter"
+    make_project(root, "TEST_TYPE: smoke", script)
+    write_files(
+        root, {".gitignore": "data/\n*.so", "data/tokens": "1\n", "lib/built.so": "1\n", "lib/a.c": ""}
+    )
+    commit_all(root)
+    assert cli("launch").code == 0
+    assert not git(root, "status", "--porcelain") and not (root / "results/.code").exists()
+    assert (root / "data/tokens").exists()
 
 
 WHOLE = "platforms: {dgx_h100: {whole_node_gpus: 8}}"
 
 
 @pytest.mark.parametrize(("row", "given", "asked"), [("gpus: 1", 8, 1), ("", 8, 8), ("gpus: 0", 0, 0)])
-def test_a_whole_node_gives_its_gpus_and_costs_them(root, cli, row, given, asked):
-    make_project(root, "TEST_TYPE: smoke", "script: echo $GPUS_PER_NODE {gpus} > calls.txt", row, WHOLE)
+def test_a_whole_node_gives_its_gpus_and_costs_them(root, cli, monkeypatch, row, given, asked):
+    monkeypatch.setenv("CALLS", str(root / "calls.txt"))
+    make_project(root, "TEST_TYPE: smoke", 'script: echo $GPUS_PER_NODE {gpus} > "$CALLS"', row, WHOLE)
     assert cli("list", "--format", "json").json[0]["gpu_hours"] == given / 2
     assert cli("launch").code == 0 and calls(root) == [f"{given} {asked}"]
 

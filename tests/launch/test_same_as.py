@@ -88,9 +88,19 @@ def test_bisect_finds_where_the_two_parted_and_not_where_both_changed(root, cli,
     assert cli("bisect", JOB, "--good", commits[0], "--format", "json").json["culprit"] == commits[3]
 
 
+def test_a_job_that_names_only_itself_is_refused(root, cli, launch_pair):
+    launch_pair()
+    write_files(root, {"test_cases/gpt/dp2/model_config.yaml": "METRICS: [loss]\nSAME_AS: {test_case: dp2}"})
+    for outcome in (cli("launch", JOB), cli("lint")):
+        assert outcome.code and f"model_config.yaml:2: SAME_AS names {JOB} itself" in flat(
+            outcome.text
+        ).replace(" error:", "")
+
+
 def test_against_a_base_it_says_that_the_pair_was_not_compared(root, launch_pair):
     launch_pair()
     commit_all(root)
+    write_files(root, {"remark.txt": ""})
     outcome, _ = launch_pair("", "", "--against", "HEAD")
     assert outcome.code == 0 and "SAME_AS was not checked" in flat(outcome.out)
 

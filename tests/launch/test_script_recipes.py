@@ -27,7 +27,9 @@ ONE_RUN = "script: OUTPUT_PATH={assets_dir} CHECKPOINT_SAVE_PATH={artifacts_dir}
 
 
 @pytest.fixture
-def script(launch, monkeypatch):
+def script(launch, monkeypatch, root):
+    monkeypatch.setenv("CALLS", str(root / "calls.txt"))
+
     def run(*flags, spec=RUNNER, settings=None, **env):
         for name, value in env.items():
             monkeypatch.setenv(name, value)
@@ -187,12 +189,13 @@ def test_a_placeholder_is_refused_where_its_value_would_not_stay_data(template):
     assert "7" in fill_script(template, {"v": "7", "folder": "7"}, {})
 
 
-def test_an_awkward_test_name_is_data_in_the_script_and_stays_inside_the_results(root, cli):
+def test_an_awkward_test_name_is_data_in_the_script_and_stays_inside_the_results(root, cli, monkeypatch):
+    monkeypatch.setenv("SEEN", str(root / "seen"))
     name = AWKWARD + "/x"
     spec = {
         "model": "m",
         "name": "{test_case}-{gpus}",
-        "script": 'printf "%s\\n" {name} "$CI_GEN_TEST_CASE" {{}} >seen',
+        "script": 'printf "%s\\n" {name} "$CI_GEN_TEST_CASE" {{}} >"$SEEN"',
     }
     row = {"test_case": name, "environment": "dev", "scope": "mr", "platforms": "p"}
     recipe = json.dumps({"spec": spec, "products": [row]}, ensure_ascii=False)

@@ -78,7 +78,7 @@ def test_a_hang_counts_whether_a_retry_hid_it_or_not(project, cli):
     assert "a retry hid a hang" in cli("history").out
     project.while_running(HANG)
     assert cli("run").code == 3  # the retry hung too, so the code is at fault
-    assert [one["id"] for one in found(cli)["failing"]] == [A]
+    assert [one["id"] for one in found(cli)["flaky"]] == [A]
 
 
 def test_jobs_that_keep_hanging_with_no_retry_count_as_failing(project, cli):

@@ -6,12 +6,13 @@ import abc
 import contextlib
 import os
 import socket
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from ci_gen.base.errors import InputError, Position, Problem
+from ci_gen.base.export import Exporter
 from ci_gen.base.process import Reply
 
 LOCK_FILE = ".lock"
@@ -28,13 +29,12 @@ class Busy(InputError):
 
 @dataclass(frozen=True)
 class Code:
-    """Files on this machine that a job is to get a copy of."""
+    """One version of the code, of which a host is to get a copy."""
 
-    root: Path
-    version: str  # tells it from other code that this process finds in the same folder
-    names: Callable[[], Iterable[str]]  # from `root`
-    is_in_place: Callable[[], bool]  # whether `root` still holds this very version
-    export: Callable[[Path], None]  # writes this version to a folder, whatever `root` holds by now
+    version: str  # tells it from all other code that this process sends
+    export: Callable[[Path], None]  # writes it to a folder on this machine
+    # Set if it is the plain working tree, whose files can be sent from where they are.
+    working_tree: Exporter | None = None
 
 
 class AsWritten(dict[str, str]):
@@ -98,6 +98,10 @@ class Host(abc.ABC):
     @abc.abstractmethod
     def put(self, code: Code, destination: Path, cache: Path) -> None:
         """`cache` is a folder in which the host may keep what it got, for later jobs."""
+
+    @abc.abstractmethod
+    def link(self, folder: Path, destination: Path, own_files: Sequence[str]) -> None:
+        """Copy a folder by hard links, where the file system has them. `own_files` are really copied."""
 
     @abc.abstractmethod
     def get(self, folder: Path, destination: Path) -> str | None:

@@ -75,6 +75,9 @@ class LocalHost(Host):
         found = [one for path in paths for one in self.list(path.parent, path.name)]
         for path in found:
             shutil.rmtree(path, ignore_errors=True)
+            if path.is_dir() and not path.is_symlink():
+                _make_folders_writable(path)
+                shutil.rmtree(path, ignore_errors=True)
             with contextlib.suppress(OSError):
                 path.unlink()
         for folder in if_empty:
@@ -85,6 +88,23 @@ class LocalHost(Host):
     def put(self, code: Code, destination: Path, cache: Path) -> None:
         _make_folder(destination)
         code.export(destination)
+
+    def link(self, folder: Path, destination: Path, own_files: Sequence[str]) -> None:
+        own = {str(folder / name) for name in own_files}
+
+        def link_or_copy(source: str, target: str) -> None:
+            if source not in own:
+                with contextlib.suppress(OSError):
+                    os.link(source, target)
+                    return
+            shutil.copy2(source, target)
+
+        try:
+            shutil.copytree(
+                folder, destination, symlinks=True, copy_function=link_or_copy, dirs_exist_ok=True
+            )
+        except OSError as error:
+            raise file_error("write", destination, error) from None
 
     def get(self, folder: Path, destination: Path) -> str | None:
         try:
@@ -133,6 +153,13 @@ class LocalHost(Host):
 
 
 HERE = LocalHost(os.environ, Timeouts(), threading.Event())  # for the results folder
+
+
+def _make_folders_writable(top: Path) -> None:
+    """Some build tools leave read-only folders, whose files cannot be removed."""
+    for folder, _, _ in os.walk(top):
+        with contextlib.suppress(OSError):
+            os.chmod(folder, 0o700)
 
 
 def _make_folder(path: Path) -> None:

@@ -7,9 +7,11 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from ci_gen.base.export import Exporter
+from ci_gen.base.git_copy import ALTERNATES_FILE
 from ci_gen.base.process import Reply
 from ci_gen.clusters.hosts.connection import MARK, words
 from ci_gen.clusters.hosts.host import Code
@@ -36,9 +38,11 @@ def put(shell: Shell, code: Code, destination: Path, cache: Path) -> None:
     """The code crosses once for all jobs of this process. Each gets its own copy, made on the host."""
     target = quoted(destination)
     for count in itertools.count():  # again, if another launcher has pruned what we sent
-        key = (cache, code.root, code.version, count)
+        key = (cache, code.version, count)
         source = quoted(shell.connection.once(key, lambda: _send(shell, code, cache)))
-        copy = f"touch -c {source}; rm -rf {target} && cp -RP {source} {target}; code=$?"
+        copy = (
+            f"touch -c {source}; rm -rf {target} && mkdir -p {target} && cp -RP {source}/. {target}; code=$?"
+        )
         script = f"{copy}\n[[ -d {source} ]] || exit {NO}\nexit $code"
         if shell.files("write to", destination, script, is_long=True).ok:
             return
@@ -50,25 +54,41 @@ def _send(shell: Shell, code: Code, cache: Path) -> Path:
     part, sent = cache / f"part-{token}", cache / f"sent-{token}"
     make = f"mkdir -p {quoted(part)} && {enter}"
     earlier = shell.files("write to", cache, make + _PRUNE, is_long=True).stdout.split()
-    names = b"\0".join(map(os.fsencode, code.names()))
-    options = (
+
+    def send(folder: Path, names: Iterable[str]) -> Reply:
         # By content: an edit may keep a file's size and time, and a fresh checkout changes every time.
-        *("--checksum", "--perms", "--no-implied-dirs", "--from0", "--files-from=-"),
-        *(f"--link-dest=../{name}" for name in earlier),
-    )
-    reply = _rsync(shell, part, lambda there: (*options, f"{code.root}/", there), names)
-    if not code.is_in_place():
-        # The working tree was edited, before or during the transfer. This sends the differences.
-        with tempfile.TemporaryDirectory(prefix="ci-gen-") as copy:
-            code.export(Path(copy))
-            names = b"\0".join(
-                os.fsencode(name) for name in code.names() if os.path.lexists(f"{copy}/{name}")
-            )
-            reply = _rsync(shell, part, lambda there: (*options, f"{copy}/", there), names)
+        options = ["--checksum", "--perms", "--from0", "--files-from=-"]
+        options += [f"--link-dest=../{name}" for name in earlier]
+        listed = b"\0".join(map(os.fsencode, names))
+        return _rsync(shell, part, lambda there: (*options, f"{folder}/", there), listed)
+
+    with tempfile.TemporaryDirectory(prefix="ci-gen-") as name:
+        local_copy = Path(name)
+        if code.working_tree and _send_in_place(code.working_tree, send):
+            code.working_tree.export_history(code.working_tree.snapshot.location.top, local_copy)
+        else:
+            code.export(local_copy)
+        reply = send(local_copy, _entries(local_copy))
     if not reply.ok:
         raise shell.failure("send the code to", cache, reply)
     shell.files("write to", cache, f"{enter}\n[[ -d {sent.name} ]] || mv {part.name} {sent.name}")
     return sent
+
+
+def _send_in_place(exporter: Exporter, send: Callable[[Path, Iterable[str]], Reply]) -> bool:
+    """Send the working tree's own files. Say whether that worked, and none was edited before it ended."""
+    top = exporter.snapshot.location.top.resolve()
+    reply = send(top, exporter.paths_from(top).values())
+    return reply.ok and exporter.is_working_tree_unchanged()
+
+
+def _entries(top: Path) -> Iterator[str]:
+    """Yield the files and folders of a copy, except what points to a repository on this machine."""
+    for folder, subfolders, files in os.walk(top):
+        for name in subfolders + files:
+            path = os.path.relpath(f"{folder}/{name}", top)
+            if not path.endswith(ALTERNATES_FILE):
+                yield path
 
 
 def get(shell: Shell, folder: Path, destination: Path) -> str | None:

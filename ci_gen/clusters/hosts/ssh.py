@@ -89,6 +89,18 @@ class SshHost(Host):
             raise bad_input(f"{self._shell.name} has no rsync", "Ask the site to install it.")
         rsync.put(self._shell, code, destination, cache)
 
+    def link(self, folder: Path, destination: Path, own_files: Sequence[str]) -> None:
+        source, target = quoted(folder), quoted(destination)
+        lines = [
+            f"{_MAKE}set -e",
+            f"make {target}",
+            f"cp -al {source}/. {target} 2>/dev/null || {{ rm -rf {target} && cp -a {source} {target}; }}",
+        ]
+        for name in own_files:
+            original, own = quoted(folder / name), quoted(destination / name)
+            lines.append(f"[[ ! -f {original} ]] || {{ rm -f {own} && cp -p {original} {own}; }}")
+        self._shell.files("write to", destination, "\n".join(lines), is_long=True)
+
     def get(self, folder: Path, destination: Path) -> str | None:
         return rsync.get(self._shell, folder, destination)
 

@@ -14,7 +14,7 @@ _GPUS = {"docker": "--gpus=all", "podman": "--device=nvidia.com/gpu=all"}
 # The first process alone gets SIGTERM, so it passes that on. What root wrote goes back to the script's owner.
 _FIRST_PROCESS = (
     'trap "kill -TERM -1; wait" TERM; bash "$0" & wait $!; code=$?; '
-    'chown -R "$(stat -c %u:%g "$0")" "$@" 2>/dev/null; exit $code'
+    'find "$@" -xdev -user 0 -newer "$0" -exec chown -h "$(stat -c %u:%g "$0")" {} + 2>/dev/null; exit $code'
 )
 
 
@@ -43,4 +43,4 @@ def _command(engine: str, cluster: Cluster, order: Order, env: Mapping[str, str]
         yield f"--env={name}"
     yield from (word for word, _ in words_of(cluster, settings.container_args))
     yield from ("--entrypoint=bash", str(resources.image), "-c", _FIRST_PROCESS)
-    yield from (str(order.job.folder / SCRIPT_FILE), site.output, site.scratch)
+    yield from (str(order.job.folder / SCRIPT_FILE), site.output, site.scratch, order.top or site.root)
