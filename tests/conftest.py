@@ -42,6 +42,13 @@ class Outcome:
         return json.loads(self.out)
 
 
+@pytest.fixture(autouse=True)
+def own_locks(tmp_path_factory, monkeypatch):
+    """Tests that run at once must not wait for each other's GPUs."""
+    monkeypatch.setenv("CI_GEN_LOCKS", str(tmp_path_factory.getbasetemp() / "locks"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a ci-gen command line in this process, in the current folder."""

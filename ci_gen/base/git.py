@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ci_gen.base import lfs
@@ -141,6 +141,25 @@ def untracked_files(folder: Path) -> list[str]:
 def ignored_paths(folder: Path) -> list[str]:
     """Return the paths, from the folder, of what git ignores. An ignored folder stands for its files."""
     return _names(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+
+
+def ignoring_rules(folder: Path, paths: Sequence[Path]) -> dict[Path, str]:
+    """Return those of the files that git ignores and does not track, each with the rule that does it."""
+    top = find_repository(folder)
+    if top is None or is_ignored(folder):
+        return {}
+    inside = [path for path in (one.parent.resolve() / one.name for one in paths) if path.is_relative_to(top)]
+    names = "".join(f"{path}\0" for path in inside)
+    fields = output(top, "check-ignore", "--stdin", "-z", "--verbose", stdin=names, check=False).split("\0")
+    rules = {}
+    for source, line, pattern, name in zip(*[iter(fields)] * 4, strict=False):
+        if not pattern.startswith("!"):
+            rules[Path(name)] = f"'{pattern}' in {source}:{line}"
+    return rules
+
+
+def version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", output(Path.cwd(), "version"))[:2]))
 
 
 def is_ignored(folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -42,6 +43,15 @@ def base_in_ci(start: Path, env: Mapping[str, str]) -> str | None:
         return "HEAD^" if head and git.resolve(start, "HEAD^2") == head else str(base or "")
     except (KeyError, TypeError, AttributeError, ValueError, OSError, CiGenError):
         return "" if env.get("CI_MERGE_REQUEST_IID") or env.get("GITHUB_BASE_REF") else None
+
+
+def tested_base(start: Path, revision: str, env: Mapping[str, str]) -> str:
+    """Return the revision, unless it is a pull request's stated base. Then return the one that is tested."""
+    with contextlib.suppress(KeyError, TypeError, ValueError, OSError):
+        event = json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())
+        if event["pull_request"]["base"]["sha"] == revision:
+            return base_in_ci(start, env) or revision
+    return revision
 
 
 def review(start: Path, revision: str, lint: Lint) -> Review:

@@ -102,7 +102,10 @@ def command(
 def _settled(options: RunOptions, config: Config) -> RunOptions:
     """What the jobs could not find out as well: a branch may move meanwhile, and a child sees no schedule."""
     if options.against:
-        options = replace(options, against=git.branch_point(config.root, options.against))
+        from ci_gen.changes.review import tested_base
+
+        base = tested_base(config.root, options.against, os.environ)
+        options = replace(options, against=git.branch_point(config.root, base))
     if config.document.get("reuse") and Pipeline.of(os.environ).is_scheduled:
         options = replace(options, no_reuse=True)
     return options

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import shlex
 import textwrap
 from pathlib import Path
 
 import click
 
+from ci_gen.base import git
 from ci_gen.base.errors import shown
+from ci_gen.base.text import some
 from ci_gen.cli.output import emit
 from ci_gen.scaffold.init import TRAINERS, install_from, own_origin, plan_scaffold
 
@@ -41,5 +44,11 @@ def command(service: str | None, trainer: str | None) -> None:
             emit(f"{verb:6} {shown(path)}")
     for note in scaffold.notes:
         emit("\n" + textwrap.fill(note, 80, break_long_words=False, break_on_hyphens=False))
+    ignored = git.ignoring_rules(Path.cwd(), list(scaffold.new))
+    if ignored:
+        rules = some(list(dict.fromkeys(ignored.values())), 3)
+        emit(f"\ngit ignores {some([shown(path) for path in ignored], 3)} ({rules}).")
+        emit("CI needs these files, so add them all the same:")
+        emit("  " + shlex.join(["git", "add", "-f", *map(shown, ignored)]))
     emit("\nNext, run the tests. One that has no golden values yet fails, and says how to\naccept them:")
     emit("  ci-gen run --scope mr")

@@ -7,7 +7,7 @@ import enum
 import pkgutil
 import shlex
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -27,6 +27,10 @@ SCRIPT_FILE = "run.sh"
 
 class Rejected(InputError):
     """The request can never start."""
+
+
+class QueueFull(Unreachable):
+    """The scheduler takes no further job of this user until another has ended."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class SubmitCommand:
     secrets: tuple[str, ...] = ()  # names of the launcher's variables that it passes to the job
 
     def describe(self, folder: Path, host: str = "") -> str:
-        files = (f"# ---- {folder / name}\n{text.rstrip()}\n" for name, text in self.files.items())
+        files = (f"# ---- {folder / name}\n{text.rstrip()}\n" for name, text in self.files.items() if text)
         notes = "".join(f"# note: {note}\n" for note in self.notes)
         notes += f"# on {host}, with the variables that a login has there:\n" if host else ""
         return "\n".join([f"{notes}{command_text(self.argv)}\n", *files])
@@ -169,6 +173,9 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def cancel(self, job: ClusterJob) -> None:
         """Ends the job. It is no error if it is over or never existed."""
+
+    def update_image(self, image: str, say: Callable[[str], None]) -> None:  # noqa: B027
+        """Replace a cached image whose tag has been rebuilt, where starting a job does not do that."""
 
     def try_out(self, order: Order, request: SubmitCommand) -> str | None:
         """Has the scheduler judge a request without running it, where it can. May raise Rejected."""

@@ -26,7 +26,9 @@ _NOT_THERE = re.compile(
     r"|denied:)"
     r"|returned error code: 40[134]|could not open image|No such file or directory: \S+\.sqsh"
     r"|statfs .*: no such file|mount source .* doesn't exist|source path does not exist"
-    r"|unresolvable CDI devices|could not select device driver",
+    r"|unresolvable CDI devices|could not select device driver"
+    r"|failed to resolve reference .*: not found|no known GPU vendor found|failed to discover GPU vendor"
+    r"|failed to resolve reference .*: 40[134]\b|no matching manifest for|unknown or invalid runtime name",
     re.IGNORECASE,
 )
 _LOG_BYTES = 1024 * 1024

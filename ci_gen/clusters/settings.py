@@ -14,6 +14,12 @@ from ci_gen.clusters.registry import TYPES, ClusterType
 T = TypeVar("T")
 Seconds = float
 WIND_DOWN = 120  # seconds that a job gets to leave the cluster after the launcher ended it
+# The tests with which `find` picks a run's metric files. W&B's own go on growing when the trainer hangs.
+METRIC_FILES = (
+    "-name wandb -prune -o -type f "
+    r"\( -name '*tfevents*' -o -name '*.json*' -o -name '*.csv' -o -name '*.db' -o -name '*.log' "
+    r"-o -name '*.txt' -o -path '*/metrics/*' \)"
+)
 _JUDGING = 180  # staging, bringing the output back and comparing it
 # By a field's annotation. Other values stay as they were loaded, and so keep their positions.
 _READERS: dict[str, Callable[[Any], Any]] = {
@@ -48,6 +54,7 @@ class CommonSettings:
     secrets: tuple[str, ...] = ()
     check_hardware: bool = True
     run_script_setup: bool = False
+    disposable: bool = False
     fault_signatures: tuple[str, ...] = ()
     host: str = ""  # as ssh takes it
     workdir: str = ""
@@ -84,17 +91,23 @@ class Cluster:
     def timeouts(self) -> Timeouts:
         return self.typed(Timeouts)
 
+    @property
+    def assigns_gpus(self) -> bool:
+        """Whether ci-gen itself shares out the GPUs, for want of a scheduler."""
+        return self.traits.is_this_machine and self.settings.get("gpu_request") != "none"
+
     def container(self, image: str | None) -> str | None:
         """What runs a job with this image; None for a job on a bare host."""
         chosen = self.common.container
         return self.traits.container or (chosen if image and chosen != "none" else None)
 
-    def worst_case_seconds(self, time_limit: int, further_attempts: int = 0) -> int:
+    def worst_case_seconds(self, time_limit: int, further_attempts: int = 0, gpus: int = 0) -> int:
         """The longest that a launcher may need for one window of a job. A CI job's timeout must exceed it."""
         timeouts = self.timeouts
         attempts = timeouts.retries + 1 + further_attempts
         if self.traits.is_this_machine:
-            return attempts * time_limit + _JUDGING
+            waiting = timeouts.queue_timeout if gpus and self.assigns_gpus else 0
+            return int(attempts * (waiting + time_limit) + _JUDGING)
         one = timeouts.queue_timeout + time_limit + 2 * timeouts.poll_interval + WIND_DOWN + _JUDGING
         return int(attempts * one + timeouts.outage_timeout)
 

@@ -36,6 +36,9 @@ class Branch:
         # A repository with no remote keeps the branch itself.
         self.remote = remote or ("origin" if git.output(self.root, "remote") else ".")
         self.blobs: dict[str, str] = {}
+        if git.version() < (2, 31):  # an older one would ignore the token
+            hint = "Install a newer git, or keep the history in a folder with 'path'."
+            raise bad_input("a history on a branch needs git 2.31 or later", hint, position_of(name))
         if not git.output(self.root, "check-ref-format", "--normalize", self.ref, check=False):
             raise bad_input(f"git allows no branch named '{name}'", "Try ci-gen-history.", position_of(name))
 

@@ -13,7 +13,15 @@ from ci_gen.judge.confirmation import Confirmation, needs_confirmation, needs_th
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.judge.numbers import Score, Scorer
 from ci_gen.judge.other_runs import commit_reference, find_divergence
-from ci_gen.judge.output import Measured, Repeat, Trace, detected_driver, detected_gpus, read_repeats
+from ci_gen.judge.output import (
+    Measured,
+    Repeat,
+    Trace,
+    detected_driver,
+    detected_gpus,
+    memory_in_use,
+    read_repeats,
+)
 from ci_gen.metrics.series import Measurements, join
 from ci_gen.plan.case import TestType
 from ci_gen.plan.spec import JobSpec
@@ -144,6 +152,17 @@ class Judge:
         claim = strongest([ending, *self._number_claims(score, ending, windows.continues)])
         if (has_crashed or ending.cause.is_cluster_fault) and self._is_unconfirmed(score):
             claim = ending  # the timing is in doubt, and this is not
+        held = (
+            memory_in_use(output / self.spec.output_folder, job.tasks)
+            if claim.cause is Cause.OUT_OF_MEMORY
+            else None
+        )
+        if held and found:
+            detail = (
+                f"another process held {held} of a GPU before the job began, which then ran out of memory"
+            )
+            claim = Claim(Rank.CLUSTER_FAULT, Cause.WRONG_HARDWARE, detail)
+            has_crashed = False
         is_hang = claim.cause.is_cluster_fault and found is not None and found.is_hang
         if is_hang and earlier.has_hung and not windows.continues:
             detail = f"it timed out in a collective again, so its code is the likely cause: {claim.detail}"

@@ -19,6 +19,9 @@ Patterns = Sequence[re.Pattern[bytes]]
 
 _BLOCK = 256 * 1024
 _SOURCE_LINE = re.compile(rb"(^|\s)\s(raise|except|assert) ")  # of a traceback, before the error itself
+_PROGRESS = re.compile(rb"\b(?:[Ss]tep|[Ii]ter(?:ation)?|[Ee]poch|[Bb]atch)\W{1,12}\d[\d.]*|\| \d+/\d+ \[")
+_STEPS_SURVIVED = 3  # an error after which training reported this many steps did not end it
+_FAILED_IMPORT = re.compile(r"\b(Import|ModuleNotFound)Error\b")
 _SMALL_SHARED_MEMORY = "(give the job a larger /dev/shm)"
 
 
@@ -42,9 +45,13 @@ class Signatures:
     def diagnose(
         self, log: Path, size: int | None = None, give_up: Callable[[], bool] = bool
     ) -> Diagnosis | None:
-        """The first error in the log decides, but some lines rule out a fault wherever they stand."""
+        """Return the first error after which training did not go on.
+
+        Some lines rule out a fault of the cluster wherever they stand.
+        """
         own = _shipped()
-        first = last_resort = None
+        first = survived = last_resort = None
+        steps: set[bytes] = set()  # the lines of progress since that error
         for block in _blocks(log, size):
             if give_up():
                 return None
@@ -53,13 +60,21 @@ class Signatures:
             # PyTorch names this only after NCCL's "system error", which by itself reads as a fault.
             if found := _first_line(block, own["small_shared_memory"]):
                 return Diagnosis(Cause.APPLICATION_ERROR, f"{_shown(found[1])} {_SMALL_SHARED_MEMORY}")
-            first = first or self._first_error(block)
-            if first and not first.cause.is_cluster_fault:
-                break
+            rest = block
+            while rest:
+                if first is None:
+                    first, rest = self._first_error(rest)
+                    steps.clear()
+                rest = _after_progress(rest, steps)
+                if first and len(steps) >= _STEPS_SURVIVED:
+                    first, survived = None, first
             # TensorFlow logs a missing GPU and goes on, also where it only loads data.
             if not last_resort and (found := _first_line(block, own["faults_if_alone"])):
                 last_resort = Diagnosis(Cause.FAULT_SIGNATURE, _shown(found[1]))
-        return first or last_resort
+        # Buffered output can put the last steps after the error. A failed import comes before any step.
+        if survived and _FAILED_IMPORT.search(survived.line):
+            survived = None
+        return first or last_resort or survived
 
     def find(self, log: Path, patterns: Sequence[str]) -> str | None:
         """Return the log's first line that one of the patterns matches."""
@@ -67,7 +82,8 @@ class Signatures:
         lines = (_first_line(block, compiled) for block in _blocks(log, None))
         return next((_shown(found[1]) for found in lines if found), None)
 
-    def _first_error(self, block: bytes) -> Diagnosis | None:
+    def _first_error(self, block: bytes) -> tuple[Diagnosis | None, bytes]:
+        """Return the block's first error, and what follows it."""
         own = _shipped()
         # On one line, the kind that stands first here wins: a fault is often worded as an exception.
         kinds = (
@@ -79,9 +95,22 @@ class Signatures:
         )
         found = [(cause, *line) for cause, line in kinds if line]
         if not found:
-            return None
-        cause, _, line = min(found, key=lambda item: item[1])
-        return Diagnosis(cause, _shown(line))
+            return None, b""
+        cause, start, line = min(found, key=lambda item: item[1])
+        return Diagnosis(cause, _shown(line)), block[start + len(line) :]
+
+
+def _after_progress(text: bytes, steps: set[bytes]) -> bytes:
+    """Add the text's last reports of a training step to `steps`.
+
+    If they now show that training went on, return the text after them. Otherwise return nothing.
+    """
+    reports = list(_PROGRESS.finditer(text))
+    steps.update(report[0] for report in reports[-50:])
+    if len(steps) < _STEPS_SURVIVED:
+        return b""
+    # Other ranks may report a step or two after one has failed.
+    return text[reports[-min(len(reports), _STEPS_SURVIVED)].end() :] if reports else b""
 
 
 def _first_line(block: bytes, patterns: Patterns, unless: Patterns = ()) -> tuple[int, bytes] | None:

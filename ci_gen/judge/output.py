@@ -89,6 +89,11 @@ def detected_driver(output: Path, tasks: int) -> str | None:
     return ", ".join(_detected("driver", output, tasks)) or None
 
 
+def memory_in_use(output: Path, tasks: int) -> str | None:
+    """Return how much of a GPU's memory was taken before the trainer started, if that was much."""
+    return next(iter(_detected("memory in use:", output, tasks)), None)
+
+
 def _detected(what: str, output: Path, tasks: int) -> tuple[str, ...]:
     logs = (Run(Phase(Action.HARDWARE), 0).log(output, task) for task in range(tasks))
     start = f"ci-gen: found {what} "

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ci_gen.base import git
@@ -14,6 +15,7 @@ from ci_gen.base.files import write_atomic
 from ci_gen.base.listing import CodeLocation
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import some
+from ci_gen.clusters.backend import open_backend
 from ci_gen.compare.reference import Reference
 from ci_gen.golden.read import Golden
 from ci_gen.judge.attempt import Judgement
@@ -100,6 +102,8 @@ class Launcher:
     watcher: CheckoutWatcher
     cache: ReuseCache | None
     versions: CodeVersions
+    _updated_images: set[tuple[str, str | None]] = field(default_factory=set)
+    _image_lock: threading.Lock = field(default_factory=threading.Lock)
 
     def skip(self, job: Job, options: RunOptions, context: Context, reason: str) -> Result:
         result = blank_result(job, options, Status.SKIPPED, context, self.planner)
@@ -123,6 +127,8 @@ class Launcher:
         for warning in before_running(spec):
             context.on_status(f"warning: {warning}")
 
+        for one in spec.with_reference:
+            self._update_image(one, context)
         result, judgement = self._reuse(job, measuring) or self._run(job, measuring, on_run_ended)
         inputs, criteria = job.inputs.inputs, self.planner.criteria(spec)
         result = replace(
@@ -137,6 +143,16 @@ class Launcher:
         result = write_result(result, judgement, measuring)
         self.prune(folder)
         return result
+
+    def _update_image(self, spec: JobSpec, context: Context) -> None:
+        """This comes before reuse, which would take a stale image's values for those of the new one."""
+        key = (spec.cluster.name, spec.image)
+        with self._image_lock:
+            if spec.image and key not in self._updated_images:
+                open_backend(spec.cluster, context.env, context.stop).update_image(
+                    spec.image, context.on_status
+                )
+                self._updated_images.add(key)
 
     def prune(self, folder: JobFolder) -> None:
         prune_records(folder, self.planner.resolver.project.config)

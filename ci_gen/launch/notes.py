@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from ci_gen.base.scalars import counted
@@ -16,18 +17,15 @@ from ci_gen.results.environment import Environment, environment_changes
 from ci_gen.results.result import Cause
 
 _LISTED_CHANGES = 12
+_NO_GPU = re.compile(r"\b(CUDA|GPUs?|NVIDIA)\b", re.IGNORECASE)
 
 
 def before_running(spec: JobSpec) -> Iterator[str]:
     case, cluster, image = spec.case, spec.cluster, spec.unused_image
     yield from spec.notes
     yield from (f"{one.position}: {one.message}. {one.remedy}" for one in case.warnings)
-    if not spec.image and spec.job.recipe.is_for_container:
-        lack = f"cluster '{cluster.name}' sets no 'container'" if image else "the job has no image"
-        yield (
-            f"the script was written for a container, but {lack}. "
-            "It gets a scratch HOME, and can still change the rest of the host"
-        )
+    if spec.endangers_host:
+        yield "the script was written for a container, and will be refused without one"
     elif image:
         yield f"the image {image} is not used, since cluster '{cluster.name}' sets no 'container'"
     is_shortened = "LIGHTWEIGHT" in case.settings or "--train-iters" in (
@@ -133,6 +131,10 @@ def _of_other_runs(spec: JobSpec, judgement: Judgement, cause: Cause) -> Iterato
     checks, failures = spec.case.checks, (m for v in judgement.score.verdicts for m in v.failures)
     if spec.is_isolated and cause is Cause.APPLICATION_ERROR:
         yield "it ran in a copy with no file that git ignores; list those that it needs in 'linked_paths'"
+    if spec.cluster.assigns_gpus and not spec.job.gpus and _NO_GPU.search(judgement.attempt.detail):
+        yield "the job asks for no GPU, and so sees none; set 'gpus' in its recipe"
+    if spec.cluster.container(spec.image) == "apptainer" and "No space left" in judgement.attempt.detail:
+        yield "Apptainer lets a job write only 64 MB into its image; install or build in $WORKSPACE_PATH"
     if judgement.shared_change:
         outcome = (
             "the golden is compared too" if spec.golden_path else "there is no golden to show its effect"

@@ -15,6 +15,7 @@ from ci_gen.base.errors import InputError, Problem
 from ci_gen.base.export import Exporter
 from ci_gen.base.listing import CodeLocation
 from ci_gen.base.snapshot import Snapshot
+from ci_gen.base.yamlfile import position_of
 from ci_gen.golden.read import Golden, load_golden
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.launch.checkout import take_snapshot
@@ -101,6 +102,24 @@ def resolve_jobs(
     if problems:
         raise InputError(*problems)
     return resolved
+
+
+def check_hosts(specs: Sequence[JobSpec]) -> None:
+    """Refuse the jobs whose script would alter a machine that others use too."""
+    problems = []
+    for spec in (one for job in specs for one in job.with_reference):
+        if spec.endangers_host:
+            message = (
+                f"the script of {spec.job.id} was written for a container, and would alter this machine: "
+                f"{spec.job.recipe.container_sign}"
+            )
+            hint = (
+                f"Give the job an image, and cluster '{spec.cluster.name}' a 'container'. If the machine is "
+                "itself a throw-away container, set 'disposable: true' on the cluster."
+            )
+            problems.append(Problem(message, hint, position_of(spec.job.recipe.script) or spec.job.source))
+    if problems:
+        raise InputError(*problems)
 
 
 def golden_of(spec: JobSpec) -> Golden | None:

@@ -19,10 +19,19 @@ from ci_gen.base.snapshot import Snapshot
 from ci_gen.compare.reference import Reference
 from ci_gen.judge.other_runs import commit_reference
 from ci_gen.launch.checkout import CheckoutWatcher, take_snapshot
+from ci_gen.launch.ci_checkout import fetch_submodules
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.job import Launcher, PlannedJob
 from ci_gen.launch.judge_again import choose_record, judge_again
-from ci_gen.launch.resolve import ProbeRequest, ResolvedJob, base_commit, golden_of, new_context, resolve_jobs
+from ci_gen.launch.resolve import (
+    ProbeRequest,
+    ResolvedJob,
+    base_commit,
+    check_hosts,
+    golden_of,
+    new_context,
+    resolve_jobs,
+)
 from ci_gen.launch.reuse import ReuseCache
 from ci_gen.launch.versions import CodeVersions
 from ci_gen.plan.job import Job
@@ -31,6 +40,7 @@ from ci_gen.plan.project import Project
 from ci_gen.plan.spec import JobSpec, Resolver
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import rename_old_folder
+from ci_gen.results.pipeline import Pipeline
 from ci_gen.results.records import Record, keep_latest
 from ci_gen.results.result import Result
 from ci_gen.submit.interface import Context
@@ -72,6 +82,8 @@ def run_jobs(
         if not again:
             _set_pass_aside(JobFolder.of(results, job.id))
 
+    if Pipeline.of(os.environ).is_in_ci and not (probe or again):
+        fetch_submodules(config)
     working_tree = probe.working_tree if probe else take_snapshot(config)
     code = Snapshot.of_commit(working_tree.location, probe.commit) if probe else None
     planner = InputPlanner(resolver, code or working_tree, os.environ)
@@ -96,6 +108,8 @@ def run_jobs(
         resolved = resolve_jobs(requests, resolver, working_tree, base if requests else None, probe, stop)
     except Interrupted:
         return outcomes
+    if not again:
+        check_hosts([job.spec for job in resolved])
     planned = _plan(resolved, planner, probe)
 
     specs = [job.spec for job in planned]
@@ -207,7 +221,7 @@ def _run_all(
     stop = context.stop
     at_once = parallel or _SUBMITTED_AT_ONCE
     slots = threading.Semaphore(at_once)
-    local_slots = threading.Semaphore(parallel or _local_jobs(jobs))
+    local_slots = threading.Semaphore(parallel or os.cpu_count() or 1)
 
     def run_one(job: PlannedJob) -> Outcome | None:
         job_id = job.spec.job.id
@@ -242,9 +256,3 @@ def _run_all(
         except BaseException:
             stop.set()
             raise
-
-
-def _local_jobs(jobs: Sequence[PlannedJob]) -> int:
-    """One a core; but jobs would fight over this machine's GPUs, if it has any."""
-    share_gpus = os.path.exists("/dev/nvidiactl") and any(job.spec.job.gpus for job in jobs)
-    return 1 if share_gpus else os.cpu_count() or 1

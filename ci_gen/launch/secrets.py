@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
-from ci_gen.submit.live_log import Secrets
+from ci_gen.submit.secrets import Secrets
 
 T = TypeVar("T")
 

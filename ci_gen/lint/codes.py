@@ -14,6 +14,7 @@ class Code(enum.Enum):
     INVALID_FILE = "invalid-file"
     UNKNOWN_PLATFORM = "unknown-platform"
     CONFLICTING_KEY = "conflicting-key"
+    IGNORED_FILE = "ignored-file"
     MISSING_TEST_CASE = "missing-test-case"
     UNUSABLE_GOLDEN = "unusable-golden"
     MISSING_METRIC = "missing-metric"

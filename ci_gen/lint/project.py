@@ -15,6 +15,7 @@ from ci_gen.base.yamlfile import key_of, position_of
 from ci_gen.launch.resolve import resolve_jobs
 from ci_gen.lint.codes import Code, LintFinding
 from ci_gen.lint.goldens import golden_findings
+from ci_gen.lint.ignored import ignored_file_problems
 from ci_gen.lint.ranks import ranks_problem
 from ci_gen.pipelines.settings import gitlab_settings
 from ci_gen.plan import megatron
@@ -100,6 +101,14 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
             if is_whole and golden not in users and golden not in of_clusters:
                 problem = Problem("no row uses this golden", "Add a row, or delete it.", Position.of(golden))
                 findings.append(LintFinding(Code.UNUSED_GOLDEN, problem))
+    needed = [
+        *filter(None, [config.file]),
+        *users,
+        *(path for job in project.jobs for path in job.recipe.files),
+    ]
+    for model_config in cases.loaded.values():
+        needed += model_config.files if isinstance(model_config, ModelConfig) else ()
+    findings += _all(Code.IGNORED_FILE, ignored_file_problems(config.root, needed))
     order = list(Code)
     return sorted(
         dict.fromkeys(findings), key=lambda f: (order.index(f.code), f.problem.position or Position(""))

@@ -41,11 +41,11 @@ def book(request: Request, runners: Runners) -> list[Booking]:
         cluster = cluster_of(job, config, options)
         sides = 2 if options.against else 1  # which share one allocation
         confirming = max(REPEATS_TO_DECIDE - apply_options(job, options).n_repeat, 0)
-        seconds = cluster.worst_case_seconds(sides * job.time_limit, confirming)
+        seconds = cluster.worst_case_seconds(sides * job.time_limit, confirming, job.gpus)
         passed_on = on_cluster[cluster.name]
         if not options.against and (reference := request.long_jobs.references.get(job.id)):
             elsewhere = cluster_of(reference, config, options)
-            seconds += elsewhere.worst_case_seconds(reference.time_limit)
+            seconds += elsewhere.worst_case_seconds(reference.time_limit, gpus=reference.gpus)
             if elsewhere is not cluster:
                 passed_on = options  # --cluster would move the reference to the test's hardware
         is_release = job.id in request.long_jobs.releases

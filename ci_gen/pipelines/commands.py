@@ -12,6 +12,8 @@ from ci_gen.plan.job import Job
 REPORT_PAGE = "report.html"
 REPORT_JUNIT = "junit.xml"
 
+# A GIT_DEPTH of the parent pipeline or of a schedule outranks a job's own, so the job fetches for itself.
+UNSHALLOW = "if git rev-parse --is-shallow-repository | grep -q true; then git fetch --quiet --unshallow; fi"
 _ON_PATH = (
     "command -v ci-gen >/dev/null || "
     "{ echo \"ci-gen is not on this runner's PATH. Set 'install' in ci-gen.yaml.\" >&2; exit 2; }"
@@ -27,6 +29,13 @@ def set_up(install: Sequence[str], layout: Layout, checkout_variable: str) -> li
     """Lines after which `ci-gen` is on the PATH and finds the project."""
     enter = [f'cd "${checkout_variable}"/{quoted(str(layout.project))}'] if layout.project.parts else []
     return [*install, _ON_PATH, *enter]
+
+
+def fetch_history(layout: Layout) -> list[str]:
+    """Return lines after which the checkout has its complete history, and so do its submodules."""
+    if layout.has_submodules:
+        return [UNSHALLOW, f"git submodule --quiet foreach --recursive {shlex.quote(UNSHALLOW)}"]
+    return [UNSHALLOW]
 
 
 def launch(arguments: Iterable[str]) -> str:

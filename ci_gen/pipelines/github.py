@@ -61,6 +61,8 @@ def _leg(booking: Booking, request: Request) -> dict[str, Any]:
         "timeout_minutes": minutes + CLEAN_UP_MINUTES,
         "allow_failure": not job.blocking,
         "fetch_depth": 0 if request.options.against else 1,
+        "submodules": "recursive" if request.layout.has_submodules else False,
+        "lfs": request.layout.uses_lfs,
         "launch": commands.launch(booking.arguments),
         "cancel": f"ci-gen cancel -- {commands.quoted(commands.only(job.id))}",
         "artifact": ARTIFACT_PREFIX + folder,

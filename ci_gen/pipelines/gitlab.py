@@ -67,8 +67,9 @@ def gitlab_pipeline(
     names = _profile_names(profiles)
     test = common | _test_keywords(request, dependent_job, server_version)
     hidden = {name: _profile_job(profile, test, settings) for profile, name in names.items()}
+    preparation = commands.fetch_history(request.layout) if request.options.against else []
     jobs = {
-        legal_name(booking.job.id): _test_job(booking, names[profile], booking is first)
+        legal_name(booking.job.id): _test_job(booking, names[profile], booking is first, preparation)
         for booking, profile in zip(bookings, profiles, strict=True)
     }
     stages = sorted({job["stage"] for job in jobs.values()}, key=lambda stage: (stage != _WARM_UP, stage))
@@ -127,8 +128,11 @@ def _test_keywords(request: Request, dependent_job: str, server_version: str) ->
         "retry": {"max": 2, "when": failures, "exit_codes": [ServiceError.exit_code]},
         "artifacts": {"when": "always", "paths": [f"{request.layout.results}/$CI_GEN_JOB_FOLDER/"]},
     }
-    if request.options.against:
-        keywords["variables"] = _WHOLE_HISTORY
+    variables = dict(_WHOLE_HISTORY) if request.options.against else {}
+    if request.layout.has_submodules:
+        variables["GIT_SUBMODULE_STRATEGY"] = "recursive"
+    if variables:
+        keywords["variables"] = variables
     if folder := request.layout.reuse:
         key = "ci-gen-$CI_COMMIT_REF_SLUG-$CI_GEN_JOB_FOLDER"
         keywords["cache"] = [{"key": key, "paths": [str(folder)], "when": "always"}]
@@ -156,7 +160,7 @@ def _clean_up(set_up: Sequence[str]) -> str:
     return "\n".join(['[ "$CI_JOB_STATUS" = success ] || (', *lines, ")"])
 
 
-def _test_job(booking: Booking, hidden: str, is_warm_up: bool) -> Keywords:
+def _test_job(booking: Booking, hidden: str, is_warm_up: bool, preparation: Sequence[str]) -> Keywords:
     job = booking.job
     glob = commands.only(job.id)
     skip = [f"echo {commands.quoted(f'Skipped: {job.skip}')}"] if job.skip else []
@@ -167,7 +171,7 @@ def _test_job(booking: Booking, hidden: str, is_warm_up: bool) -> Keywords:
             "CI_GEN_JOB": {"value": glob, "expand": False} if "$" in glob or "%" in glob else glob,
             "CI_GEN_JOB_FOLDER": folder_name(job.id),
         },
-        "script": [*skip, commands.launch(booking.arguments) + _KEEP_EXIT_CODE],
+        "script": [*skip, *preparation, commands.launch(booking.arguments) + _KEEP_EXIT_CODE],
     }
     return keywords if job.blocking else keywords | {"allow_failure": True}
 
@@ -181,7 +185,10 @@ def _report_keywords(request: Request, bookings: Sequence[Booking]) -> Keywords:
         "stage": _REPORT,
         "when": "always",
         "variables": _WHOLE_HISTORY,  # to show what a merge request does to its tests
-        "script": [commands.report((booking.job for booking in bookings), request)],
+        "script": [
+            f"{commands.UNSHALLOW} || true",
+            commands.report((booking.job for booking in bookings), request),
+        ],
         "artifacts": {"when": "always", "paths": [page, junit], "reports": {"junit": [junit]}},
     }
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from ci_gen.base import git
 from ci_gen.base.errors import Problem, bad_input
 from ci_gen.base.yamlfile import position_of
 from ci_gen.plan.config import Config
@@ -18,6 +20,8 @@ class Layout:
     results: PurePosixPath
     reuse: PurePosixPath | None = None  # these two only where they lie in the checkout
     history: PurePosixPath | None = None
+    has_submodules: bool = False  # the forges fetch neither of these two unless they are told to
+    uses_lfs: bool = False
 
     @property
     def results_in_project(self) -> PurePosixPath:
@@ -39,8 +43,21 @@ def layout_of(config: Config) -> Layout:
     if special := re.search(r"[$*?\[\]{}\\\n]|^[!#~]", str(results)):
         message = f"CI would not take the {special[0]!r} in the artifact path '{results}' literally"
         raise bad_input(message, "Rename the folder, or set 'results' in ci-gen.yaml.", position)
-    stores = (_in_checkout(config, key, top) for key in ("reuse", "history"))
-    return Layout(PurePosixPath(config.root.relative_to(top)), results, *stores)
+    return Layout(
+        PurePosixPath(config.root.relative_to(top)),
+        results,
+        reuse=_in_checkout(config, "reuse", top),
+        history=_in_checkout(config, "history", top),
+        has_submodules=(top / ".gitmodules").is_file(),
+        uses_lfs=_uses_lfs(top),
+    )
+
+
+def _uses_lfs(top: Path) -> bool:
+    if not (top / ".git").exists() or not shutil.which("git"):
+        return False
+    files = git.unignored_files(top, ".gitattributes", "*/.gitattributes")
+    return any(path.is_file() and b"filter=lfs" in path.read_bytes() for path in files)
 
 
 def lost_with_checkout(config: Config, key: str) -> Problem:

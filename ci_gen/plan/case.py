@@ -57,6 +57,7 @@ class Case:
     rewind_script: str | None
     cluster_options: Mapping[str, Any]
     same_as: Map  # the axes by which its reference differs; empty where that is no other job
+    checkpoint_pattern: str | None = None
     warnings: tuple[Problem, ...] = ()
 
     @property

@@ -102,6 +102,7 @@ def read_case(job: Job, config: Config, model_config: ModelConfig | None, listed
         expected_failure=expected_failure,
         before_script=settings.get("BEFORE_SCRIPT"),
         after_script=settings.get("AFTER_SCRIPT"),
+        checkpoint_pattern=_checkpoint_pattern(settings),
         rewind_script=settings.get("REWIND_SCRIPT"),
         cluster_options={**(settings.get("CLUSTER_OPTIONS") or {}), **steps[-1].cluster_options},
         same_as=Map() if any(reasons.values()) else _same_as(settings, job),
@@ -119,6 +120,16 @@ def _same_as(settings: Map, job: Job) -> Map:
     """Return the axes that SAME_AS gives. They are empty for the reference, which may share the setting."""
     axes = merge(Map(), section(settings, "SAME_AS"))
     return Map() if job.has_axes(axes) else axes
+
+
+def _checkpoint_pattern(settings: Map) -> str | None:
+    pattern: str | None = settings.get("CHECKPOINT_PATTERN")
+    if pattern and (
+        pattern.count("{step}") != 1 or pattern.startswith(("/", "$")) or ".." in pattern.split("/")
+    ):
+        message = "CHECKPOINT_PATTERN needs one {step}, and a path from the checkpoints' folder"
+        raise bad_input(message, "Write it as in 'checkpoint-{step}.pt'.", position_of(pattern))
+    return pattern
 
 
 def _default_lightweight(settings: Map, kind: TestType) -> Map:

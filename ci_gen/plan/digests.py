@@ -27,7 +27,8 @@ _NOT_OF_THE_RUN = frozenset(
 )
 # These keys of a cluster say how the launcher waits and retries, or count under another name.
 NOT_OF_THE_JOB = frozenset(
-    {field.name for field in dataclasses.fields(Timeouts)} | {"runner_tags", "fault_signatures", "env"}
+    {field.name for field in dataclasses.fields(Timeouts)}
+    | {"runner_tags", "fault_signatures", "env", "disposable"}
 )
 IMAGE = "the image"
 RUNNER_SETUP = "the runner's set-up in ci-gen.yaml"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import functools
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,17 @@ from ci_gen.plan.placeholders import fill, names_used
 REQUIRED_AXES = ("model", "test_case", "environment", "scope", "platforms")
 NAME_AXES = (*REQUIRED_AXES, "tag")
 NUMBER_AXES = ("n_repeat", "time_limit", "nodes", "gpus", "tasks_per_node")
+
+_ALTERS_SYSTEM = re.compile(
+    r"\b(apt|apt-get|yum|dnf|apk|zypper)\s+(-\S+\s+)*(install|remove|purge|add)\b"
+    r"|(\b(rm|mkdir|mv|touch|tee|chmod|chown|git clone)\s([^\n;&|]*\s)?|>>?\s*)[\"']?/opt\b\S*"
+    r"|\b(cp|ln|rsync)\s[^\n;&|]*\s[\"']?/opt\b\S*(?=\s*($|[;&|]))",
+    re.MULTILINE,
+)
+_INSTALLS_PYTHON_PACKAGES = re.compile(
+    r"\b(pip[\d.]*|conda|mamba|micromamba)\s+(-\S+\s+)*(install|uninstall|remove)\b(?![^\n;&|]*--(target|prefix))"
+)
+_OWN_ENVIRONMENT = re.compile(r"(-m venv|\buv venv|\bvirtualenv)\b")
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,20 @@ class Recipe:
     @property
     def is_for_container(self) -> bool:
         """Whether its script was written to have a machine to itself."""
-        return bool(self.script and (self.build or self.script_setup))
+        return self.container_sign is not None
+
+    @functools.cached_property
+    def container_sign(self) -> str | None:
+        """What shows that its script was written for a container, if anything does."""
+        if not self.script:
+            return None
+        if self.build or self.script_setup:
+            return "its recipe has a 'build'" if self.build else "its recipe has a 'script_setup'"
+        commands = re.sub(r"(?m)^\s*#.*", "", self.script)
+        found = _ALTERS_SYSTEM.search(commands)
+        if not (found or _OWN_ENVIRONMENT.search(commands)):
+            found = _INSTALLS_PYTHON_PACKAGES.search(commands)
+        return f"it runs '{found[0].strip()}'" if found else None
 
     @functools.cached_property
     def placeholders(self) -> set[str]:

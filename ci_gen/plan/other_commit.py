@@ -61,6 +61,13 @@ class ProjectAtCommit:
         )
 
     @functools.cached_property
+    def unfetched_submodules(self) -> list[str]:
+        """The submodules that have moved since, and that the working tree has not checked out."""
+        today = self.working_tree.files
+        unfetched = [name for name, file_id in today.items() if file_id.startswith(git.SUBMODULE)]
+        return [name for name in unfetched if self.files.get(name) != today[name]]
+
+    @functools.cached_property
     def renamed_since(self) -> set[str]:
         """Today's names of its files that have been renamed."""
         options = ("--find-renames", "--diff-filter=R", "--name-only", "--relative", "-z")
@@ -208,6 +215,8 @@ def _shared_change(
     """Describe a change of settings that reaches both sides at once, so that comparing them misses it."""
     if has_other_setup:
         return "both sides ran after today's runner set-up in ci-gen.yaml, which differs from the base's"
+    if commit.unfetched_submodules:
+        return f"the submodule {some(commit.unfetched_submodules, 3)} changed, but neither side has its files"
     if commit.project:
         configs = (commit.project.config, commit.today.config)
         keys = changed_cluster_settings(today.cluster.name, *configs, keys_to_ignore=NOT_OF_THE_JOB)

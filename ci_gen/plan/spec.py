@@ -24,7 +24,7 @@ from ci_gen.plan.placeholders import fill
 from ci_gen.plan.private_copy import CodePaths, PrivateCopy, plan_copy
 from ci_gen.plan.project import Project
 from ci_gen.plan.python_use import PythonUse, ShellScripts
-from ci_gen.plan.reach import shell_commands
+from ci_gen.plan.reach import job_texts, shell_commands
 from ci_gen.plan.same_as import reference_of
 from ci_gen.plan.schedule import Action, Schedule, schedule_of
 
@@ -160,6 +160,16 @@ class JobSpec:
         return any(phase.action is Action.SCRIPT_SETUP for phase in self.schedule.once)
 
     @property
+    def endangers_host(self) -> bool:
+        """Whether its script was written for a container, and would run on a machine that is none."""
+        is_protected = self.cluster.container(self.image) or self.cluster.common.disposable
+        return self.job.recipe.is_for_container and not is_protected
+
+    @property
+    def uses_wandb(self) -> bool:
+        return _uses_wandb(self.job, self.case)
+
+    @property
     def has_scratch_home(self) -> bool:
         """Whether its scripts get a HOME of their own. Apptainer, and often pyxis, mount the user's."""
         container = self.cluster.container(self.image)
@@ -265,18 +275,27 @@ class Resolver:
 
     def _define(self, job: Job, options: RunOptions) -> Definition:
         case = self.cases.of(job, lightweight=options.enable_lightweight_mode)
-        if case.kind is TestType.RELEASE and not (options.run_name and options.wandb_experiment):
-            message = f"{job.id} is a release test, whose run needs a name"
-            raise bad_input(message, "Give --run-name and --wandb-experiment.", job.source)
+        if case.kind is TestType.RELEASE:
+            needs_experiment = _uses_wandb(job, case) and not options.wandb_experiment
+            if needs_experiment or not options.run_name:
+                hint = "Give --run-name and --wandb-experiment." if needs_experiment else "Give --run-name."
+                raise bad_input(f"{job.id} is a release test, whose run needs a name", hint, job.source)
         return Definition(job, case, self.project)
 
 
 def _variables(job: Job, config: Config, cluster: Cluster) -> dict[str, str]:
     """Return the variables that this version of ci-gen.yaml gives the job."""
     variables = dict(config.clusters.get(cluster.name, cluster).common.env)
+    if cluster.assigns_gpus:
+        variables.pop("CUDA_VISIBLE_DEVICES", None)  # it says which GPUs there are to share out
     if environment := config.environments.get(job.environment):
         variables |= environment.env
     return variables
+
+
+def _uses_wandb(job: Job, case: Case) -> bool:
+    """Say whether the test's settings name a variable of Weights & Biases."""
+    return megatron.compares_for_itself(job) or any("WANDB_" in text for text in job_texts(job, case))
 
 
 def _trainer_commands(job: Job, case: Case) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
+from ci_gen.metrics.places import reads_logs
 from ci_gen.plan.case import TestType
 from ci_gen.plan.schedule import Action, Phase
 from ci_gen.plan.shell_syntax import after_background, places_arguments
@@ -20,7 +21,15 @@ _RECORD_HARDWARE = """\
   [[ -z $names ]] || while read -r name; do echo "ci-gen: found GPU $name"; done <<<"$names"
   local driver
   read -r driver <<<"$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null)"
-  [[ ! $driver =~ ^[0-9.]+$ ]] || echo "ci-gen: found driver $driver"\
+  [[ ! $driver =~ ^[0-9.]+$ ]] || echo "ci-gen: found driver $driver"
+  # Before the trainer starts, any memory in use is another process's.
+  local used total query=(--query-gpu=memory.used,memory.total --format=csv,noheader,nounits)
+  [[ -z ${CUDA_VISIBLE_DEVICES-} ]] || query+=("--id=$CUDA_VISIBLE_DEVICES")
+  while IFS=', ' read -r used total; do
+    if [[ $used$total =~ ^[0-9]+$ ]] && ((used * 20 > total)); then
+      echo "ci-gen: found memory in use: $used of $total MiB"
+    fi
+  done <<<"$(nvidia-smi "${query[@]}" 2>/dev/null)"\
 """
 _CHECK_HARDWARE = """\
   [[ $names ]] || ci_gen_fail "expected $wanted GPUs, but nvidia-smi named none"
@@ -72,6 +81,20 @@ def body(spec: JobSpec, phase: Phase) -> Iterator[str]:
         yield from _command(spec, phase, step)
 
 
+def keep_metrics(spec: JobSpec, phase: Phase) -> Iterator[str]:
+    """Yield the lines that save a run's metric files, if it wrote them beside its checkpoints."""
+    source = spec.case.checks.wanted
+    if reads_logs(source) or (spec.case.after_script and not source.path):  # that script may fetch them
+        yield "  :"
+        return
+    glob, output = shlex.quote(source.path or ""), f'"$ci_gen_output/$ci_gen_group/{phase.folder}"'
+    yield "  ((CI_GEN_TASK == 0 || !ci_gen_shared)) || return 0"
+    yield f'  ci_gen_keep_metrics {output} "$ci_gen_scratch/$ci_gen_group/{phase.folder}/save" {glob}'
+    if phase.run_number == 2 and phase.step:
+        first = f"$ci_gen_group/{phase.step.name}"
+        yield f'  ci_gen_keep_metrics {output} "$ci_gen_scratch/{first}/save" {glob} "$ci_gen_output/{first}"'
+
+
 def _hardware(spec: JobSpec) -> Iterator[str]:
     yield _RECORD_HARDWARE
     accelerator = spec.job.platform.accelerator
@@ -114,6 +137,9 @@ def _surroundings(spec: JobSpec, phase: Phase, step: Step) -> Iterator[str]:
     """The folders and variables of a run, which its rewind and its AFTER_SCRIPT share."""
     case = spec.case
     yield f'  ci_gen_paths "$ci_gen_group/{phase.folder}"'
+    if spec.uses_wandb:
+        folder = f"$ci_gen_scratch/$ci_gen_group/{phase.folder}/wandb"
+        yield f'  export WANDB_SAVE_PATH="${{WANDB_SAVE_PATH:-{folder}}}"'
     yield f"  export RUN_NUMBER={phase.run_number}"
     if step is case.judged_step and case.kind is TestType.RELEASE:
         yield "  CHECKPOINT_LOAD_PATH=$CHECKPOINT_SAVE_PATH"

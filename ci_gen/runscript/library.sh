@@ -20,7 +20,6 @@ ci_gen_paths() {
   export OUTPUT_PATH=$ci_gen_output/$1
   export TENSORBOARD_PATH=$OUTPUT_PATH/tensorboard INFERENCE_OUTPUT_PATH=$OUTPUT_PATH/inference.json
   export CHECKPOINT_SAVE_PATH=$ci_gen_scratch/$1/save CHECKPOINT_LOAD_PATH=$ci_gen_scratch/$1/load
-  export WANDB_SAVE_PATH=${WANDB_SAVE_PATH:-$ci_gen_scratch/$1/wandb}
   mkdir -p "$TENSORBOARD_PATH" "$CHECKPOINT_SAVE_PATH" "$CHECKPOINT_LOAD_PATH"
 }
 
@@ -31,8 +30,30 @@ ci_gen_log() {
     while IFS= read -r line; do [[ -z $line ]] || values+=("$line"); done < <(printf '%s\n' "${!name}")
   done
   ((${#values[@]})) || exec tee "$1"
-  ci_gen_hide "${values[@]}" | tee "$1"
+  if type -P perl >/dev/null; then
+    LC_ALL=C perl -e "$ci_gen_hider" "${ci_gen_secrets[@]}"
+  else
+    ci_gen_hide "${values[@]}"
+  fi | tee "$1"
 }
+
+# Does what ci_gen_hide does, a hundred times as fast. Its arguments are the names of the secrets.
+ci_gen_hider='
+  my @hidden = sort { length $b <=> length $a } grep { length } map { split /\n/, $ENV{$_} } @ARGV;
+  my $text = "";
+  binmode STDIN; binmode STDOUT; $| = 1;
+  while (sysread STDIN, $text, 1 << 16, length $text) {
+    $text =~ s/\Q$_\E/***/g for @hidden;
+    my $held = 0; # the end of the text may be the start of a secret
+    for my $secret (substr($text, -1) eq "\n" ? () : @hidden) {
+      for my $size (reverse $held + 1 .. length($secret) - 1) {
+        if (substr($text, -$size) eq substr($secret, 0, $size)) { $held = $size; last }
+      }
+    }
+    print substr($text, 0, length($text) - $held, "");
+  }
+  print $text;
+'
 
 # ci_gen_hide TEXT...: a progress bar ends no line, so what has come of one is passed on after a second.
 ci_gen_hide() {
@@ -67,6 +88,7 @@ ci_gen_run() {
     if ((ci_gen_code == 0)) && declare -F ci_gen_after_command >/dev/null; then
       ci_gen_after_command "$2" >&3 2>&3 || ci_gen_code=1
     fi
+    if [[ $2 == step:* ]] && declare -F "after:$2" >/dev/null; then "after:$2" >&3 2>&3; fi
     exec 3>&-
     # Waits for the log's end, but not for a process that the run left in the background.
     for _ in {1..300}; do

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from ci_gen.clusters.settings import Site
 from ci_gen.plan.schedule import Phase
 from ci_gen.plan.spec import JobSpec
 from ci_gen.plan.steps import Role
-from ci_gen.runscript.bodies import body
+from ci_gen.runscript.bodies import body, keep_metrics
 from ci_gen.runscript.shell import word
 
 # Loads the observer from a folder of the code that a script has put on PYTHONPATH.
@@ -35,12 +36,19 @@ def render(spec: JobSpec, site: Site, one_repeat: bool = False, builds_once: boo
     """
     libraries = [shipped_text("library.sh"), observer_library()]
     if spec.case.kind.resumes:
-        libraries.append(shipped_text("checkpoints.sh"))
+        libraries.append(_checkpoint_library(spec.case.checkpoint_pattern))
+    if spec.job.recipe.command:
+        libraries.append(shipped_text("metric_files.sh"))
     schedule = spec.schedule
     functions = [
         "\n".join([f"{function_name(phase)}() {{", *body(spec, phase), "}"])
         for phase in (*schedule.once, *schedule.repeated)
     ]
+    for phase in schedule.repeated:
+        if phase.judged and spec.job.recipe.command:
+            functions.append(
+                "\n".join([f"after:{function_name(phase)}() {{", *keep_metrics(spec, phase), "}"])
+            )
     variables = [f"export {name}={word(value)}" for name, value in spec.env.items()]
     parts = [
         "\n".join(_header(spec, site)),
@@ -50,6 +58,23 @@ def render(spec: JobSpec, site: Site, one_repeat: bool = False, builds_once: boo
         "\n".join(_main(spec, one_repeat, builds_once)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _checkpoint_library(pattern: str | None) -> str:
+    glob = regex = ""
+    if pattern:
+        before, after = pattern.split("{step}")
+        glob = f"{before}[0-9]*{after}"
+        # What stands before the step ends in no digit, so that a wildcard there leaves the whole number.
+        start = _as_regex(before.rstrip("*")) + ("([^/]*[^/0-9])?" if before.endswith("*") else "")
+        regex = f"/{start}([0-9]+){_as_regex(after)}$"
+    settings = f"ci_gen_checkpoint_glob={shlex.quote(glob)} ci_gen_checkpoint_regex={shlex.quote(regex)}"
+    return f"{settings}\n\n{shipped_text('checkpoints.sh')}"
+
+
+def _as_regex(glob: str) -> str:
+    escaped = re.sub(r"[.+(){}^$|\\]", lambda match: "\\" + match[0], glob)
+    return escaped.replace("*", "[^/]*").replace("?", "[^/]")
 
 
 def observer_library() -> str:

@@ -89,7 +89,38 @@ def github_workflow(config: Config, layout: Layout) -> str:
     set_up = commands.set_up(config.install_lines, layout, "GITHUB_WORKSPACE")
     runs_on = json.dumps(tags) if (tags := github_runners(config).tags) else "ubuntu-latest"
     contents = "write" if "branch" in (config.document.get("history") or {}) else "read"
-    return _render("github.yml", set_up="\n".join(set_up), runs_on=runs_on, contents=contents)
+    return _render(
+        "github.yml",
+        set_up="\n".join(set_up),
+        runs_on=runs_on,
+        contents=contents,
+        lfs=json.dumps(layout.uses_lfs),
+        wandb_option=' --wandb-experiment "$RUN_NAME"' if _mentions_wandb(config) else "",
+    )
+
+
+def _mentions_wandb(config: Config) -> bool:
+    """Say whether a recipe or a model config names a variable of Weights & Biases."""
+    folders = (*config.recipes, *config.test_cases, *config.templates.folders)
+    files = (path for folder in folders for path in folder.rglob("*.y*ml") if path.is_file())
+    return any(b"WANDB_" in path.read_bytes() for path in files)
+
+
+def _gitlab_options(config: Config) -> tuple[list[str], list[str]]:
+    """Return the variables that choose a cluster, and the project's own options of `generate`."""
+    options = ['--run-name "$FUNCTIONAL_TEST_NAME"']
+    if _mentions_wandb(config):
+        options[0] += ' --wandb-experiment "$FUNCTIONAL_TEST_NAME"'
+    variables = ['FUNCTIONAL_TEST_CLUSTER: {value: "", description: Another cluster for every test.}']
+    options.append('--cluster "$FUNCTIONAL_TEST_CLUSTER"')
+    accelerators = {
+        platform.accelerator.name for platform in config.platforms.values() if platform.accelerator
+    }
+    for name in sorted(accelerators & {"a100", "h100"}):
+        variable = f"FUNCTIONAL_TEST_CLUSTER_{name.upper()}"
+        variables.append(f'{variable}: {{value: "", description: Another cluster for {name.upper()} tests.}}')
+        options.append(f'--{name}-cluster "${variable}"')
+    return variables, options
 
 
 def _add_project(scaffold: Scaffold, defaults: Config, install: tuple[str, ...], platform: str) -> Config:
@@ -148,8 +179,11 @@ def _add_gitlab(scaffold: Scaffold, config: Config, layout: Layout, top: Path) -
         "tags": as_list(section.get("runner_tags")),
         "interruptible": True,
     }
+    cluster_variables, options = _gitlab_options(config)
     text = _render(
         "gitlab.yml",
+        cluster_variables="\n".join(cluster_variables),
+        further_options="\n".join(options),
         stage=scalar(parent.stage if parent else "test"),
         runner="".join(yaml_text({key: value}) for key, value in runner.items() if value).rstrip(),
         set_up="\n".join(commands.set_up(config.install_lines, layout, "CI_PROJECT_DIR")),

@@ -16,12 +16,13 @@ from ci_gen.clusters.hosts.local import HERE
 from ci_gen.clusters.settings import WIND_DOWN, Cluster
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, SUBMISSION_FILE
+from ci_gen.submit.artifacts import remove_outward_links
 from ci_gen.submit.attach import what_changed
 from ci_gen.submit.collect import collect
 from ci_gen.submit.copies import copies_folder, remove_if_unused, remove_unused
 from ci_gen.submit.interface import Attaching
-from ci_gen.submit.live_log import Secrets
 from ci_gen.submit.record import Submission, orphans
+from ci_gen.submit.secrets import Secrets
 from ci_gen.submit.watch import CANCELLED
 from ci_gen.submit.workspace import Workspace, job_folder_name, run_folder
 
@@ -152,7 +153,8 @@ def _withdraw(
         with contextlib.suppress(Unreachable):
             backend.conclude(job, CANCELLED)
         with contextlib.suppress(Unreachable):
-            collect(workspace, submission.number, Secrets(env.get(name, "") for name in submission.secrets))
+            collect(workspace, submission.number, Secrets.of(env, submission.secrets))
+    remove_outward_links(workspace.folder.path)
     workspace.close(submission.keep_checkpoints)
     if submission.copies:
         remove_if_unused(workspace.host, copies_folder(workspace, submission.copies))

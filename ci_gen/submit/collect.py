@@ -12,7 +12,8 @@ from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import TOLD_FILE
-from ci_gen.submit.live_log import Secrets
+from ci_gen.submit.artifacts import remove_secrets
+from ci_gen.submit.secrets import Secrets
 from ci_gen.submit.workspace import Workspace
 
 
@@ -29,6 +30,7 @@ def collect(workspace: Workspace, number: int, secrets: Secrets) -> list[str]:
         ) from None
     finally:
         secrets.scrub(folder.log(number))
+        remove_secrets(folder.output(number), secrets)
     _drop_late_exit_codes(folder, number)
     return troubles
 

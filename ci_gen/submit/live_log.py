@@ -13,62 +13,13 @@ from pathlib import Path
 
 from ci_gen.base.limits import MIB
 from ci_gen.clusters.hosts.host import Host
+from ci_gen.submit.secrets import SecretFilter, Secrets
 
 CHUNK = 256 * 1024
 
 _TAIL_BYTES = 64 * 1024
 _LINE_COST = 32  # GitLab's runner puts a time stamp before each line
 _CUT = "\nci-gen: the log is too long to show. Its end will follow, and all of it will be in {name}\n"
-_HIDDEN = b"***"
-_SHORTEST_LINE = 8  # of a secret with several lines; shorter ones, such as a lone brace, give nothing away
-
-
-class Secrets:
-    """The run script hides them in the workload's output. This covers set-up lines and the scheduler too."""
-
-    def __init__(self, values: Iterable[str]) -> None:
-        parts = set()
-        for value in values:
-            lines = value.strip().encode(errors="surrogateescape").splitlines()
-            parts |= {line for line in lines if len(lines) == 1 or len(line) >= _SHORTEST_LINE}
-        self.parts = sorted(parts, key=len, reverse=True)
-
-    def hide(self, data: bytes) -> bytes:
-        for part in self.parts:
-            data = data.replace(part, _HIDDEN)
-        return data
-
-    def hide_in(self, text: str) -> str:
-        return self.hide(text.encode(errors="replace")).decode(errors="replace")
-
-    def undecided(self, data: bytes) -> int:
-        """How many bytes at the end may be the start of a secret."""
-        sizes = (size for part in self.parts for size in range(1, len(part)) if data.endswith(part[:size]))
-        return max(sizes, default=0)
-
-    def scrub(self, log: Path) -> None:
-        if not self.parts or not log.exists():
-            return
-        clean, stream = log.with_name(f".{log.name}.clean"), _Stream(self)
-        with log.open("rb") as source, clean.open("wb") as file:
-            while data := source.read(CHUNK):
-                file.write(stream.take(data))
-            file.write(stream.held)
-        clean.replace(log)
-
-
-class _Stream:
-    """Hides secrets in data that comes in pieces."""
-
-    def __init__(self, secrets: Secrets) -> None:
-        self.secrets = secrets
-        self.held = b""
-
-    def take(self, data: bytes) -> bytes:
-        data = self.secrets.hide(self.held + data)
-        cut = len(data) - self.secrets.undecided(data)
-        self.held = data[cut:]
-        return data[:cut]
 
 
 @dataclass
@@ -95,7 +46,7 @@ class LiveLog:
         self._room = room
         self._offset = 0
         self._is_cut = False
-        self._stream = _Stream(secrets)
+        self._stream = SecretFilter(secrets)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     @property
@@ -148,7 +99,7 @@ class LiveLog:
         secrets = self._stream.secrets
         # The first bytes may be the end of a secret.
         margin = len(secrets.parts[0]) if secrets.parts else 0
-        data = _Stream(secrets).take(self._host.read(self._path, size + margin, -size - margin) or b"")
+        data = SecretFilter(secrets).take(self._host.read(self._path, size + margin, -size - margin) or b"")
         lines = data[margin:].decode(errors="replace").splitlines(keepends=True)
         return lines[1:] or lines
 

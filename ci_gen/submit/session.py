@@ -14,9 +14,11 @@ from typing import Any
 
 from ci_gen.base.errors import Interrupted
 from ci_gen.base.scalars import format_duration
+from ci_gen.base.text import some
 from ci_gen.clusters.backend import (
     ClusterJob,
     JobPhase,
+    QueueFull,
     Rejected,
     State,
     SubmitCommand,
@@ -27,12 +29,14 @@ from ci_gen.clusters.hosts.host import Code, Unreachable
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN
 from ci_gen.results.result import Attempt, Cause
+from ci_gen.submit.artifacts import remove_outward_links
 from ci_gen.submit.cancel import take_over
 from ci_gen.submit.collect import blank, collect, output_so_far
 from ci_gen.submit.interface import Context, Workload
 from ci_gen.submit.layout import Layout
-from ci_gen.submit.live_log import LiveLog, Secrets
+from ci_gen.submit.live_log import LiveLog
 from ci_gen.submit.record import job_name
+from ci_gen.submit.secrets import Secrets, without_own_tokens
 from ci_gen.submit.watch import CANCELLED, Ending, StatusLine, Watch, cancel
 
 _turns = threading.BoundedSemaphore(4)  # spares the controller when a hundred jobs start together
@@ -45,9 +49,11 @@ class ClusterSession:
         self.workload = workload
         self.context = context
         self.folder = JobFolder(Path(os.path.abspath(folder.path)))
-        self.backend = open_backend(workload.cluster, context.env, context.stop)
+        declared = workload.resources.secrets
+        env = context.env if workload.cluster.traits.container else without_own_tokens(context.env, declared)
+        self.backend = open_backend(workload.cluster, env, context.stop)
         self.host = self.backend.host
-        self.secrets = Secrets(context.env.get(name, "") for name in workload.resources.secrets)
+        self.secrets = Secrets.of(context.env, declared)
         self.status = StatusLine(
             lambda text: context.on_status(self.secrets.hide_in(text)), self.backend.timeouts.heartbeat
         )
@@ -134,6 +140,11 @@ class ClusterSession:
         return bool(self.record.name) and self.record.number == number
 
     def _close(self) -> None:
+        links = remove_outward_links(self.folder.path)
+        if links:
+            self.status.set(
+                f"removed from the results, since they lead out of them: the links {some(links, 3)}"
+            )
         home, keeps = self.workspace.home, self.context.keep_checkpoints
         if self.record.name and (self._may_have_job or not cancel(self.backend, self._job())):
             self.status.set(f"{self.record.name} may still be on the cluster; 'ci-gen cancel' will end it")
@@ -212,11 +223,15 @@ class ClusterSession:
         if not (is_inherited and self.host.exists(job.log)):  # which is written last
             files = {job.folder / name: text for name, text in command.files.items()}
             self.host.write({**files, job.log: ""}, [job.output, self.workspace.home.scratch])
+        waited = self.backend.timeouts.queue_timeout
         try:
             found = job.id or self._submit_once(job, command, may_exist=is_inherited)
         except Rejected:
             self._note(name="")
             raise
+        except QueueFull as error:
+            detail = f"the scheduler took no further job for {format_duration(waited)}: {error}"
+            return Ending(State(JobPhase.ENDED, detail, Cause.QUEUE_TIMEOUT), queued_seconds=waited)
         except Unreachable as error:
             lost = State(JobPhase.ENDED, f"the scheduler did not take the job: {error}", Cause.LOST)
             return Ending(lost, is_gone=cancel(self.backend, job))
@@ -232,6 +247,7 @@ class ClusterSession:
         """The scheduler's id, or None if cancelled first. Raises Unreachable after too long an outage."""
         backend = self.backend
         deadline = time.monotonic() + backend.timeouts.outage_timeout
+        queue_deadline = time.monotonic() + backend.timeouts.queue_timeout
         while not self._is_cancelled():
             self.status.beat()
             if not _turns.acquire(timeout=0.2):
@@ -242,6 +258,12 @@ class ClusterSession:
                     return found
                 may_exist = True
                 return backend.submit(job, command)
+            except QueueFull as error:
+                if time.monotonic() > queue_deadline:
+                    raise
+                may_exist = False
+                deadline = time.monotonic() + backend.timeouts.outage_timeout
+                self.status.set(f"queued (too many jobs are submitted: {error})")
             except Unreachable as error:
                 if time.monotonic() > deadline:
                     raise

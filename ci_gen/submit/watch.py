@@ -13,7 +13,7 @@ from ci_gen.base.scalars import format_duration
 from ci_gen.base.text import some
 from ci_gen.clusters.backend import Backend, ClusterJob, JobPhase, Order, State
 from ci_gen.clusters.hosts.host import Unreachable
-from ci_gen.clusters.settings import WIND_DOWN, Timeouts
+from ci_gen.clusters.settings import METRIC_FILES, WIND_DOWN, Timeouts
 from ci_gen.results.names import TOLD_FILE
 from ci_gen.results.result import Cause
 from ci_gen.submit.live_log import LiveLog
@@ -135,7 +135,10 @@ class Watch:
         self.status = status
         self.is_cancelled = is_cancelled
         self.should_stop = should_stop
+        self._folders = (order.site.output, order.site.scratch)
+        self._metric_sizes = b""
         self._next_review = self._next_look = 0.0
+        self._listened = time.monotonic()
         self.clocks = Clocks(backend.timeouts, order.resources.time_limit, time.monotonic())
         self.nodes: dict[str, None] = {}  # an ended job may no longer list them
 
@@ -153,6 +156,7 @@ class Watch:
                 else:
                     state = self.backend.observe(self.job, answer.state)
                     self.nodes |= dict.fromkeys(state.nodes)
+                    self._listen_to_metrics(state)
                     verdict = self.clocks.take(state, answer.asked)
                     if state.phase is JobPhase.ENDED:
                         return self._ending(state)
@@ -190,6 +194,18 @@ class Watch:
         is_doubtful = answer.state.phase is JobPhase.UNKNOWN
         is_quiet = now - clocks.heard > clocks.timeouts.hang_timeout / 10
         return answer.state.phase is not JobPhase.QUEUED and (self.log.is_shown or is_doubtful or is_quiet)
+
+    def _listen_to_metrics(self, state: State) -> None:
+        """Take growing metric files for a sign of life. They are looked at only while the log is quiet."""
+        now, clocks = time.monotonic(), self.clocks
+        is_due = now - max(clocks.heard, self._listened) > clocks.timeouts.hang_timeout / 4
+        if not (is_due and self.shares_files and state.phase is JobPhase.RUNNING):
+            return
+        self._listened = now
+        command = f'find "$@" {METRIC_FILES} -exec wc -c {{}} +'
+        reply = self.backend.ask("sh", "-c", command, "sh", *self._folders)
+        if reply.stdout.strip() and reply.output != self._metric_sizes:
+            self._metric_sizes, clocks.heard = reply.output, time.monotonic()
 
     def _review(self, state: State) -> State | None:
         """Reading a run's metrics can be slow, so it gets no more than a tenth of the time."""

@@ -84,7 +84,7 @@ EXAMPLES = {
         "EXPECT_LOG": (["a", "b"], ["a"]), "FIRST_TASK_WRAPPER": "nsys", "ARGS_STYLE": "--key=value", "ROLE": "setup",
         "COMMAND": "true", "FIRST_TASK_ONLY": True, "CLUSTER_OPTIONS": {"partition": "p"}, "TRAIN_STEPS": (9, 5),
         "RESUME_STEP": 3, "RESUME_SHIFT": 1, "SAME_AS": {"test_case": "other"}, "DETERMINISTIC": False,
-        "TOLERANCE_PCT": 50, "BEFORE_SCRIPT": "true", "AFTER_SCRIPT": "true", "REWIND_SCRIPT": "true",
+        "TOLERANCE_PCT": 50, "BEFORE_SCRIPT": "true", "AFTER_SCRIPT": "true", "REWIND_SCRIPT": "true", "CHECKPOINT_PATTERN": "c{step}",
         "FROZEN_CHECKPOINT": "/c", "exit_code": 3, "log": "Error", "TEST_EVALUATION": "pass",
     },
     "recipe.json": {
@@ -112,6 +112,7 @@ EXAMPLES = {
         "yaml_bytes": 9, "artifact_bytes": 9,
     },
     "cluster.json": {
+        "disposable": True, "image_pull_policy": "Never",
         **dict.fromkeys(["poll_interval", "queue_timeout", "hang_timeout", "outage_timeout", "lost_after", "command_timeout", "heartbeat"], "9m"),
         **dict.fromkeys(["run_script_setup", "shared_checkout", "autoscaling", "pathways", "readOnly"], True),
         **dict.fromkeys(["retries", "cpus_per_gpu", "num_slices", "max_restarts"], 9),

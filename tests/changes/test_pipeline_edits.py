@@ -16,6 +16,7 @@ WEAKER, UNKNOWN = Effect.WEAKER, Effect.UNKNOWN
 
 def scaffold(name):
     text = (REPO / "ci_gen/scaffold/templates" / name).read_text()
+    text = text.replace("@cluster_variables@", "")
     return text.replace("@runner@", "needs: [build]").replace("@", "")
 
 

@@ -24,7 +24,7 @@ def test_docker_gets_gpus_shared_memory_mounts_and_secrets_by_name(root):
     )
     assert words[1:4] == ["docker", "run", "--rm"] and "hunter2" not in text
     assert {
-        *("--gpus=all", "--ipc=host", "--env=KEY", "train:1"),
+        *("${gpus[@]}", "--ipc=host", "--env=KEY", "train:1"),
         f"--mount=type=bind,source={root},target=/opt/code",
         f"--mount=type=bind,source={root}/rel,target=/r",
         "--mount=type=bind,source=/store/a,target=/data,ro",

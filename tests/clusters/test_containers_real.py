@@ -146,3 +146,4 @@ def test_podman_is_asked_for_the_gpus(podman):
         pytest.skip("this machine has GPUs to give")
     podman.cluster = podman.cluster.replace("gpu_request: none", "gpu_request: all")
     assert "nvidia.com/gpu=all" in podman.write().launch().exits(2).text
+    assert "nvidia.com/gpu=4" in podman.write().launch(CUDA_VISIBLE_DEVICES="4").exits(2).text

@@ -4,6 +4,7 @@ import subprocess
 import time
 
 import psutil
+import pytest
 
 from ci_gen.clusters.local import tree
 from tests.clusters.harness import Bash, Launcher, causes, is_running
@@ -83,3 +84,10 @@ def test_a_job_whose_supervisor_is_killed_is_lost_and_its_processes_are_ended(ro
     os.kill(int((root / "parent").read_text()), signal.SIGKILL)
     assert causes(launcher.finish()) == ["lost"]
     assert not is_running((root / "task").read_text())
+
+
+@pytest.mark.parametrize(("file", "cause"), [("metrics.jsonl", "completed"), ("wandb/system.json", "hang")])
+def test_a_quiet_job_has_not_hung_while_its_metrics_grow(root, file, cause):
+    body = f'mkdir "$OUT/wandb"; for _ in $(seq 40); do echo 1 >> "$OUT/{file}"; sleep 0.1; done'
+    (attempt,) = Launcher(root, Bash(body), "{type: local, hang_timeout: 2s}").run()
+    assert attempt.cause.value == cause

@@ -1,6 +1,7 @@
 """What only a real kubelet or Kueue would report, and parcels that did not survive the log."""
 
 import base64
+import gzip
 import io
 import os
 import subprocess
@@ -19,7 +20,7 @@ from ci_gen.clusters.kubernetes.parcel import unpack
 from ci_gen.clusters.kubernetes.states import job_state
 from ci_gen.clusters.settings import Resources
 from ci_gen.clusters.xpk.states import workload_state
-from tests.clusters.harness import Bash, Launcher
+from tests.clusters.harness import Bash, Launcher, cluster
 from tests.support import write_files
 
 FAILED = {"conditions": [{"type": "Failed", "status": "True", "reason": "BackoffLimitExceeded"}]}
@@ -105,11 +106,11 @@ def test_on_the_hosts_network_a_pod_finds_its_master_on_a_port_of_its_own(root):
     assert "dnsPolicy" not in pod_of(root, "")
 
 
-def carried(node, name, body):
+def carried(node, name, body, secrets=()):
     """The log of a pod whose /tmp is the node's."""
     script = f"OUT={PRIVATE_SITE.output}\n{body}"
-    order = Order(ClusterJob(name, node, node, node), Resources(), PRIVATE_SITE, script)
-    text = carrier(order, "").replace("/tmp/ci-gen/", f"{node}/")
+    order = Order(ClusterJob(name, node, node, node), Resources(secrets=secrets), PRIVATE_SITE, script)
+    text = carrier(cluster("type: kubernetes"), order, "").replace("/tmp/ci-gen/", f"{node}/")
     return subprocess.run(["bash", "-c", text], capture_output=True).stdout
 
 
@@ -168,3 +169,41 @@ def test_a_parcel_with_a_line_missing_gives_no_file_at_all(tmp_path):
     whole = parcel("a", "b")
     assert not unpack(io.BytesIO(whole[:7000] + whole[7057:]), tmp_path)
     assert os.listdir(tmp_path) == []
+
+
+def test_a_secret_in_an_output_file_does_not_travel_through_the_log(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "made-up-value")
+    log = carried(tmp_path, "ci-a", 'echo "key: $KEY" > $OUT/config', secrets=("KEY",))
+    archive = base64.b64decode(b"".join(line.partition(b" ")[2] for line in log.splitlines()[:-1]))
+    assert b"key: *************" in gzip.decompress(archive) and b"made-up" not in gzip.decompress(archive)
+
+
+@pytest.mark.parametrize(
+    ("settings", "image", "policy"),
+    [
+        ("", "a:1", "Always"),
+        ("", "a@sha256:0", "IfNotPresent"),
+        (", image_pull_policy: Never", "a:1", "Never"),
+    ],
+)
+def test_a_node_asks_the_registry_about_a_tag(root, settings, image, policy):
+    workload = Bash("true", image=image)
+    assert (
+        f"imagePullPolicy: {policy}" in Launcher(root, workload, f"{{type: kubernetes{settings}}}").dry_run()
+    )
+
+
+@pytest.mark.parametrize(("code", "cause"), [(0, "completed"), (7, "application_error")])
+def test_a_sidecar_that_never_ends_does_not_keep_the_job_open(code, cause):
+    statuses = [
+        {"name": "workload", "state": {"terminated": {"exitCode": code}}},
+        {"name": "proxy", "state": {"running": {}}},
+    ]
+    pod = {
+        "metadata": {"name": "p"},
+        "spec": {},
+        "status": {"phase": "Running", "containerStatuses": statuses},
+    }
+    state = job_state({"spec": {"completions": 1}}, [pod], "workload")
+    assert (state.phase.value, state.cause.value, state.pods[0].is_finished) == ("ended", cause, True)
+    assert job_state({"spec": {"completions": 2}}, [pod], "workload").is_over == bool(code)

@@ -67,10 +67,11 @@ def test_a_container_gets_the_checkout_the_artifacts_and_the_mounts(root):
     pyxis = set(words(root, settings % "pyxis", **job)[1])
     assert {f"--container-mounts={mounts}", "--container-env=MASTER_ADDR,MASTER_PORT,KEY"} <= pyxis
     apptainer = words(root, settings % "apptainer", **job)[1]
-    assert apptainer[-10:-4] == [
+    assert apptainer[-11:-4] == [
         "apptainer",
         "exec",
         "--writable-tmpfs",
+        f"--env=PYTHONUSERBASE={root}/results/.scratch/gpt.tiny.dev/python",
         "--nv",
         f"--bind={mounts}",
         "docker://train:1",

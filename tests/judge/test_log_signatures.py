@@ -113,3 +113,28 @@ def test_a_project_adds_signatures_of_its_own(root):
 def test_a_bad_signature_is_refused_with_its_line(root, pattern, message):
     with pytest.raises(InputError, match=f"ci-gen.yaml:2: .*{message}"):
         Launcher(root, Bash("true"), f"type: local\nfault_signatures: ['{pattern}']").run()
+
+
+STEPS = [f"step {number} loss 2" for number in range(1, 6)]
+HARMLESS = "ModuleNotFoundError: No module named 'fastkernels'"
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (
+            [HARMLESS, *STEPS, "RuntimeError: CUDA error: uncorrectable ECC error encountered"],
+            "fault_signature",
+        ),
+        (["ncclSystemError: retrying", *STEPS, "ValueError: shapes do not fit"], "application_error"),
+        (
+            [HARMLESS, *["x" * 1000] * 600, *STEPS, "torch.OutOfMemoryError: CUDA out of memory"],
+            "out_of_memory",
+        ),
+        ([HARMLESS, *STEPS], None),
+        (["ValueError: rank 1 died", *STEPS[:2], "ncclRemoteError: a peer has gone"], "application_error"),
+        (["uncorrectable ECC error", *STEPS], "fault_signature"),
+    ],
+)
+def test_an_error_after_which_training_went_on_is_not_the_cause(tmp_path, lines, cause):
+    assert diagnose(tmp_path, lines) == cause

@@ -289,14 +289,38 @@ def test_lint_reports_parallel_sizes_that_do_not_fit(root, cli, sizes):
     assert cli("lint").out == "No problems found.\n"
 
 
-@pytest.mark.parametrize(("more", "is_own"), [("build: x", False), ("script_setup: x", False), ("", True)])
-def test_a_script_for_a_container_gets_a_scratch_home_on_a_bare_host(root, cli, monkeypatch, more, is_own):
+DISPOSABLE = "clusters: {local: {type: local, disposable: true}}"
+
+
+@pytest.mark.parametrize(
+    ("line", "more", "is_refused"),
+    [
+        ("true", "build: x", True),
+        ("true", "script_setup: x", True),
+        ("false && pip install einops", "", True),
+        ("false && apt-get -y install git", "", True),
+        ("false && mkdir -p /opt/code", "", True),
+        ("false && cp -r . /opt/code", "", True),
+        ("false && cp /opt/code/data .", "", False),
+        ("false && pip install --target $WORKSPACE_PATH einops", "", False),
+        ("false && python -m venv env && env/bin/pip install einops", "", False),
+    ],
+)
+def test_a_script_for_a_container_runs_on_a_bare_host_only_if_that_is_disposable(
+    root, cli, line, more, is_refused
+):
+    make_project(root, "TEST_TYPE: smoke", f"script: {line} || true\n{more}")
+    outcome = cli("launch")
+    assert (outcome.code, "was written for a container" in outcome.err) == (2 * is_refused, is_refused)
+
+
+def test_on_a_disposable_host_it_still_gets_a_scratch_home(root, cli, monkeypatch):
     write_files(root, {"home/.netrc": "machine example.com"})
     monkeypatch.setenv("HOME", str(root / "home"))
-    make_project(root, "TEST_TYPE: smoke", f'script: rm -f "$HOME/.netrc" ~/.netrc\n{more}')
-    outcome = cli("launch")
-    assert outcome.code == 0 and (root / "home/.netrc").exists() != is_own
-    assert ("warning: the script was written for a container" in outcome.out) != is_own
+    make_project(
+        root, "TEST_TYPE: smoke", 'script: rm -f "$HOME/.netrc" ~/.netrc\nbuild: x', config=DISPOSABLE
+    )
+    assert cli("launch").code == 0 and (root / "home/.netrc").exists()
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def test_a_release_test_that_falls_short_or_goes_wrong_fails(launch, root, each_
 
 def test_a_release_test_needs_its_names(launch):
     outcome = launch(model_config=RELEASE)
-    assert outcome.code == 2 and "Give --run-name and --wandb-experiment" in outcome.err
+    assert outcome.code == 2 and "Give --run-name." in outcome.err
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def test_against_names_the_branch_point_and_gets_its_history_and_time_for_both_s
     commit_all(root)
     git(root, "switch", "-q", "-c", "change", point)
     job = jobs_of(generated(cli, "--against", "main"))[A100]
-    assert f"--against {point}" in job["script"][0] and job["variables"]["GIT_DEPTH"] == "0"
+    assert f"--against {point}" in job["script"][-1] and job["variables"]["GIT_DEPTH"] == "0"
     twice = jobs_of(generated(cli, "--time-limit", "2h"))[A100]
     assert job["timeout"] == twice["timeout"] and "GIT_DEPTH" not in twice["variables"]
     [leg] = cli("generate", "--to", "github", "--against", "main").json["include"]
@@ -223,7 +223,7 @@ def test_a_skipped_job_books_no_cluster_runner_but_reaches_the_report(root, cli)
     done = subprocess.run(["bash", "-ec", "\n".join(jobs[A100]["script"])], cwd=root, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert (root / "results" / folder_name(A100) / "result.json").exists()
-    assert A100 in jobs["report"]["script"][0]
+    assert A100 in jobs["report"]["script"][-1]
 
 
 def test_an_empty_selection_gives_a_job_that_says_so(root, cli):
@@ -232,7 +232,7 @@ def test_an_empty_selection_gives_a_job_that_says_so(root, cli):
     assert list(jobs) == ["nothing to run", "report"]
     assert "No job matches this selection (nightly)" in jobs["nothing to run"]["script"][0]
     assert "nothing will be tested" in cli("generate", "--scope", "nightly").err
-    assert subprocess.run(["bash", "-ec", jobs["report"]["script"][0]], cwd=root).returncode == 0
+    assert subprocess.run(["bash", "-ec", jobs["report"]["script"][-1]], cwd=root).returncode == 0
 
 
 @pytest.mark.parametrize("service", ["gitlab", "github"])

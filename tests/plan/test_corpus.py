@@ -62,7 +62,14 @@ def test_every_row_renders_to_valid_bash(root, year):
 def test_an_unchanged_recipe_runs_with_its_placeholders_filled(root, cli):
     link_corpus(root, 2026)
     job = "unit-tests/tests/unit_tests/**/*.py/dev/dgx_h100/tag=latest"
-    outcome = cli("launch", job, "--cluster", "local", "--n-repeat", "3")
+    assert cli("launch", job, "--cluster", "local").code == 2  # its script was written for a container
+    config = root / "ci-gen.yaml"
+    config.write_text(
+        config.read_text().replace(
+            "\nclusters:\n", "\nclusters:\n  scratch: {type: local, disposable: true}\n"
+        )
+    )
+    outcome = cli("launch", job, "--cluster", "scratch", "--n-repeat", "3")
     assert outcome.code == 0
     assert "latest\ndev\ntests/unit_tests/**/*.py\n3\n" in outcome.out
 

@@ -17,10 +17,12 @@ done
 
 @pytest.fixture
 def resume(launch, root):
-    def run(folder, name):
+    def run(folder, name, more=""):
         (root / "saver.sh").write_text(TRAINER)
         spec = 'command: bash saver.sh "$RESUME_CHECKPOINT"'
-        return launch(model_config=RESUME + "RESUME_STEP: 1", spec=spec, env={"FOLDER": folder, "NAME": name})
+        return launch(
+            model_config=f"{RESUME}RESUME_STEP: 1\n{more}", spec=spec, env={"FOLDER": folder, "NAME": name}
+        )
 
     return run
 
@@ -41,9 +43,49 @@ def test_the_resumed_run_is_given_its_checkpoint_and_finds_no_later_one(resume, 
     assert len(list(root.glob("results/*/*/output/*/train/checkpoint-*"))) == 10 * (folder == "OUTPUT_PATH")
 
 
+@pytest.mark.parametrize(
+    ("name", "pattern", "given"),
+    [
+        ("model_N.pt", "model_{step}.pt", "model_1.pt"),
+        ("run (a)/checkpoint-N.pth.tar", "checkpoint-{step}.pth.tar", "checkpoint-1.pth.tar"),
+        ("net50_000N.pt", "'*{step}.pt'", "net50_0001.pt"),
+        ("N/weights", "'{step}/weights'", "weights"),
+    ],
+)
+def test_a_pattern_finds_checkpoints_of_any_name(resume, root, name, pattern, given):
+    assert resume("CHECKPOINT_SAVE_PATH", name, f"CHECKPOINT_PATTERN: {pattern}").code == 0
+    assert calls(root)[0].endswith(f"{given} of {given}")
+
+
+def test_a_pattern_without_a_step_is_refused(resume):
+    outcome = resume("CHECKPOINT_SAVE_PATH", "model_N.pt", "CHECKPOINT_PATTERN: model_*.pt")
+    assert outcome.code == 2 and "model_config.yaml:5: CHECKPOINT_PATTERN needs one {step}" in outcome.err
+
+
+BESIDE = r"""
+folder=$CHECKPOINT_SAVE_PATH first=1
+if [[ $1 ]]; then first=$(($(<"$1") + 1)) && [[ -z $IN_PLACE ]] || folder=$CHECKPOINT_LOAD_PATH; fi
+[[ -e $folder/log.csv ]] || echo "step,lm loss,num-zeros" >"$folder/log.csv"
+[[ $1 && $BUG == idle ]] && exit
+for ((step = first; step <= 10; step++)); do
+  echo "$step,$((100 - step + ${1:+${BUG:+1}} + 0)),7" >>"$folder/log.csv"
+  echo $step >"$folder/checkpoint-$step"
+done
+"""
+
+
+@pytest.mark.parametrize("in_place", ["", "1"])
+@pytest.mark.parametrize(("bug", "code"), [("", 0), ("other values", 1), ("idle", 1)])
+def test_a_metric_file_beside_the_checkpoints_is_read_for_each_run(launch, root, in_place, bug, code):
+    (root / "saver.sh").write_text(BESIDE)
+    spec = 'command: bash saver.sh "$RESUME_CHECKPOINT"'
+    config = RESUME + "METRIC_SOURCE: {path: log.csv}"
+    assert launch(model_config=config, spec=spec, env={"IN_PLACE": in_place, "BUG": bug}).code == code
+
+
 def test_an_unknown_layout_is_named(resume, root):
     assert resume("CHECKPOINT_SAVE_PATH", "model_N.pt").code == 3
-    assert "for another layout set REWIND_SCRIPT" in result(root)["reason"]
+    assert "for other names set CHECKPOINT_PATTERN" in result(root)["reason"]
 
 
 def test_the_resumed_run_adds_changes_and_removes_arguments(launch, root):

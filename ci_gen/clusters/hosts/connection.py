@@ -45,6 +45,8 @@ _TAKE = """\
 me={me}
 take() {{
   (set -C; echo "$me" >"$1") 2>/dev/null && return
+  if [[ ! -s $1 ]] && ! echo "$me" >"$1.$$"; then rm -f "$1" "$1.$$"; return 2; fi
+  rm -f "$1.$$"
   [[ $(<"$1") == "${{me%.*}}".* || -z $(find "$1" -mmin -{minutes}) ]] && echo "$me" >"$1"
 }}
 """
@@ -86,19 +88,17 @@ class Connection:
 
     @property
     def lock_function(self) -> str:
-        """Bash that defines `take FILE`, which fails if another launcher holds that lock."""
+        """Bash that defines `take FILE`, which gives 1 if another launcher has that lock, 2 on an error."""
         # With the count, the session of a dropped connection frees none of the next one's locks.
         me = f"{this_launcher()}#{self._folder.name}.{self._count}"
         return _TAKE.format(me=shlex.quote(me), minutes=STALE_MINUTES)
 
-    @contextlib.contextmanager
-    def holding(self, lock: Path) -> Iterator[None]:
-        """Keeps a lock fresh, and takes it again after a dropped connection."""
+    def hold(self, lock: Path) -> None:
+        """Keep a lock fresh, take it again after a dropped connection, and free it when that ends."""
         self._change_locks(self._locks.add, lock)
-        try:
-            yield
-        finally:
-            self._change_locks(self._locks.discard, lock)
+
+    def let_go(self, lock: Path) -> None:
+        self._change_locks(self._locks.discard, lock)
 
     def once(self, key: Hashable, find: Callable[[], T]) -> T:
         """For all jobs. Those that come meanwhile wait for the first."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import os
+import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -134,3 +135,11 @@ class Host(abc.ABC):
 
 def this_launcher() -> str:
     return f"process {os.getpid()} on {socket.gethostname()}"
+
+
+def has_ended(launcher: str) -> bool:
+    """Say whether a launcher, as `this_launcher` names it, ran on this machine and is gone."""
+    import psutil
+
+    found = re.fullmatch(rf"process (\d+) on {re.escape(socket.gethostname())}", launcher)
+    return found is not None and not psutil.pid_exists(int(found[1]))

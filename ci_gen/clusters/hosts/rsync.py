@@ -22,8 +22,12 @@ _SOME_FILES_FAILED = (23, 24)
 _CONNECTION_FAILED = (10, 12, 20, 30, 35, 255)
 _NO_FOLDER = "ci-gen: no such folder"
 _LASTING = re.compile(f"No space left|quota exceeded|Read-only file|rsync: not found|{_NO_FOLDER}")
-# rsync would take what the user's start-up files print for part of its protocol.
-_SKIP_GREETING = f'"$@" | {{ while read -r line && [ "$line" != "{MARK}" ]; do :; done; exec cat; }}'
+# rsync starts this in place of ssh, with a host's name and its own remote command. The last part skips what
+# the user's start-up files print, which rsync would take for part of its protocol.
+_REMOTE_SHELL = """\
+shift
+{ssh} "$@" | {{ while read -r line && [ "$line" != "{mark}" ]; do :; done; exec cat; }}
+"""
 # Lists the copies to keep. Another is renamed before it goes, so that no one can copy half of it.
 _PRUNE = f"""
 for old in $(ls -td sent-* 2>/dev/null | tail -n +{_KEPT_COPIES + 1}); do
@@ -105,18 +109,23 @@ def get(shell: Shell, folder: Path, destination: Path) -> str | None:
 def _rsync(
     shell: Shell, folder: Path, arguments: Callable[[str], Sequence[str]], stdin: bytes = b""
 ) -> Reply:
-    """Versions of rsync quote a host's name and a remote path in different ways, so it gets neither: our
-    own command names the host and enters the folder, and the name that rsync adds is the shell's `exec`."""
+    """Run rsync with a folder of the host.
+
+    Versions of rsync split and quote their options in different ways. So all that needs quotes stands in a
+    script, which names the host and enters the folder.
+    """
     enter = f"cd {quoted(folder)} || {{ echo {_NO_FOLDER} >&2; exit 1; }}"
-    there = shlex.join(["sh", "-c", f'echo; echo "{MARK}"; {enter}; exec rsync "$@"', "sh"])
+    there = shlex.join(["sh", "-c", f'echo; echo "{MARK}"; {enter}; exec "$@"', "sh"])
 
     def argv(ssh: Sequence[str]) -> Sequence[str]:
-        filtered = shlex.join(["sh", "-c", _SKIP_GREETING, "sh", *ssh])
+        Path(script.name).write_text(_REMOTE_SHELL.format(ssh=shlex.join([*ssh, there]), mark=MARK))
         common = ("--links", "--compress", "--blocking-io", "--timeout=600")
-        return ("rsync", *common, f"--rsh={filtered}", f"--rsync-path={there}", *arguments("exec:./"))
+        return ("rsync", *common, f"--rsh=sh {script.name}", *arguments("host:./"))
 
     def is_answer(reply: Reply) -> object:
         was_killed = reply.code is None or reply.code < 0
         return not (was_killed or reply.code in _CONNECTION_FAILED) or _LASTING.search(reply.stderr)
 
-    return shell.patiently(lambda: shell.here(argv, stdin, is_answer, is_long=True))
+    # $TMPDIR may hold a space.
+    with tempfile.NamedTemporaryFile(prefix="ci-gen-", dir="/tmp") as script:
+        return shell.patiently(lambda: shell.here(argv, stdin, is_answer, is_long=True))

@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ci_gen.base.errors import bad_input
+from ci_gen.base.errors import InputError, bad_input
 from ci_gen.base.process import Reply
 from ci_gen.clusters.hosts import rsync
-from ci_gen.clusters.hosts.host import LOCK_FILE, AsWritten, Code, Host, Unreachable
+from ci_gen.clusters.hosts.host import LOCK_FILE, AsWritten, Code, Host, Unreachable, has_ended
 from ci_gen.clusters.hosts.shell import NO, Shell, quoted
 
 # Another job's clean-up may remove an empty parent at the same moment.
@@ -107,17 +107,34 @@ class SshHost(Host):
     @contextlib.contextmanager
     def lock(self, folder: Path) -> Iterator[None]:
         file, connection = folder / LOCK_FILE, self._shell.connection
-        take = f"make {quoted(folder)} || exit\ntake {quoted(file)} || {{ cat {quoted(file)} && exit {NO}; }}"
         # Listed before it is taken, so that at no moment would our death leave it held.
-        with connection.holding(file):
-            reply = self._shell.files("write to", folder, f"{_MAKE}{connection.lock_function}{take}")
-            if not reply.ok:
-                raise self._busy(folder, reply.stdout.rpartition("#")[0])
-            try:
-                yield
-            finally:
-                with contextlib.suppress(Unreachable):  # then the end of the connection frees it
-                    self._shell.files("remove", file, f"rm -f {quoted(file)}")
+        connection.hold(file)
+        try:
+            holder = self._take(file)
+            if holder is not None and has_ended(holder):
+                self._shell.files("remove", file, f"rm -f {quoted(file)}")
+                holder = self._take(file)
+            if holder is not None:
+                raise self._busy(folder, holder)
+        except InputError:
+            connection.let_go(file)
+            raise
+        try:
+            yield
+        finally:
+            with contextlib.suppress(Unreachable):  # then it stays listed, and the connection's end frees it
+                self._shell.files("remove", file, f"rm -f {quoted(file)}")
+                connection.let_go(file)
+
+    def _take(self, lock: Path) -> str | None:
+        """Take the lock, or return the launcher that holds it."""
+        lines = [
+            f"{_MAKE}{self._shell.connection.lock_function}make {quoted(lock.parent)} || exit",
+            f"take {quoted(lock)}",
+            f"case $? in 0) ;; 1) cat {quoted(lock)} && exit {NO} ;; *) exit 1 ;; esac",
+        ]
+        reply = self._shell.files("write to", lock.parent, "\n".join(lines))
+        return None if reply.ok else reply.stdout.rpartition("#")[0]
 
     def shown(self, path: Path) -> str:
         return f"{self._shell.name}:{path}"

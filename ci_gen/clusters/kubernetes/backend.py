@@ -17,6 +17,7 @@ from ci_gen.clusters.backend import (
     ClusterJob,
     JobPhase,
     Order,
+    QueueFull,
     State,
     SubmitCommand,
     Unreachable,
@@ -100,6 +101,8 @@ class Kubernetes(PodBackend):
     def _check_answered(self, reply: Reply) -> None:
         if _NO_CONFIGURATION in reply.stderr:
             raise rejected(self.cluster, "kubectl has no cluster to talk to; set KUBECONFIG")
+        if "exceeded quota" in reply.stderr:
+            raise QueueFull(complaint(reply))
         if reply.code is None or (not reply.ok and PASSING_TROUBLE.search(reply.stderr)):
             raise Unreachable(complaint(reply))
 

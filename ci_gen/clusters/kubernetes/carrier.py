@@ -6,7 +6,7 @@ import shlex
 
 from ci_gen.base.text import short_hash
 from ci_gen.clusters.backend import SCRIPT_FILE, Order, refusal
-from ci_gen.clusters.settings import Cluster, Site
+from ci_gen.clusters.settings import METRIC_FILES, Cluster, Site
 
 # Under Pathways /tmp is the node's own, and outlives a pod. The job's name is known only to the carrier.
 _HOME = "/tmp/ci-gen/CI_GEN_JOB_NAME"
@@ -22,6 +22,23 @@ trap 'stopped=1; kill -TERM -- -$task; (sleep 20; kill -KILL -- -$task) >/dev/nu
 wait $task; code=$?
 if [ -n "${{stopped:-}}" ]; then wait $task; code=143; fi
 """
+# The launcher cannot see these files, so it would take a trainer that prints nothing for hung.
+_SIGNS_OF_LIFE = """\
+set -m
+while : >{home}/looked && sleep {interval} >/dev/null; do
+  find {home}/ {files} -newer {home}/looked ! -path '*/output/logs/*' -print | grep -q . &&
+    echo 'ci-gen: its metrics are growing'
+done 2>/dev/null &
+watcher=$!; disown; set +m
+"""
+# Clusters often keep their pods' logs, through which the output travels.
+_HIDE_SECRET = """\
+printf '%s\\n' "${name}" | grep ...... >{output}/../secret &&
+grep -rlF -f {output}/../secret {output} | while IFS= read -r file; do
+  perl -0777 -pi -e 'for my $s (split /\\n/, $ENV{{{name}}}) {{
+    s/\\Q$s\\E/"*" x length $s/ge if length $s > 5 }}' "$file" || rm -f "$file"
+done
+"""
 
 
 def mark(job_name: str) -> str:
@@ -29,7 +46,7 @@ def mark(job_name: str) -> str:
     return f"@{job_name} "
 
 
-def carrier(order: Order, preamble: str) -> str:
+def carrier(cluster: Cluster, order: Order, preamble: str) -> str:
     prefix = mark(order.job.name)
     if order.site.shared:
         unpack = pack = ""
@@ -41,7 +58,12 @@ def carrier(order: Order, preamble: str) -> str:
             f"rm -rf {_HOME} && mkdir -p {order.site.output} {order.site.scratch} || exit\n"
             f"cat > {script} <<'{fence}'\n{order.script.rstrip()}\n{fence}\n"
         )
-        pack = f"tar -czf - -C {order.site.output} . | base64 | sed 's/^/{prefix}/'\nrm -rf {_HOME}\n"
+        interval = max(1, int(cluster.timeouts.hang_timeout / 4))
+        unpack += _SIGNS_OF_LIFE.format(home=_HOME, interval=interval, files=METRIC_FILES)
+        pack = "kill -- -$watcher\n"
+        for name in order.resources.secrets:
+            pack += _HIDE_SECRET.format(name=name, output=order.site.output)
+        pack += f"tar -czf - -C {order.site.output} . | base64 | sed 's/^/{prefix}/'\nrm -rf {_HOME}\n"
     run = _RUN.format(script=shlex.quote(script))
     text = f"exec 2>&1\n{preamble}\n{unpack}{run}{pack}echo '{prefix}{END.decode()}'\nexit $code\n"
     return text.replace(_HOME, f"/tmp/ci-gen/{order.job.name}")

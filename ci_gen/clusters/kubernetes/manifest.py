@@ -35,6 +35,7 @@ class KubernetesSettings:
     priority_class: str = ""
     service_account: str = ""
     artifact_volume: str = ""
+    image_pull_policy: str = ""
     image_pull_secrets: tuple[str, ...] = ()
     tolerations: list[Any] = field(default_factory=list)
     volumes: list[Any] = field(default_factory=list)
@@ -119,7 +120,7 @@ def _pod(cluster: Cluster, order: Order, env: Mapping[str, str]) -> dict[str, An
 
 def _container(cluster: Cluster, order: Order, mounts: list[dict[str, Any]], port: int) -> dict[str, Any]:
     settings, resources, name = cluster.typed(KubernetesSettings), order.resources, order.job.name
-    command = literal(carrier(order, "export CI_GEN_TASK=$JOB_COMPLETION_INDEX"))
+    command = literal(carrier(cluster, order, "export CI_GEN_TASK=$JOB_COMPLETION_INDEX"))
     check_fit(cluster, order, command)
     secret = settings.secret_name
     env = [
@@ -135,6 +136,9 @@ def _container(cluster: Cluster, order: Order, mounts: list[dict[str, Any]], por
     if resources.gpus:
         amounts.setdefault("limits", {})[settings.gpu_resource] = resources.gpus
     container = {"name": CONTAINER, "image": resources.image, "env": env, "resources": amounts}
+    # By default a node runs its cached copy of a tag, even if that has been rebuilt.
+    is_pinned = "@" in str(resources.image)
+    container["imagePullPolicy"] = settings.image_pull_policy or ("IfNotPresent" if is_pinned else "Always")
     return _filled(container | {"volumeMounts": mounts, "command": ["bash", "-c", command]})
 
 

@@ -51,7 +51,13 @@ def job_state(job: Object | None, pods: Sequence[Object], container: str) -> Pod
     started = [pod for pod in pods if has_started(pod, container)]
     state = _phase(job, pods, len(started), container)
     logs = tuple(
-        Pod(pod["metadata"]["name"], container, f"{_index(pod)}: " * is_many, is_finished(pod), _index(pod))
+        Pod(
+            pod["metadata"]["name"],
+            container,
+            f"{_index(pod)}: " * is_many,
+            is_finished(pod) or _is_outlived(pod, container),
+            _index(pod),
+        )
         for pod in started
     )
     unplaced = (
@@ -81,6 +87,12 @@ def _phase(job: Object | None, pods: Sequence[Object], started: int, container: 
         return State(JobPhase.ENDED, "a pod was evicted", Cause.PREEMPTION)
     if failed:
         return failure(pods, container) or State(JobPhase.ENDED, "someone else deleted a pod", Cause.LOST)
+    outlived = [pod for pod in pods if _is_outlived(pod, container)]
+    if any(_state(pod, container)["terminated"]["exitCode"] for pod in outlived):
+        return failure(pods, container) or State(JobPhase.ENDED, "someone else deleted a pod", Cause.LOST)
+    succeeded = [pod for pod in pods if pod["status"]["phase"] == "Succeeded"]
+    if outlived and len(outlived) + len(succeeded) >= job["spec"]["completions"]:
+        return State(JobPhase.ENDED, "", Cause.COMPLETED)
     if _condition(job, "SuccessCriteriaMet"):
         return State(JobPhase.UNKNOWN, "its pods did not finish terminating")
     if job["spec"].get("suspend"):
@@ -117,7 +129,9 @@ def disruption(pods: Sequence[Object]) -> State | None:
 
 def failure(pods: Sequence[Object], container: str) -> State | None:
     """Of the first pod that failed by itself; those being deleted were only taken down with it."""
-    own = [p for p in pods if p["status"]["phase"] == "Failed" and not p["metadata"].get("deletionTimestamp")]
+    own = [
+        pod for pod in pods if _has_failed(pod, container) and not pod["metadata"].get("deletionTimestamp")
+    ]
     if not own:
         return None
     pod = min(own, key=lambda pod: _state(pod, container).get("terminated", {}).get("finishedAt") or "")
@@ -138,6 +152,20 @@ def failure(pods: Sequence[Object], container: str) -> State | None:
         return State(JobPhase.ENDED, "the pod was killed for using too much memory", Cause.OUT_OF_MEMORY)
     detail = ": ".join(filter(None, (f"exit code {ended['exitCode']}", ended.get("message"))))
     return State(JobPhase.ENDED, detail, Cause.APPLICATION_ERROR)
+
+
+def _has_failed(pod: Object, container: str) -> bool:
+    if _is_outlived(pod, container):
+        return bool(_state(pod, container)["terminated"]["exitCode"])
+    return bool(pod["status"]["phase"] == "Failed")
+
+
+def _is_outlived(pod: Object, container: str) -> bool:
+    """Say whether the job's container has ended, and only a sidecar that the cluster added keeps the pod."""
+    statuses = pod["status"].get("containerStatuses", ())
+    has_sidecar = any(status["name"] != container and "running" in status["state"] for status in statuses)
+    is_kept = pod["status"]["phase"] == "Running" and not pod["metadata"].get("deletionTimestamp")
+    return has_sidecar and is_kept and "terminated" in _state(pod, container)
 
 
 def has_started(pod: Object, container: str) -> bool:

@@ -7,8 +7,9 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from string import Template
 
 import psutil
 
@@ -26,12 +27,13 @@ from ci_gen.clusters.backend import (
 )
 from ci_gen.clusters.containers import refused_start
 from ci_gen.clusters.local import tree
-from ci_gen.clusters.local.containers import task_script
-from ci_gen.clusters.local.supervisor import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT
+from ci_gen.clusters.local.containers import TASK_FILE, LocalSettings, container_files
+from ci_gen.clusters.local.gpus import VISIBLE_VARIABLE
+from ci_gen.clusters.local.images import update_image
+from ci_gen.clusters.local.supervisor import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT, WAITING_FILE
 from ci_gen.results.result import Cause
 
 _PACKAGES = Path(__file__).parents[3]  # from here Python finds this very ci_gen, installed or not
-_CONTAINER_FILE = "container.sh"
 _ENDINGS = {
     "0": (Cause.COMPLETED, ""),
     TIME_LIMIT: (Cause.TIME_LIMIT, ""),
@@ -52,21 +54,33 @@ class Local(Backend):
             raise refusal(self.cluster, f"{self.engine} is not on PATH", "Install it, or change 'container'.")
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        return {name: value for name, value in env.items() if name != "CI_GEN_NODE"}
+        own = {name: value for name, value in env.items() if name != "CI_GEN_NODE"}
+        if VISIBLE_VARIABLE in self.cluster.common.env:
+            setting = Template(str(self.cluster.common.env[VISIBLE_VARIABLE]))
+            own[VISIBLE_VARIABLE] = setting.safe_substitute(env)
+        return own
+
+    def update_image(self, image: str, say: Callable[[str], None]) -> None:
+        own_options = " ".join(self.cluster.typed(LocalSettings).container_args)
+        if self.engine and self.has(self.engine) and "--pull" not in own_options:
+            update_image(self, self.engine, image, say)
 
     def render(self, order: Order) -> SubmitCommand:
         resources, files = order.resources, {SCRIPT_FILE: order.script}
-        if engine := self.cluster.container(resources.image):
-            files = {_CONTAINER_FILE: task_script(engine, self.cluster, order, self.env), **files}
-        argv = (
-            *(sys.executable, "-m", "ci_gen.clusters.local.supervisor"),
-            str(order.job.folder / (_CONTAINER_FILE if engine else SCRIPT_FILE)),
-            *([f"--engine={engine}"] if engine else []),
-            f"--name={order.job.name}",
-            f"--tasks={resources.nodes * resources.tasks_per_node}",
-            f"--time-limit={resources.time_limit}",
+        engine = self.cluster.container(resources.image)
+        options = [f"--name={order.job.name}", f"--time-limit={resources.time_limit}"]
+        options += [f"--nodes={resources.nodes}", f"--tasks-per-node={resources.tasks_per_node}"]
+        if self.cluster.assigns_gpus:
+            options.append(f"--gpus={resources.gpus}")
+        if engine:
+            files = container_files(engine, self.cluster, order, self.env) | files
+            options.append(f"--engine={engine}")
+        script = order.job.folder / (TASK_FILE if engine else SCRIPT_FILE)
+        if self.cluster.assigns_gpus and resources.gpus:
+            files[WAITING_FILE] = ""
+        return SubmitCommand(
+            (sys.executable, "-m", "ci_gen.clusters.local.supervisor", str(script), *options), files
         )
-        return SubmitCommand(argv, files)
 
     def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
         with job.log.open("ab") as log:
@@ -100,6 +114,8 @@ class Local(Backend):
             return State(JobPhase.ENDED, detail, cause)
         if supervisor is None:
             return State(JobPhase.ENDED, "the process that watched over the job was killed", Cause.LOST)
+        if (job.folder / WAITING_FILE).exists():
+            return State(JobPhase.QUEUED, "waiting for free GPUs")
         return State(JobPhase.RUNNING)
 
     def _supervisor(self, job: ClusterJob) -> psutil.Process | None:
@@ -114,6 +130,8 @@ class Local(Backend):
 
     def _end_strays(self, job: ClusterJob) -> None:
         if not (job.folder / ENDING_FILE).exists():
-            if self.engine:
+            if self.engine and not self._supervisor(job):
                 tree.remove_containers(self.engine, job.name)
             tree.end_all(lambda: tree.processes_of(job.name))
+            if not self._supervisor(job):
+                tree.give_files_back(job.folder)

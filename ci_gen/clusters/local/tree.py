@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
@@ -15,6 +16,7 @@ from ci_gen.base.process import call
 
 NAME_VARIABLE = "CI_GEN_JOB_NAME"
 LABEL = "ci-gen-job"  # of its containers
+GIVE_BACK_FILE = "give-back.sh"
 
 _TIMEOUT = 60
 _GRACE = 2.0
@@ -70,8 +72,15 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
+def give_files_back(job_folder: Path) -> None:
+    """Make the user the owner of what a killed container wrote as root."""
+    if (job_folder / GIVE_BACK_FILE).exists():
+        call(["bash", str(job_folder / GIVE_BACK_FILE)], timeout=10 * _TIMEOUT)
+
+
 def remove_containers(engine: str, job_name: str) -> None:
     """A container belongs to its engine, and outlives the command that started it."""
+    # Its first process kills the task after two seconds. The rest of the time is for giving files back.
     listed = call([engine, "ps", "--all", "--quiet", f"--filter=label={LABEL}={job_name}"], timeout=_TIMEOUT)
-    for verb in (["stop", "-t", "2"], ["rm", "--force"]) if listed.ok and listed.stdout.split() else ():
+    for verb in (["stop", "-t", "30"], ["rm", "--force"]) if listed.ok and listed.stdout.split() else ():
         call([engine, *verb, *listed.stdout.split()], timeout=_TIMEOUT)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ci_gen.base.process import Reply
+from ci_gen.base.text import some
 from ci_gen.clusters.backend import (
     FORGOTTEN,
     Backend,
     ClusterJob,
     JobPhase,
     Order,
+    QueueFull,
     Rejected,
     State,
     SubmitCommand,
@@ -47,9 +50,16 @@ _INHERITED = re.compile(
 _NEEDED = frozenset({"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"})
 _PASSING_TROUBLE = re.compile(
     r"timed out|Unable to contact|Connection (refused|reset)|Transport endpoint|Zero Bytes|Communication|"
-    r"temporarily|try again|standby mode|Unexpected message|I/O error|MaxSubmit|GrpSubmit|rate limit",
+    r"temporarily|try again|standby mode|Unexpected message|I/O error|rate limit",
     re.IGNORECASE,
 )
+_QUEUE_FULL = re.compile(r"MaxSubmit|GrpSubmit|unable to accept job, sleeping|job queue full", re.IGNORECASE)
+# Prints the files of the list $2 that the folder $1 does not show in full. Listing it renews NFS's cache.
+_LATE_FILES = """\
+find "$1" -type f -printf '%s %P\\n' | awk '{ name = substr($0, index($0, " ") + 1) }
+  is_list { if (!(name in size) || size[name] < $1) print name; next } { size[name] = $1 }' - is_list=1 "$2"
+"""
+_LATEST_FILES = 90  # seconds; by default NFS takes a file for absent for up to 60
 _NO_CONFIGURATION = "DNS SRV lookup failed"  # this machine is no client of any Slurm
 _PROLOG = re.compile(r"Error running slurm prolog|Prolog (error|failure|not responding)")
 _REMEDIES = {
@@ -77,6 +87,8 @@ class Slurm(Backend):
         reply = self.host.run(request.argv, secrets=request.secrets, turn=job.folder / _TURN_FILE)
         if reply.ok and (printed := re.findall(r"^([0-9]+)(?:;\S+)?$", reply.stdout, re.MULTILINE)):
             return str(printed[-1])
+        if _QUEUE_FULL.search(reply.stderr):
+            raise QueueFull(complaint(reply))
         if reply.code in (None, 0) or _PASSING_TROUBLE.search(reply.stderr):
             raise Unreachable(complaint(reply))
         # Words that we do not know may still hide an accepted job. A refused one stays listed, as FAILED.
@@ -119,12 +131,29 @@ class Slurm(Backend):
             return dataclasses.replace(state, cause=Cause.NODE_FAILURE, detail=f"{state.detail}: {hint}")
         if state.cause in (Cause.TIME_LIMIT, Cause.PREEMPTION, Cause.NODE_FAILURE, Cause.LOST):
             return self._ended_from_outside(job, state)
+        if state.cause in (Cause.COMPLETED, Cause.APPLICATION_ERROR):
+            late = self._wait_for_files(job)
+            if late and state.cause is Cause.COMPLETED:
+                cause = Cause.CANCELLED if self.stop.is_set() else Cause.LOST
+                detail = f"the job wrote {some(late, 3)}, which did not show here within {_LATEST_FILES} s"
+                return dataclasses.replace(state, cause=cause, detail=detail)
         return refused_start(host, job, state)
+
+    def _wait_for_files(self, job: ClusterJob) -> list[str]:
+        """Wait until the files that the job wrote can be seen from here. Return those that still cannot."""
+        deadline = time.monotonic() + _LATEST_FILES
+        command = ("sh", "-c", _LATE_FILES, "sh", str(job.output), str(job.folder / requests.WRITTEN_FILE))
+        while True:
+            late = self.ask(*command).stdout.splitlines()
+            if not late or time.monotonic() > deadline or self.stop.wait(1):
+                return late
 
     def try_out(self, order: Order, request: SubmitCommand) -> str:
         program, *options, _ = request.argv
         reply = self.ask(program, "--test-only", *options, "--wrap=true")
-        if reply.code is None or (not reply.ok and _PASSING_TROUBLE.search(reply.stderr)):
+        if reply.code is None or (
+            not reply.ok and (_PASSING_TROUBLE.search(reply.stderr) or _QUEUE_FULL.search(reply.stderr))
+        ):
             raise Unreachable(complaint(reply))
         if not reply.ok:
             raise self._refusal(reply)
@@ -144,7 +173,7 @@ class Slurm(Backend):
 
     def _ended_from_outside(self, job: ClusterJob, state: State) -> State:
         tail, told = log_tail(self.host, job), job.folder / TOLD_FILE
-        if (times := [time for _, time in last_words(job, tail)]) and not self.host.exists(told):
+        if (times := [when for _, when in last_words(job, tail)]) and not self.host.exists(told):
             self.ask("env", "-u", "TZ", "touch", "-d", min(times), str(told))
         is_cancelled = state.detail == CANCELLED_BY_ANOTHER
         if is_cancelled or (state.cause is Cause.NODE_FAILURE and len(state.nodes) > 1):

@@ -23,7 +23,9 @@ def container_words(cluster: Cluster, order: Order, env: Mapping[str, str]) -> l
     if container == "apptainer":
         source = image if is_located else f"docker://{image.replace('#', '/')}"
         gpus = ["--nv"] if resources.gpus else []
-        return ["apptainer", "exec", "--writable-tmpfs", *gpus, f"--bind={binds}", source]
+        # It mounts the user's home, whose ~/.local would come before the image's own packages.
+        own_packages = f"--env=PYTHONUSERBASE={order.site.scratch}/python"
+        return ["apptainer", "exec", "--writable-tmpfs", own_packages, *gpus, f"--bind={binds}", source]
     # The image's own variables win over ours, except those named here.
     ours = ",".join(("MASTER_ADDR", "MASTER_PORT", *resources.secrets))
     return [

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ci_gen.clusters.backend import SCRIPT_FILE, Order, SubmitCommand, refusal, words_of
-from ci_gen.clusters.settings import Cluster
+from ci_gen.clusters.settings import Cluster, Resources
 from ci_gen.clusters.slurm.containers import container_words
 
 BATCH_FILE = "job.sbatch"
 OWNER_FILE = ".started"  # holds the id of the job that began to run
 EXIT_FILE = ".exit-code"
+WRITTEN_FILE = ".written"  # lists the output's files with their sizes, as the first node saw them at the end
 
 _PLAIN_OPTIONS = ("partition", "account", "qos", "reservation", "constraint")
 # With any of these the launcher would lose the job, its log or its verdict.
@@ -26,7 +27,14 @@ _CHOOSING_CPUS = ("cpus-per-task", "cpus-per-gpu", "exclusive")
 _WHOLE_NODE = """\
 # Where nodes are given whole, the tasks are not held to the CPUs that were asked for.
 ((SLURM_CPUS_ON_NODE <= {asked})) || unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK"""
-_EACH_TASK = 'CI_GEN_TASK=$SLURM_PROCID CI_GEN_NODE=$SLURMD_NODENAME exec bash "$0"'
+_FREE_PORT = """\
+export MASTER_ADDR="$(uname -n)" MASTER_PORT=$((10000 + SLURM_JOB_ID % 20000))
+while grep -qs ":$(printf %04X "$MASTER_PORT") " /proc/net/tcp /proc/net/tcp6; do
+  MASTER_PORT=$((10000 + (MASTER_PORT + 7919) % 20000))
+done"""
+# A site's script that a set-up line sources may hold commands that fail and do no harm.
+_ON_FAILURE = """trap 'ci_gen_code=$?; ((${#BASH_SOURCE[@]} > 1)) || ci_gen_finish $ci_gen_code' ERR"""
+_CALLS_SRUN = re.compile(r"(?:^|[;&|(]|\b(?:exec|time|then|do))\s*(?:\w+=\S*\s+)*srun\s", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,10 @@ class SlurmSettings:
 def render(cluster: Cluster, order: Order, env: Mapping[str, str]) -> SubmitCommand:
     # Options go on the command line, where they need no second kind of quoting and outrank any variable.
     argv = ("sbatch", *_options(cluster, order), str(order.job.folder / BATCH_FILE))
-    files = {BATCH_FILE: _batch_script(cluster, order, env), SCRIPT_FILE: order.script}
+    files = {BATCH_FILE: _batch_script(cluster, order, env), SCRIPT_FILE: order.script, WRITTEN_FILE: ""}
+    if order.resources.nodes * order.resources.tasks_per_node > 1 and _CALLS_SRUN.search(order.script):
+        hint = "Take srun out: ci-gen starts the command once for each task. 'srun_args' takes its options."
+        raise refusal(cluster, "the job's command calls srun, and each of its tasks would do that", hint)
     return SubmitCommand(argv, files, secrets=order.resources.secrets)
 
 
@@ -94,6 +105,20 @@ def _is_option(word: str, names: tuple[str, ...], letters: str) -> bool:
     return bool(re.match(f"-[HOsv]*[{letters}]", word))
 
 
+def _each_task(resources: Resources) -> str:
+    """Return the bash with which srun starts each task."""
+    lines = ["export CI_GEN_TASK=$SLURM_PROCID CI_GEN_NODE=$SLURMD_NODENAME"]
+    if resources.tasks_per_node == 1:
+        # The command starts its own ranks. Under any other name, Lightning expects Slurm to have done that.
+        lines.append("export SLURM_JOB_NAME=interactive")
+    if resources.nodes * resources.tasks_per_node == 1:
+        lines.append("export SLURM_OVERLAP=1")  # or the command's own srun would wait for this one to end
+    else:
+        message = "ci-gen: srun cannot be used inside a job of several tasks, which each run the command"
+        lines.append(f'srun() {{ echo "{message}" >&2; return 1; }}; export -f srun')
+    return "; ".join([*lines, 'exec bash "$0"'])
+
+
 def _batch_script(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
     settings, resources, folder = cluster.typed(SlurmSettings), order.resources, order.job.folder
     tasks = resources.nodes * resources.tasks_per_node
@@ -105,22 +130,28 @@ def _batch_script(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str
     parts = (
         srun,
         container_words(cluster, order, env),
-        ["bash", "-c", _EACH_TASK, str(folder / SCRIPT_FILE)],
+        ["bash", "-c", _each_task(resources), str(folder / SCRIPT_FILE)],
     )
     owner_file, exit_file = (shlex.quote(str(folder / name)) for name in (OWNER_FILE, EXIT_FILE))
+    output, written_file = shlex.quote(str(order.job.output)), shlex.quote(str(folder / WRITTEN_FILE))
     asked = _default_cpus(cluster, order) * resources.tasks_per_node
     lines = [
         "#!/bin/bash",
         "# Should a stalled controller have taken this job twice, only the first to start may run.",
         f'(set -C; echo "$SLURM_JOB_ID" > {owner_file}) || exit 1',
         "# The exit code goes on file, for when Slurm has forgotten the job.",
-        f'ci_gen_finish() {{ echo "$1" > {exit_file}; exit "$1"; }}',
-        "trap 'ci_gen_finish $?' ERR",
-        'export MASTER_ADDR="$(uname -n)" MASTER_PORT=$((10000 + SLURM_JOB_ID % 20000))',
+        "ci_gen_finish() {",
+        f"  find {output} -type f -printf '%s %P\\n' >> {written_file} 2>/dev/null",
+        f'  echo "$1" > {exit_file}',
+        '  exit "$1"',
+        "}",
+        _ON_FAILURE,
+        _FREE_PORT,
         *([_WHOLE_NODE.format(asked=asked)] if asked else []),
         "# Slurm 22.05 and 23.02 do not pass it on to srun.",
         '[[ -z $SLURM_CPUS_PER_TASK ]] || export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"',
         *settings.setup,
+        "set +eu",
         " \\\n  ".join(shlex.join(part) for part in parts if part),
         "ci_gen_finish $?",
     ]

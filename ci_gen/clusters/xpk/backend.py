@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -47,7 +48,7 @@ class Xpk(PodBackend):
         return requests.render(self.cluster, order)
 
     def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
-        reply = self.ask(*request.argv)
+        reply = self.ask(*map(self._with_digest, request.argv))
         if reply.ok:
             if self.cluster.typed(requests.XpkSettings).pathways:
                 self.ask(
@@ -61,6 +62,25 @@ class Xpk(PodBackend):
         if reply.code != _USAGE and self.find(job):
             return job.name
         raise rejected(self.cluster, reply.stderr.strip().rpartition("\n")[2] or complaint(reply))
+
+    def _with_digest(self, argument: str) -> str:
+        """Name the image by its digest. xpk lets a TPU node run its cached copy of a tag that was rebuilt."""
+        option, _, image = argument.partition("=")
+        if option != "--docker-image" or "@" in image:
+            return argument
+        describe = (
+            "gcloud",
+            "container",
+            "images",
+            "describe",
+            image,
+            "--format=value(image_summary.digest)",
+        )
+        for command in (("crane", "digest", image), describe):
+            digest = self.ask(*command).stdout.strip() if self.has(command[0]) else ""
+            if re.fullmatch("sha256:[0-9a-f]{64}", digest):
+                return f"{argument}@{digest}"
+        return argument
 
     def find(self, job: ClusterJob) -> str | None:
         return job.name if job.name in self._statuses() else None

@@ -64,7 +64,7 @@ def render(cluster: Cluster, order: Order) -> SubmitCommand:
         )
     elif libtpu != "image":
         preamble += f"\n{_install(libtpu, settings.libtpu_links)} || exit"
-    script = carrier(order, preamble)
+    script = carrier(cluster, order, preamble)
     # With no quotes: for GPUs, xpk puts the command between its own.
     command = f"exec bash <(echo {base64.b64encode(script.encode()).decode()} | base64 -d)"
     check_fit(cluster, order, command)

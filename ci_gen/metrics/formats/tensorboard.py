@@ -113,3 +113,20 @@ def _length(header: bytes) -> int | None:
     length, checksum = _HEADER.unpack(header)
     crc = crc32c(header[:8])
     return length if ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF == checksum else None
+
+
+def with_checksums_renewed(content: bytes, edited: bytes) -> bytes:
+    """Return an event file in which each record that holds the edited text matches its checksum again."""
+    from google_crc32c import value as crc32c
+
+    renewed, start = bytearray(content), 0
+    while start + 12 <= len(content):
+        length = _length(content[start : start + 12])
+        if length is None or start + 16 + length > len(content):
+            break
+        end = start + 12 + length
+        if edited in content[start + 12 : end]:
+            crc = crc32c(content[start + 12 : end])
+            _FOOTER.pack_into(renewed, end, ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+        start = end + 4
+    return bytes(renewed)

@@ -6,10 +6,10 @@ scopes: # for rows that set no repeats or time limit
 
 platforms:
   @platform@: {cluster: local} # 'local' is the machine that ci-gen runs on
-  # dgx_h100: {cluster: h100, accelerator: h100}
+  # gpu: {cluster: site}
 
 # clusters:
-#   h100: {type: slurm, partition: h100, runner_tags: [slurm-login]}
+#   site: {type: slurm, partition: gpu, runner_tags: [slurm-login]}
 
 # Shell lines that put ci-gen on a CI job's PATH. Without them it must be there already.
 @install@

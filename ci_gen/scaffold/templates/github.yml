@@ -44,6 +44,7 @@ jobs:
         with:
           persist-credentials: false
           fetch-depth: 0 # --changed-since and --against need the history
+          lfs: @lfs@
       - id: plan
         name: Plan
         env:
@@ -54,14 +55,15 @@ jobs:
             || contains(github.event.pull_request.labels.*.name, 'Run weekly') && 'weekly'
             || contains(github.event.pull_request.labels.*.name, 'Run nightly') && 'nightly'
             || 'mr' }}
+          # A pull request is tested as a merge into its base. The event's own base.sha can be older than that.
           SINCE: >-
             ${{ vars.CI_GEN_CHANGED_ONLY == 'true'
             && !contains(github.event.pull_request.labels.*.name, 'Run tests')
-            && github.event.pull_request.base.sha || '' }}
+            && github.event_name == 'pull_request' && 'HEAD^1' || '' }}
           AGAINST: >-
             ${{ inputs.against
             || (vars.CI_GEN_AGAINST_BASE == 'true' || contains(github.event.pull_request.labels.*.name, 'Run against base'))
-            && (github.event.pull_request.base.sha || github.event.merge_group.base_sha) || '' }}
+            && (github.event_name == 'pull_request' && 'HEAD^1' || github.event.merge_group.base_sha) || '' }}
           TEST_CASES: ${{ inputs.test_cases }}
           N_REPEAT: ${{ inputs.n_repeat }}
           TIME_LIMIT: ${{ inputs.time_limit }}
@@ -74,7 +76,7 @@ jobs:
           ci-gen generate --to github --step-outputs "$GITHUB_OUTPUT" \
             --scope "$SCOPE" --test-cases "$TEST_CASES" --changed-since "$SINCE" --against "$AGAINST" \
             --n-repeat "$N_REPEAT" --time-limit "$TIME_LIMIT" --cluster "$CLUSTER" \
-            --run-name "$RUN_NAME" --wandb-experiment "$RUN_NAME"
+            --run-name "$RUN_NAME"@wandb_option@
 
   test:
     name: ${{ matrix.name }}
@@ -93,6 +95,8 @@ jobs:
         with:
           persist-credentials: false
           fetch-depth: ${{ matrix.fetch_depth }}
+          submodules: ${{ matrix.submodules }}
+          lfs: ${{ matrix.lfs }}
       - id: launch
         name: Launch
         continue-on-error: ${{ matrix.allow_failure }}
@@ -116,6 +120,8 @@ jobs:
         env:
           FOLDER: ${{ matrix.folder }}
         run: |
+          # The upload would follow a link that a killed job has left.
+          find "./$FOLDER" -type l -exec bash -c '[[ $(realpath "$1") == "$(realpath "$0")"/* ]] || rm "$1"' "./$FOLDER" {} \; || true
           refused=$'[":<>|*?\r\n]'
           while IFS= read -r -d '' path; do
             name=${path##*/}
@@ -147,6 +153,7 @@ jobs:
         with:
           persist-credentials: false
           fetch-depth: 0 # to show what a pull request does to its tests
+          lfs: @lfs@
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: ci-gen-*

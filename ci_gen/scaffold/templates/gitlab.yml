@@ -8,8 +8,7 @@ variables:
   FUNCTIONAL_TEST_REPEAT: {value: "", description: Repeats for every test.}
   FUNCTIONAL_TEST_TIME_LIMIT: {value: "", description: A time limit for every test.}
   FUNCTIONAL_TEST_NAME: {value: "", description: Names the run. Release tests need it.}
-  FUNCTIONAL_TEST_CLUSTER_A100: {value: "", description: Another cluster for A100 tests.}
-  FUNCTIONAL_TEST_CLUSTER_H100: {value: "", description: Another cluster for H100 tests.}
+  @cluster_variables@
 
 .ci-gen-parent:
   stage: @stage@
@@ -45,6 +44,7 @@ ci-gen-configure:
     - |
       @set_up@
     - |
+      if git rev-parse --is-shallow-repository | grep -q true; then git fetch --quiet --unshallow; fi
       case ",$CI_MERGE_REQUEST_LABELS," in *",Run against base,"*)
         FUNCTIONAL_TEST_AGAINST=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}
       esac
@@ -53,8 +53,7 @@ ci-gen-configure:
       --scope "${FUNCTIONAL_TEST_SCOPE:-mr}" --test-cases "$FUNCTIONAL_TEST_CASES"
       --changed-since "$FUNCTIONAL_TEST_SINCE" --against "$FUNCTIONAL_TEST_AGAINST"
       --n-repeat "$FUNCTIONAL_TEST_REPEAT" --time-limit "$FUNCTIONAL_TEST_TIME_LIMIT"
-      --run-name "$FUNCTIONAL_TEST_NAME" --wandb-experiment "$FUNCTIONAL_TEST_NAME"
-      --a100-cluster "$FUNCTIONAL_TEST_CLUSTER_A100" --h100-cluster "$FUNCTIONAL_TEST_CLUSTER_H100"
+      @further_options@
   artifacts:
     # Nothing else: GitLab's 5 MB limit on a generated pipeline counts this job's whole archive.
     paths:

@@ -31,11 +31,13 @@ class Podman:
         (folder / "containers.conf").write_text(
             '[containers]\ndefault_ulimits=["nofile=1024:1024", "nproc=1024:1024"]\n[engine]\npull_policy="never"\n'
         )
+        (folder / "registries.conf").touch()
         self.bin = folder / "bin"
         self.bin.mkdir()
         podman = require_program("podman")
         (self.bin / "podman").write_text(
-            f'#!/bin/sh\nCONTAINERS_CONF={folder}/containers.conf exec {podman} {options} "$@"\n'
+            f"#!/bin/sh\nexport CONTAINERS_REGISTRIES_CONF={folder}/registries.conf\n"
+            f'CONTAINERS_CONF={folder}/containers.conf exec {podman} {options} "$@"\n'
         )
         (self.bin / "podman").chmod(0o755)
         shutil.make_archive(folder / "image", "tar", make_image(folder / "rootfs"))
