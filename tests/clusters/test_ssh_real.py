@@ -5,9 +5,11 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
+from ci_gen.clusters.hosts.host import LOCK_FILE
 from tests.clusters.harness import Bash, Launcher, until
 from tests.support import commit_all, write_files
 
@@ -239,3 +241,42 @@ def test_two_commits_of_one_job_run_at_once_and_one_is_stopped_for_its_output(ss
         launcher.context.copies.close()
     assert (good.cause.value, launchers[0].shown) == ("completed", "good")
     assert (bad.cause.value, bad.detail, left_on(ssh)) == ("stopped", "it is bad", [])
+
+
+MACOS_RSYNC = """#!{python}
+import os, shlex, sys
+
+split = ("--rsync-path=", "--rsh=")
+words = [" ".join(shlex.split(word)) if word.startswith(split) else word for word in sys.argv[1:]]
+os.execv("{rsync}", ["rsync", "--protocol=29", *words])
+"""
+
+
+def test_an_rsync_like_that_of_macos_takes_the_code_there_and_the_output_back(project, tmp_path):
+    write_files(
+        tmp_path, {"bin/rsync": MACOS_RSYNC.format(python=sys.executable, rsync=shutil.which("rsync"))}
+    )
+    (tmp_path / "bin/rsync").chmod(0o755)
+    project.write(SSH, "[ -e deep/down/file ] && train")
+    write_files(project.root, {"deep/down/file": "here"})
+    project.launch(PATH=f"{tmp_path}/bin:{os.environ['PATH']}").exits(0)
+    assert project.result["compared"]
+
+
+def test_a_launcher_that_is_stopped_in_an_outage_does_not_keep_the_next_one_out(ssh, project, settled):
+    launch = project.write(SSH, "hold; train").launch().wait_for("holding")
+    (lock,) = ssh.inside.glob(f"scratch/**/{LOCK_FILE}")
+    held = lock.read_text()
+    ssh.stop_sshd()
+    launch.signal(signal.SIGTERM).exits(143)
+    lock.write_text(held)  # as if the host had not noticed that the connection is gone
+    project.go()
+    ssh.start_sshd()
+    project.launch().exits(0)
+
+
+def test_a_full_workdir_is_not_blamed_on_another_launcher(ssh, project):
+    full = ssh.remote / "full"
+    ssh.run("sh", "-c", f"mkdir {full} && mount -t tmpfs -o size=4k none {full} && echo > {full}/all")
+    launch = project.write(f"type: slurm, host: login, workdir: {full}").launch()
+    launch.exits(2).wait_for("No space left")

@@ -40,6 +40,18 @@ def test_a_workload_is_created_judged_and_deleted(kubernetes, project, pathways)
     assert len(patches) == (pathways == "true")
 
 
+def test_a_tag_is_submitted_with_its_digest(kubernetes, project):
+    digest = f"sha256:{'a' * 64}"
+    crane = kubernetes.bin / "crane"
+    crane.write_text(f"#!/bin/sh\necho {digest}\n")
+    crane.chmod(0o755)
+    try:
+        project.write(V6E).launch(IMAGE).exits(0)
+    finally:
+        crane.unlink()
+    assert f"--docker-image=trainer:1@{digest}" in kubernetes.calls("xpk workload create")[0]
+
+
 def test_a_failure_on_another_vm_fails_the_job_and_its_log_is_shown(project):
     body = '[ "$TPU_WORKER_ID" = 0 ] || { hold; echo "ValueError: bad mesh"; exit 7; }; train; echo trained'
     launch = project.write(V6E, body).launch(IMAGE).wait_for("trained")

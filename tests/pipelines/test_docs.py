@@ -8,21 +8,21 @@ from tests.pipelines.projects import BOTH, row, write_project
 from tests.support import REPO, commit_all, require_program
 
 
-def add_pages_job(service, file):
-    [job] = re.findall(r"```yml\n( *pages:.*?)```", (REPO / f"docs/{service}.md").read_text(), re.DOTALL)
+def add_history_job(service, file):
+    [job] = re.findall(r"```yml\n( *history:.*?)```", (REPO / f"docs/{service}.md").read_text(), re.DOTALL)
     file.write_text(f"{file.read_text()}\n{job}")
 
 
 @pytest.mark.real
-def test_the_documented_pages_jobs_work(folder, cli):
+def test_the_documented_history_jobs_work(folder, cli):
     write_project(folder, row(requires="fp8"), config="history: {path: ../kept}")
     cli("init", "--to", "gitlab")
     cli("init", "--to", "github")
-    add_pages_job("gitlab", folder / ".gitlab-ci.yml")
-    add_pages_job("github", folder / ".github/workflows/ci-gen.yml")
+    add_history_job("gitlab", folder / ".gitlab-ci.yml")
+    add_history_job("github", folder / ".github/workflows/ci-gen.yml")
     commit_all(folder)
-    done = run_pipeline(folder, "pages", CI_PIPELINE_SOURCE="schedule")
-    assert done.returncode == 0 and artifacts(folder, "public/index.html"), done.stdout
+    done = run_pipeline(folder, "history", CI_PIPELINE_SOURCE="schedule")
+    assert done.returncode == 0 and artifacts(folder, "history.html"), done.stdout
     assert subprocess.run([require_program("actionlint")]).returncode == 0
 
 

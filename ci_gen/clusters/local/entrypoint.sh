@@ -5,15 +5,17 @@ script=$1 job=${0%/*}
 shift
 
 give_back() {
-  local folder changed owner
+  local folder changed owner began=$job/.began
   owner=$(stat -c %u:%g "$0") || return
   # With a rootless engine, or a launcher that is root, the container's root is the user already.
   [[ $EUID == 0 && $owner != 0:* ]] || return 0
+  # A little early, since some file systems and some versions of find know only whole seconds.
+  touch -d "@$(($(stat -c %Y "$0") - 2))" "$began"
   for folder; do
     [[ $(stat -c %u "$folder") == "${owner%:*}" ]] || continue
     # A new file changes its folder's time. Other folders, which may hold a data set, are not listed.
-    find "$folder" -xdev -type d -newer "$0" | while IFS= read -r changed; do
-      find "$changed" -maxdepth 1 ! -user "${owner%:*}" -newer "$0" -exec chown -hR "$owner" {} +
+    find "$folder" -xdev -type d -newer "$began" | while IFS= read -r changed; do
+      find "$changed" -maxdepth 1 -user 0 -newer "$began" -exec chown -hR "$owner" {} +
     done
   done
   chown -hR "$owner" "$job"
