@@ -12,7 +12,7 @@ demo: .venv/demo-installed
 	"$(BIN)/ci-gen" run --scope mr --cluster local
 
 test: check quick
-	$(PYTEST) -n 2 -m real
+	$(PYTEST) -n 3 -m real
 
 check: dev
 	"$(BIN)/ruff" check .
