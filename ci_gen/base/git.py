@@ -87,6 +87,15 @@ def branch_point(folder: Path, revision: str) -> str:
     raise bad_input(f"'{revision}' has no commit in common with HEAD", remedy)
 
 
+def default_branch(folder: Path) -> str | None:
+    """Return the name of the remote's default branch, or else main or master if there is one."""
+    named = output(folder, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD", check=False)
+    usual = (
+        name for name in ("main", "master") if resolve(folder, name) or resolve(folder, f"origin/{name}")
+    )
+    return named.removeprefix("refs/remotes/origin/") or next(usual, None)
+
+
 def own_folder(top: Path) -> Path:
     """The repository's .git folder."""
     return Path(output(top, "rev-parse", "--absolute-git-dir"))

@@ -17,8 +17,11 @@ from ci_gen.reports.escaping import one_line
 _LISTED = 12
 
 
-def answer_lines(answer: BisectResult, arguments: Sequence[str]) -> Iterator[str]:
-    """Yield the lines for a terminal. `arguments` are those that a further bisection has to repeat."""
+def answer_lines(answer: BisectResult, arguments: Sequence[str], to_explain: Sequence[str]) -> Iterator[str]:
+    """Yield the lines for a terminal.
+
+    `arguments` are those that a further bisection has to repeat, and `to_explain` those that `explain` takes.
+    """
     decision, confidence = answer.decision, answer.decision.state.confidence
     yield from _headline(answer)
     yield f"  evidence:   {one_line(decision.reason)}"
@@ -37,6 +40,9 @@ def answer_lines(answer: BisectResult, arguments: Sequence[str]) -> Iterator[str
             yield from _change_lines(answer, change, arguments)
     if answer.culprit:
         parent = answer.commits[decision.state.candidates[0] - 1]
+        versions = ["--good", parent.short, "--bad", answer.culprit.short]
+        yield "To see what it changed in the run, and which of its hunks did that:"
+        yield "  " + shlex.join(["ci-gen", "explain", *to_explain, *versions, "--hunks"])
         for merged in answer.culprit.parents:
             if merged != parent.hash and len(answer.culprit.parents) > 1:
                 yield "It is a merge. To look through the commits that it brought in:"

@@ -38,20 +38,6 @@ class Probe:
         return self.result.status is not Status.CLUSTER_FAULT
 
 
-@dataclass
-class _Status:
-    """The launcher's progress, of which only the lines are wanted."""
-
-    show: Callable[[str], None]
-    on_log: Callable[[str], None] | None = None
-
-    def status(self, job_id: str, text: str) -> None:
-        self.show(text)
-
-    def finished(self, job_id: str, outcome: Result | CiGenError) -> None:
-        pass
-
-
 @dataclass(frozen=True)
 class Prober:
     job: Job
@@ -111,7 +97,7 @@ class Prober:
         if self.stop.is_set():
             return None
         commit, options = self.commits[at], replace(self.options, fail_fast=bool(reference))
-        status = _Status(lambda text: self.on_status(commit, text))
+        status = run_jobs.StatusOnly(lambda text: self.on_status(commit, text))
         probe = self.request(commit, place, reference)
         try:
             for result in run_jobs.run_jobs(

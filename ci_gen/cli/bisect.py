@@ -138,15 +138,17 @@ def command(
         answer = bisect(replace(question, commits=commits), prober, max_runs, say)
 
     again = [job.id, *options.arguments()]
-    for option, value in (("--scope", scope), ("--metric", metric)):
-        if value:
-            again += [option, value]
+    if scope:
+        again += ["--scope", scope]
+    to_explain = list(again)
+    if metric:
+        again += ["--metric", metric]
     if todays_definition:
         again.append("--todays-definition")
     if output_format == "json":
         emit_json(answer_json(job.id, answer))
     else:
-        emit("\n".join(["", *answer_lines(answer, again)]))
+        emit("\n".join(["", *answer_lines(answer, again, to_explain)]))
     return 0 if answer.culprit else stop.exit_code or 1
 
 

@@ -25,6 +25,7 @@ COMMANDS = {
     "metrics": ("metrics", "Show what is read from a file, a folder or a job's results."),
     "golden": ("golden", "Accept, review, calibrate and fetch golden values."),
     "report": ("report", "Report on the results folder."),
+    "explain": ("explain", "Find the first tensor that differs between two versions of a job."),
     "bisect": ("bisect", "Find the commit that changed a job."),
     "history": ("history", "Show shifts, flaky tests and bad nodes, or one job over time."),
     "lint": ("lint", "Check all of the project's files."),
@@ -65,7 +66,8 @@ def main() -> None:
 
 def _mark_redirected_output() -> None:
     """A file in the checkout that took this command's output must not count as new code."""
-    if sys.argv[1:2] not in (["run"], ["launch"], ["report"], ["golden"], ["history"], ["bisect"]):
+    long_commands = ("run", "launch", "report", "golden", "history", "bisect", "explain")
+    if not set(sys.argv[1:2]) & set(long_commands):
         return  # the other commands are too short for the cost of looking
     from ci_gen.base.process import redirected_output, teed_files
     from ci_gen.cli.output import mark_as_output

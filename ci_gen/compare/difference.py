@@ -44,8 +44,8 @@ class Difference:
         start = "from the first step" if self.from_start else f"from step {self.begins}"
         if self.is_steady:
             return f"steadily {self.shape.value}, by {percent(abs(self.mean))}, {start}"
-        what = "scatter" if self.shape is Shape.SCATTER else "a few changes"
-        return f"{what} of up to {percent(self.largest)}, {start}"
+        what = "above and below" if self.shape is Shape.SCATTER else "at a few steps"
+        return f"{what}, by up to {percent(self.largest)}, {start}"
 
 
 def difference_of(

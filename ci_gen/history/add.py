@@ -118,19 +118,11 @@ def _in_checkout(root: Path, commit: str | None, default: str | None) -> tuple[s
     if not (commit and head):
         return "", not commit
     current = git.output(root, "branch", "--show-current")
-    name = default or _default_branch(root) or current
+    name = default or git.default_branch(root) or current
     for ref in (f"refs/heads/{name}", f"refs/remotes/origin/{name}"):
         if commit in git.output(root, "rev-list", "--first-parent", ref, "--", check=False).split():
             return name, True
     return current if commit == head else "", False
-
-
-def _default_branch(root: Path) -> str | None:
-    named = git.output(root, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD", check=False)
-    usual = (
-        name for name in ("main", "master") if git.resolve(root, name) or git.resolve(root, f"origin/{name}")
-    )
-    return named.removeprefix("refs/remotes/origin/") or next(usual, None)
 
 
 def _remote_page(root: Path) -> str | None:

@@ -24,10 +24,10 @@ from ci_gen.launch.versions import CodeVersions
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
-from ci_gen.plan.other_commit import ProjectAtCommit, against_commit, at_commit, open_commit
+from ci_gen.plan.other_commit import ProjectAtCommit, against_commit, at_commit, beside_commit, open_commit
 from ci_gen.plan.private_copy import CodePaths
 from ci_gen.plan.project import Project
-from ci_gen.plan.spec import JobSpec, Resolver, in_own_copy, needs_own_copy
+from ci_gen.plan.spec import JobSpec, Resolver, Tracing, in_own_copy, needs_own_copy
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import run_id
 from ci_gen.submit.interface import Context
@@ -45,6 +45,8 @@ class ProbeRequest:
     reference_name: str
     with_same_as: bool = False  # such a job is compared with its reference at that commit
     as_today: bool = False  # it runs today's definition of the test, even if the commit has its own
+    is_of_working_tree: bool = False  # it runs a copy of the working tree, to be compared with the commit
+    tracing: Tracing | None = None
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,11 @@ def _with_commit(
 ) -> JobSpec:
     if probe is None:
         return today if today.case.not_compared else against_commit(today, commit, resolver)
-    spec = at_commit(today, commit, resolver, probe.as_today)
+    if probe.is_of_working_tree:
+        spec = beside_commit(today, commit, resolver)
+    else:
+        spec = at_commit(today, commit, resolver, probe.as_today)
+    spec = replace(spec, tracing=probe.tracing)
     if probe.with_same_as and today.same_as:
         return replace(spec, same_as=at_commit(today.same_as, commit, resolver, probe.as_today))
     return spec

@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -60,6 +60,20 @@ class Progress(Protocol):
     def finished(self, job_id: str, outcome: Outcome) -> None: ...
 
 
+@dataclass
+class StatusOnly:
+    """Progress of which only the status lines are wanted."""
+
+    show: Callable[[str], None]
+    on_log: Callable[[str], None] | None = None
+
+    def status(self, job_id: str, text: str) -> None:
+        self.show(text)
+
+    def finished(self, job_id: str, outcome: Outcome) -> None:
+        pass
+
+
 def run_jobs(
     jobs: Sequence[Job],
     project: Project,
@@ -85,7 +99,9 @@ def run_jobs(
     if Pipeline.of(os.environ).is_in_ci and not (probe or again):
         fetch_submodules(config)
     working_tree = probe.working_tree if probe else take_snapshot(config)
-    code = Snapshot.of_commit(working_tree.location, probe.commit) if probe else None
+    code = None
+    if probe and not probe.is_of_working_tree:
+        code = Snapshot.of_commit(working_tree.location, probe.commit)
     planner = InputPlanner(resolver, code or working_tree, os.environ)
     base = base_commit(project, options)
     outcomes: list[Outcome] = []

@@ -111,6 +111,14 @@ def at_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver, as_to
     return replace(spec, notes=(*notes, *commit.notes))
 
 
+def beside_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver) -> JobSpec:
+    """Return the spec of a job that runs the working tree alone, in the same way as the commit's would."""
+    own = Definition(today.job, today.case, commit.today)
+    spec = resolver.build(own, today.options, copy=_isolated_copy(today, commit))
+    check_code_can_follow(spec, today)
+    return spec
+
+
 def against_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver) -> JobSpec:
     """Return the spec of a job in which the commit and the working tree take turns."""
     job, options = today.job, today.options

@@ -41,6 +41,14 @@ class Definition:
 
 
 @dataclass(frozen=True)
+class Tracing:
+    """Asks the trainer's Python to record its tensors."""
+
+    last_step: int = 0  # after which it ends the run; 0 for none
+    resume_step: int = 0  # from which it also records all state, to compare a resumed run; 0 for none
+
+
+@dataclass(frozen=True)
 class JobSpec:
     """All that is needed to run one job with the code of one commit, or of the working tree."""
 
@@ -67,6 +75,7 @@ class JobSpec:
     shared_change: str | None = None  # what reaches both sides at once, so that only a golden can show it
     changed_requirements: tuple[str, ...] = ()  # files in which the base asks for other packages
     notes: tuple[str, ...] = ()
+    tracing: Tracing | None = None
 
     @property
     def resources(self) -> Resources:

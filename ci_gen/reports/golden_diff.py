@@ -67,7 +67,7 @@ def _overview(changes: Sequence[GoldenChange]) -> list[str]:
     def name(change: GoldenChange) -> str:
         return os.path.relpath(change.file, folder or ".") + _remark(change)
 
-    lines = [f"{counted(len(real), 'real change')}{f', under {folder}/' if folder else ''}:"] * bool(real)
+    lines = [f"{counted(len(real), 'clear change')}{f', under {folder}/' if folder else ''}:"] * bool(real)
     for change, metrics in real[:_LISTED]:
         lines += [f"  {name(change)}", f"      {metrics[0].metric} {_words(metrics[0])}{more(metrics, 1)}"]
     if later := Counter(metrics[0].metric for _, metrics in real[_LISTED:]):
@@ -122,7 +122,7 @@ def _scatter(changes: Sequence[GoldenChange]) -> str:
         typical = statistics.median(slower)
         facts.append(f"typically {percent(abs(typical))} {'slower' if typical > 0 else 'faster'}")
     return (
-        f"{len(changes):,} only scatter, or differ in what is not judged"
+        f"{len(changes):,} changed by little and to neither side, or only in what is not judged"
         + f" ({'; '.join(facts)})" * bool(facts)
     )
 
@@ -169,7 +169,7 @@ def _cells(change: MetricChange) -> list[str]:
     overall = f"{change.direction}, {percent(change.net, '+')} overall" if is_mixed and change.net else None
     remarks = [
         (overall or change.direction) if measured else f"{change.changed} of {change.compared} differ",
-        "scatter" if change.difference and change.difference.shape is Shape.SCATTER else "",
+        "above and below" if change.difference and change.difference.shape is Shape.SCATTER else "",
         "" if change.is_judged else "not judged",
         *change.notes,
     ]

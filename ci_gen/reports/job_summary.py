@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+import shlex
 from dataclasses import dataclass
 
 from ci_gen.base.scalars import counted
 from ci_gen.base.text import some
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
 from ci_gen.reports.escaping import duration, gpu_hours, one_line, table_line, tail
 from ci_gen.reports.outcome import Outcome, is_red
@@ -15,6 +17,7 @@ from ci_gen.results.result import Attempt, Result, Status
 
 _TABLES = 3  # further failed metrics get a line each
 _NAMED_METRICS = 6
+_COMPUTED_KINDS = {kind.value for kind in MetricKind if kind.is_numerics}
 _WITHIN_JOB = (Against.UNINTERRUPTED_RUN, Against.FIRST_REPEAT)
 
 
@@ -183,9 +186,27 @@ def accept(result: Result) -> str | None:
     return None if result.against else result.accept
 
 
+def explain_command(result: Result) -> str | None:
+    """Return the command that finds the cause, for a job whose trainer computed other numbers."""
+    has_other_numbers = any(
+        metric.finding in (Finding.MISMATCH, Finding.NOT_FINITE)
+        and metric.kind in _COMPUTED_KINDS
+        and verdict.against is not Against.REFERENCE_JOB
+        for verdict in result.verdicts
+        for metric in verdict.failures
+    )
+    if result.status is not Status.FAILED or not has_other_numbers:
+        return None
+    return shlex.join(["ci-gen", "explain", *shlex.split(result.reproduce)[2:]])
+
+
 def commands(result: Result) -> list[tuple[str, str]]:
     """What to type next, each with its label."""
-    offered = [("reproduce:", result.reproduce), ("intended?", accept(result))]
+    offered = [
+        ("reproduce:", result.reproduce),
+        ("why?", explain_command(result)),
+        ("intended?", accept(result)),
+    ]
     if result.status is Status.OUT_OF_DATE:
         offered = [("run again:", result.reproduce)]
     if not is_red(result):

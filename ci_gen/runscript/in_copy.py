@@ -71,11 +71,21 @@ def _render_turns(spec: JobSpec, copy: PrivateCopy, site: Site) -> str:
         "\n".join(_header(spec, copy, site)),
         f"ci_gen_import_watcher={shlex.quote(shipped_text('import_watcher.py.txt'))}",
         f"ci_gen_python_shim={shlex.quote(shipped_text('python_shim.sh'))}",
+        *_tracer_settings(spec),
         *map(shipped_text, ("copy.sh", "isolation.sh", "turns.sh")),
         *functions,
         "\n".join([loop, *turns, "done\n"]),
     ]
     return "\n\n".join(parts)
+
+
+def _tracer_settings(spec: JobSpec) -> Iterator[str]:
+    if spec.tracing is None:
+        return
+    parts = [shipped_text(f"tracer_{name}.py.txt") for name in ("tensors", "steps", "hooks")]
+    yield "ci_gen_tracer=" + shlex.quote("\n\n\n".join(parts))
+    yield f"export ci_gen_trace_last_step={spec.tracing.last_step}"
+    yield f"export ci_gen_trace_resume_step={spec.tracing.resume_step}"
 
 
 def _header(spec: JobSpec, copy: PrivateCopy, site: Site) -> Iterator[str]:

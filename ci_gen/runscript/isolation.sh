@@ -61,6 +61,12 @@ ci_gen_extend_observer() {
     chmod +x "$1/bin/$name"
   done
   PATH=$1/bin:$PATH
+  # Only the judged runs are traced, and no set-up step.
+  if [[ ${ci_gen_tracer-} && " ${FUNCNAME[*]} " == *" $ci_gen_trainer"?(+resumed)" "* ]]; then
+    export ci_gen_trace=$ci_gen_output/trace
+    mkdir -p "$ci_gen_trace"
+    printf '%s\n' "$ci_gen_tracer" >"$1/extension-tracer.py"
+  fi
 }
 
 ci_gen_check_imports() {

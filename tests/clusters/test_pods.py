@@ -106,12 +106,20 @@ def test_on_the_hosts_network_a_pod_finds_its_master_on_a_port_of_its_own(root):
     assert "dnsPolicy" not in pod_of(root, "")
 
 
-def carried(node, name, body, secrets=()):
+def carried(node, name, body, secrets=(), settings=""):
     """The log of a pod whose /tmp is the node's."""
     script = f"OUT={PRIVATE_SITE.output}\n{body}"
     order = Order(ClusterJob(name, node, node, node), Resources(secrets=secrets), PRIVATE_SITE, script)
-    text = carrier(cluster("type: kubernetes"), order, "").replace("/tmp/ci-gen/", f"{node}/")
+    text = carrier(cluster(f"type: kubernetes\n{settings}"), order, "").replace("/tmp/ci-gen/", f"{node}/")
     return subprocess.run(["bash", "-c", text], capture_output=True).stdout
+
+
+@pytest.mark.parametrize(("file", "is_alive"), [("metrics.jsonl", True), ("checkpoint.pt", False)])
+def test_a_quiet_pod_says_that_its_metrics_grow(tmp_path, file, is_alive):
+    log = carried(
+        tmp_path, "ci-a", f"sleep 0.5; echo 1 > $OUT/{file}; sleep 1.5", settings="hang_timeout: 4s"
+    )
+    assert (b"its metrics are growing" in log) == is_alive
 
 
 @pytest.mark.parametrize("earlier", ["ci-same", "ci-other"])

@@ -15,14 +15,14 @@ def changed(change, start=1):
 @pytest.mark.parametrize(
     ("run", "words"),
     [
-        (changed(lambda step: (-1) ** step * 1e-4), "scatter of up to 0.001%, from the first step"),
+        (changed(lambda step: (-1) ** step * 1e-4), "above and below, by up to 0.001%, from the first step"),
         (changed(lambda step: 0.01, 31), "steadily above, by 0.1%, from step 31"),
         (changed(lambda step: -1e-4 * step), "steadily below, by 0.038%, from the first step"),
         (
             changed(lambda step: 5 if step == 40 else (-1) ** step * 1e-4, 2),
-            "scatter of up to 50%, from step 2",
+            "above and below, by up to 50%, from step 2",
         ),
-        (changed(lambda step: 1 if step < 9 else 0), "scatter of up to 10%, from the first step"),
+        (changed(lambda step: 1 if step < 9 else 0), "above and below, by up to 10%, from the first step"),
     ],
 )
 def test_a_failure_says_how_the_curves_differ(run, words):

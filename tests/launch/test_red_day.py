@@ -40,11 +40,15 @@ def test_the_red_day_ends_green_with_no_second_run(slurm, project, cluster):
     write_files(root, {"NEWS": "A higher loss."})
     commit_all(root)
 
-    run, against, bisect, accept = readme_commands()
+    run, against, explain, bisect, accept = readme_commands()
     red = play(run, 1)
     assert "lm loss differs from the golden" in play(printed(red, "reproduce:"), 1)
     assert "differs from the base" in play(against, 1)
-    assert f"The first bad commit is {culprit[:10]}" in play(bisect, 0)
+    assert "First metric that differs: lm loss at step 1" in play(explain, 0)
+    bisected = play(bisect, 0)
+    assert f"The first bad commit is {culprit[:10]}" in bisected
+    if cluster == "local":
+        assert "+SHIFT=1" in play(printed(bisected, "did that:\n"), 0)
     play("ci-gen report", 1)
 
     trained = (root / "calls.txt").read_text()

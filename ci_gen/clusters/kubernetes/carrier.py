@@ -17,19 +17,18 @@ _LONGEST_ARGUMENT = 128 * 1024 - 2048  # Linux's limit, less room for xpk's own 
 
 # The container's first process alone gets SIGTERM, so it passes that on, and kills before the kubelet does.
 _RUN = """\
-set -m; bash {script} & task=$!; set +m
+set -m; bash {script} 9>&- & task=$!; set +m
 trap 'stopped=1; kill -TERM -- -$task; (sleep 20; kill -KILL -- -$task) >/dev/null 2>&1 &' TERM
 wait $task; code=$?
 if [ -n "${{stopped:-}}" ]; then wait $task; code=143; fi
 """
 # The launcher cannot see these files, so it would take a trainer that prints nothing for hung.
+# Nothing is written to the pipe: reading it only waits, and ends the loop when the carrier closes it or dies.
 _SIGNS_OF_LIFE = """\
-set -m
-while : >{home}/looked && sleep {interval} >/dev/null; do
+exec 9> >(while : >{home}/looked; read -r -t {interval}; (($? > 128)); do
   find {home}/ {files} -newer {home}/looked ! -path '*/output/logs/*' -print | grep -q . &&
     echo 'ci-gen: its metrics are growing'
-done 2>/dev/null &
-watcher=$!; disown; set +m
+done 2>/dev/null)
 """
 # Clusters often keep their pods' logs, through which the output travels.
 _HIDE_SECRET = """\
@@ -60,7 +59,7 @@ def carrier(cluster: Cluster, order: Order, preamble: str) -> str:
         )
         interval = max(1, int(cluster.timeouts.hang_timeout / 4))
         unpack += _SIGNS_OF_LIFE.format(home=_HOME, interval=interval, files=METRIC_FILES)
-        pack = "kill -- -$watcher\n"
+        pack = "exec 9>&-\n"
         for name in order.resources.secrets:
             pack += _HIDE_SECRET.format(name=name, output=order.site.output)
         pack += f"tar -czf - -C {order.site.output} . | base64 | sed 's/^/{prefix}/'\nrm -rf {_HOME}\n"
