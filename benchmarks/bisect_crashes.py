@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ci_gen.bisect.commits import Commit
 from ci_gen.bisect.decide import decide
 from ci_gen.bisect.probes import Probe
-from ci_gen.bisect.question import Question
+from ci_gen.bisect.question import BisectQuestion
 from ci_gen.compare.checks import Checks
 from ci_gen.metrics.series import Measurements, Series
 from ci_gen.results.result import Result, Status
@@ -48,7 +48,7 @@ def run(at, is_hit, error):
 
 def trial(error, rate, rng):
     culprit = rng.randint(1, len(COMMITS) - 1)
-    question, probes = Question(COMMITS, Checks(("loss",)), "", None, 1), []
+    question, probes = BisectQuestion(COMMITS, Checks(("loss",)), "", None, 1), []
     state = decide(question, probes).state
     while state.probes and len(probes) < MAX_RUNS:
         probes += [run(at, at >= culprit and rng.random() < rate, error) for at in state.probes]

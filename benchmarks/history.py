@@ -12,8 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ci_gen.compare.rules import Better, MetricKind
-from ci_gen.history.record import Fault, Metric, Pipeline, Sample, record_name, record_text
+from ci_gen.compare.kinds import MetricKind
+from ci_gen.compare.rules import Better
+from ci_gen.history.record import Fault, Metric, RecordedPipeline, Sample, record_name, record_text
 from ci_gen.results.result import Cause, Status
 
 JOBS = 300
@@ -61,7 +62,7 @@ def write_store(folder, pipelines):
     (folder / "ci-gen.yaml").write_text("history: {path: store}\n")
     for number in range(pipelines):
         commit = hashlib.sha1(str(number).encode()).hexdigest()
-        pipeline = Pipeline(
+        pipeline = RecordedPipeline(
             f"gitlab-{number}", commit, number, f"Merge request {number}", "main", False, True, URL
         )
         samples = [sample(rng, pipeline, number, number / pipelines, job) for job in range(JOBS)]

@@ -11,7 +11,7 @@ import pytest
 from ci_gen.base.schema import load_schema, validate
 from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.cli.main import cli as top
-from ci_gen.lint.codes import Code
+from ci_gen.lint.codes import LintCode
 from ci_gen.plan.layers import without_removals
 from ci_gen.results.result import Result
 from tests.support import REPO, git, write_files
@@ -139,7 +139,7 @@ def test_every_option_key_and_code_is_in_the_manual():
     settings = {
         key for name in ("config.json", "recipe.json", "model_config.json") for key in keys(load_schema(name))
     }
-    names = {*options, *settings, *(code.value for code in Code), *Result.__dataclass_fields__}
+    names = {*options, *settings, *(code.value for code in LintCode), *Result.__dataclass_fields__}
     assert sorted(name for name in names if not re.search(rf"[`{{ .]{re.escape(name)}[`:= \n]", MANUAL)) == []
 
 

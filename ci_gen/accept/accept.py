@@ -42,7 +42,7 @@ class _Source:
 
 
 @dataclass(frozen=True)
-class Change:
+class GoldenUpdate:
     path: Path
     ids: tuple[str, ...]
     is_new: bool
@@ -57,7 +57,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Acceptance:
-    changes: tuple[Change, ...]
+    changes: tuple[GoldenUpdate, ...]
     refusals: tuple[tuple[tuple[str, ...], CiGenError], ...]  # with the ids that each concerns
 
 
@@ -79,7 +79,7 @@ def accept(
     if metrics:
         offered = _judging(metrics, offered, cases)
     groups: dict[tuple[Path, str], list[_Source]] = {}
-    changes: list[Change] = []
+    changes: list[GoldenUpdate] = []
     refusals: list[tuple[tuple[str, ...], CiGenError]] = []
     for offer in offered:
         try:
@@ -178,11 +178,11 @@ def _source(
     candidates = map(offer.record.folder.candidate, range(1, len(result.candidates) + 1))
     runs = tuple(read_measurements(path, case.checks.wanted) for path in candidates)
     if absent := [name for name in only or case.checks.metrics if name not in runs[0].series]:
-        remedy = (
+        hint = (
             "Only what METRICS named at the time is kept. If the run logged it, read its files again: "
             f"{result.reproduce} --judge-again"
         )
-        raise Refusal(Problem(f"the result has no values of {', '.join(absent)}", remedy))
+        raise Refusal(Problem(f"the result has no values of {', '.join(absent)}", hint))
     clusters = cases.config.clusters
     cluster = clusters.get(result.hardware.cluster) or clusters[job.platform.cluster]
     has_siblings = has_other_platforms(job, cases.rows(project))
@@ -207,7 +207,7 @@ def _refreshed(sources: list[_Source], force: bool) -> Refreshed:
     )
 
 
-def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> Change:
+def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> GoldenUpdate:
     refreshed, golden, checks = _refreshed(sources, force), sources[0].golden, sources[0].case.checks
     ids, old = tuple(one.offer.job.id for one in sources), refreshed.old
     changes = metric_changes(old, refreshed.new, checks)
@@ -224,7 +224,7 @@ def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> 
     doubts = [text for one in sources for text in (one.offer.out_of_date, *one.offer.warnings) if text]
     warnings = tuple(dict.fromkeys((*doubts, *refreshed.warnings, *short, *read)))
     if _has_same_values(golden, refreshed.text):
-        return Change(golden, ids, False, True, notes, warnings)
+        return GoldenUpdate(golden, ids, False, True, notes, warnings)
     warnings += link_warnings(path)
     if path != golden and golden.exists():
         notes += (f"{golden.name} stays as it is, for the other jobs that read it.",)
@@ -232,7 +232,7 @@ def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> 
     notes += tuple(f"Measured at commit {one[:10]}, not at HEAD." for one in commits - {head} if one and head)
     moved = [change.metric for change in changes if change.changed]
     numerics = {name: old.series(name) for name in moved if old and checks.rule(name).kind.is_numerics}
-    change = Change(path, ids, not path.exists(), False, notes, warnings, bool(moved), numerics)
+    change = GoldenUpdate(path, ids, not path.exists(), False, notes, warnings, bool(moved), numerics)
     if not dry_run:
         write_atomic(path, refreshed.text)
     return change

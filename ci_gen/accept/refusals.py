@@ -31,16 +31,16 @@ def check_result(result: Result, checks: Checks, force: bool) -> None:
         if metric.finding is Finding.NOT_FINITE or (metric.finding is Finding.IMPOSSIBLE and is_same_kind):
             raise Refusal(Problem(f"{metric.metric} {metric.summary}", " ".join(metric.notes) or again))
     if result.stopped:
-        remedy = "To accept its values, run it to its end, without --fail-fast."
-        raise Refusal(Problem("the run was cut short at its first wrong value", remedy))
+        hint = "To accept its values, run it to its end, without --fail-fast."
+        raise Refusal(Problem("the run was cut short at its first wrong value", hint))
     if result.status in (Status.PASSED, Status.SKIPPED) and not result.candidates:
         raise Refusal(
             Problem(f"it measured nothing ({result.reason})", "Only a test that compares has a golden.")
         )
     if result.crashed and result.candidates:
         if not force:
-            remedy = f"{again}\nTo take the values of its complete runs all the same, use --force."
-            raise Refusal(Problem(f"the run did not finish: {result.crashed}", remedy))
+            hint = f"{again}\nTo take the values of its complete runs all the same, use --force."
+            raise Refusal(Problem(f"the run did not finish: {result.crashed}", hint))
     elif result.status not in (Status.PASSED, Status.FAILED):
         raise Refusal(Problem(f"the run did not finish: {result.reason}", again))
     if not result.candidates:
@@ -61,9 +61,9 @@ def check_length(result: Result, runs: Sequence[Measurements], length: int | Non
     message = f"the run stops at step {short.last_step}, but the test runs to step {length}"
     findings = {metric.finding for verdict in result.verdicts for metric in verdict.failures}
     if Finding.INCOMPLETE in findings and not force:
-        remedy = (
+        hint = (
             f"Mend that, and run it again: {result.reproduce}\n"
             "If it is meant to end there, set TRAIN_STEPS to that length, or use --force."
         )
-        raise Refusal(Problem(message, remedy))
+        raise Refusal(Problem(message, hint))
     return [f"{message}, so no later step is checked."]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.accept.accept import Change
+from ci_gen.accept.accept import GoldenUpdate
 from ci_gen.accept.targets import readers
 from ci_gen.base.errors import InputError
 from ci_gen.golden.read import load_golden
@@ -24,7 +24,7 @@ class Stale:
     reason: str
 
 
-def left_behind(project: Project, changes: Sequence[Change]) -> Iterator[Stale]:
+def left_behind(project: Project, changes: Sequence[GoldenUpdate]) -> Iterator[Stale]:
     """Only among the environments that changed."""
     by_id = {job.id: job for job in project.jobs}
     moved = [(by_id[job_id], change) for change in changes if change.replaced for job_id in change.ids]
@@ -43,7 +43,7 @@ def left_behind(project: Project, changes: Sequence[Change]) -> Iterator[Stale]:
                 yield Stale(path, job.scope, reason)
 
 
-def _reason(project: Project, job: Job, path: Path, moved: Sequence[tuple[Job, Change]]) -> str | None:
+def _reason(project: Project, job: Job, path: Path, moved: Sequence[tuple[Job, GoldenUpdate]]) -> str | None:
     if any(change.path.parent == path.parent for _, change in moved):
         return "the same test case"
     if twin := _twin(job, path, moved):
@@ -56,7 +56,7 @@ def _reason(project: Project, job: Job, path: Path, moved: Sequence[tuple[Job, C
     return None
 
 
-def _twin(job: Job, path: Path, moved: Sequence[tuple[Job, Change]]) -> Job | None:
+def _twin(job: Job, path: Path, moved: Sequence[tuple[Job, GoldenUpdate]]) -> Job | None:
     """A job whose loss began as this golden's does, and so has the same model, data and seed."""
     try:
         golden = load_golden(path, job.platform.name)

@@ -8,7 +8,7 @@ from ci_gen.base.scalars import percent
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.rules import Rule, Statistic
 from ci_gen.compare.wording import at
-from ci_gen.golden.diff import Change, MetricChange
+from ci_gen.golden.diff import ChangeKind, MetricChange
 from ci_gen.golden.read import rules_in_words
 from ci_gen.golden.refresh import Refreshed
 
@@ -26,11 +26,11 @@ def metric_lines(
         yield f"{name}: {what} ({rule})"
         if why:
             yield f"  {'only in part: ' * bool(change)}{why}"
-    yield from (f"{name}: dropped" for name, change in by_name.items() if change.status is Change.REMOVED)
+    yield from (f"{name}: dropped" for name, change in by_name.items() if change.status is ChangeKind.REMOVED)
 
 
 def _change_words(change: MetricChange, rule: Rule) -> str:
-    if change.status is Change.ADDED:
+    if change.status is ChangeKind.ADDED:
         return "new"
     if not change.changed:
         words = "the same values"

@@ -28,12 +28,12 @@ class Position:
 @dataclass(frozen=True)
 class Problem:
     message: str
-    remedy: str = ""
+    hint: str = ""
     position: Position | None = None
 
     def __str__(self) -> str:
         head = f"{self.position}: {self.message}" if self.position else self.message
-        return "\n  ".join([head, *self.remedy.splitlines()])
+        return "\n  ".join([head, *self.hint.splitlines()])
 
 
 class CiGenError(Exception):
@@ -69,8 +69,8 @@ class Interrupted(Exception):
     """The command was told to stop while it waited for something slow."""
 
 
-def bad_input(message: str, remedy: str = "", position: Position | None = None) -> InputError:
-    return InputError(Problem(message, remedy, position))
+def bad_input(message: str, hint: str = "", position: Position | None = None) -> InputError:
+    return InputError(Problem(message, hint, position))
 
 
 def first_problems(problems: Iterable[Problem]) -> list[Problem]:

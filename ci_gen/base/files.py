@@ -61,5 +61,5 @@ def write_atomic(path: Path, content: str | bytes) -> None:
 
 
 def file_error(verb: str, path: Path, error: OSError) -> InputError:
-    remedy = "Check the path." if verb == "read" else "Check the folder's free space and permissions."
-    return bad_input(f"cannot {verb} it: {error.strerror or error}", remedy, Position.of(path))
+    hint = "Check the path." if verb == "read" else "Check the folder's free space and permissions."
+    return bad_input(f"cannot {verb} it: {error.strerror or error}", hint, Position.of(path))

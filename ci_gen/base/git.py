@@ -83,8 +83,8 @@ def branch_point(folder: Path, revision: str) -> str:
     """The commit at which the checked-out branch left the revision."""
     if commit := merge_base(folder, require_commit(folder, revision)):
         return commit
-    remedy = "The clone is shallow: git fetch --unshallow" if is_shallow(folder) else "Name another one."
-    raise bad_input(f"'{revision}' has no commit in common with HEAD", remedy)
+    hint = "The clone is shallow: git fetch --unshallow" if is_shallow(folder) else "Name another one."
+    raise bad_input(f"'{revision}' has no commit in common with HEAD", hint)
 
 
 def default_branch(folder: Path) -> str | None:

@@ -102,6 +102,6 @@ def as_path(setting: str, root: Path) -> Path:
     """With `~` and variables expanded. A relative one starts from `root`."""
     path = os.path.expanduser(os.path.expandvars(setting))
     if "$" in path:
-        remedy = "Set it, or write the path out."
-        raise bad_input(f"a variable in '{path}' is not set", remedy, position_of(setting))
+        hint = "Set it, or write the path out."
+        raise bad_input(f"a variable in '{path}' is not set", hint, position_of(setting))
     return Path(os.path.normpath(root / path))

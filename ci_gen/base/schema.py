@@ -117,13 +117,13 @@ def _explain(error: Any, document: Any) -> Iterator[Problem]:
     value, keyword, wanted = error.instance, error.validator, error.validator_value
     name = next((f"'{part}'" for part in reversed(error.absolute_path) if isinstance(part, str)), "the file")
     position = _position(document, error)
-    hint = error.schema.get("description", "") if isinstance(error.schema, dict) else ""
+    description = error.schema.get("description", "") if isinstance(error.schema, dict) else ""
     if keyword == "additionalProperties":
         for key in _unknown_keys(error):
             known = error.schema.get("properties", ())
             is_value = "string" in error.schema.get("type", ()) and not closest(key, known)
-            remedy = hint if is_value else suggest(key, known)
-            yield Problem(f"unknown key '{key}' in {name}", remedy, position_of(key))
+            hint = description if is_value else suggest(key, known)
+            yield Problem(f"unknown key '{key}' in {name}", hint, position_of(key))
     elif keyword == "required":
         for key in wanted:
             if key not in value:
@@ -134,18 +134,20 @@ def _explain(error: Any, document: Any) -> Iterator[Problem]:
     elif keyword == "enum":
         known = [choice for choice in wanted if isinstance(choice, str)]
         yield Problem(
-            f"{name} cannot be {_describe(value)}", suggest(str(value), known) if known else hint, position
+            f"{name} cannot be {_describe(value)}",
+            suggest(str(value), known) if known else description,
+            position,
         )
     elif keyword == "type":
         kinds = [wanted] if isinstance(wanted, str) else wanted
         words = " or ".join(_TYPE_WORDS[kind] for kind in kinds if kind != "null")
-        yield Problem(f"{name} must be {words}, not {_describe(value)}", hint, position)
+        yield Problem(f"{name} must be {words}, not {_describe(value)}", description, position)
     elif keyword in _BOUNDS:
-        yield Problem(f"{name} must be {_BOUNDS[keyword][0]} {wanted}, not {value}", hint, position)
+        yield Problem(f"{name} must be {_BOUNDS[keyword][0]} {wanted}, not {value}", description, position)
     elif keyword in ("minItems", "minProperties", "minLength") and not value:
-        yield Problem(f"{name} is empty", hint or "Give it a value, or remove it.", position)
+        yield Problem(f"{name} is empty", description or "Give it a value, or remove it.", position)
     else:
-        yield Problem(f"{_describe(value)} is not allowed in {name}", hint, position)
+        yield Problem(f"{_describe(value)} is not allowed in {name}", description, position)
 
 
 def _unknown_keys(error: Any) -> list[str]:

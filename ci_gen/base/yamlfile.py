@@ -218,8 +218,8 @@ class _Builder:
                 "Split the file, or use fewer aliases.",
             )
 
-    def error(self, event: Any, message: str, remedy: str) -> InputError:
-        return bad_input(message, remedy, Position(self.file, event.start_mark.line + 1))
+    def error(self, event: Any, message: str, hint: str) -> InputError:
+        return bad_input(message, hint, Position(self.file, event.start_mark.line + 1))
 
 
 def _syntax_error(error: yaml.YAMLError, source: str, file: str) -> InputError:

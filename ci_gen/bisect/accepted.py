@@ -10,7 +10,7 @@ from ci_gen.base import git
 from ci_gen.base.errors import InputError, Position
 from ci_gen.base.files import decode
 from ci_gen.bisect.commits import Commit
-from ci_gen.bisect.question import Question
+from ci_gen.bisect.question import BisectQuestion
 from ci_gen.compare.metric import judge
 from ci_gen.golden.read import Golden, parse_golden
 from ci_gen.metrics.series import Measurements
@@ -32,7 +32,11 @@ def read_golden_at(spec: JobSpec, root: Path, commit: Commit) -> Golden | None:
 
 
 def accepted_at(
-    question: Question, good: int, later: Iterable[int], metrics: Sequence[str], runs: Sequence[Measurements]
+    question: BisectQuestion,
+    good: int,
+    later: Iterable[int],
+    metrics: Sequence[str],
+    runs: Sequence[Measurements],
 ) -> int | None:
     """Return the first of the later commits whose golden was updated to pass these runs, if there is one.
 
@@ -50,7 +54,7 @@ def accepted_at(
 
 
 def _is_updated(
-    question: Question, old: Golden, new: Golden, metric: str, runs: Sequence[Measurements]
+    question: BisectQuestion, old: Golden, new: Golden, metric: str, runs: Sequence[Measurements]
 ) -> bool:
     try:
         before, after = old.reference([metric]), new.reference([metric])

@@ -10,7 +10,7 @@ import click
 
 from ci_gen.base.errors import shown
 from ci_gen.base.scalars import counted
-from ci_gen.bisect.question import Change
+from ci_gen.bisect.question import FoundChange
 from ci_gen.bisect.run import BisectResult, probe_words
 from ci_gen.reports.escaping import one_line
 
@@ -80,7 +80,7 @@ def answer_json(job_id: str, answer: BisectResult) -> dict[str, Any]:
     }
 
 
-def _change_json(change: Change, hashes: Sequence[str]) -> dict[str, Any]:
+def _change_json(change: FoundChange, hashes: Sequence[str]) -> dict[str, Any]:
     return {
         "commit": hashes[change.bad] if _names_commit(change) else None,
         "good": hashes[change.good],
@@ -92,7 +92,7 @@ def _change_json(change: Change, hashes: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _names_commit(change: Change) -> bool:
+def _names_commit(change: FoundChange) -> bool:
     return change.is_located and len(change.candidates) == 1
 
 
@@ -121,7 +121,7 @@ def _headline(answer: BisectResult) -> Iterator[str]:
     yield from lines
 
 
-def _change_lines(answer: BisectResult, change: Change, arguments: Sequence[str]) -> Iterator[str]:
+def _change_lines(answer: BisectResult, change: FoundChange, arguments: Sequence[str]) -> Iterator[str]:
     good, bad = answer.commits[change.good], answer.commits[change.bad]
     where = one_line(str(bad)) if _names_commit(change) else f"after {good.short}, up to {bad.short}"
     excuse = _excuse(change)
@@ -131,7 +131,7 @@ def _change_lines(answer: BisectResult, change: Change, arguments: Sequence[str]
         yield "  " + _command(good.short, bad.short, arguments)
 
 
-def _excuse(change: Change) -> str:
+def _excuse(change: FoundChange) -> str:
     if change.is_undone:
         return "undone"
     if change.accepted_at == change.bad:

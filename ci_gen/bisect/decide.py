@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ci_gen.bisect.evidence import Evidence
+from ci_gen.bisect.evidence import BisectEvidence
 from ci_gen.bisect.exact_changes import decide_exact
 from ci_gen.bisect.failure_change import decide_crash, decide_wrong_values
 from ci_gen.bisect.noisy_changes import decide_noisy
 from ci_gen.bisect.probes import Probe
-from ci_gen.bisect.question import BisectDecision, Change, Question, first_to_blame
+from ci_gen.bisect.question import BisectDecision, BisectQuestion, FoundChange, first_to_blame
 from ci_gen.bisect.search import SearchState
 from ci_gen.results.result import Status
 
@@ -20,7 +20,9 @@ _RUNS_TO_CLEAR = 6
 _RUNS_TO_CLEAR_AFTER_CRASH = 21
 
 
-def decide(question: Question, probes: Sequence[Probe], located: Sequence[Change] = ()) -> BisectDecision:
+def decide(
+    question: BisectQuestion, probes: Sequence[Probe], located: Sequence[FoundChange] = ()
+) -> BisectDecision:
     """`located` is what the previous decision of this bisection gave under that name."""
     last = question.last
     probes = [probe for probe in probes if probe.is_evidence]
@@ -32,7 +34,7 @@ def decide(question: Question, probes: Sequence[Probe], located: Sequence[Change
         )
 
     checks = replace(question.checks, metrics=(question.metric,)) if question.metric else question.checks
-    evidence = Evidence(probes, last, checks, checks.approximate)
+    evidence = BisectEvidence(probes, last, checks, checks.approximate)
     obstacle = _obstacle(question, evidence)
     if obstacle:
         words = {probe: evidence.failure(probe) or "ran" for probe in probes}
@@ -44,7 +46,7 @@ def decide(question: Question, probes: Sequence[Probe], located: Sequence[Change
     return replace(decision, notes=(*notes, *decision.notes))
 
 
-def _obstacle(question: Question, evidence: Evidence) -> str | None:
+def _obstacle(question: BisectQuestion, evidence: BisectEvidence) -> str | None:
     """Say why no search can start."""
     failure = evidence.failure(evidence.good)
     if failure:
@@ -60,7 +62,9 @@ def _obstacle(question: Question, evidence: Evidence) -> str | None:
     return None
 
 
-def _search(question: Question, evidence: Evidence, located: Sequence[Change]) -> BisectDecision:
+def _search(
+    question: BisectQuestion, evidence: BisectEvidence, located: Sequence[FoundChange]
+) -> BisectDecision:
     """Look for a crash first, then for other exact values, and then for another level of a noisy one."""
     if question.metric:
         evidence = replace(evidence, seeks_failure=not evidence.has_run_well(question.last))
@@ -88,7 +92,9 @@ def _search(question: Question, evidence: Evidence, located: Sequence[Change]) -
     return replace(decision, notes=notes)
 
 
-def _without_culprit(question: Question, evidence: Evidence, decision: BisectDecision) -> BisectDecision:
+def _without_culprit(
+    question: BisectQuestion, evidence: BisectEvidence, decision: BisectDecision
+) -> BisectDecision:
     assert first_to_blame(decision.changes) is None
     if decision.changes:
         return replace(

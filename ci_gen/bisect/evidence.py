@@ -11,10 +11,11 @@ from functools import cached_property, lru_cache
 from ci_gen.bisect.noisy import Quantity
 from ci_gen.bisect.probes import GOOD_COMMIT, Probe
 from ci_gen.compare.checks import Checks
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.levels import OVERALL, levels, main_level
 from ci_gen.compare.metric import judge
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import Better, MetricKind, Rule, name_of
+from ci_gen.compare.rules import Better, Rule, name_of
 from ci_gen.compare.skipped_steps import without_skipped_steps
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
 from ci_gen.metrics.series import Key
@@ -28,7 +29,7 @@ _INCIDENTAL = re.compile(r"\S*/|0x\w+|\b[0-9a-f][0-9a-f-]{7,}\b|\btmp[\w.]{6,}|(
 
 
 @dataclass(frozen=True)
-class Evidence:
+class BisectEvidence:
     """The good commit and the bad commit must both be among the probes."""
 
     probes: Sequence[Probe]

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ci_gen.bisect.accepted import accepted_at
-from ci_gen.bisect.evidence import Evidence, is_cut
+from ci_gen.bisect.evidence import BisectEvidence, is_cut
 from ci_gen.bisect.exact import changed_ranges, narrowing_probes
-from ci_gen.bisect.question import BisectDecision, Change, Question, first_to_blame
+from ci_gen.bisect.question import BisectDecision, BisectQuestion, FoundChange, first_to_blame
 from ci_gen.bisect.search import SearchState
 from ci_gen.metrics.series import Measurements
 
@@ -17,7 +17,7 @@ _SHORT_RUN = 5  # seconds. Stopping such a run early saves next to nothing
 _LOCATED_AFTER_CULPRIT = 3  # later changes are located, since one may undo it. Further ones stay ranges
 
 
-def decide_exact(question: Question, evidence: Evidence) -> BisectDecision:
+def decide_exact(question: BisectQuestion, evidence: BisectEvidence) -> BisectDecision:
     """Every run of one commit must have had the same values."""
     changes = _changes(question, evidence)
     blamed = first_to_blame(changes)
@@ -38,14 +38,14 @@ def decide_exact(question: Question, evidence: Evidence) -> BisectDecision:
     return replace(decision, state=replace(decision.state, probes=probes))
 
 
-def _changes(question: Question, evidence: Evidence) -> tuple[Change, ...]:
+def _changes(question: BisectQuestion, evidence: BisectEvidence) -> tuple[FoundChange, ...]:
     outcomes = {probe.at: outcome for probe, outcome in evidence.outcomes.items()}
     ranges = list(changed_ranges(outcomes, question.stretches))
     changes = []
     for number, ((good, bad), is_undone) in enumerate(ranges):
         before, after = evidence.run_of(good), evidence.run_of(bad)
         is_located = all(index in evidence.broken for index in range(good + 1, bad))
-        change = Change(
+        change = FoundChange(
             good,
             bad,
             evidence.difference(after, before) or "a failure of the commit before it is gone",
@@ -62,10 +62,10 @@ def _changes(question: Question, evidence: Evidence) -> tuple[Change, ...]:
     return _with_reverts_marked(question, changes)
 
 
-def _with_reverts_marked(question: Question, changes: list[Change]) -> tuple[Change, ...]:
+def _with_reverts_marked(question: BisectQuestion, changes: list[FoundChange]) -> tuple[FoundChange, ...]:
     """A revert undoes a change even where other changes lie between them, so that no old value returns."""
     by_hash = {question.commits[change.bad].hash: change for change in changes if change.is_located}
-    undone: set[Change] = set()
+    undone: set[FoundChange] = set()
     for revert in reversed(by_hash.values()):
         reverted = by_hash.get(question.commits[revert.bad].reverts)
         if reverted and revert not in undone:
@@ -73,7 +73,7 @@ def _with_reverts_marked(question: Question, changes: list[Change]) -> tuple[Cha
     return tuple(replace(change, is_undone=True) if change in undone else change for change in changes)
 
 
-def _check_of_determinism(evidence: Evidence) -> tuple[int, ...]:
+def _check_of_determinism(evidence: BisectEvidence) -> tuple[int, ...]:
     """Run the good commit again if its values came only once. The test may not be deterministic."""
     counts = Counter(evidence.outcomes.values())
     is_in_doubt = len(counts) > 2 and counts[evidence.outcomes[evidence.good]] == 1
@@ -81,7 +81,10 @@ def _check_of_determinism(evidence: Evidence) -> tuple[int, ...]:
 
 
 def _narrowing(
-    question: Question, evidence: Evidence, changes: Sequence[Change], blamed: Change | None
+    question: BisectQuestion,
+    evidence: BisectEvidence,
+    changes: Sequence[FoundChange],
+    blamed: FoundChange | None,
 ) -> tuple[int, ...]:
     """Return the next commits to run in the oldest range that is still of interest."""
     located_after_culprit = 0
@@ -98,7 +101,9 @@ def _narrowing(
     return ()
 
 
-def _reverts_to_run(question: Question, evidence: Evidence, blamed: Change) -> tuple[int, ...]:
+def _reverts_to_run(
+    question: BisectQuestion, evidence: BisectEvidence, blamed: FoundChange
+) -> tuple[int, ...]:
     """A change that was reverted and then made again shows only in a run between the two."""
     tested = {probe.at for probe in evidence.probes}
     culprit = question.commits[blamed.bad].hash
@@ -106,7 +111,7 @@ def _reverts_to_run(question: Question, evidence: Evidence, blamed: Change) -> t
     return tuple(index for index in reverts if index not in tested)
 
 
-def _confirmation(evidence: Evidence, blamed: Change) -> tuple[int, ...]:
+def _confirmation(evidence: BisectEvidence, blamed: FoundChange) -> tuple[int, ...]:
     """Return the culprit and its parent, until each has given its values twice."""
     runs = Counter(probe.at for probe in evidence.probes)
     if is_cut(evidence.run_of(blamed.bad)):
@@ -114,7 +119,7 @@ def _confirmation(evidence: Evidence, blamed: Change) -> tuple[int, ...]:
     return tuple(index for index in (blamed.good, blamed.bad) if runs[index] < 2)
 
 
-def _reference_to_stop_at(question: Question, evidence: Evidence) -> tuple[Measurements, ...]:
+def _reference_to_stop_at(question: BisectQuestion, evidence: BisectEvidence) -> tuple[Measurements, ...]:
     """While there seems to be one change, a run may stop at its first value that is not the good commit's."""
     is_long = any(attempt.run_seconds > _SHORT_RUN for attempt in evidence.bad.result.attempts)
     numerics = [name for name in question.checks.metrics if question.checks.rule(name).kind.is_numerics]

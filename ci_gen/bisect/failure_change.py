@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ci_gen.bisect.evidence import Evidence
+from ci_gen.bisect.evidence import BisectEvidence
 from ci_gen.bisect.failures import NEARLY_ALWAYS_CONSTANT, USUALLY_CONSTANT, failure_search
 from ci_gen.bisect.probes import Probe
-from ci_gen.bisect.question import BisectDecision, Change, Question
+from ci_gen.bisect.question import BisectDecision, BisectQuestion, FoundChange
 from ci_gen.bisect.search import SearchState
 
 _RUNS_TO_REPRODUCE = 25
@@ -18,7 +18,7 @@ _HARDLY_A_RACE = re.compile(
 )
 
 
-def decide_crash(question: Question, evidence: Evidence) -> BisectDecision:
+def decide_crash(question: BisectQuestion, evidence: BisectEvidence) -> BisectDecision:
     """Look for the first commit that fails as the bad commit does."""
     failed = {probe: outcome is not None for probe, outcome in evidence.outcomes.items()}
     bad = evidence.bad
@@ -27,7 +27,7 @@ def decide_crash(question: Question, evidence: Evidence) -> BisectDecision:
     return _decide(question, evidence, failed, NEARLY_ALWAYS_CONSTANT if is_constant else USUALLY_CONSTANT)
 
 
-def decide_wrong_values(question: Question, evidence: Evidence) -> BisectDecision | None:
+def decide_wrong_values(question: BisectQuestion, evidence: BisectEvidence) -> BisectDecision | None:
     """Look for the first commit whose values differ from the good commit's in some runs.
 
     Returns None if the good commit's own values vary, so that the test has never been deterministic.
@@ -43,7 +43,10 @@ def decide_wrong_values(question: Question, evidence: Evidence) -> BisectDecisio
 
 
 def _decide(
-    question: Question, evidence: Evidence, failed: Mapping[Probe, bool], chance_of_constant: float
+    question: BisectQuestion,
+    evidence: BisectEvidence,
+    failed: Mapping[Probe, bool],
+    chance_of_constant: float,
 ) -> BisectDecision:
     words = evidence.words()
     failures = [probe for probe, has_failed in failed.items() if has_failed]
@@ -64,5 +67,7 @@ def _decide(
     runs_since = sum(probe.at >= first.at for probe in failed)
     if runs_since > len(failures):
         reason += f"; in {len(failures)} of {runs_since} runs since {question.commits[first.at].short}"
-    change = Change(state.candidates[0] - 1, state.candidates[-1], reason, state.confidence, not state.probes)
+    change = FoundChange(
+        state.candidates[0] - 1, state.candidates[-1], reason, state.confidence, not state.probes
+    )
     return BisectDecision(state, reason, words, broken, (change,))

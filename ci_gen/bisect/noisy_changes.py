@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from ci_gen.base.scalars import counted, percent
 from ci_gen.bisect.accepted import accepted_at
-from ci_gen.bisect.evidence import Evidence
+from ci_gen.bisect.evidence import BisectEvidence
 from ci_gen.bisect.exact import Range
 from ci_gen.bisect.noisy import SURE, Quantity, belief, change_in_passing, clearest_quantity, noisy_search
 from ci_gen.bisect.probes import Probe
-from ci_gen.bisect.question import BisectDecision, Change, Question, first_to_blame
+from ci_gen.bisect.question import BisectDecision, BisectQuestion, FoundChange, first_to_blame
 from ci_gen.bisect.search import SearchState
 from ci_gen.compare.rules import Better
 
@@ -23,7 +23,10 @@ _LEFT_WHEN_UNDONE = 0.03  # as a share of the level before the change
 
 
 def decide_noisy(
-    question: Question, evidence: Evidence, located: Sequence[Change], exact_changes: Sequence[Change]
+    question: BisectQuestion,
+    evidence: BisectEvidence,
+    located: Sequence[FoundChange],
+    exact_changes: Sequence[FoundChange],
 ) -> BisectDecision:
     """`located` are the changes of earlier rounds. None of the `exact_changes` is to blame."""
     search = _NoisySearch(question, evidence)
@@ -34,7 +37,7 @@ def decide_noisy(
         if state.probes or not state.candidates:
             break
         good, bad = search.measured_around(state.candidates)
-        located.append(Change(good, bad, "", state.confidence))
+        located.append(FoundChange(good, bad, "", state.confidence))
 
     blamed = first_to_blame(changes)
     if blamed and not state.probes:
@@ -56,8 +59,8 @@ def decide_noisy(
 
 @dataclass(frozen=True)
 class _NoisySearch:
-    question: Question
-    evidence: Evidence
+    question: BisectQuestion
+    evidence: BisectEvidence
 
     @property
     def broken(self) -> frozenset[int]:
@@ -73,7 +76,7 @@ class _NoisySearch:
         bad = min(index for index in self._measured if index >= candidates[-1])
         return good, bad
 
-    def segments(self, changes: Sequence[Change]) -> Iterator[Range]:
+    def segments(self, changes: Sequence[FoundChange]) -> Iterator[Range]:
         """Yield the rows of commits between the changes. Each begins and ends with one that has values."""
         for first, last in self.question.stretches:
             own = [change for change in changes if first <= change.good < last]
@@ -84,15 +87,17 @@ class _NoisySearch:
                 if measured:
                     yield min(measured), max(measured)
 
-    def seen_in_passing(self, located: Sequence[Change]) -> Iterator[Change]:
+    def seen_in_passing(self, located: Sequence[FoundChange]) -> Iterator[FoundChange]:
         """Yield the further changes that the runs show, without the runs to locate them."""
         for first, last in self.segments(located) if located else ():
             found = change_in_passing(list(self._quantities(first, last).values()), last + 1 - first)
             if found:
                 good, bad = self.measured_around([first + index for index in found])
-                yield Change(good, bad, "", is_located=False)
+                yield FoundChange(good, bad, "", is_located=False)
 
-    def next_step(self, located: Sequence[Change], changes: Sequence[Change]) -> tuple[SearchState, Range]:
+    def next_step(
+        self, located: Sequence[FoundChange], changes: Sequence[FoundChange]
+    ) -> tuple[SearchState, Range]:
         """Search the oldest segment that may hold the culprit. Return the state, and that segment."""
         blamed = first_to_blame(changes)
         segments = [(first, last) for first, last in self.segments(located) if first < last]
@@ -115,12 +120,12 @@ class _NoisySearch:
             confidence *= state.confidence
         return SearchState(confidence=confidence), (0, self.question.last)
 
-    def described(self, changes: Sequence[Change]) -> list[Change]:
+    def described(self, changes: Sequence[FoundChange]) -> list[FoundChange]:
         """Return the changes in order, each with its evidence and with whatever would excuse it."""
         ordered = sorted(changes, key=lambda change: change.bad)
         return [self._describe(change, ordered) for change in ordered]
 
-    def clearest(self, change: Change, changes: Sequence[Change]) -> str:
+    def clearest(self, change: FoundChange, changes: Sequence[FoundChange]) -> str:
         """Return the quantity that shows the change best, preferring one that got worse."""
         before, after = self._around(change, changes)
         changed = self._changed_quantities(change, before[0], after[1])
@@ -169,7 +174,7 @@ class _NoisySearch:
         probes = tuple(first + index for index in state.probes)
         return SearchState(probes, tuple(first + index for index in state.candidates), state.confidence)
 
-    def _describe(self, change: Change, changes: Sequence[Change]) -> Change:
+    def _describe(self, change: FoundChange, changes: Sequence[FoundChange]) -> FoundChange:
         before, after = self._around(change, changes)
         name = self.clearest(change, changes)
         accepted = None
@@ -186,14 +191,14 @@ class _NoisySearch:
             accepted_at=accepted,
         )
 
-    def _around(self, change: Change, changes: Sequence[Change]) -> tuple[Range, Range]:
+    def _around(self, change: FoundChange, changes: Sequence[FoundChange]) -> tuple[Range, Range]:
         """Return the segments before and after the change."""
         segments = list(self.segments(changes))
         before = max(segment for segment in segments if segment[0] <= change.good)
         after = min(segment for segment in segments if segment[0] >= change.bad)
         return before, after
 
-    def _changed_quantities(self, change: Change, first: int, last: int) -> list[str]:
+    def _changed_quantities(self, change: FoundChange, first: int, last: int) -> list[str]:
         """Return the quantities that changed there, the clearest first."""
         quantities, count = self._quantities(first, last), last + 1 - first
         candidates = [index - first for index in change.candidates]
@@ -211,7 +216,7 @@ class _NoisySearch:
         rise = self._level(name, after) - self._level(name, before)
         return (better is Better.LOWER and rise < 0) or (better is Better.HIGHER and rise > 0)
 
-    def _is_undone(self, name: str, before: Range, after: Range, changes: Sequence[Change]) -> bool:
+    def _is_undone(self, name: str, before: Range, after: Range, changes: Sequence[FoundChange]) -> bool:
         """Say whether a later change takes this one back, or this one takes an earlier one back."""
         old, new = self._level(name, before), self._level(name, after)
         margin = min(abs(new - old) / 4, abs(old) * _LEFT_WHEN_UNDONE)

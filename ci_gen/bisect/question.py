@@ -15,7 +15,7 @@ from ci_gen.metrics.series import Measurements
 
 
 @dataclass(frozen=True)
-class Question:
+class BisectQuestion:
     commits: Sequence[Commit]
     checks: Checks  # today's
     metric: str  # empty for all
@@ -43,7 +43,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Change:
+class FoundChange:
     """A change in the job's behaviour, after the good commit and no later than the bad one."""
 
     good: int
@@ -64,7 +64,7 @@ class Change:
         return not (self.is_improvement or self.is_undone or self.accepted_at == self.bad)
 
 
-def first_to_blame(changes: Sequence[Change]) -> Change | None:
+def first_to_blame(changes: Sequence[FoundChange]) -> FoundChange | None:
     """Return the first change that came without a golden update, was not undone, and is no improvement.
 
     One that a later commit accepted is blamed only if there is no other, since it does not keep a job red.
@@ -82,7 +82,7 @@ class BisectDecision:
     reason: str = ""  # the evidence, or why there is no culprit
     words: dict[Probe, str] = field(default_factory=dict)  # what each run showed
     broken: frozenset[int] = frozenset()
-    changes: tuple[Change, ...] = ()  # oldest first
+    changes: tuple[FoundChange, ...] = ()  # oldest first
     reference: tuple[Measurements, ...] = ()  # the next runs may stop at their first value that differs
     notes: tuple[str, ...] = ()
-    located: tuple[Change, ...] = ()  # by the noisy search, which goes on from them in the next round
+    located: tuple[FoundChange, ...] = ()  # by the noisy search, which goes on from them in the next round

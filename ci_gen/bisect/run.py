@@ -14,7 +14,7 @@ from ci_gen.base.text import short_hash, some
 from ci_gen.bisect.commits import Commit
 from ci_gen.bisect.decide import decide
 from ci_gen.bisect.probes import Probe, Prober
-from ci_gen.bisect.question import BisectDecision, Question
+from ci_gen.bisect.question import BisectDecision, BisectQuestion
 from ci_gen.bisect.requirements import with_requirements_noted
 from ci_gen.bisect.resume import Resumption
 from ci_gen.clusters.hosts.host import Busy
@@ -52,7 +52,9 @@ def folder_for(
     return results / ".bisect" / short_hash(repr(asked))
 
 
-def bisect(question: Question, prober: Prober, max_runs: int, say: Callable[[str], None]) -> BisectResult:
+def bisect(
+    question: BisectQuestion, prober: Prober, max_runs: int, say: Callable[[str], None]
+) -> BisectResult:
     folder = prober.folder
     create_results_folder(prober.project.config.results)
     try:
@@ -82,7 +84,9 @@ def _still_valid(prober: Prober, say: Callable[[str], None]) -> list[Probe]:
     return [probe for probe, change in changes.items() if not change]
 
 
-def _search(question: Question, prober: Prober, max_runs: int, say: Callable[[str], None]) -> BisectResult:
+def _search(
+    question: BisectQuestion, prober: Prober, max_runs: int, say: Callable[[str], None]
+) -> BisectResult:
     probes, live, fruitless = _still_valid(prober, say), prober.live(), 0
     if probes or live:
         say(f"Going on from {counted(len(probes), 'earlier run')}.")

@@ -11,29 +11,29 @@ from ci_gen.base.errors import InputError, Problem
 from ci_gen.base.text import some
 from ci_gen.changes.jobs import Revision, job_changes
 from ci_gen.plan.at_commit import project_at
+from ci_gen.plan.change_impact import ChangeImpact, ImpactReason, Tie
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.project import Project
-from ci_gen.plan.reach import Reach, Tie, Why
 from ci_gen.plan.selection import Selection, select
 
 _PIPELINE_SECTIONS = ("install", "gitlab", "github")
 
 
 @dataclass(frozen=True)
-class Decision:
+class JobDecision:
     job: Job
     keep: bool
     reason: str
 
 
-def decide(project: Project, selection: Selection, options: RunOptions) -> list[Decision]:
+def decide(project: Project, selection: Selection, options: RunOptions) -> list[JobDecision]:
     """One for each selected row."""
     rows, revision, root = select(project, selection), selection.changed_since, project.config.root
 
-    def keep_all(reason: str) -> list[Decision]:
-        return [Decision(row, True, reason) for row in rows]
+    def keep_all(reason: str) -> list[JobDecision]:
+        return [JobDecision(row, True, reason) for row in rows]
 
     git.top_level(root)
     if git.resolve(root, revision) is None and git.is_shallow(root):
@@ -67,7 +67,7 @@ def decide(project: Project, selection: Selection, options: RunOptions) -> list[
         reason, other = reasons[_key(row)], references.get(_key(row))
         if not reason and other and reasons[_key(other)]:
             reason = f"it is held against {other.id}, where {reasons[_key(other)]}"
-        decisions.append(Decision(row, bool(reason), reason or "none of its settings or files changed"))
+        decisions.append(JobDecision(row, bool(reason), reason or "none of its settings or files changed"))
     return decisions
 
 
@@ -99,7 +99,7 @@ def _reasons(
     deleted = {name for name, path in changed.items() if not os.path.lexists(path)}
 
     # Both revisions are asked, so that a change cannot exempt itself.
-    old, new = (Reach(one.project, one.cases, options) for one in (then, now))
+    old, new = (ChangeImpact(one.project, one.cases, options) for one in (then, now))
     old_files = _ChangedFiles(old, [name for name in changed if not (name in added and new.belongs(name))])
     new_files = _ChangedFiles(new, [name for name in changed if not (name in deleted and old.belongs(name))])
     old_rows = {_key(row): row for row in then.rows}
@@ -112,7 +112,7 @@ def _reasons(
 
 
 class _ChangedFiles:
-    def __init__(self, reach: Reach, names: Sequence[str]) -> None:
+    def __init__(self, reach: ChangeImpact, names: Sequence[str]) -> None:
         self.reach = reach
         self.by_tie: dict[Tie, list[str]] = {}
         for name in names:
@@ -122,9 +122,9 @@ class _ChangedFiles:
     def reaching(self, job: Job, changed: Collection[str]) -> str | None:
         """Why one of them reaches the job."""
         if ties := [tie for tie in self.reach.job_ties(job) if tie in self.by_tie]:
-            why, key = min(ties, key=lambda tie: (list(Why).index(tie[0]), tie[1]))
+            why, key = min(ties, key=lambda tie: (list(ImpactReason).index(tie[0]), tie[1]))
             first, count = self.by_tie[why, key][0], len(self.by_tie[why, key])
             return why.value.format(first) + (f" (and {count - 1:,} more)" if count > 1 else "")
         path = self.reach.cases.model_config_path(job)
         name = self.reach.name(path) if path else ""
-        return Why.TEST_CASE.value.format(name) if name in changed else None
+        return ImpactReason.TEST_CASE.value.format(name) if name in changed else None

@@ -9,7 +9,7 @@ from typing import Any
 
 from ci_gen.changes import harmless
 from ci_gen.changes.edits import Edit, differences, is_reordered, lacking
-from ci_gen.changes.findings import Conclusion, Effect, Finding, classify, not_weaker, unknown, weaker
+from ci_gen.changes.findings import Conclusion, Effect, ReviewFinding, classify, not_weaker, unknown, weaker
 from ci_gen.changes.jobs import JobVersion
 from ci_gen.changes.shell_text import commands
 from ci_gen.changes.verdict_edits import verdict_conclusions
@@ -25,15 +25,15 @@ _WITH_RESUME = {TestType.REGULAR: TestType.CKPT_RESUME, TestType.FROZEN_START: T
 _OUTPUT_FOLDER = re.compile(r"OUTPUT_PATH|TENSORBOARD_PATH")
 
 
-def case_findings(old: JobVersion, new: JobVersion) -> Iterator[Finding]:
+def case_findings(old: JobVersion, new: JobVersion) -> Iterator[ReviewFinding]:
     subject = new.job.id
     was, case = old.case, new.case
     if was is None or case is None:
         if was is not None:
-            yield Finding(subject, "its model config is now missing or invalid", Effect.UNKNOWN)
+            yield ReviewFinding(subject, "its model config is now missing or invalid", Effect.UNKNOWN)
         elif case is not None:
             text = "its model config was missing or invalid, so the new one is compared with nothing"
-            yield Finding(subject, text, Effect.UNKNOWN)
+            yield ReviewFinding(subject, text, Effect.UNKNOWN)
         return
 
     edits = [

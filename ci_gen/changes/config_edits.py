@@ -11,7 +11,7 @@ from ci_gen.base.scalars import as_texts, parse_duration
 from ci_gen.changes import harmless
 from ci_gen.changes.ci_keywords import keyword_conclusions, with_plain_scripts
 from ci_gen.changes.edits import Edit, differences, is_reordered, lacking
-from ci_gen.changes.findings import Conclusion, Effect, Finding, classify, not_weaker, unknown, weaker
+from ci_gen.changes.findings import Conclusion, Effect, ReviewFinding, classify, not_weaker, unknown, weaker
 from ci_gen.changes.shell_text import commands
 from ci_gen.plan.config import Config
 
@@ -49,7 +49,7 @@ _EXEMPTIONS = {
 }
 
 
-def config_findings(old: Config, new: Config) -> Iterator[Finding]:
+def config_findings(old: Config, new: Config) -> Iterator[ReviewFinding]:
     edits = [
         edit for edit in differences(_settings(old), _settings(new)) if not edit.is_under(*_SEEN_IN_JOBS)
     ]

@@ -22,7 +22,7 @@ class Effect(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class ReviewFinding:
     subject: str  # a job's id, or a file
     text: str
     effect: Effect
@@ -54,22 +54,22 @@ def not_weaker(*covers: Cover) -> Conclusion:
 
 def classify(
     subject: str, edits: Iterable[Edit], conclusions: Iterable[Conclusion], harmless: Sequence[str]
-) -> Iterator[Finding]:
+) -> Iterator[ReviewFinding]:
     """Yield the conclusions that have words of their own, and then each edit that they do not describe."""
     conclusions = list(conclusions)
     described = [one for one in conclusions if one.text]
     for conclusion in described:
-        yield Finding(subject, conclusion.text, conclusion.effect)
+        yield ReviewFinding(subject, conclusion.text, conclusion.effect)
     for edit in edits:
         if any(one.accounts_for(edit) for one in described):
             continue
         if edit.is_under(*harmless) or any(one.accounts_for(edit) for one in conclusions):
-            yield Finding(subject, edit.describe(), Effect.NOT_WEAKER)
+            yield ReviewFinding(subject, edit.describe(), Effect.NOT_WEAKER)
         else:
-            yield Finding(subject, edit.describe() + _warning(edit), Effect.UNKNOWN)
+            yield ReviewFinding(subject, edit.describe() + _warning(edit), Effect.UNKNOWN)
 
 
-def concerns(findings: Sequence[Finding]) -> tuple[Concern, ...]:
+def concerns(findings: Sequence[ReviewFinding]) -> tuple[Concern, ...]:
     """Group the findings that are not known to be harmless. Those that certainly check less come first."""
     return tuple(
         Concern(remark.text, remark.subjects, certain=effect is Effect.WEAKER)
@@ -78,7 +78,7 @@ def concerns(findings: Sequence[Finding]) -> tuple[Concern, ...]:
     )
 
 
-def remarks(findings: Sequence[Finding], effect: Effect) -> tuple[Remark, ...]:
+def remarks(findings: Sequence[ReviewFinding], effect: Effect) -> tuple[Remark, ...]:
     return grouped((one.subject, one.text) for one in findings if one.effect is effect)
 
 

@@ -11,7 +11,7 @@ from ci_gen.base.scalars import as_list
 from ci_gen.changes import harmless
 from ci_gen.changes.ci_keywords import keyword_conclusions
 from ci_gen.changes.edits import Edit, as_text, differences
-from ci_gen.changes.findings import Conclusion, Effect, Finding, classify, not_weaker, weaker
+from ci_gen.changes.findings import Conclusion, Effect, ReviewFinding, classify, not_weaker, weaker
 from ci_gen.changes.pipeline_yaml import (
     Document,
     PipelineFiles,
@@ -26,7 +26,7 @@ _ALL_RESULTS = re.compile(r"\bneeds\.\*|\(needs\)")
 _DESPITE_FAILURES = re.compile(r"always\(\)|cancelled\(\)")
 
 
-def github_findings(old: PipelineFiles, new: PipelineFiles) -> Iterator[Finding]:
+def github_findings(old: PipelineFiles, new: PipelineFiles) -> Iterator[ReviewFinding]:
     """Compare each workflow that runs ci-gen, and the local actions and workflows that it uses for that."""
     workflows = sorted(filter(_WORKFLOW.fullmatch, {*old.names, *new.names}))
     used: set[str] = set()
@@ -54,13 +54,15 @@ def _may_run_ci_gen(name: str, files: PipelineFiles) -> bool:
         return mentions_ci_gen(files.content(name))
 
 
-def _file_findings(name: str, old: PipelineFiles, new: PipelineFiles, is_used: bool) -> Iterator[Finding]:
+def _file_findings(
+    name: str, old: PipelineFiles, new: PipelineFiles, is_used: bool
+) -> Iterator[ReviewFinding]:
     before, after = old.document(name), new.document(name)
     old_jobs, new_jobs = _jobs(before), _jobs(after)
     old_relevant, new_relevant = _relevant_jobs(before, old), _relevant_jobs(after, new)
     if not before or not (old_relevant or is_used):
         if new_relevant:
-            yield Finding(name, "the workflow now runs ci-gen", Effect.NOT_WEAKER)
+            yield ReviewFinding(name, "the workflow now runs ci-gen", Effect.NOT_WEAKER)
         return
     if not after:
         if old_relevant:  # otherwise the job that used it is listed
@@ -71,9 +73,9 @@ def _file_findings(name: str, old: PipelineFiles, new: PipelineFiles, is_used: b
     kept = relevant.intersection(old_jobs, new_jobs)
     for job in sorted(relevant - kept):
         if job in new_jobs:
-            yield Finding(name, f"the job {job} is new", Effect.UNKNOWN)
+            yield ReviewFinding(name, f"the job {job} is new", Effect.UNKNOWN)
         else:
-            yield Finding(name, f"the job {job} is no longer in the workflow", Effect.WEAKER)
+            yield ReviewFinding(name, f"the job {job} is no longer in the workflow", Effect.WEAKER)
     edits = list(differences(_settings(before, kept), _settings(after, kept)))
     conclusions = [
         *_triggers(_events(before), _events(after), edits),
@@ -82,11 +84,11 @@ def _file_findings(name: str, old: PipelineFiles, new: PipelineFiles, is_used: b
     yield from classify(name, edits, conclusions, harmless.GITHUB_WORKFLOW)
 
 
-def _gone(name: str, old: PipelineFiles, new: PipelineFiles) -> Finding:
+def _gone(name: str, old: PipelineFiles, new: PipelineFiles) -> ReviewFinding:
     for other in filter(_WORKFLOW.fullmatch, new.names):
         if other not in old.names and new.document(other) == old.document(name):
-            return Finding(name, f"renamed to {other}", Effect.NOT_WEAKER)
-    return Finding(name, "the pipeline file is gone", Effect.WEAKER)
+            return ReviewFinding(name, f"renamed to {other}", Effect.NOT_WEAKER)
+    return ReviewFinding(name, "the pipeline file is gone", Effect.WEAKER)
 
 
 def _settings(workflow: Document, job_names: Collection[str]) -> Document:

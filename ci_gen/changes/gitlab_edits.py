@@ -8,8 +8,8 @@ from typing import Any
 from ci_gen.changes import harmless
 from ci_gen.changes.ci_keywords import keyword_conclusions
 from ci_gen.changes.edits import Edit, differences
-from ci_gen.changes.findings import Effect, Finding, classify
-from ci_gen.changes.gitlab_pipeline import GLOBALS, Pipeline
+from ci_gen.changes.findings import Effect, ReviewFinding, classify
+from ci_gen.changes.gitlab_pipeline import GLOBALS, GitLabPipeline
 from ci_gen.changes.pipeline_yaml import Document, PipelineFiles, UnreadableFile, mentions_ci_gen, unreadable
 
 _MAIN_FILE = ".gitlab-ci.yml"
@@ -18,7 +18,7 @@ _GENERATED = "the generated pipeline"
 
 def gitlab_findings(
     old_files: PipelineFiles, new_files: PipelineFiles, section: Mapping[str, Any]
-) -> Iterator[Finding]:
+) -> Iterator[ReviewFinding]:
     """Compare the main pipeline, its child pipelines, and each file under .gitlab/ that none includes.
 
     `section` is `gitlab` in ci-gen.yaml, which may include files in the pipeline that ci-gen generates.
@@ -33,7 +33,7 @@ def gitlab_findings(
         covered.add(root)
         document = _generated(section) if root == _GENERATED else None
         try:
-            old, new = Pipeline(old_files, root, document), Pipeline(new_files, root, document)
+            old, new = GitLabPipeline(old_files, root, document), GitLabPipeline(new_files, root, document)
             covered.update(old.documents, new.documents)
             pending = [*old.children(), *new.children(), *pending]
             yield from _pipeline_findings(old, new, root)
@@ -54,26 +54,26 @@ def _generated(section: Mapping[str, Any]) -> Document:
 def _matters(name: str, root: str, document: Document | None, old: PipelineFiles, new: PipelineFiles) -> bool:
     """Say whether the pipeline with this unreadable file may run ci-gen, and may have changed."""
     try:
-        return bool(Pipeline(old, root, document).ci_gen_jobs())
+        return bool(GitLabPipeline(old, root, document).ci_gen_jobs())
     except UnreadableFile:
         edited = (file for file in (name, root) if old.content(file) != new.content(file))
         return any(mentions_ci_gen(old.content(file)) for file in edited)
 
 
-def _pipeline_findings(old: Pipeline, new: Pipeline, root: str) -> Iterator[Finding]:
+def _pipeline_findings(old: GitLabPipeline, new: GitLabPipeline, root: str) -> Iterator[ReviewFinding]:
     old_jobs, new_jobs = old.ci_gen_jobs(), new.ci_gen_jobs()
     if root == _GENERATED:
         old_jobs, new_jobs = set(old.jobs), set(new.jobs)
     if not old_jobs:
         if new_jobs:
-            yield Finding(root, "the pipeline now runs ci-gen", Effect.NOT_WEAKER)
+            yield ReviewFinding(root, "the pipeline now runs ci-gen", Effect.NOT_WEAKER)
         return
     if not new_jobs and old_jobs.isdisjoint(new.jobs):
         file = _edited_file(min(old_jobs), old, new)
         text = (
             "the pipeline no longer runs ci-gen" if file in new.files.names else "the pipeline file is gone"
         )
-        yield Finding(file, text, Effect.WEAKER)
+        yield ReviewFinding(file, text, Effect.WEAKER)
         return
 
     jobs = old.with_needs(old_jobs) | new.with_needs(new_jobs)
@@ -88,9 +88,9 @@ def _pipeline_findings(old: Pipeline, new: Pipeline, root: str) -> Iterator[Find
         file = _edited_file(name, old, new)
         if name in jobs and after is None:
             effect = Effect.WEAKER if name in old_jobs else Effect.UNKNOWN
-            yield Finding(file, f"the job {name} is no longer in the pipeline", effect)
+            yield ReviewFinding(file, f"the job {name} is no longer in the pipeline", effect)
         elif name in jobs and before is None:
-            yield Finding(file, f"the job {name} is new", Effect.UNKNOWN)
+            yield ReviewFinding(file, f"the job {name} is new", Effect.UNKNOWN)
         else:
             edits = list(differences(before, after, (name,)))
             conclusions = keyword_conclusions(edits, "*", "*/rules/*")
@@ -98,7 +98,7 @@ def _pipeline_findings(old: Pipeline, new: Pipeline, root: str) -> Iterator[Find
     yield from _include_findings(old, new, relevant)
 
 
-def _edited_file(name: str, old: Pipeline, new: Pipeline) -> str:
+def _edited_file(name: str, old: GitLabPipeline, new: GitLabPipeline) -> str:
     """Return the file whose edit changed a top-level key, by its definition or by an include."""
     files = list({**old.documents, **new.documents})
     for key in (name, "include"):
@@ -108,10 +108,12 @@ def _edited_file(name: str, old: Pipeline, new: Pipeline) -> str:
     return files[-1]
 
 
-def _include_findings(old: Pipeline, new: Pipeline, relevant: set[str]) -> Iterator[Finding]:
+def _include_findings(
+    old: GitLabPipeline, new: GitLabPipeline, relevant: set[str]
+) -> Iterator[ReviewFinding]:
     removed = [include for include in old.unread_includes(relevant) if include not in new.includes]
     added = [include for include in new.unread_includes(relevant) if include not in old.includes]
     for file in dict.fromkeys(file for file, _ in (*removed, *added)):
         before = [entry for holder, entry in removed if holder == file]
         after = [entry for holder, entry in added if holder == file]
-        yield Finding(file, Edit(("include",), before, after).describe(), Effect.UNKNOWN)
+        yield ReviewFinding(file, Edit(("include",), before, after).describe(), Effect.UNKNOWN)

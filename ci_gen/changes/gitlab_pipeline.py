@@ -25,7 +25,7 @@ GLOBALS = (
 _DEFAULT_STAGES = ["build", "test", "deploy"]
 
 
-class Pipeline:
+class GitLabPipeline:
     """A file with all that it includes, merged as GitLab does."""
 
     def __init__(self, files: PipelineFiles, root: str, document: Document | None = None) -> None:
@@ -116,7 +116,7 @@ class Pipeline:
             if not included:
                 unread.append((file, entry))
             elif has_conditions:
-                defined = {key for name in included for key in Pipeline(self.files, name).settings}
+                defined = {key for name in included for key in GitLabPipeline(self.files, name).settings}
                 if defined & relevant:
                     unread.append((file, entry))
         return unread

@@ -14,7 +14,7 @@ from ci_gen.base import git, lfs
 from ci_gen.base.errors import InputError, Position, Problem
 from ci_gen.base.files import decode, read_text
 from ci_gen.compare.checks import Checks
-from ci_gen.golden.diff import Change, GoldenChange, metric_changes, new_reasons
+from ci_gen.golden.diff import ChangeKind, GoldenChange, metric_changes, new_reasons
 from ci_gen.golden.read import Golden, parse_golden
 from ci_gen.metrics.json_forms import Form, form_of, parse_object
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, is_golden_name
@@ -76,9 +76,9 @@ def changed_goldens(config: Config, revision: str) -> list[GoldenChange]:
             earlier = None
         if earlier:
             for one in _file_changes(name, path, content_then(earlier), checks, top):
-                if one.status is Change.CHANGED:
-                    held.append(replace(one, status=Change.ADDED, note=note))
-                elif one.status is Change.UNREADABLE:
+                if one.status is ChangeKind.CHANGED:
+                    held.append(replace(one, status=ChangeKind.ADDED, note=note))
+                elif one.status is ChangeKind.UNREADABLE:
                     held.append(one)
         changes += held or (
             replace(one, is_moved=is_moved) for one in _file_changes(name, path, old.get(path), checks, top)
@@ -135,8 +135,8 @@ def _file_changes(
     name: str, path: Path, old_content: OldContent | None, checks: Checks | None, top: Path
 ) -> Iterator[GoldenChange]:
     if isinstance(old_content, Problem):
-        status = Change.UNREADABLE if path.exists() else Change.REMOVED
-        yield GoldenChange(name, status, note=f"{old_content.message}. {old_content.remedy}".rstrip("."))
+        status = ChangeKind.UNREADABLE if path.exists() else ChangeKind.REMOVED
+        yield GoldenChange(name, status, note=f"{old_content.message}. {old_content.hint}".rstrip("."))
         return
     old: Parts = {}
     note = ""
@@ -148,12 +148,16 @@ def _file_changes(
         new = _parts(_text_now(path, top), name, checks) if path.exists() else {}
         for platform in {**old, **new} or [None]:
             status = (
-                Change.REMOVED if platform not in new else Change.CHANGED if platform in old else Change.ADDED
+                ChangeKind.REMOVED
+                if platform not in new
+                else ChangeKind.CHANGED
+                if platform in old
+                else ChangeKind.ADDED
             )
             metrics = metric_changes(
                 old.get(platform), new.get(platform), checks or Checks(), checks.metrics if checks else None
             )
-            if metrics or status is not Change.CHANGED:
+            if metrics or status is not ChangeKind.CHANGED:
                 reasons = new_reasons(old.get(platform), new.get(platform))
                 yield GoldenChange(name, status, platform, metrics, note, reasons=reasons)
             elif any(
@@ -162,7 +166,7 @@ def _file_changes(
             ):
                 yield GoldenChange(name, status, platform, note="only in values that are not judged")
     except InputError as error:
-        yield GoldenChange(name, Change.UNREADABLE, note=error.problems[0].message)
+        yield GoldenChange(name, ChangeKind.UNREADABLE, note=error.problems[0].message)
 
 
 def _parts(text: str, name: str, checks: Checks | None) -> Parts:

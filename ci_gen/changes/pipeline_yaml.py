@@ -13,7 +13,7 @@ from ci_gen.base import git, limits
 from ci_gen.base.scalars import as_list
 from ci_gen.changes.ci_keywords import with_plain_scripts
 from ci_gen.changes.edits import as_text
-from ci_gen.changes.findings import Effect, Finding
+from ci_gen.changes.findings import Effect, ReviewFinding
 
 Document = dict[str, Any]
 
@@ -73,8 +73,8 @@ class PipelineFiles:
         return self._documents[name]
 
 
-def unreadable(name: str) -> Finding:
-    return Finding(
+def unreadable(name: str) -> ReviewFinding:
+    return ReviewFinding(
         name, "one of its versions is not valid YAML, so the pipeline was not compared", Effect.UNKNOWN
     )
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ci_gen.base.scalars import counted
 from ci_gen.changes.case_edits import case_findings
 from ci_gen.changes.config_edits import config_findings
-from ci_gen.changes.findings import Effect, Finding
+from ci_gen.changes.findings import Effect, ReviewFinding
 from ci_gen.changes.jobs import JobVersion, Revision
 from ci_gen.changes.row_edits import row_findings
 from ci_gen.plan.job import Job
@@ -21,7 +21,7 @@ RowKey = tuple[str, str]  # id and scope
 _ALIKE = 0.6  # the share of its settings that a job keeps under another name
 
 
-def project_findings(old: Revision | None, new: Revision, selection: Selection) -> Iterator[Finding]:
+def project_findings(old: Revision | None, new: Revision, selection: Selection) -> Iterator[ReviewFinding]:
     """Yield a finding for each change to ci-gen.yaml and to the selected rows."""
     if old is None:
         yield from map(_added, new.rows)
@@ -56,11 +56,11 @@ def _rows(revision: Revision, keys: Mapping[RowKey, None]) -> dict[RowKey, JobVe
     return {key: JobVersion(job, revision) for key, job in jobs.items() if key in keys}
 
 
-def _added(job: Job) -> Finding:
-    return Finding(job.id, f"added to scope {job.scope}", Effect.NOT_WEAKER)
+def _added(job: Job) -> ReviewFinding:
+    return ReviewFinding(job.id, f"added to scope {job.scope}", Effect.NOT_WEAKER)
 
 
-def _removals(removed: Sequence[JobVersion], added: Sequence[JobVersion]) -> Iterator[Finding]:
+def _removals(removed: Sequence[JobVersion], added: Sequence[JobVersion]) -> Iterator[ReviewFinding]:
     new_scopes: dict[str, list[str]] = {}
     for row in added:
         new_scopes.setdefault(row.job.id, []).append(row.job.scope)
@@ -69,15 +69,15 @@ def _removals(removed: Sequence[JobVersion], added: Sequence[JobVersion]) -> Ite
         text = f"removed from scope {job.scope}"
         if job.id in new_scopes:
             text = f"moved from scope {job.scope} to {', '.join(new_scopes[job.id])}"
-        yield Finding(job.id, text, Effect.WEAKER)
+        yield ReviewFinding(job.id, text, Effect.WEAKER)
 
 
-def _pair_findings(before: JobVersion, after: JobVersion) -> Iterator[Finding]:
+def _pair_findings(before: JobVersion, after: JobVersion) -> Iterator[ReviewFinding]:
     job = after.job
     if _is_switched_off(after) and not _is_switched_off(before):
-        yield Finding(job.id, f"switched off in scope {job.scope}", Effect.WEAKER)
+        yield ReviewFinding(job.id, f"switched off in scope {job.scope}", Effect.WEAKER)
     elif _is_switched_off(before) and not _is_switched_off(after):
-        yield Finding(job.id, f"switched on in scope {job.scope}", Effect.NOT_WEAKER)
+        yield ReviewFinding(job.id, f"switched on in scope {job.scope}", Effect.NOT_WEAKER)
     yield from row_findings(before, after)
     yield from case_findings(before, after)
 
@@ -87,7 +87,7 @@ def _is_switched_off(row: JobVersion) -> bool:
     return not all(switches.get(suite, True) for suite in row.job.block.suites)
 
 
-def _successor_findings(before: JobVersion, after: JobVersion) -> Iterator[Finding]:
+def _successor_findings(before: JobVersion, after: JobVersion) -> Iterator[ReviewFinding]:
     for finding in _pair_findings(before, after):
         if before.job.id == after.job.id:
             yield finding
@@ -135,7 +135,7 @@ def _settings(row: JobVersion) -> set[tuple[str, str]]:
     return set(comparable_settings(row.job, revision.project, revision.cases, RunOptions()).items())
 
 
-def _new_claims(old: Revision, new: Revision, rows: Sequence[JobVersion]) -> Iterator[Finding]:
+def _new_claims(old: Revision, new: Revision, rows: Sequence[JobVersion]) -> Iterator[ReviewFinding]:
     """Find the globs that `paths` newly claims. Until then, a change to their files ran every job."""
     claimed = {glob for block in old.project.blocks for glob in block.paths}
     old_ids = {job.id for job in old.project.jobs}
@@ -150,4 +150,4 @@ def _new_claims(old: Revision, new: Revision, rows: Sequence[JobVersion]) -> Ite
                 text = (
                     f"'paths' now claims {glob}, so --changed-since may leave out {others} when that changes"
                 )
-                yield Finding(block.position.file, text, Effect.UNKNOWN)
+                yield ReviewFinding(block.position.file, text, Effect.UNKNOWN)

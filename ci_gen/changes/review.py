@@ -11,12 +11,12 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import CiGenError, Problem, shown
-from ci_gen.changes.findings import Effect, Finding, concerns, remarks
+from ci_gen.changes.findings import Effect, ReviewFinding, concerns, remarks
 from ci_gen.changes.goldens import changed_goldens
 from ci_gen.changes.jobs import Revision
 from ci_gen.changes.pipeline_files import pipeline_findings
 from ci_gen.changes.project_edits import project_findings
-from ci_gen.golden.diff import Change, GoldenChange
+from ci_gen.golden.diff import ChangeKind, GoldenChange
 from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.config import Config
 from ci_gen.plan.project import load_project
@@ -96,13 +96,13 @@ def _review(start: Path, base: str, lint: Lint) -> Review:
     )
 
 
-def _golden_findings(changes: Iterable[GoldenChange]) -> Iterator[Finding]:
+def _golden_findings(changes: Iterable[GoldenChange]) -> Iterator[ReviewFinding]:
     for change in changes:
-        if change.status is Change.UNREADABLE:
-            yield Finding(change.file, f"its values were not compared: {change.note}", Effect.UNKNOWN)
+        if change.status is ChangeKind.UNREADABLE:
+            yield ReviewFinding(change.file, f"its values were not compared: {change.note}", Effect.UNKNOWN)
         for metric in change.metrics:
             for way in metric.looser:
-                yield Finding(change.file, f"{metric.metric}: {way}", Effect.WEAKER)
+                yield ReviewFinding(change.file, f"{metric.metric}: {way}", Effect.WEAKER)
 
 
 def _new_lint_problems(old: Config | None, new: Config, lint: Lint) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any
 from ci_gen.base.scalars import is_true
 from ci_gen.changes import harmless
 from ci_gen.changes.edits import differences, lacking
-from ci_gen.changes.findings import Conclusion, Finding, classify, not_weaker, unknown, weaker
+from ci_gen.changes.findings import Conclusion, ReviewFinding, classify, not_weaker, unknown, weaker
 from ci_gen.changes.jobs import JobVersion
 from ci_gen.changes.shell_text import commands
 from ci_gen.plan.job import Job
@@ -21,7 +21,7 @@ _PLACES = ("source", "position", "files")
 _READ_ELSEWHERE = ("block", "recipe", "platform", "checks", "blocking", "fault")
 
 
-def row_findings(old: JobVersion, new: JobVersion) -> Iterator[Finding]:
+def row_findings(old: JobVersion, new: JobVersion) -> Iterator[ReviewFinding]:
     before, after = old.job, new.job
     edits = list(differences(_settings(old), _settings(new)))
     if not edits:

@@ -17,7 +17,7 @@ from ci_gen.bisect.accepted import read_golden_at
 from ci_gen.bisect.answer import answer_json, answer_lines
 from ci_gen.bisect.commits import commits_between, is_before, with_first_definition
 from ci_gen.bisect.probes import Prober
-from ci_gen.bisect.question import Question
+from ci_gen.bisect.question import BisectQuestion
 from ci_gen.bisect.run import bisect, folder_for
 from ci_gen.cli.options import run_options
 from ci_gen.cli.output import emit, emit_json, format_option, note
@@ -103,7 +103,7 @@ def command(
     )
     is_local = cluster_of(job, config, options).traits.is_this_machine
     today = Resolver(project).resolve(job, once)
-    question = Question(
+    question = BisectQuestion(
         commits,
         checks,
         metric,
@@ -161,7 +161,7 @@ def _good_from_history(config: Config, job: Job, metric: str, bad: str, say: Cal
     raise bad_input(f"no history knows a good commit of {job.id} before {bad}", "Name one with --good.")
 
 
-def _cost(config: Config, job: Job, question: Question, max_runs: int) -> Iterator[str]:
+def _cost(config: Config, job: Job, question: BisectQuestion, max_runs: int) -> Iterator[str]:
     commits, checks = question.commits, question.checks
     yield f"Bisecting {job.id} over {counted(len(commits) - 1, 'commit')}."
     yield from (f"  good: {commits[0]}", f"  bad:  {commits[-1]}")

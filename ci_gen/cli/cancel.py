@@ -13,7 +13,7 @@ import click
 from ci_gen.base.errors import CiGenError, InputError, Problem, ServiceError
 from ci_gen.base.text import matching
 from ci_gen.cli.output import emit, note
-from ci_gen.clusters.backend import Unreachable
+from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.launch.checkout import take_snapshot
 from ci_gen.plan.config import load_config

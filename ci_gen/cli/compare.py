@@ -67,8 +67,8 @@ def command(
     )
     run = read_measurements(actual_path, checks.wanted, platform)
     if golden.metric_names == (UNNAMED,) and UNNAMED in checks.metrics and UNNAMED not in run.series:
-        remedy = f"Name it with --metric. {suggest(UNNAMED, run.others, 'The run has')}"
-        raise bad_input("the file does not say which metric it holds", remedy, Position.of(golden_path))
+        hint = f"Name it with --metric. {suggest(UNNAMED, run.others, 'The run has')}"
+        raise bad_input("the file does not say which metric it holds", hint, Position.of(golden_path))
     verdict = compare(golden.reference(checks.metrics), run, checks)
     left_out = (
         []

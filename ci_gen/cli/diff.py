@@ -53,7 +53,7 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
     # As in a merge request, what only the revision's own branch has changed does not count.
     base = git.merge_base(project.config.root, commit) or commit
     with project_at(project.config, base, faults) as old:
-        warn(replace(fault, remedy="That part of the old revision is left out.") for fault in faults)
+        warn(replace(fault, hint="That part of the old revision is left out.") for fault in faults)
         # A name needs to be known at only one of the two revisions.
         then = Revision(old, select(old, selection, also_known=project)) if old else None
         now = Revision(project, select(project, selection, also_known=old))

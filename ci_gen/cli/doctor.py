@@ -112,4 +112,4 @@ def _without_runs(spec: JobSpec) -> Workload:
 def _text(check: Check) -> str:
     label, color = _LABELS.get(check.level, ("FAIL", "red"))
     head = f"  {click.style(f'{label:<4}', fg=color)}  {check.name:<{_NAME_WIDTH}}  {check.text}"
-    return "\n".join([head, *(" " * (_NAME_WIDTH + 10) + line for line in check.remedy.splitlines())])
+    return "\n".join([head, *(" " * (_NAME_WIDTH + 10) + line for line in check.hint.splitlines())])

@@ -17,8 +17,8 @@ from ci_gen.cli.output import emit, emit_json, format_option, note
 from ci_gen.cli.selection import choose_rows, only_job, open_project
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.explain.answer import answer_json, answer_lines, heading
-from ci_gen.explain.question import Question, answer
-from ci_gen.explain.runs import Runner, Version
+from ci_gen.explain.question import ExplainQuestion, answer
+from ci_gen.explain.runs import CodeVersion, Runner
 from ci_gen.explain.search import Explanation, Subject
 from ci_gen.explain.versions import named_version, usual_good_version
 from ci_gen.golden.read import Golden
@@ -80,9 +80,9 @@ def command(
         good_version = named_version(config, options.against, git.branch_point(config.root, options.against))
     else:
         good_version = usual_good_version(config, golden, spec.golden_path, bad or "HEAD")
-    question = Question(
+    question = ExplainQuestion(
         good_version,
-        bad_version or Version("your working tree", good_version.commit, is_working_tree=True),
+        bad_version or CodeVersion("your working tree", good_version.commit, is_working_tree=True),
         is_good_given=bool(good or options.against),
         resume_step=spec.case.resume_step if spec.case.kind.resumes else None,
         wants_hunks=hunks,

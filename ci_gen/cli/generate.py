@@ -15,14 +15,14 @@ from ci_gen.base.scalars import counted
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, note, output_path_option, warn
 from ci_gen.cli.selection import choose_jobs, open_project
-from ci_gen.pipelines.layout import layout_of
 from ci_gen.pipelines.long_jobs import long_jobs
+from ci_gen.pipelines.project_paths import layout_of
 from ci_gen.pipelines.request import Request, title_of
 from ci_gen.plan.case_files import absent_model_configs
 from ci_gen.plan.config import Config
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.selection import Selection
-from ci_gen.results.pipeline import Pipeline
+from ci_gen.results.ci_environment import CiEnvironment
 
 _NAMED_ABSENCES = 5
 
@@ -106,6 +106,6 @@ def _settled(options: RunOptions, config: Config) -> RunOptions:
 
         base = tested_base(config.root, options.against, os.environ)
         options = replace(options, against=git.branch_point(config.root, base))
-    if config.document.get("reuse") and Pipeline.of(os.environ).is_scheduled:
+    if config.document.get("reuse") and CiEnvironment.of(os.environ).is_scheduled:
         options = replace(options, no_reuse=True)
     return options

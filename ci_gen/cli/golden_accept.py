@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 
 import click
 
-from ci_gen.accept.accept import Change, accept
+from ci_gen.accept.accept import GoldenUpdate, accept
 from ci_gen.accept.offers import Offer, offers
 from ci_gen.accept.stale import left_behind
 from ci_gen.accept.swap import clear_litter
@@ -121,8 +121,8 @@ def _chosen_offers(planner: InputPlanner, selection: Selection, only_latest: boo
     if missing := sorted(named - {offer.job.id for offer in offered}):
         raise bad_input(f"{missing[0]} has no result", f"Run it first: ci-gen launch {missing[0]}")
     if not offered:
-        remedy = "Run the jobs first, or download a pipeline's with 'ci-gen golden fetch'."
-        raise bad_input(f"{shown(project.config.results)}/ holds no result of these jobs", remedy)
+        hint = "Run the jobs first, or download a pipeline's with 'ci-gen golden fetch'."
+        raise bad_input(f"{shown(project.config.results)}/ holds no result of these jobs", hint)
 
     def is_wanted(offer: Offer) -> bool:
         result = offer.result
@@ -138,7 +138,7 @@ def _chosen_offers(planner: InputPlanner, selection: Selection, only_latest: boo
     return wanted
 
 
-def _change_text(change: Change, dry_run: bool) -> str:
+def _change_text(change: GoldenUpdate, dry_run: bool) -> str:
     verbs = ("would create", "would update") if dry_run else ("created", "updated")
     verb = "unchanged" if change.is_same else click.style(verbs[not change.is_new], fg="green", bold=True)
     lines = [*(f"from {job_id}" for job_id in change.ids), *map(printable, change.notes)]

@@ -124,8 +124,8 @@ def command(ids: tuple[str, ...], output_format: str, output_path: Path | None) 
 def _setting(config: Config) -> Mapping[str, Any]:
     setting: Setting = config.document.get("history")
     if not setting:
-        remedy = "Add 'history: {path: DIR}' or 'history: {branch: NAME}' to ci-gen.yaml."
-        raise bad_input("the project keeps no history of its runs", remedy)
+        hint = "Add 'history: {path: DIR}' or 'history: {branch: NAME}' to ci-gen.yaml."
+        raise bad_input("the project keeps no history of its runs", hint)
     return setting
 
 

@@ -14,7 +14,7 @@ from ci_gen.base.errors import InputError, bad_input, suggest
 from ci_gen.base.scalars import as_texts, counted
 from ci_gen.base.yamlfile import position_of
 from ci_gen.cli.output import emit, emit_json, format_option
-from ci_gen.lint.codes import Code, LintFinding
+from ci_gen.lint.codes import LintCode, LintFinding
 from ci_gen.lint.project import lint
 from ci_gen.plan.config import load_config
 
@@ -37,7 +37,7 @@ def command(ignore: tuple[str, ...], show_all: bool, output_format: str) -> int:
     try:
         config = load_config(Path.cwd())
     except InputError as error:
-        findings = [LintFinding(Code.INVALID_FILE, problem) for problem in error.problems]
+        findings = [LintFinding(LintCode.INVALID_FILE, problem) for problem in error.problems]
     else:
         ignored |= _codes(as_texts((config.document.get("lint") or {}).get("ignore")))
         findings = lint(config, datetime.date.today())
@@ -54,12 +54,12 @@ def command(ignore: tuple[str, ...], show_all: bool, output_format: str) -> int:
     return 1 if errors else 0
 
 
-def _codes(names: Sequence[str]) -> set[Code]:
-    known = [code.value for code in Code]
+def _codes(names: Sequence[str]) -> set[LintCode]:
+    known = [code.value for code in LintCode]
     for name in names:
         if name not in known:
             raise bad_input(f"unknown lint code '{name}'", suggest(name, known), position_of(name))
-    return set(map(Code, names))
+    return set(map(LintCode, names))
 
 
 def _groups(findings: Sequence[LintFinding], show_all: bool) -> Iterator[str]:
@@ -69,11 +69,11 @@ def _groups(findings: Sequence[LintFinding], show_all: bool) -> Iterator[str]:
         yield f"{level} {click.style(code.value, bold=True)} ({len(problems)})"
         listed = problems if show_all else problems[: _SHOWN_ERRORS if code.is_error else _SHOWN_WARNINGS]
         # A remedy that several share stands once, after the last of them.
-        for remedy, alike in itertools.groupby(listed, lambda problem: problem.remedy):
+        for hint, alike in itertools.groupby(listed, lambda problem: problem.hint):
             yield from (
                 f"  {one.position}: {one.message}" if one.position else f"  {one.message}" for one in alike
             )
-            yield from (click.style(f"    {line}", dim=True) for line in remedy.splitlines())
+            yield from (click.style(f"    {line}", dim=True) for line in hint.splitlines())
         if len(listed) < len(problems):
             yield f"  and {len(problems) - len(listed)} more; --all lists them"
         yield ""
@@ -86,5 +86,5 @@ def _record(finding: LintFinding) -> dict[str, Any]:
         "file": position.file if position else None,
         "line": position.line or None if position else None,
         "message": problem.message,
-        "remedy": problem.remedy,
+        "remedy": problem.hint,
     }

@@ -107,8 +107,8 @@ def _job_reader(path: Path) -> tuple[Checks, Reader, Golden | None] | None:
     is_job = is_attempt or (folder / "result.json").exists() or (folder / "attempt-1").is_dir()
     if not is_job and (path.exists() or len(path.parts) < 4):
         if jobs := sorted(path.glob("*/result.json")):
-            remedy = f"Name one job's folder, such as {shown(jobs[0].parent)}."
-            raise bad_input(f"it holds the results of {counted(len(jobs), 'job')}", remedy, Position.of(path))
+            hint = f"Name one job's folder, such as {shown(jobs[0].parent)}."
+            raise bad_input(f"it holds the results of {counted(len(jobs), 'job')}", hint, Position.of(path))
         return None
 
     from ci_gen.judge.output import read_attempt
@@ -130,8 +130,8 @@ def _job_reader(path: Path) -> tuple[Checks, Reader, Golden | None] | None:
     name = results.path.absolute().name
     rows = [row for row in rows if JobFolder.of(results.path.parent, row.id).path.name == name]
     if not rows:
-        remedy = "Run this in its project, or name a run's folder below it."
-        raise bad_input("no job of this project has these results", remedy, Position.of(folder))
+        hint = "Run this in its project, or name a run's folder below it."
+        raise bad_input("no job of this project has these results", hint, Position.of(folder))
     job = next((row for row in rows if result and row.scope == result.scope), rows[0])
     job = replace(job, n_repeat=result.n_repeat) if result else job
     case = Cases(project.config).of(job)
@@ -145,8 +145,8 @@ def _job_reader(path: Path) -> tuple[Checks, Reader, Golden | None] | None:
                 if run:
                     runs[f"{job.id}, repeat {repeat.number}{ending}"] = run.unreadable or run.values
         if not runs:
-            remedy = f"Run it with 'ci-gen launch {job.id}'. Its candidate-N.json files can be named too."
-            raise bad_input("no run of the job has left its files here", remedy, Position.of(results.path))
+            hint = f"Run it with 'ci-gen launch {job.id}'. Its candidate-N.json files can be named too."
+            raise bad_input("no run of the job has left its files here", hint, Position.of(results.path))
         return runs
 
     golden = None
@@ -196,7 +196,7 @@ def _settings_needed(run: Measurements) -> Iterator[str]:
     """Say why metrics cannot be judged as they are, once for each cause."""
     by_hint: dict[str, list[str]] = {}
     for name, problem in run.ambiguous.items():
-        by_hint.setdefault(problem.remedy.replace(f"/{name}'", ""), []).append(name)
+        by_hint.setdefault(problem.hint.replace(f"/{name}'", ""), []).append(name)
     for first, *others in by_hint.values():
         likewise = f" The same goes for {some(others, 5)}." if others else ""
         yield sentence(InputError(run.ambiguous[first])) + likewise

@@ -160,7 +160,7 @@ def with_background(results: list[Result]) -> list[Result]:
     if config is None or not (setting := config.document.get("history")):
         return results
     from ci_gen.history.lookup import background
-    from ci_gen.plan.reach import untested_filter
+    from ci_gen.plan.change_impact import untested_filter
 
     known = background(config.root, setting, results, note, untested_filter(config))
     return [replace(result, notes=(*known.get(result.id, ()), *result.notes)) for result in results]

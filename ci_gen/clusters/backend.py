@@ -15,11 +15,10 @@ from typing import ClassVar
 from ci_gen.base.errors import InputError, Problem, bad_input, suggest
 from ci_gen.base.process import Reply
 from ci_gen.base.yamlfile import position_of
-from ci_gen.clusters.hosts.host import Host
-from ci_gen.clusters.hosts.host import Unreachable as Unreachable
+from ci_gen.clusters.hosts.host import Host, Unreachable
 from ci_gen.clusters.hosts.local import HERE, LocalHost
 from ci_gen.clusters.registry import TYPES
-from ci_gen.clusters.settings import Cluster, Resources, Site
+from ci_gen.clusters.settings import Cluster, NodePaths, Resources
 from ci_gen.results.result import Cause
 
 SCRIPT_FILE = "run.sh"
@@ -45,10 +44,10 @@ class ClusterJob:
 
 
 @dataclass(frozen=True)
-class Order:
+class SubmitRequest:
     job: ClusterJob
     resources: Resources
-    site: Site
+    site: NodePaths
     script: str
     avoid: tuple[str, ...] = ()  # nodes
     top: str = ""  # of the code; the site's root lies below it where the project is in a subfolder
@@ -132,9 +131,9 @@ class Backend(abc.ABC):
         """What the scheduler's commands run in."""
         return dict(env)
 
-    def site(self, root: Path, output: Path, scratch: Path) -> Site:
+    def site(self, root: Path, output: Path, scratch: Path) -> NodePaths:
         """The launcher's paths as the nodes see them."""
-        return Site(str(root), str(output), str(scratch))
+        return NodePaths(str(root), str(output), str(scratch))
 
     def has(self, program: str) -> bool:
         return self.host.has(program)
@@ -142,20 +141,20 @@ class Backend(abc.ABC):
     def check_programs(self) -> None:
         if missing := next((program for program in self.programs if not self.has(program)), None):
             if host := self.cluster.common.host:
-                remedy = "Add it to PATH in ~/.bash_profile there, or name a login node that has it."
-                raise refusal(self.cluster, f"{missing} is not on the PATH of a login on {host}", remedy)
+                hint = "Add it to PATH in ~/.bash_profile there, or name a login node that has it."
+                raise refusal(self.cluster, f"{missing} is not on the PATH of a login on {host}", hint)
             over_ssh = "set 'host' to reach one over SSH, " if "host" in self.cluster.traits.keys else ""
-            remedy = f"Launch from a machine that has it, {over_ssh}or run here with '--cluster local'."
-            raise refusal(self.cluster, f"{missing} is not on PATH", remedy)
+            hint = f"Launch from a machine that has it, {over_ssh}or run here with '--cluster local'."
+            raise refusal(self.cluster, f"{missing} is not on PATH", hint)
 
     def check_secrets(self, names: Sequence[str]) -> None:
         """By default the workload inherits them from the launcher."""
         if missing := [name for name in names if not self.env.get(name)]:
-            remedy = "Export it, or define it as a masked CI variable that this job may read."
-            raise InputError(*(Problem(f"the secret {name} is not set", remedy) for name in missing))
+            hint = "Export it, or define it as a masked CI variable that this job may read."
+            raise InputError(*(Problem(f"the secret {name} is not set", hint) for name in missing))
 
     @abc.abstractmethod
-    def render(self, order: Order) -> SubmitCommand:
+    def render(self, order: SubmitRequest) -> SubmitCommand:
         """Pure, and needs no scheduler."""
 
     @abc.abstractmethod
@@ -177,7 +176,7 @@ class Backend(abc.ABC):
     def update_image(self, image: str, say: Callable[[str], None]) -> None:  # noqa: B027
         """Replace a cached image whose tag has been rebuilt, where starting a job does not do that."""
 
-    def try_out(self, order: Order, request: SubmitCommand) -> str | None:
+    def try_out(self, order: SubmitRequest, request: SubmitCommand) -> str | None:
         """Has the scheduler judge a request without running it, where it can. May raise Rejected."""
         return None
 
@@ -200,21 +199,21 @@ def open_backend(cluster: Cluster, env: Mapping[str, str], stop: threading.Event
     return backend
 
 
-def refusal(cluster: Cluster, message: str, remedy: str, setting: object = None) -> InputError:
+def refusal(cluster: Cluster, message: str, hint: str, setting: object = None) -> InputError:
     """A job and its cluster's settings do not fit together."""
     position = position_of(setting) or position_of(cluster.settings) or position_of(cluster.type)
-    return bad_input(f"cluster '{cluster.name}': {message}", remedy, position)
+    return bad_input(f"cluster '{cluster.name}': {message}", hint, position)
 
 
-def complaint(reply: Reply) -> str:
+def error_output(reply: Reply) -> str:
     """What a command said as it failed, on one line."""
     return " ".join((reply.stderr.strip() or reply.stdout).split())[-600:] or f"exit status {reply.code}"
 
 
-def rejected(cluster: Cluster, reason: str, remedy: str = "") -> Rejected:
+def rejected(cluster: Cluster, reason: str, hint: str = "") -> Rejected:
     usual = f"Check the job's nodes, GPUs, image and time limit against the settings of '{cluster.name}'."
-    remedy = remedy or usual
-    return Rejected(Problem(f"the job can never start on cluster '{cluster.name}': {reason}", remedy))
+    hint = hint or usual
+    return Rejected(Problem(f"the job can never start on cluster '{cluster.name}': {reason}", hint))
 
 
 def read_note(file: Path) -> str | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from ci_gen.clusters.backend import ClusterJob, JobPhase, Order, State, refusal
+from ci_gen.clusters.backend import ClusterJob, JobPhase, State, SubmitRequest, refusal
 from ci_gen.clusters.hosts.host import AsWritten, Host
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.result import Cause
@@ -44,7 +44,7 @@ class Mount:
         return ":".join(filter(None, (self.source, self.target, self.flags)))
 
 
-def mounts(cluster: Cluster, order: Order, env: Mapping[str, str]) -> list[Mount]:
+def mounts(cluster: Cluster, order: SubmitRequest, env: Mapping[str, str]) -> list[Mount]:
     """The job's own folders under their own paths, the recipe's artifacts, and the cluster's `mounts`."""
     root = order.site.root
     folders = (order.job.folder, Path(order.site.scratch))
@@ -73,8 +73,8 @@ def configured_mounts(cluster: Cluster, root: str, env: Mapping[str, str]) -> It
             message = f"the mount '{setting}' names ${error.args[0]}, which is not set{where}"
             raise refusal(cluster, message, "Set the variable, or write the path out.", setting) from None
         except ValueError:
-            remedy = "Write $NAME or ${NAME} for a variable, and $$ for a dollar sign."
-            raise refusal(cluster, f"cannot read the mount '{setting}'", remedy, setting) from None
+            hint = "Write $NAME or ${NAME} for a variable, and $$ for a dollar sign."
+            raise refusal(cluster, f"cannot read the mount '{setting}'", hint, setting) from None
 
     for setting in cluster.common.mounts:
         for entry in setting.split(","):
@@ -105,10 +105,10 @@ def refused_start(host: Host, job: ClusterJob, state: State) -> State:
     return State(JobPhase.REJECTED, " ".join(line.split())) if line else state
 
 
-def _artifacts(cluster: Cluster, order: Order) -> Iterator[Mount]:
+def _artifacts(cluster: Cluster, order: SubmitRequest) -> Iterator[Mount]:
     store = cluster.common.artifact_root
     for target, source in order.resources.artifacts.items():
         if not store and not posixpath.isabs(source):
-            remedy = "Set 'artifact_root' to the folder that holds it."
-            raise refusal(cluster, f"the recipe's artifact '{source}' has no place here", remedy)
+            hint = "Set 'artifact_root' to the folder that holds it."
+            raise refusal(cluster, f"the recipe's artifact '{source}' has no place here", hint)
         yield Mount(posixpath.join(store or "/", source), target)

@@ -125,7 +125,7 @@ class Resources:
 
 
 @dataclass(frozen=True)
-class Site:
+class NodePaths:
     """Paths as the nodes see them.
 
     A back end runs the script once for each task, with CI_GEN_TASK (from 0), MASTER_ADDR and MASTER_PORT

@@ -13,16 +13,14 @@ from ci_gen.base.errors import InputError, Problem, bad_input, suggest
 from ci_gen.base.scalars import INTEGER, NUMBER, as_texts, is_true
 from ci_gen.base.text import matches
 from ci_gen.base.yamlfile import position_of
-from ci_gen.compare.kinds import derived_timing
+from ci_gen.compare.kinds import MetricKind, derived_timing, kind_of
 from ci_gen.compare.rules import (
     TOLERANCES,
     Better,
-    MetricKind,
     Rule,
     Statistic,
     better_side,
     can_be_negative,
-    kind_of,
     overlaid,
     rule_for,
 )
@@ -215,15 +213,15 @@ def _source(settings: Mapping[str, Any] | None) -> Source | None:
 
 
 def _check_patterns(patterns: Sequence[str], source: Source) -> None:
-    remedy = r"Name a group for each metric, as in 'step (?P<step>\d+): loss (?P<loss>\S+)'."
+    hint = r"Name a group for each metric, as in 'step (?P<step>\d+): loss (?P<loss>\S+)'."
     groups: set[str] = set()
     for pattern in patterns:
         try:
             own = re.compile(pattern).groupindex
         except (re.error, RecursionError, OverflowError) as error:
-            raise bad_input(f"the pattern is invalid: {error}", remedy, position_of(pattern)) from None
+            raise bad_input(f"the pattern is invalid: {error}", hint, position_of(pattern)) from None
         if not own:
-            raise bad_input("the pattern captures no metric", remedy, position_of(pattern))
+            raise bad_input("the pattern captures no metric", hint, position_of(pattern))
         groups.update(own)
     if patterns and not groups - {"step", "label", *source.fields}:
-        raise bad_input("the pattern captures no metric", remedy, position_of(patterns[0]))
+        raise bad_input("the pattern captures no metric", hint, position_of(patterns[0]))

@@ -190,8 +190,8 @@ def _incomplete(
 def _notes(case: Comparison, expected: Series, wide: float | None, passed: bool) -> list[str]:
     rule, reference, notes = case.rule, case.reference, []
     if wide:
-        remedy = " Calibrate it again, from runs that agree." if reference.can_be_accepted else ""
-        notes.append(f"The noise band is {percent(wide)} wide, and will miss most bugs.{remedy}")
+        hint = " Calibrate it again, from runs that agree." if reference.can_be_accepted else ""
+        notes.append(f"The noise band is {percent(wide)} wide, and will miss most bugs.{hint}")
     if blank := set(expected.unlogged) - set(expected.skipped_steps):
         notes.append(f"Left out {counted(len(blank), 'step')} with no value in {case.reference.name}.")
     lacks_band = rule.provisional and rule.noise_band and not (rule.exact or case.band)

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ci_gen.compare.kinds import MetricKind as MetricKind
-from ci_gen.compare.kinds import kind_of as kind_of
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.metrics.series import Precision
 
 # Compilation and autotuning often slow a run's first three steps, and seldom a later one.

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from ci_gen.base.errors import bad_input
 from ci_gen.compare.checks import Checks
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.metric import judge
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import Better, MetricKind, Rule
+from ci_gen.compare.rules import Better, Rule
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
 from ci_gen.compare.window import Extent, shortfall
 from ci_gen.metrics.series import WHOLE_RUN, Measurements, Series
@@ -124,8 +125,8 @@ def compare_resumed(
         for shift in (shift for shift in (0, 1, -1) if shift != checks.resume_shift):
             if all(one.passed for one in judged(shift, replace(checks, metrics=curves))):
                 verdicts = tuple(one if one.passed else _as_shifted(one, shift, curves) for one in verdicts)
-                remedy = f"set 'RESUME_SHIFT: {shift}'" if shift else "take RESUME_SHIFT out"
-                notes += (f"if the trainer numbers a resumed run's steps so, {remedy} in the model config",)
+                hint = f"set 'RESUME_SHIFT: {shift}'" if shift else "take RESUME_SHIFT out"
+                notes += (f"if the trainer numbers a resumed run's steps so, {hint} in the model config",)
                 break
     if any(one.metric in held and one.difference for one in verdicts):
         notes += ("'golden: false' does not lift the resume check; a tolerance or 'exact: false' eases it",)

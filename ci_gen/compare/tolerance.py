@@ -11,6 +11,7 @@ from ci_gen.base.scalars import counted
 from ci_gen.compare.bounds import outliers_allowed
 from ci_gen.compare.difference import Shape, difference_of
 from ci_gen.compare.inference import compare_output
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.levels import mean_time, statistic_of
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.points import (
@@ -24,7 +25,7 @@ from ci_gen.compare.points import (
     thinned,
 )
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import MAX_TOTAL, Better, MetricKind, Rule, Statistic, better_side, name_of
+from ci_gen.compare.rules import MAX_TOTAL, Better, Rule, Statistic, better_side, name_of
 from ci_gen.compare.verdict import Finding, MetricVerdict, Point
 from ci_gen.compare.wording import at, describe, percent, statistic_words
 from ci_gen.metrics.series import Key, Precision

@@ -5,13 +5,13 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
-from ci_gen.explain.runs import Run
+from ci_gen.explain.runs import TracedRun
 from ci_gen.plan.digests import RUNNER_SETUP, settings_digests
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.environment import environment_changes
 
 
-def changed_inputs(good: Run, bad: Run) -> list[str]:
+def changed_inputs(good: TracedRun, bad: TracedRun) -> list[str]:
     """Describe each difference, as in "--lr: 0.1 -> 0.2"."""
     changes = list(_changes(_settings(good.spec), _settings(bad.spec)))
     if not changes:

@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 
-from ci_gen.explain.trace import Role, Tensor
+from ci_gen.explain.trace import Tensor, TensorRole
 
 # A wrapper changes which module is the outermost, and so which of two roles a tensor has.
-_SAME_ROLE = {Role.PREDICTION: Role.OUTPUT, Role.DATA: Role.INPUT}
-_COMPUTED = (Role.DATA, Role.INPUT, Role.OUTPUT, Role.PREDICTION, Role.INPUT_GRADIENT, Role.OUTPUT_GRADIENT)
+_SAME_ROLE = {TensorRole.PREDICTION: TensorRole.OUTPUT, TensorRole.DATA: TensorRole.INPUT}
+_COMPUTED = (
+    TensorRole.DATA,
+    TensorRole.INPUT,
+    TensorRole.OUTPUT,
+    TensorRole.PREDICTION,
+    TensorRole.INPUT_GRADIENT,
+    TensorRole.OUTPUT_GRADIENT,
+)
 # Each key pairs some of what the keys before it have left. The first two find the tensors that are equal.
 _KEYS: tuple[Callable[[Tensor], Hashable], ...] = (
     lambda tensor: (tensor.hash, tensor.place.name),
@@ -57,9 +64,9 @@ def _pair_by(
             partners[tensor] = candidates.popleft()
 
 
-def _role(tensor: Tensor) -> Role:
+def _role(tensor: Tensor) -> TensorRole:
     return _SAME_ROLE.get(tensor.role, tensor.role)
 
 
-def _outline(tensors: Sequence[Tensor]) -> list[tuple[Role, str]]:
+def _outline(tensors: Sequence[Tensor]) -> list[tuple[TensorRole, str]]:
     return [(tensor.role, tensor.place.name) for tensor in tensors]

@@ -10,22 +10,22 @@ from ci_gen.base.errors import InputError, bad_input, shown
 from ci_gen.clusters.hosts.host import Busy
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.explain import search
-from ci_gen.explain.runs import Runner, Version
+from ci_gen.explain.runs import CodeVersion, Runner
 from ci_gen.explain.search import Explanation, Subject
 from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.result import Cause, Result
 
 
 @dataclass(frozen=True)
-class Question:
-    good: Version
-    bad: Version
+class ExplainQuestion:
+    good: CodeVersion
+    bad: CodeVersion
     is_good_given: bool  # then the user asks about the versions, whatever else is wrong
     resume_step: int | None  # of a resume test
     wants_hunks: bool
 
 
-def answer(question: Question, runner: Runner) -> Explanation:
+def answer(question: ExplainQuestion, runner: Runner) -> Explanation:
     create_results_folder(runner.project.config.results)
     try:
         with HERE.lock(runner.folder):
@@ -41,7 +41,7 @@ def answer(question: Question, runner: Runner) -> Explanation:
         raise bad_input(f"this job is being explained already, in {shown(runner.folder)}", "Wait.") from None
 
 
-def _find(question: Question, runner: Runner) -> Explanation:
+def _find(question: ExplainQuestion, runner: Runner) -> Explanation:
     good, bad = question.good, question.bad
     latest = _latest_result(runner)
     last_step = _last_step(latest)
@@ -83,6 +83,6 @@ def _last_step(latest: Result | None) -> int:
     return max(min(known) + 1, 2)  # a trainer may count its steps from 0
 
 
-def _has_same_files(good: Version, bad: Version, runner: Runner) -> bool:
+def _has_same_files(good: CodeVersion, bad: CodeVersion, runner: Runner) -> bool:
     tree = runner.working_tree
     return tree.files_at(good.commit) == (tree.files if bad.is_working_tree else tree.files_at(bad.commit))

@@ -24,7 +24,7 @@ from ci_gen.results.result import Result, Status
 
 
 @dataclass(frozen=True)
-class Version:
+class CodeVersion:
     """The code of a commit, or the working tree."""
 
     name: str
@@ -33,8 +33,8 @@ class Version:
 
 
 @dataclass(frozen=True)
-class Run:
-    version: Version
+class TracedRun:
+    version: CodeVersion
     spec: JobSpec
     result: Result
     programs: Sequence[Program]
@@ -79,7 +79,7 @@ class Runner:
     say: Callable[[str], None]
     count: int = 0
 
-    def run(self, version: Version, tracing: Tracing, purpose: str = "") -> Run:
+    def run(self, version: CodeVersion, tracing: Tracing, purpose: str = "") -> TracedRun:
         self.count += 1
         extent = f", up to step {tracing.last_step}" if tracing.last_step else ""
         self.say(f"run {self.count}: {version.name}{extent}{purpose}")
@@ -106,11 +106,11 @@ class Runner:
             self.say(f"  {text}")
 
 
-def _read_run(version: Version, spec: JobSpec, result: Result, folder: JobFolder) -> Run:
+def _read_run(version: CodeVersion, spec: JobSpec, result: Result, folder: JobFolder) -> TracedRun:
     output = folder.output(result.attempts[-1].number)
     trainer = next(phase for phase in spec.schedule.repeated if phase.judged)
     log = ScheduledRun(trainer, repeat=1).log(output, task=0)
-    run = Run(version, spec, result, read_programs(output), None, log)
+    run = TracedRun(version, spec, result, read_programs(output), None, log)
     if run.was_stopped or not result.candidates:
         return run
     return replace(run, values=read_measurements(folder.path / result.candidates[0]))

@@ -9,8 +9,8 @@ from ci_gen.base import git
 from ci_gen.base.errors import InputError
 from ci_gen.base.scalars import counted
 from ci_gen.explain.hunks import Diff, Hunk, commit_working_tree
-from ci_gen.explain.runs import Run, Runner, Version
-from ci_gen.explain.smallest import Outcome, smallest_set
+from ci_gen.explain.runs import CodeVersion, Runner, TracedRun
+from ci_gen.explain.smallest import HunkOutcome, smallest_set
 from ci_gen.explain.tensors import TensorDifference, first_after_resume, first_difference
 from ci_gen.explain.values import ValueDifference, first_value_difference
 from ci_gen.plan.spec import Tracing
@@ -30,14 +30,14 @@ class Subject(enum.Enum):
 @dataclass(frozen=True)
 class Explanation:
     subject: Subject
-    good: Run
-    bad: Run  # for a resume, the same job as `good`
+    good: TracedRun
+    bad: TracedRun  # for a resume, the same job as `good`
     tensor: TensorDifference | None
     value: ValueDifference | None = None
-    control: Run | None = None  # the bad version once more
+    control: TracedRun | None = None  # the bad version once more
     later_noise: TensorDifference | None = None  # where that differs from itself, after the difference
     has_become_noisy: bool = False  # only the bad version differs from itself
-    unblamed: Version | None = None  # a good version that nothing can be said about, for all the noise
+    unblamed: CodeVersion | None = None  # a good version that nothing can be said about, for all the noise
     hunks: tuple[Hunk, ...] | None = None
     all_hunks: int = 0
 
@@ -53,7 +53,7 @@ class Explanation:
         return bool(self.tensor or self.value or self.has_other_ending)
 
 
-def explain_versions(runner: Runner, good: Version, bad: Version, last_step: int) -> Explanation:
+def explain_versions(runner: Runner, good: CodeVersion, bad: CodeVersion, last_step: int) -> Explanation:
     """Compare two versions, and check with a control run that the change is to blame."""
     found = _run_until_different(runner, good, bad, last_step, Subject.VERSIONS)
     if not found.differs and found.bad.programs:
@@ -72,11 +72,11 @@ def explain_versions(runner: Runner, good: Version, bad: Version, last_step: int
     return replace(found, has_become_noisy=True)
 
 
-def explain_repeats(runner: Runner, version: Version, last_step: int) -> Explanation:
+def explain_repeats(runner: Runner, version: CodeVersion, last_step: int) -> Explanation:
     return _run_until_different(runner, version, version, last_step, Subject.REPEATS)
 
 
-def explain_resume(runner: Runner, version: Version, resume_step: int) -> Explanation:
+def explain_resume(runner: Runner, version: CodeVersion, resume_step: int) -> Explanation:
     """Compare the resumed run with the uninterrupted one."""
     tracing = Tracing(resume_step=resume_step)
     run = runner.run(version, tracing)
@@ -97,25 +97,25 @@ def with_hunks(runner: Runner, found: Explanation) -> Explanation:
     diff = Diff(git.top_level(runner.project.config.root), good.commit, bad_commit)
     tracing = _tracing_for(found)
 
-    def run(hunks: list[Hunk]) -> Outcome:
-        version = Version(f"{len(hunks)} of {counted(len(diff.hunks), 'hunk')}", diff.commit_with(hunks))
+    def run(hunks: list[Hunk]) -> HunkOutcome:
+        version = CodeVersion(f"{len(hunks)} of {counted(len(diff.hunks), 'hunk')}", diff.commit_with(hunks))
         try:
             outcome = _outcome(found, runner.run(version, tracing))
         except InputError:
-            outcome = Outcome.BROKEN  # its recipe or its model config is half changed
+            outcome = HunkOutcome.BROKEN  # its recipe or its model config is half changed
         runner.say(f"  {outcome.value}")
         return outcome
 
     # The commit lacks what was edited in a submodule, and so may not show the difference.
     has_submodules = bool(runner.working_tree.listing and runner.working_tree.listing.repositories[1:])
     is_in_doubt = has_submodules and bad.is_working_tree
-    if not diff.hunks or (is_in_doubt and run(diff.hunks) is not Outcome.DIFFERS):
+    if not diff.hunks or (is_in_doubt and run(diff.hunks) is not HunkOutcome.DIFFERS):
         return replace(found, hunks=(), all_hunks=len(diff.hunks))
     return replace(found, hunks=tuple(smallest_set(diff.hunks, run)), all_hunks=len(diff.hunks))
 
 
 def _run_until_different(
-    runner: Runner, good: Version, bad: Version, last_step: int, subject: Subject
+    runner: Runner, good: CodeVersion, bad: CodeVersion, last_step: int, subject: Subject
 ) -> Explanation:
     while True:
         tracing = Tracing(last_step)
@@ -128,7 +128,7 @@ def _run_until_different(
         last_step = last_step * _GROWTH if can_go_on else 0
 
 
-def _compare(subject: Subject, good: Run, bad: Run) -> Explanation:
+def _compare(subject: Subject, good: TracedRun, bad: TracedRun) -> Explanation:
     tensor = first_difference(good.programs, bad.programs)
     return Explanation(subject, good, bad, tensor, first_value_difference(good, bad))
 
@@ -140,7 +140,7 @@ def _tracing_for(found: Explanation) -> Tracing:
     return found.bad.spec.tracing or Tracing()
 
 
-def _outcome(found: Explanation, trial: Run) -> Outcome:
+def _outcome(found: Explanation, trial: TracedRun) -> HunkOutcome:
     """Say whether a run with some of the hunks shows the very difference that was found."""
     seen = _compare(Subject.VERSIONS, found.good, trial)
     if found.tensor and found.has_become_noisy:
@@ -153,5 +153,5 @@ def _outcome(found: Explanation, trial: Run) -> Outcome:
     else:
         is_same = trial.failure == found.bad.failure
     if is_same:
-        return Outcome.DIFFERS
-    return Outcome.BROKEN if trial.has_crashed else Outcome.SAME
+        return HunkOutcome.DIFFERS
+    return HunkOutcome.BROKEN if trial.has_crashed else HunkOutcome.SAME

@@ -12,25 +12,28 @@ _LARGEST_DROPPED_GROUP = 3
 _MOST_GROUPS = 20  # of one size. With more, the search for hunks that go only together is not worth its runs
 
 
-class Outcome(enum.Enum):
+class HunkOutcome(enum.Enum):
     DIFFERS = "shows the difference"
     SAME = "does not show it"
     BROKEN = "does not run"
 
 
-def smallest_set(hunks: Sequence[H], run: Callable[[list[H]], Outcome]) -> list[H]:
+def smallest_set(hunks: Sequence[H], run: Callable[[list[H]], HunkOutcome]) -> list[H]:
     """Return hunks that show the difference, and none of which can be left out.
 
     All of the hunks together must show it. Each round halves its way to the shortest beginning of the list
     that shows it, and keeps the last hunk of that.
     """
-    outcomes: dict[frozenset[H], Outcome] = {frozenset(hunks): Outcome.DIFFERS, frozenset(): Outcome.SAME}
+    outcomes: dict[frozenset[H], HunkOutcome] = {
+        frozenset(hunks): HunkOutcome.DIFFERS,
+        frozenset(): HunkOutcome.SAME,
+    }
 
     def differs(chosen: Sequence[H]) -> bool:
         key = frozenset(chosen)
         if key not in outcomes:
             outcomes[key] = run([hunk for hunk in hunks if hunk in key])
-        return outcomes[key] is Outcome.DIFFERS
+        return outcomes[key] is HunkOutcome.DIFFERS
 
     needed: list[H] = []
     rest = list(hunks)
@@ -44,7 +47,7 @@ def smallest_set(hunks: Sequence[H], run: Callable[[list[H]], Outcome]) -> list[
                 too_few = middle
         needed.insert(0, rest[enough - 1])
         rest = rest[: enough - 1]
-    if Outcome.BROKEN in outcomes.values():
+    if HunkOutcome.BROKEN in outcomes.values():
         return _without_bystanders(needed, differs)
     return needed
 

@@ -6,13 +6,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ci_gen.explain.pairing import differing_pairs
-from ci_gen.explain.trace import Place, Program, Role, Tensor, Trace, relative_distance
+from ci_gen.explain.trace import Program, Tensor, TensorPlace, TensorRole, Trace, relative_distance
 
 # A refactoring shows other tensors on the way. So a step differs only if one of these does.
-_RESULTS = (Role.INITIAL, Role.PREDICTION, Role.LOSS, Role.FINAL_GRADIENT, Role.WEIGHT)
-_STAGES = {Role.INITIAL: 0, Role.INITIAL_BUFFER: 0, Role.FINAL_GRADIENT: 2, Role.WEIGHT: 3, Role.BUFFER: 4}
+_RESULTS = (
+    TensorRole.INITIAL,
+    TensorRole.PREDICTION,
+    TensorRole.LOSS,
+    TensorRole.FINAL_GRADIENT,
+    TensorRole.WEIGHT,
+)
+_STAGES = {
+    TensorRole.INITIAL: 0,
+    TensorRole.INITIAL_BUFFER: 0,
+    TensorRole.FINAL_GRADIENT: 2,
+    TensorRole.WEIGHT: 3,
+    TensorRole.BUFFER: 4,
+}
 _PASSES = 1  # the stage of all other roles
-_AT_START = {Role.WEIGHT: Role.INITIAL, Role.BUFFER: Role.INITIAL_BUFFER}
+_AT_START = {TensorRole.WEIGHT: TensorRole.INITIAL, TensorRole.BUFFER: TensorRole.INITIAL_BUFFER}
 
 
 @dataclass(frozen=True)
@@ -22,7 +34,7 @@ class TensorDifference:
     good: Tensor
     bad: Tensor
     size: float | None  # relative; None if the tensors are not finite or have other sizes
-    new_module: Place | None  # one that only the bad run has, and that computed this tensor
+    new_module: TensorPlace | None  # one that only the bad run has, and that computed this tensor
     # What differed before it, by kind and name: the random generators, or the optimizer's settings or state.
     states: dict[tuple[str, str], tuple[str, str]]
     program: int = 0  # 1 for a resume test's second run
@@ -36,9 +48,9 @@ class TensorDifference:
         return 0 if self.phase == "init" and self.step == 1 else self.step
 
     @property
-    def place(self) -> Place:
+    def place(self) -> TensorPlace:
         """Where the difference arose. Code between two modules belongs to the one that calls them."""
-        is_from_outside = self.bad.role in (Role.INPUT, Role.OUTPUT_GRADIENT)
+        is_from_outside = self.bad.role in (TensorRole.INPUT, TensorRole.OUTPUT_GRADIENT)
         return self.new_module or (self.bad.place.caller if is_from_outside else None) or self.bad.place
 
     @property
@@ -109,7 +121,7 @@ def _with_details(found: TensorDifference, good: Trace, bad: Trace) -> TensorDif
     new_modules = [
         tensor.place
         for tensor in bad.steps[found.step]
-        if tensor.role is Role.OUTPUT
+        if tensor.role is TensorRole.OUTPUT
         and tensor.hash == found.bad.hash
         and tensor.time < found.bad.time
         and (tensor.place.name, tensor.place.class_name) not in known
@@ -119,9 +131,9 @@ def _with_details(found: TensorDifference, good: Trace, bad: Trace) -> TensorDif
 
 def _checkpoint_step(full: Trace, resumed: Trace, resume_step: int) -> int:
     """Find the step by its weights, since a test's RESUME_STEP may count epochs."""
-    loaded = sorted(tensor.hash for tensor in resumed.steps[1] if tensor.role is Role.INITIAL)
+    loaded = sorted(tensor.hash for tensor in resumed.steps[1] if tensor.role is TensorRole.INITIAL)
     for step, tensors in sorted(full.steps.items()):
-        weights = sorted(tensor.hash for tensor in tensors if tensor.role is Role.WEIGHT)
+        weights = sorted(tensor.hash for tensor in tensors if tensor.role is TensorRole.WEIGHT)
         if step >= resume_step and weights == loaded:
             return step
     return resume_step

@@ -22,7 +22,7 @@ from pathlib import Path
 TRACE_FOLDER = "trace"  # in an attempt's output
 
 
-class Role(enum.Enum):
+class TensorRole(enum.Enum):
     """What a tensor is to the module or parameter that it is recorded for."""
 
     INITIAL = "initial"
@@ -46,37 +46,40 @@ class Role(enum.Enum):
 
 
 _PHASES = {
-    **dict.fromkeys((Role.INITIAL, Role.INITIAL_BUFFER), "init"),
-    **dict.fromkeys((Role.BATCH, Role.DATA), "data"),
-    **dict.fromkeys((Role.INPUT, Role.OUTPUT, Role.PREDICTION, Role.LOSS, Role.BUFFER), "forward"),
-    **dict.fromkeys((Role.OUTPUT_GRADIENT, Role.INPUT_GRADIENT), "backward"),
-    **dict.fromkeys((Role.GRADIENT, Role.FINAL_GRADIENT), "backward"),
-    Role.WEIGHT: "optimizer",
+    **dict.fromkeys((TensorRole.INITIAL, TensorRole.INITIAL_BUFFER), "init"),
+    **dict.fromkeys((TensorRole.BATCH, TensorRole.DATA), "data"),
+    **dict.fromkeys(
+        (TensorRole.INPUT, TensorRole.OUTPUT, TensorRole.PREDICTION, TensorRole.LOSS, TensorRole.BUFFER),
+        "forward",
+    ),
+    **dict.fromkeys((TensorRole.OUTPUT_GRADIENT, TensorRole.INPUT_GRADIENT), "backward"),
+    **dict.fromkeys((TensorRole.GRADIENT, TensorRole.FINAL_GRADIENT), "backward"),
+    TensorRole.WEIGHT: "optimizer",
 }
 _LASTING_ROLES = {
-    Role.INITIAL: Role.WEIGHT,
-    Role.WEIGHT: Role.WEIGHT,
-    Role.INITIAL_BUFFER: Role.BUFFER,
-    Role.BUFFER: Role.BUFFER,
+    TensorRole.INITIAL: TensorRole.WEIGHT,
+    TensorRole.WEIGHT: TensorRole.WEIGHT,
+    TensorRole.INITIAL_BUFFER: TensorRole.BUFFER,
+    TensorRole.BUFFER: TensorRole.BUFFER,
 }
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class TensorPlace:
     """A module or a parameter."""
 
     name: str
     class_name: str = ""
     file: str = ""
-    caller: Place | None = None
+    caller: TensorPlace | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """What is known of one tensor."""
 
-    role: Role
-    place: Place
+    role: TensorRole
+    place: TensorPlace
     hash: str
     size: int  # how many values it has
     time: float
@@ -125,21 +128,21 @@ def read_programs(output: Path) -> list[Program]:
 
 def read_trace(path: Path) -> Trace:
     trace = Trace()
-    places: list[Place] = []
+    places: list[TensorPlace] = []
     # What follows the last line's end is half a line of a process that was killed.
     *lines, _ = path.read_text(encoding="utf-8").split("\n")
     for line in lines:
         kind, *fields = line.split("\t")
         if kind == "tensor":
             step, role, place, digest, size, time = fields
-            tensor = Tensor(Role(role), places[int(place)], digest, int(size), float(time))
+            tensor = Tensor(TensorRole(role), places[int(place)], digest, int(size), float(time))
             trace.steps[int(step)].append(tensor)
         elif kind == "sketch":
             trace.sketches[fields[0]] = fields[1]
         elif kind == "place":
             name, class_name, file, called = fields
             caller = places[int(called.removeprefix("by "))] if called.startswith("by ") else None
-            places.append(Place(name, class_name, file, caller))
+            places.append(TensorPlace(name, class_name, file, caller))
         elif kind == "state":
             step, state_kind, name, value = fields
             trace.states[int(step)].setdefault((state_kind, name), []).append(value)
@@ -153,12 +156,12 @@ def read_trace(path: Path) -> Trace:
 
 def _end_steps_with_all_weights(trace: Trace) -> None:
     """The tracer writes a weight only when it changes, but one that should have changed is a finding too."""
-    latest: dict[Place, Tensor] = {}
+    latest: dict[TensorPlace, Tensor] = {}
     for step, tensors in trace.steps.items():
         for tensor in tensors:
             if tensor.role in _LASTING_ROLES:
                 latest[tensor.place] = tensor
         end = tensors[-1].time
         weights = [replace(one, role=_LASTING_ROLES[one.role], time=end) for one in latest.values()]
-        others = [tensor for tensor in tensors if tensor.role not in (Role.WEIGHT, Role.BUFFER)]
+        others = [tensor for tensor in tensors if tensor.role not in (TensorRole.WEIGHT, TensorRole.BUFFER)]
         trace.steps[step] = others + weights

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ci_gen.explain.runs import Run
+from ci_gen.explain.runs import TracedRun
 from ci_gen.metrics.series import Key, Value
 
 
@@ -20,7 +20,7 @@ class ValueDifference:
         return self.step if isinstance(self.step, int) else 0
 
 
-def first_value_difference(good: Run, bad: Run) -> ValueDifference | None:
+def first_value_difference(good: TracedRun, bad: TracedRun) -> ValueDifference | None:
     """Return the earliest value that differs. Timings and memory are left out, since they always do."""
     if good.values is None or bad.values is None:
         return None

@@ -6,18 +6,20 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import bad_input
-from ci_gen.explain.runs import Version
+from ci_gen.explain.runs import CodeVersion
 from ci_gen.golden.read import Golden
 from ci_gen.plan.config import Config
 
 
-def named_version(config: Config, revision: str, commit: str | None = None) -> Version:
+def named_version(config: Config, revision: str, commit: str | None = None) -> CodeVersion:
     commit = commit or git.require_commit(config.root, revision)
     name = commit[:10] if commit.startswith(revision) else f"{revision} ({commit[:10]})"
-    return Version(name, commit)
+    return CodeVersion(name, commit)
 
 
-def usual_good_version(config: Config, golden: Golden | None, golden_path: Path | None, bad: str) -> Version:
+def usual_good_version(
+    config: Config, golden: Golden | None, golden_path: Path | None, bad: str
+) -> CodeVersion:
     """Return the commit that the golden was recorded at, or else the merge base with the default branch."""
     root = config.root
     head = git.resolve(root, bad)
@@ -26,12 +28,12 @@ def usual_good_version(config: Config, golden: Golden | None, golden_path: Path 
         raise bad_input("this repository has no commit to compare with", "Commit the code that was good.")
     recorded = _commit_of_golden(config, golden, golden_path) if golden and golden_path else None
     if recorded:
-        return Version(f"the golden's commit ({recorded[:10]})", recorded)
+        return CodeVersion(f"the golden's commit ({recorded[:10]})", recorded)
     branch = (config.document.get("history") or {}).get("default_branch") or git.default_branch(root)
     for revision in (f"origin/{branch}", branch) if branch else ():
         base = git.output(root, "merge-base", revision, head, check=False)
         if base:
-            return Version(f"{revision} ({base[:10]})", base)
+            return CodeVersion(f"{revision} ({base[:10]})", base)
     return named_version(config, bad)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ci_gen.base.scalars import counted, percent
 from ci_gen.base.text import some
-from ci_gen.explain.runs import Run
+from ci_gen.explain.runs import TracedRun
 from ci_gen.explain.tensors import TensorDifference
-from ci_gen.explain.trace import Role
+from ci_gen.explain.trace import TensorRole
 
 _PHASE_NAMES = {
     "init": "initial weights",
@@ -18,23 +18,23 @@ _PHASE_NAMES = {
     "optimizer": "optimizer",
 }
 _SENTENCES = {
-    Role.INITIAL: "Its initial value {differs}.",
-    Role.INITIAL_BUFFER: "Its initial value {differs}.",
-    Role.BATCH: "The data loader's {name} {differs}.",
-    Role.DATA: "The data that it is given {differs}.",
-    Role.INPUT: "What the code outside the modules passes to {name} {differs}.",
-    Role.OUTPUT: "Its inputs are identical. Its output {differs}.",
-    Role.PREDICTION: "Its inputs are identical. Its output {differs}.",
-    Role.LOSS: "The model's outputs are identical. The loss that is computed from them {differs}.",
-    Role.OUTPUT_GRADIENT: "The gradient that the code after {name} passes back to it {differs}.",
-    Role.INPUT_GRADIENT: "The forward pass is identical. The gradient of its input {differs}.",
-    Role.GRADIENT: "The forward pass is identical. Its gradient {differs}.",
-    Role.FINAL_GRADIENT: (
+    TensorRole.INITIAL: "Its initial value {differs}.",
+    TensorRole.INITIAL_BUFFER: "Its initial value {differs}.",
+    TensorRole.BATCH: "The data loader's {name} {differs}.",
+    TensorRole.DATA: "The data that it is given {differs}.",
+    TensorRole.INPUT: "What the code outside the modules passes to {name} {differs}.",
+    TensorRole.OUTPUT: "Its inputs are identical. Its output {differs}.",
+    TensorRole.PREDICTION: "Its inputs are identical. Its output {differs}.",
+    TensorRole.LOSS: "The model's outputs are identical. The loss that is computed from them {differs}.",
+    TensorRole.OUTPUT_GRADIENT: "The gradient that the code after {name} passes back to it {differs}.",
+    TensorRole.INPUT_GRADIENT: "The forward pass is identical. The gradient of its input {differs}.",
+    TensorRole.GRADIENT: "The forward pass is identical. Its gradient {differs}.",
+    TensorRole.FINAL_GRADIENT: (
         "The backward pass is identical, but the gradient that the optimizer gets {differs}. "
         "Look at clipping, scaling, zeroing, and the reduction over ranks."
     ),
-    Role.WEIGHT: "Its gradient is identical. Its value after the step {differs}.",
-    Role.BUFFER: "Its value after the step {differs}.",
+    TensorRole.WEIGHT: "Its gradient is identical. Its value after the step {differs}.",
+    TensorRole.BUFFER: "Its value after the step {differs}.",
 }
 _NOT_TRACED = {
     "compiled": "the inside of compiled code",
@@ -60,7 +60,7 @@ def tensor_lines(difference: TensorDifference) -> Iterator[str]:
     sentence = _SENTENCES[role]
     if difference.new_module:
         sentence = "It is new, or of another class. With it, what follows {differs}."
-    elif role is Role.INPUT and place is not difference.bad.place:
+    elif role is TensorRole.INPUT and place is not difference.bad.place:
         sentence = "The difference arises in its own code: what it passes to {name} {differs}."
     yield sentence.format(name=difference.bad.place.name, differs=_differs(difference))
 
@@ -78,7 +78,7 @@ def state_not_restored(difference: TensorDifference) -> str:
     for kind, name in sorted(difference.states):
         kinds.setdefault(kind, []).append(name.partition(" of ")[0])
     if difference.phase == "init":
-        what = "buffer" if difference.bad.role is Role.INITIAL_BUFFER else "weight"
+        what = "buffer" if difference.bad.role is TensorRole.INITIAL_BUFFER else "weight"
         return f"the {what} {difference.place.name}"
     if difference.phase == "data":
         cause = ", or the random number generator that shuffles it" if "random" in kinds else ""
@@ -97,7 +97,7 @@ def state_not_restored(difference: TensorDifference) -> str:
     return f"something that {difference.place.name} uses, and that is no weight, buffer or optimizer state"
 
 
-def coverage(good: Run, bad: Run) -> Iterator[str]:
+def coverage(good: TracedRun, bad: TracedRun) -> Iterator[str]:
     """Yield sentences that say what was compared, and what was not."""
     if not (good.programs and bad.programs):
         yield (
@@ -116,9 +116,9 @@ def coverage(good: Run, bad: Run) -> Iterator[str]:
         yield f"Not traced: {'; '.join(gaps)}."
 
 
-def _trained_steps(run: Run) -> int:
+def _trained_steps(run: TracedRun) -> int:
     trace = next(iter(run.programs[0].values()))
-    return sum(any(tensor.role is Role.LOSS for tensor in tensors) for tensors in trace.steps.values())
+    return sum(any(tensor.role is TensorRole.LOSS for tensor in tensors) for tensors in trace.steps.values())
 
 
 def _differs(difference: TensorDifference) -> str:

@@ -90,12 +90,12 @@ def session(api: str, token: str | None = None, advice: str = "") -> Iterator[re
         try:
             yield client
         except requests.exceptions.SSLError:
-            remedy = "If its certificate is your organisation's own, name that in REQUESTS_CA_BUNDLE."
-            raise ServiceError(Problem(f"no secure connection to {_host(api)}", remedy)) from None
+            hint = "If its certificate is your organisation's own, name that in REQUESTS_CA_BUNDLE."
+            raise ServiceError(Problem(f"no secure connection to {_host(api)}", hint)) from None
         except (ValueError, LookupError, TypeError, AttributeError):
-            remedy = "Check the server's address, and that no proxy or sign-in page is in between."
+            hint = "Check the server's address, and that no proxy or sign-in page is in between."
             message = f"{_host(api)} did not answer as its API is documented to"
-            raise ServiceError(Problem(message, remedy)) from None
+            raise ServiceError(Problem(message, hint)) from None
         except requests.RequestException as error:
             host = _host(getattr(error.request, "url", None) or api)
             problem = Problem(f"the connection to {host} failed ({type(error).__name__})", _LATER)

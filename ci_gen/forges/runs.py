@@ -82,8 +82,8 @@ def find_run(text: str, env: Mapping[str, str], remote: str | None) -> CiRun:
             return CiRun(_home_server(known, env), _below(own.path, f"/{project}")[1:], number)
     kind = kind or next((known for known in ForgeKind if known.value in host.lower()), None)
     if kind is None:
-        remedy = f"Write gitlab-{number} or github-{number}, or give the address of the run's page."
-        raise bad_input(f"cannot tell whether {host} is GitLab or GitHub", remedy)
+        hint = f"Write gitlab-{number} or github-{number}, or give the address of the run's page."
+        raise bad_input(f"cannot tell whether {host} is GitLab or GitHub", hint)
     url = f"{scheme}://{host}{port or ''}" if scheme else f"https://{host}"
     return CiRun(server_at(kind, url, env), project, number)
 

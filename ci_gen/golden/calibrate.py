@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ci_gen.compare import noise_band
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.levels import column, reduced, statistic_of
 from ci_gen.compare.noise_band import Band, Runs, distance, wide_for
 from ci_gen.compare.points import are_numbers
-from ci_gen.compare.rules import SPEED_TOLERANCE, MetricKind, Rule, Statistic, name_of
+from ci_gen.compare.rules import SPEED_TOLERANCE, Rule, Statistic, name_of
 from ci_gen.compare.window import is_pooled, window
 from ci_gen.compare.wording import at, percent
 from ci_gen.metrics.series import Key, Series, Value

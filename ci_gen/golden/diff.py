@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.difference import NEGLIGIBLE, Difference, Shape, difference_of
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.levels import levels, main_level, reduced
 from ci_gen.compare.metric import judge
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.points import same_float32
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import Better, MetricKind, Rule
+from ci_gen.compare.rules import Better, Rule
 from ci_gen.compare.window import is_pooled, window
 from ci_gen.compare.wording import at, percent
 from ci_gen.golden.read import Golden
@@ -27,7 +28,7 @@ _LOSS_SHIFT = 0.0001  # the least steady shift
 _LOSS_SCATTER = 0.005  # at one step
 
 
-class Change(enum.Enum):
+class ChangeKind(enum.Enum):
     ADDED = "added"
     REMOVED = "removed"
     CHANGED = "changed"
@@ -39,7 +40,7 @@ class MetricChange:
     """Changes are fractions of the old value, over the steps that both versions have, after warm-up."""
 
     metric: str
-    status: Change
+    status: ChangeKind
     compared: int = 0
     changed: int = 0
     first_changed: Key | None = None
@@ -61,7 +62,7 @@ class MetricChange:
     @property
     def is_real(self) -> bool:
         """Whether a reviewer should look at it."""
-        is_moved = self.status is Change.REMOVED or (self.changed > 0 and not self.is_scatter)
+        is_moved = self.status is ChangeKind.REMOVED or (self.changed > 0 and not self.is_scatter)
         return self.is_judged and (is_moved or bool(self.looser))
 
     @property
@@ -69,13 +70,13 @@ class MetricChange:
         """For sorting. What cannot be measured, such as other tokens or a lost metric, comes first."""
         if self.largest is not None:
             return abs(self.largest)
-        return math.inf if self.changed or self.status is Change.REMOVED else 0.0
+        return math.inf if self.changed or self.status is ChangeKind.REMOVED else 0.0
 
 
 @dataclass(frozen=True)
 class GoldenChange:
     file: str
-    status: Change
+    status: ChangeKind
     platform: str | None = None  # the part of a baselines file
     metrics: tuple[MetricChange, ...] = ()
     note: str = ""
@@ -84,7 +85,7 @@ class GoldenChange:
 
     @property
     def size(self) -> float:
-        lost = self.status in (Change.REMOVED, Change.UNREADABLE)
+        lost = self.status in (ChangeKind.REMOVED, ChangeKind.UNREADABLE)
         return math.inf if lost else max((metric.size for metric in self.metrics), default=0.0)
 
 
@@ -93,18 +94,20 @@ def metric_changes(
 ) -> tuple[MetricChange, ...]:
     """Largest first. Metrics that are the same are left out. With no `judged`, all count as judged."""
     before, after = (golden.metric_names if golden else () for golden in (old, new))
-    changes = [MetricChange(name, Change.REMOVED) for name in before if name not in after]
+    changes = [MetricChange(name, ChangeKind.REMOVED) for name in before if name not in after]
     for name in after:
         if old and new and name in before:
             changes.append(_change(name, old, new, checks.rule(name)))
         else:
-            changes.append(MetricChange(name, Change.ADDED))
+            changes.append(MetricChange(name, ChangeKind.ADDED))
     if judged is not None:
         # `accept` records only what is judged, perhaps under a condition that `judged` does not know.
         ours = {name for one in (old, new) if one for name in one.metric_names if one.is_ours(name)}
         changes = [replace(one, is_judged=one.metric in judged or one.metric in ours) for one in changes]
     real = (
-        change for change in changes if change.status is not Change.CHANGED or change.changed or change.notes
+        change
+        for change in changes
+        if change.status is not ChangeKind.CHANGED or change.changed or change.notes
     )
     return tuple(sorted(real, key=lambda change: -change.size))
 
@@ -128,7 +131,7 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
     pairs = {key: (reduced(before.values[key], rule), reduced(after.values[key], rule)) for key in keys}
     changed = [key for key, pair in pairs.items() if not _same(*pair, before, after)]
     if not changed:
-        return MetricChange(metric, Change.CHANGED, len(keys), notes=notes, looser=looser)
+        return MetricChange(metric, ChangeKind.CHANGED, len(keys), notes=notes, looser=looser)
     numbers = [] if rule.kind is MetricKind.OUTPUT else list(_numbers(pairs))
     changes = [(key, _relative(left, right)) for key, left, right in numbers]
     where, largest = max(changes, key=lambda change: abs(change[1]), default=(None, None))
@@ -144,7 +147,7 @@ def _change(metric: str, old: Golden, new: Golden, rule: Rule) -> MetricChange:
     difference = difference_of(*map(list, zip(*numbers, strict=True))) if is_curve else None
     change = MetricChange(
         metric,
-        Change.CHANGED,
+        ChangeKind.CHANGED,
         len(keys),
         len(changed),
         changed[0],

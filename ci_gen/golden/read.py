@@ -104,8 +104,8 @@ class Golden:
             failure = not_finite(metric, series)
             if failure is None:
                 return series
-            remedy = "A run that went wrong cannot serve as a golden."
-            raise bad_input(f"'{metric}' {failure.summary}", remedy, self.document.position)
+            hint = "A run that went wrong cannot serve as a golden."
+            raise bad_input(f"'{metric}' {failure.summary}", hint, self.document.position)
         padding = [key for key, value in series.values.items() if value != value and isinstance(key, int)]
         values = {
             key: value for key, value in series.values.items() if value == value or isinstance(key, str)
@@ -171,8 +171,8 @@ def golden_of(data: dict[str, Any], position: Position, platform: str | None) ->
     if document is None or _is_hollow(document.data):
         raise bad_input("the golden is empty", _RECORD_IT, position)
     if not document.names:
-        remedy = 'Give each metric a key at the top, as in {"loss": [10.8, 10.7]}.'
-        raise bad_input("found no metric in the golden", remedy, position)
+        hint = 'Give each metric a key at the top, as in {"loss": [10.8, 10.7]}.'
+        raise bad_input("found no metric in the golden", hint, position)
     return Golden(platform, document)
 
 
@@ -196,8 +196,8 @@ def _converted(path: Path, position: Position, platform: str | None, source: Sou
     if run is not None:
         refuse_ambiguous(run)
     if run is None or not (run or run.others):
-        remedy = " ".join(run.hints if run else ()) or "Name a golden file, or what a run has logged."
-        raise bad_input("found no values to serve as a golden", remedy, position)
+        hint = " ".join(run.hints if run else ()) or "Name a golden file, or what a run has logged."
+        raise bad_input("found no values to serve as a golden", hint, position)
     data = {name: series_entry(series) for name, series in run.series.items()}
     notes = tuple(f"in the golden: {warning}" for warning in run.warnings)
     return Golden(platform, Document(Form.SERIES, data, position), is_converted=True, notes=notes)

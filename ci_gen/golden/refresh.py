@@ -12,8 +12,8 @@ from ci_gen.base import limits
 from ci_gen.base.errors import Position, Problem, Refusal
 from ci_gen.base.text import some
 from ci_gen.compare.checks import Checks
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.metric import band_in_force, judge
-from ci_gen.compare.rules import MetricKind
 from ci_gen.compare.runs import check_finite, compare, compare_repeats, wanted_metrics
 from ci_gen.compare.timings import judge_median
 from ci_gen.compare.verdict import Finding
@@ -183,9 +183,9 @@ def unfit_runs(runs: Sequence[Measurements], names: Sequence[str], checks: Check
     """What nobody can intend."""
     for name, run in zip(names, runs, strict=True):
         for failure in check_finite(run, checks).failures:
-            remedy = _REMEDIES.get(failure.finding, "If it should not be judged, take it out of METRICS.")
+            hint = _REMEDIES.get(failure.finding, "If it should not be judged, take it out of METRICS.")
             yield Problem(
-                f"{name}: {failure.metric} {failure.summary}", " ".join([*failure.notes, remedy]).strip()
+                f"{name}: {failure.metric} {failure.summary}", " ".join([*failure.notes, hint]).strip()
             )
 
 
@@ -245,12 +245,10 @@ def failing_runs(
         for failure in compare(reference, run, checks).failures:
             if failure.metric in passing:
                 continue  # a timing is judged by the median of its runs
-            remedy = "Find out why the runs differ, or give it a wider rule in CHECKS."
+            hint = "Find out why the runs differ, or give it a wider rule in CHECKS."
             yield Problem(
                 f"{name} would fail against the new golden: {failure.metric} {failure.summary}",
-                " ".join(failure.notes)
-                if failure.finding is Finding.INCOMPLETE and failure.notes
-                else remedy,
+                " ".join(failure.notes) if failure.finding is Finding.INCOMPLETE and failure.notes else hint,
             )
 
 

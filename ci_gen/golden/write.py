@@ -48,9 +48,9 @@ def golden_data(
         data = dict(old.data) if form is Form.BASELINES else {}
         key = platform_key(data, old.platform) or (old.platform or "").removeprefix("dgx_")
         if not (key and labelled):
-            remedy = "Name the platform with --platform." if labelled else "Write to a golden_values file."
+            hint = "Name the platform with --platform." if labelled else "Write to a golden_values file."
             raise bad_input(
-                "a baselines file takes labelled values of one platform", remedy, Position.of(old.path)
+                "a baselines file takes labelled values of one platform", hint, Position.of(old.path)
             )
         data[key] = _records(kept, recorded, dropped, extras, Form.RECORDS)
     elif labelled and old.golden and old.golden.form is not Form.SERIES:

@@ -13,9 +13,9 @@ from ci_gen.base.errors import CiGenError
 from ci_gen.history import record
 from ci_gen.history.flaky import failing_since
 from ci_gen.history.read import RECENT_RECORDS, arrange, read_samples
-from ci_gen.history.record import Pipeline, Sample
-from ci_gen.history.store import Setting, Store, open_store
-from ci_gen.results import pipeline
+from ci_gen.history.record import RecordedPipeline, Sample
+from ci_gen.history.store import HistoryStore, Setting, open_store
+from ci_gen.results import ci_environment
 from ci_gen.results.result import Result, Status
 
 
@@ -58,7 +58,7 @@ def _add(
     return [sample for samples in records for sample in samples]
 
 
-def _without_idle_reuse(root: Path, store: Store, results: list[Result]) -> list[Result]:
+def _without_idle_reuse(root: Path, store: HistoryStore, results: list[Result]) -> list[Result]:
     """A reused result measured nothing new, so it is kept only if it shows that a failing job passes."""
     reused = {
         result.id for result in results if result.reused_from is not None and result.status is Status.PASSED
@@ -78,10 +78,12 @@ def _pipeline(
     is_from_ci: bool,
     default: str | None,
     env: Mapping[str, str],
-) -> Pipeline:
+) -> RecordedPipeline:
     branch, is_default = _in_ci(default, env) or _in_checkout(root, commit, default)
     is_experiment = dirty and not is_from_ci  # a pipeline's set-up may edit its checkout, as it always does
-    facts = Pipeline(run, commit, branch=branch, dirty=dirty, is_default=is_default and not is_experiment)
+    facts = RecordedPipeline(
+        run, commit, branch=branch, dirty=dirty, is_default=is_default and not is_experiment
+    )
     if not (commit and git.head_commit(root) and git.resolve(root, commit)):
         return replace(facts, project_url=_project_url(env))
     shown = ("show", "--no-patch", "--no-show-signature", "--format=%ct %P%n%s", "--end-of-options", commit)
@@ -103,7 +105,7 @@ def _project_url(env: Mapping[str, str]) -> str | None:
 
 def _in_ci(default: str | None, env: Mapping[str, str]) -> tuple[str, bool] | None:
     """The branch, and whether it is the default one, if the CI says so."""
-    ci = pipeline.Pipeline.of(env)
+    ci = ci_environment.CiEnvironment.of(env)
     ci = replace(ci, default_branch=default or ci.default_branch)
     return (
         (ci.branch or "", ci.is_default_branch)

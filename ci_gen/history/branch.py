@@ -27,7 +27,7 @@ _READ_AT_ONCE = 100
 _IDENTITY = {"NAME": "ci-gen", "EMAIL": "ci-gen@example.invalid"}
 
 
-class Branch:
+class BranchStore:
     def __init__(self, root: Path, name: str, remote: str | None) -> None:
         self.root = git.top_level(root)
         self.name = name
@@ -140,10 +140,10 @@ class Branch:
             raise self._error(reply)
         return reply
 
-    def _error(self, reply: Reply, remedy: str = "") -> ServiceError:
+    def _error(self, reply: Reply, hint: str = "") -> ServiceError:
         said = [line.strip() for line in reply.stderr.splitlines() if line.strip()[:5] not in ("", "hint:")]
         message = f"cannot reach {self.place()} at {self.remote}: {' '.join(said[:2])}"
-        return ServiceError(Problem(_without_login(message), remedy))
+        return ServiceError(Problem(_without_login(message), hint))
 
 
 def _without_login(text: str) -> str:

@@ -21,7 +21,7 @@ Numbers = Mapping[str, Series]  # by metric
 
 
 @dataclass(frozen=True)
-class Version:
+class GoldenVersion:
     commit: str | None  # None for the working tree's
     date: str
     subject: str
@@ -44,7 +44,7 @@ class Move:
 class GoldenLog:
     path: Path
     rules: Mapping[str, Rule]
-    versions: Sequence[Version]  # the oldest first
+    versions: Sequence[GoldenVersion]  # the oldest first
     is_shallow: bool
     unfetched: int = 0  # versions that are left out, since Git LFS could not fetch them
 
@@ -59,7 +59,7 @@ class GoldenLog:
         return [move for moves in found for move in moves if move.after != move.before]
 
     @staticmethod
-    def _having(metric: str, versions: Sequence[Version]) -> list[Series]:
+    def _having(metric: str, versions: Sequence[GoldenVersion]) -> list[Series]:
         return [version.numbers[metric] for version in versions if metric in version.numbers]
 
     def _move(self, metric: str, versions: Sequence[Series]) -> Iterator[Move]:
@@ -76,16 +76,16 @@ class GoldenLog:
 def golden_log(path: Path, platform: str, checks: Checks) -> GoldenLog:
     previous: Golden | None = None
 
-    def version(commit: str | None, date: str, subject: str, content: bytes) -> Version:
+    def version(commit: str | None, date: str, subject: str, content: bytes) -> GoldenVersion:
         nonlocal previous
         try:
             golden = parse_golden(decode(content, path), Position.of(path), platform)
             series = golden.reference(checks.metrics).series
         except InputError:
-            return Version(commit, date, subject, {})
+            return GoldenVersion(commit, date, subject, {})
         numbers = {name: one for name, one in series.items() if levels(one, checks.rule(name))}
         reasons, previous = new_reasons(previous, golden), golden
-        return Version(commit, date, subject, numbers, reasons)
+        return GoldenVersion(commit, date, subject, numbers, reasons)
 
     path, versions = path.resolve(), []
     unfetched = 0

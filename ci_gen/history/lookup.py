@@ -15,7 +15,7 @@ from ci_gen.base.errors import CiGenError
 from ci_gen.base.scalars import counted
 from ci_gen.history.flaky import failing_since, flakiness
 from ci_gen.history.read import RECENT_RECORDS, CurrentTest, History, JobHistory, Note, arrange, read_samples
-from ci_gen.history.record import Pipeline, Sample, sample_of
+from ci_gen.history.record import RecordedPipeline, Sample, sample_of
 from ci_gen.history.shifts import trends_of
 from ci_gen.history.store import Setting, open_store
 from ci_gen.results.result import Result, Status
@@ -92,7 +92,7 @@ def good_commits(root: Path, setting: Setting, job_id: str, metric: str, note: N
 def _background(
     job: JobHistory, result: Result, branch: str, changed_since: Callable[[str | None], list[str]]
 ) -> Iterator[str]:
-    own = sample_of(result, Pipeline(result.run))
+    own = sample_of(result, RecordedPipeline(result.run))
     # A run on this machine says nothing of the platform's cluster.
     others = [sample for sample in job.on_default if sample.key != own.key and sample.cluster == own.cluster]
     red = failing_since(others)

@@ -11,8 +11,8 @@ from pathlib import Path
 from ci_gen.base import git
 from ci_gen.compare.checks import Checks
 from ci_gen.history.experiments import without_experiments
-from ci_gen.history.record import Pipeline, Sample, parse_record
-from ci_gen.history.store import Store
+from ci_gen.history.record import RecordedPipeline, Sample, parse_record
+from ci_gen.history.store import HistoryStore
 
 Note = Callable[[str], None]
 _MOST_ARGUMENTS = 10_000
@@ -49,7 +49,7 @@ class JobHistory:
 @dataclass(frozen=True)
 class History:
     jobs: Sequence[JobHistory]
-    pipelines: Sequence[Pipeline]  # those of the default branch, in the order of their commits
+    pipelines: Sequence[RecordedPipeline]  # those of the default branch, in the order of their commits
     runs: int  # of all branches
 
     @property
@@ -58,7 +58,7 @@ class History:
 
 
 def read_samples(
-    store: Store, names: Sequence[str], note: Note, is_wanted: Callable[[str], bool] | None = None
+    store: HistoryStore, names: Sequence[str], note: Note, is_wanted: Callable[[str], bool] | None = None
 ) -> Iterator[Sample]:
     for name, content in zip(names, store.read(names), strict=True):
         try:
@@ -71,7 +71,7 @@ def read_samples(
 
 def arrange(root: Path, samples: Iterable[Sample]) -> History:
     by_id: dict[str, dict[str, Sample]] = defaultdict(dict)
-    pipelines: dict[Pipeline, None] = {}
+    pipelines: dict[RecordedPipeline, None] = {}
     for sample in samples:
         if by_id[sample.id].setdefault(sample.key, sample) is sample:  # racing writers may both have added it
             pipelines[sample.pipeline] = None
@@ -87,7 +87,7 @@ def arrange(root: Path, samples: Iterable[Sample]) -> History:
     return History(jobs, sorted(on_default, key=lambda pipeline: order[pipeline.commit]), len(pipelines))
 
 
-def _commit_order(root: Path, pipelines: Sequence[Pipeline]) -> dict[str | None, int]:
+def _commit_order(root: Path, pipelines: Sequence[RecordedPipeline]) -> dict[str | None, int]:
     """Pipelines do not finish in order. Dates can lie too, so git has the last word on those that it has."""
     by_date = sorted(pipelines, key=attrgetter("committed_at"))
     commits = list(dict.fromkeys(pipeline.commit for pipeline in by_date))

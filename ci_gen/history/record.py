@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 from ci_gen.base.records import from_json, to_json
 from ci_gen.base.text import short_hash
-from ci_gen.compare.rules import Better, MetricKind
+from ci_gen.compare.kinds import MetricKind
+from ci_gen.compare.rules import Better
 from ci_gen.history.failure import Failure
 from ci_gen.results.inputs import ALL_VARIABLES, COMMAND, SIZE
 from ci_gen.results.names import LOCAL_RUN
@@ -30,7 +31,7 @@ _CAUSES = {None: None} | {cause.value: cause for cause in Cause}
 
 
 @dataclass(frozen=True, eq=False)
-class Pipeline:
+class RecordedPipeline:
     run: str
     commit: str | None = None
     committed_at: int = 0  # in seconds since 1970
@@ -63,7 +64,7 @@ class Fault:
 class Sample(NamedTuple):
     """One job in one pipeline. A tuple, since a store has hundreds of thousands."""
 
-    pipeline: Pipeline
+    pipeline: RecordedPipeline
     id: str
     key: str  # tells it from the job's other samples
     status: Status
@@ -117,7 +118,7 @@ def key_of(result: Result) -> str:
     return short_hash(repr((result.id, result.run, result.commit, result.finished_at, names)), 12)
 
 
-def sample_of(result: Result, pipeline: Pipeline) -> Sample:
+def sample_of(result: Result, pipeline: RecordedPipeline) -> Sample:
     last = result.attempts[-1] if result.attempts else None
     clean_commit = "" if result.dirty or not result.commit else short_hash(f"{result.commit}{result.options}")
     inputs, is_reused = result.job_inputs, result.reused_from is not None
@@ -198,7 +199,7 @@ def parse_record(content: bytes, is_wanted: Callable[[str], bool] | None = None)
     try:
         data = json.loads(content)
         if data["format_version"] <= FORMAT_VERSION:
-            pipeline = from_json(Pipeline, data)
+            pipeline = from_json(RecordedPipeline, data)
             nodes = [str(node) for node in data["nodes"]]
             metrics = [_metrics(json.dumps(row)) for row in data["metrics"]]
             jobs = [job for job in data["jobs"] if not is_wanted or is_wanted(str(job["id"]))]
@@ -217,7 +218,7 @@ def _metrics(text: str) -> tuple[Metric, ...]:
 
 
 def _sample(
-    job: dict[str, Any], pipeline: Pipeline, nodes: list[str], sets: list[tuple[Metric, ...]]
+    job: dict[str, Any], pipeline: RecordedPipeline, nodes: list[str], sets: list[tuple[Metric, ...]]
 ) -> Sample:
     """By hand, since `from_json` would take most of the time that `history` has."""
     get, metrics = job.get, sets[job["metrics"]]

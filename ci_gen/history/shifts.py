@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
-from ci_gen.compare.rules import Better, MetricKind
+from ci_gen.compare.kinds import MetricKind
+from ci_gen.compare.rules import Better
 from ci_gen.history.changepoints import ChangePoint
 from ci_gen.history.creep import level_changes
 from ci_gen.history.read import CurrentTest, History, JobHistory
-from ci_gen.history.record import Metric, Pipeline, Sample
+from ci_gen.history.record import Metric, RecordedPipeline, Sample
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,12 @@ class Shift:
         return self.trend.samples[self.point.at]
 
     @property
-    def good(self) -> Pipeline:
+    def good(self) -> RecordedPipeline:
         """The last that is surely at the old level."""
         return self.trend.samples[self.point.earliest - 1].pipeline
 
     @property
-    def bad(self) -> Pipeline:
+    def bad(self) -> RecordedPipeline:
         """The first that is surely at the new one."""
         return self.trend.samples[self.point.latest].pipeline
 
@@ -90,7 +91,7 @@ class SharedShift:
     """Shifts that one commit can explain."""
 
     shifts: Sequence[Shift]  # the first is the one that says most precisely where
-    pipeline: Pipeline  # the likeliest one for them all
+    pipeline: RecordedPipeline  # the likeliest one for them all
 
     @property
     def example(self) -> Shift:
@@ -154,7 +155,7 @@ def shared_shifts(history: History, trends: Iterable[Trend]) -> list[SharedShift
     return sorted(groups, key=lambda group: (not group.needs_attention, -group.weight))
 
 
-def _groups(shifts: Sequence[Shift], pipelines: Sequence[Pipeline]) -> Iterator[SharedShift]:
+def _groups(shifts: Sequence[Shift], pipelines: Sequence[RecordedPipeline]) -> Iterator[SharedShift]:
     """Again and again, the pipeline at which the most can have begun takes those."""
     places = {pipeline: place for place, pipeline in enumerate(pipelines)}
     ends = {shift: (places[shift.good] + 1, places[shift.bad]) for shift in shifts}

@@ -13,13 +13,13 @@ from ci_gen.base.errors import Problem, ServiceError, bad_input, shown
 from ci_gen.base.files import write_atomic
 from ci_gen.base.scalars import as_path
 from ci_gen.base.yamlfile import position_of
-from ci_gen.history.branch import Branch
+from ci_gen.history.branch import BranchStore
 from ci_gen.results.folder import create_results_folder
 
 Setting = Mapping[str, Any] | None
 
 
-class Store(Protocol):
+class HistoryStore(Protocol):
     """Files that are only ever added. What is out of reach raises a CiGenError."""
 
     def names(self, *, may_be_stale: bool = False) -> list[str]:
@@ -33,17 +33,17 @@ class Store(Protocol):
         """What a message calls the store, or a file in it."""
 
 
-def open_store(root: Path, setting: Mapping[str, Any]) -> Store:
+def open_store(root: Path, setting: Mapping[str, Any]) -> HistoryStore:
     if ("path" in setting) == ("branch" in setting):
         position = position_of(next(iter(setting)))
         raise bad_input("'history' takes either 'path' or 'branch'", "Give one of the two.", position)
     if "branch" in setting:
-        return Branch(root, setting["branch"], setting.get("remote"))
-    return Folder(as_path(setting["path"], root), root)
+        return BranchStore(root, setting["branch"], setting.get("remote"))
+    return FolderStore(as_path(setting["path"], root), root)
 
 
 @dataclass(frozen=True)
-class Folder:
+class FolderStore:
     path: Path
     project: Path
 

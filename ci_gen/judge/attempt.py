@@ -16,7 +16,7 @@ from ci_gen.judge.other_runs import commit_reference, find_divergence
 from ci_gen.judge.output import (
     Measured,
     Repeat,
-    Trace,
+    RunStatus,
     detected_driver,
     detected_gpus,
     memory_in_use,
@@ -223,11 +223,13 @@ class Judge:
         )
         return scorer.score(repeats)
 
-    def traces(self, output: Path) -> Iterator[Trace]:
+    def traces(self, output: Path) -> Iterator[RunStatus]:
         """The runs up to and with the first that did not finish."""
         for run in self.spec.schedule.runs:
             may_avoid_observer = bool(self.spec.python.interpreters)
-            trace = Trace.read(run, output / self.spec.output_folder, self.spec.job.tasks, may_avoid_observer)
+            trace = RunStatus.read(
+                run, output / self.spec.output_folder, self.spec.job.tasks, may_avoid_observer
+            )
             yield trace
             if not trace.is_finished:
                 return

@@ -13,7 +13,7 @@ from ci_gen.clusters.backend import read_note
 from ci_gen.judge.causes import Claim, Rank
 from ci_gen.judge.log_signatures import Diagnosis, Signatures
 from ci_gen.judge.logs import tail
-from ci_gen.judge.output import Trace
+from ci_gen.judge.output import RunStatus
 from ci_gen.plan import megatron
 from ci_gen.plan.case import ExpectedFailure
 from ci_gen.plan.schedule import Action, Schedule
@@ -41,14 +41,14 @@ _NO_CAUSE = re.compile(
 def diagnose(
     attempt: Attempt,
     folder: JobFolder,
-    traces: Sequence[Trace],
+    traces: Sequence[RunStatus],
     signatures: Signatures,
     give_up: Callable[[], bool],
 ) -> Diagnosis | None:
     """What the logs say of a crash or a hang."""
     search = functools.partial(signatures.diagnose, give_up=give_up)
 
-    def logs_fault(trace: Trace) -> bool:
+    def logs_fault(trace: RunStatus) -> bool:
         return any(one and one.cause.is_cluster_fault for one in map(search, trace.logs))
 
     if attempt.cause not in (Cause.APPLICATION_ERROR, Cause.HANG):
@@ -87,7 +87,7 @@ def scheduler_claim(attempt: Attempt, found: Diagnosis | None) -> Claim:
 
 
 def ending_claims(
-    said: Claim, found: Diagnosis | None, stop: Trace | None, schedule: Schedule
+    said: Claim, found: Diagnosis | None, stop: RunStatus | None, schedule: Schedule
 ) -> Iterator[Claim]:
     """Adds what the exit codes show. `stop` is the first run that did not finish."""
     if stop is None:
@@ -108,7 +108,7 @@ def ending_claims(
         )
 
 
-def _why_stopped(stop: Trace, said: str, found: Diagnosis | None, schedule: Schedule) -> str:
+def _why_stopped(stop: RunStatus, said: str, found: Diagnosis | None, schedule: Schedule) -> str:
     what, said = _describe(stop, schedule), f": {said}" if said else ""
     if stop.hidden_error:
         return _led_by(stop.hidden_error, f"{what} crashed, though its command exited with 0")
@@ -143,8 +143,8 @@ def _last_complaint(log: Path) -> str | None:
 
 
 def unexpected_ending(
-    traces: Sequence[Trace], expected: ExpectedFailure, schedule: Schedule
-) -> tuple[Claim, Trace] | None:
+    traces: Sequence[RunStatus], expected: ExpectedFailure, schedule: Schedule
+) -> tuple[Claim, RunStatus] | None:
     for trace in (trace for trace in traces if trace.run.phase.may_fail and trace.is_finished):
         what, tasks = _describe(trace, schedule), trace.failed_tasks
         if not tasks:
@@ -163,7 +163,7 @@ def unexpected_ending(
     return None
 
 
-def _describe(trace: Trace, schedule: Schedule) -> str:
+def _describe(trace: RunStatus, schedule: Schedule) -> str:
     phase, repeat = trace.run.phase, trace.run.repeat
     if phase.step is None or phase.action in (Action.AFTER_SCRIPT, Action.REWIND, Action.SCRIPT):
         what = _WORDS[phase.action]
@@ -203,7 +203,7 @@ class ScriptFailure:
     has_error: bool  # the log holds an error that is no assertion
 
 
-def script_failure(stop: Trace | None, signatures: Signatures) -> ScriptFailure | None:
+def script_failure(stop: RunStatus | None, signatures: Signatures) -> ScriptFailure | None:
     if stop is None or stop.run.phase.action is not Action.SCRIPT or not stop.failed_tasks:
         return None
     task = stop.failed_tasks[0]

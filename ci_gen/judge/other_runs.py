@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ci_gen.compare.checks import Checks
+from ci_gen.compare.confidence import only_shown, with_interval
 from ci_gen.compare.metric import judge
 from ci_gen.compare.reference import Bands, Reference
-from ci_gen.compare.sides import only_shown, with_interval
 from ci_gen.compare.timings import judge_median
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
 from ci_gen.golden.calibrate import GoldenMetric, summarise

@@ -21,7 +21,7 @@ from ci_gen.plan.schedule import Action, Phase, Run, Schedule, schedule_of
 
 
 @dataclass(frozen=True)
-class Trace:
+class RunStatus:
     """One run, as its files tell it."""
 
     run: Run
@@ -30,7 +30,7 @@ class Trace:
     hidden_error: str | None = None  # what ended a program whose exit code a wrapper hid; it counts as code 1
 
     @classmethod
-    def read(cls, run: Run, output: Path, tasks: int, may_avoid_observer: bool = False) -> Trace:
+    def read(cls, run: Run, output: Path, tasks: int, may_avoid_observer: bool = False) -> RunStatus:
         codes = [_exit_code(run.exit_code_file(output, task)) for task in range(tasks)]
         if run.phase.runs_program and not run.phase.may_fail and set(codes) == {0}:
             for task in range(tasks):
@@ -127,10 +127,10 @@ class Repeat:
 def read_attempt(job: Job, case: Case, output: Path) -> Iterator[Repeat]:
     """For one who has only the attempt's output folder."""
     schedule = schedule_of(job, case, script_setup=False)
-    return read_repeats([Trace.read(run, output, job.tasks) for run in schedule.runs], case, schedule)
+    return read_repeats([RunStatus.read(run, output, job.tasks) for run in schedule.runs], case, schedule)
 
 
-def read_repeats(traces: Sequence[Trace], case: Case, schedule: Schedule) -> Iterator[Repeat]:
+def read_repeats(traces: Sequence[RunStatus], case: Case, schedule: Schedule) -> Iterator[Repeat]:
     """Every repeat that began."""
     judged = [trace for trace in traces if trace.run.phase.judged and trace.has_begun]
     for trace in judged:
@@ -143,7 +143,7 @@ def read_repeats(traces: Sequence[Trace], case: Case, schedule: Schedule) -> Ite
             yield Repeat(run.repeat, _measure(trace, case, run.folder(trace.output)), resumed)
 
 
-def _script_repeats(trace: Trace, case: Case, schedule: Schedule) -> list[Repeat]:
+def _script_repeats(trace: RunStatus, case: Case, schedule: Schedule) -> list[Repeat]:
     """Read the repeats that a script had to make, and any further ones that it made."""
     assets, given = trace.run.folder(trace.output), schedule.repeats_in_script
     expected = schedule.repeats_expected
@@ -157,7 +157,7 @@ def _script_repeats(trace: Trace, case: Case, schedule: Schedule) -> list[Repeat
     return repeats
 
 
-def _script_repeat(trace: Trace, case: Case, index: int, count: int) -> Repeat:
+def _script_repeat(trace: RunStatus, case: Case, index: int, count: int) -> Repeat:
     assets = trace.run.folder(trace.output)
     # What lies outside the numbered folders can stand for one repeat, but never for several.
     folders = [assets / str(index), assets] if count == 1 else [assets / str(index)]
@@ -180,7 +180,7 @@ def _script_repeat(trace: Trace, case: Case, index: int, count: int) -> Repeat:
 
 
 def _measure(
-    trace: Trace, case: Case, folder: Path, is_resumed: bool = False, with_logs: bool = True
+    trace: RunStatus, case: Case, folder: Path, is_resumed: bool = False, with_logs: bool = True
 ) -> Measured:
     source = replace(case.checks.wanted, resumed_at=case.resume_step if is_resumed else None)
     try:

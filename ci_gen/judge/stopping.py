@@ -12,10 +12,10 @@ from pathlib import Path
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.runs import check_finite, compare
 from ci_gen.compare.verdict import Finding, MetricVerdict
+from ci_gen.judge.against import SidesJudge
 from ci_gen.judge.attempt import Judge
 from ci_gen.judge.other_runs import rules_for_one_repeat
-from ci_gen.judge.output import Trace
-from ci_gen.judge.sides import SidesJudge
+from ci_gen.judge.output import RunStatus
 from ci_gen.metrics.follow import Follower
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.schedule import Action
@@ -110,7 +110,7 @@ class Stopper:
             self._reference = sides.first_reference(output) if sides else self.head.reference
         return self._reference
 
-    def _runs(self, trace: Trace) -> Iterator[tuple[Path, bool]]:
+    def _runs(self, trace: RunStatus) -> Iterator[tuple[Path, bool]]:
         """The folder of each, and whether it is a full run and not a resumed one."""
         folder = trace.run.folder(trace.output)
         if trace.run.phase.action is not Action.SCRIPT:

@@ -8,8 +8,8 @@ from pathlib import Path
 from ci_gen.base import git
 from ci_gen.base.errors import bad_input
 from ci_gen.base.text import some
+from ci_gen.plan.change_impact import untested_filter
 from ci_gen.plan.config import Config
-from ci_gen.plan.reach import untested_filter
 
 
 def fetch_submodules(config: Config) -> None:

@@ -16,23 +16,23 @@ from ci_gen.base.job_outputs import is_litter
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import short_hash
 from ci_gen.launch.environment import EnvironmentProbe
+from ci_gen.plan.change_impact import ChangeImpact, ImpactReason, Tie, job_texts
 from ci_gen.plan.digests import rules_digest, settings_digests
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options, check_clusters
-from ci_gen.plan.reach import Reach, Tie, Why, job_texts
 from ci_gen.plan.spec import JobSpec, Resolver
 from ci_gen.plan.traits import traits_of
+from ci_gen.results.ci_environment import CiEnvironment
 from ci_gen.results.inputs import (
     ALL_VARIABLES,
     USED_VARIABLES,
-    Code,
     Differences,
     Inputs,
     PlannedInputs,
+    RecordedCode,
     differences,
 )
 from ci_gen.results.names import LOCAL_RUN, run_id
-from ci_gen.results.pipeline import Pipeline
 from ci_gen.results.result import Criteria, Result
 
 # These differ from one terminal or login to the next, and those below from one pipeline to the next.
@@ -45,7 +45,7 @@ _OF_THE_PIPELINE = re.compile(
     r"|ACT|TRIGGER_PAYLOAD|Image(OS|Version)|PARENT_PIPELINE_ID"
 )
 _MOST_LISTED = 2000  # uncommitted files that a record names; with more, it has only their digest
-_EVERY_JOB: Tie = (Why.UNCLAIMED, "")
+_EVERY_JOB: Tie = (ImpactReason.UNCLAIMED, "")
 
 
 class InputPlanner:
@@ -55,11 +55,11 @@ class InputPlanner:
         self.resolver = resolver
         self.snapshot = snapshot
         self.probe = EnvironmentProbe(snapshot, env)
-        self.is_in_ci = Pipeline.of(env).is_in_ci
+        self.is_in_ci = CiEnvironment.of(env).is_in_ci
         self._env = env
         self._lock = threading.RLock()  # the project's files are read once, and by one thread
         links = [name for name, file_id in snapshot.files.items() if file_id.startswith(git.LINK)]
-        self.reach = Reach(resolver.project, resolver.cases, RunOptions(), links)
+        self.reach = ChangeImpact(resolver.project, resolver.cases, RunOptions(), links)
 
     def plan(self, spec: JobSpec) -> PlannedInputs:
         """Return the inputs that the job would have."""
@@ -70,7 +70,9 @@ class InputPlanner:
         files += filter(None, [self.resolver.project.config.file])
         definitions = frozenset(map(self.reach.name, files))
         definitions_digest = self.snapshot.digest(name for name in definitions if name in self.snapshot.files)
-        code = Code(code_digest, self.snapshot.commit, edits, untracked, self.is_in_ci, definitions_digest)
+        code = RecordedCode(
+            code_digest, self.snapshot.commit, edits, untracked, self.is_in_ci, definitions_digest
+        )
         return PlannedInputs(
             Inputs(code, settings_digests(spec), self._variables(spec)),
             self.snapshot,
@@ -157,7 +159,7 @@ class InputPlanner:
         settings = dict(planned.inputs.settings)
         if result.settings:
             settings |= dict.fromkeys(changed, "other")
-        return Inputs(Code("", result.commit, {}, {}, is_ci_checkout=True), settings)
+        return Inputs(RecordedCode("", result.commit, {}, {}, is_ci_checkout=True), settings)
 
     def _code_of(self, spec: JobSpec) -> tuple[Callable[[str], bool], str]:
         """Return a test of whether a file reaches the job, and a digest of all files that do."""
@@ -184,7 +186,7 @@ class InputPlanner:
             return frozenset()
         is_tracked = name in self.snapshot.files and name not in self.snapshot.untracked
         if is_litter(name) and not is_tracked:
-            return frozenset({(Why.NAMED, name)})
+            return frozenset({(ImpactReason.NAMED, name)})
         return self.reach.file_ties(name)
 
     @functools.cached_property

@@ -36,7 +36,7 @@ from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.inputs import PlannedInputs
 from ci_gen.results.records import clear_run_files, keep_latest, prune
 from ci_gen.results.result import Result, Status
-from ci_gen.submit.interface import Attaching, Context
+from ci_gen.submit.interface import Attaching, SubmitContext
 
 
 def prune_records(folder: JobFolder, config: Config) -> None:
@@ -105,7 +105,7 @@ class Launcher:
     _updated_images: set[tuple[str, str | None]] = field(default_factory=set)
     _image_lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def skip(self, job: Job, options: RunOptions, context: Context, reason: str) -> Result:
+    def skip(self, job: Job, options: RunOptions, context: SubmitContext, reason: str) -> Result:
         result = blank_result(job, options, Status.SKIPPED, context, self.planner)
         result = replace(result, reason=reason)
         folder = JobFolder.of(self.results, job.id)
@@ -116,7 +116,7 @@ class Launcher:
         self.prune(folder)
         return result
 
-    def launch(self, job: PlannedJob, context: Context, on_run_ended: Callable[[], None]) -> Result:
+    def launch(self, job: PlannedJob, context: SubmitContext, on_run_ended: Callable[[], None]) -> Result:
         """Give the job a new record. `on_run_ended` is called as soon as it no longer needs the cluster."""
         began = time.monotonic()
         spec, folder = job.spec, JobFolder.of(self.results, job.spec.job.id)
@@ -144,7 +144,7 @@ class Launcher:
         self.prune(folder)
         return result
 
-    def _update_image(self, spec: JobSpec, context: Context) -> None:
+    def _update_image(self, spec: JobSpec, context: SubmitContext) -> None:
         """This comes before reuse, which would take a stale image's values for those of the new one."""
         key = (spec.cluster.name, spec.image)
         with self._image_lock:

@@ -18,7 +18,7 @@ from ci_gen.plan.options import RunOptions
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.records import Record, keep_latest, records_of, show_run_files
 from ci_gen.results.result import Result, Status
-from ci_gen.submit.interface import Context
+from ci_gen.submit.interface import SubmitContext
 
 # A new verdict changes nothing that a result says about the run itself.
 _OF_THE_RUN = (
@@ -65,7 +65,7 @@ def choose_record(
     raise _refusal(job.id, why_not)
 
 
-def judge_again(job: PlannedJob, record: Record, launcher: Launcher, context: Context) -> Result:
+def judge_again(job: PlannedJob, record: Record, launcher: Launcher, context: SubmitContext) -> Result:
     """Give the job a further record: the earlier run, with a new verdict."""
     spec, old, planner = job.spec, record.result, launcher.planner
     folder = JobFolder.of(launcher.results, spec.job.id)

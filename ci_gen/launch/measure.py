@@ -6,10 +6,10 @@ import shutil
 from dataclasses import dataclass, replace
 
 from ci_gen.compare.reference import Reference
+from ci_gen.judge.against import SidesJudge, as_failure_of
 from ci_gen.judge.attempt import Judge, Judgement
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.judge.other_runs import commit_reference, job_reference
-from ci_gen.judge.sides import SidesJudge, as_failure_of
 from ci_gen.judge.stopping import Stopper
 from ci_gen.launch.stored_values import StoredValues
 from ci_gen.launch.versions import CodeVersions
@@ -18,7 +18,7 @@ from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause, Result
 from ci_gen.runscript.in_copy import run_script
 from ci_gen.submit.attempts import run_attempts
-from ci_gen.submit.interface import Attaching, Context, Workload
+from ci_gen.submit.interface import Attaching, SubmitContext, Workload
 
 
 def workload_of(spec: JobSpec, versions: CodeVersions | None = None) -> Workload:
@@ -32,7 +32,7 @@ class Measuring:
     spec: JobSpec
     reference: Reference  # its golden, unless the job has none or is a probe of a bisection
     folder: JobFolder
-    context: Context
+    context: SubmitContext
     versions: CodeVersions
 
     def run(self, attaching: Attaching) -> list[Judgement]:

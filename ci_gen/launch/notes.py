@@ -23,7 +23,7 @@ _NO_GPU = re.compile(r"\b(CUDA|GPUs?|NVIDIA)\b", re.IGNORECASE)
 def before_running(spec: JobSpec) -> Iterator[str]:
     case, cluster, image = spec.case, spec.cluster, spec.unused_image
     yield from spec.notes
-    yield from (f"{one.position}: {one.message}. {one.remedy}" for one in case.warnings)
+    yield from (f"{one.position}: {one.message}. {one.hint}" for one in case.warnings)
     if spec.endangers_host:
         yield "the script was written for a container, and will be refused without one"
     elif image:

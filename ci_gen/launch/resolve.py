@@ -30,7 +30,7 @@ from ci_gen.plan.project import Project
 from ci_gen.plan.spec import JobSpec, Resolver, Tracing, in_own_copy, needs_own_copy
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import run_id
-from ci_gen.submit.interface import Context
+from ci_gen.submit.interface import SubmitContext
 from ci_gen.submit.session import ClusterSession
 
 
@@ -140,9 +140,9 @@ def golden_of(spec: JobSpec) -> Golden | None:
     return golden
 
 
-def new_context(project: Project, exporter: Exporter, stop: threading.Event) -> Context:
+def new_context(project: Project, exporter: Exporter, stop: threading.Event) -> SubmitContext:
     config = project.config
-    return Context(config.root, exporter, run_id(os.environ), os.environ, stop, results=config.results)
+    return SubmitContext(config.root, exporter, run_id(os.environ), os.environ, stop, results=config.results)
 
 
 def _with_commit(
@@ -160,7 +160,7 @@ def _with_commit(
     return spec
 
 
-def _request(spec: JobSpec, folder: JobFolder, context: Context) -> str:
+def _request(spec: JobSpec, folder: JobFolder, context: SubmitContext) -> str:
     versions = CodeVersions(context.exporter, [spec], folder.path.parent)
     sessions = (ClusterSession(workload_of(one, versions), folder, context) for one in spec.with_reference)
     return "\n".join(session.dry_run for session in sessions)

@@ -30,11 +30,11 @@ from ci_gen.results.inputs import ALL_VARIABLES, RUN_NAME, Inputs
 from ci_gen.results.names import LOCAL_RUN
 from ci_gen.results.result import Attempt, Cause, Criteria, Hardware, Result, Status
 from ci_gen.results.summary import summarize
-from ci_gen.submit.interface import Context
+from ci_gen.submit.interface import SubmitContext
 
 
 def blank_result(
-    job: Job, options: RunOptions, status: Status, context: Context, planner: InputPlanner
+    job: Job, options: RunOptions, status: Status, context: SubmitContext, planner: InputPlanner
 ) -> Result:
     """Return a result that says only which job this is, and when and on which code it ended."""
     now = datetime.datetime.now(datetime.timezone.utc)

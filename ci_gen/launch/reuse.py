@@ -27,11 +27,11 @@ from ci_gen.launch.stored_values import StoredValues
 from ci_gen.plan.case import TestType
 from ci_gen.plan.config import Reuse
 from ci_gen.plan.spec import JobSpec
+from ci_gen.results.ci_environment import CiEnvironment
 from ci_gen.results.environment import Environment
 from ci_gen.results.folder import create_results_folder
 from ci_gen.results.inputs import Inputs, PlannedInputs, differences
 from ci_gen.results.names import folder_name
-from ci_gen.results.pipeline import Pipeline
 from ci_gen.results.result import Result, Status
 
 _SHARED = "default-branch"  # its entries serve every pipeline
@@ -41,7 +41,7 @@ _TOO_MANY = "it can read too many ignored or linked files to check; list unused 
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReuseEntry:
     run: str
     stored_at: float
     inputs: Inputs
@@ -63,12 +63,12 @@ class ReuseCache:
         self._env = env
         self._began = time.time_ns()
         self._other_files = OtherFiles(planner, list(filter(_can_be_reused, specs)))
-        self._pipeline = Pipeline.of(env)
+        self._pipeline = CiEnvironment.of(env)
         self._owner = _SHARED if self._pipeline.is_default_branch else folder_name(self._pipeline.owner)
         self._lock = threading.Lock()
         self._clear_old()
 
-    def find(self, spec: JobSpec, planned: PlannedInputs, say: Callable[[str], None]) -> Entry | None:
+    def find(self, spec: JobSpec, planned: PlannedInputs, say: Callable[[str], None]) -> ReuseEntry | None:
         """Return the entry whose inputs are those of the planned job. If there is none, say why."""
         if not _can_be_reused(spec) or spec.options.no_reuse or self._pipeline.always_runs:
             return None
@@ -131,7 +131,7 @@ class ReuseCache:
             )
 
         job = spec.job
-        entry = Entry(
+        entry = ReuseEntry(
             run=result.run,
             stored_at=time.time(),
             inputs=_with_libraries(inputs, libraries),
@@ -146,7 +146,7 @@ class ReuseCache:
         write_atomic(path, json.dumps({"digest": short_hash(path.name + text, 32), "entry": text}))
         return ""
 
-    def _obstacle(self, entry: Entry, spec: JobSpec, planned: PlannedInputs) -> str:
+    def _obstacle(self, entry: ReuseEntry, spec: JobSpec, planned: PlannedInputs) -> str:
         """Return why the entry cannot stand for a run of the planned job, or nothing if it can."""
         with self._lock:
             libraries = self._other_files.libraries(spec, entry.environment)
@@ -188,16 +188,16 @@ class ReuseCache:
     def _golden_id(self, spec: JobSpec) -> str:
         return self._planner.criteria(spec).golden or "none"
 
-    def _newest_in(self, folder: Path) -> list[Entry]:
+    def _newest_in(self, folder: Path) -> list[ReuseEntry]:
         entries = filter(None, map(self._read, folder.glob("*.json")))
         return sorted(entries, key=lambda entry: entry.stored_at)[-1:]
 
-    def _read(self, path: Path) -> Entry | None:
+    def _read(self, path: Path) -> ReuseEntry | None:
         """One that is damaged, too old or from an earlier release is as good as none."""
         with contextlib.suppress(InputError, ValueError, KeyError, TypeError, RecursionError):
             stored = json.loads(read_text(path))
             if stored["digest"] == short_hash(path.name + stored["entry"], 32):
-                entry = from_json(Entry, json.loads(stored["entry"]))
+                entry = from_json(ReuseEntry, json.loads(stored["entry"]))
                 return entry if abs(time.time() - entry.stored_at) < self._settings.max_age else None
         return None
 

@@ -38,18 +38,18 @@ from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options
 from ci_gen.plan.project import Project
 from ci_gen.plan.spec import JobSpec, Resolver
+from ci_gen.results.ci_environment import CiEnvironment
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import rename_old_folder
-from ci_gen.results.pipeline import Pipeline
 from ci_gen.results.records import Record, keep_latest
 from ci_gen.results.result import Result
-from ci_gen.submit.interface import Context
+from ci_gen.submit.interface import SubmitContext
 
 _SUBMITTED_AT_ONCE = 100  # a scheduler does its own queueing
 
 Outcome = Result | CiGenError
 # Takes a job to its result. Its last argument is to be called when the job no longer needs the cluster.
-Action = Callable[[PlannedJob, Context, Callable[[], None]], Result]
+Action = Callable[[PlannedJob, SubmitContext, Callable[[], None]], Result]
 
 
 class Progress(Protocol):
@@ -96,7 +96,7 @@ def run_jobs(
         if not again:
             _set_pass_aside(JobFolder.of(results, job.id))
 
-    if Pipeline.of(os.environ).is_in_ci and not (probe or again):
+    if CiEnvironment.of(os.environ).is_in_ci and not (probe or again):
         fetch_submodules(config)
     working_tree = probe.working_tree if probe else take_snapshot(config)
     code = None
@@ -193,7 +193,7 @@ def _as_it_ran(job: Job, record: Record, options: RunOptions) -> tuple[Job, RunO
 
 
 def _judge_again(
-    launcher: Launcher, records: Mapping[str, Record], job: PlannedJob, context: Context, _: object
+    launcher: Launcher, records: Mapping[str, Record], job: PlannedJob, context: SubmitContext, _: object
 ) -> Result:
     return judge_again(job, records[job.spec.job.id], launcher, context)
 
@@ -230,7 +230,7 @@ def _run_all(
     jobs: Sequence[PlannedJob],
     action: Action,
     launcher: Launcher,
-    context: Context,
+    context: SubmitContext,
     progress: Progress,
     parallel: int | None,
 ) -> list[Outcome]:

@@ -13,7 +13,7 @@ from ci_gen.base.files import write_atomic
 from ci_gen.base.limits import MIB
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import short_hash
-from ci_gen.clusters.hosts.host import Code
+from ci_gen.clusters.hosts.host import CodeToCopy
 from ci_gen.plan import megatron
 from ci_gen.plan.private_copy import PrivateCopy
 from ci_gen.plan.spec import JobSpec
@@ -63,9 +63,9 @@ class CodeVersions:
             file_name(spec.job.id), parts, description, copy.is_isolated, own_files, tuple(marks)
         )
 
-    def _code(self, side: JobSpec) -> Code:
+    def _code(self, side: JobSpec) -> CodeToCopy:
         version = self._version(side)
-        return Code(version, functools.partial(self._export, self._sides.get(version, [side])))
+        return CodeToCopy(version, functools.partial(self._export, self._sides.get(version, [side])))
 
     def _version(self, side: JobSpec) -> str:
         kind = "isolated" if side.is_isolated else "plain"

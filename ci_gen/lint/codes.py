@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ci_gen.base.errors import Problem
 
 
-class Code(enum.Enum):
+class LintCode(enum.Enum):
     """Errors first. The value is the name that `--ignore` takes."""
 
     INVALID_FILE = "invalid-file"
@@ -37,11 +37,11 @@ class Code(enum.Enum):
 
     @property
     def is_error(self) -> bool:
-        codes = list(Code)
-        return codes.index(self) < codes.index(Code.MISSING_GOLDEN)
+        codes = list(LintCode)
+        return codes.index(self) < codes.index(LintCode.MISSING_GOLDEN)
 
 
 @dataclass(frozen=True)
 class LintFinding:
-    code: Code
+    code: LintCode
     problem: Problem

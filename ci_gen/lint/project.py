@@ -13,7 +13,7 @@ from ci_gen.base.listing import CodeLocation
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.yamlfile import key_of, position_of
 from ci_gen.launch.resolve import resolve_jobs
-from ci_gen.lint.codes import Code, LintFinding
+from ci_gen.lint.codes import LintCode, LintFinding
 from ci_gen.lint.goldens import golden_findings
 from ci_gen.lint.ignored import ignored_file_problems
 from ci_gen.lint.ranks import ranks_problem
@@ -37,11 +37,11 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
     project = read_project(config, problems)
     resolver = Resolver(project)
     cases = resolver.cases
-    findings = [*_all(Code.INVALID_FILE, problems), *_all(Code.STRAY_COMMA, project.warnings)]
+    findings = [*_all(LintCode.INVALID_FILE, problems), *_all(LintCode.STRAY_COMMA, project.warnings)]
     try:
         gitlab_settings(project)
     except InputError as error:
-        findings += _all(Code.INVALID_FILE, error.problems if not problems else ())
+        findings += _all(LintCode.INVALID_FILE, error.problems if not problems else ())
     used_configs: dict[Path, bool] = {}  # whether a script reads it
     users: dict[Path, list[tuple[Job, Case | None]]] = {}
     of_clusters: set[Path] = set()  # the goldens that a script would read on some cluster
@@ -53,12 +53,12 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
         try:
             case = cases.of(job)
             case.check_metrics()
-            findings += _all(Code.DOUBTFUL_COMMAND, case.warnings)
+            findings += _all(LintCode.DOUBTFUL_COMMAND, case.warnings)
             if not job.skip:
                 reference_of(job, project, cases)
             with_overrides(cluster_of(job, config, RunOptions()), case.cluster_options, RunOptions())
         except InputError as error:
-            findings += _all(Code.INVALID_FILE if path else Code.MISSING_TEST_CASE, error.problems)
+            findings += _all(LintCode.INVALID_FILE if path else LintCode.MISSING_TEST_CASE, error.problems)
         else:
             # Rows that are alike in all this would meet the same refusal.
             alike = (
@@ -76,7 +76,7 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
             used_configs[path] = job.recipe.script is not None
             of_clusters.update(path.parent.glob(named) if (named := megatron.golden_name(job, None)) else ())
             if case and (misfit := ranks_problem(job, case)):
-                findings.append(LintFinding(Code.TOO_FEW_RANKS, misfit))
+                findings.append(LintFinding(LintCode.TOO_FEW_RANKS, misfit))
             if golden := find_golden(job, path.parent, config.clusters[job.platform.cluster]):
                 users.setdefault(golden, []).append((job, case))
             elif case and case.needs_golden and not (job.skip or job.fault):
@@ -88,19 +88,19 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
         problem = Problem(
             f"no row uses the environment '{name}'", suggest(name, environments), position_of(name)
         )
-        findings.append(LintFinding(Code.UNUSED_ENVIRONMENT, problem))
+        findings.append(LintFinding(LintCode.UNUSED_ENVIRONMENT, problem))
     for folder, names in _case_folders(config):
         path = next((folder / name for name in MODEL_CONFIG_NAMES if name in names), None)
         if path:
             findings += _config_findings(path, cases, used_configs.get(path, True))
         if path and is_whole and path not in used_configs:
             problem = Problem("no row uses this test case", "Add a row, or delete it.", Position.of(folder))
-            findings.append(LintFinding(Code.UNUSED_TEST_CASE, problem))
+            findings.append(LintFinding(LintCode.UNUSED_TEST_CASE, problem))
         for golden in (folder / name for name in names if is_golden_name(name)):
             findings += golden_findings(golden, users.get(golden, ()))
             if is_whole and golden not in users and golden not in of_clusters:
                 problem = Problem("no row uses this golden", "Add a row, or delete it.", Position.of(golden))
-                findings.append(LintFinding(Code.UNUSED_GOLDEN, problem))
+                findings.append(LintFinding(LintCode.UNUSED_GOLDEN, problem))
     needed = [
         *filter(None, [config.file]),
         *users,
@@ -108,14 +108,14 @@ def lint(config: Config, today: datetime.date) -> list[LintFinding]:
     ]
     for model_config in cases.loaded.values():
         needed += model_config.files if isinstance(model_config, ModelConfig) else ()
-    findings += _all(Code.IGNORED_FILE, ignored_file_problems(config.root, needed))
-    order = list(Code)
+    findings += _all(LintCode.IGNORED_FILE, ignored_file_problems(config.root, needed))
+    order = list(LintCode)
     return sorted(
         dict.fromkeys(findings), key=lambda f: (order.index(f.code), f.problem.position or Position(""))
     )
 
 
-def _all(code: Code, problems: Iterable[Problem]) -> list[LintFinding]:
+def _all(code: LintCode, problems: Iterable[Problem]) -> list[LintFinding]:
     return [LintFinding(code, problem) for problem in problems]
 
 
@@ -128,16 +128,16 @@ def _case_folders(config: Config) -> Iterator[tuple[Path, list[str]]]:
 def _row_findings(job: Job, project: Project, today: datetime.date) -> Iterator[LintFinding]:
     if job.fault:
         is_known = job.platform.name in project.config.platforms
-        yield LintFinding(Code.INVALID_FILE if is_known else Code.UNKNOWN_PLATFORM, job.fault)
+        yield LintFinding(LintCode.INVALID_FILE if is_known else LintCode.UNKNOWN_PLATFORM, job.fault)
     quarantine = job.block.quarantine
     if quarantine and quarantine.until and quarantine.until < today:
         message = f"the quarantine ended on {quarantine.until}: {quarantine.reason}"
-        remedy = "Mend the test and remove 'quarantine', or set a later day."
-        yield LintFinding(Code.EXPIRED_QUARANTINE, Problem(message, remedy, position_of(quarantine.reason)))
+        hint = "Mend the test and remove 'quarantine', or set a later day."
+        yield LintFinding(LintCode.EXPIRED_QUARANTINE, Problem(message, hint, position_of(quarantine.reason)))
     if job.recipe.build and (build := job.placeholders()["build"]) not in project.images:
-        remedy = f"{suggest(build, project.images)} A build recipe has 'type: build'."
-        problem = Problem(f"no build recipe is named '{build}'", remedy, position_of(job.recipe.build))
-        yield LintFinding(Code.UNKNOWN_BUILD, problem)
+        hint = f"{suggest(build, project.images)} A build recipe has 'type: build'."
+        problem = Problem(f"no build recipe is named '{build}'", hint, position_of(job.recipe.build))
+        yield LintFinding(LintCode.UNKNOWN_BUILD, problem)
 
 
 def _launch_findings(job: Job, resolver: Resolver) -> Iterator[LintFinding]:
@@ -147,30 +147,30 @@ def _launch_findings(job: Job, resolver: Resolver) -> Iterator[LintFinding]:
         resolve_jobs([(job, options)], resolver, Snapshot(CodeLocation(root, None, root)))
     except InputError as error:
         for problem in error.problems:
-            yield LintFinding(Code.CANNOT_LAUNCH, replace(problem, position=problem.position or job.source))
+            yield LintFinding(
+                LintCode.CANNOT_LAUNCH, replace(problem, position=problem.position or job.source)
+            )
 
 
 def _no_golden(job: Job, config_file: Path) -> LintFinding:
     message = f"{job.id} has no golden, so it will fail"
-    remedy = "Run the job, and then 'ci-gen golden accept'."
-    return LintFinding(Code.MISSING_GOLDEN, Problem(message, remedy, Position.of(config_file.parent)))
+    hint = "Run the job, and then 'ci-gen golden accept'."
+    return LintFinding(LintCode.MISSING_GOLDEN, Problem(message, hint, Position.of(config_file.parent)))
 
 
 def _config_findings(path: Path, cases: Cases, read_by_script: bool) -> Iterator[LintFinding]:
     try:
         model_config = cases.model_config(path, read_by_script)
     except InputError as error:
-        yield from _all(Code.INVALID_FILE, error.problems)
+        yield from _all(LintCode.INVALID_FILE, error.problems)
         return
     yield from _conflicts(model_config)
     for layer in model_config.layers:
         variables = section(layer, "ENV_VARS")
         for name in (name for name in ("N_REPEAT", "N_REPEATS") if name in variables):
-            remedy = "Repeats belong to the launcher: set 'n_repeat' in the recipe, and remove this."
-            problem = Problem(
-                f"{name} is set in a model config", remedy, position_of(key_of(variables, name))
-            )
-            yield LintFinding(Code.REPEATS_IN_CONFIG, problem)
+            hint = "Repeats belong to the launcher: set 'n_repeat' in the recipe, and remove this."
+            problem = Problem(f"{name} is set in a model config", hint, position_of(key_of(variables, name)))
+            yield LintFinding(LintCode.REPEATS_IN_CONFIG, problem)
 
 
 def _conflicts(model_config: ModelConfig) -> Iterator[LintFinding]:
@@ -184,7 +184,7 @@ def _conflicts(model_config: ModelConfig) -> Iterator[LintFinding]:
         problem = Problem(
             "; ".join(parts), "The last one counts. Remove one.", position_of(conflicts[0].again)
         )
-        yield LintFinding(Code.CONFLICTING_KEY, problem)
+        yield LintFinding(LintCode.CONFLICTING_KEY, problem)
 
 
 def _brief(value: object) -> str:

@@ -12,7 +12,7 @@ from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.text import some
 from ci_gen.metrics import ranks, steps, unstepped
 from ci_gen.metrics.fields import FieldsSeen
-from ci_gen.metrics.logged import NO_CONTEXT, Ambiguous, Context, Logged, role_of
+from ci_gen.metrics.logged import NO_CONTEXT, Ambiguous, Logged, RowContext, role_of
 from ci_gen.metrics.series import Key, Measurements, Series, is_finite, is_rising
 from ci_gen.metrics.source import IN_ORDER, Source, Traits
 from ci_gen.metrics.units import in_usual_unit
@@ -74,7 +74,12 @@ class Collector:
         return self._wanted is not None and self.renamed(name) in self._wanted
 
     def add(
-        self, name: str, key: Key | None, value: float, context: Context = NO_CONTEXT, unit: str | None = None
+        self,
+        name: str,
+        key: Key | None,
+        value: float,
+        context: RowContext = NO_CONTEXT,
+        unit: str | None = None,
     ) -> None:
         if not self.wants(name):
             self.pass_over(name, key, value)
@@ -90,7 +95,7 @@ class Collector:
         if not math.isfinite(value):
             self._not_finite.setdefault(name, key)
 
-    def add_column(self, name: str, keys: list[int], values: list[float], contexts: list[Context]) -> None:
+    def add_column(self, name: str, keys: list[int], values: list[float], contexts: list[RowContext]) -> None:
         """Add many values at once. `contexts` is empty, or has one for each."""
         if not self.wants(name):
             if not math.isfinite(sum(values)):
@@ -129,7 +134,7 @@ class Collector:
         """Stop renaming, for a source that has been through that already."""
         self._rename = {}
 
-    def extend(self, later: Collector, context: Context) -> None:
+    def extend(self, later: Collector, context: RowContext) -> None:
         """Append another event file of the same run. The context says which rank or launch wrote it."""
         for own, theirs in ((self.stepped, later.stepped), (self._unkeyed, later._unkeyed)):
             for name, logged in theirs.items():
@@ -148,14 +153,14 @@ class Collector:
         notes: list[str] = []
         found, ambiguous = {}, {}
         losses = [logged for name, logged in self.stepped.items() if self.traits_of(name).kind == "loss"]
-        evidence = steps.Evidence.of(losses)
+        evidence = steps.RestartEvidence.of(losses)
         for name in {**self.stepped, **self._labelled, **self._unkeyed}:
             try:
                 found[name] = self._series(name, evidence, notes)
             except Ambiguous as error:
                 problem = replace(error.problems[0], position=Position(self.where))
                 if self.requires(name):
-                    raise Ambiguous(problem.message, problem.remedy, self.where) from None
+                    raise Ambiguous(problem.message, problem.hint, self.where) from None
                 ambiguous[self.renamed(name)] = problem
         self.fields.check(has_values=bool(found), where=self.where)
         series = self._under_new_names(found | self._whole, notes)
@@ -179,7 +184,7 @@ class Collector:
             subject=self._subject(),
         )
 
-    def _series(self, name: str, evidence: steps.Evidence, notes: list[str]) -> Series:
+    def _series(self, name: str, evidence: steps.RestartEvidence, notes: list[str]) -> Series:
         """Return the metric by step if it has steps, or else by label, or else in the order logged."""
         traits = self.traits_of(name)
         groups = [found[name] for found in (self.stepped, self._labelled, self._unkeyed) if name in found]
@@ -207,7 +212,7 @@ class Collector:
         return replace(series, unit=unit)
 
     def _by_step(
-        self, name: str, logged: Logged, traits: Traits, evidence: steps.Evidence
+        self, name: str, logged: Logged, traits: Traits, evidence: steps.RestartEvidence
     ) -> tuple[Series, list[str]]:
         if is_rising(logged.keys):
             return Series(dict(zip(logged.keys, logged.values, strict=True))), []

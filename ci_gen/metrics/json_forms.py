@@ -247,8 +247,8 @@ def document_of(data: dict[str, Any], position: Position, platform: str | None =
         key = platform_key(data, platform)
         if key is None:
             cause = f"it has no baseline for '{platform}'" if platform else "it holds several platforms"
-            remedy = suggest(platform, data) if platform else f"Choose with --platform: {', '.join(data)}."
-            raise bad_input(cause, remedy, position)
+            hint = suggest(platform, data) if platform else f"Choose with --platform: {', '.join(data)}."
+            raise bad_input(cause, hint, position)
         data = data[key]
     return Document(form, data, position)
 

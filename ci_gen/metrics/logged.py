@@ -33,7 +33,7 @@ class Ambiguous(InputError):
         super().__init__(Problem(message, hint, Position(where) if where else None))
 
 
-class Context(NamedTuple):
+class RowContext(NamedTuple):
     """What tells a value from others at the same step."""
 
     rank: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Context(NamedTuple):
     tags: tuple[tuple[str, str], ...] = ()  # fields that may say what was measured, such as the mode
 
 
-NO_CONTEXT = Context()
+NO_CONTEXT = RowContext()
 
 
 @dataclass
@@ -51,10 +51,12 @@ class Logged:
 
     keys: list[Any] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
-    contexts: list[Context] = field(default_factory=list)
+    contexts: list[RowContext] = field(default_factory=list)
     units: list[str | None] = field(default_factory=list)
 
-    def append(self, key: Any, value: float, context: Context = NO_CONTEXT, unit: str | None = None) -> None:
+    def append(
+        self, key: Any, value: float, context: RowContext = NO_CONTEXT, unit: str | None = None
+    ) -> None:
         if context is not NO_CONTEXT:
             self.all_contexts().append(context)
         if unit:
@@ -62,7 +64,7 @@ class Logged:
         self.keys.append(key)
         self.values.append(value)
 
-    def all_contexts(self) -> list[Context]:
+    def all_contexts(self) -> list[RowContext]:
         self.contexts += [NO_CONTEXT] * (len(self.values) - len(self.contexts))
         return self.contexts
 
@@ -80,7 +82,7 @@ class Logged:
         return list(parts.values())
 
 
-def context_of(row: Mapping[str, Any], *, has_step: bool) -> Context:
+def context_of(row: Mapping[str, Any], *, has_step: bool) -> RowContext:
     """Return what the fields of a row say about its values."""
     rank, launch, tags, epoch = [], [], [], None
     for name, cell in row.items():
@@ -100,7 +102,7 @@ def context_of(row: Mapping[str, Any], *, has_step: bool) -> Context:
             epoch = int(float(cell)) if float(cell).is_integer() else None
         elif is_text or role == "part" or (role == "size" and not has_step):
             tags.append((name, str(cell)))
-    context = Context(tuple(rank), epoch, tuple(launch), tuple(tags))
+    context = RowContext(tuple(rank), epoch, tuple(launch), tuple(tags))
     return NO_CONTEXT if context == NO_CONTEXT else _shared(context)
 
 
@@ -133,7 +135,7 @@ def phase_in(text: str) -> str:
     return " ".join(sorted(words)) or "train"
 
 
-def differing_tags(contexts: Iterable[Context]) -> dict[str, list[str]]:
+def differing_tags(contexts: Iterable[RowContext]) -> dict[str, list[str]]:
     """Return each field that the contexts disagree on, with its values in the order seen."""
     rows = [dict(context.tags) for context in dict.fromkeys(contexts)]
     names = dict.fromkeys(name for row in rows for name in row)
@@ -142,7 +144,7 @@ def differing_tags(contexts: Iterable[Context]) -> dict[str, list[str]]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _shared(context: Context) -> Context:
+def _shared(context: RowContext) -> RowContext:
     """Return one object for equal contexts, since a log may have a million rows."""
     return context
 

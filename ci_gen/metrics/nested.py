@@ -10,7 +10,7 @@ from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.fields import flattened, key_name
 from ci_gen.metrics.json_forms import EXTRAS, BadValue, is_number
 from ci_gen.metrics.json_shapes import series_in
-from ci_gen.metrics.logged import NO_CONTEXT, Context
+from ci_gen.metrics.logged import NO_CONTEXT, RowContext
 from ci_gen.metrics.rows import add_row
 
 _NAMING_FIELDS = ("name", "fullname", "benchmark", "id")
@@ -81,7 +81,7 @@ def _add_table(
             cells[name if keeps_name else f"{path}.{name}"] = cell
         if naming and not key:
             cells["label"] = row[naming]
-        around = Context(tags=(("list", path),)) if named else NO_CONTEXT
+        around = RowContext(tags=(("list", path),)) if named else NO_CONTEXT
         add_row(cells, into, position, around=around)
 
 

@@ -16,7 +16,7 @@ from ci_gen.metrics.logged import phase_in
 from ci_gen.metrics.source import Source
 
 
-class Order(enum.IntEnum):
+class SourcePriority(enum.IntEnum):
     """A metric comes from the first that has it."""
 
     TENSORBOARD = enum.auto()
@@ -34,7 +34,7 @@ class Place:
     path: Path
     format: str | None  # None: as its content shows
     files: tuple[Path, ...]
-    order: Order = Order.TENSORBOARD
+    order: SourcePriority = SourcePriority.TENSORBOARD
 
 
 def reads_logs(source: Source) -> bool:
@@ -107,15 +107,19 @@ _BY_NAME = {"metrics.jsonl": "jsonl", "metrics.csv": "csv", trainer_state.NAME: 
 
 def _places_in(parent: Path, names: list[str], top: Path) -> Iterator[Place]:
     if events := tuple(filter(is_event_file, (parent / name for name in names if "tfevents" in name))):
-        orders = {top: Order.OWN_EVENTS, top / "tensorboard": Order.TENSORBOARD}
-        other = Order.BELOW_TENSORBOARD if top / "tensorboard" in parent.parents else Order.ANYWHERE
+        orders = {top: SourcePriority.OWN_EVENTS, top / "tensorboard": SourcePriority.TENSORBOARD}
+        other = (
+            SourcePriority.BELOW_TENSORBOARD
+            if top / "tensorboard" in parent.parents
+            else SourcePriority.ANYWHERE
+        )
         yield Place(parent, EVENTS, events, orders.get(parent, other))
     for name in filter(re.compile(r"\.(jsonl?|csv|yaml|db)$").search, names):
-        path, form, order = parent / name, _BY_NAME.get(name), Order.ANYWHERE
+        path, form, order = parent / name, _BY_NAME.get(name), SourcePriority.ANYWHERE
         if parent == top and form == "jsonl":
-            order = Order.OWN_JSONL
+            order = SourcePriority.OWN_JSONL
         elif parent == top and not form and name.endswith(".json"):
-            form, order = RESULTS, Order.OWN_JSON
+            form, order = RESULTS, SourcePriority.OWN_JSON
         elif mlflow.is_store(path):
             form = "mlflow"
         if form and path.is_file():

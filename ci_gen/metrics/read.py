@@ -19,8 +19,8 @@ from ci_gen.metrics.formats.registry import EVENTS, PATTERN, formats_of, unknown
 from ci_gen.metrics.hints import hints_for, path_line
 from ci_gen.metrics.json_forms import Form, form_of, parse_object
 from ci_gen.metrics.lines import Cursor, head_of
-from ci_gen.metrics.logged import NO_CONTEXT, Ambiguous, Context, phase_in
-from ci_gen.metrics.places import Order, Place, places_below, reads_logs, sides_of
+from ci_gen.metrics.logged import NO_CONTEXT, Ambiguous, RowContext, phase_in
+from ci_gen.metrics.places import Place, SourcePriority, places_below, reads_logs, sides_of
 from ci_gen.metrics.series import Measurements, Series, gathered, is_finite
 from ci_gen.metrics.source import Source
 
@@ -120,7 +120,7 @@ def _read_place(place: Place, source: Source, opened: Opener) -> Measurements:
     return with_source(into.finish(), f"{into.where} ({EVENTS})")
 
 
-def _launches_and_ranks(writers: Sequence[Collector]) -> Iterator[Context]:
+def _launches_and_ranks(writers: Sequence[Collector]) -> Iterator[RowContext]:
     """Event files that were written at the same time are the ranks of one launch, however far each got."""
     launch, rank, ended = 0, 0, -math.inf
     for writer in writers:
@@ -129,7 +129,7 @@ def _launches_and_ranks(writers: Sequence[Collector]) -> Iterator[Context]:
         else:
             launch, rank = launch + 1, 0
         ended = max(ended, writer.ended)
-        yield Context(rank=(str(rank),), launch=(str(launch),))
+        yield RowContext(rank=(str(rank),), launch=(str(launch),))
 
 
 def _with_folder_names(parts: dict[Place, Measurements]) -> dict[Place, Measurements]:
@@ -185,9 +185,12 @@ def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -
         if source.metrics:
             is_needed = not earlier >= {*source.metrics}
         else:
-            is_needed = not earlier or place.order not in (Order.BELOW_TENSORBOARD, Order.ANYWHERE)
+            is_needed = not earlier or place.order not in (
+                SourcePriority.BELOW_TENSORBOARD,
+                SourcePriority.ANYWHERE,
+            )
         if place in errors:
-            if is_needed and (place.order < Order.OWN_JSON or isinstance(errors[place], Ambiguous)):
+            if is_needed and (place.order < SourcePriority.OWN_JSON or isinstance(errors[place], Ambiguous)):
                 raise errors[place]
             (unread if is_needed else skipped).append(sentence(errors[place]))
             continue
@@ -224,7 +227,7 @@ def _fuller(name: str, both: Mapping[Place, Series], folder: Path) -> Place:
         both.items(), key=lambda item: (len(item[1].values), item[1].precision == "full", item[0].format)
     )
     is_twin = short.format == long.format and (
-        short.order < Order.ANYWHERE or len(few.values) == len(many.values)
+        short.order < SourcePriority.ANYWHERE or len(few.values) == len(many.values)
     )
     if is_twin or not few.values.keys() <= many.values.keys() or ranks.disagreement(few, many):
         one, other = sorted(place.path for place in both)

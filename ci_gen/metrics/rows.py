@@ -12,7 +12,7 @@ from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.fields import flattened, key_name, label_of
 from ci_gen.metrics.json_forms import BadValue, number, whole_number
 from ci_gen.metrics.lines import Cursor, records_in
-from ci_gen.metrics.logged import NO_CONTEXT, Context, context_of
+from ci_gen.metrics.logged import NO_CONTEXT, RowContext, context_of
 from ci_gen.metrics.series import Key
 from ci_gen.metrics.units import read_quantity, unit_named
 
@@ -31,7 +31,7 @@ def add_row(
     into: Collector,
     position: Position,
     *,
-    around: Context = NO_CONTEXT,
+    around: RowContext = NO_CONTEXT,
     units: Mapping[str, str] | None = None,
     default_key: str | None = None,
 ) -> None:
@@ -131,11 +131,11 @@ def _is_measurement(field: str, values: Mapping[str, tuple[str, float]], into: C
     return field in values and into.traits_of(values[field][0]).kind != "other"
 
 
-def _joined(own: Context, around: Context) -> Context:
+def _joined(own: RowContext, around: RowContext) -> RowContext:
     if around is NO_CONTEXT or own is NO_CONTEXT:
         return around if own is NO_CONTEXT else own
     epoch = around.epoch if own.epoch is None else own.epoch
-    return Context(own.rank or around.rank, epoch, own.launch + around.launch, own.tags + around.tags)
+    return RowContext(own.rank or around.rank, epoch, own.launch + around.launch, own.tags + around.tags)
 
 
 def _has_own_unit(cell: Any) -> bool:

@@ -12,7 +12,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ci_gen.base.text import some
-from ci_gen.metrics.logged import PHASE_OF_LINE, Ambiguous, Context, Logged, differing_tags
+from ci_gen.metrics.logged import PHASE_OF_LINE, Ambiguous, Logged, RowContext, differing_tags
 from ci_gen.metrics.ranks import differ
 from ci_gen.metrics.series import is_rising
 from ci_gen.metrics.source import Traits
@@ -33,14 +33,14 @@ class ByStep:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RestartEvidence:
     """What the losses of a file say about all of its metrics, where steps come again."""
 
     loss_repeats: bool = False  # exactly, so it is the same training again
     loss_goes_on: bool = False  # to other values, so it is not
 
     @classmethod
-    def of(cls, losses: list[Logged]) -> Evidence:
+    def of(cls, losses: list[Logged]) -> RestartEvidence:
         parts = (part for loss in losses if not is_rising(loss.keys) for part in loss.by_rank())
         numbered = (Logged(_numbered_across_epochs(part), part.values) for part in parts)
         repeated = [loss for loss in numbered if not is_rising(loss.keys) and differ(loss.values)]
@@ -52,7 +52,7 @@ class Evidence:
         return cls(repeats, goes_on)
 
 
-def by_step(name: str, logged: Logged, traits: Traits, evidence: Evidence) -> ByStep:
+def by_step(name: str, logged: Logged, traits: Traits, evidence: RestartEvidence) -> ByStep:
     """Return the values that count at each step. Raises Ambiguous."""
     found = ByStep()
     for part in logged.by_rank():
@@ -115,7 +115,7 @@ def _numbered_across_epochs(logged: Logged) -> list[int]:
     return [step + offsets[epoch] for epoch, step in zip(epochs, logged.keys, strict=True)]
 
 
-def _refuse_mixed_rows(name: str, steps: list[int], values: list[float], contexts: list[Context]) -> None:
+def _refuse_mixed_rows(name: str, steps: list[int], values: list[float], contexts: list[RowContext]) -> None:
     """Refuse a step whose values come from rows of different sorts, such as training and validation."""
     varying = differing_tags(contexts)
     if not varying:
@@ -148,7 +148,7 @@ def _mixed_rows(name: str, step: int, tag: str, seen: list[str]) -> Ambiguous:
 
 
 def _without_superseded(
-    steps: list[int], values: list[float], contexts: list[Context], evidence: Evidence
+    steps: list[int], values: list[float], contexts: list[RowContext], evidence: RestartEvidence
 ) -> tuple[list[int], int | None]:
     """Return the indexes of the values that no restart replaced, and the first step that one changed."""
     counts = Counter(steps)
@@ -187,7 +187,7 @@ def _without_superseded(
 
 
 def _refuse_unless_ranks(
-    name: str, steps: list[int], values: list[float], traits: Traits, evidence: Evidence
+    name: str, steps: list[int], values: list[float], traits: Traits, evidence: RestartEvidence
 ) -> None:
     """Refuse steps with several values, unless they are logged as ranks would log them."""
     groups = _grouped(steps, values)

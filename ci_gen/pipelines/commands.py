@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Sequence
 
-from ci_gen.pipelines.layout import Layout
+from ci_gen.pipelines.project_paths import ProjectPaths
 from ci_gen.pipelines.request import Request
 from ci_gen.plan.job import Job
 
@@ -25,13 +25,13 @@ def quoted(word: str) -> str:
     return shlex.quote(word).replace("${{", "$''{{")
 
 
-def set_up(install: Sequence[str], layout: Layout, checkout_variable: str) -> list[str]:
+def set_up(install: Sequence[str], layout: ProjectPaths, checkout_variable: str) -> list[str]:
     """Lines after which `ci-gen` is on the PATH and finds the project."""
     enter = [f'cd "${checkout_variable}"/{quoted(str(layout.project))}'] if layout.project.parts else []
     return [*install, _ON_PATH, *enter]
 
 
-def fetch_history(layout: Layout) -> list[str]:
+def fetch_history(layout: ProjectPaths) -> list[str]:
     """Return lines after which the checkout has its complete history, and so do its submodules."""
     if layout.has_submodules:
         return [UNSHALLOW, f"git submodule --quiet foreach --recursive {shlex.quote(UNSHALLOW)}"]

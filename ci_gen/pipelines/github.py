@@ -8,8 +8,8 @@ from typing import Any
 from ci_gen.base.errors import bad_input
 from ci_gen.pipelines import commands
 from ci_gen.pipelines.bookings import CLEAN_UP_MINUTES, Booking, book, overlong
-from ci_gen.pipelines.layout import lost_with_checkout
-from ci_gen.pipelines.request import Pipeline, Request
+from ci_gen.pipelines.project_paths import lost_with_checkout
+from ci_gen.pipelines.request import GeneratedPipeline, Request
 from ci_gen.pipelines.settings import github_runners
 from ci_gen.results.collect import ARTIFACT_PREFIX
 from ci_gen.results.names import folder_name
@@ -23,13 +23,11 @@ _VARIABLE_BYTES = (
 _SPLIT = "Split it with --shard K/N, one workflow for each part."
 
 
-def github_matrix(request: Request) -> Pipeline:
+def github_matrix(request: Request) -> GeneratedPipeline:
     count, config = len(request.jobs), request.project.config
     if count > _MOST_JOBS:
-        remedy = f"{_SPLIT} It takes at least {-(-count // _MOST_JOBS)}."
-        raise bad_input(
-            f"the selection holds {count:,} jobs, and a GitHub matrix at most {_MOST_JOBS}", remedy
-        )
+        hint = f"{_SPLIT} It takes at least {-(-count // _MOST_JOBS)}."
+        raise bad_input(f"the selection holds {count:,} jobs, and a GitHub matrix at most {_MOST_JOBS}", hint)
     bookings = book(request, github_runners(config))
     legs = [json.dumps(_leg(booking, request)) for booking in bookings]
     outputs = {
@@ -47,7 +45,7 @@ def github_matrix(request: Request) -> Pipeline:
     warnings += [
         lost_with_checkout(config, key) for key in ("reuse", "history") if getattr(request.layout, key)
     ]
-    return Pipeline(text, warnings, step_outputs)
+    return GeneratedPipeline(text, warnings, step_outputs)
 
 
 def _leg(booking: Booking, request: Request) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from ci_gen.pipelines import commands
 from ci_gen.pipelines.bookings import CLEAN_UP_MINUTES, Booking, book, overlong
 from ci_gen.pipelines.gitlab_limits import LONGEST_MINUTES, check_limits, check_needed_job, legal_name
 from ci_gen.pipelines.keywords import Keywords, merged, share
-from ci_gen.pipelines.layout import lost_with_checkout
-from ci_gen.pipelines.request import Pipeline, Request
+from ci_gen.pipelines.project_paths import lost_with_checkout
+from ci_gen.pipelines.request import GeneratedPipeline, Request
 from ci_gen.pipelines.settings import GitLabSettings, gitlab_settings
 from ci_gen.pipelines.yaml_text import yaml_text
 from ci_gen.results.names import folder_name
@@ -54,7 +54,7 @@ class _Profile:
 
 def gitlab_pipeline(
     request: Request, *, dependent_job: str = "", warm_up: bool = False, server_version: str = ""
-) -> Pipeline:
+) -> GeneratedPipeline:
     if dependent_job:
         check_needed_job(dependent_job)
     config, settings = request.project.config, gitlab_settings(request.project)
@@ -92,7 +92,7 @@ def gitlab_pipeline(
     warnings = check_limits(document, text, settings.limits) + overlong(bookings, LONGEST_MINUTES, "GitLab")
     if request.layout.history:
         warnings.append(lost_with_checkout(config, "history"))
-    return Pipeline(text, warnings)
+    return GeneratedPipeline(text, warnings)
 
 
 def _warm_up_job(bookings: Sequence[Booking]) -> Booking | None:

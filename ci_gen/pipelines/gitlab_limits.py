@@ -53,8 +53,8 @@ def check_limits(document: Keywords, text: str, limits: GitLabLimits) -> list[Pr
         ("artifact_bytes", f"is {size:,} bytes long", size, limits.artifact_bytes, _SPLIT),
     )
     problems = [
-        Problem(f"the pipeline {fact}, above GitLab's limit of {limit:,}", _remedy(remedy, key))
-        for key, fact, amount, limit, remedy in measures
+        Problem(f"the pipeline {fact}, above GitLab's limit of {limit:,}", _remedy(hint, key))
+        for key, fact, amount, limit, hint in measures
         if amount > limit
     ]
     if problems:
@@ -82,5 +82,5 @@ def parsed_size(value: Any) -> int:
     return 0
 
 
-def _remedy(remedy: str, key: str) -> str:
-    return f"{remedy}.\nIf your GitLab allows more, set gitlab.limits.{key} in ci-gen.yaml."
+def _remedy(hint: str, key: str) -> str:
+    return f"{hint}.\nIf your GitLab allows more, set gitlab.limits.{key} in ci-gen.yaml."

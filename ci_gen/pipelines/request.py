@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ci_gen.base.errors import Problem
-from ci_gen.pipelines.layout import Layout
 from ci_gen.pipelines.long_jobs import LongJobs
+from ci_gen.pipelines.project_paths import ProjectPaths
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
@@ -18,7 +18,7 @@ from ci_gen.plan.selection import Selection
 @dataclass(frozen=True)
 class Request:
     project: Project
-    layout: Layout
+    layout: ProjectPaths
     jobs: Sequence[Job]
     long_jobs: LongJobs
     options: RunOptions
@@ -26,7 +26,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class GeneratedPipeline:
     text: str
     warnings: Sequence[Problem] = ()
     step_outputs: str = ""  # for $GITHUB_OUTPUT

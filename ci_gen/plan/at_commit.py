@@ -53,4 +53,4 @@ def _at_commit(problem: Problem, copy: str, commit: str) -> Problem:
         return re.sub(rf"\S*{re.escape(Path(copy).name)}/", f"{commit[:10]}:", text)
 
     position = problem.position and Position(named(problem.position.file), problem.position.line)
-    return Problem(named(problem.message), problem.remedy, position)
+    return Problem(named(problem.message), problem.hint, position)

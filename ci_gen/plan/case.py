@@ -66,8 +66,8 @@ class Case:
 
     def check_metrics(self) -> None:
         if not self.checks.metrics and not self.not_compared:
-            remedy = "List a metric. A test that is to compare nothing says 'TEST_TYPE: smoke'."
-            raise bad_input("METRICS is empty", remedy, position_of(key_of(self.settings, "METRICS")))
+            hint = "List a metric. A test that is to compare nothing says 'TEST_TYPE: smoke'."
+            raise bad_input("METRICS is empty", hint, position_of(key_of(self.settings, "METRICS")))
 
     @property
     def has_only_bounds(self) -> bool:

@@ -158,8 +158,8 @@ def _expected_failure(settings: Map, is_script: bool) -> ExpectedFailure | None:
     try:
         re.compile(stated.get("log", ""))
     except (re.error, RecursionError, OverflowError) as error:
-        remedy = "Escape brackets and other special characters with a backslash."
-        raise bad_input(f"invalid regular expression: {error}", remedy, position_of(stated["log"])) from None
+        hint = "Escape brackets and other special characters with a backslash."
+        raise bad_input(f"invalid regular expression: {error}", hint, position_of(stated["log"])) from None
     return ExpectedFailure(int(stated["exit_code"]) if "exit_code" in stated else None, stated.get("log"))
 
 
@@ -184,11 +184,11 @@ def _check_runnable(job: Job, case: Case, file: Position) -> None:
     if job.recipe.script:
         return
     if case.kind is TestType.CHECKPOINT_CONSISTENCY:
-        remedy = "Use a 'script' recipe whose script compares the checkpoints."
-        raise bad_input("ci-gen does not compare checkpoints for a 'command' recipe", remedy, at_type)
+        hint = "Use a 'script' recipe whose script compares the checkpoints."
+        raise bad_input("ci-gen does not compare checkpoints for a 'command' recipe", hint, at_type)
     if case.kind in (TestType.FROZEN_START, TestType.FROZEN_RESUME) and not case.frozen_checkpoint:
         raise bad_input("a frozen test needs a stored checkpoint", "Set FROZEN_CHECKPOINT.", at_type)
     if case.expected_failure == ExpectedFailure() and not case.after_script:
-        remedy = "Give EXPECT_FAILURE an exit_code or a log pattern, or check it in AFTER_SCRIPT."
+        hint = "Give EXPECT_FAILURE an exit_code or a log pattern, or check it in AFTER_SCRIPT."
         position = position_of(case.settings.get("TEST_EVALUATION"))
-        raise bad_input("the test does not say how it must fail", remedy, position)
+        raise bad_input("the test does not say how it must fail", hint, position)

@@ -10,7 +10,7 @@ from ci_gen.base.yamlfile import position_of
 from ci_gen.plan.case import Case
 from ci_gen.plan.job import Job
 from ci_gen.plan.shell_syntax import after_background, hides_failure, places_arguments, unfit_ending
-from ci_gen.plan.steps import Role
+from ci_gen.plan.steps import StepRole
 
 _UNSEEN_BACKGROUND = re.compile(
     r"""\bsetsid +(-f|--fork)\b|\bcoproc |\b(ba)?sh +-c +["'][^"']* &( *wait)? *["']"""
@@ -36,22 +36,22 @@ def check_commands(job: Job, case: Case) -> None:
 
 
 def command_warnings(job: Job, case: Case) -> Iterator[Problem]:
-    for step in (step for step in case.steps if step.role is Role.RUN):
+    for step in (step for step in case.steps if step.role is StepRole.RUN):
         yield from _exit_code_warnings(step.command or job.recipe.command or job.recipe.script or "")
     for key in case.settings if job.recipe.command else ():
         if re.fullmatch(r"MODEL_ARGS_(?!2$)[0-9]+", key):
-            remedy = "A recipe with a command reads MODEL_ARGS, and for a resumed run MODEL_ARGS_2."
-            yield Problem(f"no run gets {key}", remedy, position_of(key))
+            hint = "A recipe with a command reads MODEL_ARGS, and for a resumed run MODEL_ARGS_2."
+            yield Problem(f"no run gets {key}", hint, position_of(key))
 
 
 def _exit_code_warnings(command: str) -> Iterator[Problem]:
     position = position_of(command)
     if (rest := after_background(command)) is not None:
-        remedy = "Run it in the foreground, or follow it with 'wait $!'."
+        hint = "Run it in the foreground, or follow it with 'wait $!'."
         if re.match(r"\s*\)", rest) or re.search(r"\bdisown\b", rest):
-            raise bad_input("the command detaches its trainer, whose exit code is lost", remedy, position)
+            raise bad_input("the command detaches its trainer, whose exit code is lost", hint, position)
         message = "the command puts its trainer in the background, so ci-gen waits for all that runs there"
-        yield Problem(message, remedy, position)
+        yield Problem(message, hint, position)
     elif _UNSEEN_BACKGROUND.search(command):
         message = "the command seems to start its trainer in the background, where its exit code is lost"
         yield Problem(message, "Run it in the foreground.", position)

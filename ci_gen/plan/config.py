@@ -33,7 +33,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Environment:
+class EnvironmentSettings:
     image: str | None
     env: Mapping[str, str]
 
@@ -63,7 +63,7 @@ class Config:
     templates: Templates
     scopes: Mapping[str, Scope]
     default_cadence: tuple[str, ...]
-    environments: Mapping[str, Environment]
+    environments: Mapping[str, EnvironmentSettings]
     accelerators: Mapping[str, Accelerator]
     platforms: Mapping[str, Platform]
     clusters: Mapping[str, Cluster]
@@ -141,7 +141,7 @@ def read_config(root: Path, file: Path | None) -> Config:
         scopes=_scopes(scopes, document.get("scope_aliases") or {}, default_cadence),
         default_cadence=default_cadence,
         environments={
-            name: Environment(entry.get("image"), entry.get("env") or {})
+            name: EnvironmentSettings(entry.get("image"), entry.get("env") or {})
             for name, entry in _section(document, "environments").items()
         },
         accelerators=accelerators,
@@ -198,5 +198,5 @@ def _unknown_references(
     for entry in platforms.values():
         for key, known in (("cluster", clusters), ("accelerator", accelerators)):
             if key in entry and entry[key] not in known:
-                remedy = f"{suggest(entry[key], known)} Define a new one under '{key}s'."
-                yield Problem(f"unknown {key} '{entry[key]}'", remedy, position_of(entry[key]))
+                hint = f"{suggest(entry[key], known)} Define a new one under '{key}s'."
+                yield Problem(f"unknown {key} '{entry[key]}'", hint, position_of(entry[key]))

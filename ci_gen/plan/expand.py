@@ -123,8 +123,8 @@ def _source(test_case: str, block: Position) -> Position:
 def _platform_fault(name: str, config: Config) -> Problem | None:
     if not config.platforms or name in config.platforms:
         return None
-    remedy = f"{suggest(name, config.platforms)} Platforms are defined in ci-gen.yaml."
-    return Problem(f"unknown platform '{name}'", remedy, position_of(name))
+    hint = f"{suggest(name, config.platforms)} Platforms are defined in ci-gen.yaml."
+    return Problem(f"unknown platform '{name}'", hint, position_of(name))
 
 
 def _unmet(job: Job) -> str | None:

@@ -53,10 +53,10 @@ def check_names(expression: str, known: Collection[str]) -> None:
     """All of them, since evaluating would never reach one behind a false `and`."""
     for name in names_in(expression):
         if name not in known:
-            remedy = suggest(name, known)
+            hint = suggest(name, known)
             if "accelerator" not in known:
-                remedy += "\nHardware facts need the platform's 'accelerator' in ci-gen.yaml."
-            raise bad_input(f"unknown name '{name}' in '{expression}'", remedy, position_of(expression))
+                hint += "\nHardware facts need the platform's 'accelerator' in ci-gen.yaml."
+            raise bad_input(f"unknown name '{name}' in '{expression}'", hint, position_of(expression))
 
 
 def evaluate(expression: str, names: Mapping[str, Value]) -> Value:

@@ -73,8 +73,8 @@ class Templates:
                 raise bad_input(message, "Merge some of the templates.", position)
             if name not in self.files:
                 where = " or ".join(f"{shown(folder)}/" for folder in self.folders)
-                remedy = f"{suggest(name, self.files)} A parent is a YAML file in {where}."
-                raise bad_input(f"unknown parent '{name}'", remedy, position)
+                hint = f"{suggest(name, self.files)} A parent is a YAML file in {where}."
+                raise bad_input(f"unknown parent '{name}'", hint, position)
             if name not in self.loaded:
                 self.loaded[name] = load_yaml(self.files[name])
             self._collect(self.loaded[name], (*children, name), ancestors)
@@ -131,8 +131,8 @@ def idle_removals(settings: Mapping[str, Any]) -> Iterator[Problem]:
     """Removals that met nothing, which are mostly typing mistakes."""
     for key, value in settings.items():
         if is_removal(value) and not isinstance(value, Removed):
-            remedy = suggest(key, (other for other in settings if other != key))
-            yield Problem(f"'{key}' is removed, but no parent sets it", remedy, position_of(key))
+            hint = suggest(key, (other for other in settings if other != key))
+            yield Problem(f"'{key}' is removed, but no parent sets it", hint, position_of(key))
         elif _is_section(value):
             yield from idle_removals(value)
 

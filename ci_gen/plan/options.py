@@ -84,8 +84,8 @@ def launch_arguments(job: Job, options: RunOptions) -> list[str]:
 def check_clusters(config: Config, options: RunOptions) -> None:
     for name in (options.cluster, options.a100_cluster, options.h100_cluster):
         if name and name not in config.clusters:
-            remedy = f"{suggest(name, config.clusters)} Clusters are defined in ci-gen.yaml."
-            raise bad_input(f"unknown cluster '{name}'", remedy)
+            hint = f"{suggest(name, config.clusters)} Clusters are defined in ci-gen.yaml."
+            raise bad_input(f"unknown cluster '{name}'", hint)
 
 
 def cluster_of(job: Job, config: Config, options: RunOptions) -> Cluster:

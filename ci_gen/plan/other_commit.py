@@ -20,13 +20,13 @@ from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.case import TestType
 from ci_gen.plan.case_files import is_golden_name
 from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.change_impact import named_paths, shell_commands
 from ci_gen.plan.digests import NOT_OF_THE_JOB, RUNNER_SETUP, definition_digests, settings_digests
 from ci_gen.plan.fixed_code import check_code_can_follow
 from ci_gen.plan.import_roots import import_roots
 from ci_gen.plan.options import apply_options, image_of
 from ci_gen.plan.private_copy import CodePaths, PrivateCopy, plan_copy
 from ci_gen.plan.project import Project
-from ci_gen.plan.reach import named_paths, shell_commands
 from ci_gen.plan.shared_changes import changed_artifacts, changed_cluster_settings, changed_requirements
 from ci_gen.plan.spec import BASE, Definition, JobSpec, Resolver
 

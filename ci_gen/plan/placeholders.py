@@ -47,8 +47,8 @@ def placeholder_problems(template: str, known: Collection[str], hint: str = "") 
                 f"'${text}' reads as a placeholder", f"Write '${{{text}}}' for the shell's.", position
             )
         elif name is None or not _NAME.fullmatch(name):
-            remedy = "A placeholder is a plain name in braces. Write '{{' and '}}' for literal ones."
-            yield Problem(f"'{text}' is not a placeholder", remedy, position)
+            syntax_hint = "A placeholder is a plain name in braces. Write '{{' and '}}' for literal ones."
+            yield Problem(f"'{text}' is not a placeholder", syntax_hint, position)
         else:
             yield Problem(f"unknown placeholder '{text}'", hint or suggest(name, known), position)
 

@@ -160,19 +160,19 @@ def _axis_problems(axis: str, values: tuple[str, ...], placeholders: set[str]) -
         yield Problem(f"'{axis}' cannot be an axis", "Set it under 'spec', or rename it.", position_of(axis))
     is_doubtful = axis not in ROW_KEYS and (axis == "platform" or axis not in placeholders)
     if is_doubtful and (meant := closest(axis, ROW_KEYS, cutoff=0.8)):
-        remedy = f"Did you mean '{meant}'? A further axis needs a less similar name."
-        yield Problem(f"unknown key '{axis}'", remedy, position_of(axis))
+        hint = f"Did you mean '{meant}'? A further axis needs a less similar name."
+        yield Problem(f"unknown key '{axis}'", hint, position_of(axis))
     if not re.fullmatch(r"[\w-]+", axis):
         yield Problem(f"{axis!r} cannot name an axis", "Use letters, digits, '_' and '-'.", position_of(axis))
     for value in values:
         if not value or _CONTROL.search(value):
             yield Problem(f"'{axis}' cannot be {value!r}", "Use one line of text.", position_of(value))
         elif axis in ("model", "test_case") and (value[0] == "/" or ".." in value.split("/")):
-            remedy = "It names a folder under test_cases/, so it cannot start with '/' or hold '..'."
-            yield Problem(f"'{axis}' cannot be '{value}'", remedy, position_of(value))
+            hint = "It names a folder under test_cases/, so it cannot start with '/' or hold '..'."
+            yield Problem(f"'{axis}' cannot be '{value}'", hint, position_of(value))
         elif axis in ("environment", "platforms") and "/" in value:
-            remedy = "It is part of a golden file's name, so it cannot hold '/'."
-            yield Problem(f"'{axis}' cannot be '{value}'", remedy, position_of(value))
+            hint = "It is part of a golden file's name, so it cannot hold '/'."
+            yield Problem(f"'{axis}' cannot be '{value}'", hint, position_of(value))
 
 
 def missing_parts(document: Map, recipe: Recipe, blocks: list[Block]) -> Iterator[Problem]:
@@ -184,8 +184,8 @@ def missing_parts(document: Map, recipe: Recipe, blocks: list[Block]) -> Iterato
     elif not (recipe.command or recipe.script):
         yield Problem("the recipe says nothing to run", "Add 'command' or 'script' under 'spec'.", spec)
     if "products" not in document:
-        remedy = "Add 'products'. A file that others extend belongs in the templates folder."
-        yield Problem("the recipe has no 'products'", remedy, position_of(document))
+        hint = "Add 'products'. A file that others extend belongs in the templates folder."
+        yield Problem("the recipe has no 'products'", hint, position_of(document))
     for block in blocks:
         for axis in REQUIRED_AXES:
             if axis not in block.axes and not closest(axis, block.axes.keys() - set(ROW_KEYS), cutoff=0.8):

@@ -96,5 +96,5 @@ def _other_axes(job: Job, axes: Map) -> dict[str, str]:
     return {axis: value for axis, value in job.id_values.items() if axis not in named}
 
 
-def _error(axes: Map, message: str, remedy: str) -> InputError:
-    return bad_input(message, remedy, position_of(key_of(axes, next(iter(axes)))))
+def _error(axes: Map, message: str, hint: str) -> InputError:
+    return bad_input(message, hint, position_of(key_of(axes, next(iter(axes)))))

@@ -10,7 +10,7 @@ from pathlib import Path
 from ci_gen.plan.case import Case, TestType
 from ci_gen.plan.job import Job
 from ci_gen.plan.placeholders import names_used
-from ci_gen.plan.steps import Role, Step
+from ci_gen.plan.steps import Step, StepRole
 
 
 class Action(enum.Enum):
@@ -53,7 +53,7 @@ class Phase:
 
     @property
     def is_gate(self) -> bool:
-        return self.step is not None and self.step.role is Role.GATE
+        return self.step is not None and self.step.role is StepRole.GATE
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,9 @@ def schedule_of(job: Job, case: Case, *, script_setup: bool) -> Schedule:
         once.append(Phase(Action.SCRIPT_SETUP))
     for step in case.steps if case.model_config else ():
         if step is not case.judged_step:
-            (repeated if step.role is Role.RUN else once).extend(_with_helpers(Phase(Action.COMMAND, step)))
+            (repeated if step.role is StepRole.RUN else once).extend(
+                _with_helpers(Phase(Action.COMMAND, step))
+            )
     if job.recipe.script is None:
         return Schedule(tuple(once), (*repeated, *_judged_phases(case)), n_repeat)
     may_fail = case.expected_failure is not None

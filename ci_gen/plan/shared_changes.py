@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from ci_gen.base import git
+from ci_gen.plan.change_impact import untested_filter
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
-from ci_gen.plan.reach import untested_filter
 
 # Files that say what is installed. Every line of these counts,
 _REQUIREMENT_FILE = re.compile(

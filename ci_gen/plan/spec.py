@@ -17,6 +17,7 @@ from ci_gen.plan import megatron
 from ci_gen.plan.case import Case, TestType
 from ci_gen.plan.case_files import find_golden
 from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.change_impact import job_texts, shell_commands
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options, cluster_of, image_of, with_overrides
@@ -24,7 +25,6 @@ from ci_gen.plan.placeholders import fill
 from ci_gen.plan.private_copy import CodePaths, PrivateCopy, plan_copy
 from ci_gen.plan.project import Project
 from ci_gen.plan.python_use import PythonUse, ShellScripts
-from ci_gen.plan.reach import job_texts, shell_commands
 from ci_gen.plan.same_as import reference_of
 from ci_gen.plan.schedule import Action, Schedule, schedule_of
 

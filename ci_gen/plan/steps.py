@@ -15,7 +15,7 @@ from ci_gen.plan.layers import idle_removals, is_removal, merge, section, withou
 from ci_gen.plan.model_config import computed
 
 
-class Role(enum.Enum):
+class StepRole(enum.Enum):
     GATE = "gate"
     SETUP = "setup"
     RUN = "run"
@@ -24,7 +24,7 @@ class Role(enum.Enum):
 @dataclass(frozen=True)
 class Step:
     name: str
-    role: Role
+    role: StepRole
     command: str | None  # None: the recipe's
     arguments: tuple[str, ...]  # may hold ${VARIABLES}
     second_arguments: tuple[str, ...]  # for the resumed run
@@ -45,10 +45,10 @@ def read_steps(settings: Map, facts: Mapping[str, Value]) -> tuple[Step, ...]:
         common.pop(key, None)
     steps = [_step(name, common, overlay, facts) for name, overlay in (overlays or {"train": Map()}).items()]
     roles = [step.role for step in steps]
-    if Role.RUN not in roles:
-        remedy = "Add a step without ROLE, such as 'train: {}', which runs the recipe's command."
-        raise bad_input("no step has the role 'run'", remedy, position_of(key_of(settings, "STEPS")))
-    return tuple(sorted(steps, key=lambda step: step.role is Role.RUN))
+    if StepRole.RUN not in roles:
+        hint = "Add a step without ROLE, such as 'train: {}', which runs the recipe's command."
+        raise bad_input("no step has the role 'run'", hint, position_of(key_of(settings, "STEPS")))
+    return tuple(sorted(steps, key=lambda step: step.role is StepRole.RUN))
 
 
 def _step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value]) -> Step:
@@ -75,7 +75,7 @@ def _step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value]) -> S
     expected = as_texts(without_removals(about_command).get("EXPECT_LOG"))
     return Step(
         name=name,
-        role=Role(settings.get("ROLE", "run")),
+        role=StepRole(settings.get("ROLE", "run")),
         command=settings.get("COMMAND"),
         arguments=first,
         second_arguments=second,

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from ci_gen.base.scalars import counted, percent
 from ci_gen.base.text import more, some
 from ci_gen.compare.difference import Shape
-from ci_gen.compare.rules import MetricKind
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.wording import label
-from ci_gen.golden.diff import Change, GoldenChange, MetricChange
+from ci_gen.golden.diff import ChangeKind, GoldenChange, MetricChange
 from ci_gen.reports.escaping import code, fenced, one_line, prose, shortened, table_line
 from ci_gen.reports.verdict_text import aligned
 
@@ -56,10 +56,10 @@ def _overview(changes: Sequence[GoldenChange]) -> list[str]:
     rest: dict[str, list[GoldenChange]] = {}
     for change in changes:
         metrics = sorted((one for one in change.metrics if one.is_real), key=_rank)
-        if metrics and change.status is not Change.REMOVED:
+        if metrics and change.status is not ChangeKind.REMOVED:
             real.append((change, metrics))
         else:
-            is_compared = _has_table(change) or change.status is Change.CHANGED
+            is_compared = _has_table(change) or change.status is ChangeKind.CHANGED
             kind = _MOVED if change.is_moved else _SCATTER if is_compared else change.status.value
             rest.setdefault(kind, []).append(change)
     real.sort(key=lambda pair: _rank(pair[1][0]))
@@ -73,13 +73,13 @@ def _overview(changes: Sequence[GoldenChange]) -> list[str]:
     if later := Counter(metrics[0].metric for _, metrics in real[_LISTED:]):
         counts = some((f"{count:,} in {metric}" for metric, count in later.most_common()), 3)
         lines.append(f"  and {later.total():,} more: {counts}")
-    for status in (Change.UNREADABLE, Change.REMOVED, Change.ADDED):
+    for status in (ChangeKind.UNREADABLE, ChangeKind.REMOVED, ChangeKind.ADDED):
         if files := rest.get(status.value):
             first = os.path.relpath(files[0].file, folder or ".")
             lines.append(f"{len(files):,} {status.value}: {first}{more(files, 1)}")
     if moved := rest.get(_MOVED):
         lines.append(
-            f"{sum(one.status is not Change.REMOVED for one in moved):,} {_MOVED}, with the same values"
+            f"{sum(one.status is not ChangeKind.REMOVED for one in moved):,} {_MOVED}, with the same values"
         )
     if scatter := rest.get(_SCATTER):
         lines.append(_scatter(scatter))
@@ -128,8 +128,8 @@ def _scatter(changes: Sequence[GoldenChange]) -> str:
 
 
 def _has_table(change: GoldenChange) -> bool:
-    is_compared = change.status is Change.CHANGED or any(
-        metric.status is Change.CHANGED for metric in change.metrics
+    is_compared = change.status is ChangeKind.CHANGED or any(
+        metric.status is ChangeKind.CHANGED for metric in change.metrics
     )
     return is_compared and bool(change.metrics)
 
@@ -146,7 +146,7 @@ def _summary(changes: Sequence[GoldenChange], revision: str) -> str:
 def _remark(change: GoldenChange) -> str:
     parts = [
         change.platform,
-        change.status.value if change.status is not Change.CHANGED else "",
+        change.status.value if change.status is not ChangeKind.CHANGED else "",
         "only moved" * change.is_moved,
         change.note,
         *(f"reason: {shortened(reason, 200)}" for reason in change.reasons),
@@ -161,7 +161,7 @@ def _escaped(remark: str) -> str:
 
 def _cells(change: MetricChange) -> list[str]:
     if not change.changed:
-        words = change.status.value if change.status is not Change.CHANGED else "same values"
+        words = change.status.value if change.status is not ChangeKind.CHANGED else "same values"
         return [change.metric, "", "", "", "", "; ".join((words, *change.notes))]
     measured = change.largest is not None
     # The largest change may point the other way than the whole does.

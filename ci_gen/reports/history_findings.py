@@ -11,25 +11,25 @@ from functools import cached_property
 
 from ci_gen.base.scalars import counted, format_duration, percent
 from ci_gen.base.text import some
-from ci_gen.compare.rules import MetricKind
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.history.flaky import Flaky, failing_since, flakiness, healthy_runs
 from ci_gen.history.golden_log import GoldenLog
 from ci_gen.history.nodes import BadNode, bad_nodes
 from ci_gen.history.read import History, JobHistory
-from ci_gen.history.record import Pipeline, Sample
+from ci_gen.history.record import RecordedPipeline, Sample
 from ci_gen.history.shifts import SharedShift, Shift, Trend, shared_shifts, trends_of
 from ci_gen.plan.job import Job
 from ci_gen.results.result import Status
 
 
 @dataclass(frozen=True)
-class Finding:
+class HistoryAlert:
     label: str
     title: str
     lines: Sequence[str] = ()
     commands: Sequence[tuple[str, str]] = ()  # each with its label
     ids: Sequence[str] = ()
-    pipeline: Pipeline | None = None
+    pipeline: RecordedPipeline | None = None
     needs_attention: bool = True
 
 
@@ -74,7 +74,7 @@ class HistoryReport:
         return bad_nodes(self.history.jobs, (trend for own in self.trends.values() for trend in own))
 
     @cached_property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[HistoryAlert]:
         """Those that need attention come first."""
         since: dict[str | None, list[Sample]] = {}
         for first in self.failing.values():
@@ -84,7 +84,7 @@ class HistoryReport:
             *map(self._shift, self.shifts),
             *map(self._flaky, self.flaky),
             *map(self._healthy, self.healthy),
-            *(Finding("bad node", f"{one.node} on {one.cluster} {one.reason}") for one in self.nodes),
+            *(HistoryAlert("bad node", f"{one.node} on {one.cluster} {one.reason}") for one in self.nodes),
         ]
         return sorted(found, key=lambda finding: not finding.needs_attention)
 
@@ -125,7 +125,7 @@ class HistoryReport:
             ["ci-gen", "bisect", sample.id, *words, *["--cluster", sample.cluster] * bool(is_elsewhere)]
         )
 
-    def _failing(self, firsts: Sequence[Sample]) -> Finding:
+    def _failing(self, firsts: Sequence[Sample]) -> HistoryAlert:
         first, ids = firsts[0], [sample.id for sample in firsts]
         title = f"{ids[0] if len(ids) == 1 else counted(len(ids), 'job')} on {self.history.branch}"
         line = f"since {first.finished_at[:10]}, at {commit_words(first.pipeline)}"
@@ -136,7 +136,7 @@ class HistoryReport:
             [("bisect", self._bisect(first, "--good", good[:10], "--bad", bad[:10]))] if good and bad else []
         )
         lines = [line, "every attempt hung, waiting for another rank"] if first.is_deadlocked else [line]
-        return Finding("failing", title, lines, commands if good != bad else [], ids, first.pipeline)
+        return HistoryAlert("failing", title, lines, commands if good != bad else [], ids, first.pipeline)
 
     @cached_property
     def _quarantined(self) -> set[str]:
@@ -146,12 +146,12 @@ class HistoryReport:
             if (self.rows[job.id].block.quarantine if job.id in self.rows else job.samples[-1].is_quarantined)
         }
 
-    def _shift(self, shared: SharedShift) -> Finding:
+    def _shift(self, shared: SharedShift) -> HistoryAlert:
         example, ids = shared.example, shared.ids
         sizes = some((f"{name} {_size(changes)}" for name, changes in shared.changes().items()), 3)
         where = ids[0] if len(ids) == 1 else counted(len(ids), "job")
         command = self.bisect_command(example)
-        return Finding(
+        return HistoryAlert(
             shift_label(example) if shared.needs_attention or not example.is_worse else "undone",
             f"{sizes} in {where}" + ("" if shared.is_certain else " (not yet certain)"),
             list(_shift_lines(shared)),
@@ -161,7 +161,7 @@ class HistoryReport:
             shared.needs_attention,
         )
 
-    def _flaky(self, flaky: Flaky) -> Finding:
+    def _flaky(self, flaky: Flaky) -> HistoryAlert:
         row, hours, last = self.rows.get(flaky.id), self.wasted(flaky), flaky.failed[-1]
         cost = (
             f"{hours:,.{1 if hours >= 1 else 3}f} GPU-hours"
@@ -171,7 +171,7 @@ class HistoryReport:
         lines = [f"{flaky.words}; that wasted {cost}"]
         lines.append(f"last on {last.finished_at[:10]}: {_failure_words(last)}")
         if self.is_quarantined(flaky.id):
-            return Finding(
+            return HistoryAlert(
                 "flaky", f"{flaky.id} (in quarantine)", lines, (), [flaky.id], needs_attention=False
             )
         if row:
@@ -180,13 +180,13 @@ class HistoryReport:
                 others
             )
             lines.append(f"its row is at {row.source}{shared}")
-        return Finding("flaky", flaky.id, lines, [("add", quarantine_line(flaky))], [flaky.id])
+        return HistoryAlert("flaky", flaky.id, lines, [("add", quarantine_line(flaky))], [flaky.id])
 
-    def _healthy(self, job_id: str) -> Finding:
+    def _healthy(self, job_id: str) -> HistoryAlert:
         row = self.rows.get(job_id)
         lines = [f"passed its last {self.healthy[job_id]} runs on {self.history.branch}"]
         lines.append("remove its quarantine" + (f"; its row is at {row.source}" if row else ""))
-        return Finding("healthy", job_id, lines, (), [job_id])
+        return HistoryAlert("healthy", job_id, lines, (), [job_id])
 
 
 def _may_still_fail(job: JobHistory) -> bool:
@@ -210,7 +210,7 @@ def shift_label(shift: Shift) -> str:
     return "slower" if shift.is_worse else "faster"
 
 
-def commit_words(pipeline: Pipeline) -> str:
+def commit_words(pipeline: RecordedPipeline) -> str:
     return f"{pipeline.commit[:10]} {pipeline.subject}".strip() if pipeline.commit else f"run {pipeline.run}"
 
 

@@ -15,10 +15,10 @@ from typing import Any
 from ci_gen.base.scalars import counted, percent
 from ci_gen.history.golden_log import Move
 from ci_gen.history.read import JobHistory
-from ci_gen.history.record import Pipeline
+from ci_gen.history.record import RecordedPipeline
 from ci_gen.history.shifts import Trend
 from ci_gen.reports.escaping import one_line, web_address
-from ci_gen.reports.history_findings import Finding, HistoryReport
+from ci_gen.reports.history_findings import HistoryAlert, HistoryReport
 from ci_gen.reports.history_text import golden_lines, outcome_words, smoothed
 from ci_gen.reports.page import asset, commands, script_hash, text
 from ci_gen.results.result import Status
@@ -57,7 +57,7 @@ def render(report: HistoryReport) -> str:
     )
 
 
-def _findings(findings: Sequence[Finding], in_sight: int) -> Iterator[str]:
+def _findings(findings: Sequence[HistoryAlert], in_sight: int) -> Iterator[str]:
     yield from map(_finding, findings[:in_sight])
     if rest := findings[in_sight:]:
         calm = sum(not finding.needs_attention for finding in rest)
@@ -68,7 +68,7 @@ def _findings(findings: Sequence[Finding], in_sight: int) -> Iterator[str]:
         yield "</details>"
 
 
-def _finding(finding: Finding) -> str:
+def _finding(finding: HistoryAlert) -> str:
     lines = [text(line) for line in finding.lines]
     if finding.pipeline and (url := _commit_url(finding.pipeline)):
         short = text((finding.pipeline.commit or "")[:10])
@@ -89,7 +89,9 @@ def _tone(label: str) -> str:
     return {"flaky": "crashed", "bad node": "cluster_fault", "healthy": "passed"}.get(label, "failed")
 
 
-def _job(report: HistoryReport, job: JobHistory, labels: Sequence[str], places: dict[Pipeline, int]) -> str:
+def _job(
+    report: HistoryReport, job: JobHistory, labels: Sequence[str], places: dict[RecordedPipeline, int]
+) -> str:
     trends = report.trends.get(job.id, [])
     badges = "".join(f' <span class="badge {_tone(label)}">{label}</span>' for label in labels)
     watched = [trend for trend in trends if not trend.metric.kind.is_numerics] or trends
@@ -120,7 +122,7 @@ def _glance(trend: Trend) -> str:
     )
 
 
-def _runs(job: JobHistory, trends: Sequence[Trend], places: dict[Pipeline, int]) -> dict[str, Any]:
+def _runs(job: JobHistory, trends: Sequence[Trend], places: dict[RecordedPipeline, int]) -> dict[str, Any]:
     samples = job.on_default[-_MOST_RUNS:]
     numbers = {sample.key: number for number, sample in enumerate(samples)}
     has_several = len({trend.cluster for trend in trends}) > 1
@@ -151,7 +153,7 @@ def _runs(job: JobHistory, trends: Sequence[Trend], places: dict[Pipeline, int])
     }
 
 
-def _commit_url(pipeline: Pipeline) -> str | None:
+def _commit_url(pipeline: RecordedPipeline) -> str | None:
     return pipeline.commit and web_address(f"{pipeline.project_url}/commit/{pipeline.commit}")
 
 

@@ -18,7 +18,7 @@ from ci_gen.history.read import JobHistory
 from ci_gen.history.record import Sample
 from ci_gen.history.shifts import Trend
 from ci_gen.reports.escaping import code, duration, fenced, one_line, prose, shortened
-from ci_gen.reports.history_findings import Finding, HistoryReport, quarantine_line, value_words
+from ci_gen.reports.history_findings import HistoryAlert, HistoryReport, quarantine_line, value_words
 
 _IN_FULL = 10  # findings of each label
 _IN_BRIEF = 5
@@ -28,7 +28,7 @@ _WIDTH = 50
 
 
 def terminal(report: HistoryReport) -> str:
-    def full(finding: Finding) -> str:
+    def full(finding: HistoryAlert) -> str:
         label = click.style(
             finding.label.upper(), fg="green" if finding.label == "healthy" else "red", bold=True
         )
@@ -41,7 +41,7 @@ def terminal(report: HistoryReport) -> str:
 
 
 def markdown(report: HistoryReport) -> str:
-    def full(finding: Finding) -> str:
+    def full(finding: HistoryAlert) -> str:
         lines = [*map(prose, _lines(finding)), *(f"{name}: {code(one)}" for name, one in finding.commands)]
         return "\n".join(
             [f"- **{finding.label}** {prose(finding.title)}", *(f"  - {line}" for line in lines)]
@@ -59,7 +59,7 @@ def _last_line(report: HistoryReport) -> str:
     return f"{click.style(report.headline, bold=True)}: {one_line(report.extent)}."
 
 
-def _chosen(report: HistoryReport) -> tuple[list[Finding], list[str]]:
+def _chosen(report: HistoryReport) -> tuple[list[HistoryAlert], list[str]]:
     """The findings to show in full, and lines for the others."""
     full, seen = [], Counter[str]()
     for finding in report.findings:
@@ -77,7 +77,7 @@ def _chosen(report: HistoryReport) -> tuple[list[Finding], list[str]]:
     return full, brief
 
 
-def _lines(finding: Finding) -> list[str]:
+def _lines(finding: HistoryAlert) -> list[str]:
     return [*finding.lines, *([f"jobs: {some(finding.ids, 3)}"] if len(finding.ids) > 1 else [])]
 
 

@@ -21,7 +21,7 @@ RUN_NAME = "the run's name"
 
 
 @dataclass(frozen=True)
-class Code:
+class RecordedCode:
     """A snapshot as a record keeps it: a commit, and how the files differed from that."""
 
     digest: str  # of the files that can reach the job
@@ -37,7 +37,7 @@ class Code:
 class Inputs:
     """All but the code and the environment are digests, by the words in which a message names them."""
 
-    code: Code
+    code: RecordedCode
     settings: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)  # those that the job inherits
     other_files: Mapping[str, str] = field(default_factory=dict)  # beyond the snapshot; only reuse reads them
@@ -134,7 +134,7 @@ def _changed_variables(old: Mapping[str, str], new: Mapping[str, str]) -> list[s
     return names or ["the launcher's variables"]
 
 
-def _changed_files(recorded: Code, snapshot: Snapshot, strict: bool) -> list[str] | None:
+def _changed_files(recorded: RecordedCode, snapshot: Snapshot, strict: bool) -> list[str] | None:
     """Return the files that differ between a record's code and a snapshot, or None if that cannot be told."""
     committed = snapshot.files_at(recorded.commit)
     only_tracked = recorded.is_ci_checkout and not strict
@@ -161,7 +161,7 @@ def _changed_files(recorded: Code, snapshot: Snapshot, strict: bool) -> list[str
     return changed
 
 
-def _unlisted_code(recorded: Code, snapshot: Snapshot) -> str:
+def _unlisted_code(recorded: RecordedCode, snapshot: Snapshot) -> str:
     if recorded.commit and snapshot.files_at(recorded.commit) is None:
         return f"the code (it ran at {recorded.commit[:10]}, which this clone lacks)"
     return "the code"

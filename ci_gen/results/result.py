@@ -11,7 +11,7 @@ from ci_gen.base.records import from_json
 from ci_gen.compare.verdict import Verdict
 from ci_gen.results.environment import Environment
 from ci_gen.results.inputs import Inputs
-from ci_gen.results.summary import Summary
+from ci_gen.results.summary import MetricSummary
 
 
 class Cause(enum.Enum):
@@ -149,7 +149,7 @@ class Result:
     n_repeat: int = 1
     attempts: tuple[Attempt, ...] = ()
     verdicts: tuple[Verdict, ...] = ()
-    summaries: tuple[Summary, ...] = ()  # of the complete repeats
+    summaries: tuple[MetricSummary, ...] = ()  # of the complete repeats
     notes: tuple[str, ...] = ()
     log_tail: str = ""
     golden: str | None = None  # relative to the project's root

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ci_gen.compare.checks import Checks
+from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.levels import levels, main_level
-from ci_gen.compare.rules import Better, MetricKind, Rule, name_of
+from ci_gen.compare.rules import Better, Rule, name_of
 from ci_gen.compare.skipped_steps import without_skipped_steps
 from ci_gen.compare.window import is_pooled
 from ci_gen.metrics.series import Measurements, Series
 
 
 @dataclass(frozen=True)
-class Summary:
+class MetricSummary:
     metric: str
     kind: MetricKind
     better: Better
@@ -23,7 +24,7 @@ class Summary:
     statistic: str = ""  # only where the rule names another than its kind's usual one
 
 
-def summarize(repeats: Sequence[Measurements], checks: Checks) -> tuple[Summary, ...]:
+def summarize(repeats: Sequence[Measurements], checks: Checks) -> tuple[MetricSummary, ...]:
     summaries = []
     for metric in checks.metrics:
         rule = checks.rule(metric)
@@ -35,7 +36,7 @@ def summarize(repeats: Sequence[Measurements], checks: Checks) -> tuple[Summary,
         if values:
             statistic = _unusual_statistic(logged[0], rule)
             summaries.append(
-                Summary(metric, rule.kind, rule.better, statistics.median_low(values), statistic)
+                MetricSummary(metric, rule.kind, rule.better, statistics.median_low(values), statistic)
             )
     return tuple(summaries)
 

@@ -10,7 +10,7 @@ from ci_gen.plan.case import TestType
 from ci_gen.plan.schedule import Action, Phase
 from ci_gen.plan.shell_syntax import after_background, places_arguments
 from ci_gen.plan.spec import JobSpec
-from ci_gen.plan.steps import Role, Step
+from ci_gen.plan.steps import Step, StepRole
 from ci_gen.runscript.shell import fill_script, word
 
 _FOLDERS = {"assets_dir": "ci_gen_assets", "artifacts_dir": "ci_gen_artifacts"}
@@ -179,7 +179,7 @@ def _command(spec: JobSpec, phase: Phase, step: Step) -> Iterator[str]:
     yield "  set --" + "".join((" \\\n    " if _starts_line(a) else " ") + word(a) for a in arguments)
     if arguments and not places_arguments(command):
         command += ' "$@"'
-    if step.role is Role.RUN:
+    if step.role is StepRole.RUN:
         command = _awaited(command)
     yield "  ci_gen_starting"
     if step.first_task_wrapper:

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ci_gen.base.errors import bad_input
-from ci_gen.clusters.settings import Site
+from ci_gen.clusters.settings import NodePaths
 from ci_gen.plan.case import TestType
+from ci_gen.plan.change_impact import job_texts
 from ci_gen.plan.private_copy import PrivateCopy
-from ci_gen.plan.reach import job_texts
 from ci_gen.plan.spec import JobSpec
 from ci_gen.runscript.render import function_name, render, shipped_text
 from ci_gen.runscript.shell import variable_after, word
@@ -22,7 +22,7 @@ _NAMED_FOLDER = re.compile(r"(?<![\w$}./-])(?:/[\w.+@-]+)+")
 _SYSTEM_FOLDERS = re.compile(r"/(bin|dev|etc|lib|proc|run|sbin|sys|usr)(/.*)?|/(home|mnt|opt|tmp|var)")
 
 
-def run_script(spec: JobSpec, site: Site) -> str:
+def run_script(spec: JobSpec, site: NodePaths) -> str:
     """Return the bash that each of the job's tasks runs. Raises if the site cannot run such a job."""
     job, kind, cluster = spec.job, spec.case.kind, spec.cluster.name
     hint = "Give the cluster a shared volume and a workdir."
@@ -40,7 +40,7 @@ def run_script(spec: JobSpec, site: Site) -> str:
     return _render_plain(spec, spec.copy, site)
 
 
-def _render_plain(spec: JobSpec, copy: PrivateCopy, site: Site) -> str:
+def _render_plain(spec: JobSpec, copy: PrivateCopy, site: NodePaths) -> str:
     script = render(spec, replace(site, root=_joined(site.root, copy.code.project)))
     parts = [
         f"#!/usr/bin/env bash\n# {spec.job.id} runs in a copy of the code, since its script may edit that.",
@@ -52,7 +52,7 @@ def _render_plain(spec: JobSpec, copy: PrivateCopy, site: Site) -> str:
     return "\n\n".join(parts)
 
 
-def _render_turns(spec: JobSpec, copy: PrivateCopy, site: Site) -> str:
+def _render_turns(spec: JobSpec, copy: PrivateCopy, site: NodePaths) -> str:
     sides = spec.sides
     functions = []
     turns = []
@@ -88,7 +88,7 @@ def _tracer_settings(spec: JobSpec) -> Iterator[str]:
     yield f"export ci_gen_trace_resume_step={spec.tracing.resume_step}"
 
 
-def _header(spec: JobSpec, copy: PrivateCopy, site: Site) -> Iterator[str]:
+def _header(spec: JobSpec, copy: PrivateCopy, site: NodePaths) -> Iterator[str]:
     code, count = copy.code, len(spec.sides)
     side_folders = [_joined(site.root, copy.side_folder(side.side, count)) for side in spec.sides]
     mounted = ""
@@ -113,7 +113,7 @@ def _header(spec: JobSpec, copy: PrivateCopy, site: Site) -> Iterator[str]:
     yield f"export ci_gen_code_names={_lines(sorted(name for name in code.names if '/' not in name))}"
 
 
-def _side_function(side: JobSpec, copy: PrivateCopy, site: Site, code: str, builds_once: bool) -> str:
+def _side_function(side: JobSpec, copy: PrivateCopy, site: NodePaths, code: str, builds_once: bool) -> str:
     own_site = replace(
         site,
         root=_joined(code, copy.code.project),

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from ci_gen.base.scalars import counted
 from ci_gen.base.text import short_hash
-from ci_gen.clusters.settings import Site
+from ci_gen.clusters.settings import NodePaths
 from ci_gen.plan.schedule import Phase
 from ci_gen.plan.spec import JobSpec
-from ci_gen.plan.steps import Role
+from ci_gen.plan.steps import StepRole
 from ci_gen.runscript.bodies import body, keep_metrics
 from ci_gen.runscript.shell import word
 
@@ -28,7 +28,7 @@ if "ci_gen_hook" in os.environ:
 """
 
 
-def render(spec: JobSpec, site: Site, one_repeat: bool = False, builds_once: bool = False) -> str:
+def render(spec: JobSpec, site: NodePaths, one_repeat: bool = False, builds_once: bool = False) -> str:
     """Return the script of a job with one version of the code.
 
     With `one_repeat`, the script makes only the repeat that its first argument names, and the set-up steps
@@ -87,7 +87,7 @@ def shipped_text(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8").rstrip()
 
 
-def _header(spec: JobSpec, site: Site) -> Iterator[str]:
+def _header(spec: JobSpec, site: NodePaths) -> Iterator[str]:
     job = spec.job
     yield "#!/usr/bin/env bash"
     yield f"# {job.id}: {counted(spec.schedule.n_repeat, 'repeat')} on {counted(job.nodes, 'node')}."
@@ -113,7 +113,7 @@ def _main(spec: JobSpec, one_repeat: bool, builds_once: bool) -> Iterator[str]:
         yield "ci_gen_group=once"
     for phase in schedule.once:
         call, step = _call(phase), phase.step
-        if builds_once and phase.runs_program and step and step.role is Role.SETUP:
+        if builds_once and phase.runs_program and step and step.role is StepRole.SETUP:
             call = f"ci_gen_first_alone {short_hash(repr((step.command, step.arguments)))} {call}"
         yield f"(($1 > 1)) || {call}" if one_repeat else call
     yield f"for ((ci_gen_repeat = {first}; ci_gen_repeat <= {last}; ci_gen_repeat++)); do"

@@ -98,15 +98,15 @@ class ParentFile:
 
 def read_parent(path: Path) -> ParentFile:
     text = read_text(path, limits.YAML_BYTES)
-    remedy = "Mend it first. Nothing was written."
+    hint = "Mend it first. Nothing was written."
     try:
         root = _compose(text)
     except (YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         position = Position.of(path, mark.line + 1 if mark else 0)
-        raise bad_input(f"invalid YAML: {getattr(error, 'problem', error)}", remedy, position) from None
+        raise bad_input(f"invalid YAML: {getattr(error, 'problem', error)}", hint, position) from None
     if root is not None and root.value and not isinstance(root, MappingNode):
-        raise bad_input("expected a map of jobs and keywords", remedy, Position.of(path, 1))
+        raise bad_input("expected a map of jobs and keywords", hint, Position.of(path, 1))
     return ParentFile(path, text, root)
 
 

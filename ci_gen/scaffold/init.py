@@ -18,7 +18,7 @@ from ci_gen.base.scalars import as_list
 from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.pipelines import commands
 from ci_gen.pipelines.keywords import typed
-from ci_gen.pipelines.layout import Layout, layout_of, repository_top
+from ci_gen.pipelines.project_paths import ProjectPaths, layout_of, repository_top
 from ci_gen.pipelines.settings import github_runners
 from ci_gen.pipelines.yaml_text import scalar, yaml_text
 from ci_gen.plan.config import CONFIG_NAMES, Config, load_config
@@ -85,7 +85,7 @@ def plan_scaffold(
     return scaffold
 
 
-def github_workflow(config: Config, layout: Layout) -> str:
+def github_workflow(config: Config, layout: ProjectPaths) -> str:
     set_up = commands.set_up(config.install_lines, layout, "GITHUB_WORKSPACE")
     runs_on = json.dumps(tags) if (tags := github_runners(config).tags) else "ubuntu-latest"
     contents = "write" if "branch" in (config.document.get("history") or {}) else "read"
@@ -170,7 +170,7 @@ def _add_start(scaffold: Scaffold, name: str, config: Config) -> None:
         scaffold.add(folders[folder] / "/".join(rest).removesuffix(".txt"), _render(source, **values))
 
 
-def _add_gitlab(scaffold: Scaffold, config: Config, layout: Layout, top: Path) -> None:
+def _add_gitlab(scaffold: Scaffold, config: Config, layout: ProjectPaths, top: Path) -> None:
     path = top / _PARENT
     parent = read_parent(path) if path.exists() else None
     section = typed(config.document.get("gitlab") or {})

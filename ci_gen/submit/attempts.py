@@ -9,7 +9,7 @@ from typing import TypeVar
 from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
-from ci_gen.submit.interface import Context, Judged, Workload
+from ci_gen.submit.interface import Judged, SubmitContext, Workload
 from ci_gen.submit.session import ClusterSession
 
 J = TypeVar("J", bound=Judged)
@@ -19,7 +19,7 @@ def run_attempts(
     workload: Workload,
     judge: Callable[[Attempt, JobFolder, J | None], J],
     folder: JobFolder,
-    context: Context,
+    context: SubmitContext,
 ) -> list[J]:
     """Each attempt's judgement. `judge` also gets that of the attempt before."""
     session = ClusterSession(workload, folder, context)

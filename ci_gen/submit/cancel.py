@@ -132,9 +132,9 @@ def take_over(
             _withdraw(backend, theirs, earlier, env, waits=True)
         except Unreachable as error:
             message = f"cannot cancel {earlier.name}, which may still write to this job's folder: {error}"
-            remedy = "Try again when the scheduler answers. If the job is gone, delete this file."
+            hint = "Try again when the scheduler answers. If the job is gone, delete this file."
             position = Position(host.shown(place.submission_file))
-            raise ServiceError(Problem(message, remedy, position)) from None
+            raise ServiceError(Problem(message, hint, position)) from None
     return None
 
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError
 from ci_gen.base.text import short_hash
-from ci_gen.clusters.hosts.host import Busy, Code, Host, Unreachable
+from ci_gen.clusters.hosts.host import Busy, CodeToCopy, Host, Unreachable
 from ci_gen.results.names import SUBMISSION_FILE
 from ci_gen.submit.record import Submission
 from ci_gen.submit.workspace import Workspace
@@ -36,7 +36,7 @@ class CopyRequest:
     """The folder of code that a job asks for."""
 
     name: str  # jobs that give the same name share the folder
-    parts: Mapping[str, Code]  # each version, by its place in the folder
+    parts: Mapping[str, CodeToCopy]  # each version, by its place in the folder
     description: str
     is_isolated: bool  # False: it links to the working tree's other files
     own_files: tuple[str, ...] = ()  # of each part; the job may edit these, so they are no hard links
@@ -87,7 +87,7 @@ class CodeCopies:
         if request.marks:
             host.write({destination / name: "" for name in request.marks})
 
-    def _original(self, code: Code, workspace: Workspace, folder: Path) -> Path:
+    def _original(self, code: CodeToCopy, workspace: Workspace, folder: Path) -> Path:
         original = folder / "originals" / short_hash(code.version, 16)
         self._once(workspace.host, original, lambda: workspace.put(code, original))
         return original

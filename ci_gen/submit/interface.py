@@ -10,12 +10,12 @@ from typing import Protocol
 
 from ci_gen.base.export import Exporter
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.clusters.settings import Cluster, Resources, Site
+from ci_gen.clusters.settings import Cluster, NodePaths, Resources
 from ci_gen.results.environment import Environment
 from ci_gen.results.inputs import PlannedInputs
 from ci_gen.results.result import Attempt
 from ci_gen.submit.copies import CodeCopies, CopyRequest
-from ci_gen.submit.live_log import LogRoom
+from ci_gen.submit.live_log import LogBudget
 
 
 class Judged(Protocol):
@@ -45,7 +45,7 @@ class Workload:
     job_id: str
     cluster: Cluster
     resources: Resources
-    script: Callable[[Site], str]  # the bash that every task runs; pure
+    script: Callable[[NodePaths], str]  # the bash that every task runs; pure
     # Gets the output folder of a running attempt at each poll. A reason ends the job, with no retry.
     should_stop: Callable[[Path], str | None] | None = None
     attaching: Attaching | None = None  # without it, a job that is already submitted is cancelled
@@ -53,7 +53,7 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Context:
+class SubmitContext:
     project: Path  # the folder of ci-gen.yaml
     exporter: Exporter  # of the command's snapshot
     run: str
@@ -63,7 +63,7 @@ class Context:
     on_log: Callable[[str], None] | None = None
     keep_checkpoints: bool = False
     results: Path | None = None  # the project's results folder, where a job's folder lies deeper in it
-    log_room: LogRoom = field(default_factory=LogRoom.of_console)  # copies of a context share it
+    log_room: LogBudget = field(default_factory=LogBudget.of_console)  # copies of a context share it
     copies: CodeCopies = field(default_factory=CodeCopies)  # likewise
 
     @property

@@ -23,7 +23,7 @@ _CUT = "\nci-gen: the log is too long to show. Its end will follow, and all of i
 
 
 @dataclass
-class LogRoom:
+class LogBudget:
     """How much more of its jobs' logs a command may print. GitLab cuts a CI job's log at 4 MiB, and the
     verdict comes last."""
 
@@ -31,13 +31,13 @@ class LogRoom:
     tails: float = 0.5 * MIB  # for the ends of logs that did not fit
 
     @classmethod
-    def of_console(cls) -> LogRoom:
+    def of_console(cls) -> LogBudget:
         return cls(math.inf) if sys.stdout.isatty() and not os.environ.get("CI") else cls()
 
 
 class LiveLog:
     def __init__(
-        self, host: Host, path: Path, secrets: Secrets, on_log: Callable[[str], None] | None, room: LogRoom
+        self, host: Host, path: Path, secrets: Secrets, on_log: Callable[[str], None] | None, room: LogBudget
     ) -> None:
         self.size = 0
         self._host = host

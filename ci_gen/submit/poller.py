@@ -14,7 +14,7 @@ from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, State
 
 
 @dataclass(frozen=True)
-class Answer:
+class PollResult:
     asked: float  # time.monotonic() before the call, so the state is no older than this
     state: State | Exception
 
@@ -24,10 +24,10 @@ _pollers: dict[Hashable, _Poller] = {}
 
 
 @contextlib.contextmanager
-def answers(backend: Backend, job: ClusterJob) -> Iterator[queue.SimpleQueue[Answer]]:
+def answers(backend: Backend, job: ClusterJob) -> Iterator[queue.SimpleQueue[PollResult]]:
     """The job's state after each round. Rounds have their own thread, so a slow one holds up no launcher."""
     key: Hashable = (backend.cluster.type, frozenset(backend.address.items()), frozenset(backend.env.items()))
-    inbox: queue.SimpleQueue[Answer] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[PollResult] = queue.SimpleQueue()
     with _lock:
         is_first = key not in _pollers
         if is_first:
@@ -51,7 +51,7 @@ class _Poller(threading.Thread):
         super().__init__(name="poller", daemon=True)
         self.done = threading.Event()
         self.backend = type(backend)(backend.cluster, backend.env, self.done)
-        self.members: dict[ClusterJob, tuple[queue.SimpleQueue[Answer], float]] = {}
+        self.members: dict[ClusterJob, tuple[queue.SimpleQueue[PollResult], float]] = {}
 
     def run(self) -> None:
         # The first rounds come sooner, so that a short job or a hopeless request is soon known.
@@ -74,7 +74,7 @@ class _Poller(threading.Thread):
             states = self.backend.poll(list(inboxes))
         except Exception as error:  # each launcher raises it again in its own thread, or waits it out
             for inbox in inboxes.values():
-                inbox.put(Answer(asked, error))
+                inbox.put(PollResult(asked, error))
         else:
             for job, inbox in inboxes.items():
-                inbox.put(Answer(asked, states.get(job.name, FORGOTTEN)))
+                inbox.put(PollResult(asked, states.get(job.name, FORGOTTEN)))

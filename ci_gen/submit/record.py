@@ -72,8 +72,8 @@ class Submission:
             if Path(submission.within).is_absolute() or ".." in Path(submission.within).parts:
                 raise ValueError(f"{submission.within!r} is not in the results folder")
         except (ValueError, RecursionError) as error:
-            remedy = "Check that its job has left the cluster, then delete the file."
-            raise bad_input(f"not a submission record: {error}", remedy, Position(host.shown(file))) from None
+            hint = "Check that its job has left the cluster, then delete the file."
+            raise bad_input(f"not a submission record: {error}", hint, Position(host.shown(file))) from None
         return submission
 
 

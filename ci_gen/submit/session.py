@@ -25,18 +25,18 @@ from ci_gen.clusters.backend import (
     open_backend,
     rejected,
 )
-from ci_gen.clusters.hosts.host import Code, Unreachable
+from ci_gen.clusters.hosts.host import CodeToCopy, Unreachable
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN
 from ci_gen.results.result import Attempt, Cause
 from ci_gen.submit.artifacts import remove_outward_links
 from ci_gen.submit.cancel import take_over
 from ci_gen.submit.collect import blank, collect, output_so_far
-from ci_gen.submit.interface import Context, Workload
-from ci_gen.submit.layout import Layout
+from ci_gen.submit.interface import SubmitContext, Workload
 from ci_gen.submit.live_log import LiveLog
 from ci_gen.submit.record import job_name
 from ci_gen.submit.secrets import Secrets, without_own_tokens
+from ci_gen.submit.submission_builder import SubmissionBuilder
 from ci_gen.submit.watch import CANCELLED, Ending, StatusLine, Watch, cancel
 
 _turns = threading.BoundedSemaphore(4)  # spares the controller when a hundred jobs start together
@@ -45,7 +45,7 @@ _turns = threading.BoundedSemaphore(4)  # spares the controller when a hundred j
 class ClusterSession:
     """Making one touches nothing, and refuses a request that cannot be rendered."""
 
-    def __init__(self, workload: Workload, folder: JobFolder, context: Context) -> None:
+    def __init__(self, workload: Workload, folder: JobFolder, context: SubmitContext) -> None:
         self.workload = workload
         self.context = context
         self.folder = JobFolder(Path(os.path.abspath(folder.path)))
@@ -58,14 +58,14 @@ class ClusterSession:
             lambda text: context.on_status(self.secrets.hide_in(text)), self.backend.timeouts.heartbeat
         )
         self._may_have_job = False  # that could not be cancelled, or whose fate is unknown
-        self._use(Layout(workload, self.folder, context, self.backend))
+        self._use(SubmissionBuilder(workload, self.folder, context, self.backend))
 
     def connect(self, waits: bool = True) -> None:
         self.host.connect(self._waiting if waits else None)
         if self.host.is_remote:
-            self._use(Layout(self.workload, self.folder, self.context, self.backend))
+            self._use(SubmissionBuilder(self.workload, self.folder, self.context, self.backend))
 
-    def _use(self, layout: Layout) -> None:
+    def _use(self, layout: SubmissionBuilder) -> None:
         self.layout, self.workspace, self.record = layout, layout.workspace, layout.first_record
         self.dry_run = layout.dry_run
 
@@ -109,7 +109,7 @@ class ClusterSession:
             exporter = context.exporter
             export = functools.partial(exporter.export, exporter.snapshot.location.top.resolve())
             workspace.put(
-                Code(
+                CodeToCopy(
                     f"{exporter.snapshot.root} {exporter.snapshot.commit} {exporter.snapshot.id}",
                     export,
                     exporter,

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 from ci_gen.base.scalars import format_duration
 from ci_gen.base.text import some
-from ci_gen.clusters.backend import Backend, ClusterJob, JobPhase, Order, State
+from ci_gen.clusters.backend import Backend, ClusterJob, JobPhase, State, SubmitRequest
 from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.settings import METRIC_FILES, WIND_DOWN, Timeouts
 from ci_gen.results.names import TOLD_FILE
 from ci_gen.results.result import Cause
 from ci_gen.submit.live_log import LiveLog
-from ci_gen.submit.poller import Answer, answers
+from ci_gen.submit.poller import PollResult, answers
 
 
 class StatusLine:
@@ -122,7 +122,7 @@ class Watch:
     def __init__(
         self,
         backend: Backend,
-        order: Order,
+        order: SubmitRequest,
         log: LiveLog,
         status: StatusLine,
         is_cancelled: Callable[[], bool],
@@ -165,7 +165,7 @@ class Watch:
                 if verdict:
                     return self._end(verdict, inbox)
 
-    def _next(self, inbox: queue.SimpleQueue[Answer]) -> Answer | None:
+    def _next(self, inbox: queue.SimpleQueue[PollResult]) -> PollResult | None:
         """The newest answer, if one comes soon. Meanwhile the log and the heartbeat go on."""
         answer = None
         with contextlib.suppress(queue.Empty):
@@ -182,7 +182,7 @@ class Watch:
         self.status.beat(self.log.last_line)
         return answer
 
-    def _is_time_to_look(self, answer: Answer | None) -> bool:
+    def _is_time_to_look(self, answer: PollResult | None) -> bool:
         """Each look at a remote log is a command there. One that is not shown only has to prove life."""
         now, clocks = time.monotonic(), self.clocks
         if not self.backend.host.is_remote:
@@ -224,7 +224,7 @@ class Watch:
         elif state.phase in (JobPhase.QUEUED, JobPhase.PAUSED):
             self.status.set(f"{state.phase.value} ({state.detail})" if state.detail else state.phase.value)
 
-    def _end(self, verdict: State, inbox: queue.SimpleQueue[Answer]) -> Ending:
+    def _end(self, verdict: State, inbox: queue.SimpleQueue[PollResult]) -> Ending:
         ending = self._ending(verdict)
         if verdict is not CANCELLED:
             self.log.has_grown()

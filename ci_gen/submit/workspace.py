@@ -14,7 +14,7 @@ from ci_gen.base.errors import bad_input
 from ci_gen.base.text import short_hash
 from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.backend import ClusterJob, refusal
-from ci_gen.clusters.hosts.host import Code, Host, Unreachable
+from ci_gen.clusters.hosts.host import CodeToCopy, Host, Unreachable
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.folder import JobFolder
@@ -95,7 +95,7 @@ class Workspace:
                 message = f"cannot remove {host.shown(left[0])}, which an earlier run left"
                 raise bad_input(message, "Delete it, or check its owner.")
 
-    def put(self, code: Code, destination: Path) -> None:
+    def put(self, code: CodeToCopy, destination: Path) -> None:
         self.host.put(code, destination, self.workdir / f".code-{self.host.variables.get('USER', '')}")
 
     def close(self, keep_checkpoints: bool) -> None:
@@ -114,8 +114,8 @@ def run_folder(cluster: Cluster, host: Host, root: Path, results: Path, run: str
     """The folder in the cluster's workdir that holds the jobs of one pipeline, or of one checkout."""
     setting = cluster.common.workdir
     if not setting and host.is_remote:
-        remedy = "Set it to a folder that the login node and the nodes share, such as /scratch/$USER/ci."
-        raise refusal(cluster, "a cluster with a 'host' needs a 'workdir'", remedy, cluster.common.host)
+        hint = "Set it to a folder that the login node and the nodes share, such as /scratch/$USER/ci."
+        raise refusal(cluster, "a cluster with a 'host' needs a 'workdir'", hint, cluster.common.host)
     if not setting:
         return None
     variables = host.variables if host.is_remote else os.environ

@@ -11,7 +11,7 @@ import pytest
 from ci_gen.bisect.commits import Commit
 from ci_gen.bisect.decide import decide
 from ci_gen.bisect.probes import Probe
-from ci_gen.bisect.question import Question
+from ci_gen.bisect.question import BisectQuestion
 from ci_gen.compare.checks import Checks
 from ci_gen.metrics.series import Measurements, Series
 from ci_gen.results.result import Result, Status
@@ -26,7 +26,7 @@ def search(
 ):
     """`measure` gives a commit's loss and time, or how it crashes. Returns the last decision and the probes."""
     commits = [Commit(f"{number:010}", "") for number in range(count + 1)]
-    question, probes = Question(commits, Checks(metrics, approximate), metric, parallel, 4), []
+    question, probes = BisectQuestion(commits, Checks(metrics, approximate), metric, parallel, 4), []
     decision = decide(question, probes)
     while decision.state.probes and len(probes) < 60:
         probes += [probe(at, measure(at), metrics) for at in decision.state.probes]
@@ -243,7 +243,7 @@ def test_the_benchmark_holds_on_a_few_trials():
 )
 def test_it_finds_what_the_rule_fails_although_the_median_stays(rule, slow_steps):
     commits = [Commit(f"{number:010}", "") for number in range(9)]
-    question, probes = Question(commits, checks_of(TIME, rule=rule), "", None, 4), []
+    question, probes = BisectQuestion(commits, checks_of(TIME, rule=rule), "", None, 4), []
     while (decision := decide(question, probes)).state.probes and len(probes) < 60:
         for at in decision.state.probes:
             run = run_of(flat(1.0, 40) | (slow_steps if at >= 5 else {}), TIME)

@@ -14,7 +14,7 @@ import psutil
 from ci_gen.base.export import Exporter
 from ci_gen.base.schema import validate
 from ci_gen.base.yamlfile import parse_yaml
-from ci_gen.clusters.hosts.host import Code as Version
+from ci_gen.clusters.hosts.host import CodeToCopy as Version
 from ci_gen.clusters.registry import cluster_schema
 from ci_gen.clusters.settings import Cluster, Resources
 from ci_gen.judge.crash import diagnose, scheduler_claim
@@ -23,10 +23,10 @@ from ci_gen.launch.checkout import take_snapshot
 from ci_gen.plan.config import load_config
 from ci_gen.results.environment import Environment
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.inputs import Code, Inputs, PlannedInputs
+from ci_gen.results.inputs import CodeToCopy, Inputs, PlannedInputs
 from ci_gen.submit.attempts import run_attempts
 from ci_gen.submit.copies import CopyRequest
-from ci_gen.submit.interface import Attaching, Context, Workload
+from ci_gen.submit.interface import Attaching, SubmitContext, Workload
 from ci_gen.submit.session import ClusterSession
 
 
@@ -74,7 +74,7 @@ class Launcher:
         self.chunks = []
         self.stop = threading.Event()
         env = {**os.environ, **dict(env)}
-        self.context = Context(
+        self.context = SubmitContext(
             root,
             Exporter(take_snapshot(load_config(root))),
             run,
@@ -102,7 +102,7 @@ class Launcher:
     def _workload(self):
         own = self.workload
         snapshot = self.context.snapshot
-        planned = PlannedInputs(Inputs(Code(snapshot.id)), snapshot, lambda _: True)
+        planned = PlannedInputs(Inputs(CodeToCopy(snapshot.id)), snapshot, lambda _: True)
         attaching = Attaching(planned, lambda _: Environment())
         return Workload(
             own.job_id, self.cluster, own.resources, own.script, own.should_stop, attaching, self.copy

@@ -13,10 +13,10 @@ import pytest
 import yaml
 
 from ci_gen.base.errors import InputError
-from ci_gen.clusters.backend import ClusterJob, Order
-from ci_gen.clusters.kubernetes.carrier import PRIVATE_SITE, carrier
+from ci_gen.clusters.backend import ClusterJob, SubmitRequest
+from ci_gen.clusters.kubernetes.entrypoint import PRIVATE_SITE, carrier
 from ci_gen.clusters.kubernetes.logs import PodLogs
-from ci_gen.clusters.kubernetes.parcel import unpack
+from ci_gen.clusters.kubernetes.output_archive import unpack
 from ci_gen.clusters.kubernetes.states import job_state
 from ci_gen.clusters.settings import Resources
 from ci_gen.clusters.xpk.states import workload_state
@@ -109,7 +109,9 @@ def test_on_the_hosts_network_a_pod_finds_its_master_on_a_port_of_its_own(root):
 def carried(node, name, body, secrets=(), settings=""):
     """The log of a pod whose /tmp is the node's."""
     script = f"OUT={PRIVATE_SITE.output}\n{body}"
-    order = Order(ClusterJob(name, node, node, node), Resources(secrets=secrets), PRIVATE_SITE, script)
+    order = SubmitRequest(
+        ClusterJob(name, node, node, node), Resources(secrets=secrets), PRIVATE_SITE, script
+    )
     text = carrier(cluster(f"type: kubernetes\n{settings}"), order, "").replace("/tmp/ci-gen/", f"{node}/")
     return subprocess.run(["bash", "-c", text], capture_output=True).stdout
 

@@ -4,7 +4,7 @@ from ci_gen.base.errors import InputError
 from ci_gen.base.schema import validate
 from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.compare.checks import Source, read_checks
-from ci_gen.compare.rules import MetricKind
+from ci_gen.compare.kinds import MetricKind
 
 
 def checks(text, *inherited):

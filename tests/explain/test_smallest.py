@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ci_gen.explain.hunks import Diff
-from ci_gen.explain.smallest import Outcome, smallest_set
+from ci_gen.explain.smallest import HunkOutcome, smallest_set
 from tests.support import commit_all, git
 
 HUNKS = list(range(30))
@@ -15,7 +15,7 @@ def test_it_finds_just_the_guilty_hunks_in_six_runs_for_each(guilty):
 
     def run(chosen):
         runs.append(chosen)
-        return Outcome.DIFFERS if guilty <= set(chosen) else Outcome.SAME
+        return HunkOutcome.DIFFERS if guilty <= set(chosen) else HunkOutcome.SAME
 
     assert set(smallest_set(HUNKS, run)) == guilty and len(runs) <= 6 * len(guilty)
 
@@ -24,8 +24,8 @@ def test_it_finds_just_the_guilty_hunks_in_six_runs_for_each(guilty):
 def test_the_guilty_hunk_comes_with_those_that_it_needs_and_no_others(guilty, needs):
     def run(chosen):
         if any(needs.get(one, one) not in chosen for one in chosen):
-            return Outcome.BROKEN
-        return Outcome.DIFFERS if guilty in chosen else Outcome.SAME
+            return HunkOutcome.BROKEN
+        return HunkOutcome.DIFFERS if guilty in chosen else HunkOutcome.SAME
 
     expected = {guilty}
     for _ in needs:

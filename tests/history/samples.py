@@ -3,10 +3,11 @@
 import hashlib
 from dataclasses import replace
 
-from ci_gen.compare.rules import Better, MetricKind
-from ci_gen.history.record import Pipeline, record_name, record_text, sample_of
+from ci_gen.compare.kinds import MetricKind
+from ci_gen.compare.rules import Better
+from ci_gen.history.record import RecordedPipeline, record_name, record_text, sample_of
 from ci_gen.results.result import Attempt, Cause, Hardware, Result, Status
-from ci_gen.results.summary import Summary
+from ci_gen.results.summary import MetricSummary
 from tests.projects import JOB, make_project
 from tests.support import write_files
 
@@ -26,7 +27,7 @@ def result(job=JOB, time=1.0, status=Status.PASSED, nodes=("n1",), faults=(), cl
     """`faults` holds the nodes of each earlier attempt."""
     attempts = [Attempt(1, Cause.NODE_FAILURE, nodes=tuple(lost)) for lost in faults]
     attempts.append(Attempt(len(attempts) + 1, _CAUSES[status], nodes=tuple(nodes), run_seconds=900))
-    summaries = (Summary("iteration-time", MetricKind.TIME, Better.LOWER, time),)
+    summaries = (MetricSummary("iteration-time", MetricKind.TIME, Better.LOWER, time),)
     facts = dict(
         summaries=summaries,
         attempts=tuple(attempts),
@@ -45,7 +46,7 @@ def write_store(root, pipelines, start=0, branch="main", subject="Change", **pro
             results[0].commit or commit_of(number),
             f"2026-01-{1 + number // 24:02}T{number % 24:02}:00:00Z",
         )
-        pipeline = Pipeline(
+        pipeline = RecordedPipeline(
             f"run-{number}",
             commit,
             number,

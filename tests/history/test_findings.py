@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import pytest
 
-from ci_gen.compare.rules import Better, MetricKind
+from ci_gen.compare.kinds import MetricKind
+from ci_gen.compare.rules import Better
 from ci_gen.history.changepoints import change_points
 from ci_gen.history.lookup import background, expected_seconds, good_commits
 from ci_gen.results.result import Cause, Status
-from ci_gen.results.summary import Summary
+from ci_gen.results.summary import MetricSummary
 from tests.history.samples import commit_of, found, result, write_store
 from tests.projects import GOLDEN, JOB, golden_text, make_project
 from tests.support import REPO, SHARED, commit_all, git, needs_shared, write_files
@@ -89,7 +90,7 @@ def test_an_early_shift_is_marked_and_an_undone_one_needs_no_attention(root, cli
 
 def test_less_throughput_is_worse_and_a_loss_never_shifts(root, cli):
     def summaries(value):
-        return Summary("tps", MetricKind.THROUGHPUT, Better.HIGHER, value), Summary(
+        return MetricSummary("tps", MetricKind.THROUGHPUT, Better.HIGHER, value), MetricSummary(
             "loss", MetricKind.LOSS, Better.NEITHER, value
         )
 
@@ -289,7 +290,7 @@ def test_one_branchs_flakiness_may_be_its_own_but_that_of_two_is_the_tests(root,
 
 @pytest.mark.parametrize(("statistic", "shifts"), [("", 1), ("p95", 0)])
 def test_another_statistic_is_no_shift(root, cli, statistic, shifts):
-    later = (Summary("iteration-time", MetricKind.TIME, Better.LOWER, 2.0, statistic),)
+    later = (MetricSummary("iteration-time", MetricKind.TIME, Better.LOWER, 2.0, statistic),)
     write_store(
         root, [result()] * 20 + [result(summaries=later)] * 20, model_config="METRICS: [iteration-time]"
     )

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from ci_gen.pipelines.layout import layout_of
+from ci_gen.pipelines.project_paths import layout_of
 from ci_gen.plan.config import load_config
 from ci_gen.scaffold.init import github_workflow
 from tests.pipelines.projects import AWKWARD_NAMES, BOTH, row, run_lines, write_project

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from ci_gen.clusters.settings import Site
+from ci_gen.clusters.settings import NodePaths
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import load_project
 from ci_gen.plan.spec import Resolver
@@ -52,7 +52,7 @@ def test_every_row_renders_to_valid_bash(root, year):
     link_corpus(root, year)
     project = load_project(root)
     options = RunOptions(run_name="r", wandb_experiment="w")
-    site = Site("/code", "/out", "/scratch")
+    site = NodePaths("/code", "/out", "/scratch")
     resolver = Resolver(project)
     scripts = [run_script(resolver.resolve(job, options), site) for job in project.jobs]
     assert subprocess.run(["bash", "-n"], input="\n".join(scripts), text=True).returncode == 0

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.inputs import Code, Inputs
+from ci_gen.results.inputs import Inputs, RecordedCode
 from ci_gen.results.records import keep_latest, prune, records_of
 from ci_gen.results.result import Attempt, Cause, Result, Status
 from tests.records.project import Project
@@ -38,7 +38,7 @@ def add(folder, version, has_values=True, commit=None, tips=()):
     write_files(folder.path, {"attempt-1/output/log": version, "candidate-1.json": version})
     result = Result("a", Status.FAILED, attempts=(Attempt(1, Cause.WRONG_NUMBERS),), commit=commit)
     number = len(list(folder.earlier_records.glob("*"))) and max(folder.earlier_records.glob("*")).name
-    result = replace(result, job_inputs=Inputs(Code(version)), finished_at=str(number))
+    result = replace(result, job_inputs=Inputs(RecordedCode(version)), finished_at=str(number))
     folder.write_result(replace(result, candidates=("candidate-1.json",) if has_values else ()))
     prune(folder, keep_logs=2, keep_values=4, is_at_branch_tip=lambda result: result.commit in list(tips))
 

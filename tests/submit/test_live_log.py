@@ -3,7 +3,7 @@
 import pytest
 
 from ci_gen.clusters.hosts.local import HERE
-from ci_gen.submit.live_log import LiveLog, LogRoom, Secrets
+from ci_gen.submit.live_log import LiveLog, LogBudget, Secrets
 
 MIB = 1024 * 1024
 
@@ -32,20 +32,22 @@ def test_a_job_that_prints_20_mib_shows_its_verdict_within_4_mib(project):
 
 @pytest.mark.parametrize("line", [b"\n", b"\xff", b"\r5/40", b"x" * 79 + b"\n"], ids=repr)
 def test_the_room_holds_for_any_lines_and_any_number_of_attempts(tmp_path, line):
-    room, content = LogRoom(100_000, 50_000), line * (MIB // len(line)) + b"\nthe end\n"
+    room, content = LogBudget(100_000, 50_000), line * (MIB // len(line)) + b"\nthe end\n"
     texts = [shown(tmp_path / "log.txt", content, room)[0] for _ in range(8)]
     assert in_gitlab("".join(texts)) < 153_000
     assert all(text.endswith("the end\n") for text in texts)
 
 
 def test_a_log_that_fits_is_shown_whole(tmp_path):
-    assert shown(tmp_path / "log.txt", b"line\n" * 999 + b"no end", LogRoom())[0] == "line\n" * 999 + "no end"
+    assert (
+        shown(tmp_path / "log.txt", b"line\n" * 999 + b"no end", LogBudget())[0] == "line\n" * 999 + "no end"
+    )
 
 
 @pytest.mark.parametrize("shift", range(0, 16, 3))
 def test_the_end_of_a_cut_log_gives_away_no_part_of_a_secret(tmp_path, shift):
     text, log = shown(
-        tmp_path / "log.txt", b"QUJKZ-QUJKZ-QUJ " * 9000 + b"." * shift, LogRoom(0), ["QUJKZ-QUJKZ-QUJ"]
+        tmp_path / "log.txt", b"QUJKZ-QUJKZ-QUJ " * 9000 + b"." * shift, LogBudget(0), ["QUJKZ-QUJKZ-QUJ"]
     )
     assert "***" in text and "***" in log.last_line()
     assert not set("QUJKZ") & set(text + log.last_line())

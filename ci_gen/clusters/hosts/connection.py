@@ -119,13 +119,13 @@ class Connection:
         if (said := self._open(stop, timeout)) is None:
             self._has_worked, self._failure = True, None
             return
-        remedy = next((remedy for words, remedy in _REMEDIES.items() if re.search(words, said)), None)
-        is_refused = bool(remedy) or not _OUTAGE.search(said)
+        hint = next((hint for words, hint in _REMEDIES.items() if re.search(words, said)), None)
+        is_refused = bool(hint) or not _OUTAGE.search(said)
         error: Exception = Unreachable(said)
         # A host that has let us in before may have our job, so then every failure is waited out.
         if is_refused and not self._has_worked:
-            remedy = f"{remedy or ''} 'ssh {self.name} true' must work without a prompt."
-            error = bad_input(f"cannot connect to {self.name}: {said}", remedy.strip())
+            hint = f"{hint or ''} 'ssh {self.name} true' must work without a prompt."
+            error = bad_input(f"cannot connect to {self.name}: {said}", hint.strip())
         self._failure = time.monotonic() + (_PAUSE_IF_REFUSED if is_refused else _PAUSE), error
         raise error
 
@@ -197,8 +197,8 @@ def connection_to(name: str, env: Mapping[str, str]) -> Connection:
     with _lock:
         if key not in _connections:
             if missing := next((one for one in ("ssh", "rsync") if not shutil.which(one, path=key[1])), None):
-                remedy = "Install it. Debian's packages are openssh-client and rsync."
-                raise bad_input(f"{missing} is not on PATH, and is needed to reach {name}", remedy)
+                hint = "Install it. Debian's packages are openssh-client and rsync."
+                raise bad_input(f"{missing} is not on PATH, and is needed to reach {name}", hint)
             _connections[key] = Connection(name, env)
         return _connections[key]
 

@@ -29,7 +29,7 @@ class Busy(InputError):
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeToCopy:
     """One version of the code, of which a host is to get a copy."""
 
     version: str  # tells it from all other code that this process sends
@@ -97,7 +97,7 @@ class Host(abc.ABC):
         """Returns those of `paths` that it could not remove. Their last part may be a pattern."""
 
     @abc.abstractmethod
-    def put(self, code: Code, destination: Path, cache: Path) -> None:
+    def put(self, code: CodeToCopy, destination: Path, cache: Path) -> None:
         """`cache` is a folder in which the host may keep what it got, for later jobs."""
 
     @abc.abstractmethod
@@ -129,8 +129,8 @@ class Host(abc.ABC):
 
     def _busy(self, folder: Path, holder: str) -> Busy:
         message = f"another launcher ({holder or 'just started'}) is running this job"
-        remedy = "Wait for it, or end it with 'ci-gen cancel'."
-        return Busy(Problem(message, remedy, Position(self.shown(folder))))
+        hint = "Wait for it, or end it with 'ci-gen cancel'."
+        return Busy(Problem(message, hint, Position(self.shown(folder))))
 
 
 def this_launcher() -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 from ci_gen.base.errors import shown
 from ci_gen.base.files import file_error, write_atomic
 from ci_gen.base.process import Reply, ask
-from ci_gen.clusters.hosts.host import LOCK_FILE, Code, Host, this_launcher
+from ci_gen.clusters.hosts.host import LOCK_FILE, CodeToCopy, Host, this_launcher
 from ci_gen.clusters.settings import Timeouts
 
 
@@ -85,7 +85,7 @@ class LocalHost(Host):
                 folder.rmdir()
         return [path for path in found if path.exists()]
 
-    def put(self, code: Code, destination: Path, cache: Path) -> None:
+    def put(self, code: CodeToCopy, destination: Path, cache: Path) -> None:
         _make_folder(destination)
         code.export(destination)
 

@@ -14,7 +14,7 @@ from ci_gen.base.export import Exporter
 from ci_gen.base.git_copy import ALTERNATES_FILE
 from ci_gen.base.process import Reply
 from ci_gen.clusters.hosts.connection import MARK, words
-from ci_gen.clusters.hosts.host import Code
+from ci_gen.clusters.hosts.host import CodeToCopy
 from ci_gen.clusters.hosts.shell import NO, Shell, quoted
 
 _KEPT_COPIES = 5
@@ -38,7 +38,7 @@ ls -td sent-* 2>/dev/null | head -n {_KEPT_COPIES}
 """
 
 
-def put(shell: Shell, code: Code, destination: Path, cache: Path) -> None:
+def put(shell: Shell, code: CodeToCopy, destination: Path, cache: Path) -> None:
     """The code crosses once for all jobs of this process. Each gets its own copy, made on the host."""
     target = quoted(destination)
     for count in itertools.count():  # again, if another launcher has pruned what we sent
@@ -52,7 +52,7 @@ def put(shell: Shell, code: Code, destination: Path, cache: Path) -> None:
             return
 
 
-def _send(shell: Shell, code: Code, cache: Path) -> Path:
+def _send(shell: Shell, code: CodeToCopy, cache: Path) -> Path:
     """A new copy. A file whose content an earlier copy has is linked to that one, and does not cross."""
     token, enter = os.urandom(6).hex(), f"cd {quoted(cache)} || exit"
     part, sent = cache / f"part-{token}", cache / f"sent-{token}"

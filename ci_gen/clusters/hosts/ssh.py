@@ -11,7 +11,7 @@ from pathlib import Path
 from ci_gen.base.errors import InputError, bad_input
 from ci_gen.base.process import Reply
 from ci_gen.clusters.hosts import rsync
-from ci_gen.clusters.hosts.host import LOCK_FILE, AsWritten, Code, Host, Unreachable, has_ended
+from ci_gen.clusters.hosts.host import LOCK_FILE, AsWritten, CodeToCopy, Host, Unreachable, has_ended
 from ci_gen.clusters.hosts.shell import NO, Shell, quoted
 
 # Another job's clean-up may remove an empty parent at the same moment.
@@ -84,7 +84,7 @@ class SshHost(Host):
         script = f"rm -rf {patterns}\nrmdir {quoted(*if_empty)}\n{_listing(patterns)}"
         return _paths(self._shell.files("remove", [*paths, *if_empty][0], script, is_long=True))
 
-    def put(self, code: Code, destination: Path, cache: Path) -> None:
+    def put(self, code: CodeToCopy, destination: Path, cache: Path) -> None:
         if not self.has("rsync"):
             raise bad_input(f"{self._shell.name} has no rsync", "Ask the site to install it.")
         rsync.put(self._shell, code, destination, cache)

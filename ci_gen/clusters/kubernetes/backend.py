@@ -16,14 +16,14 @@ from ci_gen.clusters.backend import (
     SCRIPT_FILE,
     ClusterJob,
     JobPhase,
-    Order,
     QueueFull,
     State,
     SubmitCommand,
-    Unreachable,
-    complaint,
+    SubmitRequest,
+    error_output,
     rejected,
 )
+from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.kubernetes.manifest import (
     CONTAINER,
     JOB_LABEL,
@@ -63,14 +63,10 @@ class Kubernetes(PodBackend):
         reply = self.ask(*self.kubectl, "get", "secret", secret, "--ignore-not-found", _KEYS)
         # A runner that may not read Secrets finds out from the pod instead.
         if reply.ok and (missing := [name for name in names if name not in reply.stdout.split()]):
-            remedy = (
-                f"Add it to the Secret, or name another in 'secret_name' of cluster '{self.cluster.name}'."
-            )
-            raise InputError(
-                *(Problem(f"the Secret '{secret}' has no key {name}", remedy) for name in missing)
-            )
+            hint = f"Add it to the Secret, or name another in 'secret_name' of cluster '{self.cluster.name}'."
+            raise InputError(*(Problem(f"the Secret '{secret}' has no key {name}", hint) for name in missing))
 
-    def render(self, order: Order) -> SubmitCommand:
+    def render(self, order: SubmitRequest) -> SubmitCommand:
         argv = (*self.kubectl, "create", f"--filename={order.job.folder / _MANIFEST_FILE}")
         script = {SCRIPT_FILE: order.script} if order.site.shared else {}
         return SubmitCommand(argv, {_MANIFEST_FILE: manifest(self.cluster, order, self.env), **script})
@@ -82,18 +78,18 @@ class Kubernetes(PodBackend):
         if errors and not reply.ok:
             with contextlib.suppress(Unreachable):
                 self.delete(job)  # one of the two objects may have been made
-            raise rejected(self.cluster, complaint(reply))
+            raise rejected(self.cluster, error_output(reply))
         with contextlib.suppress(Unreachable):
             self.find(job)
         return job.name
 
-    def try_out(self, order: Order, request: SubmitCommand) -> str:
+    def try_out(self, order: SubmitRequest, request: SubmitCommand) -> str:
         with tempfile.NamedTemporaryFile(buffering=0) as file:
             file.write(request.files[_MANIFEST_FILE].encode())
             reply = self.ask(*self.kubectl, "create", "--dry-run=server", f"--filename={file.name}")
         self._check_answered(reply)
         if not reply.ok:
-            raise rejected(self.cluster, complaint(reply).replace(file.name, _MANIFEST_FILE))
+            raise rejected(self.cluster, error_output(reply).replace(file.name, _MANIFEST_FILE))
         if lack := self._lack({self.settings.gpu_resource: str(order.resources.gpus)}):
             raise rejected(self.cluster, lack)
         return "the API server takes it"
@@ -102,9 +98,9 @@ class Kubernetes(PodBackend):
         if _NO_CONFIGURATION in reply.stderr:
             raise rejected(self.cluster, "kubectl has no cluster to talk to; set KUBECONFIG")
         if "exceeded quota" in reply.stderr:
-            raise QueueFull(complaint(reply))
+            raise QueueFull(error_output(reply))
         if reply.code is None or (not reply.ok and PASSING_TROUBLE.search(reply.stderr)):
-            raise Unreachable(complaint(reply))
+            raise Unreachable(error_output(reply))
 
     def find(self, job: ClusterJob) -> str | None:
         items = {
@@ -151,7 +147,7 @@ class Kubernetes(PodBackend):
         selector = f"--selector={JOB_LABEL}={job.name}"
         reply = self.ask(*self.kubectl, "delete", "jobs,services", selector, "--wait=false", must_finish=True)
         if not reply.ok:
-            raise Unreachable(complaint(reply))
+            raise Unreachable(error_output(reply))
 
     def _why_no_pods(self, job: ClusterJob) -> str | None:
         """A Job whose pods are not admitted says so only in an event."""

@@ -16,8 +16,8 @@ from typing import IO
 
 from ci_gen.base.process import start
 from ci_gen.clusters.backend import ClusterJob
-from ci_gen.clusters.kubernetes.carrier import END, mark
-from ci_gen.clusters.kubernetes.parcel import unpack
+from ci_gen.clusters.kubernetes.entrypoint import END, mark
+from ci_gen.clusters.kubernetes.output_archive import unpack
 from ci_gen.clusters.kubernetes.states import Pod
 
 _PIECE = 64 * 1024

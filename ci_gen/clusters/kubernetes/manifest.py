@@ -11,9 +11,9 @@ from typing import Any
 
 import yaml
 
-from ci_gen.clusters.backend import Order, refusal
+from ci_gen.clusters.backend import SubmitRequest, refusal
 from ci_gen.clusters.containers import configured_mounts
-from ci_gen.clusters.kubernetes.carrier import carrier, check_fit
+from ci_gen.clusters.kubernetes.entrypoint import carrier, check_fit
 from ci_gen.clusters.settings import WIND_DOWN, Cluster
 
 JOB_LABEL = "ci-gen/job"
@@ -46,7 +46,7 @@ class KubernetesSettings:
     pod_spec: Mapping[str, Any] = field(default_factory=dict)
 
 
-def manifest(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
+def manifest(cluster: Cluster, order: SubmitRequest, env: Mapping[str, str]) -> str:
     settings, name, nodes = cluster.typed(KubernetesSettings), order.job.name, order.resources.nodes
     labels = {**dict(settings.labels), "app.kubernetes.io/managed-by": "ci-gen", JOB_LABEL: name}
     queue = {"kueue.x-k8s.io/queue-name": settings.queue} if settings.queue else {}
@@ -81,7 +81,7 @@ def literal(text: str) -> str:
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
-def _pod(cluster: Cluster, order: Order, env: Mapping[str, str]) -> dict[str, Any]:
+def _pod(cluster: Cluster, order: SubmitRequest, env: Mapping[str, str]) -> dict[str, Any]:
     settings = cluster.typed(KubernetesSettings)
     volumes, own = _typed(settings.volumes), _typed(settings.pod_spec)
     mounts = _mounts(cluster, order, volumes, env)
@@ -118,7 +118,9 @@ def _pod(cluster: Cluster, order: Order, env: Mapping[str, str]) -> dict[str, An
     return pod
 
 
-def _container(cluster: Cluster, order: Order, mounts: list[dict[str, Any]], port: int) -> dict[str, Any]:
+def _container(
+    cluster: Cluster, order: SubmitRequest, mounts: list[dict[str, Any]], port: int
+) -> dict[str, Any]:
     settings, resources, name = cluster.typed(KubernetesSettings), order.resources, order.job.name
     command = literal(carrier(cluster, order, "export CI_GEN_TASK=$JOB_COMPLETION_INDEX"))
     check_fit(cluster, order, command)
@@ -143,7 +145,7 @@ def _container(cluster: Cluster, order: Order, mounts: list[dict[str, Any]], por
 
 
 def _mounts(
-    cluster: Cluster, order: Order, volumes: list[dict[str, Any]], env: Mapping[str, str]
+    cluster: Cluster, order: SubmitRequest, volumes: list[dict[str, Any]], env: Mapping[str, str]
 ) -> list[dict[str, Any]]:
     """A pod can mount only a part of a volume, so that is where the source of each of `mounts` must lie."""
     own = [{key: one[key] for key in ("name", *_MOUNT_KEYS) if key in one} for one in volumes]
@@ -152,8 +154,8 @@ def _mounts(
         source = PurePosixPath(mount.source)
         holders = [one for one in own if source.is_relative_to(one["mountPath"])]
         if not holders:
-            remedy = "List the volume that holds it under 'volumes'. The job's code needs a 'workdir' there."
-            raise refusal(cluster, f"no volume holds what is to be mounted at {mount.target}", remedy)
+            hint = "List the volume that holds it under 'volumes'. The job's code needs a 'workdir' there."
+            raise refusal(cluster, f"no volume holds what is to be mounted at {mount.target}", hint)
         holder = max(holders, key=lambda one: len(one["mountPath"]))
         part = str(holder.get("subPath", "") / source.relative_to(holder["mountPath"]))
         changes = {"mountPath": mount.target, "subPath": "" if part == "." else part}
@@ -161,11 +163,11 @@ def _mounts(
     return own + further + _artifacts(cluster, order)
 
 
-def _artifacts(cluster: Cluster, order: Order) -> list[dict[str, Any]]:
+def _artifacts(cluster: Cluster, order: SubmitRequest) -> list[dict[str, Any]]:
     volume, artifacts = cluster.typed(KubernetesSettings).artifact_volume, order.resources.artifacts
     if artifacts and not volume:
-        remedy = "Set 'artifact_volume' to the name of the volume that holds them."
-        raise refusal(cluster, "the recipe's artifacts have no place here", remedy)
+        hint = "Set 'artifact_volume' to the name of the volume that holds them."
+        raise refusal(cluster, "the recipe's artifacts have no place here", hint)
     return [{"name": volume, "mountPath": at, "subPath": path.lstrip("/")} for at, path in artifacts.items()]
 
 

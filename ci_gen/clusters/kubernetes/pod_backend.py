@@ -13,11 +13,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ci_gen.clusters.backend import Backend, ClusterJob, State, Unreachable, complaint
-from ci_gen.clusters.kubernetes.carrier import PRIVATE_SITE
+from ci_gen.clusters.backend import Backend, ClusterJob, State, error_output
+from ci_gen.clusters.hosts.host import Unreachable
+from ci_gen.clusters.kubernetes.entrypoint import PRIVATE_SITE
 from ci_gen.clusters.kubernetes.logs import PodLogs
 from ci_gen.clusters.kubernetes.states import PodsState
-from ci_gen.clusters.settings import Cluster, Site
+from ci_gen.clusters.settings import Cluster, NodePaths
 from ci_gen.results.environment import IMAGE_FILE
 from ci_gen.results.result import Cause
 
@@ -44,7 +45,7 @@ class PodBackend(Backend):
     def shares_files(self) -> bool:
         return False
 
-    def site(self, root: Path, output: Path, scratch: Path) -> Site:
+    def site(self, root: Path, output: Path, scratch: Path) -> NodePaths:
         return super().site(root, output, scratch) if self.shares_files else PRIVATE_SITE
 
     @abc.abstractmethod
@@ -81,4 +82,4 @@ class PodBackend(Backend):
         with contextlib.suppress(ValueError, KeyError):
             if reply.ok:
                 return list(json.loads(reply.output)["items"])
-        raise Unreachable(complaint(reply))
+        raise Unreachable(error_output(reply))

@@ -19,9 +19,9 @@ from ci_gen.clusters.backend import (
     Backend,
     ClusterJob,
     JobPhase,
-    Order,
     State,
     SubmitCommand,
+    SubmitRequest,
     read_note,
     refusal,
 )
@@ -65,7 +65,7 @@ class Local(Backend):
         if self.engine and self.has(self.engine) and "--pull" not in own_options:
             update_image(self, self.engine, image, say)
 
-    def render(self, order: Order) -> SubmitCommand:
+    def render(self, order: SubmitRequest) -> SubmitCommand:
         resources, files = order.resources, {SCRIPT_FILE: order.script}
         engine = self.cluster.container(resources.image)
         options = [f"--name={order.job.name}", f"--time-limit={resources.time_limit}"]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.clusters.backend import SCRIPT_FILE, Order, command_text, words_of
+from ci_gen.clusters.backend import SCRIPT_FILE, SubmitRequest, command_text, words_of
 from ci_gen.clusters.containers import Mount, mounts
 from ci_gen.clusters.local.tree import GIVE_BACK_FILE, LABEL
 from ci_gen.clusters.settings import Cluster
@@ -31,7 +31,9 @@ class LocalSettings:
     container_args: tuple[str, ...] = ()
 
 
-def container_files(engine: str, cluster: Cluster, order: Order, env: Mapping[str, str]) -> dict[str, str]:
+def container_files(
+    engine: str, cluster: Cluster, order: SubmitRequest, env: Mapping[str, str]
+) -> dict[str, str]:
     """Return the files that the job needs in its folder, by their names."""
     entrypoint = Path(__file__).with_name(_ENTRYPOINT_FILE).read_text(encoding="utf-8")
     return {
@@ -42,7 +44,7 @@ def container_files(engine: str, cluster: Cluster, order: Order, env: Mapping[st
     }
 
 
-def _task_script(engine: str, cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
+def _task_script(engine: str, cluster: Cluster, order: SubmitRequest, env: Mapping[str, str]) -> str:
     settings, resources = cluster.typed(LocalSettings), order.resources
     inspect = [engine, "image", "inspect", "--format={{.Config.User}}", str(resources.image)]
     lines = [
@@ -69,7 +71,7 @@ def _task_script(engine: str, cluster: Cluster, order: Order, env: Mapping[str, 
     return "\n".join(lines) + "\n"
 
 
-def _give_back_script(engine: str, cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
+def _give_back_script(engine: str, cluster: Cluster, order: SubmitRequest, env: Mapping[str, str]) -> str:
     tasks = order.resources.nodes * order.resources.tasks_per_node
     command = [engine, "run", "--rm", "--pull=never", "--network=none"]
     command += _mounts_and_command(cluster, order, env, [], "")
@@ -83,7 +85,7 @@ def _give_back_script(engine: str, cluster: Cluster, order: Order, env: Mapping[
 
 
 def _mounts_and_command(
-    cluster: Cluster, order: Order, env: Mapping[str, str], own_options: list[str], script: str
+    cluster: Cluster, order: SubmitRequest, env: Mapping[str, str], own_options: list[str], script: str
 ) -> Iterator[str]:
     all_mounts = mounts(cluster, order, env)
     yield from map(_mount_option, all_mounts)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ci_gen.base.errors import Problem, ServiceError
 from ci_gen.base.process import Reply, ask
-from ci_gen.clusters.backend import Backend, complaint
+from ci_gen.clusters.backend import Backend, error_output
 
 _NOT_IN_REGISTRY = re.compile(r"not found|manifest unknown|name unknown|did not resolve", re.IGNORECASE)
 # Docker Hub answers so for a name that it does not have.
@@ -36,7 +36,7 @@ def update_image(backend: Backend, engine: str, image: str, say: Callable[[str],
     if backend.stop.is_set() or (not reply.ok and _exists_only_here(image, reply)):
         return
     if not reply.ok:
-        message = f"cannot tell whether {image} is up to date: {complaint(reply)}"
+        message = f"cannot tell whether {image} is up to date: {error_output(reply)}"
         hint = "Try again later. Or name it by its digest, or add --pull=never to 'container_args'."
         raise ServiceError(Problem(message, hint))
     pulled = _inspect(backend, engine, image)

@@ -15,16 +15,16 @@ from ci_gen.clusters.backend import (
     Backend,
     ClusterJob,
     JobPhase,
-    Order,
     QueueFull,
     Rejected,
     State,
     SubmitCommand,
-    Unreachable,
-    complaint,
+    SubmitRequest,
+    error_output,
     rejected,
 )
 from ci_gen.clusters.containers import refused_start
+from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.slurm import request as requests
 from ci_gen.clusters.slurm.states import (
     CANCELLED_BY_ANOTHER,
@@ -80,7 +80,7 @@ class Slurm(Backend):
             name: value for name, value in env.items() if name in _NEEDED or not _INHERITED.fullmatch(name)
         }
 
-    def render(self, order: Order) -> SubmitCommand:
+    def render(self, order: SubmitRequest) -> SubmitCommand:
         return requests.render(self.cluster, order, self.host.variables)
 
     def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
@@ -88,9 +88,9 @@ class Slurm(Backend):
         if reply.ok and (printed := re.findall(r"^([0-9]+)(?:;\S+)?$", reply.stdout, re.MULTILINE)):
             return str(printed[-1])
         if _QUEUE_FULL.search(reply.stderr):
-            raise QueueFull(complaint(reply))
+            raise QueueFull(error_output(reply))
         if reply.code in (None, 0) or _PASSING_TROUBLE.search(reply.stderr):
-            raise Unreachable(complaint(reply))
+            raise Unreachable(error_output(reply))
         # Words that we do not know may still hide an accepted job. A refused one stays listed, as FAILED.
         row = None if _NO_CONFIGURATION in reply.stderr else self._own_row(job, self._queue([job]))
         if row and state_of(row).phase is not JobPhase.REJECTED:
@@ -119,7 +119,7 @@ class Slurm(Backend):
         # By its unique name: its id may not be known yet, or may have gone to another job since.
         reply = self._ask("scancel", f"--name={job.name}", must_finish=True)
         if not reply.ok and not re.search("Invalid job id|already completing", reply.stderr):
-            raise Unreachable(complaint(reply))
+            raise Unreachable(error_output(reply))
 
     def conclude(self, job: ClusterJob, state: State) -> State:
         host = self.host
@@ -148,13 +148,13 @@ class Slurm(Backend):
             if not late or time.monotonic() > deadline or self.stop.wait(1):
                 return late
 
-    def try_out(self, order: Order, request: SubmitCommand) -> str:
+    def try_out(self, order: SubmitRequest, request: SubmitCommand) -> str:
         program, *options, _ = request.argv
         reply = self.ask(program, "--test-only", *options, "--wrap=true")
         if reply.code is None or (
             not reply.ok and (_PASSING_TROUBLE.search(reply.stderr) or _QUEUE_FULL.search(reply.stderr))
         ):
-            raise Unreachable(complaint(reply))
+            raise Unreachable(error_output(reply))
         if not reply.ok:
             raise self._refusal(reply)
         # Slurm accepts a job that asks for too much time, and never starts it.
@@ -168,8 +168,8 @@ class Slurm(Backend):
         return f"it could start at {found[1]} in the partition {found[2]}" if found else "sbatch takes it"
 
     def _refusal(self, reply: Reply) -> Rejected:
-        remedy = next((text for words, text in _REMEDIES.items() if words in reply.stderr.lower()), "")
-        return rejected(self.cluster, complaint(reply), remedy)
+        hint = next((text for words, text in _REMEDIES.items() if words in reply.stderr.lower()), "")
+        return rejected(self.cluster, error_output(reply), hint)
 
     def _ended_from_outside(self, job: ClusterJob, state: State) -> State:
         tail, told = log_tail(self.host, job), job.folder / TOLD_FILE
@@ -191,7 +191,7 @@ class Slurm(Backend):
             turn=turn,
         )
         if not reply.ok and "Invalid job id" not in reply.stderr:
-            raise Unreachable(complaint(reply))
+            raise Unreachable(error_output(reply))
         return list(rows(reply.stdout))
 
     def _own_row(self, job: ClusterJob, queue: Sequence[Row]) -> Row | None:
@@ -206,7 +206,7 @@ class Slurm(Backend):
         """For a job with several partitions, Slurm gives only the reason of the one that it tried last."""
         reply = self._ask("squeue", "--noheader", "--all", f"--jobs={job_id}", "--format=%P %l %D")
         if not reply.ok:
-            raise Unreachable(complaint(reply))
+            raise Unreachable(error_output(reply))
         lists = re.findall(r"^(\S+,\S+) (\S+) (\S+)$", reply.stdout, re.MULTILINE)
         return any(self._allows(*asked) for asked in lists)
 

@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Mapping
 
-from ci_gen.clusters.backend import Order
+from ci_gen.clusters.backend import SubmitRequest
 from ci_gen.clusters.containers import is_image_file, mounts
 from ci_gen.clusters.settings import Cluster
 
 
-def container_words(cluster: Cluster, order: Order, env: Mapping[str, str]) -> list[str]:
+def container_words(cluster: Cluster, order: SubmitRequest, env: Mapping[str, str]) -> list[str]:
     resources = order.resources
     container = cluster.container(resources.image)
     if not container:

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ci_gen.clusters.backend import SCRIPT_FILE, Order, SubmitCommand, refusal, words_of
+from ci_gen.clusters.backend import SCRIPT_FILE, SubmitCommand, SubmitRequest, refusal, words_of
 from ci_gen.clusters.settings import Cluster, Resources
 from ci_gen.clusters.slurm.containers import container_words
 
@@ -54,7 +54,7 @@ class SlurmSettings:
     setup: tuple[str, ...] = ()
 
 
-def render(cluster: Cluster, order: Order, env: Mapping[str, str]) -> SubmitCommand:
+def render(cluster: Cluster, order: SubmitRequest, env: Mapping[str, str]) -> SubmitCommand:
     # Options go on the command line, where they need no second kind of quoting and outrank any variable.
     argv = ("sbatch", *_options(cluster, order), str(order.job.folder / BATCH_FILE))
     files = {BATCH_FILE: _batch_script(cluster, order, env), SCRIPT_FILE: order.script, WRITTEN_FILE: ""}
@@ -64,7 +64,7 @@ def render(cluster: Cluster, order: Order, env: Mapping[str, str]) -> SubmitComm
     return SubmitCommand(argv, files, secrets=order.resources.secrets)
 
 
-def _options(cluster: Cluster, order: Order) -> Iterator[str]:
+def _options(cluster: Cluster, order: SubmitRequest) -> Iterator[str]:
     settings, resources, job = cluster.typed(SlurmSettings), order.resources, order.job
     if "\\" in str(job.log):
         raise refusal(cluster, f"Slurm cannot write a log to {job.log}", "Use a path with no backslash.")
@@ -84,12 +84,12 @@ def _options(cluster: Cluster, order: Order) -> Iterator[str]:
     yield from ("--no-requeue", "--export=ALL")
     for word, origin in words_of(cluster, settings.sbatch_args):
         if _is_option(word, _RESERVED, _RESERVED_LETTERS):
-            remedy = "Remove it. To choose among several clusters, set 'slurm_cluster'."
-            raise refusal(cluster, f"ci-gen cannot follow a job submitted with '{word}'", remedy, origin)
+            hint = "Remove it. To choose among several clusters, set 'slurm_cluster'."
+            raise refusal(cluster, f"ci-gen cannot follow a job submitted with '{word}'", hint, origin)
         yield word
 
 
-def _default_cpus(cluster: Cluster, order: Order) -> int:
+def _default_cpus(cluster: Cluster, order: SubmitRequest) -> int:
     """For each task. Left to itself Slurm gives it one, however many ranks it starts."""
     settings, resources = cluster.typed(SlurmSettings), order.resources
     words = (word for word, _ in words_of(cluster, settings.sbatch_args))
@@ -119,7 +119,7 @@ def _each_task(resources: Resources) -> str:
     return "; ".join([*lines, 'exec bash "$0"'])
 
 
-def _batch_script(cluster: Cluster, order: Order, env: Mapping[str, str]) -> str:
+def _batch_script(cluster: Cluster, order: SubmitRequest, env: Mapping[str, str]) -> str:
     settings, resources, folder = cluster.typed(SlurmSettings), order.resources, order.job.folder
     tasks = resources.nodes * resources.tasks_per_node
     srun = [

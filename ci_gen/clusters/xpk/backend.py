@@ -11,13 +11,13 @@ from ci_gen.base.process import Reply
 from ci_gen.clusters.backend import (
     ClusterJob,
     JobPhase,
-    Order,
     State,
     SubmitCommand,
-    Unreachable,
-    complaint,
+    SubmitRequest,
+    error_output,
     rejected,
 )
+from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.kubernetes.pod_backend import PASSING_TROUBLE, PodBackend
 from ci_gen.clusters.xpk import request as requests
 from ci_gen.clusters.xpk.states import statuses, workload_state
@@ -44,7 +44,7 @@ class Xpk(PodBackend):
     def check_secrets(self, names: Sequence[str]) -> None:
         """Rendering has refused them."""
 
-    def render(self, order: Order) -> SubmitCommand:
+    def render(self, order: SubmitRequest) -> SubmitCommand:
         return requests.render(self.cluster, order)
 
     def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
@@ -58,10 +58,10 @@ class Xpk(PodBackend):
         if reply.code is None or (
             reply.code != _USAGE and PASSING_TROUBLE.search(reply.stdout + reply.stderr)
         ):
-            raise Unreachable(complaint(reply))
+            raise Unreachable(error_output(reply))
         if reply.code != _USAGE and self.find(job):
             return job.name
-        raise rejected(self.cluster, reply.stderr.strip().rpartition("\n")[2] or complaint(reply))
+        raise rejected(self.cluster, reply.stderr.strip().rpartition("\n")[2] or error_output(reply))
 
     def _with_digest(self, argument: str) -> str:
         """Name the image by its digest. xpk lets a TPU node run its cached copy of a tag that was rebuilt."""
@@ -108,7 +108,7 @@ class Xpk(PodBackend):
         if reply.code == _NOT_COMPLETED:
             return state
         return dataclasses.replace(
-            state, phase=JobPhase.UNKNOWN, detail=f"xpk has no verdict: {complaint(reply)}"
+            state, phase=JobPhase.UNKNOWN, detail=f"xpk has no verdict: {error_output(reply)}"
         )
 
     def delete(self, job: ClusterJob) -> None:
@@ -117,7 +117,7 @@ class Xpk(PodBackend):
         reply = self._xpk("delete", f"--workload={job.name}", must_finish=True)
         # xpk exits 1 both when there is no such workload and when kubectl fails.
         if not reply.ok and (reply.code is None or self.find(job)):
-            raise Unreachable(complaint(reply))
+            raise Unreachable(error_output(reply))
 
     def ask(self, *argv: str, must_finish: bool = False) -> Reply:
         Path(self.env["KUBECONFIG"]).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -126,7 +126,7 @@ class Xpk(PodBackend):
     def _statuses(self) -> dict[str, tuple[str, str]]:
         reply = self._xpk("list", "--filter-by-job=ci-")
         if not reply.ok or (listed := statuses(reply.stdout)) is None:
-            raise Unreachable(complaint(reply))
+            raise Unreachable(error_output(reply))
         return listed
 
     def _xpk(self, verb: str, *options: str, must_finish: bool = False) -> Reply:

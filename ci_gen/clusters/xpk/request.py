@@ -12,8 +12,8 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ci_gen.clusters.backend import Order, SubmitCommand, refusal, words_of
-from ci_gen.clusters.kubernetes.carrier import carrier, check_fit
+from ci_gen.clusters.backend import SubmitCommand, SubmitRequest, refusal, words_of
+from ci_gen.clusters.kubernetes.entrypoint import carrier, check_fit
 from ci_gen.clusters.kubernetes.manifest import literal
 from ci_gen.clusters.settings import Cluster
 
@@ -49,7 +49,7 @@ class XpkSettings:
     xpk_args: tuple[str, ...] = ()
 
 
-def render(cluster: Cluster, order: Order) -> SubmitCommand:
+def render(cluster: Cluster, order: SubmitRequest) -> SubmitCommand:
     settings = cluster.typed(XpkSettings)
     _check(cluster, settings, order)
     is_pathways = settings.pathways
@@ -123,20 +123,20 @@ def _install(libtpu: str, links: str | None) -> str:
     )
 
 
-def _check(cluster: Cluster, settings: XpkSettings, order: Order) -> None:
+def _check(cluster: Cluster, settings: XpkSettings, order: SubmitRequest) -> None:
     resources = order.resources
     if missing := [key for key in (*ADDRESS_KEYS, "device_type") if not getattr(settings, key)]:
-        remedy = "Add it to the cluster in ci-gen.yaml, or to the test's CLUSTER_OPTIONS."
-        raise refusal(cluster, f"xpk needs {', '.join(map(repr, missing))}", remedy)
+        hint = "Add it to the cluster in ci-gen.yaml, or to the test's CLUSTER_OPTIONS."
+        raise refusal(cluster, f"xpk needs {', '.join(map(repr, missing))}", hint)
     if resources.nodes != 1:
-        remedy = "Write 'nodes: 1'; 'device_type' and 'num_slices' set the workload's size."
-        raise refusal(cluster, f"an xpk workload counts as one node, not {resources.nodes}", remedy)
+        hint = "Write 'nodes: 1'; 'device_type' and 'num_slices' set the workload's size."
+        raise refusal(cluster, f"an xpk workload counts as one node, not {resources.nodes}", hint)
     if resources.secrets:
-        remedy = "Give the pods access through Workload Identity, and take the name out of 'secrets'."
-        raise refusal(cluster, f"xpk could pass {resources.secrets[0]} only on its command line", remedy)
+        hint = "Give the pods access through Workload Identity, and take the name out of 'secrets'."
+        raise refusal(cluster, f"xpk could pass {resources.secrets[0]} only on its command line", hint)
     if resources.artifacts:
-        remedy = "Read the data from a bucket, or attach it with --storage in 'xpk_args'."
-        raise refusal(cluster, "xpk cannot mount a recipe's artifacts", remedy)
+        hint = "Read the data from a bucket, or attach it with --storage in 'xpk_args'."
+        raise refusal(cluster, "xpk cannot mount a recipe's artifacts", hint)
     for word, origin in words_of(cluster, settings.xpk_args):
         if any(_is_option(word, name) for name in _RESERVED):
             raise refusal(

@@ -14,7 +14,7 @@ from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.fields import key_name
 from ci_gen.metrics.formats import wandb
 from ci_gen.metrics.lines import Cursor, to_number
-from ci_gen.metrics.logged import NO_CONTEXT, Context, describes_row
+from ci_gen.metrics.logged import NO_CONTEXT, RowContext, describes_row
 from ci_gen.metrics.rows import add_row
 from ci_gen.metrics.source import IN_ORDER
 
@@ -169,7 +169,7 @@ def read(cursor: Cursor, into: Collector) -> None:
     wanted = "a 'step' or 'label' column, or the one that METRIC_SOURCE gives as such"
     for position, row in rows(cursor, into, is_header, wanted):
         table.layout = table.layout or _layout(table.names, into, Position(cursor.file))
-        launch = Context(launch=(str(table.headers),)) if table.headers else NO_CONTEXT
+        launch = RowContext(launch=(str(table.headers),)) if table.headers else NO_CONTEXT
         default_key = None if into.source.label else _key_column(table.names)
         add_row(table.layout(row, position), into, position, around=launch, default_key=default_key)
 

@@ -80,8 +80,8 @@ def _histories(path: Path) -> list[tuple[str, str, list[Any]]]:
             return list(_in_store(MlflowClient(_copied(path, Path(scratch)))))
         except Exception as error:  # it passes on whatever its parsers and databases raise
             cause = " ".join(str(error).split())[:200]
-            remedy = f"It needs a version no older than the writer's.\n{_INSTALL}"
-            raise bad_input(f"MLflow cannot read it: {cause}", remedy, Position.of(path)) from None
+            hint = f"It needs a version no older than the writer's.\n{_INSTALL}"
+            raise bad_input(f"MLflow cannot read it: {cause}", hint, Position.of(path)) from None
 
 
 def _copied(path: Path, scratch: Path) -> str:

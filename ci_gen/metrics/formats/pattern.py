@@ -10,7 +10,7 @@ from ci_gen.base.errors import Position
 from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.fields import key_name
 from ci_gen.metrics.lines import Cursor, to_number
-from ci_gen.metrics.logged import NO_CONTEXT, PHASE_OF_LINE, Context, phase_in, role_of
+from ci_gen.metrics.logged import NO_CONTEXT, PHASE_OF_LINE, RowContext, phase_in, role_of
 from ci_gen.metrics.rows import add_row
 from ci_gen.metrics.source import Source
 from ci_gen.metrics.units import read_quantity, unit_at
@@ -30,7 +30,7 @@ _GOES_ON = re.compile(r"(?<=[0-9])(?:[0-9]|\.[0-9]|[eE][-+]?[0-9]|,[0-9]{3}(?![0
 class _Seen:
     decimal_point: bool = False
     carried: dict[str, str] = field(default_factory=dict)  # the fields of the last lines that had no metric
-    carried_context: Context = NO_CONTEXT
+    carried_context: RowContext = NO_CONTEXT
     no_number: set[str] = field(default_factory=set)  # the metrics whose first such text has been named
 
 
@@ -114,12 +114,12 @@ def _carry(match: re.Match[str], seen: _Seen) -> None:
     seen.carried_context = _context_of_line(match, _Seen())
 
 
-def _context_of_line(match: re.Match[str], seen: _Seen) -> Context:
+def _context_of_line(match: re.Match[str], seen: _Seen) -> RowContext:
     """Return what the line's own words say, up to the end of the match: the rank, the epoch and the phase."""
     text, above = match.string[: match.end()], seen.carried_context
     rank, epoch = _RANK.search(text), _EPOCH.search(text)
     phase = phase_in(text)
-    return Context(
+    return RowContext(
         rank=(rank[1],) if rank else above.rank,
         epoch=int(epoch[1]) if epoch else above.epoch,
         tags=above.tags if phase == "train" and above.tags else ((PHASE_OF_LINE, phase),),

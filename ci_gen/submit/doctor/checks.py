@@ -19,7 +19,7 @@ from ci_gen.results.result import Attempt, Cause
 from ci_gen.submit.attempts import run_attempts
 from ci_gen.submit.collect import collect
 from ci_gen.submit.doctor.probe import FACTS_FILE, Check, Level, findings, has_nodes, with_probe
-from ci_gen.submit.interface import Context, Workload
+from ci_gen.submit.interface import SubmitContext, Workload
 from ci_gen.submit.session import ClusterSession
 
 _TIME_LIMIT = 600  # an image may have to be pulled first
@@ -36,7 +36,7 @@ class _Ended:
 class Doctor:
     """`samples` stand for the project's jobs on one cluster. Their scripts set a job up, and run nothing."""
 
-    def __init__(self, samples: Sequence[Workload], folder: JobFolder, context: Context) -> None:
+    def __init__(self, samples: Sequence[Workload], folder: JobFolder, context: SubmitContext) -> None:
         self.samples = [dataclasses.replace(one, script=with_probe(one)) for one in samples]
         self.folder = folder
         self.context = context
@@ -107,7 +107,7 @@ class Doctor:
             )
         except CiGenError as error:
             first = error.problems[0]
-            raise bad_input(f"{what}: {first.message}", first.remedy) from None
+            raise bad_input(f"{what}: {first.message}", first.hint) from None
         return f"{what}: {answer or 'the settings fit it'}"
 
     def job(self, accelerator: Accelerator | None) -> Iterator[Check]:
@@ -128,20 +128,20 @@ class Doctor:
         why = ": ".join(filter(None, (attempt.cause.words, attempt.detail)))
         why = "it left no output" if attempt.cause is Cause.COMPLETED else why
         log = self.folder.log(1)
-        remedy = f"Check the cluster's 'setup', image, mounts and workdir. The log is {HERE.shown(log)}"
-        raise bad_input(why, "\n".join([*tail(log).splitlines()[-8:], remedy]))
+        hint = f"Check the cluster's 'setup', image, mounts and workdir. The log is {HERE.shown(log)}"
+        raise bad_input(why, "\n".join([*tail(log).splitlines()[-8:], hint]))
 
 
 def _tried(name: str, step: Callable[[T], str], subject: T) -> Check:
     try:
         return Check(name, Level.OK, step(subject))
     except Unreachable as error:
-        remedy = "Check its address, that this machine can reach it and that it is up; then try again."
-        return Check(name, Level.UNREACHABLE, str(error), remedy)
+        hint = "Check its address, that this machine can reach it and that it is up; then try again."
+        return Check(name, Level.UNREACHABLE, str(error), hint)
     except CiGenError as error:
         return _failure(name, error)
 
 
 def _failure(name: str, error: CiGenError) -> Check:
     texts = (f"{one.position}: {one.message}" if one.position else one.message for one in error.problems)
-    return Check(name, Level.FAILED, "; ".join(texts), error.problems[0].remedy)
+    return Check(name, Level.FAILED, "; ".join(texts), error.problems[0].hint)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ci_gen.base.text import some
-from ci_gen.clusters.settings import Site
+from ci_gen.clusters.settings import NodePaths
 from ci_gen.plan.hardware import Accelerator
 from ci_gen.submit.interface import Workload
 
@@ -40,7 +40,7 @@ class Check:
     name: str
     level: Level
     text: str
-    remedy: str = ""
+    hint: str = ""
 
 
 def findings(tiny: Workload, accelerator: Accelerator | None, report: str) -> Iterator[Check]:
@@ -52,8 +52,8 @@ def findings(tiny: Workload, accelerator: Accelerator | None, report: str) -> It
     def last(key: str) -> str:
         return "".join(facts.get(key, [])[-1:])
 
-    def finding(name: str, text: str, is_wrong: object, remedy: str, level: Level = Level.WARNING) -> Check:
-        return Check(name, level, text, remedy) if is_wrong else Check(name, Level.OK, text)
+    def finding(name: str, text: str, is_wrong: object, hint: str, level: Level = Level.WARNING) -> Check:
+        return Check(name, level, text, hint) if is_wrong else Check(name, Level.OK, text)
 
     cpus, memory = last("cpus"), last("shm")
     is_short = cpus.isdigit() and int(cpus) < asked.gpus and has_nodes(tiny)
@@ -96,15 +96,15 @@ def findings(tiny: Workload, accelerator: Accelerator | None, report: str) -> It
         f"The image {asked.image} is not used. Set the cluster's 'container'.",
     )
     if lacking := facts.get("lacks"):
-        remedy = "Remove any --export from 'sbatch_args' and 'srun_args'."
-        yield Check("secrets", Level.FAILED, f"{some(lacking, 8)} did not reach the job", remedy)
+        hint = "Remove any --export from 'sbatch_args' and 'srun_args'."
+        yield Check("secrets", Level.FAILED, f"{some(lacking, 8)} did not reach the job", hint)
 
 
 def has_nodes(workload: Workload) -> bool:
     return not workload.cluster.traits.is_this_machine
 
 
-def with_probe(sample: Workload) -> Callable[[Site], str]:
+def with_probe(sample: Workload) -> Callable[[NodePaths], str]:
     resources = sample.resources
     return lambda site: (
         sample.script(site)

@@ -28,7 +28,7 @@ from ci_gen.plan.placeholders import fill
 from ci_gen.plan.project import Project, recipe_files
 
 
-class Why(enum.Enum):
+class ImpactReason(enum.Enum):
     """How a file is tied to a job, the most telling first."""
 
     GOLDEN = "its golden {} changed"
@@ -39,13 +39,13 @@ class Why(enum.Enum):
     NO_PATHS = "{} changed, and with no 'paths' it depends on all that is not untested"
 
 
-Tie = tuple[Why, str]
+Tie = tuple[ImpactReason, str]
 
 _MODULE_OPTION = re.compile(r"""(?<!\S)(?:-[A-Za-z]*?m|--module)[\s='"\\]*(\w+(?:\.\w+)*)""")
 _DOTTED_NAME = re.compile(r"(?<![\w./])[^\W\d]\w*(?:\.\w+)+")
 
 
-class Reach:
+class ChangeImpact:
     """Files are named by their path from the project's root."""
 
     def __init__(
@@ -66,21 +66,24 @@ class Reach:
 
     def job_ties(self, job: Job, options: RunOptions | None = None) -> set[Tie]:
         options = options or self.options
-        ties = {(Why.UNCLAIMED, ""), *((Why.PATHS, os.path.normpath(glob)) for glob in job.block.paths)}
-        ties |= {(Why.NAMED, name) for name in self._names_in(job, options)}
-        ties |= {(Why.TEST_CASE, _under(root, job.model, job.test_case)) for root in self.case_roots}
+        ties = {
+            (ImpactReason.UNCLAIMED, ""),
+            *((ImpactReason.PATHS, os.path.normpath(glob)) for glob in job.block.paths),
+        }
+        ties |= {(ImpactReason.NAMED, name) for name in self._names_in(job, options)}
+        ties |= {(ImpactReason.TEST_CASE, _under(root, job.model, job.test_case)) for root in self.case_roots}
         if not job.block.paths:
-            ties.add((Why.NO_PATHS, ""))
+            ties.add((ImpactReason.NO_PATHS, ""))
         if model_config := self.cases.model_config_path(job):
             cluster = cluster_of(job, self.project.config, options)
             if golden := find_golden(job, model_config.parent, cluster):
-                ties.add((Why.GOLDEN, self.name(golden)))
+                ties.add((ImpactReason.GOLDEN, self.name(golden)))
             if job.recipe.script:  # it reads its model config for itself, and may pick its own golden
-                ties.add((Why.TEST_CASE, self.name(model_config)))
+                ties.add((ImpactReason.TEST_CASE, self.name(model_config)))
                 ties |= (
                     set()
                     if megatron.compares_for_itself(job)
-                    else {(Why.GOLDEN, self.name(model_config.parent))}
+                    else {(ImpactReason.GOLDEN, self.name(model_config.parent))}
                 )
         return ties
 
@@ -104,22 +107,28 @@ class Reach:
     def _ties_of(self, name: str) -> Iterator[Tie]:
         folders = _folders(name)
         if self.is_golden(name):
-            yield from ((Why.GOLDEN, name), (Why.GOLDEN, os.path.dirname(name)), (Why.NAMED, name))
+            yield from (
+                (ImpactReason.GOLDEN, name),
+                (ImpactReason.GOLDEN, os.path.dirname(name)),
+                (ImpactReason.NAMED, name),
+            )
             return
         if self.results in folders and not (
             set(self.results.split("/")) <= {".", ".."} or self.belongs(name)
         ):
-            yield Why.NAMED, name
+            yield ImpactReason.NAMED, name
             return
         claims = self.claims.matching(name, or_inside=os.path.isdir(f"{self.root}/{name}"))
-        yield from ((Why.PATHS, glob) for glob in claims)
-        yield from ((Why.NAMED, name), (Why.TEST_CASE, name))
+        yield from ((ImpactReason.PATHS, glob) for glob in claims)
+        yield from ((ImpactReason.NAMED, name), (ImpactReason.TEST_CASE, name))
         if name in self._definitions:
             return  # it counts by the settings that result
-        yield from ((why, folder) for why in (Why.TEST_CASE, Why.NAMED) for folder in folders)
+        yield from (
+            (why, folder) for why in (ImpactReason.TEST_CASE, ImpactReason.NAMED) for folder in folders
+        )
         if not self.untested.matching(name):
             is_claimed = self.claims.matching(name) or self.belongs(name)
-            yield Why.NO_PATHS if is_claimed else Why.UNCLAIMED, ""
+            yield ImpactReason.NO_PATHS if is_claimed else ImpactReason.UNCLAIMED, ""
 
     def _is_test_case(self, folder: str) -> bool:
         return not set(_folders(folder)).isdisjoint(self.case_roots) and self.holds_model_config(folder)

@@ -7,23 +7,23 @@ import time
 from pathlib import Path
 
 from ci_gen.base.text import short_hash
-from ci_gen.clusters.backend import Backend, ClusterJob, Order
+from ci_gen.clusters.backend import Backend, ClusterJob, SubmitRequest
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN
 from ci_gen.submit.copies import copies_folder
-from ci_gen.submit.interface import Context, Workload
+from ci_gen.submit.interface import SubmitContext, Workload
 from ci_gen.submit.record import Submission, job_name, origin_of, orphans
 from ci_gen.submit.workspace import Workspace, run_folder
 
 
-class Layout:
+class SubmissionBuilder:
     """With the host's variables as far as they are known. Raises for a request that cannot be rendered."""
 
     def __init__(
         self,
         workload: Workload,
         folder: JobFolder,
-        context: Context,
+        context: SubmitContext,
         backend: Backend,
         shared: Path | None = None,
     ) -> None:
@@ -60,7 +60,7 @@ class Layout:
             in_checkout_until=until,
         )
 
-    def order(self, job: ClusterJob, avoid: tuple[str, ...] = (), copies: str = "x" * 12) -> Order:
+    def order(self, job: ClusterJob, avoid: tuple[str, ...] = (), copies: str = "x" * 12) -> SubmitRequest:
         """`copies` names the folder of the command's private copies of the code."""
         workspace, workload, snapshot = self.workspace, self._workload, self._context.snapshot
         top, root = snapshot.location.top, snapshot.root
@@ -69,9 +69,9 @@ class Layout:
         elif workspace.is_staged:
             top, root = workspace.code, workspace.code / root.resolve().relative_to(top.resolve())
         site = self._backend.site(root, job.output, workspace.home.scratch)
-        return Order(job, workload.resources, site, workload.script(site), avoid, str(top))
+        return SubmitRequest(job, workload.resources, site, workload.script(site), avoid, str(top))
 
-    def of_an_orphan(self) -> Layout | None:
+    def of_an_orphan(self) -> SubmissionBuilder | None:
         """Outside CI no pipeline names the run, so a fresh checkout has to look for its job on the host."""
         own, host = self.workspace, self.workspace.host
         if not host.is_remote or self._context.run != LOCAL_RUN:
@@ -80,7 +80,9 @@ class Layout:
         if not found or host.exists(own.home.submission_file):
             return None
         for file, record in found.items():
-            other = Layout(self._workload, own.folder, self._context, self._backend, file.parent.parent)
+            other = SubmissionBuilder(
+                self._workload, own.folder, self._context, self._backend, file.parent.parent
+            )
             if other.first_record.fingerprint == record.fingerprint:
                 return other
         return None

@@ -15,7 +15,7 @@ from ci_gen.plan.config import Config
 
 
 @dataclass(frozen=True)
-class Layout:
+class ProjectPaths:
     project: PurePosixPath  # both from the repository's top
     results: PurePosixPath
     reuse: PurePosixPath | None = None  # these two only where they lie in the checkout
@@ -33,17 +33,17 @@ def repository_top(folder: Path) -> Path:
     return next((above for above in (folder, *folder.parents) if (above / ".git").exists()), folder)
 
 
-def layout_of(config: Config) -> Layout:
+def layout_of(config: Config) -> ProjectPaths:
     top = repository_top(config.root)
     position = position_of(config.document.get("results"))
     if not config.results.is_relative_to(top):
-        remedy = "CI keeps artifacts only from inside the checkout. Set 'results' to a folder there."
-        raise bad_input("the results folder is outside the repository", remedy, position)
+        hint = "CI keeps artifacts only from inside the checkout. Set 'results' to a folder there."
+        raise bad_input("the results folder is outside the repository", hint, position)
     results = PurePosixPath(config.results.relative_to(top))
     if special := re.search(r"[$*?\[\]{}\\\n]|^[!#~]", str(results)):
         message = f"CI would not take the {special[0]!r} in the artifact path '{results}' literally"
         raise bad_input(message, "Rename the folder, or set 'results' in ci-gen.yaml.", position)
-    return Layout(
+    return ProjectPaths(
         PurePosixPath(config.root.relative_to(top)),
         results,
         reuse=_in_checkout(config, "reuse", top),
@@ -62,8 +62,8 @@ def _uses_lfs(top: Path) -> bool:
 
 def lost_with_checkout(config: Config, key: str) -> Problem:
     message = f"the folder of '{key}' is in the checkout, which each CI job gets afresh, so it will be empty"
-    remedy = "Name a folder that the runners share" + (", or a branch." if key == "history" else ".")
-    return Problem(message, remedy, position_of(config.document[key]["path"]))
+    hint = "Name a folder that the runners share" + (", or a branch." if key == "history" else ".")
+    return Problem(message, hint, position_of(config.document[key]["path"]))
 
 
 def _in_checkout(config: Config, key: str, top: Path) -> PurePosixPath | None:

@@ -13,7 +13,7 @@ from ci_gen.results.names import LOCAL_RUN, run_id
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class CiEnvironment:
     """Outside CI it has only its run's name."""
 
     run: str
@@ -24,7 +24,7 @@ class Pipeline:
     is_in_ci: bool
 
     @classmethod
-    def of(cls, env: Mapping[str, str]) -> Pipeline:
+    def of(cls, env: Mapping[str, str]) -> CiEnvironment:
         ref = env.get("GITHUB_REF", "")
         pull = re.fullmatch(r"refs/pull/(\d+)/\w+", ref)
         number = (

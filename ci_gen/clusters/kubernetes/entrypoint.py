@@ -5,12 +5,12 @@ from __future__ import annotations
 import shlex
 
 from ci_gen.base.text import short_hash
-from ci_gen.clusters.backend import SCRIPT_FILE, Order, refusal
-from ci_gen.clusters.settings import METRIC_FILES, Cluster, Site
+from ci_gen.clusters.backend import SCRIPT_FILE, SubmitRequest, refusal
+from ci_gen.clusters.settings import METRIC_FILES, Cluster, NodePaths
 
 # Under Pathways /tmp is the node's own, and outlives a pod. The job's name is known only to the carrier.
 _HOME = "/tmp/ci-gen/CI_GEN_JOB_NAME"
-PRIVATE_SITE = Site(root=".", output=f"{_HOME}/output", scratch=f"{_HOME}/scratch", shared=False)
+PRIVATE_SITE = NodePaths(root=".", output=f"{_HOME}/output", scratch=f"{_HOME}/scratch", shared=False)
 
 END = b"end"
 _LONGEST_ARGUMENT = 128 * 1024 - 2048  # Linux's limit, less room for xpk's own lines
@@ -45,7 +45,7 @@ def mark(job_name: str) -> str:
     return f"@{job_name} "
 
 
-def carrier(cluster: Cluster, order: Order, preamble: str) -> str:
+def carrier(cluster: Cluster, order: SubmitRequest, preamble: str) -> str:
     prefix = mark(order.job.name)
     if order.site.shared:
         unpack = pack = ""
@@ -68,14 +68,14 @@ def carrier(cluster: Cluster, order: Order, preamble: str) -> str:
     return text.replace(_HOME, f"/tmp/ci-gen/{order.job.name}")
 
 
-def check_fit(cluster: Cluster, order: Order, command: str) -> None:
+def check_fit(cluster: Cluster, order: SubmitRequest, command: str) -> None:
     resources = order.resources
     if not resources.image:
-        remedy = "Pass --container-image, or name an image in ci-gen.yaml or the recipe."
-        raise refusal(cluster, "the job has no image", remedy)
+        hint = "Pass --container-image, or name an image in ci-gen.yaml or the recipe."
+        raise refusal(cluster, "the job has no image", hint)
     if resources.tasks_per_node > 1:
-        remedy = "Start the node's processes from the command, with torchrun or the like."
-        raise refusal(cluster, f"{cluster.type} runs one task a node, not {resources.tasks_per_node}", remedy)
+        hint = "Start the node's processes from the command, with torchrun or the like."
+        raise refusal(cluster, f"{cluster.type} runs one task a node, not {resources.tasks_per_node}", hint)
     if len(command.encode()) > _LONGEST_ARGUMENT:
-        remedy = "Move long text from the recipe into a file of the image."
-        raise refusal(cluster, "the run script is too long for a container's command", remedy)
+        hint = "Move long text from the recipe into a file of the image."
+        raise refusal(cluster, "the run script is too long for a container's command", hint)
