@@ -11,8 +11,8 @@ from pathlib import Path
 from ci_gen.base import git
 from ci_gen.base.errors import bad_input
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.plan.at_commit import project_at
-from ci_gen.plan.other_commit import is_defined_as_today, open_commit
+from ci_gen.plan.at_commit import open_commit, project_at
+from ci_gen.plan.other_commit import is_defined_as_today
 from ci_gen.plan.project import Project
 from ci_gen.plan.spec import JobSpec
 

@@ -21,7 +21,8 @@ from ci_gen.clusters.containers import is_image_file
 from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.judge.output import detected_driver, detected_gpus
-from ci_gen.plan.change_impact import job_texts, named_paths
+from ci_gen.plan.case import job_texts
+from ci_gen.plan.change_impact import named_paths
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.environment import IMAGE_FILE, Environment, Interpreter, PythonReport, with_pythons
 from ci_gen.runscript.render import observer_library

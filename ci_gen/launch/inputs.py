@@ -16,12 +16,13 @@ from ci_gen.base.job_outputs import is_litter
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import short_hash
 from ci_gen.launch.environment import EnvironmentProbe
-from ci_gen.plan.change_impact import ChangeImpact, ImpactReason, Tie, job_texts
+from ci_gen.plan.case import job_texts
+from ci_gen.plan.change_impact import ChangeImpact, ImpactReason, Tie
 from ci_gen.plan.digests import rules_digest, settings_digests
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options, check_clusters
+from ci_gen.plan.resolved import traits_of
 from ci_gen.plan.spec import JobSpec, Resolver
-from ci_gen.plan.traits import traits_of
 from ci_gen.results.ci_environment import CiEnvironment
 from ci_gen.results.inputs import (
     ALL_VARIABLES,

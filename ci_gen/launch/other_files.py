@@ -16,7 +16,7 @@ from ci_gen.base.file_ids import ContentIds, Stamp, content_id, stamp_of
 from ci_gen.base.job_outputs import SOURCE_SUFFIXES, FileChanges, is_litter
 from ci_gen.base.text import short_hash
 from ci_gen.launch.inputs import InputPlanner
-from ci_gen.plan.change_impact import job_texts
+from ci_gen.plan.case import job_texts
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.environment import Environment
 from ci_gen.results.names import OTHER_IDS_FILE

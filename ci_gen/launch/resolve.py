@@ -22,9 +22,10 @@ from ci_gen.launch.checkout import take_snapshot
 from ci_gen.launch.measure import workload_of
 from ci_gen.launch.versions import CodeVersions
 from ci_gen.metrics.series import Measurements
+from ci_gen.plan.at_commit import ProjectAtCommit, open_commit
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
-from ci_gen.plan.other_commit import ProjectAtCommit, against_commit, at_commit, beside_commit, open_commit
+from ci_gen.plan.other_commit import against_commit, at_commit, beside_commit
 from ci_gen.plan.private_copy import CodePaths
 from ci_gen.plan.project import Project
 from ci_gen.plan.spec import JobSpec, Resolver, Tracing, in_own_copy, needs_own_copy

@@ -23,8 +23,8 @@ from ci_gen.launch.secrets import without_secrets
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, launch_arguments
+from ci_gen.plan.resolved import traits_of
 from ci_gen.plan.spec import JobSpec
-from ci_gen.plan.traits import traits_of
 from ci_gen.results.environment import Environment
 from ci_gen.results.inputs import ALL_VARIABLES, RUN_NAME, Inputs
 from ci_gen.results.names import LOCAL_RUN

@@ -11,7 +11,9 @@ from typing import Any
 from ci_gen.base.errors import Problem, bad_input
 from ci_gen.base.yamlfile import Map, key_of, position_of
 from ci_gen.compare.checks import Checks
+from ci_gen.plan.job import Job
 from ci_gen.plan.model_config import ModelConfig
+from ci_gen.plan.placeholders import fill
 from ci_gen.plan.steps import Step
 
 
@@ -77,3 +79,24 @@ class Case:
     def needs_golden(self) -> bool:
         """Without one, a resume test is still held against its own uninterrupted run."""
         return not (self.not_compared or self.same_as or self.kind.resumes or self.has_only_bounds)
+
+
+def shell_commands(job: Job, case: Case | None) -> list[str]:
+    """Return the user's own shell text that the job runs, with its placeholders filled."""
+    recipe = job.recipe
+    values = dict.fromkeys(recipe.placeholders, "") | job.placeholders()
+    texts = [fill(text, values) for text in (recipe.command, recipe.script, recipe.script_setup) if text]
+    if case:
+        texts += filter(None, (case.before_script, case.after_script, case.rewind_script))
+        for step in case.steps:
+            texts += filter(None, (step.command, step.first_task_wrapper))
+    return texts
+
+
+def job_texts(job: Job, case: Case | None) -> list[str]:
+    """Return the job's commands, its arguments and the values of its variables."""
+    texts = shell_commands(job, case)
+    for step in case.steps if case else ():
+        texts += filter(None, step.env.values())
+        texts += (*step.arguments, *step.second_arguments)
+    return list(map(str, texts))

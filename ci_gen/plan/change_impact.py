@@ -18,13 +18,12 @@ from pathlib import Path
 from ci_gen.base import git
 from ci_gen.base.errors import InputError
 from ci_gen.plan import megatron
-from ci_gen.plan.case import Case
+from ci_gen.plan.case import Case, job_texts
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, find_golden, is_golden_name
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of
-from ci_gen.plan.placeholders import fill
 from ci_gen.plan.project import Project, recipe_files
 
 
@@ -206,27 +205,6 @@ def untested_filter(config: Config) -> Callable[[str], bool]:
     """Return a test of whether `untested_paths` has a file."""
     globs = _Globs(config.untested_paths)
     return lambda name: bool(globs.matching(name))
-
-
-def shell_commands(job: Job, case: Case | None) -> list[str]:
-    """Return the user's own shell text that the job runs, with its placeholders filled."""
-    recipe = job.recipe
-    values = dict.fromkeys(recipe.placeholders, "") | job.placeholders()
-    texts = [fill(text, values) for text in (recipe.command, recipe.script, recipe.script_setup) if text]
-    if case:
-        texts += filter(None, (case.before_script, case.after_script, case.rewind_script))
-        for step in case.steps:
-            texts += filter(None, (step.command, step.first_task_wrapper))
-    return texts
-
-
-def job_texts(job: Job, case: Case | None) -> list[str]:
-    """Return the job's commands, its arguments and the values of its variables."""
-    texts = shell_commands(job, case)
-    for step in case.steps if case else ():
-        texts += filter(None, step.env.values())
-        texts += (*step.arguments, *step.second_arguments)
-    return list(map(str, texts))
 
 
 def named_paths(job: Job, case: Case | None, further_texts: Iterable[str] = ()) -> Iterator[str]:

@@ -14,8 +14,7 @@ from ci_gen.base.records import to_json
 from ci_gen.base.text import short_hash
 from ci_gen.clusters.settings import Timeouts
 from ci_gen.compare.checks import Checks
-from ci_gen.plan.case import Case, TestType
-from ci_gen.plan.change_impact import job_texts
+from ci_gen.plan.case import Case, TestType, job_texts
 from ci_gen.plan.job import Job
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.inputs import COMMAND, RUN_NAME, SIZE

@@ -2,96 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import os
-import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from ci_gen.base import git
-from ci_gen.base.errors import InputError, Problem, bad_input
+from ci_gen.base.errors import InputError, bad_input
 from ci_gen.base.scalars import as_texts
-from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import some
 from ci_gen.base.yamlfile import position_of
-from ci_gen.plan.at_commit import project_at
-from ci_gen.plan.case import TestType
+from ci_gen.plan.at_commit import ProjectAtCommit
+from ci_gen.plan.case import TestType, shell_commands
 from ci_gen.plan.case_files import is_golden_name
-from ci_gen.plan.case_loader import Cases
-from ci_gen.plan.change_impact import named_paths, shell_commands
+from ci_gen.plan.change_impact import named_paths
 from ci_gen.plan.digests import NOT_OF_THE_JOB, RUNNER_SETUP, definition_digests, settings_digests
 from ci_gen.plan.fixed_code import check_code_can_follow
-from ci_gen.plan.import_roots import import_roots
 from ci_gen.plan.options import apply_options, image_of
-from ci_gen.plan.private_copy import CodePaths, PrivateCopy, plan_copy
-from ci_gen.plan.project import Project
-from ci_gen.plan.shared_changes import changed_artifacts, changed_cluster_settings, changed_requirements
+from ci_gen.plan.private_copy import PrivateCopy, plan_copy
+from ci_gen.plan.shared_changes import changed_artifacts, changed_cluster_settings
 from ci_gen.plan.spec import BASE, Definition, JobSpec, Resolver
-
-
-@dataclass(frozen=True)
-class ProjectAtCommit:
-    """What all jobs need to know of a commit."""
-
-    hash: str
-    today: Project
-    working_tree: Snapshot
-    project: Project | None  # None: it has no recipes
-    cases: Cases | None
-    problems: list[Problem]
-    code: CodePaths  # of the commit and of the working tree
-
-    @property
-    def files(self) -> Mapping[str, str]:
-        """The id of each of its files, by the path from the project's root."""
-        return self.working_tree.files_at(self.hash) or {}
-
-    @functools.cached_property
-    def import_roots(self) -> tuple[str, ...]:
-        changed = {name for name, _ in self.files.items() ^ self.working_tree.files.items()}
-        return import_roots(self.code, {os.path.normpath(f"{self.code.project}/{name}") for name in changed})
-
-    @functools.cached_property
-    def changed_requirements(self) -> tuple[str, ...]:
-        """The files in which it asks for other packages than the working tree does."""
-        return tuple(
-            changed_requirements(self.today.config, self.hash, self.files, self.working_tree.files, None)
-        )
-
-    @functools.cached_property
-    def unfetched_submodules(self) -> list[str]:
-        """The submodules that have moved since, and that the working tree has not checked out."""
-        today = self.working_tree.files
-        unfetched = [name for name, file_id in today.items() if file_id.startswith(git.SUBMODULE)]
-        return [name for name in unfetched if self.files.get(name) != today[name]]
-
-    @functools.cached_property
-    def renamed_since(self) -> set[str]:
-        """Today's names of its files that have been renamed."""
-        options = ("--find-renames", "--diff-filter=R", "--name-only", "--relative", "-z")
-        return set(git.output(self.today.config.root, "diff", *options, self.hash, "--").split("\0"))
-
-    @functools.cached_property
-    def notes(self) -> list[str]:
-        search = ("grep", "-lF", "-e", f"{self.code.top}/", "--", "*.sh", "*.py")
-        names = git.output(self.code.top, *search, check=False).splitlines()
-        if not names:
-            return []
-        return [f"the working tree's own path is written in {some(names, 3)}, and does not follow the commit"]
-
-
-@contextlib.contextmanager
-def open_commit(
-    today: Project, working_tree: Snapshot, commit: str, stop: threading.Event | None = None
-) -> Iterator[ProjectAtCommit]:
-    """Read the commit's recipes. Its model configs can be read for as long as the context lasts."""
-    code = CodePaths.of(working_tree, git.top_level(today.config.root), commit)
-    problems: list[Problem] = []
-    with project_at(today.config, commit, problems, stop) as project:
-        cases = Cases(project.config) if project else None
-        yield ProjectAtCommit(commit, today, working_tree, project, cases, problems, code)
 
 
 def at_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver, as_today: bool = False) -> JobSpec:

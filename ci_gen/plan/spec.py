@@ -14,10 +14,9 @@ from ci_gen.clusters.settings import Cluster, Resources
 from ci_gen.golden.read import has_platform
 from ci_gen.metrics.places import reads_logs
 from ci_gen.plan import megatron
-from ci_gen.plan.case import Case, TestType
+from ci_gen.plan.case import Case, TestType, job_texts, shell_commands
 from ci_gen.plan.case_files import find_golden
 from ci_gen.plan.case_loader import Cases
-from ci_gen.plan.change_impact import job_texts, shell_commands
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options, cluster_of, image_of, with_overrides

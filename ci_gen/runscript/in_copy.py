@@ -10,8 +10,7 @@ from dataclasses import replace
 
 from ci_gen.base.errors import bad_input
 from ci_gen.clusters.settings import NodePaths
-from ci_gen.plan.case import TestType
-from ci_gen.plan.change_impact import job_texts
+from ci_gen.plan.case import TestType, job_texts
 from ci_gen.plan.private_copy import PrivateCopy
 from ci_gen.plan.spec import JobSpec
 from ci_gen.runscript.render import function_name, render, shipped_text

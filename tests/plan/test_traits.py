@@ -5,8 +5,8 @@ from ci_gen.launch.inputs import InputPlanner
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import load_project
+from ci_gen.plan.resolved import traits_of
 from ci_gen.plan.spec import Resolver
-from ci_gen.plan.traits import traits_of
 from tests.projects import CASE, GOLDEN, make_project
 
 MODEL_CONFIG = """
