@@ -73,7 +73,7 @@ class LiveLog:
             end, cost = _fitting(reversed(self._last_lines(_TAIL_BYTES)), self._room.tails / 4)
             self._room.tails -= cost
             self._on_log("".join(["ci-gen: the end of the log:\n", *reversed(end)]))
-        elif self._offset >= self.size and (rest := self._decoder.decode(self._stream.held, final=True)):
+        elif self._offset >= self.size and (rest := self._decoder.decode(self._stream.pending, final=True)):
             self._on_log(rest)
 
     def last_line(self) -> str:
@@ -86,7 +86,7 @@ class LiveLog:
             if not data:
                 return
             self._offset += len(data)
-            lines = self._decoder.decode(self._stream.take(data)).splitlines(keepends=True)
+            lines = self._decoder.decode(self._stream.feed(data)).splitlines(keepends=True)
             shown, cost = _fitting(lines, self._room.heads)
             self._room.heads -= cost
             self._is_cut = len(shown) < len(lines)
@@ -99,7 +99,7 @@ class LiveLog:
         secrets = self._stream.secrets
         # The first bytes may be the end of a secret.
         margin = len(secrets.parts[0]) if secrets.parts else 0
-        data = SecretFilter(secrets).take(self._host.read(self._path, size + margin, -size - margin) or b"")
+        data = SecretFilter(secrets).feed(self._host.read(self._path, size + margin, -size - margin) or b"")
         lines = data[margin:].decode(errors="replace").splitlines(keepends=True)
         return lines[1:] or lines
 

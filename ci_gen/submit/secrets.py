@@ -1,4 +1,4 @@
-"""A job's secrets, and ci-gen's own tokens, which no job gets."""
+"""Hides a job's secrets in its output, and keeps ci-gen's own tokens from reaching a job."""
 
 from __future__ import annotations
 
@@ -8,33 +8,49 @@ import urllib.parse
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from ci_gen.base.verbose import hide_in_log
+
 OWN_TOKENS = (
-    *("CI_GEN_GITLAB_TOKEN", "CI_GEN_HISTORY_TOKEN", "CI_GEN_WEBHOOK_URL"),
-    *("GITLAB_TOKEN", "GITHUB_TOKEN", "GH_TOKEN"),
+    "CI_GEN_GITLAB_TOKEN",
+    "CI_GEN_HISTORY_TOKEN",
+    "CI_GEN_WEBHOOK_URL",
+    "GITLAB_TOKEN",
+    "GITHUB_TOKEN",
+    "GH_TOKEN",
 )
-_HIDDEN = b"***"
-_CHUNK = 256 * 1024
-_SHORTEST_LINE = 8  # of a secret with several lines; shorter ones, such as a lone brace, give nothing away
-_SHORTEST_IN_FILES = 6  # a shorter value would also be found in a number, and spoil the metrics
+_MASK = b"***"
+_CHUNK_BYTES = 256 * 1024
+_MIN_LINE_LENGTH = 8  # of a secret with several lines; shorter ones, such as a lone brace, give nothing away
+_MIN_LENGTH_IN_FILES = 6  # a shorter value would also be found in a number, and spoil the metrics
 
 
 def without_own_tokens(env: Mapping[str, str], declared: Collection[str]) -> dict[str, str]:
-    """Return the variables that a workload may inherit. It gets a token only as one of its secrets."""
+    """Return the variables that a workload may inherit. It gets a token only as a declared secret."""
     return {name: value for name, value in env.items() if name not in OWN_TOKENS or name in declared}
 
 
 class Secrets:
-    """The run script hides them in the workload's output. This covers set-up lines and the scheduler too."""
+    """The values of a job's secrets. Creating this also keeps them out of the verbose log.
+
+    The run script already hides them in the workload's output. This also covers what the set-up lines and
+    the scheduler print.
+    """
 
     def __init__(self, values: Iterable[str]) -> None:
-        parts = set()
+        values = list(values)
+        hide_in_log(values)
+        parts: set[bytes] = set()
         for value in values:
             lines = value.strip().encode(errors="surrogateescape").splitlines()
-            parts |= {line for line in lines if len(lines) == 1 or len(line) >= _SHORTEST_LINE}
+            if len(lines) > 1:
+                lines = [line for line in lines if len(line) >= _MIN_LINE_LENGTH]
+            parts.update(lines)
+        # The lines to hide. The longest come first, since one may contain another.
         self.parts = sorted(parts, key=len, reverse=True)
 
     @classmethod
     def of(cls, env: Mapping[str, str], names: Iterable[str]) -> Secrets:
+        """Return the secrets that the variables with these names hold."""
         return cls(env.get(name, "") for name in names)
 
     @property
@@ -42,44 +58,55 @@ class Secrets:
         """Each secret as it is, and as JSON and a URL write it. The longest come first."""
         forms = set()
         for part in self.parts:
-            if len(part) >= _SHORTEST_IN_FILES:
-                in_json = json.dumps(os.fsdecode(part))[1:-1]
-                forms |= {part, in_json.encode(), urllib.parse.quote(part, safe="").encode()}
+            if len(part) < _MIN_LENGTH_IN_FILES:
+                continue
+            in_json = json.dumps(os.fsdecode(part))[1:-1]
+            in_url = urllib.parse.quote(part, safe="")
+            forms |= {part, in_json.encode(), in_url.encode()}
         return sorted(forms, key=len, reverse=True)
 
     def hide(self, data: bytes) -> bytes:
+        """Return the data with stars in place of each secret."""
         for part in self.parts:
-            data = data.replace(part, _HIDDEN)
+            data = data.replace(part, _MASK)
         return data
 
     def hide_in(self, text: str) -> str:
+        """Return the text with stars in place of each secret."""
         return self.hide(text.encode(errors="replace")).decode(errors="replace")
 
-    def undecided(self, data: bytes) -> int:
-        """How many bytes at the end may be the start of a secret."""
-        sizes = (size for part in self.parts for size in range(1, len(part)) if data.endswith(part[:size]))
-        return max(sizes, default=0)
+    def partial_match_length(self, data: bytes) -> int:
+        """Return how many bytes at the end of the data may be the start of a secret."""
+        longest = 0
+        for part in self.parts:
+            for length in range(longest + 1, len(part)):
+                if data.endswith(part[:length]):
+                    longest = length
+        return longest
 
     def scrub(self, log: Path) -> None:
+        """Rewrite a log file with its secrets hidden, in bounded memory."""
         if not self.parts or not log.exists():
             return
-        clean, stream = log.with_name(f".{log.name}.clean"), SecretFilter(self)
-        with log.open("rb") as source, clean.open("wb") as file:
-            while data := source.read(_CHUNK):
-                file.write(stream.take(data))
-            file.write(stream.held)
-        clean.replace(log)
+        clean_log = log.with_name(f".{log.name}.clean")
+        secret_filter = SecretFilter(self)
+        with log.open("rb") as source, clean_log.open("wb") as target:
+            for data in iter(lambda: source.read(_CHUNK_BYTES), b""):
+                target.write(secret_filter.feed(data))
+            target.write(secret_filter.pending)
+        clean_log.replace(log)
 
 
 class SecretFilter:
-    """Hides secrets in data that comes in pieces."""
+    """Hides secrets in data that comes in pieces, where a secret may span two of them."""
 
     def __init__(self, secrets: Secrets) -> None:
         self.secrets = secrets
-        self.held = b""
+        self.pending = b""  # held back, since it may be the start of a secret
 
-    def take(self, data: bytes) -> bytes:
-        data = self.secrets.hide(self.held + data)
-        cut = len(data) - self.secrets.undecided(data)
-        self.held = data[cut:]
-        return data[:cut]
+    def feed(self, data: bytes) -> bytes:
+        """Take the next piece, and return the bytes that are now safe to show."""
+        data = self.secrets.hide(self.pending + data)
+        safe_length = len(data) - self.secrets.partial_match_length(data)
+        self.pending = data[safe_length:]
+        return data[:safe_length]
