@@ -23,7 +23,7 @@ from ci_gen.launch.checkout import take_snapshot
 from ci_gen.plan.config import load_config
 from ci_gen.results.environment import Environment
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.inputs import CodeToCopy, Inputs, PlannedInputs
+from ci_gen.results.inputs import Inputs, PlannedInputs, RecordedCode
 from ci_gen.submit.attempts import run_attempts
 from ci_gen.submit.copies import CopyRequest
 from ci_gen.submit.interface import Attaching, SubmitContext, Workload
@@ -102,7 +102,7 @@ class Launcher:
     def _workload(self):
         own = self.workload
         snapshot = self.context.snapshot
-        planned = PlannedInputs(Inputs(CodeToCopy(snapshot.id)), snapshot, lambda _: True)
+        planned = PlannedInputs(Inputs(RecordedCode(snapshot.id)), snapshot, lambda _: True)
         attaching = Attaching(planned, lambda _: Environment())
         return Workload(
             own.job_id, self.cluster, own.resources, own.script, own.should_stop, attaching, self.copy
