@@ -19,19 +19,22 @@ from ci_gen.bisect.commits import commits_between, is_before, with_first_definit
 from ci_gen.bisect.probes import Prober
 from ci_gen.bisect.question import BisectQuestion
 from ci_gen.bisect.run import bisect, folder_for
-from ci_gen.cli.options import run_options
+from ci_gen.cli.options import run_options_hiding
 from ci_gen.cli.output import emit, emit_json, format_option, note
+from ci_gen.cli.progress import SlowRunStatuses
 from ci_gen.cli.selection import choose_rows, only_job, open_project
 from ci_gen.cli.signals import stop_on_signals
+from ci_gen.explain.versions import usual_good_version
 from ci_gen.history.lookup import expected_seconds, good_commits
 from ci_gen.launch.checkout import take_snapshot
+from ci_gen.launch.resolve import golden_of
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of
 from ci_gen.plan.selection import Selection, refuse_faulty
-from ci_gen.plan.spec import Resolver
-from ci_gen.reports.escaping import one_line
+from ci_gen.plan.spec import JobSpec, Resolver
+from ci_gen.reports.escaping import gpu_hours, one_line
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Status
 
@@ -40,7 +43,11 @@ _PARALLEL = 4
 
 @click.command("bisect")
 @click.argument("job_id", metavar="ID")
-@click.option("--good", metavar="REV", help="A commit from before the change. Default: the history's.")
+@click.option(
+    "--good",
+    metavar="REV",
+    help="A commit from before the change. Default: the history's, or else the golden's.",
+)
 @click.option("--bad", metavar="REV", default="HEAD", show_default=True, help="A commit that has the change.")
 @click.option("--metric", default="", metavar="NAME", help="Look only at this metric.")
 @click.option("--scope", default="", metavar="NAME", help="Take the job's row of this scope.")
@@ -57,7 +64,7 @@ _PARALLEL = 4
     is_flag=True,
     help="Run today's recipe, model config and test files at every commit.",
 )
-@run_options
+@run_options_hiding("against", "fail_fast", "no_reuse", "record_checkpoints", "run_name")
 @click.option("--dry-run", is_flag=True, help="Print the cost, and submit nothing.")
 @format_option("terminal", "json")
 def command(
@@ -98,11 +105,14 @@ def command(
     def say(text: str) -> None:
         (note if output_format == "json" else emit)(text if text.isprintable() else one_line(text))
 
-    commits = commits_between(
-        config.root, good or _good_from_history(config, job, metric, bad, say), bad, say
-    )
-    is_local = cluster_of(job, config, options).traits.is_this_machine
     today = Resolver(project).resolve(job, once)
+    good = (
+        good
+        or _good_from_history(config, job, metric, bad, say)
+        or _good_from_golden(config, today, bad, say)
+    )
+    commits = commits_between(config.root, good, bad, say)
+    is_local = cluster_of(job, config, options).traits.is_this_machine
     question = BisectQuestion(
         commits,
         checks,
@@ -123,7 +133,7 @@ def command(
         commits = [replace(commit, as_today=True) for commit in commits]
     else:
         commits = with_first_definition(commits, today, project, working_tree)
-    with stop_on_signals() as stop:
+    with stop_on_signals() as stop, contextlib.closing(SlowRunStatuses(say)) as statuses:
         prober = Prober(
             job,
             project,
@@ -132,10 +142,10 @@ def command(
             commits,
             folder_for(config.results, job, once, commits, with_same_as),
             stop.event,
-            lambda commit, text: say(f"  {commit.short}: {text}"),
+            lambda commit, text: statuses.add(commit.short, text),
             with_same_as,
         )
-        answer = bisect(replace(question, commits=commits), prober, max_runs, say)
+        answer = bisect(replace(question, commits=commits), prober, max_runs, statuses.say_result)
 
     again = [job.id, *options.arguments()]
     if scope:
@@ -152,13 +162,26 @@ def command(
     return 0 if answer.culprit else stop.exit_code or 1
 
 
-def _good_from_history(config: Config, job: Job, metric: str, bad: str, say: Callable[[str], None]) -> str:
+def _good_from_history(
+    config: Config, job: Job, metric: str, bad: str, say: Callable[[str], None]
+) -> str | None:
     end = git.require_commit(config.root, bad)
     for found in good_commits(config.root, config.document.get("history"), job.id, metric, note):
         if is_before(config.root, found.commit, end):
             say(f"The history gives {found.commit[:10]} as the good commit, {found.reason}.")
             return found.commit
-    raise bad_input(f"no history knows a good commit of {job.id} before {bad}", "Name one with --good.")
+    return None
+
+
+def _good_from_golden(config: Config, spec: JobSpec, bad: str, say: Callable[[str], None]) -> str:
+    """Return the commit that the job's golden was recorded at, or else the merge base, as `explain` does."""
+    golden = golden_of(spec)
+    version = usual_good_version(config, golden, spec.golden_path, bad)
+    if not is_before(config.root, version.commit, git.require_commit(config.root, bad)):
+        message = f"neither the history nor the golden gives a good commit of {spec.job.id} before {bad}"
+        raise bad_input(message, "Name one with --good.")
+    say(f"Taking {version.name} as the good commit.")
+    return version.commit
 
 
 def _cost(config: Config, job: Job, question: BisectQuestion, max_runs: int) -> Iterator[str]:
@@ -175,8 +198,8 @@ def _cost(config: Config, job: Job, question: BisectQuestion, max_runs: int) -> 
     yield f"Expect about {usual}, and no more than {max_runs}."
     if job.gpu_hours:
         known = expected_seconds(config.root, config.document.get("history"), {job.id: job.n_repeat}, note)
-        hours = f", and usually {known[job.id] * job.nodes * job.gpus / 3600:.2g}" if known else ""
-        yield f"A run costs at most {round(job.gpu_hours, 2):g} GPU-hours{hours}."
+        usually = f", and usually {gpu_hours(known[job.id] * job.nodes * job.gpus / 3600)}" if known else ""
+        yield f"A run costs at most {gpu_hours(job.gpu_hours)}{usually}."
 
 
 def _has_crashed(config: Config, job: Job) -> bool:

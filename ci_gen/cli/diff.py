@@ -25,6 +25,7 @@ from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
 from ci_gen.plan.selection import Selection, select
+from ci_gen.reports.escaping import gpu_hours
 from ci_gen.reports.job_list import Cost
 from ci_gen.reports.remarks import remark_lines
 from ci_gen.reports.review import Concern, unproven_heading
@@ -108,9 +109,9 @@ def _cost_changes(changes: list[JobChange], old: Project | None, new: Project) -
 
 
 def _cost_text(cost: Cost) -> str:
-    return f"{cost.most:+,.1f} GPU-hours" + (
-        "" if cost.expected is None else f" at most, {cost.expected:+,.1f} expected"
-    )
+    if cost.expected is None:
+        return gpu_hours(cost.most, "+")
+    return f"{gpu_hours(cost.most, '+')} at most, {gpu_hours(cost.expected, '+')} expected"
 
 
 def _cost_record(cost: Cost) -> dict[str, float]:

@@ -12,8 +12,9 @@ from ci_gen.base import git
 from ci_gen.base.errors import InputError, Interrupted, bad_input, shown
 from ci_gen.base.scalars import counted
 from ci_gen.base.text import some
-from ci_gen.cli.options import run_options
+from ci_gen.cli.options import run_options_hiding
 from ci_gen.cli.output import emit, emit_json, format_option, note
+from ci_gen.cli.progress import SlowRunStatuses
 from ci_gen.cli.selection import choose_rows, only_job, open_project
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.explain.answer import answer_json, answer_lines, heading
@@ -42,7 +43,7 @@ from ci_gen.results.folder import JobFolder
 @click.option("--bad", metavar="REV", help="The version to explain. Default: the working tree.")
 @click.option("--hunks", is_flag=True, help="Also find the hunks of the diff that cause the difference.")
 @click.option("--scope", default="", metavar="NAME", help="Take the job's row of this scope.")
-@run_options
+@run_options_hiding("n_repeat", "fail_fast", "no_reuse", "record_checkpoints", "run_name")
 @format_option("terminal", "json")
 def command(
     job_id: str,
@@ -89,8 +90,10 @@ def command(
     )
 
     folder = config.results / ".explain" / JobFolder.of(config.results, job.id).path.name
-    with stop_on_signals() as stop:
-        runner = Runner(job, project, take_snapshot(config), once, folder, stop.event, note)
+    with stop_on_signals() as stop, contextlib.closing(SlowRunStatuses(note)) as statuses:
+        runner = Runner(
+            job, project, take_snapshot(config), once, folder, stop.event, statuses.say_result, statuses.add
+        )
         try:
             found = answer(question, runner)
         except Interrupted:

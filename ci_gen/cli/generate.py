@@ -95,7 +95,7 @@ def command(
         from ci_gen.cli.costs import costs, durations
         from ci_gen.reports.job_list import total_text
 
-        total = total_text(costs(jobs, project, options, durations(project, jobs)))
+        total = total_text(jobs, costs(jobs, project, options, durations(project, jobs)))
         note(f"Wrote {shown(output_path)}: {counted(len(jobs), 'job')}, {total}.")
 
 

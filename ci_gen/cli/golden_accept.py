@@ -16,9 +16,9 @@ from ci_gen.accept.swap import clear_litter
 from ci_gen.base.errors import bad_input, shown
 from ci_gen.base.scalars import counted
 from ci_gen.base.text import more
-from ci_gen.cli.options import selection_options
+from ci_gen.cli.options import like_option, selection_options
 from ci_gen.cli.output import emit, note
-from ci_gen.cli.selection import choose_rows, open_project
+from ci_gen.cli.selection import choose_rows, narrowed_to_failures_like, open_project
 from ci_gen.launch.checkout import take_snapshot
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.plan.options import RunOptions
@@ -31,6 +31,7 @@ _NAMED = 5
 
 @click.command("accept")
 @selection_options
+@like_option
 @click.option(
     "--metric", "metrics", multiple=True, metavar="NAME", help="Change only this metric. Repeatable."
 )
@@ -41,7 +42,9 @@ _NAMED = 5
 )
 @click.option("--reason", default="", metavar="TEXT", help="Why the values changed. It is saved with them.")
 @click.option("--dry-run", is_flag=True, help="Say what would be written, and write nothing.")
-def command(selection: Selection, metrics: tuple[str, ...], force: bool, reason: str, dry_run: bool) -> int:
+def command(
+    selection: Selection, like: str | None, metrics: tuple[str, ...], force: bool, reason: str, dry_run: bool
+) -> int:
     """Make the values that jobs measured their goldens, with no second run.
 
     Takes each job's newest run that matches the working tree. With no id or selection, takes the jobs that
@@ -52,6 +55,8 @@ def command(selection: Selection, metrics: tuple[str, ...], force: bool, reason:
     Example:
       ci-gen golden accept gpt/tiny/dev/dgx_h100 --reason "fused the bias into the norm"
     """
+    if like:
+        selection = narrowed_to_failures_like(like, selection)
     return accept_and_print(selection, metrics, force, reason, dry_run=dry_run)
 
 

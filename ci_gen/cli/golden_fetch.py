@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 @click.argument("run")
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option("--failed", is_flag=True, help="Only the jobs that did not pass.")
+@click.option("--like", metavar="ID", help="Only the jobs that failed in the same way as this one.")
 @click.option("--accept", is_flag=True, help="Go on to make the candidates the goldens.")
 @click.option("--force", is_flag=True, help="With --accept: as for 'golden accept'.")
 @click.option("--metric", "metrics", multiple=True, metavar="NAME", help="With --accept: likewise.")
@@ -30,6 +32,7 @@ def command(
     run: str,
     ids: tuple[str, ...],
     failed: bool,
+    like: str | None,
     accept: bool,
     force: bool,
     metrics: tuple[str, ...],
@@ -49,6 +52,7 @@ def command(
     from ci_gen.accept.fetch import fetch, locate
     from ci_gen.launch.job import prune_records
     from ci_gen.plan.config import load_config
+    from ci_gen.reports.alike import failed_like
     from ci_gen.reports.escaping import one_line
     from ci_gen.reports.outcome import Outcome, is_red
     from ci_gen.results.folder import JobFolder
@@ -57,7 +61,9 @@ def command(
         if value and not accept:
             raise click.UsageError(f"{flag} goes with --accept.")
     config = load_config(Path.cwd())
-    fetched = fetch(locate(run, config.root, os.environ), ids, failed, config.results, note)
+    fetched = fetch(locate(run, config.root, os.environ), ids, failed or bool(like), config.results, note)
+    if like:
+        fetched = replace(fetched, results=failed_like(like, fetched.results))
     for result in fetched.results:
         prune_records(JobFolder.of(config.results, result.id), config)
         candidates = counted(len(result.candidates), "candidate") if result.candidates else "no candidate"

@@ -19,6 +19,7 @@ from ci_gen.plan.selection import Selection
 _MOST_REPEATS = 1000
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
+_Option = Callable[..., Decorator]  # takes further settings of the option, such as `hidden`
 
 
 def _repeats(_: click.Context, __: click.Parameter, text: str) -> int | None:
@@ -47,8 +48,14 @@ def _shard(_: click.Context, __: click.Parameter, text: str) -> tuple[int, int] 
     return int(match[1]), int(match[2])
 
 
-def _text(*names: str, metavar: str = "NAME", **settings: Any) -> Decorator:
-    return click.option(*names, default="", metavar=metavar, **settings)
+def _text(*names: str, metavar: str = "NAME", **settings: Any) -> _Option:
+    """Return an option that takes a text, and is empty by default."""
+    return functools.partial(click.option, *names, default="", metavar=metavar, **settings)
+
+
+def _flag(name: str, **settings: Any) -> _Option:
+    """Return an option that takes no value."""
+    return functools.partial(click.option, name, is_flag=True, **settings)
 
 
 _SELECTION = (
@@ -65,30 +72,33 @@ _SELECTION = (
     _text("--changed-since", metavar="REV", help="Only jobs that a change since REV can affect."),
     _text("--shard", metavar="K/N", callback=_shard, help="Only the Kth of N even parts."),
 )
-_RUN = (
-    _text("--n-repeat", metavar="N", callback=_repeats, help="Run every test this many times."),
-    _text("--time-limit", metavar="DURATION", callback=_duration, help="For all repeats: 1800, 30m, 1h30m."),
-    _text("--cluster", help="Run every job on this cluster; 'local' is this machine."),
-    _text("--a100-cluster", help="The cluster for A100 platforms."),
-    _text("--h100-cluster", help="The cluster for H100 platforms."),
-    _text("--partition", help="The Slurm partition."),
-    _text("--account", "--slurm-account", "account", help="The Slurm account."),
-    _text("--container-image", metavar="IMAGE", help="The workloads' image."),
-    _text("--container-tag", metavar="TAG", help="Replaces the tag of the workloads' image."),
-    _text("--run-name", help="Names a release run; the workload gets RUN_NAME."),
-    _text("--wandb-experiment", help="The workload gets WANDB_EXPERIMENT."),
-    click.option(
-        "--enable-lightweight-mode", is_flag=True, help="Run a few steps once, and compare nothing."
+# By the name of the field of RunOptions that each one sets.
+_RUN = {
+    "n_repeat": _text("--n-repeat", metavar="N", callback=_repeats, help="Run every test this many times."),
+    "time_limit": _text(
+        "--time-limit", metavar="DURATION", callback=_duration, help="For all repeats: 1800, 30m, 1h30m."
     ),
-    click.option("--record-checkpoints", is_flag=True, help="Keep the checkpoints after the run."),
-    _text(
+    "cluster": _text("--cluster", help="Run every job on this cluster; 'local' is this machine."),
+    "a100_cluster": _text("--a100-cluster", help="The cluster for A100 platforms."),
+    "h100_cluster": _text("--h100-cluster", help="The cluster for H100 platforms."),
+    "partition": _text("--partition", help="The Slurm partition."),
+    "account": _text("--account", "--slurm-account", "account", help="The Slurm account."),
+    "container_image": _text("--container-image", metavar="IMAGE", help="The workloads' image."),
+    "container_tag": _text(
+        "--container-tag", metavar="TAG", help="Replaces the tag of the workloads' image."
+    ),
+    "run_name": _text("--run-name", help="Names a release run; the workload gets RUN_NAME."),
+    "wandb_experiment": _text("--wandb-experiment", help="The workload gets WANDB_EXPERIMENT."),
+    "enable_lightweight_mode": _flag(
+        "--enable-lightweight-mode", help="Run a few steps once, and compare nothing."
+    ),
+    "record_checkpoints": _flag("--record-checkpoints", help="Keep the checkpoints after the run."),
+    "against": _text(
         "--against", metavar="REV", help="Compare with the commit where the branch left REV, not a golden."
     ),
-    click.option(
-        "--fail-fast", is_flag=True, help="End a job at its first wrong value; it cannot be accepted."
-    ),
-    click.option("--no-reuse", is_flag=True, help="Run every job, even one whose inputs are unchanged."),
-)
+    "fail_fast": _flag("--fail-fast", help="End a job at its first wrong value; it cannot be accepted."),
+    "no_reuse": _flag("--no-reuse", help="Run every job, even one whose inputs are unchanged."),
+}
 
 
 def _bundled(name: str, kind: type[Any], parameters: tuple[Any, ...]) -> Decorator:
@@ -107,9 +117,27 @@ def _bundled(name: str, kind: type[Any], parameters: tuple[Any, ...]) -> Decorat
 
 
 selection_options: Decorator = _bundled(
-    "selection", Selection, (click.argument("ids", nargs=-1, metavar="[ID]..."), *_SELECTION)
+    "selection",
+    Selection,
+    (click.argument("ids", nargs=-1, metavar="[ID]..."), *(option() for option in _SELECTION)),
 )
 judge_again_option: Decorator = click.option(
     "--judge-again", is_flag=True, help="Run nothing: judge the files of the last run under today's settings."
 )
-run_options: Decorator = _bundled("options", RunOptions, _RUN)
+like_option: Decorator = click.option(
+    "--like",
+    metavar="ID",
+    help="Only the jobs that failed in the same way as this one, as a report groups them.",
+)
+
+
+def run_options_hiding(*hidden_fields: str) -> Decorator:
+    """Return a decorator that adds the run options, and leaves those that do not apply out of the help.
+
+    They are still accepted, so that the options of a `launch` can be copied to the command as they are.
+    """
+    options = tuple(option(hidden=field in hidden_fields) for field, option in _RUN.items())
+    return _bundled("options", RunOptions, options)
+
+
+run_options: Decorator = run_options_hiding()

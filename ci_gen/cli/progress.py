@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 import click
@@ -82,3 +83,45 @@ class ProgressDisplay:
         if self.block_lines:
             click.echo(f"\x1b[{self.block_lines}F\x1b[J", nl=False, color=True)
             self.block_lines = 0
+
+
+class SlowRunStatuses:
+    """Shows what a search's runs are waiting for, but only after a minute in which nothing was printed.
+
+    A quick search thus prints one line for each run, and a job that is stuck in a queue still shows.
+    """
+
+    def __init__(self, say: Callable[[str], None], quiet_seconds: float = 60.0) -> None:
+        self._say = say
+        self._quiet_seconds = quiet_seconds
+        self._unprinted: dict[str, str] = {}
+        self._last_printed = time.monotonic()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        threading.Thread(target=self._print_when_quiet, daemon=True).start()
+
+    def add(self, run: str, status: str) -> None:
+        """Note a run's newest status."""
+        with self._lock:
+            self._unprinted[run] = status
+
+    def say_result(self, line: str) -> None:
+        """Print one of the search's own lines, which makes the statuses so far old news."""
+        with self._lock:
+            self._unprinted.clear()
+            self._last_printed = time.monotonic()
+            self._say(line)
+
+    def close(self) -> None:
+        """Stop printing statuses."""
+        self._closed.set()
+
+    def _print_when_quiet(self) -> None:
+        while not self._closed.wait(self._quiet_seconds / 10):
+            with self._lock:
+                if time.monotonic() - self._last_printed < self._quiet_seconds:
+                    continue
+                for run, status in self._unprinted.items():
+                    self._say(f"  {run}: {status}")
+                    self._last_printed = time.monotonic()
+                self._unprinted.clear()

@@ -9,11 +9,11 @@ from pathlib import Path
 import click
 
 from ci_gen.base.errors import CiGenError, InputError, Problem
-from ci_gen.cli.options import judge_again_option, run_options, selection_options
+from ci_gen.cli.options import judge_again_option, like_option, run_options, selection_options
 from ci_gen.cli.output import emit, note, warn
 from ci_gen.cli.progress import ProgressDisplay
 from ci_gen.cli.report import with_background
-from ci_gen.cli.selection import choose_rows, open_project
+from ci_gen.cli.selection import choose_rows, narrowed_to_failures_like, open_project
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.launch import resolve, run_jobs
 from ci_gen.launch.notes import before_running
@@ -31,6 +31,7 @@ from ci_gen.results.result import Result, Status, worst_exit_code
 @selection_options
 @run_options
 @click.option("--failed", is_flag=True, help="Only the jobs whose last result was red.")
+@like_option
 @click.option(
     "--parallel",
     "-j",
@@ -44,6 +45,7 @@ def command(
     selection: Selection,
     options: RunOptions,
     failed: bool,
+    like: str | None,
     parallel: int | None,
     dry_run: bool,
     judge_again: bool,
@@ -55,8 +57,10 @@ def command(
       ci-gen run --scope mr --cluster local
     """
     project = open_project()
+    if like:
+        selection = narrowed_to_failures_like(like, selection)
     rows = choose_rows(project, selection, options)
-    if failed:
+    if failed or like:
         rows = _last_red(rows, project.config.results, options)
     refuse_faulty(rows)
     jobs = distinct(rows, selection.scope)
@@ -74,8 +78,6 @@ def command(
     errors = [outcome for outcome in outcomes if isinstance(outcome, CiGenError)]
     if results:
         emit(f"\n{summary_text(with_background(results))}")
-    if sum(result.accept is not None and result.status.exit_code == 1 for result in results) > 1:
-        emit("All intended? ci-gen golden accept")
     skipped = [result for result in results if result.status is Status.SKIPPED]
     for reason in {result.reason for result in skipped} - {job.skip for job in jobs}:
         emit(f"{reason[0].upper()}{reason[1:]}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.errors import bad_input
@@ -48,3 +49,15 @@ def only_job(jobs: list[Job], otherwise: str) -> Job:
         listed = [job.id for job in jobs[:8]] + ["..."] * (len(jobs) > 8)
         raise bad_input(f"the selection holds {len(jobs)} jobs, not one", "\n".join([*listed, otherwise]))
     return jobs[0]
+
+
+def narrowed_to_failures_like(job_id: str, selection: Selection) -> Selection:
+    """Return the selection narrowed to the jobs that last failed in the same way as this job."""
+    from ci_gen.plan.config import load_config
+    from ci_gen.reports.alike import failed_like
+    from ci_gen.results.collect import all_results
+
+    if selection.ids:
+        raise bad_input("--like chooses the jobs, so it takes no further ids", "Give either ids or --like.")
+    results = all_results(load_config(Path.cwd()).results)
+    return replace(selection, ids=tuple(result.id for result in failed_like(job_id, results)))

@@ -10,6 +10,7 @@ from ci_gen.base.errors import suggest
 from ci_gen.base.scalars import counted
 from ci_gen.compare.inference import summary
 from ci_gen.compare.levels import reduced, statistic_of
+from ci_gen.compare.notes import Note, NoteCode
 from ci_gen.compare.points import is_within, kept_places
 from ci_gen.compare.rules import Rule, can_be_negative, name_of
 from ci_gen.compare.verdict import Finding, MetricVerdict, Point
@@ -119,7 +120,7 @@ def _impossible(metric: str, rule: Rule, point: Point, words: str) -> MetricVerd
         bad=1,
         first_bad=point.key,
         points=(point,),
-        notes=("Mend what measures it. If the value is right, give the metric 'kind: other' in CHECKS.",),
+        notes=("Fix what measures it. If the value is right, give the metric 'kind: other' in CHECKS.",),
     )
 
 
@@ -155,7 +156,8 @@ def within_bounds(metric: str, series: Series, rule: Rule, partial: bool) -> Met
     ]
     bounds = describe_bounds(rule)
     if len(bad) <= (rule.outliers if partial else outliers_allowed(rule, len(values))):
-        notes = (f"{counted(len(bad), 'value')} out of bounds forgiven.",) if bad else ()
+        text = f"{counted(len(bad), 'value')} out of bounds forgiven."
+        notes = (Note.of(NoteCode.OUT_OF_BOUNDS_FORGIVEN, text),) if bad else ()
         words = "is within its bounds"
         return MetricVerdict(metric, Finding.MATCH, words, bounds, count, points=tuple(points), notes=notes)
     first = values[bad[0]][0]

@@ -61,6 +61,8 @@ def only_shown(
         Finding.MATCH,
         f"is {change} beside the reference job, and is not judged" if change else "is not judged",
         "not judged",
+        is_judged=False,
+        names_reference=True,
         points=tuple(replace(point, low=None, high=None, bad=False) for point in verdict.points),
     )
 

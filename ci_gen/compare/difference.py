@@ -43,7 +43,7 @@ class Difference:
     def words(self) -> str:
         start = "from the first step" if self.from_start else f"from step {self.begins}"
         if self.is_steady:
-            return f"steadily {self.shape.value}, by {percent(abs(self.mean))}, {start}"
+            return f"steadily {self.shape.value}, typically by {percent(abs(self.mean))}, {start}"
         what = "above and below" if self.shape is Shape.SCATTER else "at a few steps"
         return f"{what}, by up to {percent(self.largest)}, {start}"
 

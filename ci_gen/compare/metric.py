@@ -11,6 +11,7 @@ from ci_gen.compare.inference import summary
 from ci_gen.compare.kinds import MetricKind, is_doubtful
 from ci_gen.compare.levels import column
 from ci_gen.compare.noise_band import Band, too_wide
+from ci_gen.compare.notes import Note, NoteCode
 from ci_gen.compare.points import are_numbers, kept_places, mean_of
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Rule, name_of
@@ -46,8 +47,10 @@ def _judge(
     if not actual.values:
         return bounds.unjudged(metric)
     verdict = _judge_values(metric, expected, actual, rule, reference, partial)
+    verdict = replace(verdict, unit=actual.unit or "")
     if actual.skipped_steps:
-        return replace(verdict, notes=(*verdict.notes, skipped_note(metric, actual.skipped_steps)))
+        note = Note.of(NoteCode.SKIPPED_STEPS, skipped_note(metric, actual.skipped_steps))
+        return replace(verdict, notes=(*verdict.notes, note))
     return verdict
 
 
@@ -158,9 +161,9 @@ def _skips_other_steps(metric: str, actual: Series, steps: list[int], reference:
 def _missing_from(reference: Reference, metric: str) -> MetricVerdict:
     finding = reference.if_metric_is_missing
     if finding is not Finding.MATCH:
-        return MetricVerdict(metric, finding, f"is missing from {reference.name}")
+        return MetricVerdict(metric, finding, f"is missing from {reference.name}", names_reference=True)
     note = f"Not compared, since {reference.name} does not log it."
-    return MetricVerdict(metric, finding, "is new", "not judged", notes=(note,))
+    return MetricVerdict(metric, finding, "is new", "not judged", notes=(note,), is_judged=False)
 
 
 def _judge_gain(case: Comparison, verdict: MetricVerdict) -> MetricVerdict:

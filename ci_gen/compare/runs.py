@@ -223,7 +223,7 @@ def _judge_resumed(
     if verdict.passed and not (checks.rule(metric).golden or partial):
         verdict = _judge_length(verdict, resumed, checks.rule(metric), None, reference)
         if verdict.passed:
-            return replace(held_to_bounds(verdict, reference), rule="not judged")
+            return replace(held_to_bounds(verdict, reference), rule="not judged", is_judged=False)
     return verdict
 
 

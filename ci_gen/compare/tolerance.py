@@ -14,6 +14,7 @@ from ci_gen.compare.inference import compare_output
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.levels import mean_time, statistic_of
 from ci_gen.compare.noise_band import Band
+from ci_gen.compare.notes import Note, NoteCode
 from ci_gen.compare.points import (
     allowances,
     are_numbers,
@@ -76,7 +77,16 @@ class Comparison:
 
     def passed(self, points: Sequence[Point], summary: str) -> MetricVerdict:
         rule = describe(self.rule, self.band, self.precision)
-        return MetricVerdict(self.metric, Finding.MATCH, summary, rule, len(self.keys), points=tuple(points))
+        return MetricVerdict(
+            self.metric,
+            Finding.MATCH,
+            summary,
+            rule,
+            len(self.keys),
+            points=tuple(points),
+            is_exact=self.rule.exact,
+            names_reference=True,
+        )
 
 
 def judge_each(case: Comparison, partial: bool) -> MetricVerdict:
@@ -93,11 +103,22 @@ def judge_each(case: Comparison, partial: bool) -> MetricVerdict:
     first = case.point(bad[0]).key if bad else ""
     if len(bad) > (case.rule.outliers if partial else outliers_allowed(case.rule, count)):
         summary = _departure(case) + at(first)
-        verdict = replace(verdict, finding=Finding.MISMATCH, summary=summary, bad=len(bad), first_bad=first)
+        verdict = replace(
+            verdict,
+            finding=Finding.MISMATCH,
+            summary=summary,
+            bad=len(bad),
+            first_bad=first,
+            names_reference=not _has_left_band(case),
+        )
         return _with_difference(case, verdict)
-    notes = [f"{counted(len(bad), 'outlier')} forgiven, the first{at(first)}."] if bad else []
+    notes = []
+    if bad:
+        text = f"{counted(len(bad), 'outlier')} forgiven, the first{at(first)}."
+        notes.append(Note.of(NoteCode.OUTLIERS_FORGIVEN, text))
     if gain := bool(gains) and case.reference.can_be_accepted:
-        notes.append(f"Clearly better at {len(gains):,} of {counted(count, unit)}. {_STALE}")
+        text = f"Clearly better at {len(gains):,} of {counted(count, unit)}. {_STALE}"
+        notes.append(Note.of(NoteCode.CLEARLY_BETTER, text))
     verdict = replace(verdict, notes=tuple(notes), gain=gain)
     return verdict if partial or not rooms else _judge_shift(case, rooms, verdict)
 
@@ -114,9 +135,10 @@ def judge_pooled(case: Comparison) -> MetricVerdict:
         Point(case.shown(place), case.expected[place], case.actual[place], overall.low, overall.high)
         for place in kept_places(count)
     ]
-    notes = []
+    notes: list[str] = []
     if count < FEW_SAMPLES and rule.statistic is not Statistic.LAST and not rule.last:
-        notes.append(f"Only {counted(count, 'sample')} after warm-up: too few for a steady {name}.")
+        text = f"Only {counted(count, 'sample')} after warm-up: too few for a steady {name}."
+        notes.append(Note.of(NoteCode.FEW_SAMPLES, text))
     gained = {Better.LOWER: expected - actual, Better.HIGHER: actual - expected}.get(rule.better, 0)
     if gain := gained > room and case.reference.can_be_accepted:
         notes.append(f"Clearly better. {_STALE}")
@@ -141,7 +163,8 @@ def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVe
     limit = expected * rule.max_total * max(usual[1] / usual[0] if usual[0] else 1, 1)
     if actual <= limit:
         is_slower = actual > _WORTH_A_NOTE * limit / rule.max_total
-        note = f"Some steps are slow: together they take {actual / expected:.3g} times as long."
+        text = f"Some steps are slow: together they take {actual / expected:.3g} times as long."
+        note = Note.of(NoteCode.SLOW_STEPS, text)
         return replace(verdict, notes=(*verdict.notes, note)) if is_slower else verdict
     if rule.kind is MetricKind.TIME:
         total = Point("mean", expected, actual, None, limit, True)
@@ -150,6 +173,7 @@ def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVe
     slowest = (max if rule.kind is MetricKind.TIME else min)(
         range(len(case.keys)), key=case.actual.__getitem__
     )
+    slowest_note = f"The slowest judged step is {case.shown(slowest)}. 'max_total' in CHECKS sets the limit."
     return replace(
         verdict,
         finding=Finding.MISMATCH,
@@ -158,7 +182,7 @@ def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVe
         bad=1,
         overall=total,
         gain=False,
-        notes=(f"The slowest judged step is {case.shown(slowest)}. 'max_total' in CHECKS sets the limit.",),
+        notes=(Note.of(NoteCode.SLOWEST_STEP, slowest_note),),
     )
 
 
@@ -174,7 +198,7 @@ def judge_total_by_bound(every_step: Sequence[float], rule: Rule, verdict: Metri
     words = f"take {times:.3g} times as long as at its bound"
     if not rule.max_total:
         note = f"Some steps are slow: together they {words}. 'max_total' in CHECKS sets a limit."
-        return replace(verdict, notes=(*verdict.notes, note))
+        return replace(verdict, notes=(*verdict.notes, Note.of(NoteCode.SLOW_STEPS, note)))
     limited = f"{verdict.rule}; in all at most {rule.max_total:g} times as long"
     return replace(
         verdict, finding=Finding.MISMATCH, summary=f"stalls: its steps {words}", rule=limited, bad=1
@@ -254,10 +278,15 @@ def _judge_shift(case: Comparison, rooms: Sequence[float], verdict: MetricVerdic
     return verdict
 
 
+def _has_left_band(case: Comparison) -> bool:
+    """Say whether a failure is worded as leaving a noise band, which has no better side."""
+    return not case.rule.exact and case.band is not None and case.rule.better is Better.NEITHER
+
+
 def _departure(case: Comparison) -> str:
     if case.rule.exact:
         return f"differs from {case.reference.name}"
-    if case.band and case.rule.better is Better.NEITHER:
+    if _has_left_band(case):
         return "left its noise band"
     side = case.rule.better.bad_side or "from"
     return f"is too far {side} {case.reference.name}"

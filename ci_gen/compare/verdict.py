@@ -58,6 +58,10 @@ class MetricVerdict:
     wide_band: float | None = None  # the width of a noise band that is too wide to catch much
     difference: Difference | None = None  # of a curve that is wrong
     only_bounds: bool = False  # its rule takes no reference
+    is_judged: bool = True  # False if it is only shown
+    is_exact: bool = False  # its rule allows no difference at all
+    names_reference: bool = False  # the summary says what it was compared with
+    unit: str = ""  # where the log named one
 
     @property
     def kind_and_rule(self) -> str:
@@ -82,3 +86,9 @@ class Verdict:
     @property
     def failures(self) -> tuple[MetricVerdict, ...]:
         return tuple(metric for metric in self.metrics if not metric.passed)
+
+    @property
+    def worst_failure(self) -> MetricVerdict:
+        """The failed metric with the worst finding. There must be one."""
+        findings = list(Finding)
+        return min(self.failures, key=lambda metric: findings.index(metric.finding))

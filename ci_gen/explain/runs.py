@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -77,6 +78,7 @@ class Runner:
     folder: Path
     stop: threading.Event
     say: Callable[[str], None]
+    on_status: Callable[[str, str], None]  # takes the name of a run and its status on the cluster
     count: int = 0
 
     def run(self, version: CodeVersion, tracing: Tracing, purpose: str = "") -> TracedRun:
@@ -89,7 +91,7 @@ class Runner:
         requests = [(self.job, self.options)]
         (resolved,) = resolve_jobs(requests, Resolver(self.project), self.working_tree, probe=probe)
 
-        status = StatusOnly(self._show_waiting)
+        status = StatusOnly(functools.partial(self.on_status, f"run {self.count}"))
         outcomes = run_jobs([self.job], self.project, self.options, self.stop, status, probe=probe)
         if self.stop.is_set() or not outcomes:
             raise Interrupted
@@ -100,10 +102,6 @@ class Runner:
         if result.status is Status.CLUSTER_FAULT and not run.was_stopped:
             raise ServiceError(Problem(f"the cluster failed run {self.count}: {result.reason}", "Try again."))
         return run
-
-    def _show_waiting(self, text: str) -> None:
-        if not text.startswith(("copying", "submitted", "running")):
-            self.say(f"  {text}")
 
 
 def _read_run(version: CodeVersion, spec: JobSpec, result: Result, folder: JobFolder) -> TracedRun:

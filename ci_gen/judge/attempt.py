@@ -169,7 +169,12 @@ class Judge:
             claim = Claim(Rank.CRASH, Cause.HANG, detail)
         judgement = Judgement(
             replace(
-                attempt, cause=claim.cause, detail=claim.detail, suspect_nodes=claim.suspects, is_hang=is_hang
+                attempt,
+                cause=claim.cause,
+                detail=claim.detail,
+                suspect_nodes=claim.suspects,
+                is_hang=is_hang,
+                error_line=crash.error_line(stop, found) if has_crashed else "",
             ),
             score,
             crash=ending.detail or ending.cause.words if has_crashed else None,

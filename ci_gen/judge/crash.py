@@ -127,6 +127,18 @@ def _why_stopped(stop: RunStatus, said: str, found: Diagnosis | None, schedule: 
     return f"{what} left no exit code{missing}{said}"
 
 
+def error_line(stop: RunStatus | None, found: Diagnosis | None) -> str:
+    """Return the line of the log that says why a run crashed, or an empty string if there is none."""
+    line = None
+    if stop and stop.hidden_error:
+        line = stop.hidden_error
+    elif found:
+        line = found.line
+    elif stop and stop.failed_tasks:
+        line = _last_complaint(stop.logs[stop.failed_tasks[0]])
+    return _SHELL_PREFIX.sub("", line or "")
+
+
 def _led_by(error_line: str | None, ending: str) -> str:
     error_line = error_line and _SHELL_PREFIX.sub("", error_line)
     return f"{error_line} ({ending})" if error_line and ending else error_line or ending

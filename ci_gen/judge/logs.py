@@ -2,22 +2,63 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 _TAIL_BYTES = 4000
+_SEARCHED_BYTES = 1 << 20  # many ranks print many tracebacks before their launcher gives up
 _MAX_LINE = 1 << 16
+# The first thing that torchrun says once a worker has died.
+_TORCHRUN_GIVES_UP = re.compile(
+    r"^.*(Sending process \d+ closing signal|failed \(exitcode: -?\d+\) local_rank).*$", re.MULTILINE
+)
+_ROOT_CAUSE_RANK = re.compile(r"Root Cause \(first observed failure\):.*?\brank +: (\d+)", re.DOTALL)
+_RANK_TRACEBACK = re.compile(r"\[rank(\d+)\]: ?Traceback ")
 
 
-def tail(path: Path) -> str:
+def tail(path: Path, max_bytes: int = _TAIL_BYTES) -> str:
     """Return the last lines of a log, or nothing if it cannot be read."""
     try:
         with path.open("rb") as file:
-            start = file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
-            text = file.read(_TAIL_BYTES).decode(errors="replace")
+            size = file.seek(0, 2)
+            file.seek(max(0, size - max_bytes))
+            text = file.read(max_bytes).decode(errors="replace")
     except OSError:
         return ""
-    return text.partition("\n")[2] or text if start else text
+    if size > max_bytes:
+        return _without_first_line(text)
+    return text
+
+
+def failure_excerpt(path: Path) -> str:
+    """Return the part of a failed job's log that says most about why it failed.
+
+    That is usually its end. Under torchrun, the end is only the launcher's banner, so this returns what
+    the first rank to fail printed last.
+    """
+    text = tail(path, _SEARCHED_BYTES)
+    launcher_line = _TORCHRUN_GIVES_UP.search(text)
+    if launcher_line is None:
+        return tail(path)
+    workers_text = text[: launcher_line.start()]
+    if "Traceback (most recent call last)" not in workers_text:
+        return tail(path)  # a signal ended the worker, and only the banner says which
+
+    ranks = _RANK_TRACEBACK.findall(workers_text)
+    if ranks:
+        root_cause = _ROOT_CAUSE_RANK.search(text, launcher_line.end())
+        rank = root_cause[1] if root_cause and root_cause[1] in ranks else ranks[0]
+        lines = workers_text.splitlines(keepends=True)
+        workers_text = "".join(line for line in lines if f"[rank{rank}]:" in line)
+    if len(workers_text) > _TAIL_BYTES:
+        return _without_first_line(workers_text[-_TAIL_BYTES:])
+    return workers_text
+
+
+def _without_first_line(text: str) -> str:
+    """Drop the first line, which may have lost its start, unless it is the only one."""
+    return text.partition("\n")[2] or text
 
 
 def read_lines(path: Path) -> Iterator[str]:

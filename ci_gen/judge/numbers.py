@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ci_gen.compare.bounds import absent, unjudged
 from ci_gen.compare.checks import Checks
+from ci_gen.compare.notes import Note, NoteCode
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.runs import check_finite, compare, compare_repeats, compare_resumed, held_to_bounds
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
@@ -53,6 +54,26 @@ class Scorer:
         return rules_for_one_repeat(self.reference, self.case.checks)
 
     def score(self, repeats: Sequence[Repeat]) -> Score:
+        """Judge each repeat, and return what the verdicts add up to."""
+        score = self._score(repeats)
+        return replace(score, verdicts=_without_repeated_notes(score.verdicts))
+
+    def _headline(self, failed: Verdict, verdicts: Sequence[Verdict]) -> str:
+        """Describe a failed verdict. Its repeat is named only if the repeats disagree."""
+        text = headline(failed)
+        if self.n_repeat == 1 or not failed.repeat:
+            return text
+        metric = failed.worst_failure.metric
+        repeats_disagree = failed.against is Against.FIRST_REPEAT
+        for other in verdicts:
+            has_passed = any(one.metric == metric and one.passed for one in other.metrics)
+            if has_passed and other.against is failed.against and other.repeat not in (0, failed.repeat):
+                repeats_disagree = True
+        if repeats_disagree:
+            return f"{text} (repeat {failed.repeat} of {self.n_repeat})"
+        return text
+
+    def _score(self, repeats: Sequence[Repeat]) -> Score:
         whole: list[Verdict] = []
         partial: list[Verdict] = []
         complete: list[tuple[int, Measurements]] = []
@@ -88,17 +109,17 @@ class Scorer:
         failed = [verdict for verdict in (*whole, *partial) if not verdict.passed]
         differing = [verdict for verdict in between if not verdict.passed]
         if differing and not failed and self.reference.exists:
-            how = headline(differing[0], self.n_repeat)
+            how = self._headline(differing[0], between)
             note = f"the repeats differ, within what {self.reference.name} allows: {how}"
             return Score(tuple(shown), is_cut=bool(partial), complete=candidates, notes=(note, *notes))
         if not failed and not differing:
             return Score((*shown, *between), is_cut=bool(partial), complete=candidates, notes=notes)
         findings = {metric.finding for verdict in failed for metric in verdict.failures}
         is_only_other = findings <= {Finding.MISMATCH, Finding.NO_GOLDEN}
-        reason = headline((failed or differing)[0], self.n_repeat)
+        reason = self._headline((failed or differing)[0], [*whole, *partial])
         if differing and is_only_other:
             failure = Cause.NOT_REPRODUCIBLE
-            reason = f"not reproducible: {headline(differing[0], self.n_repeat)}"
+            reason = f"not reproducible: {self._headline(differing[0], between)}"
         else:
             failure = Cause.MISSING_GOLDEN if findings == {Finding.NO_GOLDEN} else Cause.WRONG_NUMBERS
         return Score(
@@ -276,3 +297,22 @@ class Scorer:
 def _unreadable(run: Measured, number: int, against: Against) -> Verdict | None:
     metric = MetricVerdict("metrics", Finding.INCOMPLETE, f"cannot be read: {run.unreadable}")
     return Verdict((metric,), against, number) if run.unreadable else None
+
+
+def _without_repeated_notes(verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:
+    """Keep only the first of the notes that repeats give for one metric with different figures."""
+    seen: set[tuple[str, NoteCode]] = set()
+    cleaned = []
+    for verdict in verdicts:
+        metrics = []
+        for metric in verdict.metrics:
+            notes = []
+            for note in metric.notes:
+                if isinstance(note, Note):
+                    if (metric.metric, note.code) in seen:
+                        continue
+                    seen.add((metric.metric, note.code))
+                notes.append(str(note))
+            metrics.append(replace(metric, notes=tuple(notes)))
+        cleaned.append(replace(verdict, metrics=tuple(metrics)))
+    return tuple(cleaned)

@@ -173,7 +173,15 @@ class Launcher:
         clear_run_files(folder)
         write_atomic(folder.reused_values, entry.values.text())
         result = judged_result(measuring, self.planner, job.golden, [judgement], entry.environment)
-        return replace(result, attempts=(), reused_from=entry.run, saved_gpu_hours=entry.gpu_hours), judgement
+        result = replace(
+            result,
+            attempts=(),
+            reused_from=entry.run,
+            reused_commit=entry.commit,
+            reused_finished_at=entry.finished_at,
+            saved_gpu_hours=entry.gpu_hours,
+        )
+        return result, judgement
 
     def _run(
         self, job: PlannedJob, measuring: Measuring, on_run_ended: Callable[[], None]

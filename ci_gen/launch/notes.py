@@ -131,9 +131,9 @@ def _of_other_runs(spec: JobSpec, judgement: Judgement, cause: Cause) -> Iterato
     checks, failures = spec.case.checks, (m for v in judgement.score.verdicts for m in v.failures)
     if spec.is_isolated and cause is Cause.APPLICATION_ERROR:
         yield "it ran in a copy with no file that git ignores; list those that it needs in 'linked_paths'"
-    if spec.cluster.assigns_gpus and not spec.job.gpus and _NO_GPU.search(judgement.attempt.detail):
+    if spec.cluster.assigns_gpus and not spec.job.gpus and _NO_GPU.search(judgement.attempt.error_line):
         yield "the job asks for no GPU, and so sees none; set 'gpus' in its recipe"
-    if spec.cluster.container(spec.image) == "apptainer" and "No space left" in judgement.attempt.detail:
+    if spec.cluster.container(spec.image) == "apptainer" and "No space left" in judgement.attempt.error_line:
         yield "Apptainer lets a job write only 64 MB into its image; install or build in $WORKSPACE_PATH"
     if judgement.shared_change:
         outcome = (

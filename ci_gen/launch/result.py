@@ -15,12 +15,13 @@ from ci_gen.golden.read import Golden, needs_calibration
 from ci_gen.golden.write import candidate_text
 from ci_gen.judge.attempt import Judgement
 from ci_gen.judge.confirmation import typical_runs
-from ci_gen.judge.logs import tail
+from ci_gen.judge.logs import failure_excerpt
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.measure import Measuring
 from ci_gen.launch.notes import after_running, before_running, of_attempts, unlike_golden
 from ci_gen.launch.secrets import without_secrets
 from ci_gen.metrics.series import Measurements
+from ci_gen.plan.case import TestType
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, launch_arguments
 from ci_gen.plan.resolved import traits_of
@@ -101,13 +102,14 @@ def judged_result(
         summaries=() if case.lightweight else summarize(score.complete, case.checks),
         judged_by=planner.criteria(spec),
         notes=tuple(notes),
-        log_tail="" if has_passed else tail(judgement.telling_log or folder.log(last.number)),
+        log_tail="" if has_passed else failure_excerpt(judgement.telling_log or folder.log(last.number)),
         golden=golden_name,
         against=spec.against,
         candidates=tuple(folder.candidate(number).name for number in range(1, len(measured) + 1)),
         stopped=judgement.is_stopped,
         crashed=judgement.crash if measured else None,
         accept=_accept_command(spec, golden, judgement) if is_acceptable else None,
+        can_run_other_commits=planner.snapshot.commit is not None and _can_run_other_commits(spec),
         hardware=_hardware(spec, judgement),
         image=spec.image,
         environment=environment,
@@ -164,6 +166,13 @@ def _accept_command(spec: JobSpec, golden: Golden | None, judgement: Judgement) 
     can_calibrate = has_spread and golden and needs_calibration(golden, spec.case.checks)
     is_offered = cause is Cause.MISSING_GOLDEN or score.can_be_intended or can_calibrate
     return shlex.join(["ci-gen", "golden", "accept", spec.job.id]) if is_offered else None
+
+
+def _can_run_other_commits(spec: JobSpec) -> bool:
+    """Say whether `explain` and `bisect` could give this job a copy of another commit's code."""
+    if spec.case.kind is TestType.RELEASE or spec.runs_script_setup:
+        return False
+    return spec.cluster.traits.container is None  # a pod takes its code from its image
 
 
 def _hardware(spec: JobSpec, judgement: Judgement) -> Hardware:

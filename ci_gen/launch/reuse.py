@@ -50,6 +50,8 @@ class ReuseEntry:
     gpus: tuple[str, ...]
     gpu_hours: float
     rejected_with: str | None  # the golden by which the job's own script failed it
+    commit: str | None = None
+    finished_at: str = ""
 
 
 class ReuseCache:
@@ -140,6 +142,8 @@ class ReuseCache:
             gpus=judgement.gpus,
             gpu_hours=job.nodes * job.gpus * judgement.attempt.run_seconds / 3600,
             rejected_with=self._golden_id(spec) if judgement.is_rejected else None,
+            commit=result.commit,
+            finished_at=result.finished_at,
         )
         entry = without_secrets(entry, [self._env.get(name, "") for name in spec.secrets])
         text = json.dumps(to_json(entry))

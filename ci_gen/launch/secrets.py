@@ -14,7 +14,7 @@ from ci_gen.submit.secrets import Secrets
 T = TypeVar("T")
 
 # Other fields hold ci-gen's own names, which a short secret such as "1" would only damage.
-_QUOTING = {"reason", "notes", "warnings", "log_tail", "crashed", "detail", "summary"}
+_QUOTING = {"reason", "notes", "warnings", "log_tail", "crashed", "detail", "summary", "error_line"}
 _QUOTING |= {"key", "first_bad", "expected", "actual"}
 _TELLING = 8  # characters; a message may cut a value short, and fewer give nothing away
 

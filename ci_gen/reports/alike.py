@@ -1,126 +1,208 @@
-"""Failures that look alike, as one group with one example and one accept command."""
+"""Finds what failures have in common: the way in which they failed, and a setting that only they have."""
 
 from __future__ import annotations
 
+import math
 import re
-import shlex
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from ci_gen.base.scalars import percent
-from ci_gen.compare.verdict import MetricVerdict
-from ci_gen.reports import job_summary
+from ci_gen.base.errors import bad_input, suggest
+from ci_gen.base.text import some
+from ci_gen.compare.verdict import MetricVerdict, Point
+from ci_gen.reports import job_text
 from ci_gen.reports.escaping import one_line
-from ci_gen.reports.outcome import Outcome, is_red, worst_first
-from ci_gen.reports.remarks import Remark, grouped
-from ci_gen.reports.shared_setting import shared_setting
-from ci_gen.results.result import Result
+from ci_gen.reports.outcome import Outcome, is_red
+from ci_gen.results.result import Cause, Result
 
-_OWN_FAULTS = (Outcome.FAILED, Outcome.CRASHED)  # a setting of the test may explain these
-
-
-@dataclass(frozen=True)
-class Alike:
-    results: tuple[Result, ...]  # the example first: the one that changed most
-    accept: str | None = None  # for all of them
-    shared: str = ""
-
-    @property
-    def example(self) -> Result:
-        """With the commands that stand for the whole group."""
-        return replace(self.results[0], accept=self.accept)
-
-    @property
-    def is_many(self) -> bool:
-        return len(self.results) > 1
-
-    @property
-    def title(self) -> str:
-        sizes = sorted(filter(None, map(_size, self.results)))
-        span = dict.fromkeys(map(percent, sizes[:1] + sizes[-1:]))
-        return f"{len(self.results):,} jobs alike" + f", off by {' to '.join(span)}" * bool(sizes)
-
-    @property
-    def notes(self) -> tuple[Remark, ...]:
-        """The most common first."""
-        found = grouped((one.id, note) for one in self.results for note in job_summary.notes(one))
-        return tuple(sorted(found, key=lambda remark: -len(remark.subjects)))
-
-    @property
-    def other_notes(self) -> tuple[Remark, ...]:
-        """Without those that all have or only the example has, since it shows them."""
-        others = (note for note in self.notes if note.subjects != (self.results[0].id,))
-        return tuple(note for note in others if len(note.subjects) < len(self.results))
+_NUMBER_OR_ADDRESS = re.compile(r"0x\w+|\d+(\.\d+)?")
+_CAUSES_THAT_SAY_ALL = (Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT, Cause.HANG, Cause.NO_PROGRESS)
+_MAX_CHANCE = 0.02  # how often failures that fall at random may be blamed on a setting
+_MAX_EXCEPTIONS = 0.25  # passing jobs that may have the setting too, for each failing job
 
 
-@dataclass(frozen=True)
-class Explanation:
-    groups: tuple[Alike, ...]  # every red job is in one; worst first
-    shared: str = ""  # what all the failures have in common, where they are in several groups
+def failure_kind(result: Result) -> Hashable:
+    """Return a key that is equal for red jobs that failed in the same way.
 
-
-def explain(results: Sequence[Result], accept_all: str | None = None) -> Explanation:
-    by_looks: dict[Hashable, list[Result]] = {}
-    for result in filter(is_red, worst_first(results)):
-        by_looks.setdefault(_looks(result), []).append(result)
-    acceptable = sum(bool(job_summary.accept(result)) for result in results if is_red(result))
-    passing = [result for result in results if Outcome.of(result) is Outcome.PASSED]
-    own = [members for members in by_looks.values() if Outcome.of(members[0]) in _OWN_FAULTS]
-    overall = shared_setting([one for members in own for one in members], passing) if len(own) > 1 else ""
-    groups = []
-    for members in by_looks.values():
-        members.sort(key=lambda result: -_size(result))
-        accept = _accept(members, " ".join(sorted(shlex.quote(result.id) for result in members)))
-        is_own = not overall and Outcome.of(members[0]) in _OWN_FAULTS
-        groups.append(
-            Alike(
-                tuple(members),
-                accept_all if accept and accept_all and len(members) == acceptable else accept,
-                shared_setting(members, passing) if is_own else "",
-            )
-        )
-    return Explanation(tuple(groups), overall and f"Of the jobs that failed or crashed, {overall}.")
-
-
-def _looks(result: Result) -> Hashable:
-    """All failed metrics count, so that accepting a group accepts nothing that its example does not show."""
+    Every failed metric is part of it, so accepting a group accepts nothing that its example does not show.
+    """
     outcome = Outcome.of(result)
-    failed = frozenset(
-        (one.metric, one.against, _shape(one.telling))
-        for one in job_summary.comparisons(result)
-        if one.failed_repeats
+    failed_metrics = frozenset(
+        (comparison.metric, comparison.against, _metric_failure_kind(comparison.representative))
+        for comparison in job_text.failed_comparisons(result)
     )
-    # Ranks, sizes and addresses differ from one crash to the next.
-    words = (
-        "" if failed and outcome is not Outcome.CRASHED else re.sub(r"0x\w+|\d+(\.\d+)?", "0", result.reason)
-    )
-    return outcome, result.cause, job_summary.excuse(result), failed, words, _accept([result], "")
+    error = None
+    if outcome is Outcome.CRASHED or not failed_metrics:
+        error = _error_kind(result)
+    blocking = job_text.why_not_blocking(result)
+    return outcome, result.cause, result.run, blocking, result.can_be_accepted, failed_metrics, error
 
 
-def _shape(verdict: MetricVerdict) -> Hashable:
+def _metric_failure_kind(verdict: MetricVerdict) -> Hashable:
     if verdict.difference:
         return verdict.finding, verdict.difference.shape, verdict.difference.from_start
-    return verdict.finding, _change(verdict) > 0, re.sub(r"[\d.,]+", "0", verdict.summary)
+    statistic = verdict.overall.key if verdict.overall else None
+    went_up = _largest_change(verdict) > 0
+    return verdict.finding, verdict.rule, statistic, went_up, bool(verdict.points)
 
 
-def _change(verdict: MetricVerdict) -> float:
-    points = [verdict.overall] if verdict.overall and verdict.overall.bad else verdict.points
-    changes = (
-        (point.actual - point.expected) / abs(point.expected)
-        for point in points
-        if point.bad
-        and isinstance(point.expected, float)
-        and isinstance(point.actual, float)
-        and point.expected
-    )
-    return max((change for change in changes if abs(change) < 1e100), key=abs, default=0.0)
+def _error_kind(result: Result) -> str | None:
+    """Return what tells one crash or fault from another with the same cause."""
+    if result.cause and (result.cause.is_cluster_fault or result.cause in _CAUSES_THAT_SAY_ALL):
+        return None
+    if result.error_line:
+        # Ranks, sizes and addresses in the trainer's error differ from one crash to the next.
+        return _NUMBER_OR_ADDRESS.sub("0", result.error_line)
+    return result.reason
 
 
-def _size(result: Result) -> float:
-    return max((abs(_change(one)) for verdict in result.verdicts for one in verdict.failures), default=0.0)
+def failed_like(job_id: str, results: Sequence[Result]) -> list[Result]:
+    """Return the results that failed in the same way as the named job, on the same code. This is `--like`."""
+    red = {result.id: result for result in results if is_red(result)}
+    if job_id not in red:
+        hint = suggest(job_id, red, "These are red") if red else "No job is red."
+        raise bad_input(f"--like {job_id}: that job has no red result", hint)
+    example = red[job_id]
+    kind = failure_kind(example)
+    same_code = [result for result in red.values() if result.snapshot == example.snapshot]
+    return [result for result in same_code if failure_kind(result) == kind]
 
 
-def _accept(members: Sequence[Result], ids: str) -> str | None:
-    command = job_summary.accept(members[0])
-    head, found, tail = (command or "").rpartition(shlex.quote(members[0].id))
-    return one_line(head + ids + tail) if found else command
+@dataclass(frozen=True)
+class FailureSize:
+    """How far a job's main failed metric is from its reference. It is the figure in the job's reason."""
+
+    fraction: float
+    is_typical: bool  # the usual change, as opposed to the largest
+
+
+def failure_size(result: Result) -> FailureSize | None:
+    """Return the size of a job's failure, or None if it has none, as a crash or a NaN."""
+    failed = job_text.failed_comparisons(result)
+    if not failed:
+        return None
+    verdict = failed[0].representative
+    if verdict.overall and verdict.overall.bad:
+        size = FailureSize(abs(_relative_change(verdict.overall)), is_typical=True)
+    elif verdict.difference and verdict.difference.is_steady:
+        size = FailureSize(abs(verdict.difference.mean), is_typical=True)
+    elif verdict.difference:
+        size = FailureSize(verdict.difference.largest, is_typical=False)
+    else:
+        size = FailureSize(abs(_largest_change(verdict)), is_typical=False)
+    return size if size.fraction else None
+
+
+def _largest_change(verdict: MetricVerdict) -> float:
+    """Return the largest relative change among a metric's bad points, with its sign."""
+    if verdict.overall and verdict.overall.bad:
+        return _relative_change(verdict.overall)
+    changes = [_relative_change(point) for point in verdict.points if point.bad]
+    return max(changes, key=abs, default=0.0)
+
+
+def _relative_change(point: Point) -> float:
+    """Return the point's change as a fraction of the expected value, or 0 if that is no usable number."""
+    if not isinstance(point.expected, float) or not isinstance(point.actual, float) or not point.expected:
+        return 0.0
+    change = (point.actual - point.expected) / abs(point.expected)
+    return change if abs(change) < 1e100 else 0.0
+
+
+class _Trait(NamedTuple):
+    """A statement about a job's settings, such as "has --tp 2", "has --tp" or "lacks --tp"."""
+
+    name: str
+    value: str | None  # None stands for any value
+    is_present: bool
+
+
+def shared_setting(failing: Sequence[Result], passing: Sequence[Result]) -> str:
+    """Name a setting that the failing jobs have and the passing ones lack, unless chance could explain it.
+
+    Returns words such as "all 5 have `--tp 2`; none of the 9 that pass", or an empty string.
+    """
+    passing = [result for result in passing if result.settings]
+    failing_tests = len({_test_of(result) for result in failing})
+    if failing_tests < 2 or not passing or not all(result.settings for result in failing):
+        return ""
+
+    # Jobs are known by their index in this list, so the failing ones have the first indexes.
+    jobs = [*failing, *passing]
+    traits_of = _traits_by_holders(jobs)
+    chance_of = _chances(jobs, list(traits_of), failing_tests)
+    fitting = [holders for holders in chance_of if holders.issuperset(range(len(failing)))]
+    if not fitting:
+        return ""
+
+    best = min(fitting, key=lambda holders: chance_of[holders])
+    exceptions = len(best) - len(failing)
+    if exceptions > _MAX_EXCEPTIONS * len(failing):
+        return ""
+    # Every setting that could have fitted as well has had its chance to, so the chances add up.
+    total_chance = sum(chance for chance in chance_of.values() if chance <= chance_of[best])
+    if total_chance > _MAX_CHANCE:
+        return ""
+    setting = _describe_traits(traits_of[best])
+    return f"all {len(failing):,} {setting}; {exceptions or 'none'} of the {len(passing):,} that pass"
+
+
+def _traits_by_holders(jobs: Sequence[Result]) -> dict[frozenset[int], list[_Trait]]:
+    """Return the jobs' traits, grouped by the indexes of the jobs that have them."""
+    holders_of: dict[_Trait, set[int]] = {}
+    for index, result in enumerate(jobs):
+        for name, value in result.settings.items():
+            holders_of.setdefault(_Trait(name, value, True), set()).add(index)
+            holders_of.setdefault(_Trait(name, None, True), set()).add(index)
+
+    everyone = set(range(len(jobs)))
+    for name in dict.fromkeys(trait.name for trait in holders_of):
+        holders_of[_Trait(name, None, False)] = everyone - holders_of[_Trait(name, None, True)]
+
+    traits_of: dict[frozenset[int], list[_Trait]] = {}
+    for trait, holders in holders_of.items():
+        traits_of.setdefault(frozenset(holders), []).append(trait)
+    return traits_of
+
+
+def _chances(
+    jobs: Sequence[Result], holder_sets: Sequence[frozenset[int]], failing_tests: int
+) -> dict[frozenset[int], float]:
+    """Return, for each set of jobs, the chance that so many tests which fail at random all lie in it."""
+    # One test in several environments or on several platforms is one piece of evidence, not several.
+    tests = [_test_of(result) for result in jobs]
+    chances = {}
+    for holders in holder_sets:
+        inside = len({tests[index] for index in holders})
+        outside = len({test for index, test in enumerate(tests) if index not in holders})
+        if inside >= failing_tests and outside:
+            chances[holders] = math.comb(inside, failing_tests) / math.comb(inside + outside, failing_tests)
+    return chances
+
+
+def _test_of(result: Result) -> str:
+    """Return the job's id without its environment and platform."""
+    suffix = f"/{result.settings.get('environment')}/{result.settings.get('platform')}"
+    return result.id.replace(suffix, "", 1)
+
+
+def _describe_traits(traits: Sequence[_Trait]) -> str:
+    """Return words such as "have `--tp 2`" or "lack `--fused`" for traits that always occur together."""
+    value_of: dict[str, str | None] = {}
+    for trait in traits:
+        if trait.is_present and (trait.value is not None or trait.name not in value_of):
+            value_of[trait.name] = trait.value
+    if not value_of:
+        names = [f"`{one_line(trait.name)}`" for trait in traits]
+        return f"lack {some(names, 3)}"
+
+    settings = []
+    for name, value in value_of.items():
+        setting = name
+        if value and name.startswith("-"):
+            setting = f"{name} {value}"
+        elif value:
+            setting = f"{name}={value}"
+        settings.append(f"`{one_line(setting)}`")
+    return f"have {some(settings, 3)}"

@@ -1,47 +1,74 @@
-"""Results as one short message in Slack's markup."""
+"""Renders results as one short message in Slack's markup."""
 
 from __future__ import annotations
 
 import html
+from collections.abc import Sequence
 
-from ci_gen.reports import job_summary
-from ci_gen.reports.alike import explain
+from ci_gen.base.text import more
+from ci_gen.reports import job_text
 from ci_gen.reports.escaping import inert, one_line, shortened, web_address
-from ci_gen.reports.outcome import Outcome, is_red, totals_text, worst_first
+from ci_gen.reports.outcome import totals_text
 from ci_gen.reports.report import Report
+from ci_gen.reports.summary import JobGroup
 
-_LIST_LENGTH = 2500  # Slack splits a message at 4,000 characters, which would break the code block
+_MAX_LIST_LENGTH = 2500  # Slack splits a message at 4,000 characters, which would break the code block
+_MAX_SHARED_SETTINGS = 2
 
 
 def render(report: Report) -> str:
+    """Return the message: the headline, the totals, and as many groups of failures as fit."""
     mark = ":x:" if report.is_red else ":white_check_mark:"
-    links = (("curves", web_address(report.page_url)), ("pipeline", web_address(report.run_url)))
-    facts = [
-        _escaped(inert(totals_text(report.results))),
-        *([f"commit {_escaped(report.code.short)}"] if report.code else []),
-        *(f"<{_escaped(url)}|{label}>" for label, url in links if url),
-    ]
-    lines = [f"{mark} {_escaped(inert(shortened(report.name, 100)))}: {report.headline}", " · ".join(facts)]
+    lines = [f"{mark} {_escape(inert(shortened(report.name, 100)))}: {report.headline}"]
 
-    explanation = explain(report.results)
-    shared = [explanation.shared, *(f"{one.title}: {one.shared}" for one in explanation.groups if one.shared)]
-    lines += [_escaped(inert(shortened(text, 250))) for text in filter(None, shared)][:2]
-    failures = [result for result in worst_first(report.results) if is_red(result)]
-    listed, room = [], _LIST_LENGTH
-    for result in failures:
-        label = Outcome.of(result).label + ("" if result.blocking else " (not blocking)")
-        entry = _escaped(f"{label} {one_line(result.id)}\n  {shortened(job_summary.reason(result), 160)}")
-        room -= len(entry) + 1
-        if room < 0:
+    facts = [_escape(inert(totals_text(report.results)))]
+    if report.code:
+        facts.append(f"commit {_escape(report.code.short)}")
+    for label, url in (("curves", report.page_url), ("pipeline", report.run_url)):
+        address = web_address(url)
+        if address:
+            facts.append(f"<{_escape(address)}|{label}>")
+    lines.append(" · ".join(facts))
+
+    summary = report.summary
+    shared = [f"{group.title}: {group.shared_setting}" for group in summary.groups if group.shared_setting]
+    if summary.shared_setting:
+        shared.insert(0, summary.shared_setting)
+    for sentence in shared[:_MAX_SHARED_SETTINGS]:
+        lines.append(_escape(inert(shortened(sentence, 250))))
+    return "\n".join(lines + _failure_list(summary.groups))
+
+
+def _failure_list(groups: Sequence[JobGroup]) -> list[str]:
+    """Return a code block with an entry for each group that fits, and a count of the jobs left out."""
+    entries = []
+    free_characters = _MAX_LIST_LENGTH
+    for group in groups:
+        entry = _escape(_entry(group))
+        free_characters -= len(entry) + 1
+        if free_characters < 0:
             break
-        listed.append(entry)
-    if listed:
-        lines += ["```", *listed, "```"]
-    if len(listed) < len(failures):
-        lines.append(f"and {len(failures) - len(listed)} more")
-    return "\n".join(lines)
+        entries.append(entry)
+
+    lines = []
+    if entries:
+        lines += ["```", *entries, "```"]
+    left_out = sum(len(group.results) for group in groups[len(entries) :])
+    if left_out:
+        lines.append(f"and {left_out} more")
+    return lines
 
 
-def _escaped(text: str) -> str:
+def _entry(group: JobGroup) -> str:
+    label = group.outcome.label
+    if not group.example.blocking:
+        label += " (not blocking)"
+    name = one_line(group.example.id)
+    if group.is_many:
+        name += f"{more(group.results, 1)} alike"
+    return f"{label} {name}\n  {shortened(job_text.reason(group.example), 160)}"
+
+
+def _escape(text: str) -> str:
     # Slack has no escape for a backtick, and three of them would end the code block.
     return html.escape(text, quote=False).replace("`", "'")

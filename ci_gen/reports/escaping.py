@@ -44,8 +44,15 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f}s" if seconds < 9.95 else format_duration(seconds)
 
 
-def gpu_hours(hours: float) -> str:
-    return f"{hours:,.1f} GPU-hours" if hours >= 0.05 or not hours else "under 0.1 GPU-hours"
+def gpu_hours(hours: float, sign: str = "") -> str:
+    """Return an amount of GPU time, in minutes or seconds if it is small. `sign` is "+" for a change."""
+    if not hours:
+        return "no GPU time"
+    if abs(hours) >= 1:
+        return f"{hours:{sign},.1f} GPU-hours"
+    if abs(hours) * 60 >= 1.5:
+        return f"{hours * 60:{sign}.0f} GPU-minutes"
+    return f"{hours * 3600:{sign}.2g} GPU-seconds"
 
 
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$#!{}]")

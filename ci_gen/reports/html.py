@@ -12,15 +12,16 @@ from urllib.parse import quote
 from ci_gen.base.errors import shown
 from ci_gen.base.scalars import counted
 from ci_gen.compare.verdict import Finding
-from ci_gen.reports import job_summary, review
-from ci_gen.reports.alike import Alike, Explanation, explain
+from ci_gen.reports import job_text, review
 from ci_gen.reports.escaping import duration, one_line, table_line, tail, with_code
-from ci_gen.reports.job_summary import MetricOverRepeats
+from ci_gen.reports.job_text import MetricOverRepeats
+from ci_gen.reports.next_steps import next_steps
 from ci_gen.reports.outcome import Outcome, is_red, reuse_text, totals, worst_first
 from ci_gen.reports.page import asset, commands, link, script_hash, text
 from ci_gen.reports.plots import can_plot, packed, with_candidates
 from ci_gen.reports.remarks import html_list, html_names
 from ci_gen.reports.report import Report
+from ci_gen.reports.summary import JobGroup, Summary
 from ci_gen.reports.verdict_text import failure_lines
 from ci_gen.results.collect import folder_of
 from ci_gen.results.folder import JobFolder
@@ -33,7 +34,7 @@ _VALUES = 8
 
 def render(report: Report) -> str:
     script = asset("plots.js") + asset("copy.js") + asset("page.js")
-    explanation = explain(report.results, report.accept_all)
+    explanation = report.summary
     red = [result for group in explanation.groups for result in group.results]
     green = worst_first(result for result in report.results if not is_red(result))
     return Template(asset("page.html")).substitute(
@@ -46,7 +47,7 @@ def render(report: Report) -> str:
         facts=" · ".join(_run_facts(report)),
         review=review.page(report.review) if report.review else "",
         explanation=_explanation(explanation),
-        accept_all=commands([("all intended?", report.accept_all)] if report.accept_all else []),
+        accept_all=commands([("all intended?", explanation.accept_all)] if explanation.accept_all else []),
         filters="".join(_filter(outcome, count) for outcome, count in totals(report.results).items()),
         jobs="\n".join(_job(result, report.folder) for result in (*red, *green)),
     )
@@ -66,21 +67,23 @@ def _run_facts(report: Report) -> Iterator[str]:
     yield from link("pipeline", report.run_url)
 
 
-def _explanation(explanation: Explanation) -> str:
-    shared = f"<p>{with_code(explanation.shared, text, _code)}</p>" if explanation.shared else ""
+def _explanation(explanation: Summary) -> str:
+    shared = (
+        f"<p>{with_code(explanation.shared_setting, text, _code)}</p>" if explanation.shared_setting else ""
+    )
     body = shared + "".join(_group(group) for group in explanation.groups if group.is_many)
     return body and f'<section class="panel failed"><h2>What the failures have in common</h2>{body}</section>'
 
 
-def _group(group: Alike) -> str:
+def _group(group: JobGroup) -> str:
     example, outcome = group.results[0], Outcome.of(group.results[0])
     names = [f'<a href="#{quote(one_line(one.id))}">{_code(one.id)}</a>' for one in group.results]
-    shared = f": {with_code(group.shared, text, _code)}" if group.shared else ""
+    shared = f": {with_code(group.shared_setting, text, _code)}" if group.shared_setting else ""
     return (
         f'<div class="alike {outcome.key}"><p>{_badge(outcome)} <b>{group.title}</b>{shared}</p>'
-        f"<p>For example: {text(job_summary.reason(example))}</p><div>{html_names(names)}</div>"
+        f"<p>For example: {text(job_text.reason(example))}</p><div>{html_names(names)}</div>"
         + html_list(group.notes[:_NOTES]) * bool(group.notes)
-        + commands([("intended?", group.accept)] if group.accept else [])
+        + commands((step.label, step.command) for step in group.next_steps)
         + "</div>"
     )
 
@@ -93,20 +96,20 @@ def _filter(outcome: Outcome, count: int) -> str:
 def _job(result: Result, results: Path | None) -> str:
     outcome, job_id, folder = Outcome.of(result), text(result.id), _folder_of(result, results)
     breakable = job_id.replace("/", "/<wbr>").replace("_", "_<wbr>")
-    found = job_summary.comparisons(with_candidates(result, folder) if folder else result)
+    found = job_text.comparisons(with_candidates(result, folder) if folder else result)
     plotted = [comparison for comparison in found if can_plot(comparison)]
     plots = f' data-plots="{packed(plotted)}"' if plotted else ""
-    notes = job_summary.notes(result)
+    notes = job_text.notes(result)
     tags = [
-        job_summary.excuse(result),
+        job_text.why_not_blocking(result),
         "reused" * (result.reused_from is not None),
-        "wide band" * job_summary.has_wide_band(result),
+        "wide band" * job_text.has_wide_band(result),
         counted(len(notes), "note") * bool(notes),
     ]
     remarks = "".join(f' <span class="tag">{text(tag)}</span>' for tag in tags if tag)
-    lines = [*job_summary.provenance(result), *job_summary.attempt_lines(result), *notes]
+    lines = [*job_text.provenance(result), *job_text.attempt_lines(result), *notes]
     details = [
-        commands(job_summary.commands(result)),
+        commands((step.label, step.command) for step in next_steps(result)),
         f"<ul>{''.join(f'<li>{text(line)}</li>' for line in lines)}</ul>" * bool(lines),
         *(_metric(comparison, result) for comparison in found),
         _log(result),
@@ -117,7 +120,7 @@ def _job(result: Result, results: Path | None) -> str:
         f'data-outcome="{outcome.key}"{plots}>'
         f'<tr class="summary"><td>{_badge(outcome)}</td>'
         f'<th scope="row"><button aria-expanded="false">{breakable}</button></th>'
-        f'<td class="reason">{text(job_summary.reason(result))}{remarks}</td>'
+        f'<td class="reason">{text(job_text.reason(result))}{remarks}</td>'
         f'<td class="time">{duration(result.seconds) if result.seconds else ""}</td></tr>'
         f'<tr class="details"><td colspan="4">{"".join(details)}</td></tr></tbody>'
     )
@@ -129,14 +132,14 @@ def _folder_of(result: Result, results: Path | None) -> Path | None:
 
 
 def _metric(comparison: MetricOverRepeats, result: Result) -> str:
-    telling = comparison.telling
+    telling = comparison.representative
     is_new = telling.finding is Finding.NO_GOLDEN
     about = " · ".join(filter(None, [telling.kind_and_rule, "" if is_new else comparison.where]))
     lines = failure_lines(telling, comparison.against)
     if is_new and not can_plot(comparison):
         lines = [f"{point.key}: {point.actual}" for point in telling.points[:_VALUES]]
     table = "\n".join(map(_table_row, lines))
-    reference = text(job_summary.reference_name(result, comparison.against))
+    reference = text(job_text.reference_name(result, comparison.against))
     plots = f'<div class="plots" data-reference="{reference}"></div>'
     return (
         f'<details class="metric {"passed" if telling.passed else "failed"}">'
@@ -152,7 +155,7 @@ def _table_row(line: str) -> str:
 
 def _log(result: Result) -> str:
     end = html.escape("\n".join(tail(result.log_tail, _LOG_LINES)))
-    state = " open" if job_summary.log_lines(result, 1) else ""
+    state = " open" if job_text.log_lines(result, 1) else ""
     return end and f'<details class="log"{state}><summary>End of the log</summary><pre>{end}</pre></details>'
 
 

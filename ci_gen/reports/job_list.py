@@ -13,6 +13,7 @@ from ci_gen.base.scalars import counted, format_duration
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import NAME_AXES, NUMBER_AXES, Job
 from ci_gen.plan.options import RunOptions, cluster_of
+from ci_gen.reports.escaping import gpu_hours
 
 _WIDTH = 80
 _STANDARD_AXES = frozenset((*NAME_AXES, *NUMBER_AXES))
@@ -82,18 +83,35 @@ def preview_text(jobs: Sequence[Job], costs: Sequence[Cost], options: RunOptions
     return "\n".join([*lines, "", *_totals(jobs, costs), *both])
 
 
-def total_text(costs: Sequence[Cost]) -> str:
-    text = f"at most {sum(cost.most for cost in costs):,.1f} GPU-hours"
+def total_text(jobs: Sequence[Job], costs: Sequence[Cost]) -> str:
+    """Say what the jobs cost at most and, with a history, what to expect. Without GPUs, it is wall time."""
+    most = sum(cost.most for cost in costs)
+    if not most:
+        seconds = sum(job.time_limit for job in jobs if not job.skip)
+        return f"at most {format_duration(seconds)} in all, with no GPUs"
+    text = f"at most {gpu_hours(most)}"
     unknown = sum(cost.expected is None for cost in costs)
     if unknown == len(costs):
         return text
-    guessed = f" ({unknown:,} with no history counted in full)" if unknown else ""
-    return f"{text}, {sum(cost.likely for cost in costs):,.1f} expected{guessed}"
+    text += f", {gpu_hours(sum(cost.likely for cost in costs))} expected"
+    if unknown:
+        text += f" ({unknown:,} with no history counted in full)"
+    return text
 
 
 def _cells(job: Job, cost: Cost) -> tuple[str, ...]:
-    hours = (f"{cost.most:,.1f}", "?" if cost.expected is None else f"{cost.expected:,.1f}")
+    hours = (_hours_cell(cost.most), _hours_cell(cost.expected))
     return job.scope, str(job.n_repeat), format_duration(job.time_limit), f"{job.nodes}x{job.gpus}", *hours
+
+
+def _hours_cell(hours: float | None) -> str:
+    if hours is None:
+        return "?"
+    if not hours:
+        return "-"
+    if hours < 0.05:
+        return "<0.1"
+    return f"{hours:,.1f}"
 
 
 def _remarks(job: Job, cost: Cost) -> Iterator[str]:
@@ -110,8 +128,8 @@ def _remarks(job: Job, cost: Cost) -> Iterator[str]:
 def _totals(jobs: Sequence[Job], costs: Sequence[Cost]) -> Iterator[str]:
     skipped = sum(1 for job in jobs if job.skip)
     total = f"{counted(len(jobs), 'job')}{f' ({skipped} skipped)' if skipped else ''}"
-    yield click.style(f"{total}, {total_text(costs)}", bold=True)
+    yield click.style(f"{total}, {total_text(jobs, costs)}", bold=True)
     counts = Counter(job.platform.name for job in jobs)
     for name, count in sorted(counts.items()) if len(counts) > 1 else ():
         hours = sum(cost.most for job, cost in zip(jobs, costs, strict=True) if job.platform.name == name)
-        yield f"  {name}: {counted(count, 'job')}, {hours:,.1f} GPU-hours"
+        yield f"  {name}: {counted(count, 'job')}, {gpu_hours(hours)}"

@@ -9,6 +9,7 @@ from typing import Any
 from ci_gen.base.records import to_json
 from ci_gen.reports.outcome import Outcome, totals
 from ci_gen.reports.report import Report
+from ci_gen.reports.summary import JobGroup
 from ci_gen.results.result import Result, worst_exit_code
 
 
@@ -22,10 +23,20 @@ def render(report: Report) -> str:
         "totals": {outcome.key: counts.get(outcome, 0) for outcome in Outcome},
         "saved_gpu_hours": round(sum(result.saved_gpu_hours for result in report.results), 4),
         "jobs": [_job(result) for result in report.results],
+        "groups": [_group(group) for group in report.summary.groups],
     }
     if report.review:
         data["review"] = to_json(report.review)
     return json.dumps(data, indent=2, allow_nan=False)
+
+
+def _group(group: JobGroup) -> dict[str, Any]:
+    return {
+        "outcome": group.outcome.key,
+        "jobs": [result.id for result in group.results],
+        "shared_setting": group.shared_setting or None,
+        "commands": [step.command for step in group.next_steps],
+    }
 
 
 def _job(result: Result) -> dict[str, Any]:

@@ -75,9 +75,14 @@ def totals_text(results: Sequence[Result]) -> str:
 
 
 def reuse_text(results: Sequence[Result]) -> str:
+    """Say how many jobs were reused and what that saved, or return an empty string if none was."""
     reused = [result for result in results if result.reused_from is not None]
+    if not reused:
+        return ""
     runs = list(dict.fromkeys(one_line(result.reused_from or "") for result in reused))
-    saved = gpu_hours(sum(result.saved_gpu_hours for result in reused))
-    return f"{len(reused):,} reused from run{'s' * (len(runs) > 1)} {some(runs, 3)}, saving {saved}" * bool(
-        reused
-    )
+    noun = "runs" if len(runs) > 1 else "run"
+    text = f"{len(reused):,} reused from {noun} {some(runs, 3)}"
+    saved_hours = sum(result.saved_gpu_hours for result in reused)
+    if saved_hours:
+        text += f", saving {gpu_hours(saved_hours)}"
+    return text

@@ -18,7 +18,7 @@ from ci_gen.compare.verdict import Finding, MetricVerdict, Point, Verdict
 from ci_gen.golden.read import load_golden
 from ci_gen.metrics.series import Key, Value
 from ci_gen.reports.escaping import one_line
-from ci_gen.reports.job_summary import MetricOverRepeats
+from ci_gen.reports.job_text import MetricOverRepeats
 from ci_gen.results.result import Cause, Result
 
 _LARGEST = 1e100  # keeps the sums and ratios of a plot finite
@@ -68,7 +68,7 @@ def _unjudged(metric: str, values: Mapping[Key, Value]) -> MetricVerdict:
 def can_plot(comparison: MetricOverRepeats) -> bool:
     return any(
         isinstance(value, float)
-        for point in comparison.telling.points
+        for point in comparison.representative.points
         for value in (point.expected, point.actual)
     )
 
@@ -79,7 +79,7 @@ def packed(comparisons: Sequence[MetricOverRepeats]) -> str:
 
 
 def _plot(comparison: MetricOverRepeats) -> dict[str, Any]:
-    telling, overall = comparison.telling, comparison.telling.overall
+    telling, overall = comparison.representative, comparison.representative.overall
     return {
         "firstBad": _key(telling.first_bad) if telling.first_bad is not None else None,
         "overall": overall and {"label": _key(overall.key), **_series([overall]), **_band([overall])},

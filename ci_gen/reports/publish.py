@@ -16,8 +16,8 @@ from ci_gen.forges import api
 from ci_gen.forges.runs import CurrentRun, artifact_url, current_run
 from ci_gen.forges.servers import ForgeKind
 from ci_gen.reports import chat, markdown
-from ci_gen.reports.outcome import is_red
 from ci_gen.reports.report import Report
+from ci_gen.reports.summary import FetchableRun
 from ci_gen.results.names import run_id
 from ci_gen.results.result import Result
 
@@ -29,7 +29,6 @@ def make_report(results: Sequence[Result], title: str, page: Path | None, env: M
         return Report(tuple(results), title)
     fetch = f"ci-gen golden fetch {shlex.quote(current.run.url)}"
     fetchable = {result.id for result in results if result.accept and result.run == run_id(env)}
-    changed = [result for result in results if result.id in fetchable and is_red(result)]
     return Report(
         tuple(
             replace(result, accept=f"{fetch} {shlex.quote(result.id)} --accept")
@@ -40,7 +39,7 @@ def make_report(results: Sequence[Result], title: str, page: Path | None, env: M
         title,
         run_url=current.run.url,
         page_url=artifact_url(page, env) if page else None,
-        accept_all=f"{fetch} --failed --accept" if len(changed) > 1 else None,
+        ci_run=FetchableRun(run_id(env), fetch),
     )
 
 

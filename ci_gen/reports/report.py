@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from ci_gen.base.scalars import counted
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.outcome import Outcome, blocks, is_red
 from ci_gen.reports.review import Review
+from ci_gen.reports.summary import FetchableRun, Summary, summarize
 from ci_gen.results.result import Result
 
 
@@ -34,10 +36,15 @@ class Report:
     title: str = ""
     run_url: str | None = None  # the pipeline or workflow run
     page_url: str | None = None  # where the HTML page will be found
-    accept_all: str | None = None  # the command that accepts every changed value
+    ci_run: FetchableRun | None = None  # if the report is written in CI
     review: Review | None = None  # where the run is for a change to some base
     folder: Path | None = None  # of the results, with their logs and candidates
     code: ReportedCode | None = None
+
+    @functools.cached_property
+    def summary(self) -> Summary:
+        """The groups of failures and their next steps, which every format shows."""
+        return summarize(self.results, self.ci_run)
 
     @property
     def name(self) -> str:

@@ -1,25 +1,25 @@
-"""Results as text for a terminal or a CI job's log."""
+"""Renders results as text for a terminal or a CI job's log."""
 
 from __future__ import annotations
 
-import shlex
 import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import click
 
-from ci_gen.base.text import more
-from ci_gen.reports import job_summary, review
-from ci_gen.reports.alike import Alike, Explanation, explain
+from ci_gen.base.scalars import counted
+from ci_gen.base.text import some
+from ci_gen.reports import job_text, review
 from ci_gen.reports.escaping import one_line
+from ci_gen.reports.next_steps import NextStep, next_steps
 from ci_gen.reports.outcome import Outcome, blocks, is_red, totals_text
-from ci_gen.reports.remarks import Remark, grouped, remark_lines
+from ci_gen.reports.remarks import Remark, remark_lines
 from ci_gen.reports.report import Report
+from ci_gen.reports.summary import JobGroup, Summary, summarize
 from ci_gen.results.result import Result
 
 _WIDTH = 80
-_LOG_LINES = 15
-_NOTES = 8
 _COLOURS = {
     Outcome.PASSED: "green",
     Outcome.NOT_COMPARED: "cyan",
@@ -29,142 +29,182 @@ _COLOURS = {
 }
 
 
-def result_text(result: Result, with_rules: bool = False) -> str:
-    """One job in full."""
-    return "\n".join([*_head(result), *(f"  {line}" for line in detail_lines(result, with_rules=with_rules))])
+@dataclass(frozen=True)
+class Detail:
+    """How much to say about each job and group."""
+
+    log_lines: int = 15
+    with_rules: bool = True
+    max_names: int | None = None  # of the other jobs in a group; None names them all
+    max_notes: int = 8
+
+
+_FULL = Detail()
+_ONE_JOB = Detail(with_rules=False)
+_END_OF_RUN = Detail(log_lines=6, with_rules=False, max_names=2, max_notes=3)
+
+
+def result_text(result: Result) -> str:
+    """Return the verdict on one job, as `launch` prints it."""
+    return "\n".join(_job_lines(result, next_steps(result), _ONE_JOB))
 
 
 def summary_text(results: Sequence[Result]) -> str:
-    """For the end of a run: what is worth knowing of the green jobs, the failures, and the totals."""
-    noted = green_notes(results)
-    notes = [
-        "Notes on jobs that did not fail:",
-        *(f"  {line}" for text in remark_lines(noted[:_NOTES]) for line in _wrapped(text.strip(), "  ")),
-        *[f" {more(noted, _NOTES)}; 'ci-gen report' has all"] * (len(noted) > _NOTES),
+    """Return the short summary at the end of `run`: notes on green jobs, the failures, and the totals."""
+    summary = summarize(results)
+    sections = [
+        _reused_jobs(summary.green),
+        _green_notes(summary),
+        *_failure_sections(summary, _END_OF_RUN),
+        _totals(results, summary),
     ]
-    reused = (
-        f"{_label(one)} {one_line(one.id)} {mark}"
-        for one in results
-        if not is_red(one) and (mark := job_summary.reuse_mark(one))
-    )
-    parts = [
-        "\n".join(reused),
-        "\n".join(notes) * bool(noted),
-        *_failures(explain(results)),
-        _totals(results),
-    ]
-    return "\n\n".join(filter(None, parts))
+    return _join_sections(sections)
 
 
 def render(report: Report) -> str:
-    """Every job. The failures come last, where a reader of a CI log begins."""
-    title = click.style(report.name, bold=True) if report.title else ""
-    green = "\n".join(result_text(result, True) for result in report.results if not is_red(result))
-    changed = review.terminal(report.review) if report.review else ""
-    failures = _failures(explain(report.results, report.accept_all), with_rules=True)
-    accept = f"All intended? {report.accept_all}" if report.accept_all else ""
+    """Return the report on every job. The failures come last, where a reader of a CI log begins."""
+    heading = []
+    if report.title:
+        heading.append(click.style(report.name, bold=True))
     if report.code:
-        title = f"{title}\nThis report is on commit {report.code.short}{report.code.remark}.".lstrip("\n")
-    return "\n\n".join(
-        filter(
-            None,
-            [
-                title,
-                green,
-                changed,
-                *failures,
-                _totals(report.results),
-                accept,
-                _refresh_hint(report.results),
-            ],
-        )
-    )
+        heading.append(f"This report is on commit {report.code.short}{report.code.remark}.")
+
+    green_jobs = []
+    for result in report.summary.green:
+        green_jobs += _job_lines(result, next_steps(result), _FULL)
+
+    sections = ["\n".join(heading), "\n".join(green_jobs)]
+    if report.review:
+        sections.append(review.terminal(report.review))
+    sections += _failure_sections(report.summary, _FULL)
+    sections.append(_totals(report.results, report.summary))
+    return _join_sections(sections)
 
 
-def _refresh_hint(results: Sequence[Result]) -> str:
-    """Name one command for all the jobs that are out of date, if they ran in the same way."""
-    stale = [result for result in results if Outcome.of(result) is Outcome.OUT_OF_DATE]
-    ways = {shlex.join(["--scope", result.scope, *result.options]) for result in stale}
-    if len(stale) < 2 or len(ways) > 1:
-        return ""
-    return one_line(f"To bring them up to date: ci-gen run {ways.pop()}")
+def detail_lines(result: Result, steps: Sequence[NextStep], detail: Detail = _FULL) -> list[str]:
+    """Return all that follows a job's first line, without colour. Markdown and JUnit show these lines too."""
+    lines = job_text.evidence(result)
+    for line in job_text.log_lines(result, detail.log_lines):
+        # The bar keeps a CI runner from taking a line of the log for a command of its own.
+        lines.append(f"| {line}".rstrip())
 
+    sentences = job_text.provenance(result)
+    rules = job_text.rules(result) if detail.with_rules else ""
+    if rules:
+        sentences.append(f"rules: {rules}")
+    sentences += job_text.attempt_lines(result)
+    sentences += [f"note: {note}" for note in job_text.notes(result)]
+    why_not_blocking = job_text.why_not_blocking(result)
+    if why_not_blocking:
+        sentences.append(f"not blocking, {why_not_blocking}")
+    for sentence in sentences:
+        lines += _wrap(sentence, "  ")
 
-def green_notes(results: Sequence[Result]) -> tuple[Remark, ...]:
-    """Wide bands first, then the rarest: a note that every job has says least."""
-    green = [result for result in results if not is_red(result)]
-    wide = {result.id for result in green if job_summary.has_wide_band(result)}
-    found = grouped((result.id, note) for result in green for note in job_summary.notes(result))
-    return tuple(
-        sorted(found, key=lambda remark: (not wide.issuperset(remark.subjects), len(remark.subjects)))
-    )
-
-
-def _failures(explanation: Explanation, with_rules: bool = False) -> list[str]:
-    texts = [_group_text(group, with_rules) for group in explanation.groups]
-    return texts + [click.style("\n".join(_wrapped(explanation.shared, "")), bold=True)] * bool(
-        explanation.shared
-    )
-
-
-def _group_text(group: Alike, with_rules: bool) -> str:
-    example = result_text(group.example, with_rules)
-    if not group.is_many:
-        return example
-    lines = [click.style(f"{group.title}; the last is shown", bold=True)]
-    lines += _wrapped(group.shared, "  ")
-    notes = group.other_notes
-    lines += (
-        line for text in remark_lines(notes[:_NOTES]) for line in _wrapped(f"note, {text.strip()}", "  ")
-    )
-    lines += [f"{more(notes, _NOTES).strip()} notes, in the HTML page"] * (len(notes) > _NOTES)
-    lines += (
-        f"{_label(one)} {one_line(one.id)} {job_summary.reuse_mark(one)}".rstrip()
-        for one in group.results[1:]
-    )
-    return "\n".join([*lines, example])
-
-
-def detail_lines(result: Result, log_lines: int = _LOG_LINES, with_rules: bool = True) -> list[str]:
-    """All that follows a job's first line, without colour."""
-    lines = job_summary.evidence(result)
-    rules = job_summary.rules(result) if with_rules else ""
-    # The bar keeps a CI runner from taking a line of the log for a command of its own.
-    lines += [f"| {line}".rstrip() for line in job_summary.log_lines(result, log_lines)]
-    for sentence in [
-        *job_summary.provenance(result),
-        *[f"rules: {rules}"] * bool(rules),
-        *job_summary.attempt_lines(result),
-        *(f"note: {note}" for note in job_summary.notes(result)),
-    ]:
-        lines += _wrapped(sentence, "  ")
-    if excuse := job_summary.excuse(result):
-        lines += _wrapped(f"not blocking, {excuse}", "  ")
     if result.job_url and is_red(result):
         lines.append(f"{'job:':<10} {one_line(result.job_url)}")
-    return lines + [f"{label:<10} {command}" for label, command in job_summary.commands(result)]
+    for step in steps:
+        lines.append(f"{step.label:<10} {step.command}")
+    return lines
 
 
-def _head(result: Result) -> list[str]:
-    outcome, job_id, reason = Outcome.of(result), one_line(result.id), job_summary.reason(result)
-    label = _label(result)
-    if len(f"{outcome.label} {job_id}   {reason}") <= _WIDTH:
-        return [f"{label} {job_id}   {reason}".rstrip()]
-    return [f"{label} {job_id}", *(f"  {line}" for line in _wrapped(reason, ""))]
+def _reused_jobs(green: Sequence[Result]) -> str:
+    """Name the green jobs that did not run because their values were reused."""
+    ids_by_origin: dict[str, list[str]] = {}
+    for result in green:
+        mark = job_text.reuse_mark(result)
+        if mark:
+            ids_by_origin.setdefault(mark, []).append(one_line(result.id))
+    lines = []
+    for mark, ids in ids_by_origin.items():
+        lines += _wrap(f"{some(ids, 3)} {mark}", "  ")
+    return "\n".join(lines)
 
 
-def _label(result: Result) -> str:
+def _green_notes(summary: Summary) -> str:
+    notes = summary.green_notes
+    if not notes:
+        return ""
+    # Failures need the space more.
+    limit = _END_OF_RUN.max_notes if summary.groups else _FULL.max_notes
+    lines = ["Notes on jobs that did not fail:"]
+    lines += [f"  {line}" for line in _remark_lines(notes[:limit])]
+    if len(notes) > limit:
+        lines.append(f"  and {len(notes) - limit:,} more; 'ci-gen report' has all")
+    return "\n".join(lines)
+
+
+def _failure_sections(summary: Summary, detail: Detail) -> list[str]:
+    sections = ["\n".join(_group_lines(group, detail)) for group in summary.groups]
+    if summary.shared_setting:
+        sections.append(click.style("\n".join(_wrap(summary.shared_setting)), bold=True))
+    return sections
+
+
+def _group_lines(group: JobGroup, detail: Detail) -> list[str]:
+    """Return a group's entry: what its jobs share, their names, and one of them in full."""
+    example = _job_lines(group.example, group.next_steps, detail)
+    if not group.is_many:
+        return example
+
+    lines = [click.style(f"{group.title}. One of them is shown below.", bold=True)]
+    if group.shared_setting:
+        lines += [f"  {line}" for line in _wrap(group.shared_setting, "  ")]
+
+    others = [f"{one_line(result.id)} {job_text.reuse_mark(result)}".rstrip() for result in group.results[1:]]
+    if detail.max_names is None:
+        lines += [f"  {name}" for name in others]
+    else:
+        lines += [f"  {line}" for line in _wrap(f"the others: {some(others, detail.max_names)}", "  ")]
+
+    notes = group.other_notes
+    lines += [f"  {line}" for line in _remark_lines(notes[: detail.max_notes], "note on ")]
+    if len(notes) > detail.max_notes:
+        lines.append(f"  and {counted(len(notes) - detail.max_notes, 'more note')}, in the HTML report")
+    return lines + example
+
+
+def _job_lines(result: Result, steps: Sequence[NextStep], detail: Detail) -> list[str]:
+    """Return a job's entry: its outcome, id and reason, and then its details, indented."""
     outcome = Outcome.of(result)
-    return click.style(outcome.label, fg=_COLOURS.get(outcome, "red"), bold=True)
+    label = click.style(outcome.label, fg=_COLOURS.get(outcome, "red"), bold=True)
+    job_id = one_line(result.id)
+    reason = job_text.reason(result)
+    details = detail_lines(result, steps, detail)
+
+    if len(f"{outcome.label} {job_id}   {reason}") <= _WIDTH:
+        first_line = f"{label} {job_id}   {reason}".rstrip()
+    else:
+        first_line = f"{label} {job_id}"
+        details = _wrap(reason) + details
+    return [first_line, *(f"  {line}" for line in details)]
 
 
-def _totals(results: Sequence[Result]) -> str:
-    colour = "red" if any(map(blocks, results)) else "yellow" if any(map(is_red, results)) else "green"
-    return click.style(totals_text(results), fg=colour, bold=True)
+def _remark_lines(remarks: Sequence[Remark], prefix: str = "") -> list[str]:
+    lines = []
+    for text in remark_lines(remarks):
+        lines += _wrap(prefix + text.strip(), "  ")
+    return lines
 
 
-def _wrapped(text: str, hanging: str) -> list[str]:
-    # Ids, paths and commands must stay whole, to be copied.
+def _totals(results: Sequence[Result], summary: Summary) -> str:
+    if any(map(blocks, results)):
+        colour = "red"
+    elif summary.groups:
+        colour = "yellow"
+    else:
+        colour = "green"
+    text = click.style(totals_text(results), fg=colour, bold=True)
+    if summary.accept_all:
+        text += f"\nAll intended? {summary.accept_all}"
+    return text
+
+
+def _join_sections(sections: Sequence[str]) -> str:
+    return "\n\n".join(section for section in sections if section)
+
+
+def _wrap(text: str, hanging_indent: str = "") -> list[str]:
+    # Ids, paths and commands must stay in one piece, so that they can be copied.
     return textwrap.wrap(
-        text, _WIDTH - 2, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False
+        text, _WIDTH - 2, subsequent_indent=hanging_indent, break_long_words=False, break_on_hyphens=False
     )

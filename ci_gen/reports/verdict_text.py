@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ci_gen.base.scalars import percent
-from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Point, Verdict
+from ci_gen.compare.verdict import Against, MetricVerdict, Point, Verdict
 
 REFERENCE_NAMES = {
     Against.GOLDEN: "golden",
@@ -17,18 +17,18 @@ REFERENCE_NAMES = {
 }
 
 
-def headline(verdict: Verdict, n_repeat: int = 1) -> str:
+def headline(verdict: Verdict) -> str:
+    """Return a verdict in one line, which names its worst failure."""
     if not verdict.metrics:
         return "nothing was compared"
     if verdict.passed:
-        text = f"{', '.join(metric.metric for metric in verdict.metrics)} passed"
-    else:
-        worst = min(verdict.failures, key=lambda metric: list(Finding).index(metric.finding))
-        text = f"{worst.metric} {worst.summary}"
-        has_resumed = worst.points or worst.first_bad is None  # else its very first step is at fault
-        if verdict.against is Against.UNINTERRUPTED_RUN and has_resumed:
-            text = f"after resuming, {text}"
-    return f"{text} (repeat {verdict.repeat} of {n_repeat})" if n_repeat > 1 and verdict.repeat else text
+        return f"{', '.join(metric.metric for metric in verdict.metrics)} passed"
+    worst = verdict.worst_failure
+    text = f"{worst.metric} {worst.summary}"
+    has_resumed = worst.points or worst.first_bad is None  # else its very first step is at fault
+    if verdict.against is Against.UNINTERRUPTED_RUN and has_resumed:
+        return f"after resuming, {text}"
+    return text
 
 
 def failure_lines(metric: MetricVerdict, against: Against = Against.GOLDEN) -> list[str]:
@@ -74,8 +74,9 @@ def _number_format(points: Sequence[Point]) -> str:
     """One format for the table, with as many digits as it takes to show each difference."""
     digits = 7
     while digits < 17 and any(
-        point.bad and _value(point.expected, f".{digits}g") == _value(point.actual, f".{digits}g")
+        _value(point.expected, f".{digits}g") == _value(point.actual, f".{digits}g")
         for point in points
+        if point.bad and _is_finite_number(point.actual)
     ):
         digits += 1
     values = (value for point in points for value in (point.expected, point.actual))
@@ -84,6 +85,10 @@ def _number_format(points: Sequence[Point]) -> str:
         return f".{digits}g"
     texts = (f"{number:.{digits}g}" for number in numbers)
     return f".{max((len(text.partition('.')[2]) for text in texts if 'e' not in text), default=0)}f"
+
+
+def _is_finite_number(value: float | str | None) -> bool:
+    return isinstance(value, (float, int)) and math.isfinite(value)
 
 
 def _value(value: float | str | None, number_format: str) -> str:

@@ -85,6 +85,7 @@ class Attempt:
     run_seconds: float = 0.0
     log: str = ""  # relative to the job's folder
     is_hang: bool = False  # it ended in a collective's timeout, which may be the code's fault
+    error_line: str = ""  # the line of the log that says why it crashed, in the workload's own words
 
 
 FORMAT_VERSION = 1
@@ -176,13 +177,33 @@ class Result:
     finished_ms: int = 0  # within that second; it orders results that ended together
     seconds: float = 0.0
     reused_from: str | None = None  # the run that measured the values, where this one only judged them
+    reused_commit: str | None = None  # of that run
+    reused_finished_at: str = ""  # of that run
     saved_gpu_hours: float = 0.0
+    can_run_other_commits: bool = False  # as `explain` and `bisect` do
     format_version: int = FORMAT_VERSION
 
     @property
     def has_values(self) -> bool:
         """Whether it measured values that could become a golden."""
         return bool(self.candidates) and not (self.crashed or self.was_edited_meanwhile)
+
+    @property
+    def can_be_accepted(self) -> bool:
+        """Whether `golden accept` is a next step to offer for it."""
+        return self.accept is not None and not self.against
+
+    @property
+    def base_commit(self) -> str | None:
+        """The commit that `--against` compared it with. A job's id has slashes, and a commit has none."""
+        if self.against and "/" not in self.against:
+            return self.against
+        return None
+
+    @property
+    def error_line(self) -> str:
+        """The line of the log that says why its last attempt crashed, or an empty string."""
+        return self.attempts[-1].error_line if self.attempts else ""
 
     @property
     def is_from_ci(self) -> bool:

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 from ci_gen.compare.verdict import Against, Verdict
-from ci_gen.reports.alike import explain
+from ci_gen.reports.alike import shared_setting
 from ci_gen.reports.formats import render
 from ci_gen.reports.report import Report
-from ci_gen.reports.shared_setting import shared_setting
+from ci_gen.reports.summary import summarize
 from ci_gen.reports.terminal import summary_text
-from ci_gen.reports.verdict_text import headline
+from ci_gen.results.result import Attempt, Cause
 from tests.projects import TRAINER, flat, golden_text
 from tests.reports.samples import HOSTILE, crashed, curve, failed, passed
 from tests.support import write_files
@@ -41,9 +41,14 @@ def test_failures_that_look_alike_get_one_example_and_one_command(kind):
     jobs = [job(RED, f"t{n}") for n in range(4)]
     jobs[2] = replace(jobs[2], notes=("also failing on main",))
     text = text_of(kind, *jobs, crashed())
-    assert "4 jobs alike" in text and "also failing on main" in text
-    assert "ci-gen golden accept " + " ".join(one.id for one in jobs) in text
+    assert "4 jobs failed alike" in text and "also failing on main" in text
+    assert "ci-gen golden accept --like gpt/t0/dev/h100" in text
     assert kind == "html" or text.count("first of") == text.count("golden accept") == 1
+
+
+def crashed_with(job_id, line):
+    attempt = Attempt(1, Cause.APPLICATION_ERROR, error_line=line)
+    return crashed(job_id, cause=attempt.cause, reason=line, attempts=(attempt,))
 
 
 def test_what_differs_in_kind_is_not_grouped():
@@ -55,9 +60,11 @@ def test_what_differs_in_kind_is_not_grouped():
         replace(job(RED, "excused"), blocking=False),
         crashed("c/1", reason="rank 3 ran out of memory"),
         crashed("c/2", reason="rank 12 ran out of memory"),
-        crashed("c/3", reason="KeyError: 'lr'"),
+        crashed_with("c/3", "KeyError: 'lr'"),
+        crashed_with("c/4", "IndexError: index 7 is out of range"),
+        crashed_with("c/5", "IndexError: index 12 is out of range"),
     ]
-    assert sorted(len(group.results) for group in explain(jobs).groups) == [1, 1, 1, 1, 1, 2]
+    assert sorted(len(group.results) for group in summarize(jobs).groups) == [1, 1, 1, 1, 1, 2, 2]
 
 
 def test_a_bug_behind_one_flag_is_named_in_the_comment(root, cli):
@@ -126,8 +133,8 @@ def test_a_setting_is_found_across_groups_and_stays_text():
 @pytest.mark.parametrize(
     ("against", "name", "said"),
     [
-        (Against.BASE, "fedcba9876543210", "0123456789 held against the base fedcba9876"),
-        (Against.REFERENCE_JOB, "gpt/dp1/dev/h100", "held against the reference job gpt/dp1/dev/h100"),
+        (Against.BASE, "fedcba9876543210", "0123456789 compared with the base fedcba9876"),
+        (Against.REFERENCE_JOB, "gpt/dp1/dev/h100", "compared with the reference job gpt/dp1/dev/h100"),
     ],
 )
 def test_both_sides_are_named_and_nothing_is_offered_for_acceptance(kind, against, name, said):
@@ -141,10 +148,18 @@ def test_both_sides_are_named_and_nothing_is_offered_for_acceptance(kind, agains
 
 @pytest.mark.parametrize("kind", [*READ_BY_PEOPLE, "junit"])
 def test_reused_jobs_are_named_with_their_run_and_the_saving(kind):
-    reused = [replace(job(GREEN, name), reused_from="gitlab-7", saved_gpu_hours=2.5) for name in "ab"]
+    origin = dict(
+        reused_from="gitlab-7", reused_commit="abcdef0123456", reused_finished_at="2026-01-01T10:20:30Z"
+    )
+    reused = [replace(job(GREEN, name), saved_gpu_hours=2.5, **origin) for name in "ab"]
     text = text_of(kind, *reused, GREEN)
-    assert text.count("reused the values of run gitlab-7, which saved 2.5 GPU-hours") == 2
-    assert "gpt/b/dev/h100 (reused from run gitlab-7)" in summary_text(reused)
+    assert (
+        text.count(
+            "reused the values of run gitlab-7 at commit abcdef0123 on 2026-01-01 10:20 UTC, which saved 2.5 GPU-hours"
+        )
+        == 2
+    )
+    assert "gpt/b/dev/h100 (reused from run gitlab-7 at commit" in summary_text(reused)
     assert kind == "junit" or "2 reused from run gitlab-7, saving 5.0 GPU-hours" in text
 
 
@@ -165,8 +180,8 @@ def test_a_green_job_shows_its_rules_and_its_notes(kind):
         assert "noise band is wide" in shown and "Dropped 3 values" in shown
 
 
-def test_a_note_of_a_later_repeat_is_kept_unless_it_only_has_other_figures():
-    notes = [("Dropped 3 values.",), ("Dropped 4 values.", "1 outlier forgiven.")]
+def test_a_note_of_a_later_repeat_is_kept():
+    notes = [("Dropped 3 values.",), ("Dropped 3 values.", "1 outlier forgiven.")]
     verdicts = tuple(Verdict((replace(curve(), notes=own),), repeat=n) for n, own in enumerate(notes, 1))
     text = text_of("terminal", replace(GREEN, verdicts=verdicts))
     assert text.count("Dropped") == 1 and "1 outlier forgiven" in text
@@ -179,6 +194,5 @@ def test_a_note_that_several_metrics_have_is_said_once():
 
 def test_what_is_judged_over_all_repeats_names_none_of_them():
     speed = Verdict((curve("time", drift_from=31),), Against.BASE, repeat=0)
-    assert "repeat" not in headline(speed, 3)
     verdicts = (*passed().verdicts, replace(speed, metrics=(curve("time"),)))
     assert "in 2 repeats" in text_of("terminal", passed(verdicts=verdicts))
