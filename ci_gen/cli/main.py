@@ -51,6 +51,8 @@ def cli() -> None:
       ci-gen --scope mr        preview the jobs of a merge request
       ci-gen run --scope mr    run them and judge their metrics
       ci-gen golden accept     make the new values the golden ones
+
+    With -v or --verbose, any command logs the programs that it runs and the decisions that it takes.
     """
 
 

@@ -170,9 +170,7 @@ def _accept_command(spec: JobSpec, golden: Golden | None, judgement: Judgement) 
 
 def _can_run_other_commits(spec: JobSpec) -> bool:
     """Say whether `explain` and `bisect` could give this job a copy of another commit's code."""
-    if spec.case.kind is TestType.RELEASE or spec.runs_script_setup:
-        return False
-    return spec.cluster.traits.container is None  # a pod takes its code from its image
+    return spec.case.kind is not TestType.RELEASE and not spec.runs_script_setup
 
 
 def _hardware(spec: JobSpec, judgement: Judgement) -> Hardware:

@@ -34,6 +34,7 @@ class Detail:
     """How much to say about each job and group."""
 
     log_lines: int = 15
+    log_width: int = 400
     with_rules: bool = True
     max_names: int | None = None  # of the other jobs in a group; None names them all
     max_notes: int = 8
@@ -41,7 +42,7 @@ class Detail:
 
 _FULL = Detail()
 _ONE_JOB = Detail(with_rules=False)
-_END_OF_RUN = Detail(log_lines=6, with_rules=False, max_names=2, max_notes=3)
+_END_OF_RUN = Detail(log_lines=6, log_width=116, with_rules=False, max_names=2, max_notes=3)
 
 
 def result_text(result: Result) -> str:
@@ -86,7 +87,7 @@ def detail_lines(result: Result, steps: Sequence[NextStep], detail: Detail = _FU
     lines = job_text.evidence(result)
     for line in job_text.log_lines(result, detail.log_lines):
         # The bar keeps a CI runner from taking a line of the log for a command of its own.
-        lines.append(f"| {line}".rstrip())
+        lines.append(f"| {_without_middle(line, detail.log_width)}".rstrip())
 
     sentences = job_text.provenance(result)
     rules = job_text.rules(result) if detail.with_rules else ""
@@ -197,6 +198,15 @@ def _totals(results: Sequence[Result], summary: Summary) -> str:
     if summary.accept_all:
         text += f"\nAll intended? {summary.accept_all}"
     return text
+
+
+def _without_middle(line: str, width: int) -> str:
+    """Shorten a line of a log. Keep its end, which in a traceback has the file and the line number."""
+    if len(line) <= width:
+        return line
+    start = width // 3
+    end = width - start - len("...")
+    return f"{line[:start]}...{line[-end:]}"
 
 
 def _join_sections(sections: Sequence[str]) -> str:

@@ -103,6 +103,7 @@ def test_the_time_limit_holds_to_the_second_although_slurm_counts_minutes(projec
 @pytest.mark.parametrize("options", [[], ["--against=HEAD"]])
 def test_a_trainer_that_ignores_sigterm_does_not_outlive_its_job(project, settled, options):
     commit_all(project.write(SLURM, "trap '' TERM; hold").root)
+    (project.root / "notes.txt").write_text("so that the two sides differ")
     launch = project.launch(*options).wait_for("holding")
     assert processes_of(project)
     launch.signal(signal.SIGTERM).exits(143)

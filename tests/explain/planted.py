@@ -11,13 +11,13 @@ from tests.support import CI_GEN, REPO, commit_all, write_files
 JOB = "net/tiny/dev/cpu"
 STARTS = REPO / "ci_gen/scaffold/starts"
 HF_ARGUMENTS = (
-    "--output_dir $CHECKPOINT_SAVE_PATH --max_steps ${STEPS:-6} --save_strategy no --report_to none"
+    '--output_dir "$CHECKPOINT_SAVE_PATH" --max_steps ${STEPS:-6} --save_strategy no --report_to none'
 )
 LIGHTNING_ARGUMENTS = (
     "fit --seed_everything 1 --trainer.max_steps ${STEPS:-6} --trainer.max_epochs -1 "
-    "--trainer.default_root_dir $OUTPUT_PATH --trainer.enable_checkpointing false"
+    '--trainer.default_root_dir "$OUTPUT_PATH" --trainer.enable_checkpointing false'
 )
-DDP_ARGUMENTS = "--train-iters ${STEPS:-6} --lr 0.05 --metrics-file $OUTPUT_PATH/metrics.jsonl"
+DDP_ARGUMENTS = '--train-iters ${STEPS:-6} --lr 0.05 --metrics-file "$OUTPUT_PATH/metrics.jsonl"'
 # Each with its script, its command, and what else its model config needs.
 TRAINERS = {
     "plain": (Path(__file__).with_name("trainer.py.txt"), "python train.py", "METRICS: [loss]"),

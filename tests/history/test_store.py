@@ -251,7 +251,7 @@ def test_a_slowdown_under_the_threshold_passes_and_is_shown_at_its_commit_and_co
     assert (shift["commit"], shift["good"], round(shift["change"], 2)) == (commits[22], commits[19], 0.03)
     assert cli(*shlex.split(shift["bisect"])[1:], "--format", "json").json["culprit"] == commits[20]
     done = cli("bisect", JOB)
-    assert f"The history gives {commits[19][:10]} as the good end" in done.out
+    assert f"The history gives {commits[19][:10]} as the good commit" in done.out
     assert f"The first bad commit is {commits[20][:10]}" in done.out
 
 

@@ -43,6 +43,7 @@ def test_the_example_trainer_against_main(slurm, project, cluster):
 def test_a_launcher_attaches_to_the_sides_that_a_killed_one_left(slurm, project):
     project.write("type: slurm", "hold; train")
     commit_all(project.root)
+    (project.root / "notes.txt").write_text("so that the two sides differ")
     project.launch("--against=main").wait_for("holding").signal(signal.SIGKILL).exits(-signal.SIGKILL)
     second = project.launch("--against=main").wait_for("attached to")
     project.go()

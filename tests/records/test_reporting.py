@@ -81,6 +81,7 @@ def test_a_pass_against_the_base_says_that_the_golden_run_failed(project, cli):
     project.baseline(cli)
     project.edit(2)
     commit_all(project.root)
+    (project.root / "notes.txt").write_text("so that the two sides differ")
     assert (cli("run").code, cli("run", "--against", "main").code) == (1, 0)
     assert "the run before it failed on the same code: loss differs" in flat(cli("report").out)
 

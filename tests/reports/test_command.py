@@ -162,7 +162,7 @@ def test_in_ci_the_next_command_fetches_first_and_the_page_is_linked(cli, root, 
     text = cli("report", "--format", "markdown", "--write", "html=out/the page.html").out
     fetch = "ci-gen golden fetch https://git.example.invalid/g/p/-/pipelines/8"
     assert f"{fetch} a/b/c --accept" in (root / "out/the page.html").read_text()
-    assert f"{fetch} --failed --accept" in text
+    assert f"{fetch} a/b/c a/b/d --accept" in text
     assert "(https://git.example.invalid/g/p/-/jobs/9/artifacts/file/out/the%20page.html)" in text
 
 

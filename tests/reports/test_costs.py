@@ -42,7 +42,7 @@ def test_with_history_the_expected_hours_stand_beside_the_most(root, cli, projec
     attempt = Attempt(1, Cause.COMPLETED, run_seconds=900)
     store(root / "results", passed("m/tp2/dev/h100", repeats=1, attempts=(attempt,), commit=project))
     assert cli("history", "add").code == 0
-    total = "at most 4.0 GPU-hours, 2.5 expected (1 with no history counted in full)"
+    total = "at most 4.0 GPU-hours, 2.5 GPU-hours expected (1 with no history counted in full)"
     assert total in cli("list", "--scope", "mr").out
     write_files(root, {"recipes/m.yaml": RECIPE.replace("gpus: 2", "gpus: 2, n_repeat: 3")})
     assert "+0.0 GPU-hours at most, +1.0 expected" in cli("diff", "HEAD").out

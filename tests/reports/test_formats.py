@@ -50,7 +50,7 @@ def test_a_failure_says_where_it_began_and_what_to_type():
 
 def test_every_failed_metric_is_named_and_no_passing_one():
     verdicts = (
-        Verdict((curve("grad-norm"), curve("mtp loss", drift_from=9), curve(drift_from=31))),
+        Verdict((curve("grad-norm"), curve(drift_from=31), curve("mtp loss", drift_from=9))),
         Verdict((curve(drift_from=40),), Against.UNINTERRUPTED_RUN),
     )
     text = text_of(failed(verdicts=verdicts))
@@ -183,8 +183,8 @@ def test_a_comment_draws_the_shape_of_the_change():
 
 @pytest.mark.parametrize("limit", [3_000, 12_000, 60_000])
 def test_markdown_gives_up_detail_before_names_and_keeps_each_kind_in_view(limit):
-    one = failed(reason="é" * 2000)  # the commands keep them from looking alike
-    jobs = (*(replace(one, id=f"gpt/t{n:03}/dev", accept=str(n)) for n in range(500)), crashed(), passed())
+    one = failed(reason="é" * 2000)  # their runs keep them from looking alike
+    jobs = (*(replace(one, id=f"gpt/t{n:03}/dev", run=str(n)) for n in range(500)), crashed(), passed())
     text = markdown.render(Report(jobs), limit)
     assert len(text.encode()) <= limit
     assert "502 jobs: 500 failed, 1 crashed, 1 passed" in text
@@ -201,7 +201,7 @@ def test_a_failure_too_long_for_the_limit_keeps_its_name_and_reason():
 
 
 def test_a_chat_message_stays_short():
-    text = chat.render(Report(tuple(crashed(f"gpt/t{n}/dev") for n in range(500))))
+    text = chat.render(Report(tuple(crashed(f"gpt/t{n}/dev", run=str(n)) for n in range(500))))
     assert len(text) < 4000
     assert text.endswith(f"```\nand {500 - text.count('CRASHED')} more")
 

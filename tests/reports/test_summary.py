@@ -60,7 +60,6 @@ def test_twenty_alike_failures_a_crash_and_a_nan_fit_one_screen_and_each_command
     write_files(root, {"train.py": TRAINER.replace("# changes go here", BUGS)})
 
     summary = cli("run").out.split("\n\n", 1)[1]
-    print(summary)
     lines = summary.splitlines()
     assert len(lines) <= 40 and max(map(len, lines)) <= 120, summary
     assert "20 jobs failed alike, typically by 1% to 2.9%" in summary
@@ -150,7 +149,7 @@ def test_a_repeat_is_named_only_if_the_repeats_disagree(root, cli):
 
 def test_a_note_that_repeats_give_with_other_figures_is_kept_once(root, cli):
     project(root, ["t1"])
-    config = "METRICS: [lm loss]\nCHECKS: {lm loss: {golden: false, max: 1, outliers: 9, exact: false, rel_tol: 9}}"
+    config = "METRICS: [lm loss]\nCHECKS: {lm loss: {golden: false, max: 1, outliers: 9, exact: false, rel_tol: 0.9}}"
     trainer = TRAINER.replace("# changes go here", "scale = int(os.environ['REPEAT'])")
     write_files(root, {"train.py": trainer, "test_cases/gpt/t1/model_config.yaml": config})
     assert flat(cli("run", "--n-repeat", "2").out).count("out of bounds forgiven") == 1

@@ -120,7 +120,7 @@ def sync(pod):
         if "deletionTimestamp" in meta:
             api("DELETE", f"{path}?gracePeriodSeconds=0")
     elif container is None:
-        if folder := json.loads(Path("images.json").read_text()).get(spec["image"]):
+        if folder := json.loads(Path("images.json").read_text()).get(spec["image"].partition("@")[0]):
             containers[meta["name"]] = Container(pod, spec, folder)
             report("Running", running={})
         else:
