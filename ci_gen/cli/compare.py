@@ -7,18 +7,12 @@ from pathlib import Path
 
 import click
 
-from ci_gen.base.errors import Position, bad_input, suggest
+from ci_gen.api.comparison import compare_by_checks
+from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.records import to_json
-from ci_gen.base.text import some
 from ci_gen.cli.output import emit, emit_json, format_option, warn
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.runs import compare
-from ci_gen.compare.verdict import Verdict
-from ci_gen.golden.read import known_metrics, load_golden
-from ci_gen.metrics.formats.columns import UNNAMED
-from ci_gen.metrics.read import read_measurements
-from ci_gen.reports.escaping import one_line, printable
-from ci_gen.reports.verdict_text import failure_lines, headline
+from ci_gen.reports.verdict_text import headline
 
 metric_option = click.option(
     "--metric", "metrics", multiple=True, metavar="NAME", help="Only this metric. Repeatable."
@@ -61,33 +55,16 @@ def command(
       ci-gen compare golden_values_dev.json out/tensorboard --metric 'lm loss'
     """
     checks = chosen_checks(model_config, metrics)
-    golden = load_golden(golden_path, platform, checks.wanted)
-    checks = replace(
-        checks, metrics=checks.metrics or known_metrics(golden), approximate=approximate or checks.approximate
-    )
-    run = read_measurements(actual_path, checks.wanted, platform)
-    if golden.metric_names == (UNNAMED,) and UNNAMED in checks.metrics and UNNAMED not in run.series:
-        hint = f"Name it with --metric. {suggest(UNNAMED, run.others, 'The run has')}"
-        raise bad_input("the file does not say which metric it holds", hint, Position.of(golden_path))
-    verdict = compare(golden.reference(checks.metrics), run, checks)
-    left_out = (
-        []
-        if metrics or model_config
-        else [name for name in golden.metric_names if name not in checks.metrics]
-    )
+    if approximate:
+        checks = replace(checks, approximate=True)
+    comparison = compare_by_checks(golden_path, actual_path, checks, platform)
     if output_format == "json":
-        emit_json(
-            {
-                "passed": verdict.passed,
-                "summary": headline(verdict),
-                **to_json(verdict),
-                "not_judged": left_out,
-            }
-        )
+        data = {"passed": comparison.passed, "summary": headline(comparison.verdict)}
+        emit_json({**data, **to_json(comparison.verdict), "not_judged": comparison.not_judged})
     else:
-        warn(verdict.notes)
-        emit("\n".join(_lines(verdict, left_out)))
-    return 0 if verdict.passed else 1
+        warn(comparison.warnings)
+        emit(comparison.coloured_text())
+    return 0 if comparison.passed else 1
 
 
 def chosen_checks(model_config: Path | None, metrics: tuple[str, ...]) -> Checks:
@@ -104,19 +81,3 @@ def chosen_checks(model_config: Path | None, metrics: tuple[str, ...]) -> Checks
                 Position.of(model_config),
             )
     return replace(checks, metrics=tuple(dict.fromkeys(metrics)) or checks.metrics)
-
-
-def _lines(verdict: Verdict, left_out: list[str]) -> list[str]:
-    lines = []
-    for metric in sorted(verdict.metrics, key=lambda metric: not metric.passed):
-        word = (
-            click.style("passed", fg="green") if metric.passed else click.style("FAILED", fg="red", bold=True)
-        )
-        lines.append(
-            f"{word} {one_line(metric.metric + ' ' + metric.summary)}"
-            + (f" ({metric.kind_and_rule})" if metric.rule else "")
-        )
-        lines += [f"    {printable(line)}" for line in (*failure_lines(metric), *metric.notes)]
-    if left_out:
-        lines.append(f"Not judged, unless named with --metric: {one_line(some(left_out, 5))}")
-    return lines

@@ -16,10 +16,10 @@ from ci_gen.changes.findings import concerns
 from ci_gen.changes.jobs import JobChange, Revision, job_changes
 from ci_gen.changes.pipeline_files import pipeline_findings
 from ci_gen.changes.project_edits import project_findings
-from ci_gen.cli.costs import costs, durations
 from ci_gen.cli.options import selection_options
-from ci_gen.cli.output import emit, emit_json, format_option, warn
+from ci_gen.cli.output import emit, emit_json, format_option, note, warn
 from ci_gen.cli.selection import open_project
+from ci_gen.launch.costs import estimate_costs, past_durations
 from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
@@ -93,10 +93,10 @@ def _emit_concerns(listed: Sequence[Concern]) -> None:
 
 
 def _cost_changes(changes: list[JobChange], old: Project | None, new: Project) -> list[Cost]:
-    seconds = durations(new, [change.job for change in changes])
+    seconds = past_durations(new, [change.job for change in changes], note)
 
     def of(jobs: list[Job | None], project: Project) -> list[Cost]:
-        found = iter(costs(list(filter(None, jobs)), project, RunOptions(), seconds))
+        found = iter(estimate_costs(list(filter(None, jobs)), project, RunOptions(), seconds))
         return [next(found) if job else Cost(0, None if seconds is None else 0) for job in jobs]
 
     before, after = of([one.before for one in changes], old or new), of([one.after for one in changes], new)

@@ -92,10 +92,10 @@ def command(
     if not jobs:
         note("No job matches this selection, so nothing will be tested.")
     elif output_path and str(output_path) != "-":
-        from ci_gen.cli.costs import costs, durations
+        from ci_gen.launch.costs import estimate_costs, past_durations
         from ci_gen.reports.job_list import total_text
 
-        total = total_text(jobs, costs(jobs, project, options, durations(project, jobs)))
+        total = total_text(jobs, estimate_costs(jobs, project, options, past_durations(project, jobs, note)))
         note(f"Wrote {shown(output_path)}: {counted(len(jobs), 'job')}, {total}.")
 
 

@@ -7,10 +7,10 @@ import json
 import click
 
 from ci_gen.base.errors import bad_input
-from ci_gen.cli.costs import costs, durations
 from ci_gen.cli.options import run_options, selection_options
-from ci_gen.cli.output import emit, format_option, warn
+from ci_gen.cli.output import emit, format_option, note, warn
 from ci_gen.cli.selection import choose_rows, open_project
+from ci_gen.launch.costs import estimate_costs, past_durations
 from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.selection import Selection
 from ci_gen.reports.job_list import job_record, preview_text
@@ -34,7 +34,7 @@ def command(selection: Selection, options: RunOptions, why: bool, output_format:
     project = open_project()
     rows = choose_rows(project, selection, options)
     warn(row.fault for row in rows if row.fault)
-    hours = costs(rows, project, options, durations(project, rows))
+    hours = estimate_costs(rows, project, options, past_durations(project, rows, note))
     if output_format == "json":
         records = (job_record(*pair, project.config, options) for pair in zip(rows, hours, strict=True))
         # One job a line: as readable as indenting, and many times faster.

@@ -13,7 +13,7 @@ import time
 import click
 
 from ci_gen import __version__
-from ci_gen.cli.lazy import LazyGroup
+from ci_gen.cli.lazy import LazyGroup, verbose_option
 
 COMMANDS = {
     "list": ("list_jobs", "Preview the jobs and their GPU-hours (the default)."),
@@ -40,6 +40,7 @@ COMMANDS = {
     cls=LazyGroup,
     modules=COMMANDS,
     default="list",
+    params=[verbose_option()],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="ci-gen")
@@ -51,8 +52,6 @@ def cli() -> None:
       ci-gen --scope mr        preview the jobs of a merge request
       ci-gen run --scope mr    run them and judge their metrics
       ci-gen golden accept     make the new values the golden ones
-
-    With -v or --verbose, any command logs the programs that it runs and the decisions that it takes.
     """
 
 
@@ -69,7 +68,8 @@ def main() -> None:
 def _mark_redirected_output() -> None:
     """A file in the checkout that took this command's output must not count as new code."""
     long_commands = ("run", "launch", "report", "golden", "history", "bisect", "explain")
-    if not set(sys.argv[1:2]) & set(long_commands):
+    words = [word for word in sys.argv[1:] if not word.startswith("-")]
+    if not words or words[0] not in long_commands:
         return  # the other commands are too short for the cost of looking
     from ci_gen.base.process import redirected_output, teed_files
     from ci_gen.cli.output import mark_as_output

@@ -46,6 +46,8 @@ def duration(seconds: float) -> str:
 
 def gpu_hours(hours: float, sign: str = "") -> str:
     """Return an amount of GPU time, in minutes or seconds if it is small. `sign` is "+" for a change."""
+    if not hours and sign:
+        return "the same GPU time"
     if not hours:
         return "no GPU time"
     if abs(hours) >= 1:

@@ -190,7 +190,7 @@ def test_a_dry_run_gives_the_cost_from_where_the_branches_parted(root, cli):
     commit(root, "loss=1")
     done = bisect(cli, "main", "--dry-run")
     assert f"the good commit is {commits[1][:10]}, where they parted" in done.out
-    assert "A run costs at most 4 GPU-hours" in done.out
+    assert "A run costs at most 4.0 GPU-hours" in done.out
     assert (done.code, starts(root)) == (0, 0)
 
 

@@ -101,3 +101,17 @@ def test_a_disk_that_takes_nothing_gives_a_short_message_and_keeps_the_golden(
     done = shell("unshare -rm bash ../script.sh")
     assert done.stdout == golden_text()
     assert done.returncode == 2 and words in done.stderr and len(done.stderr.splitlines()) <= 3
+
+
+@pytest.mark.parametrize("words", ["-v run", "run --verbose", "-v run -v"])
+def test_verbose_logs_outside_commands_once_and_only_for_that_command(root, cli, words):
+    cli("init")
+    logged = cli(*words.split()).err.splitlines()
+    assert any("git " in line for line in logged)
+    assert len(set(logged)) > len(logged) / 2
+    assert "git " not in cli("run").err
+
+
+def test_verbose_goes_with_the_default_command(root, cli):
+    cli("init")
+    assert "1 job" in cli("-v", "--scope", "mr").out

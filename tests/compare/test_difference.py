@@ -16,8 +16,8 @@ def changed(change, start=1):
     ("run", "words"),
     [
         (changed(lambda step: (-1) ** step * 1e-4), "above and below, by up to 0.001%, from the first step"),
-        (changed(lambda step: 0.01, 31), "steadily above, by 0.1%, from step 31"),
-        (changed(lambda step: -1e-4 * step), "steadily below, by 0.038%, from the first step"),
+        (changed(lambda step: 0.01, 31), "steadily above, typically by 0.1%, from step 31"),
+        (changed(lambda step: -1e-4 * step), "steadily below, typically by 0.038%, from the first step"),
         (
             changed(lambda step: 5 if step == 40 else (-1) ** step * 1e-4, 2),
             "above and below, by up to 50%, from step 2",

@@ -55,8 +55,6 @@ def test_a_steady_shift():
 
 def test_the_worst_finding_leads_and_the_column_says_what_was_expected():
     wrong, broken = judged([1], [2]), judged([1], [NAN], TIME)
-    assert (
-        headline(Verdict((wrong, broken), repeat=2), 5) == "iteration-time is NaN at step 1 (repeat 2 of 5)"
-    )
+    assert headline(Verdict((wrong, broken), repeat=2)) == "iteration-time is NaN at step 1"
     assert "full run" in failure_lines(wrong, Against.UNINTERRUPTED_RUN)[0]
     assert failure_lines(judged([1], [1])) == []

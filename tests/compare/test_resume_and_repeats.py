@@ -112,7 +112,7 @@ def test_repeats_of_a_deterministic_test_must_agree_in_their_numerics():
     ).passed
     verdict = compare_repeats(first, run_of(curve() | {9: curve()[9] - 1e-9}), checks, repeat=3)
     assert (verdict.passed, verdict.against) == (False, Against.FIRST_REPEAT)
-    assert headline(verdict, 5) == "lm loss differs from the first repeat at step 9 (repeat 3 of 5)"
+    assert headline(verdict) == "lm loss differs from the first repeat at step 9"
 
 
 def test_repeats_that_differ_for_the_better_still_differ():

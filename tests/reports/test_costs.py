@@ -45,7 +45,7 @@ def test_with_history_the_expected_hours_stand_beside_the_most(root, cli, projec
     total = "at most 4.0 GPU-hours, 2.5 GPU-hours expected (1 with no history counted in full)"
     assert total in cli("list", "--scope", "mr").out
     write_files(root, {"recipes/m.yaml": RECIPE.replace("gpus: 2", "gpus: 2, n_repeat: 3")})
-    assert "+0.0 GPU-hours at most, +1.0 expected" in cli("diff", "HEAD").out
+    assert "the same GPU time at most, +1.0 GPU-hours expected" in cli("diff", "HEAD").out
 
 
 def test_a_report_says_that_a_job_also_fails_on_the_default_branch(root, cli, project):
