@@ -1,1 +1,1 @@
-"""Plumbing that any program needs."""
+"""General tools that know nothing of training jobs: errors, files, YAML, git, processes and snapshots."""

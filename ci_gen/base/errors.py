@@ -1,4 +1,4 @@
-"""Errors that reach the user, each with its exit code."""
+"""Errors that reach the user, each with its exit code, and helpers for wording them."""
 
 from __future__ import annotations
 
@@ -14,30 +14,39 @@ from ci_gen.base.text import some
 
 @dataclass(frozen=True, order=True)
 class Position:
+    """A line in a file that a message points to."""
+
     file: str
     line: int = 0  # 0 stands for the whole file
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}" if self.line else self.file
+        if self.line:
+            return f"{self.file}:{self.line}"
+        return self.file
 
     @classmethod
     def of(cls, path: Path, line: int = 0) -> Position:
+        """Return a position in a file, with its path as messages show it."""
         return cls(shown(path), line)
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One thing that is wrong, with where it is and a hint on how to fix it."""
+
     message: str
     hint: str = ""
     position: Position | None = None
 
     def __str__(self) -> str:
-        head = f"{self.position}: {self.message}" if self.position else self.message
-        return "\n  ".join([head, *self.hint.splitlines()])
+        first_line = self.message
+        if self.position:
+            first_line = f"{self.position}: {self.message}"
+        return "\n  ".join([first_line, *self.hint.splitlines()])
 
 
 class CiGenError(Exception):
-    """One or more problems, printed without a traceback."""
+    """One or more problems, printed without a traceback. A problem that is repeated is kept once."""
 
     exit_code = 2
 
@@ -60,7 +69,7 @@ class Refusal(CiGenError):
 
 
 class ServiceError(CiGenError):
-    """Another program or a web API failed us; trying again later may help."""
+    """Another program or a web API failed; trying again later may help."""
 
     exit_code = 75
 
@@ -70,35 +79,48 @@ class Interrupted(Exception):
 
 
 def bad_input(message: str, hint: str = "", position: Position | None = None) -> InputError:
+    """Return an InputError with one problem, for the caller to raise."""
     return InputError(Problem(message, hint, position))
 
 
 def first_problems(problems: Iterable[Problem]) -> list[Problem]:
-    """In line order. Raises where there are too many to go on, without looking for the rest."""
-    found = list(itertools.islice(problems, limits.PROBLEMS))
-    ordered = sorted(dict.fromkeys(found), key=lambda problem: problem.position or Position(""))
-    if len(found) == limits.PROBLEMS:
-        raise InputError(*ordered, Problem(f"stopped after {limits.PROBLEMS} errors", "Mend these first."))
+    """Return the problems in line order, each once.
+
+    If they reach the limit, raise them instead, without looking for the rest.
+    """
+    collected = list(itertools.islice(problems, limits.PROBLEMS))
+    distinct = dict.fromkeys(collected)
+    ordered = sorted(distinct, key=lambda problem: problem.position or Position(""))
+    if len(collected) == limits.PROBLEMS:
+        too_many = Problem(f"stopped after {limits.PROBLEMS} errors", "Fix these first.")
+        raise InputError(*ordered, too_many)
     return ordered
 
 
 def suggest(word: str, known: Iterable[str], lead: str = "Known") -> str:
-    """A sentence that names the closest known word, or else lists some."""
+    """Return a hint for an unknown word: the closest known one, or else a list that starts with `lead`."""
     names = sorted(set(known))
-    if nearest := closest(word, names):
+    if not names:
+        return "None is defined."
+    nearest = closest(word, names)
+    if nearest:
         return f"Did you mean '{nearest}'?"
-    return f"{lead}: {some(names, 12)}." if names else "None is defined."
+    return f"{lead}: {some(names, 12)}."
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the known word that is most similar, ignoring case, or None if none reaches `cutoff`."""
     import difflib
 
-    by_folded = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word.lower(), by_folded, n=1, cutoff=cutoff)
-    return by_folded[matches[0]] if matches else None
+    by_lower_case = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    if not matches:
+        return None
+    return by_lower_case[matches[0]]
 
 
 def shown(path: Path) -> str:
-    """A path as a message gives it: from the current folder, unless that is longer."""
+    """Return a path as messages show it: relative to the current folder, unless that is longer."""
     absolute = os.path.abspath(path)
-    return min(os.path.relpath(absolute), absolute, key=len)
+    relative = os.path.relpath(absolute)
+    return min(relative, absolute, key=len)

@@ -15,9 +15,9 @@ from ci_gen.base.errors import InputError
 from ci_gen.base.files import write_atomic
 from ci_gen.base.limits import MIB
 
-_PIECE_BYTES = MIB
-_LARGEST_HASHED = 2048 * MIB  # a larger file, such as a checkpoint, is identified by its stamp
-# A file system may give two writes the same time, so a file that was just written is not remembered.
+_CHUNK_BYTES = MIB
+_MAX_HASHED_BYTES = 2048 * MIB  # a larger file, such as a checkpoint, is identified by its size and time
+# A file system may give two writes the same time, so the id of a file that was just written is not cached.
 _SETTLED_NANOSECONDS = 2 * 10**9
 
 
@@ -25,8 +25,8 @@ class Stamp(NamedTuple):
     """What changes whenever a file is written to, even if its old content is put back."""
 
     size: int
-    modified: int  # in nanoseconds
-    changed: int
+    modified: int  # its mtime, in nanoseconds
+    changed: int  # its ctime, in nanoseconds
     inode: int
 
 
@@ -45,40 +45,54 @@ def content_id(path: Path) -> str:
     """Return the file's mode and blob id as git would record them, so that committing it changes no id."""
     try:
         if path.is_symlink():
-            target = os.fsencode(os.readlink(path))
-            return "120000 " + _blob_hash(len(target), target).hexdigest()
-        with path.open("rb") as file:
-            status = os.fstat(file.fileno())
-            mode = "100755" if status.st_mode & stat.S_IXUSR else "100644"
-            if status.st_size > _LARGEST_HASHED:
-                return f"{mode} {status.st_size} bytes, changed at {status.st_ctime_ns}"
-            blob = _blob_hash(status.st_size, b"")
-            while piece := file.read(_PIECE_BYTES):
-                blob.update(piece)
-            return f"{mode} {blob.hexdigest()}"
+            return _link_id(path)
+        return _regular_file_id(path)
     except OSError:
         return f"unreadable {stamp_of(path)}"
 
 
-def _blob_hash(size: int, start: bytes) -> hashlib._Hash:
-    return hashlib.sha1(b"blob %d\0%s" % (size, start), usedforsecurity=False)
+def _link_id(path: Path) -> str:
+    target = os.fsencode(os.readlink(path))
+    blob_hash = _start_blob_hash(len(target))
+    blob_hash.update(target)
+    return f"120000 {blob_hash.hexdigest()}"
+
+
+def _regular_file_id(path: Path) -> str:
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        is_executable = status.st_mode & stat.S_IXUSR
+        mode = "100755" if is_executable else "100644"
+        if status.st_size > _MAX_HASHED_BYTES:
+            return f"{mode} {status.st_size} bytes, changed at {status.st_ctime_ns}"
+        blob_hash = _start_blob_hash(status.st_size)
+        for chunk in iter(lambda: file.read(_CHUNK_BYTES), b""):
+            blob_hash.update(chunk)
+        return f"{mode} {blob_hash.hexdigest()}"
+
+
+def _start_blob_hash(size: int) -> hashlib._Hash:
+    """Return a hash that holds the header which git puts before a blob's content."""
+    return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
 
 
 class ContentIds:
-    """Remembers the ids of files from one command to the next, so that an unchanged file is read once."""
+    """Caches files' content ids from one command to the next, so that an unchanged file is read once."""
 
     def __init__(self, cache_file: Path | None = None) -> None:
         self._cache_file = cache_file
-        self._known: dict[str, list[object]] = {}
+        # By path. An entry is the content id, followed by the fields of the stamp.
+        self._loaded: dict[str, list[object]] = {}
         self._used: dict[str, list[object]] = {}
         if cache_file:
             with contextlib.suppress(OSError, ValueError, TypeError):
-                self._known = dict(json.loads(cache_file.read_bytes()))
+                self._loaded = dict(json.loads(cache_file.read_bytes()))
 
     def of(self, path: Path, stamp: Stamp) -> str:
+        """Return the file's content id. The file is read only if its stamp is not the cached one."""
         key = str(path)
-        entry = self._used.get(key) or self._known.get(key)
-        if not (isinstance(entry, list) and entry[1:] == list(stamp)):
+        entry = self._used.get(key) or self._loaded.get(key)
+        if not isinstance(entry, list) or entry[1:] != list(stamp):
             entry = [content_id(path), *stamp]
         if time.time_ns() - stamp.changed > _SETTLED_NANOSECONDS:
             self._used[key] = entry
@@ -86,6 +100,8 @@ class ContentIds:
 
     def save(self) -> None:
         """Write the ids that were asked for. It is only a cache, so a failure is no error."""
-        if self._cache_file and self._cache_file.parent.is_dir() and self._used != self._known:
+        if not self._cache_file or not self._cache_file.parent.is_dir():
+            return
+        if self._used != self._loaded:
             with contextlib.suppress(InputError):
                 write_atomic(self._cache_file, json.dumps(self._used))

@@ -1,4 +1,4 @@
-"""Reading text however it was saved, and writing it whole or not at all."""
+"""Reads text in whatever Unicode encoding it was saved, and writes files atomically."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from ci_gen.base.errors import InputError, Position, bad_input
 
 
 def read_text(path: Path, max_bytes: int = limits.JSON_BYTES) -> str:
-    """A file's text with Unix line ends."""
+    """Return a file's text with Unix line ends. Raise InputError if it is unreadable or too large."""
     try:
         with path.open("rb") as file:
-            data = file.read(min(max_bytes, os.fstat(file.fileno()).st_size or max_bytes) + 1)
+            # Asking for no more than the file holds keeps the buffer small. A pipe reports a size of 0.
+            size = os.fstat(file.fileno()).st_size or max_bytes
+            data = file.read(min(size, max_bytes) + 1)
     except OSError as error:
         raise file_error("read", path, error) from None
     if len(data) > max_bytes:
@@ -28,26 +30,30 @@ def read_text(path: Path, max_bytes: int = limits.JSON_BYTES) -> str:
 
 
 def decode(data: bytes, path: Path) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32 to text with Unix line ends. `path` is only named in an error."""
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        raise bad_input(
-            f"byte 0x{error.object[error.start]:02x} is not valid {encoding.removesuffix('-sig').upper()}",
-            "Save the file as UTF-8.",
-            Position.of(path, data.count(b"\n", 0, error.start) + 1),
-        ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        bad_byte = error.object[error.start]
+        line = data.count(b"\n", 0, error.start) + 1
+        encoding_name = encoding.removesuffix("-sig").upper()
+        message = f"byte 0x{bad_byte:02x} is not valid {encoding_name}"
+        raise bad_input(message, "Save the file as UTF-8.", Position.of(path, line)) from None
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:
-    """Replaces the file in one step, creating its folder and keeping its permissions."""
-    data = content.encode(errors="replace") if isinstance(content, str) else content
+    """Replace the file in one step, creating its folder and keeping its permissions."""
+    if isinstance(content, str):
+        content = content.encode(errors="replace")
     temporary = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("xb") as file:
-            file.write(data)
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         with contextlib.suppress(FileNotFoundError):
@@ -61,5 +67,8 @@ def write_atomic(path: Path, content: str | bytes) -> None:
 
 
 def file_error(verb: str, path: Path, error: OSError) -> InputError:
-    hint = "Check the path." if verb == "read" else "Check the folder's free space and permissions."
+    """Return the error to show when a file operation failed. `verb` names it, such as "read"."""
+    hint = "Check the folder's free space and permissions."
+    if verb == "read":
+        hint = "Check the path."
     return bad_input(f"cannot {verb} it: {error.strerror or error}", hint, Position.of(path))

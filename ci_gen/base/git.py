@@ -1,4 +1,8 @@
-"""The few questions that ci-gen asks git."""
+"""The questions that ci-gen asks git.
+
+`folder` is any folder in a repository, and `top` is its top folder. A file id is a file's mode and object
+id, such as "100644 e69de29...".
+"""
 
 from __future__ import annotations
 
@@ -13,92 +17,16 @@ from ci_gen.base import lfs
 from ci_gen.base.errors import bad_input
 from ci_gen.base.process import Reply, call, call_until_stopped
 
-SUBMODULE = "160000"  # its mode
+# The modes that git gives these.
+SUBMODULE = "160000"
 LINK = "120000"
-_MOST_LINKS = 40  # in a row, as Linux has it
 
-_POINTERS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-
-
-def find_repository(folder: Path) -> Path | None:
-    """Return the top of the repository that the folder lies in; None outside one, or without git.
-
-    Raises if git refuses the repository. Taking it for a plain folder would expose its ignored files.
-    """
-    if not shutil.which("git"):
-        return None
-    in_english = {**os.environ, "LC_ALL": "C"}
-    reply = call(["git", "rev-parse", "--show-toplevel"], timeout=None, cwd=folder, env=in_english)
-    if reply.ok:
-        return Path(os.fsdecode(reply.output).rstrip("\n"))
-    if "not a git repository (or any" in reply.stderr:
-        return None
-    reason = reply.stderr.strip().partition("\n")[0].removeprefix("fatal: ")
-    hint = "Fix that, so that 'git status' works here."
-    if command := re.search(r"git config --global --add safe\.directory .*", reply.stderr):
-        hint = f"It belongs to another user. If you trust its content, run: {command[0]}"
-    raise bad_input(f"git refuses to read this checkout: {reason}", hint)
+_MAX_LINKS = 40  # followed in a row, as in Linux
+# With these, a git hook points git at the hook's own repository.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
-def head_commit(folder: Path) -> str | None:
-    """Return the checked-out commit; None outside a repository, before its first commit or without git."""
-    commit = resolve(folder, "HEAD") if shutil.which("git") else None
-    if commit is None:
-        find_repository(folder)  # raises if git refused
-    return commit
-
-
-def top_level(folder: Path) -> Path:
-    top = find_repository(folder)
-    if top is None and not shutil.which("git"):
-        raise bad_input("cannot run 'git': it is not on PATH", "Install it, or add it to PATH.")
-    if top is None:
-        raise bad_input(f"{folder} is not in a git repository", "Run this in a checkout.")
-    return top
-
-
-def resolve(folder: Path, revision: str) -> str | None:
-    reply = _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-    return reply.stdout.strip() if reply.ok else None
-
-
-def require_commit(folder: Path, revision: str) -> str:
-    top_level(folder)
-    commit = resolve(folder, revision)
-    if commit is None:
-        raise bad_input(f"git knows no revision '{revision}'", "Check its spelling, or fetch it first.")
-    return commit
-
-
-def is_shallow(folder: Path) -> bool:
-    return _git(folder, "rev-parse", "--is-shallow-repository").stdout.strip() == "true"
-
-
-def merge_base(folder: Path, commit: str) -> str | None:
-    reply = _git(folder, "merge-base", commit, "HEAD")
-    return reply.stdout.strip() if reply.ok else None
-
-
-def branch_point(folder: Path, revision: str) -> str:
-    """The commit at which the checked-out branch left the revision."""
-    if commit := merge_base(folder, require_commit(folder, revision)):
-        return commit
-    hint = "The clone is shallow: git fetch --unshallow" if is_shallow(folder) else "Name another one."
-    raise bad_input(f"'{revision}' has no commit in common with HEAD", hint)
-
-
-def default_branch(folder: Path) -> str | None:
-    """Return the name of the remote's default branch, or else main or master if there is one."""
-    named = output(folder, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD", check=False)
-    usual = (
-        name for name in ("main", "master") if resolve(folder, name) or resolve(folder, f"origin/{name}")
-    )
-    return named.removeprefix("refs/remotes/origin/") or next(usual, None)
-
-
-def own_folder(top: Path) -> Path:
-    """The repository's .git folder."""
-    return Path(output(top, "rev-parse", "--absolute-git-dir"))
+# Running git
 
 
 def output(
@@ -109,11 +37,12 @@ def output(
     stdin: str = "",
     stop: threading.Event | None = None,
 ) -> str:
-    """Run git and return what it prints. With `stop`, raises Interrupted as soon as that is set.
+    """Run git and return what it prints. With `check`, raise InputError if it fails.
 
-    The variables by which a hook points git at its own repository are left out.
+    With `stop`, raise Interrupted as soon as that is set. `env` is added to our own variables, from which
+    those that a git hook sets are left out.
     """
-    full_env = {name: value for name, value in os.environ.items() if name not in _POINTERS}
+    full_env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     full_env.update(env or {})
     argv = ["git", *arguments]
     if stop:
@@ -121,112 +50,282 @@ def output(
     else:
         reply = call(argv, timeout=None, cwd=folder, env=full_env, stdin=stdin)
     if check:
-        _checked(reply)
+        _raise_if_failed(reply)
     return os.fsdecode(reply.output).rstrip("\n")
 
 
-def changed_files(folder: Path, commit: str) -> list[Path]:
-    """Absolute paths of the files that may differ from the commit, untracked ones included."""
-    top = top_level(folder)
-    changed = _names(
-        top, "diff", "--name-only", "--no-renames", "--ignore-submodules=none", "-z", commit, "--"
-    )
-    untracked = _names(top, "ls-files", "--others", "--exclude-standard", "-z")
-    return sorted({*(top / name for name in changed + untracked), *filter(os.path.lexists, unwatched(top))})
-
-
-def unignored_files(folder: Path, *patterns: str) -> list[Path]:
-    """None outside a repository."""
-    reply = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *patterns)
-    names = reply.output.split(b"\0") if reply.ok else []
-    return [folder / os.fsdecode(name) for name in dict.fromkeys(names) if name]
-
-
-def untracked_files(folder: Path) -> list[str]:
-    """Return the paths, from the folder, of the files that git neither tracks nor ignores."""
-    return _names(folder, "ls-files", "-z", "--others", "--exclude-standard")
-
-
-def ignored_paths(folder: Path) -> list[str]:
-    """Return the paths, from the folder, of what git ignores. An ignored folder stands for its files."""
-    return _names(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-
-
-def ignoring_rules(folder: Path, paths: Sequence[Path]) -> dict[Path, str]:
-    """Return those of the files that git ignores and does not track, each with the rule that does it."""
-    top = find_repository(folder)
-    if top is None or is_ignored(folder):
-        return {}
-    inside = [path for path in (one.parent.resolve() / one.name for one in paths) if path.is_relative_to(top)]
-    names = "".join(f"{path}\0" for path in inside)
-    fields = output(top, "check-ignore", "--stdin", "-z", "--verbose", stdin=names, check=False).split("\0")
-    rules = {}
-    for source, line, pattern, name in zip(*[iter(fields)] * 4, strict=False):
-        if not pattern.startswith("!"):
-            rules[Path(name)] = f"'{pattern}' in {source}:{line}"
-    return rules
-
-
 def version() -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", output(Path.cwd(), "version"))[:2]))
+    """Return git's major and minor version."""
+    numbers = re.findall(r"\d+", output(Path.cwd(), "version"))
+    return tuple(map(int, numbers[:2]))
 
 
-def is_ignored(folder: Path) -> bool:
-    """Say whether git ignores the folder, and tracks nothing in it."""
-    if (folder / ".git").exists():
-        return False
-    return _git(folder, "check-ignore", "--quiet", ".").ok and not index(folder)
+def _run(folder: Path, *arguments: str) -> Reply:
+    return call(["git", *arguments], timeout=None, cwd=folder)
+
+
+def _entries(folder: Path, *arguments: str) -> list[str]:
+    """Run a git command that has `-z`, and return the entries that it prints. Raise if it fails."""
+    reply = _run(folder, *arguments)
+    _raise_if_failed(reply)
+    return [os.fsdecode(entry) for entry in reply.output.split(b"\0") if entry]
+
+
+def _raise_if_failed(reply: Reply) -> None:
+    if not reply.ok:
+        raise bad_input(f"git failed: {reply.stderr.strip()}")
+
+
+# The repository
+
+
+def find_repository(folder: Path) -> Path | None:
+    """Return the top of the repository that the folder lies in; None outside one, or without git.
+
+    Raises if git refuses the repository. Taking it for a plain folder would expose its ignored files.
+    """
+    if not shutil.which("git"):
+        return None
+    english_env = {**os.environ, "LC_ALL": "C"}
+    reply = call(["git", "rev-parse", "--show-toplevel"], timeout=None, cwd=folder, env=english_env)
+    if reply.ok:
+        return Path(os.fsdecode(reply.output).rstrip("\n"))
+    if "not a git repository (or any" in reply.stderr:
+        return None
+
+    reason = reply.stderr.strip().partition("\n")[0].removeprefix("fatal: ")
+    hint = "Fix that, so that 'git status' works here."
+    trust_command = re.search(r"git config --global --add safe\.directory .*", reply.stderr)
+    if trust_command:
+        hint = f"It belongs to another user. If you trust its content, run: {trust_command[0]}"
+    raise bad_input(f"git refuses to read this checkout: {reason}", hint)
+
+
+def top_level(folder: Path) -> Path:
+    """Return the top of the repository that the folder lies in. Raise outside one, or without git."""
+    top = find_repository(folder)
+    if top is not None:
+        return top
+    if not shutil.which("git"):
+        raise bad_input("cannot run 'git': it is not on PATH", "Install it, or add it to PATH.")
+    raise bad_input(f"{folder} is not in a git repository", "Run this in a checkout.")
+
+
+def git_dir(top: Path) -> Path:
+    """Return the repository's .git folder, which for a submodule or a worktree lies elsewhere."""
+    return Path(output(top, "rev-parse", "--absolute-git-dir"))
+
+
+def is_shallow(folder: Path) -> bool:
+    """Return whether the clone lacks the older part of its history."""
+    return _run(folder, "rev-parse", "--is-shallow-repository").stdout.strip() == "true"
+
+
+# Commits and branches
+
+
+def resolve(folder: Path, revision: str) -> str | None:
+    """Return the commit that a revision names, or None if the repository has no such commit."""
+    reply = _run(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    if not reply.ok:
+        return None
+    return reply.stdout.strip()
+
+
+def require_commit(folder: Path, revision: str) -> str:
+    """Return the commit that a revision names, or raise InputError."""
+    top_level(folder)  # raises outside a repository, with a better message
+    commit = resolve(folder, revision)
+    if commit is None:
+        raise bad_input(f"git knows no revision '{revision}'", "Check its spelling, or fetch it first.")
+    return commit
+
+
+def head_commit(folder: Path) -> str | None:
+    """Return the checked-out commit; None outside a repository, before its first commit or without git."""
+    if not shutil.which("git"):
+        return None
+    commit = resolve(folder, "HEAD")
+    if commit is None:
+        find_repository(folder)  # raises if git refused
+    return commit
+
+
+def merge_base(folder: Path, commit: str) -> str | None:
+    """Return the newest common ancestor of the commit and HEAD, or None if this clone has none."""
+    reply = _run(folder, "merge-base", commit, "HEAD")
+    if not reply.ok:
+        return None
+    return reply.stdout.strip()
+
+
+def branch_point(folder: Path, revision: str) -> str:
+    """Return the commit at which the checked-out branch left the revision, or raise InputError."""
+    commit = merge_base(folder, require_commit(folder, revision))
+    if commit:
+        return commit
+    hint = "Name another one."
+    if is_shallow(folder):
+        hint = "The clone is shallow: git fetch --unshallow"
+    raise bad_input(f"'{revision}' has no commit in common with HEAD", hint)
+
+
+def is_ancestor(folder: Path, commit: str, other: str) -> bool:
+    """Return whether `other` is the commit or descends from it. False if the repository lacks either."""
+    return _run(folder, "merge-base", "--is-ancestor", "--", commit, other).ok
+
+
+def default_branch(folder: Path) -> str | None:
+    """Return the name of the remote's default branch, or else main or master if there is one."""
+    remote_head = output(folder, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD", check=False)
+    if remote_head:
+        return remote_head.removeprefix("refs/remotes/origin/")
+    for name in ("main", "master"):
+        if resolve(folder, name) or resolve(folder, f"origin/{name}"):
+            return name
+    return None
+
+
+def branch_tips(folder: Path) -> dict[str, str]:
+    """Map the last commit of each local branch to its parents, which spaces separate."""
+    listing = output(folder, "for-each-ref", "--format=%(objectname) %(parent)", "refs/heads", check=False)
+    tips = {}
+    for line in listing.splitlines():
+        tip, _, parents = line.partition(" ")
+        tips[tip] = parents
+    return tips
+
+
+# The files of the working tree
 
 
 def index(folder: Path) -> dict[str, str]:
-    """Return each tracked file's mode and id, by its path from the folder."""
-    entries = (entry.partition("\t") for entry in _names(folder, "ls-files", "-z", "--stage"))
-    return {name: facts.rpartition(" ")[0] for facts, _, name in entries}
+    """Return the id of each tracked file, by its path from the folder."""
+    file_ids = {}
+    for entry in _entries(folder, "ls-files", "-z", "--stage"):
+        fields, _, name = entry.partition("\t")
+        file_id, _, _stage = fields.rpartition(" ")
+        file_ids[name] = file_id
+    return file_ids
+
+
+def changed_files(folder: Path, commit: str) -> list[Path]:
+    """Return the absolute paths of the files that may differ from the commit, untracked ones included."""
+    top = top_level(folder)
+    options = ("--name-only", "--no-renames", "--ignore-submodules=none", "-z")
+    names = _entries(top, "diff", *options, commit, "--") + untracked_files(top)
+    paths = {top / name for name in names}
+    paths.update(_unwatched_files(top))
+    return sorted(paths)
 
 
 def edited_files(top: Path) -> list[str]:
     """Return the tracked files that may differ from the index, by their path from the top."""
-    options = ("--porcelain", "-z", "--untracked-files=no", "--no-renames", "--ignore-submodules=all")
-    lines = _names(top, "--no-optional-locks", "status", *options)
-    edited = [line[3:] for line in lines if line[1] != " "]
-    overlooked = [os.path.relpath(path, top) for path in unwatched(top) if os.path.lexists(path)]
-    return edited + overlooked
-
-
-def branch_tips(folder: Path) -> dict[str, str]:
-    """Return the commit of each local branch, with its parents."""
-    lines = output(folder, "for-each-ref", "--format=%(objectname) %(parent)", "refs/heads", check=False)
-    return {tip: parents for tip, _, parents in (line.partition(" ") for line in lines.splitlines())}
-
-
-def is_ancestor(folder: Path, commit: str, other: str) -> bool:
-    """Say whether `other` is the commit or descends from it. False if the repository lacks either."""
-    return _git(folder, "merge-base", "--is-ancestor", "--", commit, other).ok
-
-
-def unwatched(top: Path) -> list[Path]:
-    """Tracked files whose edits git was told to overlook."""
-    return [top / line[2:] for line in _names(top, "ls-files", "-z", "-v") if line[0] not in "HM"]
+    names = []
+    for entry in _status_entries(top, "--untracked-files=no", "--ignore-submodules=all"):
+        differs_from_index = entry[1] != " "
+        if differs_from_index:
+            names.append(entry[3:])
+    for path in _unwatched_files(top):
+        names.append(os.path.relpath(path, top))
+    return names
 
 
 def status(top: Path) -> list[tuple[Path, bool]]:
-    """The files that differ from HEAD, each with whether git tracks it."""
-    options = ("--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty")
-    return [
-        (top / line[3:], line[0] != "?") for line in _names(top, "--no-optional-locks", "status", *options)
-    ]
+    """Return the files that differ from HEAD, each with whether git tracks it."""
+    files = []
+    for entry in _status_entries(top, "--untracked-files=all", "--ignore-submodules=dirty"):
+        is_tracked = entry[0] != "?"
+        files.append((top / entry[3:], is_tracked))
+    return files
+
+
+def _status_entries(top: Path, *options: str) -> list[str]:
+    """Return the entries of `git status` as "XY path": X is about the index, and Y the working tree."""
+    return _entries(top, "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", *options)
+
+
+def _unwatched_files(top: Path) -> list[Path]:
+    """Return the existing files whose edits git was told to overlook (assume-unchanged, skip-worktree)."""
+    paths = []
+    for entry in _entries(top, "ls-files", "-z", "-v"):
+        is_watched = entry[0] in "HM"
+        if not is_watched and os.path.lexists(top / entry[2:]):
+            paths.append(top / entry[2:])
+    return paths
+
+
+def unignored_files(folder: Path, *patterns: str) -> list[Path]:
+    """Return the files that match and that git does not ignore. Outside a repository the list is empty."""
+    reply = _run(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *patterns)
+    if not reply.ok:
+        return []
+    distinct_names = dict.fromkeys(reply.output.split(b"\0"))
+    return [folder / os.fsdecode(name) for name in distinct_names if name]
+
+
+def untracked_files(folder: Path) -> list[str]:
+    """Return the paths, from the folder, of the files that git neither tracks nor ignores."""
+    return _entries(folder, "ls-files", "-z", "--others", "--exclude-standard")
+
+
+def ignored_paths(folder: Path) -> list[str]:
+    """Return the paths, from the folder, of what git ignores. An ignored folder stands for its files."""
+    return _entries(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+
+
+def is_ignored(folder: Path) -> bool:
+    """Return whether git ignores the folder, and tracks nothing in it."""
+    if (folder / ".git").exists():
+        return False
+    return _run(folder, "check-ignore", "--quiet", ".").ok and not index(folder)
+
+
+def ignoring_rules(folder: Path, paths: Sequence[Path]) -> dict[Path, str]:
+    """Return those of the files that git ignores and does not track, each with the rule that ignores it."""
+    top = find_repository(folder)
+    if top is None or is_ignored(folder):
+        return {}
+    # Git refuses a path that leads through a link, or out of the repository.
+    real_paths = [path.parent.resolve() / path.name for path in paths]
+    names = "".join(f"{path}\0" for path in real_paths if path.is_relative_to(top))
+    answer = output(top, "check-ignore", "--stdin", "-z", "--verbose", stdin=names, check=False)
+
+    rules = {}
+    fields = answer.split("\0")
+    for start in range(0, len(fields) - 3, 4):
+        source, line, pattern, name = fields[start : start + 4]
+        is_exception = pattern.startswith("!")
+        if not is_exception:
+            rules[Path(name)] = f"'{pattern}' in {source}:{line}"
+    return rules
+
+
+# The files of a commit
+
+
+def files_at(top: Path, commit: str) -> dict[str, str]:
+    """Return the id of each of the commit's files, by its path from the top."""
+    file_ids = {}
+    for entry in _entries(top, "ls-tree", "-r", "-z", commit):
+        fields, _, name = entry.partition("\t")
+        mode, _kind, object_id = fields.split(" ")
+        file_ids[name] = f"{mode} {object_id}"
+    return file_ids
 
 
 def file_at(commit: str, path: Path, top: Path) -> bytes | None:
     """Return what git stores for a file at a commit, or None if it was not there."""
-    reply = _git(top, "cat-file", "blob", f"{commit}:{path.relative_to(top).as_posix()}")
-    return reply.output if reply.ok else None
+    reply = _run(top, "cat-file", "blob", f"{commit}:{path.relative_to(top).as_posix()}")
+    if not reply.ok:
+        return None
+    return reply.output
 
 
 def real_file_at(commit: str, path: Path, top: Path) -> bytes:
     """Return the content of one of the commit's files, also if Git LFS keeps it.
 
-    Raises if the content is neither in this clone nor to be fetched.
+    Raises if this clone does not have the content and cannot fetch it.
     """
     stored = file_at(commit, path, top)
     if stored is None:
@@ -243,23 +342,22 @@ def real_file_at(commit: str, path: Path, top: Path) -> bytes:
 def file_content(repository: Path, name: str, file_id: str) -> bytes | None:
     """Return a stored file as a checkout would write it, or None if git does not have it."""
     mode, _, blob = file_id.partition(" ")
-    form = ["blob"] if mode == LINK else ["--filters", f"--path={name}"]
-    reply = _git(repository, "cat-file", *form, blob)
-    return reply.output if reply.ok else None
-
-
-def files_at(top: Path, commit: str) -> dict[str, str]:
-    """Return the mode and id of each of the commit's files, by its path from the top."""
-    entries = (entry.partition("\t") for entry in _names(top, "ls-tree", "-r", "-z", commit))
-    return {name: f"{facts[:6]} {facts.rpartition(' ')[2]}" for facts, _, name in entries}
+    if mode == LINK:
+        reply = _run(repository, "cat-file", "blob", blob)
+    else:
+        reply = _run(repository, "cat-file", "--filters", f"--path={name}", blob)
+    if not reply.ok:
+        return None
+    return reply.output
 
 
 def link_end(commit: str, path: Path, top: Path, modes: Mapping[str, str]) -> Path:
-    """Where a path led at a commit, whose `files_at` are `modes`. That may be outside the repository."""
-    for _ in range(_MOST_LINKS):
-        inside = (one for one in (*reversed(path.parents), path) if one.is_relative_to(top))
-        links = (one for one in inside if modes.get(one.relative_to(top).as_posix(), "").startswith(LINK))
-        link = next(links, None)
+    """Follow the links in a path as they were at a commit. The result may lie outside the repository.
+
+    `modes` is what `files_at` returns for that commit.
+    """
+    for _ in range(_MAX_LINKS):
+        link = _first_link(path, top, modes)
         if link is None:
             break
         target = os.fsdecode(file_at(commit, link, top) or b"")
@@ -267,15 +365,12 @@ def link_end(commit: str, path: Path, top: Path, modes: Mapping[str, str]) -> Pa
     return path
 
 
-def _names(folder: Path, *arguments: str) -> list[str]:
-    return [os.fsdecode(name) for name in _checked(_git(folder, *arguments)).output.split(b"\0") if name]
-
-
-def _checked(reply: Reply) -> Reply:
-    if not reply.ok:
-        raise bad_input(f"git failed: {reply.stderr.strip()}")
-    return reply
-
-
-def _git(folder: Path, *arguments: str) -> Reply:
-    return call(["git", *arguments], timeout=None, cwd=folder)
+def _first_link(path: Path, top: Path, file_ids: Mapping[str, str]) -> Path | None:
+    """Return the outermost of the path's folders, or the path itself, that `file_ids` lists as a link."""
+    for candidate in (*reversed(path.parents), path):
+        if not candidate.is_relative_to(top):
+            continue
+        name = candidate.relative_to(top).as_posix()
+        if file_ids.get(name, "").startswith(LINK):
+            return candidate
+    return None

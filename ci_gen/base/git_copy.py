@@ -11,88 +11,103 @@ from ci_gen.base import git
 
 # Through this file, a copy on this machine reads the rest of the history from the user's repository.
 ALTERNATES_FILE = ".git/objects/info/alternates"
-_MOST_COMMITS = 20_000  # older ones are cut off, as in a shallow clone
+_MAX_COMMITS = 20_000  # older ones are left out, as in a shallow clone
 
 
 class RepositoryCopy:
-    """A folder that gets its files or its history from a repository, which is only read."""
+    """A folder that gets its files or its history from a source repository, which is only read."""
 
-    def __init__(self, git_dir: Path, folder: Path, stop: threading.Event) -> None:
-        self.git_dir = git_dir
-        self.folder = folder
+    def __init__(self, source_git_dir: Path, folder: Path, stop: threading.Event) -> None:
+        self._source_git_dir = source_git_dir
+        self._folder = folder
         self._stop = stop
 
-    def ask_source(self, *arguments: str, check: bool = True) -> str:
+    def run_in_source(self, *arguments: str, check: bool = True) -> str:
         """Run git in the source repository, with the copy as its working tree and index."""
         env = {
-            "GIT_DIR": str(self.git_dir),
-            "GIT_WORK_TREE": str(self.folder),
-            "GIT_INDEX_FILE": str(self.folder / ".git/index"),
+            "GIT_DIR": str(self._source_git_dir),
+            "GIT_WORK_TREE": str(self._folder),
+            "GIT_INDEX_FILE": str(self._folder / ".git/index"),
         }
-        return git.output(self.folder, *arguments, env=env, check=check, stop=self._stop)
+        return git.output(self._folder, *arguments, env=env, check=check, stop=self._stop)
 
     def source_path(self, name: str) -> Path:
         """Return the path of a file in the source repository's .git folder."""
-        return self.folder / self.ask_source("rev-parse", "--git-path", name)
+        return self._folder / self.run_in_source("rev-parse", "--git-path", name)
 
-    def write_history(self, commit: str, file_ids: Collection[str] = ()) -> None:
-        """Create a repository at the commit. It holds the commits, their tags and the last one's folders.
+    def write_history(self, commit: str, blob_ids: Collection[str] = ()) -> None:
+        """Create a repository at the commit. It holds the commits, their tags and the last one's trees.
 
-        Of the files' contents it holds only `file_ids`, which `git diff` needs for the edited files.
+        Of the files' contents it holds only `blob_ids`, which `git diff` needs for the edited files.
         """
-        self.folder.mkdir(parents=True, exist_ok=True)
-        hash_format = self.ask_source("rev-parse", "--show-object-format")
-        self._ask_copy("init", "--quiet", "--template=", f"--object-format={hash_format}")
-        own = self.folder / ".git"
-        (self.folder / ALTERNATES_FILE).write_bytes(os.fsencode(self.source_path("objects")) + b"\n")
-        (own / "HEAD").write_text(f"{commit}\n")
+        self._create_repository(commit)
+        git_dir = self._folder / ".git"
 
         parents = self._parents(commit)
-        shallow = self._shallow_commits(parents)
-        if shallow:
-            (own / "shallow").write_text("".join(f"{one}\n" for one in shallow))
+        shallow_commits = self._shallow_commits(parents)
+        if shallow_commits:
+            (git_dir / "shallow").write_text("\n".join(shallow_commits) + "\n")
+
         tags = self._tags(parents.keys())
-        refs = "".join(f"{tag_id} {name}\n" for name, tag_id in tags.items())
-        (own / "packed-refs").write_bytes(os.fsencode(refs))
+        packed_refs = "".join(f"{tag_id} {name}\n" for name, tag_id in tags.items())
+        (git_dir / "packed-refs").write_bytes(os.fsencode(packed_refs))
 
-        objects = {*parents, *tags.values(), *self._trees(commit), *file_ids}
-        pack = own / "objects/pack/pack"
-        self._ask_copy("pack-objects", "--quiet", "--window=0", str(pack), stdin="\n".join(objects) + "\n")
+        objects = {*parents, *tags.values(), *self._trees(commit), *blob_ids}
+        pack = git_dir / "objects/pack/pack"
+        self._run_in_copy("pack-objects", "--quiet", "--window=0", str(pack), stdin="\n".join(objects) + "\n")
 
-    def _ask_copy(self, *arguments: str, stdin: str = "") -> str:
-        return git.output(self.folder, *arguments, stdin=stdin, stop=self._stop)
+    def _create_repository(self, commit: str) -> None:
+        """Create an empty repository that borrows the source's objects, with its HEAD at the commit."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        hash_format = self.run_in_source("rev-parse", "--show-object-format")
+        self._run_in_copy("init", "--quiet", "--template=", f"--object-format={hash_format}")
+        source_objects = os.fsencode(self.source_path("objects"))
+        (self._folder / ALTERNATES_FILE).write_bytes(source_objects + b"\n")
+        (self._folder / ".git/HEAD").write_text(f"{commit}\n")
+
+    def _run_in_copy(self, *arguments: str, stdin: str = "") -> str:
+        return git.output(self._folder, *arguments, stdin=stdin, stop=self._stop)
 
     def _parents(self, commit: str) -> dict[str, list[str]]:
         """Return the parents of the commit and of each of its ancestors."""
-        lines = self.ask_source("rev-list", "--parents", f"--max-count={_MOST_COMMITS}", commit, "--")
-        return {one: parents for one, *parents in map(str.split, lines.splitlines())}
+        listing = self.run_in_source("rev-list", "--parents", f"--max-count={_MAX_COMMITS}", commit, "--")
+        parents = {}
+        for line in listing.splitlines():
+            child, *own_parents = line.split()
+            parents[child] = own_parents
+        return parents
 
     def _shallow_commits(self, parents: dict[str, list[str]]) -> list[str]:
         """Return the commits whose parents the copy lacks."""
+        shallow_in_source = set()
         shallow_file = self.source_path("shallow")
-        shallow_in_source = set(shallow_file.read_text().split()) if shallow_file.exists() else set()
-        return [
-            commit
-            for commit, own_parents in parents.items()
-            if commit in shallow_in_source or any(parent not in parents for parent in own_parents)
-        ]
+        if shallow_file.exists():
+            shallow_in_source = set(shallow_file.read_text().split())
+
+        shallow = []
+        for commit, own_parents in parents.items():
+            if commit in shallow_in_source or any(parent not in parents for parent in own_parents):
+                shallow.append(commit)
+        return shallow
 
     def _tags(self, commits: Collection[str]) -> dict[str, str]:
         """Return the id of each tag of these commits, by its full name."""
-        lines = self.ask_source(
-            "for-each-ref", "--format=%(refname) %(objectname) %(*objectname)", "refs/tags"
-        )
+        line_format = "%(refname) %(objectname) %(*objectname)"
+        listing = self.run_in_source("for-each-ref", f"--format={line_format}", "refs/tags")
         tags = {}
-        for line in lines.splitlines():
+        for line in listing.splitlines():
             name, tag_id, annotated_commit = line.split(" ")
-            if (annotated_commit or tag_id) in commits:
+            tagged_commit = annotated_commit or tag_id  # a lightweight tag's id is its commit's
+            if tagged_commit in commits:
                 tags[name] = tag_id
         return tags
 
     def _trees(self, commit: str) -> list[str]:
-        trees = [self.ask_source("rev-parse", f"{commit}^{{tree}}")]
-        for line in self.ask_source("ls-tree", "-r", "-d", commit).splitlines():
-            _, kind, tree_id = line.partition("\t")[0].split()
-            if kind == "tree":
+        """Return the ids of the commit's top folder and of all folders below it."""
+        trees = [self.run_in_source("rev-parse", f"{commit}^{{tree}}")]
+        for line in self.run_in_source("ls-tree", "-r", "-d", commit).splitlines():
+            fields, _, _name = line.partition("\t")
+            _mode, kind, tree_id = fields.split()
+            if kind == "tree":  # submodules are listed too
                 trees.append(tree_id)
         return trees

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,8 @@ from ci_gen.base.file_ids import ContentIds, Stamp
 from ci_gen.base.job_outputs import JobOutputs
 from ci_gen.base.listing import CodeLocation, Listing
 from ci_gen.base.text import short_hash
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +29,8 @@ class Snapshot:
     commit: str | None = None
     files: Mapping[str, str] = field(default_factory=dict)  # the mode and content id of each
     untracked: frozenset[str] = frozenset()
-    listing: Listing | None = None  # how the working tree was found; None for a commit
-    outputs: JobOutputs | None = None
+    listing: Listing | None = None  # the working tree's files as they were listed; None for a commit
+    outputs: JobOutputs | None = None  # the files that jobs have written, which are not code
 
     @classmethod
     def of_commit(cls, location: CodeLocation, commit: str) -> Snapshot | None:
@@ -41,21 +44,31 @@ class Snapshot:
     def of_working_tree(
         cls, location: CodeLocation, listing: Listing, outputs: JobOutputs, ids: ContentIds
     ) -> Snapshot:
-        """Identify the listed files. Only those that git cannot vouch for are read."""
-        root, stamps = location.root.resolve(), listing.stamps
-        commit = git.head_commit(root) if location.repository else None
+        """Return the snapshot of the listed files. Only edited and untracked files are read.
+
+        What a job has written is ignored: such a file keeps the id in git's index, or else is left out.
+        """
+        root = location.root.resolve()
+        stamps = listing.stamps
+        commit = None
+        if location.repository:
+            commit = git.head_commit(root)
+
         files = dict(listing.tracked)
         for repository in listing.repositories:
             for name in location.names(repository, git.edited_files(repository)):
                 if name not in stamps:
-                    files.pop(name, None)
+                    files.pop(name, None)  # it was deleted
                 elif name in files and not outputs.is_output(name, stamps[name]):
                     files[name] = ids.of(root / name, stamps[name])
+
         untracked = set()
         for name in stamps.keys() - listing.tracked.keys():
             if not outputs.is_output(name, stamps[name]):
                 files[name] = ids.of(root / name, stamps[name])
                 untracked.add(name)
+
+        logger.debug("the working tree has %d files, %d untracked, at %s", len(files), len(untracked), commit)
         return cls(location, commit, files, frozenset(untracked), listing, outputs)
 
     @property
@@ -64,10 +77,14 @@ class Snapshot:
 
     @property
     def stamps(self) -> Mapping[str, Stamp]:
-        return self.listing.stamps if self.listing else {}
+        """The stamp of each file in the working tree, jobs' output included. A commit has none."""
+        if self.listing is None:
+            return {}
+        return self.listing.stamps
 
     @functools.cached_property
     def id(self) -> str:
+        """One digest of all files. Committing them does not change it."""
         return self.digest(self.files)
 
     @functools.cached_property
@@ -76,47 +93,57 @@ class Snapshot:
         return max((stamp.changed for stamp in self.stamps.values()), default=0)
 
     def digest(self, names: Iterable[str]) -> str:
-        """Return one id for the content of these files."""
-        return short_hash("\0".join(f"{name}\0{self.files[name]}" for name in sorted(names)), 32)
+        """Return one digest of the names and content of these files."""
+        entries = [f"{name}\0{self.files[name]}" for name in sorted(names)]
+        return short_hash("\0".join(entries), 32)
 
     @functools.cached_property
     def edits(self) -> Mapping[str, str]:
         """The tracked files that differ from the commit, each with its id; an empty id if it was deleted."""
         committed = self.files_at(self.commit) or {}
-        tracked = {name: file_id for name, file_id in self.files.items() if name not in self.untracked}
-        edited = {name: file_id for name, file_id in tracked.items() if committed.get(name) != file_id}
-        deleted = {name: "" for name in committed if name not in tracked}
-        return edited | deleted
+        edits = {}
+        for name, file_id in self.files.items():
+            if committed.get(name) != file_id and name not in self.untracked:
+                edits[name] = file_id
+        for name in committed:
+            if name not in self.files or name in self.untracked:
+                edits[name] = ""
+        return edits
 
     def files_at(self, commit: str | None) -> Mapping[str, str] | None:
         """Return the files of one of the repository's commits, or None if it lacks that commit."""
         if commit is None:
             return {}
-        if commit not in self._other_commits:
-            self._other_commits[commit] = Snapshot.of_commit(self.location, commit)
-        other = self._other_commits[commit]
-        return other.files if other else None
+        if commit not in self._commit_cache:
+            self._commit_cache[commit] = Snapshot.of_commit(self.location, commit)
+        other = self._commit_cache[commit]
+        if other is None:
+            return None
+        return other.files
 
     @functools.cached_property
-    def _other_commits(self) -> dict[str, Snapshot | None]:
+    def _commit_cache(self) -> dict[str, Snapshot | None]:
+        """The snapshots that `files_at` has taken. It is no field, so that it stays out of `replace`."""
         return {}
 
     def is_job_output(self, name: str, *, or_likely: bool = False) -> bool:
-        """Say whether the file is as some job left it."""
+        """Return whether the file is as a job left it. With `or_likely`, a person may have added it."""
         if self.outputs is None:
             return False
         return self.outputs.is_output(name, self.stamps.get(name), or_likely=or_likely)
 
 
 def _files_of_commit(location: CodeLocation, repository: Path, commit: str) -> dict[str, str]:
+    """Return the id of each of a commit's files. A submodule that has its commit is replaced by its files."""
     entries = git.files_at(repository, commit)
-    files = dict(zip(location.names(repository, list(entries)), entries.values(), strict=True))
-    for inner_name, file_id in entries.items():
-        mode, _, own_commit = file_id.partition(" ")
+    names = location.names(repository, list(entries))
+    files = dict(zip(names, entries.values(), strict=True))
+    for name, (inner_name, file_id) in zip(names, entries.items(), strict=True):
+        mode, _, submodule_commit = file_id.partition(" ")
         if mode != git.SUBMODULE:
             continue
         submodule = repository / inner_name
-        if (submodule / ".git").exists() and git.resolve(submodule, own_commit):
-            del files[location.names(repository, [inner_name])[0]]
-            files |= _files_of_commit(location, submodule, own_commit)
+        if (submodule / ".git").exists() and git.resolve(submodule, submodule_commit):
+            del files[name]
+            files |= _files_of_commit(location, submodule, submodule_commit)
     return files

@@ -1,4 +1,4 @@
-"""Small things that are done with names and other text."""
+"""Helpers for names and other text: glob matching, short lists, colour codes and hashes."""
 
 from __future__ import annotations
 
@@ -10,29 +10,42 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]{0,30}[ -/]?[@-~]|\][^\x07\x1b\n]{
 
 
 def matches(name: str, pattern: str) -> bool:
+    """Return whether the name equals the pattern, or matches it as a glob."""
     return name == pattern or fnmatchcase(name, pattern)
 
 
 def matching(pattern: str, names: Collection[str]) -> list[str]:
-    """An exact name comes first, so that one with a star can be chosen."""
-    return [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+    """Return the names that match a glob.
+
+    A name that equals the pattern is returned alone, so that a name with a star in it can be chosen.
+    """
+    if pattern in names:
+        return [pattern]
+    return [name for name in names if fnmatchcase(name, pattern)]
 
 
 def some(items: Iterable[str], most: int) -> str:
-    """As in "a, b and 3 more"."""
+    """Join the first `most` items and count the rest, as in "a, b and 3 more"."""
     listed = list(items)
     return ", ".join(listed[:most]) + more(listed, most)
 
 
 def more(items: Sequence[object], shown: int) -> str:
-    return f" and {len(items) - shown:,} more" if len(items) > shown else ""
+    """Return an ending such as " and 3 more" for a list of which only `shown` items are printed."""
+    if len(items) <= shown:
+        return ""
+    return f" and {len(items) - shown:,} more"
 
 
 def without_colours(text: str) -> str:
-    return _ESCAPE_SEQUENCE.sub("", text) if "\x1b" in text else text
+    """Return the text without a terminal's escape sequences."""
+    if "\x1b" not in text:
+        return text
+    return _ESCAPE_SEQUENCE.sub("", text)
 
 
 def short_hash(text: str, length: int = 8) -> str:
+    """Return the first hex digits of the text's SHA-256."""
     import hashlib
 
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:length]
