@@ -1,70 +1,81 @@
-"""Cancels the jobs that are on record as submitted, whether or not their launcher still lives."""
+"""Finds and cancels the jobs that are on record as submitted, whether or not their launcher still runs."""
 
 from __future__ import annotations
 
 import contextlib
-import threading
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.base.errors import CiGenError, InputError, Position, Problem, ServiceError
+from ci_gen.base.errors import CiGenError, InputError, Problem, ServiceError
 from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, open_backend
 from ci_gen.clusters.hosts.host import Busy, Host, Unreachable
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.clusters.settings import WIND_DOWN, Cluster
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, SUBMISSION_FILE
-from ci_gen.submit.artifacts import remove_outward_links
-from ci_gen.submit.attach import what_changed
-from ci_gen.submit.collect import collect
+from ci_gen.submit.collect import collect_attempt, remove_outward_links
 from ci_gen.submit.copies import copies_folder, remove_if_unused, remove_unused
-from ci_gen.submit.interface import Attaching
-from ci_gen.submit.record import Submission, orphans
+from ci_gen.submit.record import Submission, find_orphans
 from ci_gen.submit.secrets import Secrets
 from ci_gen.submit.watch import CANCELLED
-from ci_gen.submit.workspace import Workspace, job_folder_name, run_folder
+from ci_gen.submit.workspace import Workspace, job_folder_name, run_folder_in_workdir
+
+logger = logging.getLogger(__name__)
 
 DOCTOR_FOLDER = ".doctor"
-_IN_RESULTS = ("*", ".bisect/*/*/*", f"{DOCTOR_FOLDER}/*")  # where job folders lie
+_JOB_FOLDER_PATTERNS = ("*", ".bisect/*/*/*", f"{DOCTOR_FOLDER}/*")  # from the results folder
 
 
 @dataclass(frozen=True)
 class SubmittedJob:
+    """A job that has a submission record."""
+
     folder: JobFolder  # in the results folder
     submission: Submission
 
 
 class Search:
-    """Gathers records. Those that cannot be read become errors, so that they hold up no others."""
+    """Finds the submission records in the results folder and, when asked, in clusters' workdirs.
+
+    What cannot be read is added to `errors` and not raised, so that it holds up no other job.
+    """
 
     def __init__(self, results: Path) -> None:
         self.results = results
         self.errors: list[CiGenError] = []
-        self._found: dict[tuple[Path, str], SubmittedJob] = {}
-        for pattern in _IN_RESULTS:
-            self._read(HERE, HERE.list(results, f"{pattern}/{SUBMISSION_FILE}"))
+        # By the job's folder and its home, so that its two records count once.
+        self._jobs: dict[tuple[Path, str], SubmittedJob] = {}
+        for pattern in _JOB_FOLDER_PATTERNS:
+            self._add_records(HERE, HERE.list(results, f"{pattern}/{SUBMISSION_FILE}"))
 
     @property
     def found(self) -> list[SubmittedJob]:
-        return list(self._found.values())
+        """The jobs that have been found so far."""
+        return list(self._jobs.values())
 
     def in_workdir(
         self, cluster: Cluster, root: Path, run: str, env: Mapping[str, str], origin: Callable[[], str]
     ) -> None:
-        """A workdir is shared, so only this run's part of it is searched."""
+        """Add the records in a cluster's workdir. That is shared, so only this run's part of it is searched.
+
+        `origin` returns `origin_of` the project's code, by which a checkout finds another one's jobs.
+        """
         if not cluster.common.workdir:
             return
         host = open_backend(cluster, env).host
         try:
             host.connect()
-            if folder := run_folder(cluster, host, root, self.results, run):
-                if run == LOCAL_RUN:
-                    remove_unused(host, folder)
-                self._read(host, host.list(folder, f"*/{SUBMISSION_FILE}"))
-                if host.is_remote and run == LOCAL_RUN:
-                    self._read(host, dict(orphans(host, folder.parent, "*", origin)))
+            run_folder = run_folder_in_workdir(cluster, host, root, self.results, run)
+            if run_folder is None:
+                return
+            if run == LOCAL_RUN:
+                remove_unused(host, run_folder)
+            self._add_records(host, host.list(run_folder, f"*/{SUBMISSION_FILE}"))
+            if host.is_remote and run == LOCAL_RUN:
+                self._add_records(host, find_orphans(host, run_folder.parent, "*", origin))
         except Unreachable as error:
             message = f"cannot look for jobs on cluster '{cluster.name}': {error}"
             self.errors.append(ServiceError(Problem(message, "Run 'ci-gen cancel' again.")))
@@ -72,7 +83,7 @@ class Search:
             if host.is_remote:  # otherwise it is a workdir that has no meaning on this runner
                 self.errors.append(error)
 
-    def _read(self, host: Host, files: Iterable[Path]) -> None:
+    def _add_records(self, host: Host, files: Iterable[Path]) -> None:
         for file in files:
             try:
                 submission = Submission.read(host, file)
@@ -81,79 +92,44 @@ class Search:
                 continue
             if submission:
                 folder = self.results / submission.within / job_folder_name(file.parent)
-                self._found[folder, submission.home] = SubmittedJob(JobFolder(folder), submission)
+                self._jobs[folder, submission.home] = SubmittedJob(JobFolder(folder), submission)
 
 
 def cancel_recorded(recorded: SubmittedJob, env: Mapping[str, str]) -> None:
-    """Raises Unreachable, and then keeps the record."""
+    """Cancel a job, and clean up after it unless its launcher still runs.
+
+    Raises Unreachable if the scheduler does not answer, and then keeps the record.
+    """
     submission = recorded.submission
     backend = open_backend(submission.scheduler, env)
-    workspace = Workspace.recorded(recorded.folder, submission, backend.host)
+    workspace = Workspace.from_record(recorded.folder, submission, backend.host)
     with contextlib.suppress(InputError):
         workspace.host.write({workspace.cancel_mark: ""})
     try:
         with workspace.locked():
-            _withdraw(backend, workspace, submission, env, waits=False)
+            cancel_and_clean_up(backend, workspace, submission, env, wait=False)
     except Busy:
-        # Its launcher lives; it will see the mark, and tidy up itself.
+        logger.debug("%s: its launcher still runs, and will see the mark and clean up", submission.job_id)
         if submission.name:
-            backend.cancel(workspace.job(submission.name, submission.number, submission.scheduler_id))
+            backend.cancel(workspace.job_of(submission))
 
 
-def take_over(
-    workspace: Workspace,
-    own: Submission,
-    attaching: Attaching | None,
-    env: Mapping[str, str],
-    stop: threading.Event,
-    say: Callable[[str], None],
-) -> Submission | None:
-    """The record of an earlier launcher of the same work. What one left for other work is cancelled."""
-    records = [
-        (host, place, earlier)
-        for host, place in workspace.places
-        if (earlier := Submission.read(host, place.submission_file))
-    ]
-    # Of a job's two records, that in the workdir counts: another runner may have gone on with it.
-    if len(records) == 2 and (records[0][2].home, records[0][2].address) == (own.home, own.address):
-        del records[0]
-    for host, place, earlier in records:
-        keys = ("run", "fingerprint", "home", "address")
-        is_same = place is workspace.home and all(getattr(earlier, key) == getattr(own, key) for key in keys)
-        changes = what_changed(earlier, attaching, workspace) if is_same else ""
-        if is_same and not changes and not host.exists(workspace.cancel_mark):
-            return earlier
-        if earlier.name:
-            why = f"; what changed: {changes}" if changes else ""
-            say(f"cancelling {earlier.name}, which an earlier launcher left for other work{why}")
-        backend = open_backend(earlier.scheduler, env, stop)
-        try:
-            theirs = Workspace.recorded(workspace.folder, earlier, backend.host)
-            _withdraw(backend, theirs, earlier, env, waits=True)
-        except Unreachable as error:
-            message = f"cannot cancel {earlier.name}, which may still write to this job's folder: {error}"
-            hint = "Try again when the scheduler answers. If the job is gone, delete this file."
-            position = Position(host.shown(place.submission_file))
-            raise ServiceError(Problem(message, hint, position)) from None
-    return None
-
-
-def _withdraw(
-    backend: Backend, workspace: Workspace, submission: Submission, env: Mapping[str, str], waits: bool
+def cancel_and_clean_up(
+    backend: Backend, workspace: Workspace, submission: Submission, env: Mapping[str, str], wait: bool
 ) -> None:
-    """Does what a launcher that died had left to do: ends the job, saves its log and removes the rest.
+    """Do what a launcher that died had left to do: end the job, save its log and remove the rest.
 
-    It `waits` for the job to leave its nodes where the folder is to be used again.
+    With `wait`, first wait for the job to leave its nodes, so that its folder can be used again.
     """
     if submission.name:
-        job = workspace.job(submission.name, submission.number, submission.scheduler_id)
+        job = workspace.job_of(submission)
         backend.cancel(job)
-        if waits:
+        if wait:
             _wait_until_gone(backend, job)
         with contextlib.suppress(Unreachable):
             backend.conclude(job, CANCELLED)
         with contextlib.suppress(Unreachable):
-            collect(workspace, submission.number, Secrets.of(env, submission.secrets))
+            collect_attempt(workspace, submission.number, Secrets.of(env, submission.secrets))
     remove_outward_links(workspace.folder.path)
     workspace.close(submission.keep_checkpoints)
     if submission.copies:
@@ -161,9 +137,14 @@ def _withdraw(
 
 
 def _wait_until_gone(backend: Backend, job: ClusterJob) -> None:
+    """Wait until the job is over or the command is told to stop. Raise Unreachable if it takes too long."""
     deadline = time.monotonic() + WIND_DOWN
-    while not backend.poll([job]).get(job.name, FORGOTTEN).is_over:
+    while True:
+        state = backend.poll([job]).get(job.name, FORGOTTEN)
+        if state.is_over:
+            return
         if time.monotonic() > deadline:
             raise Unreachable("it has not left its nodes")
-        if backend.stop.wait(min(backend.timeouts.poll_interval, 2)):
+        is_stopped = backend.stop.wait(min(backend.timeouts.poll_interval, 2))
+        if is_stopped:
             return

@@ -10,11 +10,13 @@ They lie in a folder of the command's own, beside the jobs' folders:
 from __future__ import annotations
 
 import contextlib
+import functools
+import logging
 import os
 import re
 import threading
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.errors import InputError
@@ -24,10 +26,12 @@ from ci_gen.results.names import SUBMISSION_FILE
 from ci_gen.submit.record import Submission
 from ci_gen.submit.workspace import Workspace
 
+logger = logging.getLogger(__name__)
+
 COPIES_FOLDER = ".code"
 _TOKEN = re.compile(r"[0-9a-f]{12}")
 
-_removing = threading.Lock()
+_removal_lock = threading.Lock()
 _tokens_in_use: set[str] = set()  # by this process, whose locks on a remote host do not exclude each other
 
 
@@ -36,78 +40,84 @@ class CopyRequest:
     """The folder of code that a job asks for."""
 
     name: str  # jobs that give the same name share the folder
-    parts: Mapping[str, CodeToCopy]  # each version, by its place in the folder
-    description: str
-    is_isolated: bool  # False: it links to the working tree's other files
-    own_files: tuple[str, ...] = ()  # of each part; the job may edit these, so they are no hard links
+    parts: Mapping[str, CodeToCopy]  # each version, by its path in the folder
+    description: str  # for the status line
+    is_isolated: bool  # False if it links to the working tree's other files
+    own_files: tuple[str, ...] = ()  # of each part; the job may edit these, so they are not hard links
     marks: tuple[str, ...] = ()  # empty files to create in the folder
 
 
-@dataclass
 class CodeCopies:
     """Makes a command's copies as its jobs ask for them, and removes them when it ends."""
 
-    token: str = field(default_factory=lambda: os.urandom(6).hex())
-    _locks: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
-    _folders: dict[Hashable, tuple[Host, Path]] = field(default_factory=dict)
-    _turns: dict[Hashable, threading.Lock] = field(default_factory=dict)
-    _done: set[Hashable] = field(default_factory=set)
+    def __init__(self) -> None:
+        self.token = os.urandom(6).hex()  # names the command's folder
+        self._folder_locks = contextlib.ExitStack()
+        # The keys of these are paths as `Host.shown` gives them, which names the host too.
+        self._folders_to_remove: dict[str, tuple[Host, Path]] = {}
+        self._creation_locks: dict[str, threading.Lock] = {}
+        self._created: set[str] = set()
 
-    def provide(self, request: CopyRequest, workspace: Workspace, may_sweep: bool) -> None:
-        """Make the job's folder of code, unless another job has. With `may_sweep`, clear up old ones too."""
-        host, folder = workspace.host, copies_folder(workspace, self.token)
-        self._once(host, folder, lambda: self._open(host, folder, may_sweep))
-        self._once(host, folder / request.name, lambda: self._link(request, workspace, folder))
+    def provide(self, request: CopyRequest, workspace: Workspace, remove_old: bool) -> None:
+        """Make the job's folder of code, unless another job has, and mark the job as one of its users.
+
+        With `remove_old`, also remove the unused copies that killed launchers left.
+        """
+        host = workspace.host
+        folder = copies_folder(workspace, self.token)
+        self._create_once(host, folder, lambda: self._open_folder(host, folder, remove_old))
+        self._create_once(host, folder / request.name, lambda: self._link_parts(request, workspace, folder))
         host.write({folder / "users" / workspace.home.path.name: ""})
 
     def adopt(self, workspace: Workspace, token: str) -> None:
         """Take on the removal of the copies that an earlier launcher made for this job."""
-        self._remember(workspace.host, copies_folder(workspace, token))
+        self._remove_on_close(workspace.host, copies_folder(workspace, token))
 
     def close(self) -> None:
         """Remove the copies, except where a job that may still be on the cluster uses them."""
-        self._locks.close()
+        self._folder_locks.close()
         _tokens_in_use.discard(self.token)
-        for host, folder in self._folders.values():
+        for host, folder in self._folders_to_remove.values():
             remove_if_unused(host, folder)
 
-    def _open(self, host: Host, folder: Path, may_sweep: bool) -> None:
+    def _open_folder(self, host: Host, folder: Path, remove_old: bool) -> None:
+        """Create the command's folder, and lock it until `close`, so that no other launcher removes it."""
         _tokens_in_use.add(self.token)
-        if may_sweep:
-            remove_unused(host, folder.parent.parent)
-        self._remember(host, folder)
-        self._locks.enter_context(host.lock(folder))
+        if remove_old:
+            remove_unused(host, jobs_folder=folder.parent.parent)
+        self._remove_on_close(host, folder)
+        self._folder_locks.enter_context(host.lock(folder))
         host.write({folder / ".gitignore": "*\n"})
 
-    def _link(self, request: CopyRequest, workspace: Workspace, folder: Path) -> None:
-        host, destination = workspace.host, folder / request.name
-        for place, code in request.parts.items():
-            original = self._original(code, workspace, folder)
-            host.link(original, Path(os.path.normpath(destination / place)), request.own_files)
+    def _link_parts(self, request: CopyRequest, workspace: Workspace, folder: Path) -> None:
+        """Fill the requested folder with hard links to each version, which is exported on its first use."""
+        host = workspace.host
+        destination = folder / request.name
+        for inner_path, code in request.parts.items():
+            original = folder / "originals" / short_hash(code.version, 16)
+            self._create_once(host, original, functools.partial(workspace.put_code, code, original))
+            host.link(original, Path(os.path.normpath(destination / inner_path)), request.own_files)
         if request.marks:
             host.write({destination / name: "" for name in request.marks})
 
-    def _original(self, code: CodeToCopy, workspace: Workspace, folder: Path) -> Path:
-        original = folder / "originals" / short_hash(code.version, 16)
-        self._once(workspace.host, original, lambda: workspace.put(code, original))
-        return original
+    def _remove_on_close(self, host: Host, folder: Path) -> None:
+        self._folders_to_remove[host.shown(folder)] = (host, folder)
 
-    def _remember(self, host: Host, folder: Path) -> None:
-        self._folders[host.shown(folder)] = (host, folder)
-
-    def _once(self, host: Host, path: Path, make: Callable[[], None]) -> None:
-        """Make the path for the first job that asks. Those that come meanwhile wait for it."""
+    def _create_once(self, host: Host, path: Path, create: Callable[[], None]) -> None:
+        """Call `create` for the first job that needs the path. Jobs that come meanwhile wait for it."""
         key = host.shown(path)
-        with self._turns.setdefault(key, threading.Lock()):
-            if key in self._done:
+        with self._creation_locks.setdefault(key, threading.Lock()):
+            if key in self._created:
                 return
-            if path.name != self.token:
+            is_command_folder = path.name == self.token
+            if not is_command_folder:
                 host.remove([path])  # what a failed try has left
-            make()
-            self._done.add(key)
+            create()
+            self._created.add(key)
 
 
 def copies_folder(workspace: Workspace, token: str) -> Path:
+    """Return the folder of the command with this token, beside the job's home."""
     return workspace.home.path.parent / COPIES_FOLDER / token
 
 
@@ -118,21 +128,26 @@ def remove_unused(host: Host, jobs_folder: Path) -> None:
 
 
 def remove_if_unused(host: Host, folder: Path) -> None:
-    """Remove one command's copies, unless its launcher lives or one of its jobs is still submitted."""
+    """Remove one command's copies, unless its launcher still runs or one of its jobs is still submitted."""
     if not _TOKEN.fullmatch(folder.name) or folder.name in _tokens_in_use:
         return
-    with _removing, contextlib.suppress(Busy, InputError, Unreachable):
+    with _removal_lock, contextlib.suppress(Busy, InputError, Unreachable):
         with host.lock(folder):
-            if _has_user(host, folder):
+            if _is_used_by_submitted_job(host, folder):
+                logger.debug("keeping %s, which a submitted job uses", folder)
                 return
             host.remove([folder / "*", folder / ".gitignore"])
         host.remove([], if_empty=[folder, folder.parent, folder.parent.parent])
 
 
-def _has_user(host: Host, folder: Path) -> bool:
-    submitted = {file.parent.name: file for file in host.list(folder.parent.parent, f"*/{SUBMISSION_FILE}")}
+def _is_used_by_submitted_job(host: Host, folder: Path) -> bool:
+    """Return whether one of the jobs that marked a command's folder still has a record that names it."""
+    jobs_folder = folder.parent.parent
+    record_files = {file.parent.name: file for file in host.list(jobs_folder, f"*/{SUBMISSION_FILE}")}
     for mark in host.list(folder / "users", "*"):
-        submission = Submission.read(host, submitted[mark.name]) if mark.name in submitted else None
+        if mark.name not in record_files:
+            continue
+        submission = Submission.read(host, record_files[mark.name])
         if submission and submission.copies == folder.name:
             return True
     return False

@@ -1,4 +1,4 @@
-"""One status call a round for all the jobs that this process has on a scheduler."""
+"""Polls a scheduler in the background, with one status call for all the jobs that this process has there."""
 
 from __future__ import annotations
 
@@ -12,69 +12,89 @@ from dataclasses import dataclass
 
 from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, State
 
+_DAY_SECONDS = 86400
+
 
 @dataclass(frozen=True)
 class PollResult:
-    asked: float  # time.monotonic() before the call, so the state is no older than this
+    """A job's state after one round of polling, or the error that the round raised."""
+
+    asked_at: float  # time.monotonic() before the call, so the state is no older than this
     state: State | Exception
 
 
-_lock = threading.Lock()
+@dataclass(frozen=True)
+class _Subscription:
+    inbox: queue.SimpleQueue[PollResult]
+    poll_interval: float
+
+
+_lock = threading.Lock()  # guards `_pollers`, and each poller's subscriptions
 _pollers: dict[Hashable, _Poller] = {}
 
 
 @contextlib.contextmanager
-def answers(backend: Backend, job: ClusterJob) -> Iterator[queue.SimpleQueue[PollResult]]:
-    """The job's state after each round. Rounds have their own thread, so a slow one holds up no launcher."""
+def poll_in_background(backend: Backend, job: ClusterJob) -> Iterator[queue.SimpleQueue[PollResult]]:
+    """Yield a queue that gets the job's state after each round of polling.
+
+    Jobs on the same scheduler share one thread, so a slow round holds up no launcher.
+    """
     key: Hashable = (backend.cluster.type, frozenset(backend.address.items()), frozenset(backend.env.items()))
     inbox: queue.SimpleQueue[PollResult] = queue.SimpleQueue()
     with _lock:
-        is_first = key not in _pollers
-        if is_first:
+        is_first_job = key not in _pollers
+        if is_first_job:
             _pollers[key] = _Poller(backend)
         poller = _pollers[key]
-        poller.members[job] = (inbox, backend.timeouts.poll_interval)
-        if is_first:
+        poller.subscriptions[job] = _Subscription(inbox, backend.timeouts.poll_interval)
+        if is_first_job:
             poller.start()
     try:
         yield inbox
     finally:
         with _lock:
-            del poller.members[job]
-            if not poller.members:
+            del poller.subscriptions[job]
+            if not poller.subscriptions:
                 del _pollers[key]
                 poller.done.set()
 
 
 class _Poller(threading.Thread):
+    """The thread that polls one scheduler until `done` is set."""
+
     def __init__(self, backend: Backend) -> None:
         super().__init__(name="poller", daemon=True)
         self.done = threading.Event()
-        self.backend = type(backend)(backend.cluster, backend.env, self.done)
-        self.members: dict[ClusterJob, tuple[queue.SimpleQueue[PollResult], float]] = {}
+        self.subscriptions: dict[ClusterJob, _Subscription] = {}
+        # A back end of its own, which the first job's stop does not interrupt.
+        self._backend = type(backend)(backend.cluster, backend.env, self.done)
 
     def run(self) -> None:
         # The first rounds come sooner, so that a short job or a hopeless request is soon known.
-        early = 1.0
-        while not self.done.wait(min(early, self._interval()) * random.uniform(0.9, 1.1)):
-            early = min(2 * early, 86400)
-            self._round()
+        longest_pause = 1.0
+        while True:
+            pause = min(longest_pause, self._shortest_interval()) * random.uniform(0.9, 1.1)
+            if self.done.wait(pause):
+                return
+            longest_pause = min(2 * longest_pause, _DAY_SECONDS)
+            self._poll_all_jobs()
 
-    def _interval(self) -> float:
+    def _shortest_interval(self) -> float:
         with _lock:
-            return min((interval for _, interval in self.members.values()), default=0)
+            intervals = [subscription.poll_interval for subscription in self.subscriptions.values()]
+        return min(intervals, default=0)
 
-    def _round(self) -> None:
+    def _poll_all_jobs(self) -> None:
         with _lock:
-            inboxes = {job: inbox for job, (inbox, _) in self.members.items()}
+            inboxes = {job: subscription.inbox for job, subscription in self.subscriptions.items()}
         if not inboxes:
             return
-        asked = time.monotonic()
+        asked_at = time.monotonic()
         try:
-            states = self.backend.poll(list(inboxes))
+            states = self._backend.poll(list(inboxes))
         except Exception as error:  # each launcher raises it again in its own thread, or waits it out
             for inbox in inboxes.values():
-                inbox.put(PollResult(asked, error))
-        else:
-            for job, inbox in inboxes.items():
-                inbox.put(PollResult(asked, states.get(job.name, FORGOTTEN)))
+                inbox.put(PollResult(asked_at, error))
+            return
+        for job, inbox in inboxes.items():
+            inbox.put(PollResult(asked_at, states.get(job.name, FORGOTTEN)))

@@ -1,293 +1,264 @@
-"""One launcher's dealings with a cluster for one job, with each step on record before it is taken."""
+"""What surrounds a job's attempts: the connection, the lock, the code, the record, and the clean-up."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import functools
+import logging
 import os
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ci_gen.base.errors import Interrupted
-from ci_gen.base.scalars import format_duration
-from ci_gen.base.text import some
-from ci_gen.clusters.backend import (
-    ClusterJob,
-    JobPhase,
-    QueueFull,
-    Rejected,
-    State,
-    SubmitCommand,
-    open_backend,
-    rejected,
-)
+from ci_gen.base.text import short_hash, some
+from ci_gen.clusters.backend import ClusterJob, SubmitRequest, open_backend
 from ci_gen.clusters.hosts.host import CodeToCopy, Unreachable
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN
-from ci_gen.results.result import Attempt, Cause
-from ci_gen.submit.artifacts import remove_outward_links
-from ci_gen.submit.cancel import take_over
-from ci_gen.submit.collect import blank, collect, output_so_far
+from ci_gen.submit.attach import attach_or_cancel
+from ci_gen.submit.collect import remove_outward_links
+from ci_gen.submit.copies import copies_folder
 from ci_gen.submit.interface import SubmitContext, Workload
-from ci_gen.submit.live_log import LiveLog
-from ci_gen.submit.record import job_name
+from ci_gen.submit.record import Submission, find_orphans, job_name, origin_of
 from ci_gen.submit.secrets import Secrets, without_own_tokens
-from ci_gen.submit.submission_builder import SubmissionBuilder
-from ci_gen.submit.watch import CANCELLED, Ending, StatusLine, Watch, cancel
+from ci_gen.submit.watch import StatusLine, try_cancel
+from ci_gen.submit.workspace import Workspace, run_folder_in_workdir
 
-_turns = threading.BoundedSemaphore(4)  # spares the controller when a hundred jobs start together
+logger = logging.getLogger(__name__)
+
+# A sample request has these in place of its random parts, so that the same work always reads the same.
+_SAMPLE_NAME_TOKEN = "x" * 64
+_SAMPLE_COPIES_TOKEN = "x" * 12
 
 
 class ClusterSession:
-    """Making one touches nothing, and refuses a request that cannot be rendered."""
+    """One launcher's use of a cluster for one job.
+
+    Creating a session touches nothing, and raises if the job's request cannot be rendered.
+    """
+
+    # `_plan` sets these.
+    workspace: Workspace
+    sample_request: SubmitRequest  # what the first attempt would submit, but for the random parts of names
+    dry_run: str  # that request as text
+    record: Submission  # the content of submission.json
 
     def __init__(self, workload: Workload, folder: JobFolder, context: SubmitContext) -> None:
         self.workload = workload
         self.context = context
         self.folder = JobFolder(Path(os.path.abspath(folder.path)))
-        declared = workload.resources.secrets
-        env = context.env if workload.cluster.traits.container else without_own_tokens(context.env, declared)
+        self.secrets = Secrets.of(context.env, workload.resources.secrets)
+
+        env = context.env
+        if not workload.cluster.traits.container:  # such a job inherits the launcher's variables
+            env = without_own_tokens(env, workload.resources.secrets)
         self.backend = open_backend(workload.cluster, env, context.stop)
         self.host = self.backend.host
-        self.secrets = Secrets.of(context.env, declared)
-        self.status = StatusLine(
-            lambda text: context.on_status(self.secrets.hide_in(text)), self.backend.timeouts.heartbeat
-        )
-        self._may_have_job = False  # that could not be cancelled, or whose fate is unknown
-        self._use(SubmissionBuilder(workload, self.folder, context, self.backend))
+        self.status = StatusLine(self._print_status, self.backend.timeouts.heartbeat)
+        self.cancel_has_failed = False  # then the job's fate is unknown, and its record must stay
+        self._plan()
 
-    def connect(self, waits: bool = True) -> None:
-        self.host.connect(self._waiting if waits else None)
+    @property
+    def job(self) -> ClusterJob:
+        """The job that the record names."""
+        return self.workspace.job_of(self.record)
+
+    def connect(self, wait_out_outages: bool = True) -> None:
+        """Connect to the cluster's host."""
+        on_wait = self.report_outage if wait_out_outages else None
+        self.host.connect(on_wait)
         if self.host.is_remote:
-            self._use(SubmissionBuilder(self.workload, self.folder, self.context, self.backend))
-
-    def _use(self, layout: SubmissionBuilder) -> None:
-        self.layout, self.workspace, self.record = layout, layout.workspace, layout.first_record
-        self.dry_run = layout.dry_run
+            self._plan()  # the workdir may name the host's variables, which are known only now
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[ClusterSession]:
-        """Whatever ends it, it leaves no job behind, or at least the record of one."""
-        context = self.context
+        """Lock the job's folders, and attach to an earlier launcher's job or else put the code in place.
+
+        However the context ends, it leaves no job behind, or at least the record of one.
+        """
         self.connect()
         self.backend.check_programs()
         self.backend.check_secrets(self.workload.resources.secrets)
-        self._use(self.layout.of_an_orphan() or self.layout)
-        workspace = self.workspace
-        with workspace.locked():
-            if earlier := take_over(
-                workspace, self.record, self.workload.attaching, context.env, context.stop, self.status.set
-            ):
-                self.record = earlier
-                self._note()
-                if earlier.copies:
-                    context.copies.adopt(workspace, earlier.copies)
-            else:
-                workspace.clear()
+        self._move_to_matching_orphan()
+        with self.workspace.locked():
+            is_attached = self._attach()
+            if not is_attached:
+                self.workspace.clear()
             try:
-                if not earlier:
+                if not is_attached:
                     with contextlib.suppress(Interrupted):  # then the attempt finds that it is cancelled
                         self._put_code_in_place()
                 yield self
             finally:
-                self._close()
+                self._clean_up()
+
+    def build_request(
+        self, job: ClusterJob, avoid: tuple[str, ...] = (), copies_token: str = _SAMPLE_COPIES_TOKEN
+    ) -> SubmitRequest:
+        """Return what to submit for an attempt. `copies_token` names the folder of the private copies."""
+        workspace = self.workspace
+        workload = self.workload
+        snapshot = self.context.snapshot
+        code_top = snapshot.location.top
+        project_root = snapshot.root
+        if workload.copy:
+            code_top = copies_folder(workspace, copies_token) / workload.copy.name
+            project_root = code_top
+        elif workspace.is_staged:
+            root_from_top = snapshot.root.resolve().relative_to(code_top.resolve())
+            code_top = workspace.code
+            project_root = code_top / root_from_top
+        paths = self.backend.site(project_root, job.output, workspace.home.scratch)
+        return SubmitRequest(job, workload.resources, paths, workload.script(paths), avoid, str(code_top))
+
+    def update_record(self, **changes: Any) -> None:
+        """Change these fields of the record, and write it to submission.json."""
+        self.record = dataclasses.replace(self.record, **changes)
+        self.workspace.save(self.record)
+
+    def may_be_on_cluster(self, number: int) -> bool:
+        """Return whether this attempt is on record as submitted, and not yet as gone."""
+        return bool(self.record.name) and self.record.number == number
+
+    def report_outage(self, reason: str) -> None:
+        self.status.set(f"waiting for the scheduler: {reason}")
+        self.status.beat()
+
+    def _print_status(self, text: str) -> None:
+        self.context.on_status(self.secrets.hide_in(text))
+
+    def _plan(self, run_folder: Path | None = None) -> None:
+        """Work out where the job's files go and what it would submit, without touching the cluster.
+
+        `run_folder` replaces this run's own folder in the workdir.
+        """
+        context = self.context
+        cluster = self.workload.cluster
+        parent = self.folder.path.parent
+        results = Path(os.path.abspath(context.results or parent))
+        within = "."
+        if parent.is_relative_to(results):
+            within = str(parent.relative_to(results))
+        if run_folder is None:
+            run_folder = run_folder_in_workdir(cluster, self.host, context.project, results, context.run)
+        self.workspace = Workspace.of(self.folder, within, run_folder, self.host)
+
+        sample_name = job_name(self.workload.job_id, self.backend.name_length, _SAMPLE_NAME_TOKEN)
+        sample_job = self.workspace.job(sample_name, number=1)
+        self.sample_request = self.build_request(sample_job)
+        command = self.backend.render(self.sample_request)
+        self.dry_run = command.describe(sample_job.folder, cluster.common.host)
+        self.record = self._new_record(within)
+
+    def _new_record(self, within: str) -> Submission:
+        """Return the record of a job that has not been submitted yet. `within` is as in Submission."""
+        workload = self.workload
+        cluster = workload.cluster
+        context = self.context
+
+        home = ""
+        if self.workspace.is_staged:
+            home = str(self.workspace.home.path)
+        inputs = None
+        if workload.attaching:
+            inputs = workload.attaching.planned.inputs.for_sharing()
+
+        in_checkout_since = 0
+        in_checkout_until = 0
+        has_isolated_copy = workload.copy is not None and workload.copy.is_isolated
+        if not self.workspace.is_staged and not has_isolated_copy:
+            longest_seconds = cluster.worst_case_seconds(workload.resources.time_limit)
+            in_checkout_since = context.snapshot.last_change
+            in_checkout_until = time.time_ns() + longest_seconds * 10**9
+
+        return Submission(
+            job_id=workload.job_id,
+            run=context.run,
+            cluster=cluster.name,
+            type=cluster.type,
+            fingerprint=short_hash(f"{cluster.name} {workload.resources} {self.dry_run}", 16),
+            address=self.backend.address,
+            home=home,
+            within=within,
+            origin=origin_of(context.snapshot),
+            keep_checkpoints=context.keep_checkpoints,
+            secrets=workload.resources.secrets,
+            inputs=inputs,
+            in_checkout_since=in_checkout_since,
+            in_checkout_until=in_checkout_until,
+        )
+
+    def _move_to_matching_orphan(self) -> None:
+        """Use the folder of a job that another checkout's killed launcher left for the same work, if any.
+
+        Outside CI no pipeline names the run, so a fresh checkout has to look for its job on the host.
+        """
+        if not self.host.is_remote or self.context.run != LOCAL_RUN:
+            return
+        home = self.workspace.home
+        orphans = find_orphans(self.host, self.workspace.workdir, home.path.name, lambda: self.record.origin)
+        if not orphans or self.host.exists(home.submission_file):
+            return
+        for record_file, orphan in orphans.items():
+            # A fingerprint covers the job's paths, so ours must be taken as if the job were in that folder.
+            self._plan(run_folder=record_file.parent.parent)
+            if self.record.fingerprint == orphan.fingerprint:
+                logger.debug("%s was left by another checkout, and is the same work", record_file)
+                return
+        self._plan()
+
+    def _attach(self) -> bool:
+        """Take over the job that an earlier launcher left for the same work, and return whether one had."""
+        earlier = attach_or_cancel(
+            self.workspace, self.record, self.workload.attaching, self.context, self.status.set
+        )
+        if earlier is None:
+            return False
+        self.record = earlier
+        self.workspace.save(earlier)
+        if earlier.copies:
+            self.context.copies.adopt(self.workspace, earlier.copies)
+        return True
 
     def _put_code_in_place(self) -> None:
-        context, workspace, request = self.context, self.workspace, self.workload.copy
-        if request:
-            self.status.set(f"copying {request.description}")
+        """Make the job's private copy of the code, or copy the project to the workdir, if it needs either."""
+        context = self.context
+        workspace = self.workspace
+        copy_request = self.workload.copy
+        if copy_request:
+            self.status.set(f"copying {copy_request.description}")
             # A pipeline's folder in a workdir is shared with launchers on other machines.
-            may_sweep = not workspace.is_staged or context.run == LOCAL_RUN
-            context.copies.provide(request, workspace, may_sweep)
+            remove_old = not workspace.is_staged or context.run == LOCAL_RUN
+            context.copies.provide(copy_request, workspace, remove_old)
             self.record = dataclasses.replace(self.record, copies=context.copies.token)
         elif workspace.is_staged:
             self.status.set(f"copying the project to {self.host.shown(workspace.code)}")
-            exporter = context.exporter
-            export = functools.partial(exporter.export, exporter.snapshot.location.top.resolve())
-            workspace.put(
-                CodeToCopy(
-                    f"{exporter.snapshot.root} {exporter.snapshot.commit} {exporter.snapshot.id}",
-                    export,
-                    exporter,
-                ),
-                workspace.code,
-            )
+            snapshot = context.snapshot
+            version = f"{snapshot.root} {snapshot.commit} {snapshot.id}"
+            export = functools.partial(context.exporter.export, snapshot.location.top.resolve())
+            workspace.put_code(CodeToCopy(version, export, context.exporter), workspace.code)
 
-    def attempt(self, number: int, avoid: tuple[str, ...]) -> Attempt:
-        """With its cause as the scheduler tells it. Raises Unreachable if it is cut off from the files."""
-        if number <= len(self.record.ended):
-            self._collect(number)
-            return self.record.ended[number - 1]
-        try:
-            return self._run(number, avoid)
-        except Rejected:
-            if not avoid:
-                raise
-            self.status.set(f"too few nodes without {', '.join(avoid)}; allowing them again")
-            return self._run(number, ())
-
-    def cut_off(self, number: int, error: Unreachable) -> Attempt:
-        """Nothing is known of how the attempt went, so none of its output may be judged."""
-        blank(self.folder, number)
-        lost = State(JobPhase.ENDED, f"the cluster's files are out of reach: {error}", Cause.LOST)
-        return self._attempt_of(number, Ending(CANCELLED if self.context.stop.is_set() else lost))
-
-    def may_be_live(self, number: int) -> bool:
-        return bool(self.record.name) and self.record.number == number
-
-    def _close(self) -> None:
+    def _clean_up(self) -> None:
+        """Cancel a job that is still submitted, and then remove its record and all that is not a result."""
         links = remove_outward_links(self.folder.path)
         if links:
-            self.status.set(
-                f"removed from the results, since they lead out of them: the links {some(links, 3)}"
-            )
-        home, keeps = self.workspace.home, self.context.keep_checkpoints
-        if self.record.name and (self._may_have_job or not cancel(self.backend, self._job())):
-            self.status.set(f"{self.record.name} may still be on the cluster; 'ci-gen cancel' will end it")
-            return
+            self.status.set(f"removed links that lead out of the results: {some(links, 3)}")
+
+        if self.record.name:
+            is_gone = not self.cancel_has_failed and try_cancel(self.backend, self.job)
+            if not is_gone:
+                name = self.record.name
+                self.status.set(f"{name} may still be on the cluster; 'ci-gen cancel' will end it")
+                return
+
+        home = self.workspace.home
+        keep_checkpoints = self.context.keep_checkpoints
         try:
-            self.workspace.close(keeps)
-            if keeps and self.host.list(home.scratch, "*"):
+            self.workspace.close(keep_checkpoints)
+            if keep_checkpoints and self.host.list(home.scratch, "*"):
                 self.status.set(f"checkpoints are kept in {self.host.shown(home.scratch)}")
         except Unreachable:
             self.status.set(f"{self.host.shown(home.path)} is left; 'ci-gen cancel' will remove it")
-
-    def _run(self, number: int, avoid: tuple[str, ...]) -> Attempt:
-        is_inherited = self.may_be_live(number)
-        if not is_inherited:
-            self._note(
-                name=job_name(self.workload.job_id, self.backend.name_length), number=number, scheduler_id=""
-            )
-        log = LiveLog(self.host, self._job().log, self.secrets, self.context.on_log, self.context.log_room)
-        ending = self._submit(avoid, is_inherited) or self._watch(number, log).until_over()
-        self._may_have_job = not ending.is_gone
-        state = ending.state
-        if self._may_have_job and self.host.is_remote and self.context.stop.is_set():
-            raise Unreachable("there is no time left to try again")
-        if state.cause is Cause.LOST and state.phase is JobPhase.ENDED and self._is_marked():
-            state = dataclasses.replace(CANCELLED, nodes=state.nodes)
-        state = self.backend.conclude(self._job(), state)
-        if state.phase is JobPhase.REJECTED and ending.is_gone:
-            self._note(name="")
-            raise rejected(self.backend.cluster, self.secrets.hide_in(state.detail))
-        log.show_rest(give_up=self.context.stop.is_set)
-        if ending.log_size is not None and state.cause is not Cause.CANCELLED:
-            self.host.write({self.workspace.home.log_size_file(number): str(ending.log_size)})
-        self._collect(number)
-        attempt = self._attempt_of(number, dataclasses.replace(ending, state=state))
-        if ending.is_gone:
-            self._note(name="", ended=(*self.record.ended, attempt))
-        return attempt
-
-    def _watch(self, number: int, log: LiveLog) -> Watch:
-        hook = self.workload.should_stop
-        return Watch(
-            self.backend,
-            self.layout.order(self._job(), copies=self.record.copies),
-            log,
-            self.status,
-            self._is_cancelled,
-            lambda: hook(output_so_far(self.workspace, number)) if hook else None,
-        )
-
-    def _collect(self, number: int) -> None:
-        for trouble in collect(self.workspace, number, self.secrets):
-            self.status.set(f"warning: not all of the output was copied back: {trouble}")
-
-    def _attempt_of(self, number: int, ending: Ending) -> Attempt:
-        state, record, folder = ending.state, self.record, self.folder
-        late = f"it ran past its time limit of {format_duration(self.workload.resources.time_limit)}"
-        return Attempt(
-            number=number,
-            cause=state.cause,
-            detail=late if state.cause is Cause.TIME_LIMIT else self.secrets.hide_in(state.detail),
-            name=record.name,
-            scheduler_id=record.scheduler_id if record.name else "",
-            nodes=state.nodes,
-            suspect_nodes=state.suspects or (state.nodes if state.cause is Cause.NODE_FAILURE else ()),
-            queued_seconds=round(ending.queued_seconds, 1),
-            run_seconds=round(ending.run_seconds, 1),
-            log=folder.log(number).relative_to(folder.path).as_posix(),
-        )
-
-    def _submit(self, avoid: tuple[str, ...], is_inherited: bool) -> Ending | None:
-        """Returns an ending only if the job did not get as far as being watched."""
-        job = self._job()
-        command = self.backend.render(self.layout.order(job, avoid, self.record.copies))
-        for note in command.notes:
-            self.status.set(f"note: {note}")
-        if not (is_inherited and self.host.exists(job.log)):  # which is written last
-            files = {job.folder / name: text for name, text in command.files.items()}
-            self.host.write({**files, job.log: ""}, [job.output, self.workspace.home.scratch])
-        waited = self.backend.timeouts.queue_timeout
-        try:
-            found = job.id or self._submit_once(job, command, may_exist=is_inherited)
-        except Rejected:
-            self._note(name="")
-            raise
-        except QueueFull as error:
-            detail = f"the scheduler took no further job for {format_duration(waited)}: {error}"
-            return Ending(State(JobPhase.ENDED, detail, Cause.QUEUE_TIMEOUT), queued_seconds=waited)
-        except Unreachable as error:
-            lost = State(JobPhase.ENDED, f"the scheduler did not take the job: {error}", Cause.LOST)
-            return Ending(lost, is_gone=cancel(self.backend, job))
-        if found:
-            self._note(scheduler_id=found)
-        if not found or self._is_marked():
-            return Ending(CANCELLED, is_gone=cancel(self.backend, self._job()))
-        verb = "attached to" if is_inherited else "submitted"
-        self.status.set(f"{verb} {job.name}" + (f" (id {found})" if found != job.name else ""))
-        return None
-
-    def _submit_once(self, job: ClusterJob, command: SubmitCommand, may_exist: bool) -> str | None:
-        """The scheduler's id, or None if cancelled first. Raises Unreachable after too long an outage."""
-        backend = self.backend
-        deadline = time.monotonic() + backend.timeouts.outage_timeout
-        queue_deadline = time.monotonic() + backend.timeouts.queue_timeout
-        while not self._is_cancelled():
-            self.status.beat()
-            if not _turns.acquire(timeout=0.2):
-                continue
-            try:
-                # A submission that got no answer may have been accepted all the same.
-                if may_exist and (found := backend.find(job)):
-                    return found
-                may_exist = True
-                return backend.submit(job, command)
-            except QueueFull as error:
-                if time.monotonic() > queue_deadline:
-                    raise
-                may_exist = False
-                deadline = time.monotonic() + backend.timeouts.outage_timeout
-                self.status.set(f"queued (too many jobs are submitted: {error})")
-            except Unreachable as error:
-                if time.monotonic() > deadline:
-                    raise
-                if not self._is_cancelled():
-                    self._waiting(str(error))
-            finally:
-                _turns.release()
-            backend.stop.wait(backend.timeouts.poll_interval)
-        return None
-
-    def _waiting(self, why: str) -> None:
-        self.status.set(f"waiting for the scheduler: {why}")
-        self.status.beat()
-
-    def _is_cancelled(self) -> bool:
-        """Asked several times a second, which is too often for a remote host."""
-        return self.context.stop.is_set() or (not self.host.is_remote and self._is_marked())
-
-    def _is_marked(self) -> bool:
-        return self.host.exists(self.workspace.cancel_mark)
-
-    def _job(self) -> ClusterJob:
-        return self.workspace.job(self.record.name, self.record.number, self.record.scheduler_id)
-
-    def _note(self, **changes: Any) -> None:
-        self.record = dataclasses.replace(self.record, **changes)
-        self.workspace.save(self.record)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import logging
 import queue
 import time
 from collections.abc import Callable
@@ -17,100 +18,21 @@ from ci_gen.clusters.settings import METRIC_FILES, WIND_DOWN, Timeouts
 from ci_gen.results.names import TOLD_FILE
 from ci_gen.results.result import Cause
 from ci_gen.submit.live_log import LiveLog
-from ci_gen.submit.poller import PollResult, answers
+from ci_gen.submit.poller import PollResult, poll_in_background
 
-
-class StatusLine:
-    def __init__(self, say: Callable[[str], None], heartbeat: float) -> None:
-        self._say = say
-        self._heartbeat = heartbeat
-        self._text = ""
-        self._changed = self._spoke = time.monotonic()
-
-    def set(self, text: str) -> None:
-        if text != self._text:
-            self._text = text
-            self._changed = self._spoke = time.monotonic()
-            self._say(text)
-
-    def beat(self, last_line: Callable[[], str] = str) -> None:
-        now = time.monotonic()
-        if now - self._spoke >= self._heartbeat:
-            self._spoke = now
-            more = f"; the log is at: {line}" if (line := last_line()) else ""
-            self._say(f"{self._text}, for {format_duration(now - self._changed)} now{more}")
-
-
-class Clocks:
-    """`now` is when the state was asked for. So a limit is only held against a job that was seen alive
-    after it ran out, and one that ended between two polls keeps its own verdict."""
-
-    def __init__(self, timeouts: Timeouts, time_limit: int, now: float) -> None:
-        self.timeouts = timeouts
-        self.time_limit = time_limit
-        self.phase = JobPhase.QUEUED
-        self.has_started = False
-        self.queued = 0.0
-        self.ran = 0.0
-        self.heard = now  # when the log last grew
-        self._answered = now
-        self._changed = now
-
-    def outage(self, reason: str, now: float) -> State | None:
-        if now - self._answered <= self.timeouts.outage_timeout:
-            return None
-        span = format_duration(self.timeouts.outage_timeout)
-        return _over(Cause.LOST, f"the scheduler was out of reach for {span}: {reason}")
-
-    def take(self, state: State, now: float) -> State | None:
-        """The reason to end the job, if there is one."""
-        passed, self._answered = max(0.0, now - self._answered), now
-        if self.phase in (JobPhase.RUNNING, JobPhase.UNKNOWN) or state.phase is JobPhase.ENDED:
-            self.ran += passed
-        else:
-            self.queued += passed
-        if state.elapsed is not None:
-            self.ran = state.elapsed
-        if state.phase is not self.phase:
-            self.phase, self._changed = state.phase, now
-        self.has_started |= state.phase is JobPhase.RUNNING
-        return self._overdue(state, silent=now - max(self.heard, self._changed))
-
-    def _overdue(self, state: State, silent: float) -> State | None:
-        timeouts, phase = self.timeouts, state.phase
-        if phase is JobPhase.REJECTED:
-            return state
-        if phase is JobPhase.QUEUED and self.has_started:
-            # It would start again on top of its own half-written output.
-            return _over(Cause.PREEMPTION, "the scheduler put the job back in the queue")
-        if phase in (JobPhase.QUEUED, JobPhase.PAUSED) and self.queued > timeouts.queue_timeout:
-            why = f" ({state.detail})" if state.detail else ""
-            return _over(
-                Cause.QUEUE_TIMEOUT, f"still {phase.value} after {format_duration(self.queued)}{why}"
-            )
-        if phase is JobPhase.RUNNING and self.ran > self.time_limit:
-            return _over(Cause.TIME_LIMIT, "")
-        if phase is JobPhase.RUNNING and silent > timeouts.hang_timeout:
-            return _over(Cause.HANG, f"no output for {format_duration(timeouts.hang_timeout)}")
-        if phase is JobPhase.UNKNOWN and (
-            silent > timeouts.lost_after or self.ran > self.time_limit + timeouts.lost_after
-        ):
-            return _over(Cause.LOST, state.detail or "the scheduler no longer knows the job")
-        return None
-
-
-def _over(cause: Cause, detail: str) -> State:
-    return State(JobPhase.ENDED, detail, cause)
-
+logger = logging.getLogger(__name__)
 
 CANCELLED = State(JobPhase.ENDED, "", Cause.CANCELLED)
 
-_TICK = 0.2
-_REMOTE_TICK = 2.0
+_TICK_SECONDS = 0.2  # how often the watcher looks for a stop and for new lines of a local log
+_REMOTE_LOG_SECONDS = 2.0  # how often it reads a remote log that is being shown
+_MAX_OUTPUT_CHECK_SECONDS = 300  # the longest pause between two checks of a running job's output
 
 
 @dataclass(frozen=True)
 class Ending:
+    """How a job ended, and how long it had queued and run."""
+
     state: State  # ENDED or REJECTED
     queued_seconds: float = 0.0
     run_seconds: float = 0.0
@@ -118,142 +40,308 @@ class Ending:
     is_gone: bool = True  # False if it may still be on the cluster
 
 
-class Watch:
-    def __init__(
-        self,
-        backend: Backend,
-        order: SubmitRequest,
-        log: LiveLog,
-        status: StatusLine,
-        is_cancelled: Callable[[], bool],
-        should_stop: Callable[[], str | None],
-    ) -> None:
-        self.backend = backend
-        self.job = order.job
-        self.shares_files = order.site.shared
-        self.log = log
-        self.status = status
-        self.is_cancelled = is_cancelled
-        self.should_stop = should_stop
-        self._folders = (order.site.output, order.site.scratch)
-        self._metric_sizes = b""
-        self._next_review = self._next_look = 0.0
-        self._listened = time.monotonic()
-        self.clocks = Clocks(backend.timeouts, order.resources.time_limit, time.monotonic())
-        self.nodes: dict[str, None] = {}  # an ended job may no longer list them
-
-    def until_over(self) -> Ending:
-        with answers(self.backend, self.job) as inbox:
-            while True:
-                answer = self._next(inbox)
-                if self.is_cancelled():
-                    return self._end(CANCELLED, inbox)
-                if answer is None:
-                    continue
-                if isinstance(answer.state, Exception):
-                    self.status.set(f"waiting for the scheduler: {answer.state}")
-                    verdict = self.clocks.outage(str(answer.state), answer.asked)
-                else:
-                    state = self.backend.observe(self.job, answer.state)
-                    self.nodes |= dict.fromkeys(state.nodes)
-                    self._listen_to_metrics(state)
-                    verdict = self.clocks.take(state, answer.asked)
-                    if state.phase is JobPhase.ENDED:
-                        return self._ending(state)
-                    self._report(state)
-                    verdict = verdict or self._review(state)
-                if verdict:
-                    return self._end(verdict, inbox)
-
-    def _next(self, inbox: queue.SimpleQueue[PollResult]) -> PollResult | None:
-        """The newest answer, if one comes soon. Meanwhile the log and the heartbeat go on."""
-        answer = None
-        with contextlib.suppress(queue.Empty):
-            answer = inbox.get(timeout=_TICK)
-            while True:
-                answer = inbox.get_nowait()
-        if answer and not isinstance(answer.state, (State, Unreachable)):
-            raise answer.state
-        if self._is_time_to_look(answer):
-            if self.log.has_grown():
-                self.clocks.heard = time.monotonic()
-            self.log.show()
-            self._next_look = time.monotonic() + _REMOTE_TICK
-        self.status.beat(self.log.last_line)
-        return answer
-
-    def _is_time_to_look(self, answer: PollResult | None) -> bool:
-        """Each look at a remote log is a command there. One that is not shown only has to prove life."""
-        now, clocks = time.monotonic(), self.clocks
-        if not self.backend.host.is_remote:
-            return True
-        if self.backend.stop.is_set():
-            return False
-        if not (answer and isinstance(answer.state, State)):
-            return self.log.is_shown and clocks.has_started and now > self._next_look
-        is_doubtful = answer.state.phase is JobPhase.UNKNOWN
-        is_quiet = now - clocks.heard > clocks.timeouts.hang_timeout / 10
-        return answer.state.phase is not JobPhase.QUEUED and (self.log.is_shown or is_doubtful or is_quiet)
-
-    def _listen_to_metrics(self, state: State) -> None:
-        """Take growing metric files for a sign of life. They are looked at only while the log is quiet."""
-        now, clocks = time.monotonic(), self.clocks
-        is_due = now - max(clocks.heard, self._listened) > clocks.timeouts.hang_timeout / 4
-        if not (is_due and self.shares_files and state.phase is JobPhase.RUNNING):
-            return
-        self._listened = now
-        command = f'find "$@" {METRIC_FILES} -exec wc -c {{}} +'
-        reply = self.backend.ask("sh", "-c", command, "sh", *self._folders)
-        if reply.stdout.strip() and reply.output != self._metric_sizes:
-            self._metric_sizes, clocks.heard = reply.output, time.monotonic()
-
-    def _review(self, state: State) -> State | None:
-        """Reading a run's metrics can be slow, so it gets no more than a tenth of the time."""
-        began = time.monotonic()
-        if state.phase is not JobPhase.RUNNING or began < self._next_review:
-            return None
-        reason = self.should_stop()
-        # Over SSH each review is a transfer, and a run that has gone well for long can wait longer.
-        rest = self.clocks.ran / 4 if self.backend.host.is_remote else 0
-        self._next_review = began + min(max(10 * (time.monotonic() - began), rest), 300)
-        return _over(Cause.STOPPED, reason) if reason else None
-
-    def _report(self, state: State) -> None:
-        if state.phase is JobPhase.RUNNING:
-            self.status.set(f"running on {some(state.nodes, 4)}" if state.nodes else "running")
-        elif state.phase in (JobPhase.QUEUED, JobPhase.PAUSED):
-            self.status.set(f"{state.phase.value} ({state.detail})" if state.detail else state.phase.value)
-
-    def _end(self, verdict: State, inbox: queue.SimpleQueue[PollResult]) -> Ending:
-        ending = self._ending(verdict)
-        if verdict is not CANCELLED:
-            self.log.has_grown()
-            told = self.job.folder / TOLD_FILE
-            # A back end that enforces the time limit itself may have told the job already.
-            if self.shares_files and not self.backend.host.exists(told):
-                self.backend.host.write({told: ""})
-        log_size = self.log.size
-        is_gone = cancel(self.backend, self.job)
-        self.status.set("cancelling" if verdict is CANCELLED else f"ending: {verdict.detail or 'time is up'}")
-        # Its last checkpoint and log lines are complete only when it has left the nodes.
-        deadline = time.monotonic() + min(WIND_DOWN, self.backend.timeouts.outage_timeout)
-        while not self.backend.stop.is_set() and time.monotonic() < deadline:
-            if (answer := self._next(inbox)) and isinstance(answer.state, State):
-                is_gone = is_gone or cancel(self.backend, self.job)
-                if is_gone and answer.state.is_over:
-                    break
-        return dataclasses.replace(ending, log_size=log_size, is_gone=is_gone)
-
-    def _ending(self, state: State) -> Ending:
-        return Ending(
-            dataclasses.replace(state, nodes=tuple(self.nodes)), self.clocks.queued, self.clocks.ran
-        )
+def ended_state(cause: Cause, detail: str) -> State:
+    return State(JobPhase.ENDED, detail, cause)
 
 
-def cancel(backend: Backend, job: ClusterJob) -> bool:
-    """Whether the scheduler took the order."""
+def try_cancel(backend: Backend, job: ClusterJob) -> bool:
+    """Cancel the job, and return whether the scheduler took the order."""
     try:
         backend.cancel(job)
     except Unreachable:
         return False
     return True
+
+
+class StatusLine:
+    """Prints a job's status when it changes, and repeats it as a heartbeat while it does not."""
+
+    def __init__(self, print_line: Callable[[str], None], heartbeat_seconds: float) -> None:
+        self._print_line = print_line
+        self._heartbeat_seconds = heartbeat_seconds
+        self._text = ""
+        self._changed_at = time.monotonic()
+        self._printed_at = self._changed_at
+
+    def set(self, text: str) -> None:
+        """Print the status, unless it is the current one."""
+        if text == self._text:
+            return
+        self._text = text
+        self._changed_at = time.monotonic()
+        self._printed_at = self._changed_at
+        self._print_line(text)
+
+    def beat(self, last_log_line: Callable[[], str] = lambda: "") -> None:
+        """Repeat the status with its age, if nothing has been printed for a heartbeat."""
+        now = time.monotonic()
+        if now - self._printed_at < self._heartbeat_seconds:
+            return
+        self._printed_at = now
+        text = f"{self._text}, for {format_duration(now - self._changed_at)} now"
+        log_line = last_log_line()
+        if log_line:
+            text += f"; the log is at: {log_line}"
+        self._print_line(text)
+
+
+class JobClocks:
+    """Adds up how long a job has queued, run and been silent, and decides when it has passed a limit.
+
+    `now` is always when a state was asked for. So a limit only applies to a job that was seen alive after
+    the limit ran out, and a job that ended between two polls keeps its own verdict.
+    """
+
+    def __init__(self, timeouts: Timeouts, time_limit: int, now: float) -> None:
+        self.has_started = False
+        self.queued_seconds = 0.0
+        self.run_seconds = 0.0
+        self.last_output_at = now  # when the log or the metric files last grew
+        self._timeouts = timeouts
+        self._time_limit = time_limit
+        self._phase = JobPhase.QUEUED
+        self._phase_changed_at = now
+        self._last_answer_at = now
+
+    def check_outage(self, reason: str, now: float) -> State | None:
+        """Return the state with which to end the job if the scheduler has not answered for too long."""
+        limit = self._timeouts.outage_timeout
+        if now - self._last_answer_at <= limit:
+            return None
+        return ended_state(
+            Cause.LOST, f"the scheduler was unreachable for {format_duration(limit)}: {reason}"
+        )
+
+    def update(self, state: State, now: float) -> State | None:
+        """Count the time up to this state. Return the state with which to end the job, if it must end."""
+        elapsed = max(0.0, now - self._last_answer_at)
+        self._last_answer_at = now
+        if self._phase in (JobPhase.RUNNING, JobPhase.UNKNOWN) or state.phase is JobPhase.ENDED:
+            self.run_seconds += elapsed
+        else:
+            self.queued_seconds += elapsed
+        if state.elapsed is not None:
+            self.run_seconds = state.elapsed  # the scheduler knows better
+
+        if state.phase is not self._phase:
+            self._phase = state.phase
+            self._phase_changed_at = now
+        if state.phase is JobPhase.RUNNING:
+            self.has_started = True
+
+        silent_seconds = now - max(self.last_output_at, self._phase_changed_at)
+        return self._check_limits(state, silent_seconds)
+
+    def _check_limits(self, state: State, silent_seconds: float) -> State | None:
+        """Return the state with which to end the job, or None if it may go on."""
+        timeouts = self._timeouts
+        phase = state.phase
+        if phase is JobPhase.REJECTED:
+            return state
+        if phase is JobPhase.QUEUED and self.has_started:
+            # It would start again on top of its own half-written output.
+            return ended_state(Cause.PREEMPTION, "the scheduler put the job back in the queue")
+
+        if phase in (JobPhase.QUEUED, JobPhase.PAUSED) and self.queued_seconds > timeouts.queue_timeout:
+            detail = f"still {phase.value} after {format_duration(self.queued_seconds)}"
+            if state.detail:
+                detail += f" ({state.detail})"
+            return ended_state(Cause.QUEUE_TIMEOUT, detail)
+
+        if phase is JobPhase.RUNNING:
+            if self.run_seconds > self._time_limit:
+                return ended_state(Cause.TIME_LIMIT, "")
+            if silent_seconds > timeouts.hang_timeout:
+                return ended_state(Cause.HANG, f"no output for {format_duration(timeouts.hang_timeout)}")
+
+        if phase is JobPhase.UNKNOWN:
+            # A growing log shows that the job is alive, but that cannot excuse it for ever.
+            is_overdue = self.run_seconds > self._time_limit + timeouts.lost_after
+            if silent_seconds > timeouts.lost_after or is_overdue:
+                return ended_state(Cause.LOST, state.detail or "the scheduler no longer knows the job")
+        return None
+
+
+class JobWatcher:
+    """Follows one submitted job's state and log, and cancels the job when it must end.
+
+    `stop_reason` checks the job's output so far, and returns a reason if that should end the job.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        request: SubmitRequest,
+        log: LiveLog,
+        status: StatusLine,
+        is_cancelled: Callable[[], bool],
+        stop_reason: Callable[[], str | None],
+    ) -> None:
+        self._backend = backend
+        self._job = request.job
+        self._node_paths = request.site
+        self._log = log
+        self._status = status
+        self._is_cancelled = is_cancelled
+        self._stop_reason = stop_reason
+
+        now = time.monotonic()
+        self._clocks = JobClocks(backend.timeouts, request.resources.time_limit, now)
+        self._nodes: dict[str, None] = {}  # all that were seen, since an ended job may no longer list them
+        self._last_phase: JobPhase | None = None
+        self._metric_file_sizes = b""
+        self._metric_files_checked_at = now
+        self._next_output_check_at = 0.0
+        self._next_log_read_at = 0.0
+
+    def watch_until_over(self) -> Ending:
+        """Wait until the job ends by itself or has to be ended, and return how it ended."""
+        with poll_in_background(self._backend, self._job) as inbox:
+            while True:
+                result = self._tick(inbox)
+                if self._is_cancelled():
+                    return self._end_job(CANCELLED, inbox)
+                if result is None:
+                    continue
+
+                if isinstance(result.state, Exception):
+                    self._status.set(f"waiting for the scheduler: {result.state}")
+                    verdict = self._clocks.check_outage(str(result.state), result.asked_at)
+                else:
+                    state = self._observe(result.state)
+                    verdict = self._clocks.update(state, result.asked_at)
+                    if state.phase is JobPhase.ENDED:
+                        return self._ending(state)
+                    self._show_state(state)
+                    if verdict is None:
+                        verdict = self._check_output(state)
+                if verdict is not None:
+                    return self._end_job(verdict, inbox)
+
+    def _tick(self, inbox: queue.SimpleQueue[PollResult]) -> PollResult | None:
+        """Return the newest poll result, if one comes soon. Also keep the log and the heartbeat going."""
+        result = None
+        with contextlib.suppress(queue.Empty):
+            result = inbox.get(timeout=_TICK_SECONDS)
+            while True:
+                result = inbox.get_nowait()
+        if result and not isinstance(result.state, (State, Unreachable)):
+            raise result.state  # only an outage is waited out
+
+        if self._should_read_log(result):
+            if self._log.has_grown():
+                self._clocks.last_output_at = time.monotonic()
+            self._log.show()
+            self._next_log_read_at = time.monotonic() + _REMOTE_LOG_SECONDS
+        self._status.beat(self._log.last_line)
+        return result
+
+    def _should_read_log(self, result: PollResult | None) -> bool:
+        """Return whether to look at the log now.
+
+        Each look at a remote log is a command there. A log that is not shown only has to prove life.
+        """
+        if not self._backend.host.is_remote:
+            return True
+        if self._backend.stop.is_set():
+            return False
+        now = time.monotonic()
+        if result is None or not isinstance(result.state, State):
+            return self._log.is_shown and self._clocks.has_started and now > self._next_log_read_at
+
+        phase = result.state.phase
+        if phase is JobPhase.QUEUED:
+            return False
+        is_quiet = now - self._clocks.last_output_at > self._backend.timeouts.hang_timeout / 10
+        return self._log.is_shown or phase is JobPhase.UNKNOWN or is_quiet
+
+    def _observe(self, polled: State) -> State:
+        """Let the back end complete a polled state, and note the job's nodes and signs of life."""
+        state = self._backend.observe(self._job, polled)
+        if state.phase is not self._last_phase:
+            self._last_phase = state.phase
+            logger.debug("%s is now %s %s", self._job.name, state.phase.value, state.detail)
+        self._nodes |= dict.fromkeys(state.nodes)
+        if state.phase is JobPhase.RUNNING and self._node_paths.shared:
+            self._check_metric_files()
+        return state
+
+    def _check_metric_files(self) -> None:
+        """Count growing metric files as output. They are looked at only while the log is quiet."""
+        now = time.monotonic()
+        quiet_seconds = now - max(self._clocks.last_output_at, self._metric_files_checked_at)
+        if quiet_seconds <= self._backend.timeouts.hang_timeout / 4:
+            return
+        self._metric_files_checked_at = now
+        list_sizes = f'find "$@" {METRIC_FILES} -exec wc -c {{}} +'
+        reply = self._backend.ask(
+            "sh", "-c", list_sizes, "sh", self._node_paths.output, self._node_paths.scratch
+        )
+        if reply.stdout.strip() and reply.output != self._metric_file_sizes:
+            self._metric_file_sizes = reply.output
+            self._clocks.last_output_at = time.monotonic()
+
+    def _check_output(self, state: State) -> State | None:
+        """Return the state with which to end a running job if its output so far is a reason to stop it."""
+        began = time.monotonic()
+        if state.phase is not JobPhase.RUNNING or began < self._next_output_check_at:
+            return None
+        reason = self._stop_reason()
+
+        # Reading a run's metrics can be slow, so it gets no more than a tenth of the time.
+        pause = 10 * (time.monotonic() - began)
+        if self._backend.host.is_remote:
+            # Over SSH each check is a transfer, and a run that has gone well for long can wait longer.
+            pause = max(pause, self._clocks.run_seconds / 4)
+        self._next_output_check_at = began + min(pause, _MAX_OUTPUT_CHECK_SECONDS)
+
+        if not reason:
+            return None
+        return ended_state(Cause.STOPPED, reason)
+
+    def _show_state(self, state: State) -> None:
+        if state.phase is JobPhase.RUNNING:
+            text = "running"
+            if state.nodes:
+                text += f" on {some(state.nodes, 4)}"
+            self._status.set(text)
+        elif state.phase in (JobPhase.QUEUED, JobPhase.PAUSED):
+            text = state.phase.value
+            if state.detail:
+                text += f" ({state.detail})"
+            self._status.set(text)
+
+    def _end_job(self, verdict: State, inbox: queue.SimpleQueue[PollResult]) -> Ending:
+        """Cancel the job, wait a while for it to leave its nodes, and return `verdict` as its ending."""
+        ending = self._ending(verdict)
+        status = "cancelling"
+        if verdict is not CANCELLED:
+            status = f"ending: {verdict.detail or 'time is up'}"
+            self._log.has_grown()  # brings its size up to date
+            self._mark_as_told_to_stop()
+        log_size = self._log.size
+        is_gone = try_cancel(self._backend, self._job)
+        self._status.set(status)
+
+        # Its last checkpoint and log lines are complete only when it has left the nodes.
+        deadline = time.monotonic() + min(WIND_DOWN, self._backend.timeouts.outage_timeout)
+        while not self._backend.stop.is_set() and time.monotonic() < deadline:
+            result = self._tick(inbox)
+            if result is None or not isinstance(result.state, State):
+                continue
+            if not is_gone:
+                is_gone = try_cancel(self._backend, self._job)
+            if is_gone and result.state.is_over:
+                break
+        return dataclasses.replace(ending, log_size=log_size, is_gone=is_gone)
+
+    def _mark_as_told_to_stop(self) -> None:
+        """Write the file whose time shows which exit codes came too late to count."""
+        mark = self._job.folder / TOLD_FILE
+        # A back end that enforces the time limit itself may have written it already.
+        if self._node_paths.shared and not self._backend.host.exists(mark):
+            self._backend.host.write({mark: ""})
+
+    def _ending(self, state: State) -> Ending:
+        state = dataclasses.replace(state, nodes=tuple(self._nodes))
+        return Ending(state, self._clocks.queued_seconds, self._clocks.run_seconds)

@@ -1,4 +1,7 @@
-"""Where a job's files are: in the results folder, or in a cluster's workdir until they are brought back."""
+"""Where a job's files are: in the results folder, or in a cluster's workdir until they are brought back.
+
+In a workdir, a job's folder is WORKDIR/RUN/JOB. That is its home, and such a job is called staged.
+"""
 
 from __future__ import annotations
 
@@ -21,113 +24,175 @@ from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, file_name
 from ci_gen.submit.record import Submission
 
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+
 
 @dataclass(frozen=True)
 class Workspace:
+    """A job's folder in the results, and the folder that its nodes write to."""
+
     folder: JobFolder  # in the results folder
     home: JobFolder  # what the nodes write to; the same folder, unless the cluster has a workdir
-    host: Host  # which has the home
+    host: Host  # the machine that has the home
 
     @classmethod
-    def of(cls, folder: JobFolder, within: str, shared: Path | None, host: Host) -> Workspace:
-        """`shared` is the run's folder in the workdir. `within` is as in the record."""
-        name = folder.path.name + ("" if within == "." else f"~{short_hash(within)}")
-        return cls(folder, JobFolder(shared / name) if shared else folder, host)
+    def of(cls, folder: JobFolder, within: str, run_folder: Path | None, host: Host) -> Workspace:
+        """Return the workspace of a new job, whose home is in `run_folder` if the cluster has a workdir.
+
+        `within` is the path from the results folder to the folder that holds the job's.
+        """
+        if run_folder is None:
+            return cls(folder, folder, host)
+        name = folder.path.name
+        if within != ".":
+            name += f"~{short_hash(within)}"  # one job may have several folders, as in a bisection
+        return cls(folder, JobFolder(run_folder / name), host)
 
     @classmethod
-    def recorded(cls, folder: JobFolder, submission: Submission, host: Host) -> Workspace:
-        home = Path(submission.home)
-        # It will be deleted, so the record's word alone is not enough.
-        is_ours = job_folder_name(home) == folder.path.name and host.exists(JobFolder(home).submission_file)
-        return cls(folder, JobFolder(home), host) if is_ours else cls(folder, folder, HERE)
+    def from_record(cls, folder: JobFolder, submission: Submission, host: Host) -> Workspace:
+        """Return the workspace that a record describes, or just the results folder if its home is gone."""
+        home = JobFolder(Path(submission.home))
+        # The home will be deleted, so the record's word alone is not enough.
+        if job_folder_name(home.path) == folder.path.name and host.exists(home.submission_file):
+            return cls(folder, home, host)
+        return cls(folder, folder, HERE)
 
     @property
     def is_staged(self) -> bool:
+        """Whether the job runs in a workdir, from which its files have to be brought back."""
         return self.home != self.folder or self.host.is_remote
 
     @property
-    def places(self) -> tuple[tuple[Host, JobFolder], ...]:
-        return ((HERE, self.folder), (self.host, self.home))[: 1 + self.is_staged]
+    def places(self) -> list[tuple[Host, JobFolder]]:
+        """The job's folders with their hosts: that in the results, and then the home if it is another."""
+        places: list[tuple[Host, JobFolder]] = [(HERE, self.folder)]
+        if self.is_staged:
+            places.append((self.host, self.home))
+        return places
 
     @property
     def workdir(self) -> Path:
+        """The cluster's workdir, if the job is staged."""
         return self.home.path.parent.parent
 
     @property
     def code(self) -> Path:
+        """Where a staged job's copy of the project goes."""
         return self.home.path / "code"
 
     @property
     def cancel_mark(self) -> Path:
-        """Tells a live launcher that `ci-gen cancel` ended its job, so that it does not try again."""
+        """The file that tells a launcher that `ci-gen cancel` ended its job, so that it does not retry."""
         return self.home.path / ".cancelled"
 
-    @property
-    def _own_folders(self) -> list[Path]:
-        home = self.home
-        return [home.scratch, home.scratch.parent, *([home.path, home.path.parent] * self.is_staged)]
-
     def job(self, name: str, number: int, scheduler_id: str = "") -> ClusterJob:
+        """Return the cluster's job for an attempt, with its paths in this workspace."""
         home = self.home
         return ClusterJob(name, home.attempt(number), home.log(number), home.output(number), scheduler_id)
 
+    def job_of(self, submission: Submission) -> ClusterJob:
+        """Return the cluster's job that a record names."""
+        return self.job(submission.name, submission.number, submission.scheduler_id)
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """For one launcher. Afterwards, what is empty goes."""
-        with contextlib.ExitStack() as stack:
-            for host, place in self.places:
-                stack.enter_context(host.lock(place.path))
+        """Keep other launchers out of the job's folders. Afterwards, remove those that are left empty."""
+        with contextlib.ExitStack() as locks:
+            for host, folder in self.places:
+                locks.enter_context(host.lock(folder.path))
             try:
                 yield
             finally:
-                stack.close()
+                locks.close()  # first, since a lock is a file in the folder
                 with contextlib.suppress(Unreachable):
-                    self.host.remove([], if_empty=self._own_folders)
+                    self.host.remove([], if_empty=self._temporary_folders())
 
     def save(self, submission: Submission) -> None:
-        for host, place in reversed(self.places):
-            submission.write(host, place.submission_file)
+        """Write the record to the home first, and then to the results folder."""
+        for host, folder in reversed(self.places):
+            submission.write(host, folder.submission_file)
 
     def clear(self) -> None:
-        for host, place in self.places:
-            own = [self.code, self.cancel_mark] if place is self.home else []
-            if left := host.remove([place.path / "attempt-*", place.scratch, *own]):
-                message = f"cannot remove {host.shown(left[0])}, which an earlier run left"
+        """Remove what an earlier run of the job left. Raise InputError if anything stays."""
+        for host, folder in self.places:
+            paths = [folder.path / "attempt-*", folder.scratch]
+            if folder is self.home:
+                paths += [self.code, self.cancel_mark]
+            remaining = host.remove(paths)
+            if remaining:
+                message = f"cannot remove {host.shown(remaining[0])}, which an earlier run left"
                 raise bad_input(message, "Delete it, or check its owner.")
 
-    def put(self, code: CodeToCopy, destination: Path) -> None:
-        self.host.put(code, destination, self.workdir / f".code-{self.host.variables.get('USER', '')}")
+    def put_code(self, code: CodeToCopy, destination: Path) -> None:
+        """Copy a version of the code to a folder on the host."""
+        user = self.host.variables.get("USER", "")
+        cache = self.workdir / f".code-{user}"
+        self.host.put(code, destination, cache)
 
     def close(self, keep_checkpoints: bool) -> None:
-        """Forgets the submission, and removes all that is not a result."""
-        home = self.home
-        rest = [*([home.path / "*"] * self.is_staged), *([] if keep_checkpoints else [home.scratch])]
-        self.host.remove([home.submission_file, self.cancel_mark, *rest], if_empty=self._own_folders)
+        """Remove the submission's record, and all else that is not a result."""
+        paths = [self.home.submission_file, self.cancel_mark]
+        if self.is_staged:
+            paths.append(self.home.path / "*")
+        if not keep_checkpoints:
+            paths.append(self.home.scratch)
+        self.host.remove(paths, if_empty=self._temporary_folders())
         self.folder.submission_file.unlink(missing_ok=True)
+
+    def _temporary_folders(self) -> list[Path]:
+        """Return the folders on the host that should go once they are empty, the inner ones first."""
+        folders = [self.home.scratch, self.home.scratch.parent]
+        if self.is_staged:
+            folders += [self.home.path, self.home.path.parent]
+        return folders
 
 
 def job_folder_name(home: Path) -> str:
+    """Return the name that a job's folder has in the results, given its home."""
     return home.name.partition("~")[0]
 
 
-def run_folder(cluster: Cluster, host: Host, root: Path, results: Path, run: str) -> Path | None:
-    """The folder in the cluster's workdir that holds the jobs of one pipeline, or of one checkout."""
+def run_folder_in_workdir(cluster: Cluster, host: Host, root: Path, results: Path, run: str) -> Path | None:
+    """Return the folder in the cluster's workdir for the jobs of one pipeline, or outside CI of one checkout.
+
+    Returns None if the cluster has no workdir. `root` is the project's folder.
+    """
     setting = cluster.common.workdir
-    if not setting and host.is_remote:
-        hint = "Set it to a folder that the login node and the nodes share, such as /scratch/$USER/ci."
-        raise refusal(cluster, "a cluster with a 'host' needs a 'workdir'", hint, cluster.common.host)
     if not setting:
+        if host.is_remote:
+            hint = "Set it to a folder that the login node and the nodes share, such as /scratch/$USER/ci."
+            raise refusal(cluster, "a cluster with a 'host' needs a 'workdir'", hint, cluster.common.host)
         return None
-    variables = host.variables if host.is_remote else os.environ
-    text = re.sub("^~(?=/|$)", "$HOME", setting) if host.is_remote else os.path.expanduser(setting)
+
     try:
-        workdir = re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda match: variables[match[1] or match[2]], text)
-        start = variables["HOME"] if host.is_remote else os.path.abspath(root)
+        workdir = _expand_workdir(setting, host, root)
     except KeyError as error:
-        where = f" on {cluster.common.host}" if host.is_remote else ""
-        message = f"the workdir of cluster '{cluster.name}' names ${error.args[0]}, which is not set{where}"
+        message = f"the workdir of cluster '{cluster.name}' names ${error.args[0]}, which is not set"
+        if host.is_remote:
+            message += f" on {cluster.common.host}"
         raise bad_input(message, "Set the variable, or write the path out.", position_of(setting)) from None
+
     if run == LOCAL_RUN:
-        run = f"{run}-{short_hash(f'{socket.gethostname()}:{os.path.abspath(results)}')}"
-    # A variable is left only in a dry run.
-    return Path(os.path.normpath(os.path.join("" if workdir[:1] == "$" else start, workdir)), file_name(run))
+        checkout = f"{socket.gethostname()}:{os.path.abspath(results)}"
+        run = f"{run}-{short_hash(checkout)}"
+    return workdir / file_name(run)
+
+
+def _expand_workdir(setting: str, host: Host, root: Path) -> Path:
+    """Expand `~` and the host's variables in a workdir. Raise KeyError for a variable that is not set.
+
+    A relative path starts from the home folder on a remote host, and from `root` on this machine.
+    """
+    if host.is_remote:
+        variables = host.variables
+        path = re.sub("^~(?=/|$)", "$HOME", setting)
+    else:
+        variables = os.environ
+        path = os.path.expanduser(setting)
+    path = _VARIABLE.sub(lambda match: variables[match[1] or match[2]], path)
+
+    start = variables["HOME"] if host.is_remote else os.path.abspath(root)
+    # Before the host is connected to, as in a dry run, each of its variables stands for itself.
+    if not path.startswith("$"):
+        path = os.path.join(start, path)
+    return Path(os.path.normpath(path))

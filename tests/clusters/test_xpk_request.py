@@ -12,7 +12,7 @@ import yaml
 
 from ci_gen.base.errors import InputError
 from ci_gen.clusters.backend import ClusterJob, open_backend
-from ci_gen.submit.session import job_name
+from ci_gen.submit.record import job_name
 from tests.clusters.harness import Bash, Launcher, cluster
 from tests.support import REPO, require_program
 

@@ -11,7 +11,7 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from ci_gen.metrics.read import read_measurements
 from ci_gen.runscript.render import shipped_text
-from ci_gen.submit.artifacts import remove_secrets
+from ci_gen.submit.collect import remove_secrets
 from ci_gen.submit.secrets import Secrets
 from tests.projects import make_project
 from tests.support import write_files

@@ -1,5 +1,5 @@
 from ci_gen.clusters.backend import FORGOTTEN, JobPhase, State
-from ci_gen.submit.watch import Clocks
+from ci_gen.submit.watch import JobClocks
 from tests.clusters.harness import cluster
 
 QUEUED, RUNNING, PAUSED, ENDED = (
@@ -9,15 +9,15 @@ QUEUED, RUNNING, PAUSED, ENDED = (
 
 def new_clocks():
     settings = "{type: slurm, queue_timeout: 5000, hang_timeout: 100, lost_after: 50, outage_timeout: 300}"
-    return Clocks(cluster(settings).timeouts, time_limit=1000, now=0)
+    return JobClocks(cluster(settings).timeouts, time_limit=1000, now=0)
 
 
 def verdicts(*seen, talkative=True):
     """The cause with which each (time, state) would end the job."""
     clocks, found = new_clocks(), []
     for now, state in seen:
-        clocks.heard = now if talkative else 0
-        verdict = clocks.take(state, now)
+        clocks.last_output_at = now if talkative else 0
+        verdict = clocks.update(state, now)
         found.append(verdict and verdict.cause.value)
     return found
 
@@ -53,6 +53,6 @@ def test_an_unknown_job_is_lost_unless_its_log_grows_and_even_then_not_for_ever(
 
 def test_an_outage_is_counted_from_the_last_answer():
     clocks = new_clocks()
-    clocks.take(QUEUED, 1000)
-    assert clocks.outage("down", 1299) is None
-    assert clocks.outage("down", 1301).detail == "the scheduler was out of reach for 5m: down"
+    clocks.update(QUEUED, 1000)
+    assert clocks.check_outage("down", 1299) is None
+    assert clocks.check_outage("down", 1301).detail == "the scheduler was unreachable for 5m: down"

@@ -3,7 +3,8 @@
 import pytest
 
 from ci_gen.clusters.hosts.local import HERE
-from ci_gen.submit.live_log import LiveLog, LogBudget, Secrets
+from ci_gen.submit.live_log import LiveLog, LogBudget
+from ci_gen.submit.secrets import Secrets
 
 MIB = 1024 * 1024
 

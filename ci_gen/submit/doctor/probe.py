@@ -1,10 +1,12 @@
-"""The tiny job, and what its report says of the node that it got."""
+"""The probe, a tiny job that reports on its node, and the checks of that report."""
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import shlex
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ci_gen.base.text import some
@@ -14,8 +16,8 @@ from ci_gen.submit.interface import Workload
 
 FACTS_FILE = "facts"
 
-_LEAST_SHARED_MEMORY = 1024  # MiB
-# It needs bash alone, as a real job does; what it cannot find out stays empty.
+_MIN_SHARED_MEMORY_MIB = 1024
+# It writes KEY=VALUE lines. It needs bash alone, as a real job does; what it cannot find out stays empty.
 _PROBE = """\
 cd {root} && mkdir -p {output} || exit
 ((CI_GEN_TASK == 0)) || exit 0
@@ -29,6 +31,8 @@ for name in {secrets}; do [[ ${{!name}} ]] || echo "lacks=$name"; done
 
 
 class Level(enum.Enum):
+    """How a check turned out."""
+
     OK = 0
     WARNING = 1
     FAILED = 2
@@ -37,80 +41,123 @@ class Level(enum.Enum):
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one of the doctor's checks."""
+
     name: str
     level: Level
     text: str
     hint: str = ""
 
 
-def findings(tiny: Workload, accelerator: Accelerator | None, report: str) -> Iterator[Check]:
-    cluster, asked = tiny.cluster, tiny.resources
-    facts: dict[str, list[str]] = {}
-    for key, _, value in (line.partition("=") for line in report.splitlines()):
-        facts.setdefault(key, []).extend([value] if value else [])
+def with_probe(sample: Workload) -> Workload:
+    """Return the workload with the probe added to the end of its script."""
 
-    def last(key: str) -> str:
-        return "".join(facts.get(key, [])[-1:])
+    def script(paths: NodePaths) -> str:
+        probe = _PROBE.format(
+            root=shlex.quote(paths.root),
+            output=shlex.quote(paths.output),
+            secrets=shlex.join(sample.resources.secrets),
+        )
+        return sample.script(paths) + probe
 
-    def finding(name: str, text: str, is_wrong: object, hint: str, level: Level = Level.WARNING) -> Check:
-        return Check(name, level, text, hint) if is_wrong else Check(name, Level.OK, text)
-
-    cpus, memory = last("cpus"), last("shm")
-    is_short = cpus.isdigit() and int(cpus) < asked.gpus and has_nodes(tiny)
-    yield finding(
-        "CPUs",
-        cpus or "unknown",
-        is_short,
-        "Ranks would share a CPU. Ask for more in the cluster's settings.",
-    )
-
-    listed = facts.get("gpu", [])
-    names = [line.partition(": ")[2].partition(" (UUID")[0] for line in listed if line.startswith("GPU ")]
-    has_slices = any(line.startswith("MIG ") for line in listed)
-    is_checked = cluster.common.check_hardware and accelerator and accelerator.smi_name
-    is_other = accelerator and is_checked and not (names and all(map(accelerator.is_named_by, names)))
-    yield finding(
-        "GPUs",
-        (", ".join(f"{names.count(one)} x {one}" for one in dict.fromkeys(names)) or "nvidia-smi names none")
-        + ", in MIG slices" * has_slices,
-        is_other or (asked.gpus and (has_slices or len(names) < asked.gpus)),
-        f"The jobs need {asked.gpus} whole {accelerator.name + ' ' if accelerator else ''}GPUs. "
-        "Check where the cluster's settings send them, and that the job can run nvidia-smi.",
-        Level.FAILED if is_checked else Level.WARNING,
-    )
-
-    size = int(memory) // 1024 if memory.isdigit() else None
-    yield finding(
-        "shared memory",
-        "unknown" if size is None else f"{size:,} MiB in /dev/shm",
-        size is not None and size < _LEAST_SHARED_MEMORY,
-        "NCCL and data loaders need more. Mount a larger /dev/shm in the container.",
-    )
-
-    container = cluster.container(asked.image)
-    yield finding(
-        "container",
-        (f"{asked.image} under {container}" if container else "none")
-        + f"; {last('system') or 'an unknown system'}",
-        asked.image and not container and has_nodes(tiny),
-        f"The image {asked.image} is not used. Set the cluster's 'container'.",
-    )
-    if lacking := facts.get("lacks"):
-        hint = "Remove any --export from 'sbatch_args' and 'srun_args'."
-        yield Check("secrets", Level.FAILED, f"{some(lacking, 8)} did not reach the job", hint)
+    return dataclasses.replace(sample, script=script)
 
 
-def has_nodes(workload: Workload) -> bool:
+def runs_on_nodes(workload: Workload) -> bool:
+    """Return whether the job runs on a cluster's nodes, and not on this machine."""
     return not workload.cluster.traits.is_this_machine
 
 
-def with_probe(sample: Workload) -> Callable[[NodePaths], str]:
-    resources = sample.resources
-    return lambda site: (
-        sample.script(site)
-        + _PROBE.format(
-            root=shlex.quote(site.root),
-            output=shlex.quote(site.output),
-            secrets=shlex.join(resources.secrets),
-        )
+def check_node(probe: Workload, accelerator: Accelerator | None, report: str) -> Iterator[Check]:
+    """Yield the checks that compare the probe's report with what its job asked for."""
+    facts = _parse_report(report)
+    yield _check_cpus(probe, _last(facts["cpus"]))
+    yield _check_gpus(probe, accelerator, facts["gpu"])
+    yield _check_shared_memory(_last(facts["shm"]))
+    yield _check_container(probe, _last(facts["system"]))
+    missing_secrets = facts["lacks"]
+    if missing_secrets:
+        hint = "Remove any --export from 'sbatch_args' and 'srun_args'."
+        yield Check("secrets", Level.FAILED, f"{some(missing_secrets, 8)} did not reach the job", hint)
+
+
+def _parse_report(report: str) -> defaultdict[str, list[str]]:
+    """Return the values of each key in KEY=VALUE lines, without the empty ones."""
+    facts = defaultdict(list)
+    for line in report.splitlines():
+        key, _, value = line.partition("=")
+        if value:
+            facts[key].append(value)
+    return facts
+
+
+def _last(values: list[str]) -> str:
+    if not values:
+        return ""
+    return values[-1]
+
+
+def _check_cpus(probe: Workload, cpus: str) -> Check:
+    """Warn if a cluster's node gave the job fewer CPUs than GPUs."""
+    if cpus.isdigit() and int(cpus) < probe.resources.gpus and runs_on_nodes(probe):
+        hint = "Ranks would share a CPU. Ask for more in the cluster's settings."
+        return Check("CPUs", Level.WARNING, cpus, hint)
+    return Check("CPUs", Level.OK, cpus or "unknown")
+
+
+def _check_gpus(probe: Workload, accelerator: Accelerator | None, smi_lines: list[str]) -> Check:
+    """Compare the lines of `nvidia-smi -L` with the number and the model of GPUs that the jobs need."""
+    names = []
+    for line in smi_lines:
+        if line.startswith("GPU "):  # as in "GPU 0: NVIDIA H100 (UUID: ...)"
+            names.append(line.partition(": ")[2].partition(" (UUID")[0])
+    has_slices = any(line.startswith("MIG ") for line in smi_lines)
+
+    counts = [f"{count} x {name}" for name, count in Counter(names).items()]
+    text = ", ".join(counts) or "nvidia-smi names none"
+    if has_slices:
+        text += ", in MIG slices"
+
+    needed = probe.resources.gpus
+    are_too_few = needed > 0 and (has_slices or len(names) < needed)
+    is_other_model = False
+    level = Level.WARNING
+    if probe.cluster.common.check_hardware and accelerator and accelerator.smi_name:
+        level = Level.FAILED  # the run script would refuse such a node
+        is_other_model = not names or not all(map(accelerator.is_named_by, names))
+    if not are_too_few and not is_other_model:
+        return Check("GPUs", Level.OK, text)
+
+    kind = "GPUs"
+    if accelerator:
+        kind = f"{accelerator.name} GPUs"
+    hint = (
+        f"The jobs need {needed} whole {kind}. "
+        "Check where the cluster's settings send them, and that the job can run nvidia-smi."
     )
+    return Check("GPUs", level, text, hint)
+
+
+def _check_shared_memory(kibibytes: str) -> Check:
+    if not kibibytes.isdigit():
+        return Check("shared memory", Level.OK, "unknown")
+    mebibytes = int(kibibytes) // 1024
+    text = f"{mebibytes:,} MiB in /dev/shm"
+    if mebibytes < _MIN_SHARED_MEMORY_MIB:
+        hint = "NCCL and data loaders need more. Mount a larger /dev/shm in the container."
+        return Check("shared memory", Level.WARNING, text, hint)
+    return Check("shared memory", Level.OK, text)
+
+
+def _check_container(probe: Workload, system: str) -> Check:
+    """Warn if the job has an image, and the cluster's nodes run it without one."""
+    image = probe.resources.image
+    runtime = probe.cluster.container(image)
+    system = system or "an unknown system"
+    if runtime:
+        return Check("container", Level.OK, f"{image} under {runtime}; {system}")
+    text = f"none; {system}"
+    if image and runs_on_nodes(probe):
+        hint = f"The image {image} is not used. Set the cluster's 'container'."
+        return Check("container", Level.WARNING, text, hint)
+    return Check("container", Level.OK, text)
