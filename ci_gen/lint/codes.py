@@ -1,16 +1,18 @@
-"""What lint can find."""
+"""The kinds of problem that lint can find."""
 
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ci_gen.base.errors import Problem
 
 
 class LintCode(enum.Enum):
-    """Errors first. The value is the name that `--ignore` takes."""
+    """A kind of finding, in the order of the report. The value is the name that `--ignore` takes."""
 
+    # Errors
     INVALID_FILE = "invalid-file"
     UNKNOWN_PLATFORM = "unknown-platform"
     CONFLICTING_KEY = "conflicting-key"
@@ -21,6 +23,7 @@ class LintCode(enum.Enum):
     GOLDEN_TOO_LONG = "golden-too-long"
     EXPIRED_QUARANTINE = "expired-quarantine"
 
+    # Warnings. `is_error` relies on MISSING_GOLDEN being the first.
     MISSING_GOLDEN = "missing-golden"
     CANNOT_LAUNCH = "cannot-launch"
     TOO_FEW_RANKS = "ranks-do-not-fit"
@@ -36,12 +39,24 @@ class LintCode(enum.Enum):
     UNUSED_GOLDEN = "unused-golden"
 
     @property
+    def rank(self) -> int:
+        """Its place in the report."""
+        return list(LintCode).index(self)
+
+    @property
     def is_error(self) -> bool:
-        codes = list(LintCode)
-        return codes.index(self) < codes.index(LintCode.MISSING_GOLDEN)
+        """Whether such a finding fails `ci-gen lint`."""
+        return self.rank < LintCode.MISSING_GOLDEN.rank
 
 
 @dataclass(frozen=True)
 class LintFinding:
+    """A problem that lint found, and its kind."""
+
     code: LintCode
     problem: Problem
+
+
+def as_findings(code: LintCode, problems: Iterable[Problem]) -> list[LintFinding]:
+    """Return a finding of this kind for each of the problems."""
+    return [LintFinding(code, problem) for problem in problems]

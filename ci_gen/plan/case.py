@@ -13,12 +13,12 @@ from ci_gen.base.yamlfile import Map, key_of, position_of
 from ci_gen.compare.checks import Checks
 from ci_gen.plan.job import Job
 from ci_gen.plan.model_config import ModelConfig
-from ci_gen.plan.placeholders import fill
+from ci_gen.plan.placeholders import fill_placeholders
 from ci_gen.plan.steps import Step
 
 
 class TestType(enum.Enum):
-    """TEST_TYPE."""
+    """The values of TEST_TYPE in a model config."""
 
     REGULAR = "regular"
     CKPT_RESUME = "ckpt-resume"
@@ -30,17 +30,22 @@ class TestType(enum.Enum):
 
     @property
     def resumes(self) -> bool:
+        """Whether such a test has a second run, which starts from a checkpoint."""
         return self in (TestType.CKPT_RESUME, TestType.FROZEN_RESUME)
 
 
 @dataclass(frozen=True)
 class ExpectedFailure:
+    """How the trainer must fail for the test to pass."""
+
     exit_code: int | None = None
-    log: str | None = None
+    log: str | None = None  # a regular expression that the log must match
 
 
 @dataclass(frozen=True)
 class Case:
+    """A model config, resolved for one job."""
+
     folder: Path | None
     model_config: ModelConfig | None
     settings: Map  # all layers merged, without the steps' own
@@ -58,45 +63,74 @@ class Case:
     after_script: str | None
     rewind_script: str | None
     cluster_options: Mapping[str, Any]
-    same_as: Map  # the axes by which its reference differs; empty where that is no other job
+    same_as: Map  # the axes in which its reference job differs; empty if it is compared with no other job
     checkpoint_pattern: str | None = None
     warnings: tuple[Problem, ...] = ()
 
     @property
     def judged_step(self) -> Step:
+        """The step whose metrics are the test's, which is always the last."""
         return self.steps[-1]
-
-    def check_metrics(self) -> None:
-        if not self.checks.metrics and not self.not_compared:
-            hint = "List a metric. A test that is to compare nothing says 'TEST_TYPE: smoke'."
-            raise bad_input("METRICS is empty", hint, position_of(key_of(self.settings, "METRICS")))
 
     @property
     def has_only_bounds(self) -> bool:
+        """Whether no metric's rule compares it with a golden."""
         return not any(self.checks.rule(metric).golden for metric in self.checks.metrics)
 
     @property
     def needs_golden(self) -> bool:
-        """Without one, a resume test is still held against its own uninterrupted run."""
-        return not (self.not_compared or self.same_as or self.kind.resumes or self.has_only_bounds)
+        """Whether the test fails if it has no golden."""
+        if self.not_compared or self.same_as:
+            return False
+        if self.kind.resumes:
+            return False  # It is still compared with its own uninterrupted run.
+        return not self.has_only_bounds
+
+    def check_metrics(self) -> None:
+        """Raise if the test is meant to compare metrics, but lists none."""
+        if not self.checks.metrics and not self.not_compared:
+            hint = "List a metric. A test that is to compare nothing says 'TEST_TYPE: smoke'."
+            raise bad_input("METRICS is empty", hint, position_of(key_of(self.settings, "METRICS")))
 
 
 def shell_commands(job: Job, case: Case | None) -> list[str]:
-    """Return the user's own shell text that the job runs, with its placeholders filled."""
+    """Return all the user's shell text that the job runs, with the recipe's placeholders filled."""
     recipe = job.recipe
-    values = dict.fromkeys(recipe.placeholders, "") | job.placeholders()
-    texts = [fill(text, values) for text in (recipe.command, recipe.script, recipe.script_setup) if text]
-    if case:
-        texts += filter(None, (case.before_script, case.after_script, case.rewind_script))
-        for step in case.steps:
-            texts += filter(None, (step.command, step.first_task_wrapper))
-    return texts
+    values = _placeholder_values(job)
+    commands = []
+    for template in (recipe.command, recipe.script, recipe.script_setup):
+        if template:
+            commands.append(fill_placeholders(template, values))
+    if case is None:
+        return commands
+
+    optional_commands = [case.before_script, case.after_script, case.rewind_script]
+    for step in case.steps:
+        optional_commands += [step.command, step.first_task_wrapper]
+    return commands + [command for command in optional_commands if command]
+
+
+def trainer_texts(job: Job, case: Case) -> list[str]:
+    """Return the judged run's shell text: its own COMMAND, or the recipe's with its arguments."""
+    step = case.judged_step
+    if step.command:
+        return [step.command]
+    template = job.recipe.command or job.recipe.script or ""
+    command = fill_placeholders(template, _placeholder_values(job))
+    return [command, *step.arguments]
 
 
 def job_texts(job: Job, case: Case | None) -> list[str]:
     """Return the job's commands, its arguments and the values of its variables."""
     texts = shell_commands(job, case)
-    for step in case.steps if case else ():
-        texts += filter(None, step.env.values())
-        texts += (*step.arguments, *step.second_arguments)
-    return list(map(str, texts))
+    if case:
+        for step in case.steps:
+            texts += [value for value in step.env.values() if value]
+            texts += step.arguments
+            texts += step.second_arguments
+    return [str(text) for text in texts]
+
+
+def _placeholder_values(job: Job) -> dict[str, str]:
+    """Return a value for every placeholder. The folders, which are known only at run time, are empty."""
+    return dict.fromkeys(job.recipe.placeholders, "") | job.placeholders()

@@ -20,63 +20,95 @@ MODEL_CONFIG_NAMES = ("model_config.yaml", "model_config.yml")
 
 
 def model_config_path(job: Job, config: Config) -> Path | None:
-    path = _find(job, config)
-    return Path(path) if path else None
+    """Return the job's model config, or None if it has none."""
+    path = _find_model_config(job, config)
+    if path is None:
+        return None
+    return Path(path)
 
 
-def _find(job: Job, config: Config) -> str | None:
-    """As text, which for a thousand jobs is much faster."""
-    folders = (f"{root}/{job.model}/{job.test_case}" for root in config.test_cases)
-    return next(
-        filter(os.path.isfile, (f"{folder}/{name}" for folder in folders for name in MODEL_CONFIG_NAMES)),
-        None,
-    )
+def _find_model_config(job: Job, config: Config) -> str | None:
+    """Return the model config's path as text, which for a thousand jobs is much faster than a Path."""
+    for root in config.test_cases:
+        for name in MODEL_CONFIG_NAMES:
+            path = f"{root}/{job.model}/{job.test_case}/{name}"
+            if os.path.isfile(path):
+                return path
+    return None
 
 
 def is_exit_code_only(job: Job, config: Config) -> bool:
+    """Return whether ci-gen.yaml lists the job under `exit_code_only`."""
     return any(matches(job.id, glob) for glob in config.exit_code_only)
 
 
 def absent_model_configs(jobs: Iterable[Job], config: Config) -> Iterator[Problem]:
+    """Yield a problem for each job that needs a model config and has none."""
     for job in jobs:
-        if not (job.skip or _find(job, config) or is_exit_code_only(job, config)):
-            yield no_model_config(job, config)
+        if job.skip or _find_model_config(job, config) or is_exit_code_only(job, config):
+            continue
+        yield missing_model_config_problem(job, config)
 
 
-def no_model_config(job: Job, config: Config) -> Problem:
+def missing_model_config_problem(job: Job, config: Config) -> Problem:
+    """Return the problem to report for a job that has no model config."""
+    test_case_names: list[str] = []
+    for root in config.test_cases:
+        model_folder = root / job.model
+        if os.path.isdir(model_folder):
+            test_case_names += os.listdir(model_folder)
+
+    hint = "Add it, or list the test under 'exit_code_only' in ci-gen.yaml."
+    nearest = closest(job.test_case, test_case_names, cutoff=0.8)
+    if nearest and nearest != job.test_case:
+        hint = f"Did you mean '{nearest}'? {hint}"
     expected = config.test_cases[0] / job.model / job.test_case / MODEL_CONFIG_NAMES[0]
-    models = (root / job.model for root in config.test_cases)
-    names = (path.name for model in models if os.path.isdir(model) for path in model.iterdir())
-    nearest = closest(job.test_case, names, cutoff=0.8)
-    hint = f"Did you mean '{nearest}'? " if nearest and nearest != job.test_case else ""
-    return Problem(
-        f"there is no {shown(expected)}",
-        f"{hint}Add it, or list the test under 'exit_code_only' in ci-gen.yaml.",
-        position_of(job.test_case),
-    )
+    return Problem(f"there is no {shown(expected)}", hint, position_of(job.test_case))
 
 
 def golden_name(job: Job, *, of_platform: bool, of_variant: bool = True) -> str:
-    platform = f"_{job.platform.name}" if of_platform else ""
-    variant = f"_{file_name(job.variant)}" if of_variant and job.variant else ""
-    return f"golden_values_{job.environment}{platform}{variant}.json"
+    """Return a file name for the job's golden, with or without its platform and its variant."""
+    name = f"golden_values_{job.environment}"
+    if of_platform:
+        name += f"_{job.platform.name}"
+    if of_variant and job.variant:
+        name += f"_{file_name(job.variant)}"
+    return f"{name}.json"
 
 
 def find_golden(job: Job, folder: Path | None, cluster: Cluster) -> Path | None:
-    """The most specific one that exists."""
-    names = [
-        golden_name(job, of_platform=of_platform, of_variant=of_variant)
-        for of_variant in ((True, False) if job.variant else (False,))
-        for of_platform in (True, False)
-    ]
-    candidates = filter(None, (megatron.golden_name(job, cluster), *names, BASELINES_FILE))
-    paths = (folder / name for name in candidates) if folder else ()
-    return next((path for path in paths if os.path.isfile(path)), None)
+    """Return the most specific golden for the job that exists in the test case's folder."""
+    if folder is None:
+        return None
+    for name in _golden_candidates(job, cluster):
+        path = folder / name
+        if os.path.isfile(path):
+            return path
+    return None
+
+
+def _golden_candidates(job: Job, cluster: Cluster) -> Iterator[str]:
+    """Yield the names that the job's golden may have, the most specific first."""
+    named_by_script = megatron.golden_name(job, cluster)
+    if named_by_script:
+        yield named_by_script
+    if job.variant:
+        yield golden_name(job, of_platform=True, of_variant=True)
+        yield golden_name(job, of_platform=False, of_variant=True)
+    yield golden_name(job, of_platform=True, of_variant=False)
+    yield golden_name(job, of_platform=False, of_variant=False)
+    yield BASELINES_FILE
 
 
 def is_for_any_platform(job: Job, path: Path) -> bool:
-    return path.name in (golden_name(job, of_platform=False, of_variant=one) for one in (True, False))
+    """Return whether the path is a golden of the job whose name has no platform in it."""
+    with_variant = golden_name(job, of_platform=False, of_variant=True)
+    without_variant = golden_name(job, of_platform=False, of_variant=False)
+    return path.name in (with_variant, without_variant)
 
 
 def is_golden_name(name: str) -> bool:
-    return name == BASELINES_FILE or (name.startswith("golden_values") and name.endswith(".json"))
+    """Return whether a file of this name is a golden."""
+    if name == BASELINES_FILE:
+        return True
+    return name.startswith("golden_values") and name.endswith(".json")

@@ -1,8 +1,9 @@
-"""ci-gen.yaml."""
+"""Finds and reads ci-gen.yaml."""
 
 from __future__ import annotations
 
 import glob
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -18,15 +19,17 @@ from ci_gen.clusters.settings import Cluster
 from ci_gen.plan.hardware import LOCAL, Accelerator, Platform, load_accelerators, make_platform
 from ci_gen.plan.layers import Templates
 
+logger = logging.getLogger(__name__)
+
 CONFIG_NAMES = ("ci-gen.yaml", "ci-gen.yml")
 DEFAULT_CADENCE = ("pr", "nightly", "mergegroup")
 
 
 @dataclass(frozen=True)
 class Scope:
-    """What a scope's name stands for, and the fallbacks of its rows."""
+    """What a scope's name stands for, and the defaults of its rows."""
 
-    canonical: str
+    canonical: str  # the scope that this name is an alias of, or else the name itself
     cadence: tuple[str, ...]
     n_repeat: int = 1
     time_limit: int = 1800
@@ -34,12 +37,16 @@ class Scope:
 
 @dataclass(frozen=True)
 class EnvironmentSettings:
+    """One entry under `environments`."""
+
     image: str | None
     env: Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class Reuse:
+    """The `reuse` section: where results are cached, and for how many seconds they stay valid."""
+
     path: Path
     max_age: int
 
@@ -54,6 +61,8 @@ class RecordLimits:
 
 @dataclass(frozen=True)
 class Config:
+    """The settings of ci-gen.yaml, with their defaults applied."""
+
     root: Path
     file: Path | None
     document: Map  # checked against the schema; pipelines and lint read their own sections from it
@@ -75,128 +84,208 @@ class Config:
 
     @property
     def reuse(self) -> Reuse | None:
-        """Read only where jobs run, since its variables may be set nowhere else."""
-        if not (settings := self.document.get("reuse")):
+        """The `reuse` section. It is read on demand, since its variables may be set only where jobs run."""
+        settings = self.document.get("reuse")
+        if not settings:
             return None
-        return Reuse(as_path(settings["path"], self.root), parse_duration(settings.get("max_age", "24h")))
+        path = as_path(settings["path"], self.root)
+        max_age = parse_duration(settings.get("max_age", "24h"))
+        return Reuse(path, max_age)
 
     @property
     def record_limits(self) -> RecordLimits:
+        """The `records` section."""
         settings = self.document.get("records") or {}
-        return RecordLimits(**{name: int(value) for name, value in settings.items()})
+        limits = {name: int(value) for name, value in settings.items()}
+        return RecordLimits(**limits)
 
     @property
     def own_folders(self) -> list[Path]:
-        """The folders that ci-gen writes to, which are no part of the code."""
-        clusters = [cluster.common for cluster in self.clusters.values()]
-        settings = [cluster.workdir for cluster in clusters if not cluster.host]
-        settings += [(self.document.get(key) or {}).get("path", "") for key in ("reuse", "history")]
-        expanded = [os.path.expanduser(os.path.expandvars(setting)) for setting in settings if setting]
-        return [self.results, *(self.root / path for path in expanded)]
+        """The folders that ci-gen writes to, which are not part of the code."""
+        paths = [cluster.common.workdir for cluster in self.clusters.values() if not cluster.common.host]
+        for key in ("reuse", "history"):
+            settings = self.document.get(key) or {}
+            paths.append(settings.get("path", ""))
+
+        folders = [self.results]
+        for path in paths:
+            if path:
+                expanded = os.path.expanduser(os.path.expandvars(path))
+                folders.append(self.root / expanded)
+        return folders
 
     @property
     def install_lines(self) -> tuple[str, ...]:
-        return tuple(line.rstrip() for line in as_texts(self.document.get("install")) if line.strip())
+        """The commands under `install`, without blank ones."""
+        lines = as_texts(self.document.get("install"))
+        return tuple(line.rstrip() for line in lines if line.strip())
 
     def scope(self, name: str) -> Scope:
+        """Return the scope of this name. One that is not configured gets the defaults."""
         return self.scopes.get(name) or Scope(name, self.default_cadence)
 
     def platform(self, name: str) -> Platform:
+        """Return the platform of this name. One that is not configured gets the defaults."""
         return self.platforms.get(name) or make_platform(name, {}, self.accelerators)
 
 
 def load_config(start: Path) -> Config:
-    """The config in `start` or above. With none, `start` is the root and the defaults apply."""
+    """Read the nearest ci-gen.yaml in `start` or above.
+
+    If there is none, `start` is the project's root and the defaults apply.
+    """
     start = start.absolute()
-    candidates = (folder / name for folder in (start, *start.parents) for name in CONFIG_NAMES)
-    file = next((path for path in candidates if path.is_file()), None)
-    return read_config(file.parent if file else start, file)
+    for folder in (start, *start.parents):
+        file = config_file_in(folder)
+        if file:
+            logger.debug("reading the config from %s", file)
+            return read_config(folder, file)
+    logger.debug("no ci-gen.yaml in %s or above; using the defaults", start)
+    return read_config(start, None)
+
+
+def config_file_in(folder: Path) -> Path | None:
+    """Return the folder's ci-gen.yaml, if it has one."""
+    for name in CONFIG_NAMES:
+        path = folder / name
+        if path.is_file():
+            return path
+    return None
 
 
 def read_config(root: Path, file: Path | None) -> Config:
-    document = load_yaml(file) if file else Map()
+    """Read the config of the project at `root` from `file`, or use the defaults if that is None."""
+    document = Map()
     if file:
-        schema = load_schema("config.json")
-        entries = schema["properties"]["clusters"] | {"additionalProperties": cluster_schema()}
-        validate(document, schema | {"properties": schema["properties"] | {"clusters": entries}})
-
-    def folders(key: str, default: str) -> tuple[Path, ...]:
-        names = as_texts(document.get(key)) or [default]
-        return tuple(Path(os.path.normpath(root / one)) for name in names for one in _matching(root, name))
+        document = load_yaml(file)
+        validate(document, _config_schema())
 
     accelerators = load_accelerators(document.get("accelerators"))
-    platforms, scopes = _section(document, "platforms"), _section(document, "scopes")
-    clusters = _clusters(document)
-    if problems := list(_unknown_references(platforms, clusters, accelerators)):
+    platforms = _entries(document, "platforms")
+    scopes = _entries(document, "scopes")
+    clusters = _read_clusters(document)
+    problems = list(_unknown_references(platforms, clusters, accelerators))
+    if problems:
         raise InputError(*problems)
+
     default_cadence = as_texts(document.get("default_cadence")) or DEFAULT_CADENCE
+    aliases = document.get("scope_aliases") or {}
+    suites = document.get("suites") or {}
+    time_limits = [entry.get("time_limit") for entry in scopes.values()]
     return Config(
         root=root,
         file=file,
         document=document,
-        recipes=folders("recipes", "recipes"),
-        test_cases=folders("test_cases", "test_cases"),
-        results=folders("results", "results")[0],
-        templates=Templates(folders("templates", "templates")),
-        scopes=_scopes(scopes, document.get("scope_aliases") or {}, default_cadence),
+        recipes=_read_folders(document, "recipes", root),
+        test_cases=_read_folders(document, "test_cases", root),
+        results=_read_folders(document, "results", root)[0],
+        templates=Templates(_read_folders(document, "templates", root)),
+        scopes=_read_scopes(scopes, aliases, default_cadence),
         default_cadence=default_cadence,
-        environments={
-            name: EnvironmentSettings(entry.get("image"), entry.get("env") or {})
-            for name, entry in _section(document, "environments").items()
-        },
+        environments=_read_environments(document),
         accelerators=accelerators,
         platforms={name: make_platform(name, entry, accelerators) for name, entry in platforms.items()},
         clusters=clusters,
-        suites={name: is_true(on) for name, on in (document.get("suites") or {}).items()},
+        suites={name: is_true(switch) for name, switch in suites.items()},
         exit_code_only=as_texts(document.get("exit_code_only")),
         untested_paths=as_texts(document.get("untested_paths")),
         checks=document.get("CHECKS") or Map(),
-        warnings=tuple(stray_commas(entry.get("time_limit") for entry in scopes.values())),
+        warnings=tuple(stray_commas(time_limits)),
     )
 
 
-def _matching(root: Path, name: str) -> list[str]:
-    """A glob that matches no folder stays as it is, and is missed as any other folder would be."""
-    return ("*" in name and sorted(glob.glob(f"{name}/", root_dir=root))) or [name]
+def _config_schema() -> dict[str, Any]:
+    """Return the schema of ci-gen.yaml, with the settings of each cluster type filled in."""
+    schema = load_schema("config.json")
+    clusters = schema["properties"]["clusters"] | {"additionalProperties": cluster_schema()}
+    properties = schema["properties"] | {"clusters": clusters}
+    return {**schema, "properties": properties}
 
 
-def _section(document: Map, key: str) -> dict[str, Mapping[str, Any]]:
-    return {name: entry or {} for name, entry in (document.get(key) or {}).items()}
+def _entries(document: Map, key: str) -> dict[str, Mapping[str, Any]]:
+    """Return the named entries of a section. An entry with no settings gives an empty map."""
+    entries = document.get(key) or {}
+    return {name: entry or {} for name, entry in entries.items()}
 
 
-def _clusters(document: Map) -> dict[str, Cluster]:
+def _read_folders(document: Map, key: str, root: Path) -> tuple[Path, ...]:
+    """Return the folders that a setting lists. The default is one folder, named like the setting."""
+    patterns = as_texts(document.get(key)) or (key,)
+    folders = []
+    for pattern in patterns:
+        for name in _expand_folder_glob(pattern, root):
+            folders.append(Path(os.path.normpath(root / name)))
+    return tuple(folders)
+
+
+def _expand_folder_glob(pattern: str, root: Path) -> list[str]:
+    """Return the folders that match. With no match, return the pattern, to be treated as a missing folder."""
+    if "*" in pattern:
+        matches = glob.glob(f"{pattern}/", root_dir=root)
+        if matches:
+            return sorted(matches)
+    return [pattern]
+
+
+def _read_environments(document: Map) -> dict[str, EnvironmentSettings]:
+    environments = {}
+    for name, entry in _entries(document, "environments").items():
+        environments[name] = EnvironmentSettings(entry.get("image"), entry.get("env") or {})
+    return environments
+
+
+def _read_clusters(document: Map) -> dict[str, Cluster]:
+    """Return the clusters by name. There is always `local`, and each gets the shared fault signatures."""
+    entries: dict[str, Mapping[str, Any]] = {LOCAL: {"type": LOCAL}}
+    entries.update(_entries(document, "clusters"))
+    shared_signatures = as_list(document.get("fault_signatures"))
+
     clusters = {}
-    for name, entry in ({LOCAL: {"type": LOCAL}} | _section(document, "clusters")).items():
+    for name, entry in entries.items():
         settings = dict(entry)
-        if shared := as_list(document.get("fault_signatures")):
-            settings["fault_signatures"] = [*shared, *as_list(entry.get("fault_signatures"))]
+        if shared_signatures:
+            own_signatures = as_list(entry.get("fault_signatures"))
+            settings["fault_signatures"] = [*shared_signatures, *own_signatures]
         clusters[name] = Cluster(name, entry.get("type", LOCAL), settings)
     return clusters
 
 
-def _scopes(
-    fallbacks: Mapping[str, Mapping[str, Any]], aliases: Mapping[str, Any], default_cadence: tuple[str, ...]
+def _read_scopes(
+    entries: Mapping[str, Mapping[str, Any]], aliases: Mapping[str, Any], default_cadence: tuple[str, ...]
 ) -> dict[str, Scope]:
-    targets = {name: {"scope": alias} if isinstance(alias, str) else alias for name, alias in aliases.items()}
+    """Return a scope for each name under `scopes`, each alias, and each scope that an alias points to."""
+    alias_entries = {}
+    for name, alias in aliases.items():
+        if isinstance(alias, str):
+            alias_entries[name] = {"scope": alias}
+        else:
+            alias_entries[name] = alias
+    alias_targets = [alias["scope"] for alias in alias_entries.values()]
+
     scopes = {}
-    for name in (*fallbacks, *targets, *(target["scope"] for target in targets.values())):
-        target = targets.get(name, {})
-        canonical = target.get("scope", name)
-        fallback = {**fallbacks.get(canonical, {}), **fallbacks.get(name, {})}
-        scopes[name] = Scope(
-            canonical,
-            as_texts(target.get("cadence")) or default_cadence,
-            int(fallback.get("n_repeat", Scope.n_repeat)),
-            parse_duration(fallback["time_limit"]) if "time_limit" in fallback else Scope.time_limit,
-        )
+    for name in (*entries, *alias_entries, *alias_targets):
+        alias = alias_entries.get(name, {})
+        canonical = alias.get("scope", name)
+        cadence = as_texts(alias.get("cadence")) or default_cadence
+        # An alias's own defaults outrank those of the scope that it points to.
+        defaults = {**entries.get(canonical, {}), **entries.get(name, {})}
+        n_repeat = int(defaults.get("n_repeat", Scope.n_repeat))
+        time_limit = Scope.time_limit
+        if "time_limit" in defaults:
+            time_limit = parse_duration(defaults["time_limit"])
+        scopes[name] = Scope(canonical, cadence, n_repeat, time_limit)
     return scopes
 
 
 def _unknown_references(
     platforms: Mapping[str, Mapping[str, Any]], clusters: Mapping[str, Any], accelerators: Mapping[str, Any]
 ) -> Iterator[Problem]:
+    """Yield a problem for each cluster or accelerator that a platform names and that is not defined."""
     for entry in platforms.values():
         for key, known in (("cluster", clusters), ("accelerator", accelerators)):
-            if key in entry and entry[key] not in known:
-                hint = f"{suggest(entry[key], known)} Define a new one under '{key}s'."
-                yield Problem(f"unknown {key} '{entry[key]}'", hint, position_of(entry[key]))
+            if key not in entry:
+                continue
+            name = entry[key]
+            if name not in known:
+                hint = f"{suggest(name, known)} Define a new one under '{key}s'."
+                yield Problem(f"unknown {key} '{name}'", hint, position_of(name))

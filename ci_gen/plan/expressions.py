@@ -1,4 +1,4 @@
-"""Conditions and computed values: arithmetic, comparisons and names, nothing else."""
+"""Evaluates conditions and computed values, which may use only arithmetic, comparisons and names."""
 
 from __future__ import annotations
 
@@ -14,33 +14,59 @@ Value = bool | int | float | str
 
 _LITERALS: dict[str, Value] = {"true": True, "false": False}
 _MAX_LENGTH = 500
-_ALLOWED = (
-    *(ast.Expression, ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.Name),
-    *(ast.Load, ast.Tuple, ast.List, ast.boolop, ast.unaryop, ast.cmpop),
-    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
+_ALLOWED_NODES = (
+    ast.Expression,
+    ast.BoolOp,
+    ast.BinOp,
+    ast.UnaryOp,
+    ast.Compare,
+    ast.IfExp,
+    ast.Constant,
+    ast.Name,
+    ast.Load,
+    ast.Tuple,
+    ast.List,
+    ast.boolop,
+    ast.unaryop,
+    ast.cmpop,
+    ast.Add,
+    ast.Sub,
+    ast.Mult,
+    ast.Div,
+    ast.FloorDiv,
+    ast.Mod,
 )
 
 
 class _Word(str):
-    """Keeps its spelling, but `False`, `no` and `off` do not hold as conditions."""
+    """Text that keeps its spelling, but is false as a condition if it says `False`, `no` or `off`."""
 
     def __bool__(self) -> bool:
-        return self.lower() not in ("", *FALSE_WORDS)
+        return self != "" and self.lower() not in FALSE_WORDS
 
 
 def as_value(text: str) -> Value:
+    """Convert a YAML scalar to the number, boolean or text that an expression sees."""
     if INTEGER.fullmatch(text):
         return int(text)
-    return float(text) if NUMBER.fullmatch(text) else _LITERALS.get(text, _Word(text))
+    if NUMBER.fullmatch(text):
+        return float(text)
+    if text in _LITERALS:
+        return _LITERALS[text]
+    return _Word(text)
 
 
 def as_text(value: Value) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    """Return the value as YAML spells it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)
 
 
 def names_in(expression: str) -> list[str]:
+    """Return the names that the expression uses. Raise if it is not a valid expression."""
     try:
-        return list(_names(str(expression)))
+        return list(_parse_names(str(expression)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise bad_input(
             f"cannot read the expression '{expression[:80]}'",
@@ -50,16 +76,21 @@ def names_in(expression: str) -> list[str]:
 
 
 def check_names(expression: str, known: Collection[str]) -> None:
-    """All of them, since evaluating would never reach one behind a false `and`."""
+    """Raise if the expression uses a name that is not in `known`.
+
+    Evaluating it would not be enough, since that never reaches a name behind a false `and`.
+    """
     for name in names_in(expression):
-        if name not in known:
-            hint = suggest(name, known)
-            if "accelerator" not in known:
-                hint += "\nHardware facts need the platform's 'accelerator' in ci-gen.yaml."
-            raise bad_input(f"unknown name '{name}' in '{expression}'", hint, position_of(expression))
+        if name in known:
+            continue
+        hint = suggest(name, known)
+        if "accelerator" not in known:
+            hint += "\nHardware facts need the platform's 'accelerator' in ci-gen.yaml."
+        raise bad_input(f"unknown name '{name}' in '{expression}'", hint, position_of(expression))
 
 
 def evaluate(expression: str, names: Mapping[str, Value]) -> Value:
+    """Return the expression's value, given the values of its names."""
     import simpleeval
 
     check_names(expression, names)
@@ -74,15 +105,21 @@ def evaluate(expression: str, names: Mapping[str, Value]) -> Value:
 
 
 def _remainder(left: float, right: float) -> float:
-    """Of numbers only; on text, `%` would format it."""
-    return divmod(left, right)[1]
+    """Return `left % right` for numbers only. On text, `%` would format it."""
+    _, remainder = divmod(left, right)
+    return remainder
 
 
 @functools.cache
-def _names(expression: str) -> tuple[str, ...]:
+def _parse_names(expression: str) -> tuple[str, ...]:
+    """Return each name in the expression once. Raise ValueError if it is too long or uses other syntax."""
     if len(expression) > _MAX_LENGTH:
         raise ValueError
-    nodes = list(ast.walk(ast.parse(expression.strip(), mode="eval")))
-    if not all(isinstance(node, _ALLOWED) for node in nodes):
-        raise ValueError
-    return tuple(dict.fromkeys(n.id for n in nodes if isinstance(n, ast.Name) and n.id not in _LITERALS))
+    tree = ast.parse(expression.strip(), mode="eval")
+    names = []
+    for node in ast.walk(tree):
+        if not isinstance(node, _ALLOWED_NODES):
+            raise ValueError
+        if isinstance(node, ast.Name) and node.id not in _LITERALS and node.id not in names:
+            names.append(node.id)
+    return tuple(names)

@@ -1,4 +1,4 @@
-"""model_config.yaml: its parents, its conditions and its computed values."""
+"""Reads model_config.yaml, with its parents, its conditions and its computed values."""
 
 from __future__ import annotations
 
@@ -27,53 +27,78 @@ from ci_gen.plan.layers import (
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """A model config and its parents as they are written, before they are resolved for a job."""
+
     path: Path
     layers: tuple[Map, ...]  # its parents, and then the file itself
-    repeated: tuple[RepeatedKey, ...]  # Megatron-LM's files have some; the last one wins
+    repeated: tuple[RepeatedKey, ...]  # keys given twice, as in Megatron-LM's files; the last one wins
 
     @property
     def files(self) -> tuple[Path, ...]:
+        """The files of its layers."""
         return tuple(Path(layer.file).absolute() for layer in self.layers)
 
     @functools.cached_property
     def warnings(self) -> list[Problem]:
-        twins = ((file, file.with_suffix(ending)) for file in self.files for ending in YAML_SUFFIXES)
-        return [
-            Problem(f"it is not read, since there is a {file.name}", "Keep one of them.", Position.of(twin))
-            for file, twin in twins
-            if twin.suffix != file.suffix.lower() and twin.exists()
-        ]
+        """A warning for each .yaml or .yml file that is hidden by a layer with the other suffix."""
+        warnings = []
+        for file in self.files:
+            for suffix in YAML_SUFFIXES:
+                hidden = file.with_suffix(suffix)
+                if suffix != file.suffix.lower() and hidden.exists():
+                    message = f"it is not read, since there is a {file.name}"
+                    warnings.append(Problem(message, "Keep one of them.", Position.of(hidden)))
+        return warnings
 
     def settings(self, facts: Mapping[str, Value] | None) -> Map:
-        """All layers merged, each followed by those of its conditions that hold; by none without facts."""
-        applied = []
+        """Merge all layers, each followed by those of its WHEN entries that are true for the facts.
+
+        If `facts` is None, no WHEN entry applies.
+        """
+        merged = Map()
         for layer in self.layers:
-            applied.append(layer)
-            if facts is not None:
-                applied += [entry for entry in _conditions(layer) if evaluate(entry["if"], facts)]
-        merged = functools.reduce(merge, applied[1:], merge(Map(), applied[0]))
+            merged = merge(merged, layer)
+            if facts is None:
+                continue
+            for entry in _when_entries(layer):
+                if evaluate(entry["if"], facts):
+                    merged = merge(merged, entry)
         for key in ("extends", "WHEN", "if"):
             merged.pop(key, None)
         return merged
 
     def check_expressions(self, facts: Mapping[str, Value]) -> None:
-        """Also those under conditions that are false, so that a typing mistake shows on every platform."""
-        overlays = [overlay for layer in self.layers for overlay in _overlays(layer)]
-        known = {*facts, *(name for overlay in overlays for name in section(overlay, "ENV_VARS"))}
-        for values in (values for overlay in overlays for values in _value_maps(overlay)):
-            for value in values.values():
-                if isinstance(value, Map) and is_computed(value):
-                    check_names(value["compute"], known)
+        """Raise if a computed value uses an unknown name.
+
+        Values under a false condition are checked too, so that a typing mistake shows on every platform.
+        """
+        overlays: list[Map] = []
+        for layer in self.layers:
+            overlays += _with_overlays(layer)
+        known = set(facts)
+        for overlay in overlays:
+            known.update(section(overlay, "ENV_VARS"))
+
+        for overlay in overlays:
+            for values in _computable_maps(overlay):
+                for value in values.values():
+                    if isinstance(value, Map) and is_computed(value):
+                        check_names(value["compute"], known)
 
 
 def load_model_config(path: Path, templates: Templates, *, read_by_script: bool = False) -> ModelConfig:
+    """Read a model config and its parents, and check each against the schema.
+
+    With `read_by_script`, it may have further keys, which the recipe's script reads for itself.
+    """
     repeated: list[RepeatedKey] = []
     layers = templates.layers(load_yaml(path, repeated))
-    problems = []
+    problems: list[Problem] = []
     for layer in layers:
         checked = without_removals(layer)
-        for key in _foreign_keys(checked) if read_by_script else ():
-            del checked[key]
+        if read_by_script:
+            for key in _script_only_keys(checked):
+                del checked[key]
         problems += schema_problems(checked, "model_config.json")
     if problems:
         raise InputError(*problems)
@@ -81,74 +106,101 @@ def load_model_config(path: Path, templates: Templates, *, read_by_script: bool 
 
 
 def checks_from_file(path: Path) -> Checks:
-    """The checks of a model config on its own, with those of the project that it lies in."""
+    """Return the checks of a model config without a job, over those of the project that it lies in."""
     config = load_config(path.parent)
-    settings = load_model_config(path, config.templates, read_by_script=True).settings(None)
-    return read_checks(without_removals(settings), [config.checks])
+    model_config = load_model_config(path, config.templates, read_by_script=True)
+    settings = without_removals(model_config.settings(None))
+    return read_checks(settings, [config.checks])
 
 
-def computed(settings: Map, facts: Mapping[str, Value]) -> Map:
-    """The settings with each `{compute: ...}` replaced. An expression sees the facts and ENV_VARS."""
+def with_computed_values(settings: Map, facts: Mapping[str, Value]) -> Map:
+    """Return the settings with each `{compute: ...}` replaced by its value.
+
+    An expression can use the facts and the variables under ENV_VARS.
+    """
+    ids_to_compute = set()
+    for values in _computable_maps(settings):
+        if any(map(is_computed, values.values())):
+            ids_to_compute.add(id(values))
+    if not ids_to_compute:
+        return settings
     variables = section(settings, "ENV_VARS")
 
-    def value_of(expression: str, pending: tuple[str, ...]) -> Value:
-        names = dict(facts)
-        for name in names_in(expression):
-            if name in pending:
-                cycle = " -> ".join((*pending, name))
-                raise bad_input(
-                    f"computed values form a cycle: {cycle}", "Cut one link.", position_of(expression)
-                )
-            if is_computed(variables.get(name)):
-                names[name] = value_of(variables[name]["compute"], (*pending, name))
-            elif isinstance(variables.get(name), str):
-                names[name] = as_value(variables[name])
-        return evaluate(expression, names)
-
-    targets = {id(values) for values in _value_maps(settings) if any(map(is_computed, values.values()))}
-
     def resolve(mapping: Map) -> Map:
+        """Return a copy of the map, with the computed values in it and below it replaced."""
         resolved = merge(Map(), mapping)
         for key, value in mapping.items():
-            if id(mapping) in targets and is_computed(value):
-                resolved[key] = text_like(as_text(value_of(value["compute"], ())), value["compute"])
+            if id(mapping) in ids_to_compute and is_computed(value):
+                expression = value["compute"]
+                result = _compute(expression, facts, variables, pending=())
+                resolved[key] = text_like(as_text(result), expression)
             elif isinstance(value, Map) and not is_removal(value):
                 resolved[key] = resolve(value)
         return resolved
 
-    return resolve(settings) if targets else settings
+    return resolve(settings)
 
 
-def _foreign_keys(layer: Map) -> list[str]:
-    """Keys that a script may read for itself. One that is close to ours is more likely a typing mistake."""
+def _compute(expression: str, facts: Mapping[str, Value], variables: Map, pending: tuple[str, ...]) -> Value:
+    """Evaluate an expression, after computing the variables that it uses.
+
+    `pending` has the variables that wait for this value. Using one of them would be a cycle.
+    """
+    names = dict(facts)
+    for name in names_in(expression):
+        if name in pending:
+            cycle = " -> ".join((*pending, name))
+            message = f"computed values form a cycle: {cycle}"
+            raise bad_input(message, "Give one of them a fixed value.", position_of(expression))
+        if is_computed(variables.get(name)):
+            names[name] = _compute(variables[name]["compute"], facts, variables, (*pending, name))
+        elif isinstance(variables.get(name), str):
+            names[name] = as_value(variables[name])
+    return evaluate(expression, names)
+
+
+def _script_only_keys(layer: Map) -> list[str]:
+    """Return the keys that ci-gen does not know, and that a script may read for itself.
+
+    A key that is close to a known one is left out, since it is more likely a typing mistake.
+    """
     schema = load_schema("model_config.json")
-    ours = schema["properties"]
-    others = (key for key in layer if key not in ours)
-    unknown = (key for key in others if not any(re.search(p, key) for p in schema["patternProperties"]))
-    return [key for key in unknown if not closest(key, ours, cutoff=0.8)]
+    known = schema["properties"]
+    keys = []
+    for key in layer:
+        if key in known:
+            continue
+        if any(re.search(pattern, key) for pattern in schema["patternProperties"]):
+            continue
+        if not closest(key, known, cutoff=0.8):
+            keys.append(key)
+    return keys
 
 
-def _conditions(layer: Map) -> list[Map]:
+def _when_entries(layer: Map) -> list[Map]:
     entries = layer.get("WHEN")
-    return entries if isinstance(entries, list) else []
+    if isinstance(entries, list):
+        return entries
+    return []
 
 
-def _overlays(layer: Map) -> Iterator[Map]:
-    """The layer, and every part of it that may be laid over it."""
+def _with_overlays(layer: Map) -> Iterator[Map]:
+    """Yield the layer, and each part of it that may be merged over it: WHEN, LIGHTWEIGHT and STEPS."""
     yield layer
     steps = section(layer, "STEPS")
-    for part in (
-        *_conditions(layer),
-        section(layer, "LIGHTWEIGHT"),
-        *(section(steps, name) for name in steps),
-    ):
-        yield from _overlays(part) if part else ()
+    overlays = [*_when_entries(layer), section(layer, "LIGHTWEIGHT")]
+    overlays += [section(steps, name) for name in steps]
+    for overlay in overlays:
+        if overlay:
+            yield from _with_overlays(overlay)
 
 
-def _value_maps(settings: Map) -> Iterator[Map]:
-    """The maps whose values may be computed."""
+def _computable_maps(settings: Map) -> Iterator[Map]:
+    """Yield the maps whose values may be `{compute: ...}`."""
     flag_sets = section(settings, "FLAG_SETS")
-    yield from (section(section(flag_sets, name), "flags") for name in flag_sets)
+    for name in flag_sets:
+        flag_set = section(flag_sets, name)
+        yield section(flag_set, "flags")
     for key in settings:
         if key in ("ENV_VARS", "CLUSTER_OPTIONS", "RESUME_ARGS") or key.startswith("MODEL_ARGS"):
             yield section(settings, key)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -15,7 +15,7 @@ from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.containers import CODE_VARIABLE, Mount, configured_mounts
 from ci_gen.clusters.settings import Cluster
 
-PARKING = ".ci-gen-sides"  # holds both sides, where they take turns in one folder
+_SIDES_FOLDER = ".ci-gen-sides"  # holds both sides of --against, where they take turns in one folder
 _ABSOLUTE_PATH = re.compile(r"(?<![\w$}./-])(?:/[\w.+@-]+)+")
 
 
@@ -31,25 +31,25 @@ class CodePaths:
     def of(cls, snapshot: Snapshot, top: Path, commit: str | None = None) -> CodePaths:
         """Collect the paths of the working tree, and those of the commit too."""
         project = os.path.relpath(snapshot.root.resolve(), top)
-        from_project = (*(snapshot.files_at(commit) or ()), *snapshot.stamps)
-        files = {os.path.normpath(f"{project}/{name}") for name in from_project}
-        folders = with_parents({os.path.dirname(name) for name in files})
+        commit_files = snapshot.files_at(commit) or ()
+        files = {os.path.normpath(f"{project}/{name}") for name in (*commit_files, *snapshot.stamps)}
+        folders = _with_parents({os.path.dirname(name) for name in files})
         return cls(top, project, frozenset(files | folders))
 
     @functools.cached_property
     def variables_above(self) -> tuple[tuple[str, str], ...]:
         """Each variable that names a folder above the working tree, with the path from there to its top."""
-        found = []
+        variables = []
         for name, value in os.environ.items():
             if name == "PWD" or not value.startswith("/"):
                 continue
             folder = Path(os.path.realpath(value))
             if folder in self.top.parents:
-                found.append((name, os.path.relpath(self.top, folder)))
-        return tuple(found)
+                variables.append((name, os.path.relpath(self.top, folder)))
+        return tuple(variables)
 
     def written_paths(self) -> list[str]:
-        """Return the ways in which a command may write the top of the working tree."""
+        """Return the ways in which a command may spell the top of the working tree, such as `~/code`."""
         paths = [str(self.top)]
         for variable, rest in self.variables_above:
             paths += [f"${variable}/{rest}", f"${{{variable}}}/{rest}"]
@@ -58,10 +58,11 @@ class CodePaths:
         return paths
 
     def aliases_in(self, commands: Iterable[str]) -> tuple[str, ...]:
-        """Return the commands' other paths to the working tree, which a link or a mount gives it."""
+        """Return the other paths, through a link or a mount, by which the commands reach the working tree."""
         named = _ABSOLUTE_PATH.findall(" ".join(commands))
-        folders = with_parents(named) - {str(self.top)}
-        return tuple(sorted(path for path in folders if os.path.isdir(path) and self.top.samefile(path)))
+        candidates = _with_parents(named) - {str(self.top)}
+        aliases = [path for path in candidates if os.path.isdir(path) and self.top.samefile(path)]
+        return tuple(sorted(aliases))
 
 
 @dataclass(frozen=True)
@@ -73,24 +74,27 @@ class PrivateCopy:
     # Any other only keeps a script's edits out of the checkout, and links to all that git ignores.
     is_isolated: bool
     aliases: tuple[str, ...] = ()  # other absolute paths by which the job's commands name the working tree
-    linked: tuple[str, ...] = ()  # what git ignores, and an isolated copy links to all the same
+    linked: tuple[str, ...] = ()  # paths that git ignores, and that even an isolated copy links to
     import_roots: tuple[str, ...] = ()  # the folders from which installing the project would take packages
-    mounts: tuple[str, ...] = ()  # the cluster's setting, changed to follow the copy
+    mounts: tuple[str, ...] = ()  # the cluster's setting, changed to point to the copy
     followed_mounts: tuple[Mount, ...] = ()  # those that show a folder of the code
 
     @property
     def mounted_folders(self) -> list[str]:
         """The folders that must stay in place, because a mount shows them or one below them."""
-        return sorted(with_parents(mount.source for mount in self.followed_mounts) - {"."})
+        sources = [mount.source for mount in self.followed_mounts]
+        return sorted(_with_parents(sources) - {"."})
 
     def side_folder(self, side: str, sides: int) -> str:
-        """Return where a side's files are put, from the folder that the job is given."""
+        """Return where a side's files are put, from the folder that the job is given. `sides` is 1 or 2."""
         if sides == 1:
             return "."
-        return f"{PARKING}/{side}" if self.takes_turns(sides) else side
+        if self.takes_turns(sides):
+            return f"{_SIDES_FOLDER}/{side}"
+        return side
 
     def takes_turns(self, sides: int) -> bool:
-        """Say whether the sides are moved into one folder in turn, which is how a mount shows each."""
+        """Return whether the sides are moved into one folder in turn, which is how a mount shows each."""
         return sides > 1 and bool(self.followed_mounts)
 
 
@@ -103,63 +107,90 @@ def plan_copy(
     is_isolated: bool,
     linked: tuple[str, ...] = (),
 ) -> PrivateCopy:
-    """Plan a job's copy. `commands` are its shell texts. Raises for a mount that cannot follow."""
+    """Plan a job's copy. `commands` are its shell texts. Raise if a mount cannot be pointed to the copy."""
     copy = PrivateCopy(code, is_isolated, linked=linked, mounts=cluster.common.mounts)
-    if not in_container:
-        return copy if cluster.common.host else replace(copy, aliases=code.aliases_in(commands))
+    if in_container:
+        return _with_container_mounts(copy, cluster)
+    if cluster.common.host:
+        return copy  # Links and mounts on another machine cannot be seen from here.
+    return replace(copy, aliases=code.aliases_in(commands))
 
-    settings = []
+
+def _with_container_mounts(copy: PrivateCopy, cluster: Cluster) -> PrivateCopy:
+    """Return the copy with the cluster's mounts, changed so that those of the code show the copy."""
+    code = copy.code
+    entries = []
     followed = []
     targets = set()
-    for entry, mount in _mounts_of(cluster, code.top / code.project):
+    for entry in mount_entries(cluster):
+        mount = _parse_mount(entry, cluster, code.top / code.project)
         if mount is None or not os.path.isabs(mount.source):
-            settings.append(entry)  # the back end reads it, or says what is wrong with it
+            entries.append(entry)  # The back end reads it, or says what is wrong with it.
             continue
         targets.add(mount.target)
-        name = os.path.relpath(os.path.realpath(mount.source), code.top)
-        if name in code.names and _can_follow(mount, entry, cluster, is_isolated):
-            followed.append(replace(mount, source=name))
-            settings.append(f"${CODE_VARIABLE}/{_escaped(followed[-1])}")
-        elif name.startswith(".."):
-            settings.append(entry)
+        source = os.path.relpath(os.path.realpath(mount.source), code.top)
+        if source in code.names and _can_point_to_copy(mount, entry, cluster, copy.is_isolated):
+            relative_mount = replace(mount, source=source)
+            followed.append(relative_mount)
+            entries.append(f"${CODE_VARIABLE}/{_escape_dollars(relative_mount)}")
+        elif source.startswith(".."):
+            entries.append(entry)  # It lies outside the working tree.
         else:
-            settings.append(_escaped(mount))  # its source may be relative to the project, not to the copy
+            # As written, its source may be relative to the project, and the job starts from the copy.
+            entries.append(_escape_dollars(mount))
 
-    # The container must see what the copy's links lead to.
-    link_targets = [str(code.top / name) for name in linked] if is_isolated else [str(code.top)]
+    # The container must also see what the copy's links lead to.
+    link_mounts = []
     if not cluster.common.workdir:
-        settings = [*(_escaped(path) for path in link_targets if path not in targets), *settings]
-    return replace(copy, mounts=tuple(settings), followed_mounts=tuple(followed))
+        link_mounts = [_escape_dollars(path) for path in _link_targets(copy) if path not in targets]
+    return replace(copy, mounts=(*link_mounts, *entries), followed_mounts=tuple(followed))
 
 
-def _mounts_of(cluster: Cluster, root: Path) -> Iterator[tuple[str, Mount | None]]:
-    """Yield each of the cluster's mounts as it is written, and as it is read if that can be done here."""
+def _link_targets(copy: PrivateCopy) -> list[str]:
+    """Return the absolute paths in the working tree that hold everything the copy links to."""
+    if copy.is_isolated:
+        return [str(copy.code.top / name) for name in copy.linked]
+    return [str(copy.code.top)]
+
+
+def mount_entries(cluster: Cluster) -> list[str]:
+    """Return each of the cluster's mounts as it is written. One setting may list several, with commas."""
+    entries: list[str] = []
     for setting in cluster.common.mounts:
-        for entry in setting.split(","):
-            alone = replace(cluster, settings={"mounts": [entry]})
-            try:
-                yield entry, next(configured_mounts(alone, str(root), os.environ))
-            except InputError:
-                yield entry, None
+        entries += setting.split(",")
+    return entries
 
 
-def _can_follow(mount: Mount, entry: str, cluster: Cluster, is_isolated: bool) -> bool:
+def _parse_mount(entry: str, cluster: Cluster, root: Path) -> Mount | None:
+    """Read one mount as the cluster would, or return None if that cannot be done on this machine."""
+    cluster_with_one_mount = replace(cluster, settings={"mounts": [entry]})
+    try:
+        return next(configured_mounts(cluster_with_one_mount, str(root), os.environ))
+    except InputError:
+        return None
+
+
+def _can_point_to_copy(mount: Mount, entry: str, cluster: Cluster, is_isolated: bool) -> bool:
+    """Return whether a mount of the code can show the copy instead. Raise if it must, and cannot."""
     is_file = os.path.isfile(mount.source)
-    if is_file and is_isolated:
-        message = f"the mount '{entry}' is one file of the code, which cannot follow a commit"
-        raise bad_input(message, "Mount its folder.", position_of(cluster.common.mounts[0]))
+    if is_isolated:
+        if is_file:
+            message = f"the mount '{entry}' is one file of the code, which cannot follow a commit"
+            raise bad_input(message, "Mount its folder.", position_of(cluster.common.mounts[0]))
+        return True
     # Mounted over the checkout's own path, a plain copy would hide the files that it links to.
-    return is_isolated or not (is_file or mount.target == mount.source)
+    return not is_file and mount.target != mount.source
 
 
-def _escaped(mount: Mount | str) -> str:
+def _escape_dollars(mount: Mount | str) -> str:
+    """Return the mount as a setting in which no variable is expanded."""
     return str(mount).replace("$", "$$")
 
 
-def with_parents(paths: Iterable[str]) -> set[str]:
+def _with_parents(paths: Iterable[str]) -> set[str]:
     """Return the paths, and every folder above them."""
-    found = set()
+    all_paths = set()
     for path in map(PurePosixPath, paths):
-        found.add(str(path))
-        found.update(map(str, path.parents))
-    return found
+        all_paths.add(str(path))
+        all_paths.update(map(str, path.parents))
+    return all_paths

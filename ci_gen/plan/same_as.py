@@ -1,84 +1,126 @@
-"""SAME_AS: the job that another one is compared with."""
+"""Finds the reference job that a model config's SAME_AS names."""
 
 from __future__ import annotations
 
 import contextlib
 
 from ci_gen.base.errors import InputError, bad_input, suggest
-from ci_gen.base.yamlfile import Map, key_of, position_of
+from ci_gen.base.yamlfile import Map, position_of
 from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import merge, section
 from ci_gen.plan.project import Project
 
 
 def reference_of(job: Job, project: Project, cases: Cases) -> Job | None:
-    """Its row in the job's own scope, or else in any. Raises if there is none, or if links form a cycle."""
+    """Return the job that this one is compared with, or None if SAME_AS names no other job.
+
+    It is the row in the job's own scope, or else in any.
+    Raise if there is no such row, if it cannot run, or if references form a cycle.
+    """
+    chain = _follow_references(job, project, cases)
+    if len(chain) == 1:
+        _check_not_own_reference(job, project, cases)
+        return None
+
+    reference = chain[1]
+    if reference.fault:
+        raise InputError(reference.fault)
+    if reference.skip and not job.skip:
+        message = f"SAME_AS names {reference.id}, which is skipped: it {reference.skip}"
+        raise _same_as_error(cases.of(job).same_as, message, f"Give {job.id} the same 'requires'.")
+    return reference
+
+
+def _follow_references(job: Job, project: Project, cases: Cases) -> list[Job]:
+    """Return the job, its reference, that job's reference, and so on. Raise if they form a cycle."""
     chain = [job]
-    while axes := cases.of(chain[-1]).same_as:
-        reference = _find(chain[-1], axes, project, cases)
+    while True:
+        axes = cases.of(chain[-1]).same_as
+        if not axes:
+            return chain
+        reference = _find_reference(chain[-1], axes, project, cases)
         ids = [link.id for link in chain]
         if reference.id in ids:
             cycle = " -> ".join([*ids[ids.index(reference.id) :], reference.id])
-            raise _error(axes, f"SAME_AS goes round in a circle: {cycle}", "Take it out of one of them.")
+            message = f"SAME_AS goes round in a circle: {cycle}"
+            raise _same_as_error(axes, message, "Take it out of one of them.")
         chain.append(reference)
-    if len(chain) == 1:
-        _check_not_itself(job, project, cases)
-        return None
-    if chain[1].fault:
-        raise InputError(chain[1].fault)
-    if chain[1].skip and not job.skip:
-        message = f"SAME_AS names {chain[1].id}, which is skipped: it {chain[1].skip}"
-        raise _error(cases.of(job).same_as, message, f"Give {job.id} the same 'requires'.")
-    return chain[1]
 
 
-def _find(job: Job, axes: Map, project: Project, cases: Cases) -> Job:
-    name = tuple(axes.get(axis, job.axis(axis)) for axis in ("model", "test_case"))
-    others = _other_axes(job, axes)
-    rows = [
-        row
-        for row in cases.rows(project).get(name, ())
-        if row.has_axes(axes) and _other_axes(row, axes) == others
-    ]
+def _find_reference(job: Job, axes: Map, project: Project, cases: Cases) -> Job:
+    """Return the row that has the values in `axes`, and the job's own values on all other axes."""
+    model = axes.get("model", job.model)
+    test_case = axes.get("test_case", job.test_case)
+    candidates = cases.rows(project).get((model, test_case), [])
+    other_axes = _other_axes(job, axes)
+    rows = [row for row in candidates if row.has_axes(axes) and _other_axes(row, axes) == other_axes]
     if not rows:
-        raise _no_such_job(job, axes, project)
-    scope = project.config.scope
-    nearest = (
-        [row for row in rows if row.scope == job.scope]
-        or [row for row in rows if scope(row.scope).canonical == scope(job.scope).canonical]
-        or rows
-    )
-    first = nearest[0]
-    for other in nearest[1:]:
-        if (other.tasks, other.nodes, other.gpus) != (first.tasks, first.nodes, first.gpus) or (
-            other.recipe is not first.recipe
-        ):
+        raise _no_such_job_error(job, axes, project)
+
+    first, *others = _in_nearest_scope(rows, job.scope, project.config)
+    for other in others:
+        has_same_size = (other.tasks, other.nodes, other.gpus) == (first.tasks, first.nodes, first.gpus)
+        if not has_same_size or other.recipe is not first.recipe:
             message = f"SAME_AS fits rows of {first.id} that differ: at {first.source} and at {other.source}"
-            raise _error(axes, message, f"Give it a row in scope '{job.scope}'.")
+            raise _same_as_error(axes, message, f"Give it a row in scope '{job.scope}'.")
     return first
 
 
-def _no_such_job(job: Job, axes: Map, project: Project) -> InputError:
+def _in_nearest_scope(rows: list[Job], scope: str, config: Config) -> list[Job]:
+    """Return the rows in this scope, or else those in an alias of it, or else all."""
+    in_scope = [row for row in rows if row.scope == scope]
+    if in_scope:
+        return in_scope
+    canonical = config.scope(scope).canonical
+    in_alias = [row for row in rows if config.scope(row.scope).canonical == canonical]
+    return in_alias or rows
+
+
+def _other_axes(job: Job, axes: Map) -> dict[str, str]:
+    """Return the values in the job's id, except those of the axes that SAME_AS names."""
+    named = set(axes)
+    if "platform" in named:
+        named.add("platforms")  # the axis's name in a recipe
+    return {axis: value for axis, value in job.id_values.items() if axis not in named}
+
+
+def _no_such_job_error(job: Job, axes: Map, project: Project) -> InputError:
+    """Return the error for a SAME_AS that fits no row. It points to an unknown axis or value if it can."""
     for axis, value in axes.items():
-        known = {found for row in project.jobs if (found := row.axis(axis))}
-        if not known:
-            names = {"platform", *(name for row in project.jobs for name in row.id_values)}
-            return bad_input(f"SAME_AS names no axis '{axis}'", suggest(axis, names), position_of(axis))
-        if value is not None and value not in known:
+        known_values = _values_of_axis(axis, project)
+        if not known_values:
+            known_axes = {"platform"}
+            for row in project.jobs:
+                known_axes.update(row.id_values)
+            return bad_input(f"SAME_AS names no axis '{axis}'", suggest(axis, known_axes), position_of(axis))
+        if value is not None and value not in known_values:
             message = f"SAME_AS names no job: no row has the {axis} '{value}'"
-            return bad_input(message, suggest(value, known), position_of(value))
+            return bad_input(message, suggest(value, known_values), position_of(value))
+
     wanted = ", ".join(f"{axis} {value or '(none)'}" for axis, value in axes.items())
-    return _error(
-        axes,
-        f"SAME_AS names no job: none is like {job.id} but for {wanted}",
-        suggest(job.id, (row.id for row in project.jobs if row.has_axes(axes)), "With these values")
-        + "\nAdd such a row to any scope, or name each axis that differs; 'AXIS: null' if it has none.",
-    )
+    message = f"SAME_AS names no job: none is like {job.id} but for {wanted}"
+    similar_ids = [row.id for row in project.jobs if row.has_axes(axes)]
+    hint = suggest(job.id, similar_ids, "With these values")
+    hint += "\nAdd such a row to any scope, or name each axis that differs; 'AXIS: null' if it has none."
+    return _same_as_error(axes, message, hint)
 
 
-def _check_not_itself(job: Job, project: Project, cases: Cases) -> None:
-    """A reference may share its SAME_AS with the jobs that name it. With no such job, it is a mistake."""
+def _values_of_axis(axis: str, project: Project) -> set[str]:
+    values = set()
+    for row in project.jobs:
+        value = row.axis(axis)
+        if value:
+            values.add(value)
+    return values
+
+
+def _check_not_own_reference(job: Job, project: Project, cases: Cases) -> None:
+    """Raise if the job's SAME_AS names the job itself, and no other job has the same setting.
+
+    A reference may share its model config, and so its SAME_AS, with the jobs that name it.
+    """
     case = cases.of(job)
     axes = merge(Map(), section(case.judged_step.settings, "SAME_AS"))
     if not axes or case.not_compared:
@@ -88,13 +130,11 @@ def _check_not_itself(job: Job, project: Project, cases: Cases) -> None:
             if other.id != job.id and cases.of(other).same_as == axes:
                 return
     message = f"SAME_AS names {job.id} itself, so nothing would be compared with it"
-    raise _error(axes, message, "Name the job that it should match, by the axes in which that one differs.")
+    hint = "Name the job that it should match, by the axes in which that one differs."
+    raise _same_as_error(axes, message, hint)
 
 
-def _other_axes(job: Job, axes: Map) -> dict[str, str]:
-    named = {"platforms" if axis == "platform" else axis for axis in axes}
-    return {axis: value for axis, value in job.id_values.items() if axis not in named}
-
-
-def _error(axes: Map, message: str, hint: str) -> InputError:
-    return bad_input(message, hint, position_of(key_of(axes, next(iter(axes)))))
+def _same_as_error(axes: Map, message: str, hint: str) -> InputError:
+    """Return an error that points to the first axis under SAME_AS."""
+    first_axis = next(iter(axes))
+    return bad_input(message, hint, position_of(first_axis))

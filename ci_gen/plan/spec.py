@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,20 +15,24 @@ from ci_gen.clusters.settings import Cluster, Resources
 from ci_gen.golden.read import has_platform
 from ci_gen.metrics.places import reads_logs
 from ci_gen.plan import megatron
-from ci_gen.plan.case import Case, TestType, job_texts, shell_commands
+from ci_gen.plan.case import Case, TestType, job_texts, shell_commands, trainer_texts
 from ci_gen.plan.case_files import find_golden
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
-from ci_gen.plan.options import RunOptions, apply_options, cluster_of, image_of, with_overrides
-from ci_gen.plan.placeholders import fill
+from ci_gen.plan.options import RunOptions, apply_options, cluster_of, cluster_with_overrides, image_of
+from ci_gen.plan.placeholders import fill_placeholders
 from ci_gen.plan.private_copy import CodePaths, PrivateCopy, plan_copy
 from ci_gen.plan.project import Project
 from ci_gen.plan.python_use import PythonUse, ShellScripts
 from ci_gen.plan.same_as import reference_of
 from ci_gen.plan.schedule import Action, Schedule, schedule_of
 
-BASE, HEAD = "base", "head"  # the two sides of --against
+logger = logging.getLogger(__name__)
+
+# The two sides of --against: the other commit, and the working tree.
+BASE = "base"
+HEAD = "head"
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class JobSpec:
     artifacts: Mapping[str, str]
     runner_setup: Mapping[str, object]  # what ci-gen.yaml installs or starts before the launcher
     python: PythonUse
-    trainer_python: PythonUse  # of the recipe's command alone
+    trainer_python: PythonUse  # of the judged run's command alone
     golden_path: Path | None
     same_as: JobSpec | None = None  # the job that it is compared with
     base: JobSpec | None = None  # the same job at the commit that it is compared with
@@ -71,28 +76,30 @@ class JobSpec:
     commit: str | None = None  # None: the working tree
     copy: PrivateCopy | None = None
     borrowed_files: tuple[str, ...] = ()  # the working tree's, for a commit that lacks the test
-    shared_change: str | None = None  # what reaches both sides at once, so that only a golden can show it
+    shared_change: str | None = None  # a change that affects both sides, so that only a golden can show it
     changed_requirements: tuple[str, ...] = ()  # files in which the base asks for other packages
     notes: tuple[str, ...] = ()
     tracing: Tracing | None = None
 
     @property
     def resources(self) -> Resources:
-        job, accelerator = self.job, self.job.platform.accelerator
+        """What the cluster must allocate. The time limit covers both sides of --against."""
+        job = self.job
+        accelerator = job.platform.accelerator
         return Resources(
             nodes=job.nodes,
             gpus=job.gpus,
             tasks_per_node=job.tasks_per_node,
             time_limit=job.time_limit * len(self.sides),
             accelerator=accelerator.name if accelerator else None,
-            image=self._image_from_anywhere,
+            image=self._image_for_cluster,
             artifacts=self.artifacts,
             secrets=self.secrets,
         )
 
     @property
-    def _image_from_anywhere(self) -> str | None:
-        """An image file lies in the project's folder, not in the copy from which the job starts."""
+    def _image_for_cluster(self) -> str | None:
+        """The image, with an absolute path if it is a file and the job starts from a copy, which lacks it."""
         if self.copy and self.image and is_image_file(self.image):
             return os.path.normpath(self.copy.code.top / self.copy.code.project / self.image)
         return self.image
@@ -100,7 +107,7 @@ class JobSpec:
     @property
     def constants(self) -> dict[str, str]:
         """The variables that tell the workload about its job. Their values are taken literally."""
-        job, options = self.job, self.options
+        job = self.job
         constants = {
             "CI_GEN_ID": job.id,
             "CI_GEN_MODEL": job.model,
@@ -109,40 +116,50 @@ class JobSpec:
             "CI_GEN_PLATFORM": job.platform.name,
             "CI_GEN_TIME_LIMIT": str(job.time_limit),
             "ENABLE_LIGHTWEIGHT_MODE": str(self.case.lightweight).lower(),
-            "RECORD_CHECKPOINTS": str(options.record_checkpoints).lower(),
-            "RUN_NAME": options.run_name,
-            "WANDB_EXPERIMENT": options.wandb_experiment,
+            "RECORD_CHECKPOINTS": str(self.options.record_checkpoints).lower(),
+            "RUN_NAME": self.options.run_name,
+            "WANDB_EXPERIMENT": self.options.wandb_experiment,
         }
         return {name: value for name, value in constants.items() if value}
 
     @property
     def sides(self) -> tuple[JobSpec, ...]:
         """The versions that share its allocation, in the order of their turns."""
-        return (self.base, self) if self.base else (self,)
+        if self.base:
+            return (self.base, self)
+        return (self,)
 
     @property
     def with_reference(self) -> tuple[JobSpec, ...]:
-        """The jobs that are submitted for it, in order."""
-        return (self.same_as, self) if self.same_as else (self,)
+        """The jobs that are submitted for it, in order: the one that SAME_AS names, and then itself."""
+        if self.same_as:
+            return (self.same_as, self)
+        return (self,)
 
     @property
     def against(self) -> str | None:
-        """The commit or the job that takes the golden's place."""
+        """The commit, or the id of the job, that takes the golden's place."""
         if self.base:
             return self.base.commit
-        return self.same_as.job.id if self.same_as else None
+        if self.same_as:
+            return self.same_as.job.id
+        return None
 
     @property
     def code_name(self) -> str:
         """What a message calls its code."""
         if self.commit is None:
             return "the working tree"
-        return f"the base ({self.commit[:10]})" if self.side == BASE else self.commit[:10]
+        if self.side == BASE:
+            return f"the base ({self.commit[:10]})"
+        return self.commit[:10]
 
     @property
     def output_folder(self) -> str:
         """Where its files are, below an attempt's output folder."""
-        return BASE if self.side == BASE else "."
+        if self.side == BASE:
+            return BASE
+        return "."
 
     @property
     def is_isolated(self) -> bool:
@@ -152,11 +169,10 @@ class JobSpec:
     @property
     def shares_copy(self) -> bool:
         """Whether it runs in the same copies as the command's other jobs, as they would share a checkout."""
-        return (
-            self.base is not None
-            and self.copy is not None
-            and not (self.job.recipe.script or self.copy.followed_mounts)
-        )
+        if self.base is None or self.copy is None:
+            return False
+        # A script may edit its copy, and with mounts the two sides are moved in turn.
+        return not self.job.recipe.script and not self.copy.followed_mounts
 
     @property
     def uses_checkout(self) -> bool:
@@ -165,16 +181,18 @@ class JobSpec:
 
     @property
     def runs_script_setup(self) -> bool:
+        """Whether its schedule has the recipe's script_setup."""
         return any(phase.action is Action.SCRIPT_SETUP for phase in self.schedule.once)
 
     @property
     def endangers_host(self) -> bool:
-        """Whether its script was written for a container, and would run on a machine that is none."""
+        """Whether its script was written for a container, but would run directly on a machine."""
         is_protected = self.cluster.container(self.image) or self.cluster.common.disposable
         return self.job.recipe.is_for_container and not is_protected
 
     @property
     def uses_wandb(self) -> bool:
+        """Whether the test may log to Weights & Biases."""
         return _uses_wandb(self.job, self.case)
 
     @property
@@ -185,14 +203,18 @@ class JobSpec:
 
     @property
     def definition_files(self) -> tuple[Path, ...]:
-        model_config = self.case.model_config
-        return (*self.job.recipe.files, *(model_config.files if model_config else ()))
+        """Its recipe and its model config, with their parents."""
+        files = self.job.recipe.files
+        if self.case.model_config:
+            files += self.case.model_config.files
+        return files
 
     @property
     def config_read_by_script(self) -> Path | None:
         """The model config, if the job's script reads it for itself."""
-        model_config = self.case.model_config
-        return model_config.path if model_config and self.job.recipe.script else None
+        if self.case.model_config and self.job.recipe.script:
+            return self.case.model_config.path
+        return None
 
 
 class Resolver:
@@ -205,22 +227,23 @@ class Resolver:
 
     def resolve(self, job: Job, options: RunOptions) -> JobSpec:
         """Return the job's spec for the working tree, with that of the job which SAME_AS names."""
-        own = self._define(job, options)
-        reference = reference_of(job, self.project, self.cases)
-        if reference is None or own.case.not_compared:
-            return self.build(own, options)
-        checks = own.case.checks
-        if not any(checks.applies_between_jobs(name) and checks.rule(name).golden for name in checks.metrics):
-            hint = "Add a loss to METRICS, or give a speed or a memory a rule in CHECKS."
-            raise bad_input(
-                "SAME_AS would compare nothing", hint, position_of(key_of(own.case.settings, "SAME_AS"))
-            )
-        other = self._define(apply_options(reference, options), options)
+        definition = self._define(job, options)
+        reference_job = reference_of(job, self.project, self.cases)
+        if reference_job is None or definition.case.not_compared:
+            return self.build(definition, options)
+
+        logger.debug("%s is compared with %s, which SAME_AS names", job.id, reference_job.id)
+        _check_same_as_compares(definition.case)
+        reference = self._define(apply_options(reference_job, options), options)
         # The reference is read from its own source, and judged by this job's rules.
-        its_checks = other.case.checks
-        shared_checks = replace(checks, source=its_checks.source, approximate=its_checks.approximate)
-        other = replace(other, case=replace(other.case, checks=shared_checks))
-        return replace(self.build(own, options), golden_path=None, same_as=self.build(other, options))
+        checks = replace(
+            definition.case.checks,
+            source=reference.case.checks.source,
+            approximate=reference.case.checks.approximate,
+        )
+        reference = replace(reference, case=replace(reference.case, checks=checks))
+        spec = self.build(definition, options)
+        return replace(spec, golden_path=None, same_as=self.build(reference, options))
 
     def build(
         self,
@@ -234,33 +257,40 @@ class Resolver:
     ) -> JobSpec:
         """Resolve one job for one version of the code.
 
-        `at_commit` is the job as that commit defines it. The cluster and the secrets are always today's.
+        `today` is the job as the working tree defines it, and `at_commit` as `commit` does.
+        The cluster, the secrets and the artifacts are always today's.
         """
         definition = at_commit or today
-        job, case, root = definition.job, definition.case, self.project.config.root
+        job = definition.job
+        case = definition.case
         cluster = cluster_of(today.job, self.project.config, options)
-        cluster = with_overrides(cluster, today.case.cluster_options, options)
+        cluster = cluster_with_overrides(cluster, today.case.cluster_options, options)
         if copy:
-            cluster = replace(cluster, settings={**cluster.settings, "mounts": list(copy.mounts)})
+            cluster = _with_mounts_of(copy, cluster)
 
         # The two sides of --against share one allocation, and so today's image.
-        image_from = today if side == BASE else definition
-        named_image = _located(image_of(image_from.job, image_from.project, options), root)
+        named_image = self._named_image(today if side == BASE else definition, options)
         in_container = cluster.container(named_image) is not None
-
-        # A recipe's set-up takes the machine for its own, so it never runs on a bare host.
+        # A recipe's set-up treats the machine as its own, so it never runs outside a container.
         runs_setup = cluster.common.run_script_setup and in_container
         if runs_setup:
             check_script_setup(cluster, job.recipe.script_setup or "", os.environ)
-        env = megatron.variables(job, cluster, without_golden=copy is not None)
-        env |= _variables(job, definition.project.config, cluster)
+
+        env = megatron.launcher_variables(job, cluster, without_golden=copy is not None)
+        env |= _configured_variables(job, definition.project.config, cluster)
+
+        golden_path = None
         if copy:
-            schedule = _one_repeat_a_turn(job, case)
+            schedule = _schedule_with_one_repeat_per_loop(job, case)
         else:
             schedule = schedule_of(job, case, script_setup=runs_setup)
-            _check_source(job, case, schedule)
+            _check_metric_source(job, case, schedule)
+            golden_path = _usable_golden(job, case, cluster)
 
-        recipe, placeholders = today.job.recipe, today.job.placeholders()
+        logger.debug(
+            "%s: cluster %s, container %s, golden %s", job.id, cluster.name, in_container, golden_path
+        )
+        secrets = (*cluster.common.secrets, *today.job.recipe.secrets)
         return JobSpec(
             job=job,
             case=case,
@@ -270,49 +300,33 @@ class Resolver:
             image=named_image if in_container else None,
             unused_image=None if in_container else named_image,
             env=env,
-            secrets=tuple(dict.fromkeys((*cluster.common.secrets, *recipe.secrets))),
-            artifacts={target: fill(source, placeholders) for target, source in recipe.artifacts.items()},
+            secrets=tuple(dict.fromkeys(secrets)),
+            artifacts=_artifacts(today.job),
             runner_setup=_runner_setup(definition.project.config),
             python=self._scripts.python_use(shell_commands(job, case)),
-            trainer_python=self._scripts.python_use(_trainer_commands(job, case)),
-            golden_path=None if copy or case.not_compared else _golden_path(job, case, cluster),
+            trainer_python=self._scripts.python_use(trainer_texts(job, case)),
+            golden_path=golden_path,
             side=side,
             commit=commit,
             copy=copy,
         )
 
     def _define(self, job: Job, options: RunOptions) -> Definition:
+        """Load the job's test case from the working tree."""
         case = self.cases.of(job, lightweight=options.enable_lightweight_mode)
         if case.kind is TestType.RELEASE:
-            needs_experiment = _uses_wandb(job, case) and not options.wandb_experiment
-            if needs_experiment or not options.run_name:
-                hint = "Give --run-name and --wandb-experiment." if needs_experiment else "Give --run-name."
-                raise bad_input(f"{job.id} is a release test, whose run needs a name", hint, job.source)
+            _check_release_is_named(job, case, options)
         return Definition(job, case, self.project)
 
+    def _named_image(self, definition: Definition, options: RunOptions) -> str | None:
+        """Return the image that the job names. One that is a folder with a root file system gets a `./`.
 
-def _variables(job: Job, config: Config, cluster: Cluster) -> dict[str, str]:
-    """Return the variables that this version of ci-gen.yaml gives the job."""
-    variables = dict(config.clusters.get(cluster.name, cluster).common.env)
-    if cluster.assigns_gpus:
-        variables.pop("CUDA_VISIBLE_DEVICES", None)  # it says which GPUs there are to share out
-    if environment := config.environments.get(job.environment):
-        variables |= environment.env
-    return variables
-
-
-def _uses_wandb(job: Job, case: Case) -> bool:
-    """Say whether the test's settings name a variable of Weights & Biases."""
-    return megatron.compares_for_itself(job) or any("WANDB_" in text for text in job_texts(job, case))
-
-
-def _trainer_commands(job: Job, case: Case) -> list[str]:
-    """Return the shell text of the run that is judged."""
-    step = case.judged_step
-    if step.command:
-        return [step.command]
-    values = dict.fromkeys(job.recipe.placeholders, "") | job.placeholders()
-    return [fill(job.recipe.command or job.recipe.script or "", values), *step.arguments]
+        Without it, a path such as images/rootfs would be taken for a name in a registry.
+        """
+        image = image_of(definition.job, definition.project, options)
+        if image and os.path.isdir(os.path.join(self.project.config.root, image, "bin")):
+            return os.path.join(".", image)
+        return image
 
 
 def in_own_copy(spec: JobSpec, code: CodePaths) -> JobSpec:
@@ -321,45 +335,103 @@ def in_own_copy(spec: JobSpec, code: CodePaths) -> JobSpec:
         spec = replace(spec, same_as=in_own_copy(spec.same_as, code))
     if not needs_own_copy(spec):
         return spec
+
+    logger.debug("%s runs in a copy of the code, since its script may edit files", spec.job.id)
     commands = shell_commands(spec.job, spec.case)
     copy = plan_copy(code, spec.cluster, bool(spec.image), commands, is_isolated=False)
-    cluster = replace(spec.cluster, settings={**spec.cluster.settings, "mounts": list(copy.mounts)})
-    return replace(spec, copy=copy, cluster=cluster if spec.image else spec.cluster)
+    cluster = spec.cluster
+    if spec.image:
+        cluster = _with_mounts_of(copy, cluster)
+    return replace(spec, copy=copy, cluster=cluster)
 
 
 def needs_own_copy(spec: JobSpec) -> bool:
-    """A workdir gives each job a copy anyway, and a pod without one runs the code in its image."""
+    """Return whether the job has a script that would run in the checkout.
+
+    A workdir gives each job a copy anyway, and a pod without one runs the code in its image.
+    """
     return bool(spec.job.recipe.script) and spec.uses_checkout and not spec.cluster.traits.container
 
 
+def _with_mounts_of(copy: PrivateCopy, cluster: Cluster) -> Cluster:
+    """Return the cluster with its mounts replaced by those that were planned for the copy."""
+    return replace(cluster, settings={**cluster.settings, "mounts": list(copy.mounts)})
+
+
+def _configured_variables(job: Job, config: Config, cluster: Cluster) -> dict[str, str]:
+    """Return the variables that this version of ci-gen.yaml gives the job's cluster and environment."""
+    configured_cluster = config.clusters.get(cluster.name, cluster)
+    variables = dict(configured_cluster.common.env)
+    if cluster.assigns_gpus:
+        variables.pop("CUDA_VISIBLE_DEVICES", None)  # There it lists the GPUs that are shared among jobs.
+    environment = config.environments.get(job.environment)
+    if environment:
+        variables |= environment.env
+    return variables
+
+
+def _artifacts(job: Job) -> dict[str, str]:
+    """Return the recipe's artifacts, with the placeholders in their sources filled."""
+    values = job.placeholders()
+    return {target: fill_placeholders(source, values) for target, source in job.recipe.artifacts.items()}
+
+
 def _runner_setup(config: Config) -> dict[str, object]:
+    """Return the settings that shape the CI runner before ci-gen starts on it."""
+    setup: dict[str, object] = {"install": config.install_lines}
     gitlab = config.document.get("gitlab") or {}
-    settings = {key: gitlab[key] for key in ("image", "every_job", "test_jobs") if key in gitlab}
-    return {"install": config.install_lines, **settings}
+    for key in ("image", "every_job", "test_jobs"):
+        if key in gitlab:
+            setup[key] = gitlab[key]
+    return setup
 
 
-def _one_repeat_a_turn(job: Job, case: Case) -> Schedule:
+def _schedule_with_one_repeat_per_loop(job: Job, case: Case) -> Schedule:
     """Return a schedule in which each repeat is a loop, also where the recipe's script could make several."""
-    once = schedule_of(replace(job, n_repeat=1), case, script_setup=False)
-    return replace(once, loops=job.n_repeat, repeats_expected=1)
+    single_repeat = schedule_of(replace(job, n_repeat=1), case, script_setup=False)
+    return replace(single_repeat, loops=job.n_repeat, repeats_expected=1)
 
 
-def _golden_path(job: Job, case: Case, cluster: Cluster) -> Path | None:
+def _usable_golden(job: Job, case: Case, cluster: Cluster) -> Path | None:
+    """Return the job's golden, unless the test compares nothing or the file lacks the job's platform."""
+    if case.not_compared:
+        return None
     path = find_golden(job, case.folder, cluster)
     if path is None or not has_platform(path, job.platform.name):
         return None
     return Path(os.path.abspath(path))
 
 
-def _located(image: str | None, root: Path) -> str | None:
-    """A folder such as images/rootfs would be taken for a name in a registry."""
-    is_folder = image and os.path.isdir(os.path.join(root, image, "bin"))
-    return os.path.join(".", image) if image and is_folder else image
+def _uses_wandb(job: Job, case: Case) -> bool:
+    """Return whether the job uses Megatron-LM's runner, or names a variable of Weights & Biases."""
+    if megatron.compares_for_itself(job):
+        return True
+    return any("WANDB_" in text for text in job_texts(job, case))
 
 
-def _check_source(job: Job, case: Case, schedule: Schedule) -> None:
-    shares_a_log = schedule.repeats_in_script > 1 or case.kind.resumes
-    if job.recipe.script and shares_a_log and reads_logs(case.checks.wanted):
+def _check_release_is_named(job: Job, case: Case, options: RunOptions) -> None:
+    """Raise if a release test lacks --run-name, or needs --wandb-experiment and lacks that."""
+    message = f"{job.id} is a release test, whose run needs a name"
+    if _uses_wandb(job, case) and not options.wandb_experiment:
+        raise bad_input(message, "Give --run-name and --wandb-experiment.", job.source)
+    if not options.run_name:
+        raise bad_input(message, "Give --run-name.", job.source)
+
+
+def _check_same_as_compares(case: Case) -> None:
+    """Raise if none of the test's metrics would be compared with those of another job."""
+    checks = case.checks
+    for metric in checks.metrics:
+        if checks.applies_between_jobs(metric) and checks.rule(metric).golden:
+            return
+    hint = "Add a loss to METRICS, or give a speed or a memory a rule in CHECKS."
+    raise bad_input("SAME_AS would compare nothing", hint, position_of(key_of(case.settings, "SAME_AS")))
+
+
+def _check_metric_source(job: Job, case: Case, schedule: Schedule) -> None:
+    """Raise if metrics are to be read from a log in which the recipe's script makes several runs."""
+    has_several_runs = schedule.repeats_in_script > 1 or case.kind.resumes
+    if job.recipe.script and has_several_runs and reads_logs(case.checks.wanted):
         raise bad_input(
             "METRIC_SOURCE reads the log, but the script makes several runs in one log",
             "Have each run write a file in its own folder, and give that as 'path'.",

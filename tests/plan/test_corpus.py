@@ -43,6 +43,7 @@ def test_scope_aliases_select_as_they_do_upstream(root, cli):
     upstream = json.loads((link_corpus(root, 2026) / "upstream_rows.json").read_text())
     for given, tier in (("mr-github-slim", "L0"), ("L1", "L1"), ("nightly", "L2"), ("L3", "L3")):
         expected = keys(row for row in upstream if row["scope_aliased"] == tier)
+        assert expected, tier
         assert keys(cli("list", "--scope", given, "--format", "json").json) == expected
 
 
@@ -55,6 +56,7 @@ def test_every_row_renders_to_valid_bash(root, year):
     site = NodePaths("/code", "/out", "/scratch")
     resolver = Resolver(project)
     scripts = [run_script(resolver.resolve(job, options), site) for job in project.jobs]
+    assert len(scripts) > 200
     assert subprocess.run(["bash", "-n"], input="\n".join(scripts), text=True).returncode == 0
     assert not any("{assets_dir}" in script or "{{" in script for script in scripts)
 

@@ -63,7 +63,8 @@ def test_an_empty_value_means_not_given(cli):
     empty = [
         part for flag in ("scope", "model", "tag", "shard", "changed-since") for part in (f"--{flag}", "")
     ]
-    assert cli("list", *empty).out == cli("list").out
+    listing = cli("list", *empty).out
+    assert "gpt/a/dev/h100" in listing and listing == cli("list").out
 
 
 @pytest.mark.parametrize(

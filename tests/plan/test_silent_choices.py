@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from ci_gen.plan.shell_syntax import hides_failure
+from ci_gen.plan.shell_syntax import failure_hiding_operator
 from tests.projects import CASE, calls, make_project
 from tests.support import write_files
 
@@ -38,7 +38,7 @@ def test_arguments_are_not_lost_in_an_inner_shell(launch, root):
     ],
 )
 def test_an_operator_that_hides_the_trainers_failure_is_found(command, operator):
-    assert hides_failure(command) == operator
+    assert failure_hiding_operator(command) == operator
 
 
 @pytest.mark.parametrize(
