@@ -1,1 +1,1 @@
-"""A plan to CI text. Pure."""
+"""Turns a selection of jobs into a GitLab child pipeline or a GitHub Actions matrix."""

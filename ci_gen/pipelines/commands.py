@@ -1,4 +1,4 @@
-"""The shell that CI jobs run, the same on GitLab and GitHub."""
+"""Builds the shell commands that CI jobs run. They are the same on GitLab and GitHub."""
 
 from __future__ import annotations
 
@@ -12,50 +12,76 @@ from ci_gen.plan.job import Job
 REPORT_PAGE = "report.html"
 REPORT_JUNIT = "junit.xml"
 
-# A GIT_DEPTH of the parent pipeline or of a schedule outranks a job's own, so the job fetches for itself.
+# A GIT_DEPTH of the parent pipeline or of a schedule overrides a job's own, so the job fetches for itself.
 UNSHALLOW = "if git rev-parse --is-shallow-repository | grep -q true; then git fetch --quiet --unshallow; fi"
-_ON_PATH = (
+_REQUIRE_CI_GEN = (
     "command -v ci-gen >/dev/null || "
     "{ echo \"ci-gen is not on this runner's PATH. Set 'install' in ci-gen.yaml.\" >&2; exit 2; }"
 )
 
 
-def quoted(word: str) -> str:
-    """One shell word, which also holds no `${{` that a workflow could take for an expression."""
+def quote(word: str) -> str:
+    """Quote text as one shell word, without a `${{` that GitHub would take for an expression."""
     return shlex.quote(word).replace("${{", "$''{{")
 
 
-def set_up(install: Sequence[str], layout: ProjectPaths, checkout_variable: str) -> list[str]:
-    """Lines after which `ci-gen` is on the PATH and finds the project."""
-    enter = [f'cd "${checkout_variable}"/{quoted(str(layout.project))}'] if layout.project.parts else []
-    return [*install, _ON_PATH, *enter]
+def set_up_lines(install_lines: Sequence[str], paths: ProjectPaths, checkout_variable: str) -> list[str]:
+    """Return the lines that put `ci-gen` on the PATH and enter the project's folder.
+
+    `checkout_variable` names the variable in which the CI service gives the top of the checkout.
+    """
+    lines = [*install_lines, _REQUIRE_CI_GEN]
+    is_in_subfolder = bool(paths.project.parts)
+    if is_in_subfolder:
+        folder = quote(str(paths.project))
+        lines.append(f'cd "${checkout_variable}"/{folder}')
+    return lines
 
 
-def fetch_history(layout: ProjectPaths) -> list[str]:
-    """Return lines after which the checkout has its complete history, and so do its submodules."""
-    if layout.has_submodules:
-        return [UNSHALLOW, f"git submodule --quiet foreach --recursive {shlex.quote(UNSHALLOW)}"]
-    return [UNSHALLOW]
+def fetch_history_lines(paths: ProjectPaths) -> list[str]:
+    """Return the lines that fetch the complete history of the checkout and of its submodules."""
+    lines = [UNSHALLOW]
+    if paths.has_submodules:
+        lines.append(f"git submodule --quiet foreach --recursive {shlex.quote(UNSHALLOW)}")
+    return lines
 
 
-def launch(arguments: Iterable[str]) -> str:
-    return "ci-gen launch " + " ".join(map(quoted, arguments))
+def launch_command(arguments: Iterable[str]) -> str:
+    """Return the `ci-gen launch` command with these arguments."""
+    return "ci-gen launch " + " ".join(map(quote, arguments))
 
 
-def only(job_id: str) -> str:
-    """The glob for `ci-gen cancel` that matches no other job."""
+def literal_glob(job_id: str) -> str:
+    """Return a glob that matches this id and no other, for `ci-gen cancel`."""
     return job_id.replace("[", "[[]").replace("*", "[*]").replace("?", "[?]")
 
 
-def report(jobs: Iterable[Job], request: Request) -> str:
-    """Carries the planned ids, so that a job which left no result fails the report."""
-    planned = [quoted(job.id if job.blocking else f"{job.id}\tallow_failure") for job in jobs]
-    results = request.layout.results_in_project
-    words = ["--title", request.title, "--post"]
-    words += ["--write", f"junit={results / REPORT_JUNIT}", "--write", f"html={results / REPORT_PAGE}"]
-    command = "ci-gen report --planned - " + " ".join(map(quoted, words))
-    text = " \\\n  ".join(["printf '%s\\n'", *planned, f"| {command}"])
+def report_command(jobs: Iterable[Job], request: Request) -> str:
+    """Return the report job's script. It also adds the results to the history, if the project keeps one.
+
+    The planned ids are piped to `ci-gen report`, so that a job that left no result fails the report.
+    """
+    planned_jobs = []
+    for job in jobs:
+        if job.blocking:
+            planned_jobs.append(quote(job.id))
+        else:
+            planned_jobs.append(quote(f"{job.id}\tallow_failure"))
+
+    results = request.paths.results_in_project
+    arguments = ["--title", request.title, "--post"]
+    arguments += ["--write", f"junit={results / REPORT_JUNIT}"]
+    arguments += ["--write", f"html={results / REPORT_PAGE}"]
+    report = "ci-gen report --planned - " + " ".join(map(quote, arguments))
+    piped_report = " \\\n  ".join(["printf '%s\\n'", *planned_jobs, f"| {report}"])
     if not request.project.config.document.get("history"):
-        return text
-    # Red runs belong in the history too, and the store never changes a verdict.
-    return f'verdict=0\n{text} || verdict=$?\nci-gen history add || true\n(exit "$verdict") || exit $?'
+        return piped_report
+
+    # Failed runs belong in the history too, and a failure to store them must not change the verdict.
+    lines = [
+        "verdict=0",
+        f"{piped_report} || verdict=$?",
+        "ci-gen history add || true",
+        '(exit "$verdict") || exit $?',
+    ]
+    return "\n".join(lines)

@@ -1,1 +1,1 @@
-"""The files that `ci-gen init` writes."""
+"""Creates the files that `ci-gen init` adds to a repository."""

@@ -1,7 +1,7 @@
-"""Adds one `include` to a user's .gitlab-ci.yml.
+"""Adds one `include` to a user's .gitlab-ci.yml, and leaves the rest of the file as it is.
 
-ruamel.yaml finds the place, and the new text is put in there. Writing the file back through it would keep the
-comments, but could change the indentation of every line.
+ruamel.yaml only finds the place, and the new text is inserted there. Writing the file back through
+ruamel.yaml would keep the comments, but could change the indentation of every line.
 """
 
 from __future__ import annotations
@@ -19,105 +19,198 @@ from ci_gen.base import limits
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.files import read_text
 
+_DEFAULT_STAGE = "test"
+_END_OF_DOCUMENT = "...\n"
+
 
 @dataclass(frozen=True)
-class ParentFile:
+class _Entry:
+    """A top-level key and its value, as nodes of ruamel.yaml."""
+
+    key: Any
+    value: Any
+
+
+@dataclass(frozen=True)
+class GitLabCiFile:
+    """A user's .gitlab-ci.yml, as text and as a tree of YAML nodes."""
+
     path: Path
     text: str
-    root: Any  # the node of the last document; one before it is the `spec` header
+    root: Any  # the node of the last document, or None. A document before it is the `spec` header.
 
     def has(self, keyword: str) -> bool:
-        return self._entry(keyword) is not None
+        """Return whether the file has this top-level key."""
+        return self._find_entry(keyword) is not None
 
-    @property
-    def stage(self) -> str:
-        """A stage that the pipeline has."""
-        entry = self._entry("stages")
-        nodes = entry[1].value if entry and isinstance(entry[1], SequenceNode) else []
-        stages = [node.value for node in nodes if isinstance(node, ScalarNode) and node.value != ".post"]
-        return "test" if "test" in stages or not stages else str(stages[-1])
+    def stage_for_tests(self) -> str:
+        """Return a stage that the pipeline has: `test` if possible, and otherwise its last one."""
+        entry = self._find_entry("stages")
+        if entry is None or not isinstance(entry.value, SequenceNode):
+            return _DEFAULT_STAGE
+        stages = []
+        for node in entry.value.value:
+            if isinstance(node, ScalarNode) and node.value != ".post":
+                stages.append(str(node.value))
+        if not stages or _DEFAULT_STAGE in stages:
+            return _DEFAULT_STAGE
+        return stages[-1]
 
-    def includes(self, name: str) -> bool:
-        def is_it(node: Any) -> bool:
-            if isinstance(node, MappingNode):
-                return any(key.value == "local" and is_it(value) for key, value in node.value)
-            return isinstance(node, ScalarNode) and node.value.lstrip("/") == name
+    def includes(self, file_name: str) -> bool:
+        """Return whether the file already includes this file of the repository."""
+        return any(_names_local_file(node, file_name) for node in self._include_items())
 
-        return any(map(is_it, self._included))
+    def with_include(self, file_name: str) -> bytes | None:
+        """Return the file's content with an include added, in its own encoding and line endings.
 
-    def with_include(self, name: str) -> bytes | None:
-        """The file's new content; None if it is written in a way that leaves no safe place for the line."""
-        text = self._edited(f"local: {name}")
+        Return None if the file is written in a way that leaves no safe place for the new line.
+        """
+        new_text = self._insert_include(f"local: {file_name}")
         try:
-            new = ParentFile(self.path, text, _compose(text))
+            edited = GitLabCiFile(self.path, new_text, _parse_last_document(new_text))
         except YAMLError:
             return None
-        if not new.includes(name) or new._shape(skipped_includes=1) != self._shape(skipped_includes=0):
-            return None
-        old = self.path.read_bytes()
-        encoding = json.detect_encoding(old)
-        return text.replace("\n", "\r\n" if "\r\n" in old.decode(encoding) else "\n").encode(encoding)
 
-    def _edited(self, item: str) -> str:
-        text = self.text if self.text.endswith("\n") or not self.text else self.text + "\n"
-        entry = self._entry("include")
+        # The edit was made to the text, so check that it added the include and changed nothing else.
+        if not edited.includes(file_name):
+            return None
+        if edited._outline(skipped_includes=1) != self._outline(skipped_includes=0):
+            return None
+
+        old_content = self.path.read_bytes()
+        encoding = json.detect_encoding(old_content)
+        if "\r\n" in old_content.decode(encoding):
+            new_text = new_text.replace("\n", "\r\n")
+        return new_text.encode(encoding)
+
+    def _insert_include(self, item: str) -> str:
+        """Return the file's text with `item` as the first item of `include`, however that is written."""
+        text = self.text
+        if text and not text.endswith("\n"):
+            text += "\n"
+        entry = self._find_entry("include")
         if entry is None:
-            end = len(text.removesuffix("...\n")) if text.endswith("\n...\n") else len(text)
-            gap = "\n" if text.strip() else ""
-            return f"{text[:end]}{gap}include:\n  - {item}\n{text[end:]}"
-        key, value = entry
-        start, end, column = value.start_mark.index, value.end_mark.index, value.start_mark.column
-        below_key = text.index("\n", key.end_mark.index) + 1
+            return _append_include_key(text, item)
+
+        value = entry.value
+        start = value.start_mark.index
+        end = value.end_mark.index
+        column = value.start_mark.column
+        below_key = text.index("\n", entry.key.end_mark.index) + 1
+
         if isinstance(value, SequenceNode) and value.flow_style:
-            return f"{text[: start + 1]}{{{item}}}, {text[start + 1 :]}"
+            # A list in brackets.
+            return _insert(text, start + 1, f"{{{item}}}, ")
         if isinstance(value, SequenceNode):
-            return f"{text[:below_key]}{' ' * column}- {item}\n{text[below_key:]}"
+            # A list with dashes.
+            indent = " " * column
+            return _insert(text, below_key, f"{indent}- {item}\n")
         if isinstance(value, MappingNode) and not value.flow_style:
-            first = f"{' ' * (column - 2)}- {item}\n"
-            return f"{text[:below_key]}{first}{text[below_key : start - 2]}- {text[start:]}"
-        if not self._included:
-            return f"{text[:below_key]}  - {item}\n{text[below_key:]}"
+            # One include, as a map below the key. A dash replaces the end of its first line's indentation.
+            indent = " " * (column - 2)
+            text = f"{text[: start - 2]}- {text[start:]}"
+            return _insert(text, below_key, f"{indent}- {item}\n")
+        if not self._include_items():
+            # The key has no value.
+            return _insert(text, below_key, f"  - {item}\n")
+        # One include, as a name or as a map in braces. It becomes the second item of a list.
         return f"{text[:start].rstrip()}\n  - {item}\n  - {text[start:end]}{text[end:]}"
 
-    def _entry(self, keyword: str) -> tuple[Any, Any] | None:
-        entries = self.root.value if isinstance(self.root, MappingNode) else ()
-        return next(((key, value) for key, value in reversed(entries) if key.value == keyword), None)
-
-    @property
-    def _included(self) -> list[Any]:
-        entry = self._entry("include")
-        if entry is None or entry[1].value == "":
+    def _entries(self) -> list[_Entry]:
+        """Return the top-level entries, in the file's order."""
+        if not isinstance(self.root, MappingNode):
             return []
-        return list(entry[1].value) if isinstance(entry[1], SequenceNode) else [entry[1]]
+        return [_Entry(key, value) for key, value in self.root.value]
 
-    def _shape(self, skipped_includes: int) -> tuple[Any, ...]:
-        entries = self.root.value if isinstance(self.root, MappingNode) else ()
-        others = [_content(node) for entry in entries if entry[0].value != "include" for node in entry]
-        return others, [_content(node) for node in self._included[skipped_includes:]]
+    def _find_entry(self, keyword: str) -> _Entry | None:
+        """Return the top-level entry with this key. If the key is repeated, the last one counts."""
+        for entry in reversed(self._entries()):
+            if entry.key.value == keyword:
+                return entry
+        return None
+
+    def _include_items(self) -> list[Any]:
+        """Return a node for each include, whether or not they are written as a list."""
+        entry = self._find_entry("include")
+        if entry is None or entry.value.value == "":
+            return []
+        if isinstance(entry.value, SequenceNode):
+            return list(entry.value.value)
+        return [entry.value]
+
+    def _outline(self, skipped_includes: int) -> dict[str, list[Any]]:
+        """Return what the file says as plain data, without the first `skipped_includes` includes."""
+        other_entries = []
+        for entry in self._entries():
+            if entry.key.value != "include":
+                other_entries += [_plain_content(entry.key), _plain_content(entry.value)]
+        includes = [_plain_content(node) for node in self._include_items()[skipped_includes:]]
+        return {"includes": includes, "other entries": other_entries}
 
 
-def read_parent(path: Path) -> ParentFile:
+def read_gitlab_ci_file(path: Path) -> GitLabCiFile:
+    """Read a .gitlab-ci.yml. Raise unless it is empty or a map in valid YAML."""
     text = read_text(path, limits.YAML_BYTES)
-    hint = "Mend it first. Nothing was written."
+    hint = "Fix it first. Nothing was written."
     try:
-        root = _compose(text)
+        root = _parse_last_document(text)
     except (YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        position = Position.of(path, mark.line + 1 if mark else 0)
-        raise bad_input(f"invalid YAML: {getattr(error, 'problem', error)}", hint, position) from None
-    if root is not None and root.value and not isinstance(root, MappingNode):
+        line = 0
+        if mark:
+            line = mark.line + 1
+        reason = getattr(error, "problem", error)
+        raise bad_input(f"invalid YAML: {reason}", hint, Position.of(path, line)) from None
+
+    is_empty = root is None or not root.value
+    if not is_empty and not isinstance(root, MappingNode):
         raise bad_input("expected a map of jobs and keywords", hint, Position.of(path, 1))
-    return ParentFile(path, text, root)
+    return GitLabCiFile(path, text, root)
 
 
-def _compose(text: str) -> Any:
+def _parse_last_document(text: str) -> Any:
+    """Return the root node of the text's last YAML document, or None if it has no document."""
     documents = list(YAML(typ="rt").compose_all(text))
-    return documents[-1] if documents else None
+    if not documents:
+        return None
+    return documents[-1]
 
 
-def _content(node: Any, depth: int = 4) -> Any:
-    """What a node says, whatever its place. The depth keeps aliases from multiplying."""
-    if isinstance(node, ScalarNode) or not depth:
-        return node.value if isinstance(node, ScalarNode) else len(node.value)
-    children = [part for pair in node.value for part in pair] if isinstance(node, MappingNode) else node.value
-    return [_content(child, depth - 1) for child in children]
+def _names_local_file(node: Any, file_name: str) -> bool:
+    """Return whether an item of `include` names this file, by itself or under `local`."""
+    if isinstance(node, MappingNode):
+        return any(key.value == "local" and _names_local_file(value, file_name) for key, value in node.value)
+    return isinstance(node, ScalarNode) and node.value.lstrip("/") == file_name
+
+
+def _append_include_key(text: str, item: str) -> str:
+    """Return the text with a new `include` list at the end of its last document."""
+    end = len(text)
+    if text.endswith("\n" + _END_OF_DOCUMENT):
+        end -= len(_END_OF_DOCUMENT)
+    addition = f"include:\n  - {item}\n"
+    if text.strip():
+        addition = "\n" + addition
+    return _insert(text, end, addition)
+
+
+def _insert(text: str, index: int, addition: str) -> str:
+    return text[:index] + addition + text[index:]
+
+
+def _plain_content(node: Any, depth: int = 4) -> Any:
+    """Return a node's content as nested lists of text, which are equal wherever the node stands.
+
+    Below `depth`, a collection is replaced by its length, so that aliases cannot multiply the work.
+    """
+    if isinstance(node, ScalarNode):
+        return node.value
+    if depth == 0:
+        return len(node.value)
+    if isinstance(node, MappingNode):
+        children = []
+        for key, value in node.value:
+            children += [key, value]
+    else:
+        children = node.value
+    return [_plain_content(child, depth - 1) for child in children]

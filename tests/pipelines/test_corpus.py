@@ -31,4 +31,4 @@ def test_generate_works_for_every_scope_environment_and_platform(root, cli, monk
             f"{leg['launch']} || exit $?" for leg in github.json["include"]
         ]
         reached |= {(scope, leg["name"]) for leg in github.json["include"]}
-    assert reached >= {(job.scope, job.id) for job in rows}
+    assert rows and reached >= {(job.scope, job.id) for job in rows}

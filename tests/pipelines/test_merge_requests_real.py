@@ -119,7 +119,9 @@ def test_an_accepted_change_is_green_with_no_second_run(folder, push, cli):
 
 
 def test_a_label_compares_with_the_base_and_needs_no_golden(folder, push):
-    for golden in folder.glob("test_cases/**/golden_values*"):
+    goldens = list(folder.glob("test_cases/**/golden_values*"))
+    assert goldens
+    for golden in goldens:
         golden.unlink()
     ran = push("bug", "Run against base")
     assert (ran.is_green, starts(folder)) == (True, 8), ran.log

@@ -52,7 +52,9 @@ def launches(root, cli, service, *arguments):
 def test_the_options_below_are_all_that_generate_has():
     assert all(dataclasses.astuple(OPTIONS))
     known = {field.name for kind in (RunOptions, Selection) for field in dataclasses.fields(kind)}
-    assert {parameter.name for parameter in generate.command.params} == known | ABOUT_THE_PIPELINE
+    # Every command gains --verbose once it has been run.
+    names = {parameter.name for parameter in generate.command.params} - {"verbose"}
+    assert names == known | ABOUT_THE_PIPELINE
 
 
 @pytest.mark.parametrize("service", ["gitlab", "github"])
