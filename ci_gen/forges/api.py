@@ -1,4 +1,7 @@
-"""What ci-gen asks of a forge. The libraries behind it are an extra, and are imported on first use."""
+"""The interface that the GitLab and GitHub clients share.
+
+The clients need `requests`, which is an optional dependency, so they are imported on first use.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from ci_gen.forges.servers import Server
 
 
 class Denied(InputError):
-    """The server understood the request and said no."""
+    """The server understood a request and refused it. `status` is the HTTP status code."""
 
     def __init__(self, status: int, problem: Problem) -> None:
         super().__init__(problem)
@@ -23,46 +26,58 @@ class Denied(InputError):
 
 @dataclass(frozen=True)
 class Comment:
-    number: int
+    """A comment on a merge or pull request."""
+
+    number: int  # its id on the forge
     body: str
 
 
 @dataclass(frozen=True)
 class Archive:
-    """The artifacts of one CI job."""
+    """The zip file with the artifacts of one CI job."""
 
-    number: int
+    number: int  # the id of the job on GitLab, and of the artifact on GitHub
     name: str
-    size: int
-    is_test: bool  # named as the generated pipelines name a test
-    passed: bool = False  # False where the forge does not say
-    unavailable: str = ""  # why it cannot be downloaded
+    size: int  # in bytes
+    is_test: bool  # whether its name has the form that generated pipelines give a test job
+    passed: bool = False  # also False where the forge does not say
+    unavailable: str = ""  # why it cannot be downloaded; empty if it can
 
 
 class Forge(Protocol):
-    comment_bytes: int
+    """A client for one project on a forge. `request` is always the number of a merge or pull request."""
+
+    comment_bytes: int  # the largest comment that should be posted
 
     def own_comments(self, request: int) -> Iterator[Comment]:
-        """The comments on a merge or pull request that the token's owner wrote."""
+        """Yield the comments that the token's owner wrote."""
 
-    def add_comment(self, request: int, body: str) -> None: ...
+    def add_comment(self, request: int, body: str) -> None:
+        """Post a new comment."""
 
-    def edit_comment(self, request: int, number: int, body: str) -> None: ...
+    def edit_comment(self, request: int, number: int, body: str) -> None:
+        """Replace the text of the comment with this number."""
 
-    def archives(self, run: int) -> list[Archive]: ...
+    def archives(self, run: int) -> list[Archive]:
+        """Return the archives of a pipeline or a workflow run."""
 
-    def archive_name(self, job_id: str) -> str: ...
+    def archive_name(self, job_id: str) -> str:
+        """Return the name of the archive that holds the results of this ci-gen job."""
 
-    def download(self, archive: Archive, file: IO[bytes]) -> None: ...
+    def download(self, archive: Archive, file: IO[bytes]) -> None:
+        """Write the archive's content to a seekable file."""
 
 
 @contextlib.contextmanager
 def connect(server: Server, project: str) -> Iterator[Forge]:
-    with load(server.kind.value).connect(server, project) as forge:
+    """Open a GitLab or GitHub client for a project, which is named by its path or its id."""
+    client_module = load(server.kind.value)
+    with client_module.connect(server, project) as forge:
         yield forge
 
 
 def load(module: str) -> ModuleType:
+    """Import a module of this package that needs the `forges` extra. Raise if that is not installed."""
     try:
         return importlib.import_module(f"ci_gen.forges.{module}")
     except ModuleNotFoundError as error:

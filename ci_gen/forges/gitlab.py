@@ -1,9 +1,11 @@
-"""GitLab's REST API."""
+"""The client for GitLab's REST API."""
 
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Iterator
+from http import HTTPStatus
 from typing import IO, Any
 from urllib.parse import quote
 
@@ -13,78 +15,110 @@ from ci_gen.forges import http
 from ci_gen.forges.api import Archive, Comment, Denied, Forge
 from ci_gen.forges.servers import Server
 
-_FINISHED = ("success", "failed", "canceled")
-_NEVER_RAN = ("skipped", "manual")
+logger = logging.getLogger(__name__)
+
+_FINISHED_STATUSES = ("success", "failed", "canceled")
+_NEVER_RAN_STATUSES = ("skipped", "manual")
 
 
 @contextlib.contextmanager
 def connect(server: Server, project: str) -> Iterator[Forge]:
-    with http.session(server.api, server.token, server.token_advice) as session:
+    """Open a client for a project, which is named by its path or its id."""
+    with http.open_session(server.api, server.token, server.token_advice) as session:
         yield GitLab(session, server.api, project)
 
 
 class GitLab:
-    comment_bytes = 200_000  # it takes a million characters, but renders so many slowly
+    """Implements `Forge` for one project. `request` is always the number of a merge request."""
 
-    def __init__(self, session: requests.Session, api: str, project: str) -> None:
+    comment_bytes = 200_000  # GitLab accepts a million characters, but renders so many slowly.
+
+    def __init__(self, session: requests.Session, api_url: str, project: str) -> None:
         self.session = session
-        self.api = api
-        self.project = f"{api}/projects/{quote(project, safe='')}"
+        self.api_url = api_url
+        self.project_url = f"{api_url}/projects/{quote(project, safe='')}"
 
     def own_comments(self, request: int) -> Iterator[Comment]:
-        own = self.session.get(f"{self.api}/user").json()["id"]
+        """Yield the comments that the token's owner wrote, without GitLab's automatic notes."""
+        user = self.session.get(f"{self.api_url}/user").json()
+        own_id = user["id"]
         for note in self._list(f"merge_requests/{request}/notes"):
-            if note["author"]["id"] == own and not note["system"]:
+            if note["author"]["id"] == own_id and not note["system"]:
                 yield Comment(note["id"], note["body"])
 
     def add_comment(self, request: int, body: str) -> None:
-        self.session.post(f"{self.project}/merge_requests/{request}/notes", json={"body": body})
+        """Post a new comment."""
+        self.session.post(f"{self.project_url}/merge_requests/{request}/notes", json={"body": body})
 
     def edit_comment(self, request: int, number: int, body: str) -> None:
-        self.session.put(f"{self.project}/merge_requests/{request}/notes/{number}", json={"body": body})
+        """Replace the text of the comment with this number."""
+        self.session.put(f"{self.project_url}/merge_requests/{request}/notes/{number}", json={"body": body})
 
     def archives(self, run: int) -> list[Archive]:
-        """Those of the pipeline and of its children. Another project's goldens are not ours to fetch."""
-        project = self.session.get(f"{self.project}/pipelines/{run}").json()["project_id"]
-        pipelines, archives = [run], []
-        for pipeline in pipelines:
-            jobs = self._list(f"pipelines/{pipeline}/jobs")
-            archives += [_archive(job) for job in jobs if job["status"] not in _NEVER_RAN]
-            for trigger in self._triggers(pipeline):
-                child = trigger.get("downstream_pipeline")
-                if child and child.get("project_id", project) == project and child["id"] not in pipelines:
-                    pipelines.append(child["id"])
+        """Return an archive for each job that was started in a pipeline or its children, at any depth."""
+        pipeline = self.session.get(f"{self.project_url}/pipelines/{run}").json()
+        project_id = pipeline["project_id"]
+        archives = []
+        pipeline_ids = [run]
+        for pipeline_id in pipeline_ids:  # The list grows as children are found.
+            for job in self._list(f"pipelines/{pipeline_id}/jobs"):
+                if job["status"] not in _NEVER_RAN_STATUSES:
+                    archives.append(_archive_of(job))
+            for child_id in self._child_pipeline_ids(pipeline_id, project_id):
+                if child_id not in pipeline_ids:
+                    pipeline_ids.append(child_id)
         return archives
 
     def archive_name(self, job_id: str) -> str:
+        """Return the name of the CI job that runs this ci-gen job, which is its id."""
         return job_id
 
     def download(self, archive: Archive, file: IO[bytes]) -> None:
-        path = f"{self.project}/jobs/{archive.number}/artifacts"
-        http.save(lambda: self.session.get(path, stream=True), file)
+        """Write the archive's content to a seekable file."""
+        url = f"{self.project_url}/jobs/{archive.number}/artifacts"
+        http.download(self.session, url, file)
 
-    def _triggers(self, pipeline: int) -> list[dict[str, Any]]:
+    def _child_pipeline_ids(self, pipeline_id: int, project_id: int) -> Iterator[int]:
+        """Yield the pipelines that a pipeline triggered in this project. Others have goldens of their own."""
+        for trigger_job in self._trigger_jobs(pipeline_id):
+            child = trigger_job.get("downstream_pipeline")
+            if child and child.get("project_id", project_id) == project_id:
+                yield child["id"]
+
+    def _trigger_jobs(self, pipeline_id: int) -> list[dict[str, Any]]:
+        """Return the jobs of a pipeline that start other pipelines."""
         try:
-            return list(self._list(f"pipelines/{pipeline}/trigger_jobs"))
+            return list(self._list(f"pipelines/{pipeline_id}/trigger_jobs"))
         except Denied as error:
-            if error.status != 404:
+            if error.status != HTTPStatus.NOT_FOUND:
                 raise
-            return list(self._list(f"pipelines/{pipeline}/bridges"))  # its name before GitLab 19.2
+        logger.debug("the server has no 'trigger_jobs', so asking for 'bridges'")
+        return list(self._list(f"pipelines/{pipeline_id}/bridges"))  # their name before GitLab 19.2
 
     def _list(self, path: str) -> Iterator[dict[str, Any]]:
-        return (item for page in http.pages(self.session, f"{self.project}/{path}") for item in page)
+        """Yield the items of a list under the project's URL, from all its pages."""
+        for page in http.get_pages(self.session, f"{self.project_url}/{path}"):
+            yield from page
 
 
-def _archive(job: dict[str, Any]) -> Archive:
+def _archive_of(job: dict[str, Any]) -> Archive:
+    """Return the archive of a job as the API lists it."""
     file = job.get("artifacts_file") or {}
-    if job["status"] not in _FINISHED:
+    if job["status"] not in _FINISHED_STATUSES:
         unavailable = "it has not finished"
-    elif not file.get("filename"):
-        unavailable = (
-            "its artifacts have expired" if job.get("artifacts_expire_at") else "it left no artifacts"
-        )
-    else:
+    elif file.get("filename"):
         unavailable = ""
-    is_test = job["name"].split(" ")[0].count("/") >= 2  # model/test_case/environment, at the least
-    size = file.get("size") or 0
-    return Archive(job["id"], job["name"], size, is_test, job["status"] == "success", unavailable)
+    elif job.get("artifacts_expire_at"):
+        unavailable = "its artifacts have expired"
+    else:
+        unavailable = "it left no artifacts"
+
+    first_word = job["name"].split(" ")[0]
+    return Archive(
+        number=job["id"],
+        name=job["name"],
+        size=file.get("size") or 0,
+        is_test=first_word.count("/") >= 2,  # A test's id is at least model/test_case/environment.
+        passed=job["status"] == "success",
+        unavailable=unavailable,
+    )

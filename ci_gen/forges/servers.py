@@ -1,83 +1,129 @@
-"""GitLab and GitHub servers, and which of them a token in the environment is meant for."""
+"""Describes GitLab and GitHub servers, and decides which of them may get the environment's token."""
 
 from __future__ import annotations
 
 import enum
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+logger = logging.getLogger(__name__)
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
 
 class ForgeKind(enum.Enum):
+    """Which forge a server runs. The value is also the name of its client's module."""
+
     GITLAB = "gitlab"
     GITHUB = "github"
 
 
 @dataclass(frozen=True)
-class _Variables:
-    tokens: tuple[str, ...]
-    server: str  # set by the CI
-    api: str  # set by the CI
-    host: str  # set by a user, as for the forge's own command line
-    public: str
+class _Conventions:
+    """The environment variables that configure one kind of forge, and its public server."""
+
+    token_variables: tuple[str, ...]  # The first that is set counts.
+    server_variable: str  # set by the CI
+    api_variable: str  # set by the CI
+    host_variable: str  # set by a user, as for the forge's own command-line tool
+    public_url: str
 
 
-VARIABLES = {
-    ForgeKind.GITLAB: _Variables(
-        ("CI_GEN_GITLAB_TOKEN", "GITLAB_TOKEN"),
-        "CI_SERVER_URL",
-        "CI_API_V4_URL",
-        "GITLAB_HOST",
-        "https://gitlab.com",
+_CONVENTIONS = {
+    ForgeKind.GITLAB: _Conventions(
+        token_variables=("CI_GEN_GITLAB_TOKEN", "GITLAB_TOKEN"),
+        server_variable="CI_SERVER_URL",
+        api_variable="CI_API_V4_URL",
+        host_variable="GITLAB_HOST",
+        public_url="https://gitlab.com",
     ),
-    ForgeKind.GITHUB: _Variables(
-        ("GITHUB_TOKEN", "GH_TOKEN"), "GITHUB_SERVER_URL", "GITHUB_API_URL", "GH_HOST", "https://github.com"
+    ForgeKind.GITHUB: _Conventions(
+        token_variables=("GITHUB_TOKEN", "GH_TOKEN"),
+        server_variable="GITHUB_SERVER_URL",
+        api_variable="GITHUB_API_URL",
+        host_variable="GH_HOST",
+        public_url="https://github.com",
     ),
 }
 
 
 @dataclass(frozen=True)
 class Server:
+    """A GitLab or GitHub server, with the token that may be sent to it."""
+
     kind: ForgeKind
-    url: str
-    api: str
+    url: str  # of its web pages
+    api: str  # the URL of its REST API
     token: str | None = field(default=None, repr=False)
-    token_advice: str = ""  # what to say when the server turns us away
+    token_advice: str = ""  # the hint to show when the server denies access
 
 
-def home(kind: ForgeKind, env: Mapping[str, str]) -> str:
-    """The one server that the environment's token belongs to."""
-    names = VARIABLES[kind]
-    url = (env.get(names.server) or env.get(names.host) or names.public).strip().rstrip("/")
-    return url if "://" in url else f"https://{url}"
+def home_url(kind: ForgeKind, env: Mapping[str, str]) -> str:
+    """Return the URL of the home server: the only one that the environment's token belongs to."""
+    conventions = _CONVENTIONS[kind]
+    url = env.get(conventions.server_variable) or env.get(conventions.host_variable) or conventions.public_url
+    url = url.strip().rstrip("/")
+    if "://" not in url:
+        return f"https://{url}"
+    return url
 
 
 def server_at(kind: ForgeKind, url: str, env: Mapping[str, str]) -> Server:
-    """Any other server gets no token, so that a pasted link cannot carry one off."""
-    names, own = VARIABLES[kind], home(kind, env)
-    variable = next((name for name in names.tokens if env.get(name, "").strip()), None)
-    advice = f"Check the token in {variable}." if variable else f"Set a token in {' or '.join(names.tokens)}."
-    if origin(url) != origin(own):
-        advice = f"A token is sent to {own} only. If yours is for this server, set {names.host}={url}."
-        if not variable:
-            advice = f"Set {names.host}={url}, and a token in {' or '.join(names.tokens)}."
-        return Server(kind, url, _api_of(kind, url), None, advice)
-    api = env.get(names.api, "").rstrip("/") or _api_of(kind, own)
-    return Server(kind, own, api, env[variable].strip() if variable else None, advice)
+    """Return the server at a URL.
+
+    Only the home server gets the environment's token, so that a pasted link cannot steal it.
+    """
+    conventions = _CONVENTIONS[kind]
+    home = home_url(kind, env)
+    token_variable = _find_token_variable(conventions, env)
+    token_choices = " or ".join(conventions.token_variables)
+
+    if url_origin(url) != url_origin(home):
+        host_setting = f"{conventions.host_variable}={url}"
+        if token_variable:
+            logger.debug("%s is not used, since the address is not that of its server", token_variable)
+            advice = f"A token is sent to {home} only. If yours is for this server, set {host_setting}."
+        else:
+            advice = f"Set {host_setting}, and a token in {token_choices}."
+        return Server(kind, url, _default_api_url(kind, url), token=None, token_advice=advice)
+
+    if token_variable:
+        token = env[token_variable].strip()
+        advice = f"Check the token in {token_variable}."
+    else:
+        token = None
+        advice = f"Set a token in {token_choices}."
+    api_url = env.get(conventions.api_variable, "").rstrip("/") or _default_api_url(kind, home)
+    return Server(kind, home, api_url, token=token, token_advice=advice)
 
 
-def origin(url: str) -> tuple[str, str, int] | None:
-    """Scheme, host and port; None if it is no web address."""
+def url_origin(url: str) -> tuple[str, str, int] | None:
+    """Return a URL's scheme, host and port, or None if it is not a valid http or https URL."""
     try:
         parts = urlsplit(url)
-        default_port = {"http": 80, "https": 443}[parts.scheme]
-        return (parts.scheme, parts.hostname, parts.port or default_port) if parts.hostname else None
-    except (ValueError, KeyError):
+        port = parts.port
+    except ValueError:
         return None
+    if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
+        return None
+    return parts.scheme, parts.hostname, port or _DEFAULT_PORTS[parts.scheme]
 
 
-def _api_of(kind: ForgeKind, url: str) -> str:
+def _find_token_variable(conventions: _Conventions, env: Mapping[str, str]) -> str | None:
+    """Return the name of the first token variable that is not blank."""
+    for name in conventions.token_variables:
+        if env.get(name, "").strip():
+            return name
+    return None
+
+
+def _default_api_url(kind: ForgeKind, server_url: str) -> str:
+    """Return where a server has its REST API, for when the CI does not say."""
     if kind is ForgeKind.GITLAB:
-        return f"{url}/api/v4"
-    scheme, _, host = url.lower().partition("://")
-    return f"{scheme}://api.{host}" if host == "github.com" or host.endswith(".ghe.com") else f"{url}/api/v3"
+        return f"{server_url}/api/v4"
+    scheme, _, host = server_url.lower().partition("://")
+    if host == "github.com" or host.endswith(".ghe.com"):
+        return f"{scheme}://api.{host}"
+    return f"{server_url}/api/v3"  # a self-hosted GitHub Enterprise Server

@@ -1,4 +1,4 @@
-"""A Slack-style incoming webhook. Its address is a secret, so no message quotes more than the host."""
+"""Posts to a Slack-style incoming webhook."""
 
 from __future__ import annotations
 
@@ -6,5 +6,6 @@ from ci_gen.forges import http
 
 
 def send(url: str, text: str) -> None:
-    with http.session(url, advice="Check that the webhook still exists.") as session:
+    """Post a chat message. The webhook's address is a secret, so no error quotes more than its host."""
+    with http.open_session(url, access_hint="Check that the webhook still exists.") as session:
         session.post(url, json={"text": text})
