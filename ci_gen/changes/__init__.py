@@ -1,1 +1,1 @@
-"""What changed since a git revision."""
+"""Compares a project with an earlier revision: which jobs a change affects, and whether it checks less."""

@@ -1,4 +1,4 @@
-"""The job keywords of GitLab CI and GitHub Actions whose effect on the tests is known."""
+"""Interprets the job keywords of GitLab CI and GitHub Actions whose effect on the tests is known."""
 
 from __future__ import annotations
 
@@ -8,48 +8,63 @@ from typing import Any
 from ci_gen.base.scalars import FALSE_WORDS, is_true
 from ci_gen.changes.edits import Edit, as_text
 from ci_gen.changes.findings import Conclusion, not_weaker, weaker
-from ci_gen.changes.shell_text import commands
+from ci_gen.changes.shell_text import normalized_lines
 
-_SCRIPTS = ("script", "before_script", "after_script", "run")
-_LISTS = ("extends", "needs", "tags", "runs-on")  # each may also be written as one name
-_VARIABLES = ("variables", "env", "with", "inputs")  # their keys are the user's own names
-_EXCUSES = ("allow_failure", "continue-on-error")
+_SCRIPT_KEYWORDS = ("script", "before_script", "after_script", "run")
+_LIST_KEYWORDS = ("extends", "needs", "tags", "runs-on")  # Each may also be written as one name.
+_VARIABLE_KEYWORDS = ("variables", "env", "with", "inputs")  # The keys under them are not keywords.
+_ALLOW_FAILURE_KEYWORDS = ("allow_failure", "continue-on-error")
 
 
-def with_plain_scripts(value: Any) -> Any:
-    """Return pipeline settings in a form in which a script's comments and layout make no difference."""
+def normalize_keywords(value: Any) -> Any:
+    """Return CI settings in a form in which two ways of writing the same thing are equal.
+
+    Scripts lose their comments and layout, and a single name becomes a list of one name.
+    """
     if isinstance(value, list):
-        return list(map(with_plain_scripts, value))
+        return [normalize_keywords(item) for item in value]
     if not isinstance(value, Mapping):
         return value
-    plain = {}
+
+    normalized = {}
     for key, item in value.items():
-        if key in _VARIABLES:
-            plain[key] = item
-        elif key in _SCRIPTS and not isinstance(item, Mapping):
-            plain[key] = commands(item)
-        elif key in _LISTS and isinstance(item, str):
-            plain[key] = [item]
+        if key in _VARIABLE_KEYWORDS:
+            normalized[key] = item
+        elif key in _SCRIPT_KEYWORDS and not isinstance(item, Mapping):
+            normalized[key] = normalized_lines(item)
+        elif key in _LIST_KEYWORDS and isinstance(item, str):
+            normalized[key] = [item]
         else:
-            plain[key] = with_plain_scripts(item)
-    return plain
+            normalized[key] = normalize_keywords(item)
+    return normalized
 
 
-def keyword_conclusions(edits: Sequence[Edit], *holders: str) -> Iterator[Conclusion]:
-    """Judge the keywords that decide whether a job runs and blocks. `holders` are the keys of the jobs."""
-    excuses = [f"{holder}/{keyword}" for holder in holders for keyword in _EXCUSES]
-    conditions = [f"{holder}/when" for holder in holders]
+def keyword_conclusions(edits: Sequence[Edit], *job_patterns: str) -> Iterator[Conclusion]:
+    """Judge the edits to the keywords that decide whether a CI job runs, and whether its failure blocks.
+
+    `job_patterns` match the keys under which those keywords stand, such as `jobs/*`.
+    """
+    allow_failure_patterns = []
+    when_patterns = []
+    for job_pattern in job_patterns:
+        allow_failure_patterns += [f"{job_pattern}/{keyword}" for keyword in _ALLOW_FAILURE_KEYWORDS]
+        when_patterns.append(f"{job_pattern}/when")
+
     for edit in edits:
-        setting = f"{edit.name}: {as_text(edit.after)}"
-        if edit.is_under(*excuses):
-            is_switched_off = str(edit.after).lower() in FALSE_WORDS
-            # Taking away a `false` is not harmless: it may have overridden an inherited `true`.
-            is_withdrawn = edit.after is None and is_true(edit.before)
-            if edit.key[-1] not in _EXCUSES:
-                continue  # a list of exit codes
-            if is_switched_off or is_withdrawn:
-                yield not_weaker(edit)
-            elif is_true(edit.after):
-                yield weaker(f"{setting}, so a failure no longer blocks", edit)
-        elif edit.is_under(*conditions) and edit.after in ("manual", "never"):
-            yield weaker(f"{setting}, so it no longer runs by itself", edit)
+        if edit.is_under(*allow_failure_patterns):
+            yield from _allow_failure_conclusions(edit)
+        elif edit.is_under(*when_patterns) and edit.after in ("manual", "never"):
+            yield weaker(f"{edit.name}: {edit.after}, so it no longer runs by itself", edit)
+
+
+def _allow_failure_conclusions(edit: Edit) -> Iterator[Conclusion]:
+    """Judge an edit to `allow_failure` or `continue-on-error`. Yield nothing if its effect is unclear."""
+    if edit.key[-1] not in _ALLOW_FAILURE_KEYWORDS:
+        return  # The edit is to a list of exit codes under it.
+    is_set_to_false = str(edit.after).lower() in FALSE_WORDS
+    # Removing a `false` is not harmless, since it may have overridden an inherited `true`.
+    is_true_removed = edit.after is None and is_true(edit.before)
+    if is_set_to_false or is_true_removed:
+        yield not_weaker(edit)
+    elif is_true(edit.after):
+        yield weaker(f"{edit.name}: {as_text(edit.after)}, so a failure no longer blocks", edit)

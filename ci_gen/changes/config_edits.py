@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ci_gen.base.errors import InputError
 from ci_gen.base.scalars import as_texts, parse_duration
 from ci_gen.changes import harmless
-from ci_gen.changes.ci_keywords import keyword_conclusions, with_plain_scripts
-from ci_gen.changes.edits import Edit, differences, is_reordered, lacking
+from ci_gen.changes.ci_keywords import keyword_conclusions, normalize_keywords
+from ci_gen.changes.edits import Edit, find_edits, is_reordered, only_in_first
 from ci_gen.changes.findings import Conclusion, Effect, ReviewFinding, classify, not_weaker, unknown, weaker
-from ci_gen.changes.shell_text import commands
+from ci_gen.changes.shell_text import normalized_lines
 from ci_gen.plan.config import Config
 
 # These keys act only through the jobs, whose resolved settings are compared one by one.
-_SEEN_IN_JOBS = (
+_COMPARED_IN_JOBS = (
     "recipes",
     "test_cases",
     "templates",
@@ -38,72 +37,96 @@ _SEEN_IN_JOBS = (
     "exit_code_only",
     "CHECKS",
 )
-_OF_NAMED_ENTRIES = ("scopes", "environments", "platforms", "accelerators")
+# These sections map names to settings, and a name may be written without any.
+_SECTIONS_OF_NAMED_ENTRIES = ("scopes", "environments", "platforms", "accelerators")
 
-# Lists in which every item excuses something, with the words for a new item.
-_EXEMPTIONS = {
+# The lists in which every item exempts something from a check, each with the message for new items.
+_EXEMPTION_LISTS = {
     "untested_paths": "untested_paths gains {items}",
     "lint/ignore": "lint now ignores {items}",
     "fault_signatures": "a crash is now retried if its log has {items}",
     "clusters/*/fault_signatures": "on the cluster {cluster}, a crash is now retried if its log has {items}",
 }
+# The keys under which the user gives keywords to the jobs of the generated GitLab pipeline.
+_GITLAB_JOB_KEYS = ("gitlab/every_job", "gitlab/test_jobs/*", "gitlab/report_job", "gitlab/pipeline/.*")
 
 
 def config_findings(old: Config, new: Config) -> Iterator[ReviewFinding]:
-    edits = [
-        edit for edit in differences(_settings(old), _settings(new)) if not edit.is_under(*_SEEN_IN_JOBS)
-    ]
+    """Return a finding for each change to ci-gen.yaml that does not show in the jobs' own settings."""
+    all_edits = find_edits(_comparable_settings(old), _comparable_settings(new))
+    edits = [edit for edit in all_edits if not edit.is_under(*_COMPARED_IN_JOBS)]
     conclusions = [
-        *_exemptions(edits),
-        *_scope_aliases(old, new),
-        *_clusters(old, new),
-        *_reuse(old, new),
-        *_job_keywords(old, new, edits),
+        *_compare_exemption_lists(edits),
+        *_compare_scope_aliases(old, new),
+        *_compare_clusters(old, new),
+        *_compare_reuse(old, new),
+        *keyword_conclusions(edits, *_GITLAB_JOB_KEYS),
+        *_compare_test_job_order(old, new),
     ]
     return classify("ci-gen.yaml", edits, conclusions, harmless.CONFIG)
 
 
-def _settings(config: Config) -> dict[str, Any]:
+def _comparable_settings(config: Config) -> dict[str, Any]:
+    """Return the file's settings in a form in which two ways of writing the same thing are equal."""
     settings = {key: value for key, value in config.document.items() if value is not None}
-    for key in _OF_NAMED_ENTRIES:
-        settings[key] = {name: entry or {} for name, entry in settings.get(key, {}).items()}
-    settings["install"] = commands(settings.get("install"))
-    settings["gitlab"] = with_plain_scripts(settings.get("gitlab", {}))
+    for key in _SECTIONS_OF_NAMED_ENTRIES:
+        entries = settings.get(key, {})
+        settings[key] = {name: entry or {} for name, entry in entries.items()}
+    settings["install"] = normalized_lines(settings.get("install"))
+    settings["gitlab"] = normalize_keywords(settings.get("gitlab", {}))
     return settings
 
 
-def _exemptions(edits: Sequence[Edit]) -> Iterator[Conclusion]:
+def _compare_exemption_lists(edits: Sequence[Edit]) -> Iterator[Conclusion]:
+    """Conclude that the tests are weaker if a list of exemptions gains an item, and otherwise not weaker."""
     for edit in edits:
-        for pattern, words in _EXEMPTIONS.items():
-            if not edit.is_under(pattern):
-                continue
-            if gained := lacking(as_texts(edit.after or None), as_texts(edit.before)):
-                cluster = edit.key[1] if edit.is_under("clusters") else ""
-                yield weaker(words.format(items=gained, cluster=cluster), edit)
-            else:
-                yield not_weaker(edit)
+        for pattern, message in _EXEMPTION_LISTS.items():
+            if edit.is_under(pattern):
+                yield _exemption_conclusion(edit, message)
 
 
-def _scope_aliases(old: Config, new: Config) -> Iterator[Conclusion]:
+def _exemption_conclusion(edit: Edit, message: str) -> Conclusion:
+    """Judge the edit to one list of exemptions. `message` has places for the new items and the cluster."""
+    new_items = as_texts(edit.after or None)  # A key without a value has no items.
+    gained = only_in_first(new_items, as_texts(edit.before))
+    if not gained:
+        return not_weaker(edit)
+    cluster = ""
+    if edit.is_under("clusters"):
+        cluster = edit.key[1]
+    return weaker(message.format(items=gained, cluster=cluster), edit)
+
+
+def _compare_scope_aliases(old: Config, new: Config) -> Iterator[Conclusion]:
+    """Yield a conclusion for each scope that now stands for another. Other edits of aliases are harmless."""
     yield not_weaker("scope_aliases/*/scope")
     for name in {**old.scopes, **new.scopes}:
-        before, after = old.scope(name).canonical, new.scope(name).canonical
+        before = old.scope(name).canonical
+        after = new.scope(name).canonical
         if before != after:
             yield unknown(f"scope {name} now stands for {after}, not {before}", ("scope_aliases", name))
 
 
-def _clusters(old: Config, new: Config) -> Iterator[Conclusion]:
-    """Compare the clusters here and not in each job, since a pipeline's options can choose any of them."""
+def _compare_clusters(old: Config, new: Config) -> Iterator[Conclusion]:
+    """Judge added and removed clusters, and the settings of a cluster whose effect is known.
+
+    They are compared here and not in each job, since a pipeline's options can choose any cluster.
+    """
     for name in {**old.clusters, **new.clusters}:
         key = ("clusters", name)
-        if name not in old.clusters or name not in new.clusters:
-            # A job or a pipeline that changes its cluster is listed for that.
-            change = "added" if name in new.clusters else "removed"
-            yield Conclusion(Effect.NOT_WEAKER, f"the cluster {name} is {change}", (key,))
+        # Adding or removing one is harmless: a job or a pipeline that changes its cluster is listed for that.
+        if name not in old.clusters:
+            yield Conclusion(Effect.NOT_WEAKER, f"the cluster {name} is added", (key,))
             continue
-        before, after = old.clusters[name], new.clusters[name]
+        if name not in new.clusters:
+            yield Conclusion(Effect.NOT_WEAKER, f"the cluster {name} is removed", (key,))
+            continue
+
+        before = old.clusters[name]
+        after = new.clusters[name]
         if before.type == after.type:
-            yield not_weaker((*key, "type"))  # `local` exists without being written
+            # The key can be edited without effect, since the cluster `local` exists without being written.
+            yield not_weaker((*key, "type"))
         if after.timeouts.retries <= before.timeouts.retries:
             yield not_weaker((*key, "retries"))
         if before.common.check_hardware and not after.common.check_hardware:
@@ -112,24 +135,31 @@ def _clusters(old: Config, new: Config) -> Iterator[Conclusion]:
             yield not_weaker((*key, "check_hardware"))
 
 
-def _reuse(old: Config, new: Config) -> Iterator[Conclusion]:
-    before, after = old.document.get("reuse"), new.document.get("reuse")
+def _compare_reuse(old: Config, new: Config) -> Iterator[Conclusion]:
+    """Conclude that the tests are not weaker if reuse is switched off, or its `max_age` does not grow."""
+    before = old.document.get("reuse")
+    after = new.document.get("reuse")
     if not after:
         yield not_weaker("reuse")
-    elif before and _max_age(after) <= _max_age(before):
+        return
+    if not before:
+        return
+    old_max_age = _max_age_seconds(before)
+    new_max_age = _max_age_seconds(after)
+    if old_max_age is not None and new_max_age is not None and new_max_age <= old_max_age:
         yield not_weaker("reuse/max_age")
 
 
-def _max_age(reuse: dict[str, str]) -> float:
+def _max_age_seconds(reuse: Mapping[str, str]) -> int | None:
+    """Return the `max_age` of a `reuse` section, or None if it is invalid."""
     try:
         return parse_duration(reuse.get("max_age", "24h"))
     except InputError:
-        return math.nan  # no comparison with it holds
+        return None
 
 
-def _job_keywords(old: Config, new: Config, edits: Sequence[Edit]) -> Iterator[Conclusion]:
-    jobs = ("gitlab/every_job", "gitlab/test_jobs/*", "gitlab/report_job", "gitlab/pipeline/.*")
-    yield from keyword_conclusions(edits, *jobs)
+def _compare_test_job_order(old: Config, new: Config) -> Iterator[Conclusion]:
+    """Yield a conclusion if the globs of gitlab.test_jobs are reordered, which shows in no edit."""
     if is_reordered(_test_job_globs(old), _test_job_globs(new)):
         yield unknown("the globs of gitlab.test_jobs are in another order, and a later one wins")
 

@@ -1,4 +1,4 @@
-"""The differences between two versions of nested settings, and the words for each."""
+"""Finds the differences between two versions of nested settings, and describes each in words."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from ci_gen.base.text import more
 from ci_gen.reports.escaping import shortened
 from ci_gen.reports.settings import value_change
 
-Key = tuple[str, ...]
+Key = tuple[str, ...]  # the path to a nested setting, such as ("clusters", "site", "retries")
 
-_SHORT = 60  # characters of a value that is shown in full
-_LONGEST_PASSAGE = 120
-_PASSAGES = 3  # shown of one long value
-_MOST_COMPARED = 3000  # words or items; aligning more takes seconds
+_MAX_SHORT_LENGTH = 60  # A value of up to this many characters is shown in full.
+_MAX_PASSAGE_LENGTH = 120
+_MAX_PASSAGES = 3  # how many changed passages of one long value are shown
+_MAX_ALIGNED_ITEMS = 3000  # Aligning more words or list items takes seconds.
 
 
 @dataclass(frozen=True)
@@ -33,64 +33,66 @@ class Edit:
 
     @property
     def name(self) -> str:
-        dotted = ".".join(self.key)
-        return f"{self.owner}: {dotted}" if self.owner else dotted
+        """The setting's name for messages, such as `step warm: MODEL_ARGS.--lr`."""
+        dotted_key = ".".join(self.key)
+        if self.owner:
+            return f"{self.owner}: {dotted_key}"
+        return dotted_key
 
     def is_under(self, *patterns: str) -> bool:
-        """Say whether the key starts with one of the patterns, such as `clusters/*/retries`."""
+        """Return whether the key starts with one of the patterns, such as `clusters/*/retries`."""
         for pattern in patterns:
-            parts = pattern.split("/")
-            if len(parts) <= len(self.key) and all(map(fnmatchcase, self.key, parts)):
+            globs = pattern.split("/")
+            if len(globs) <= len(self.key) and all(map(fnmatchcase, self.key, globs)):
                 return True
         return False
 
     def describe(self) -> str:
-        """Give both values if they are short, and otherwise the parts that differ."""
-        before, after = as_text(self.before), as_text(self.after)
-        is_short = all(len(text) <= _SHORT and "\n" not in text.strip() for text in (before, after))
-        is_list = isinstance(self.before, list) or isinstance(self.after, list)
-        if is_short and not is_list:
-            old = None if self.before is None else before.strip() or "(empty)"
-            new = None if self.after is None else after.strip() or "(empty)"
-            return value_change(self.name, old, new)
-        return f"{self.name} {_changed_passages(_words(self.before), _words(self.after))}"
+        """Return the edit in words: both values if they are short, and otherwise the parts that differ."""
+        if _is_short(self.before) and _is_short(self.after):
+            return value_change(self.name, _short_text(self.before), _short_text(self.after))
+        passages = _describe_changed_passages(_words(self.before), _words(self.after))
+        return f"{self.name} {passages}"
 
 
-def differences(old: Any, new: Any, key: Key = ()) -> Iterator[Edit]:
-    """Yield an edit for each value that differs. The order of a map's keys does not count."""
+def find_edits(old: Any, new: Any, key: Key = ()) -> Iterator[Edit]:
+    """Yield an edit for each nested value that differs. The order of a map's keys does not count.
+
+    `key` is the path at which `old` and `new` themselves stand.
+    """
     if old == new:
         return
-    if _is_map_or_unset(old) and _is_map_or_unset(new) and Mapping in (_shape(old), _shape(new)):
-        old_map, new_map = old or {}, new or {}
-        for name in {**old_map, **new_map}:
-            yield from differences(_entry(old_map, name), _entry(new_map, name), (*key, str(name)))
+    either_is_map = isinstance(old, Mapping) or isinstance(new, Mapping)
+    if either_is_map and _is_map_or_unset(old) and _is_map_or_unset(new):
+        yield from _map_edits(old or {}, new or {}, key)
     elif _is_list_of_maps(old) and _is_list_of_maps(new):
-        yield from _item_differences(old, new, key)
+        yield from _list_edits(old, new, key)
     else:
         yield Edit(key, old, new)
 
 
 def as_text(value: Any) -> str:
-    """Write a value as YAML would on one line, without quotes."""
+    """Return a value as YAML would write it on one line, but without quotes. None becomes empty text."""
+    if value is None:
+        return ""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {as_text(item)}" for key, item in value.items()) + "}"
+        entries = [f"{key}: {as_text(item)}" for key, item in value.items()]
+        return "{" + ", ".join(entries) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(as_text, value)) + "]"
-    return "" if value is None else str(value)
+    return str(value)
 
 
-def lacking(these: Sequence[str], those: Sequence[str]) -> str:
-    """Return the items of the first list that the second lacks, as text."""
-    return ", ".join(item for item in these if item not in those)
+def only_in_first(first: Sequence[str], second: Sequence[str]) -> str:
+    """Return the items of the first list that the second lacks, joined by commas."""
+    return ", ".join(item for item in first if item not in second)
 
 
 def is_reordered(old: Sequence[str], new: Sequence[str]) -> bool:
-    """Say whether the items that both lists have stand in another order."""
-    return [item for item in old if item in new] != [item for item in new if item in old]
-
-
-def _shape(value: Any) -> type:
-    return Mapping if isinstance(value, Mapping) else type(value)
+    """Return whether the items that both lists have stand in a different order."""
+    old_order = [item for item in old if item in new]
+    new_order = [item for item in new if item in old]
+    return old_order != new_order
 
 
 def _is_map_or_unset(value: Any) -> bool:
@@ -101,58 +103,100 @@ def _is_list_of_maps(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, Mapping) for item in value)
 
 
-def _entry(mapping: Mapping[str, Any], name: str) -> Any:
-    """Return a key's value. A key without one, such as a bare flag, is still set."""
+def _map_edits(old: Mapping[str, Any], new: Mapping[str, Any], key: Key) -> Iterator[Edit]:
+    """Yield the edits under each key that either map has."""
+    for name in {**old, **new}:
+        yield from find_edits(_value_of(old, name), _value_of(new, name), (*key, str(name)))
+
+
+def _value_of(mapping: Mapping[str, Any], name: str) -> Any:
+    """Return a key's value, or None if it is absent. A key without a value, such as a bare flag, gives ""."""
     if name in mapping and mapping[name] is None:
         return ""
     return mapping.get(name)
 
 
-def _item_differences(old: list[Any], new: list[Any], key: Key) -> Iterator[Edit]:
-    """Align two lists of maps, such as a job's rules, so that an inserted item is one edit."""
-    if len(old) + len(new) > _MOST_COMPARED:
+def _list_edits(old: list[Any], new: list[Any], key: Key) -> Iterator[Edit]:
+    """Yield the edits between two lists of maps, such as a CI job's rules.
+
+    The lists are aligned first, so that an inserted item is one edit and does not shift all later ones.
+    """
+    if len(old) + len(new) > _MAX_ALIGNED_ITEMS:
         yield Edit(key, old, new)
         return
-    matcher = SequenceMatcher(None, list(map(_sorted_text, old)), list(map(_sorted_text, new)), False)
+
+    old_texts = [_text_with_sorted_keys(item) for item in old]
+    new_texts = [_text_with_sorted_keys(item) for item in new]
+    matcher = SequenceMatcher(a=old_texts, b=new_texts, autojunk=False)
     for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        removed, added = old[old_start:old_end], new[new_start:new_end]
-        if len(removed) != len(added):
-            yield Edit(key, removed, added)
+        old_items = old[old_start:old_end]
+        new_items = new[new_start:new_end]
+        if len(old_items) != len(new_items):
+            yield Edit(key, old_items, new_items)
             continue
-        for number, (before, after) in enumerate(zip(removed, added, strict=True), old_start + 1):
-            label = before.get("id") or before.get("name") or number
-            yield from differences(before, after, (*key, str(label)))
+        pairs = zip(old_items, new_items, strict=True)
+        for number, (old_item, new_item) in enumerate(pairs, start=old_start + 1):
+            label = old_item.get("id") or old_item.get("name") or number
+            yield from find_edits(old_item, new_item, (*key, str(label)))
 
 
-def _sorted_text(item: Mapping[str, Any]) -> str:
+def _text_with_sorted_keys(item: Mapping[str, Any]) -> str:
     return as_text(dict(sorted(item.items())))
 
 
+def _is_short(value: Any) -> bool:
+    """Return whether a value can be shown in full: it is one short line, and not a list."""
+    if isinstance(value, list):
+        return False
+    text = as_text(value)
+    return len(text) <= _MAX_SHORT_LENGTH and "\n" not in text.strip()
+
+
+def _short_text(value: Any) -> str | None:
+    """Return a short value as it is shown, or None if it is not set."""
+    if value is None:
+        return None
+    return as_text(value).strip() or "(empty)"
+
+
 def _words(value: Any) -> tuple[str, ...]:
-    items = value if isinstance(value, list) else [value]
-    # A comma after each item of a list shows where it ends.
-    text = " , ".join(map(as_text, items))
+    """Split a value into words. Between the items of a list stands a comma, as a word of its own."""
+    if isinstance(value, list):
+        text = " , ".join(map(as_text, value))
+    else:
+        text = as_text(value)
     return tuple(text.split())
 
 
-@functools.lru_cache(maxsize=256)  # many jobs share one script
-def _changed_passages(old: tuple[str, ...], new: tuple[str, ...]) -> str:
-    if old == new or len(old) + len(new) > _MOST_COMPARED:
+@functools.lru_cache(maxsize=256)  # Many jobs share one script.
+def _describe_changed_passages(old: tuple[str, ...], new: tuple[str, ...]) -> str:
+    """Describe how two lists of words differ, as in "gains 'a b'; loses 'c'", or else as "changed"."""
+    if old == new or len(old) + len(new) > _MAX_ALIGNED_ITEMS:
         return "changed"
+
     passages = []
-    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new, False).get_opcodes():
-        removed, added = _quoted(old[old_start:old_end]), _quoted(new[new_start:new_end])
-        if kind == "equal":
+    matcher = SequenceMatcher(a=old, b=new, autojunk=False)
+    for operation, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        if operation == "equal":
             continue
+        removed = _quote_passage(old[old_start:old_end])
+        added = _quote_passage(new[new_start:new_end])
         if removed and added:
             passages.append(f"has {added} in place of {removed}")
         elif added:
             passages.append(f"gains {added}")
         elif removed:
             passages.append(f"loses {removed}")
-    return "; ".join(passages[:_PASSAGES]) + more(passages, _PASSAGES) or "changed"
+
+    if not passages:
+        return "changed"
+    return "; ".join(passages[:_MAX_PASSAGES]) + more(passages, _MAX_PASSAGES)
 
 
-def _quoted(words: Sequence[str]) -> str:
-    text = re.sub(" ,(?= )", ",", " ".join(words).strip(" ,"))
-    return f"'{shortened(text, _LONGEST_PASSAGE)}'" if text else ""
+def _quote_passage(words: Sequence[str]) -> str:
+    """Join words into a quotation of limited length. Return "" if they are only commas."""
+    text = " ".join(words).strip(" ,")
+    if not text:
+        return ""
+    text = re.sub(" ,(?= )", ",", text)  # Attach each comma that `_words` added to the word before it.
+    return f"'{shortened(text, _MAX_PASSAGE_LENGTH)}'"

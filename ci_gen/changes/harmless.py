@@ -1,49 +1,63 @@
-"""The keys that cannot weaken a test. A change of any other key is listed, unless it is proven stricter.
+"""Lists the keys whose edits cannot weaken a test, for each kind of file.
 
-Each entry is the start of a key, with `/` between its parts. docs/reports.md has the same table.
+An edit to any other key is shown for review, unless it is proven to be equal or stricter.
+Each entry is a pattern for the start of a key, with `/` between its parts.
+docs/reports.md has the same table.
 """
 
 from __future__ import annotations
 
-# These hold YAML anchors. What refers to an anchor is compared with its value filled in.
-_ANCHORS = ("x-*", ".*")
+# These hold YAML anchors. A setting that refers to an anchor is compared with the value filled in.
+_ANCHOR_KEYS = ("x-*", ".*")
 
 RECIPE = (
-    *_ANCHORS,
-    "format_version",  # ci-gen does not act on these four
+    *_ANCHOR_KEYS,
+    # ci-gen does not act on these four.
+    "format_version",
     "maintainers",
     "loggers",
     "launchers",
-    "time_limit",  # a job that reaches a limit is red, whatever the limit
+    # A job that reaches its time limit fails, whatever the limit is.
+    "time_limit",
     "quarantine/reason",
 )
 
-MODEL_CONFIG = (*_ANCHORS, "BASE_*")
+MODEL_CONFIG = (*_ANCHOR_KEYS, "BASE_*")
 
-_CLUSTER = (
-    "*_timeout",  # how long the launcher waits, and how often it looks
+_CLUSTER_KEYS = (
+    # How long the launcher waits, and how often it polls.
+    "*_timeout",
     "lost_after",
     "poll_interval",
     "heartbeat",
-    "account",  # who pays, and who goes first
+    # Who pays for a job, and where it stands in the queue.
+    "account",
     "qos",
     "priority",
     "priority_class",
 )
 
 CONFIG = (
-    *_ANCHORS,
-    "records",  # what is kept after the verdict
+    *_ANCHOR_KEYS,
+    # What is stored after the verdict.
+    "records",
     "history",
+    # Time limits.
     "scopes/*/time_limit",
     "git*/release_timeout",
-    "gitlab/limits",  # they only decide how the pipeline is laid out
-    *(f"clusters/*/{key}" for key in _CLUSTER),
+    # These only decide whether a pipeline is too large.
+    "gitlab/limits",
+    *(f"clusters/*/{key}" for key in _CLUSTER_KEYS),
 )
 
-GITLAB_PIPELINE = ("workflow/name", "variables/*/description", "*/timeout", "*/artifacts/expire_in")
+GITLAB_PIPELINE = (
+    "workflow/name",
+    "variables/*/description",
+    "*/timeout",
+    "*/artifacts/expire_in",
+)
 
-# A job's name is not here, since a required check is found by it.
+# A job's name is not here, since GitHub finds a required check by it.
 GITHUB_WORKFLOW = (
     "name",
     "run-name",

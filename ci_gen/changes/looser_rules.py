@@ -1,110 +1,138 @@
-"""Whether a metric's new rule lets anything pass that its old one did not."""
+"""Decides whether a metric's new rule lets anything pass that its old rule did not."""
 
 from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ci_gen.compare.rules import MAX_TOTAL, Better, Rule
 from ci_gen.compare.wording import percent
 
+# The fields of a rule whose values can be ordered from strict to loose. `_looseness` orders them.
+_LOOSER_IF_HIGHER = ("warmup", "max", "max_total", "outliers")  # None is the loosest.
+_LOOSER_IF_LOWER = ("golden", "min")  # None is the loosest.
+_STEP_LIMITS = ("until", "last")  # Lower is looser too, but None means all steps, and is the strictest.
+_ORDERED_FIELDS = (*_LOOSER_IF_HIGHER, *_LOOSER_IF_LOWER, *_STEP_LIMITS, "noise_band", "precision")
 
-def _higher(value: float | None) -> float:
-    return math.inf if value is None else value
-
-
-def _lower(value: float | None) -> float:
-    return math.inf if value is None else -value
-
-
-# Each field's slack, which is larger where the rule is looser. A change of an unknown field is unproven.
-_SLACK: dict[str, Callable[[Any], float]] = {
-    "noise_band": int,
-    "golden": _lower,
-    "warmup": _higher,
-    "until": lambda step: -_higher(step),
-    "last": lambda steps: -_higher(steps),
-    "min": _lower,
-    "max": _higher,
-    "max_total": _higher,
-    "outliers": _higher,
-    "precision": lambda decimals: -decimals if isinstance(decimals, int) else -math.inf,
-}
-_TOLERANCE = ("exact", "rel_tol", "abs_tol", "provisional")
-_WINDOW = ("warmup", "until", "last")
+_TOLERANCE_FIELDS = ("exact", "rel_tol", "abs_tol", "provisional")  # These are compared together.
+_WINDOW_FIELDS = ("warmup", "until", "last")  # These choose which steps are judged.
 
 
-def compare_rules(old: Rule, new: Rule, has_band: bool) -> tuple[list[str], list[str]]:
+@dataclass(frozen=True)
+class RuleChanges:
+    """The changes to a rule that a reviewer should see, each in words such as "warmup 0 -> 40"."""
+
+    looser: list[str]
+    unproven: list[str]  # proven neither looser nor at least as strict
+
+
+def compare_rules(old: Rule, new: Rule, has_band: bool) -> RuleChanges:
     """Return the ways in which the new rule is looser, and the changes that are not proven stricter.
 
-    `has_band` says whether the metric's golden has a noise band.
+    `has_band` says whether the metric's golden has a noise band. A change to a field that this module
+    does not know is unproven.
     """
-    looser, unproven = [], []
-    if new.noise_band and not old.noise_band and not has_band and not new.provisional:
-        unproven.append("noise_band false -> true")  # it counts once there is a band
-    old, new = _in_force(old, has_band), _in_force(new, has_band)
+    changes = RuleChanges(looser=[], unproven=[])
+    starts_to_use_band = new.noise_band and not old.noise_band
+    if starts_to_use_band and not has_band and not new.provisional:
+        # This has no effect yet, but will loosen the rule once the golden has a band.
+        changes.unproven.append("noise_band false -> true")
+
+    old = _effective_rule(old, has_band)
+    new = _effective_rule(new, has_band)
     if not new.exact and (new.rel_tol > old.rel_tol or new.abs_tol > old.abs_tol):
-        looser.append(f"{_tolerance(old)} -> {_tolerance(new)}")
+        changes.looser.append(f"{_describe_tolerance(old)} -> {_describe_tolerance(new)}")
 
     for field in fields(Rule):
         name = field.name
-        before, after = getattr(old, name), getattr(new, name)
-        if before == after or name in _TOLERANCE or _goes_with_statistic(name, old, new):
+        before = getattr(old, name)
+        after = getattr(new, name)
+        if before == after or name in _TOLERANCE_FIELDS or _changed_with_statistic(name, old, new):
             continue
-        change = f"{name} {_shown(before)} -> {_shown(after)}"
+        text = f"{name} {_format_value(before)} -> {_format_value(after)}"
         if _is_looser(name, old, new):
-            looser.append(change)
-        elif not _is_stricter(name, old, new):
-            unproven.append(change)
-    return looser, unproven
+            changes.looser.append(text)
+        elif not _is_proven_as_strict(name, new):
+            changes.unproven.append(text)
+    return changes
 
 
-def _goes_with_statistic(name: str, old: Rule, new: Rule) -> bool:
-    """Say whether the field changed only because another statistic has another default."""
+def _effective_rule(rule: Rule, has_band: bool) -> Rule:
+    """Return a rule as it is applied: with its default warm-up filled in, and unused limits cleared."""
+    rule = replace(rule, warmup=rule.warmup_steps, noise_band=rule.noise_band and has_band)
+    if rule.noise_band and rule.provisional:
+        # A provisional tolerance applies only until there is a band.
+        return replace(rule, exact=False, rel_tol=0.0)
+    if rule.exact:
+        return replace(rule, rel_tol=0.0, abs_tol=0.0)
+    return rule
+
+
+def _changed_with_statistic(name: str, old: Rule, new: Rule) -> bool:
+    """Return whether a field changed only because the new statistic has another default for it."""
     if old.statistic is new.statistic:
         return False
-    return name == "percentile" or (name == "max_total" and old.max_total in (None, MAX_TOTAL))
+    if name == "max_total":
+        return old.max_total in (None, MAX_TOTAL)
+    return name == "percentile"
 
 
 def _is_looser(name: str, old: Rule, new: Rule) -> bool:
+    """Return whether the change to this field certainly lets more runs pass."""
     if name == "better":
-        return new.better is not Better.NEITHER
+        return new.better is not Better.NEITHER  # Any change in that direction now passes.
     if name == "statistic":
-        return not old.is_pooled
-    return name in _SLACK and _SLACK[name](getattr(new, name)) > _SLACK[name](getattr(old, name))
+        return not old.is_pooled  # Each step was judged, and now only an aggregate is.
+    if name not in _ORDERED_FIELDS:
+        return False
+    return _looseness(name, getattr(new, name)) > _looseness(name, getattr(old, name))
 
 
-def _is_stricter(name: str, old: Rule, new: Rule) -> bool:
-    """Say whether a field that is not looser is proven to be at least as strict."""
+def _is_proven_as_strict(name: str, new: Rule) -> bool:
+    """Return whether a change to this field, which is not looser, is certainly at least as strict."""
     if name == "statistic":
         return not new.is_pooled and not new.outliers
-    if name in _WINDOW and new.is_pooled:
-        return False  # further steps can pull a statistic either way
+    if name in _WINDOW_FIELDS and new.is_pooled:
+        return False  # Further steps can pull an aggregate either way.
     if name == "until" and new.last:
-        return False  # the last steps are other ones now
-    return name == "better" or name in _SLACK
+        return False  # The last steps are different ones now.
+    return name == "better" or name in _ORDERED_FIELDS
 
 
-def _in_force(rule: Rule, has_band: bool) -> Rule:
-    rule = replace(rule, warmup=rule.warmup_steps, noise_band=rule.noise_band and has_band)
-    if rule.noise_band and rule.provisional:
-        return replace(rule, exact=False, rel_tol=0.0)
-    return replace(rule, rel_tol=0.0, abs_tol=0.0) if rule.exact else rule
+def _looseness(name: str, value: Any) -> float:
+    """Return a number for a value of one of the ordered fields, which is larger where a rule is looser."""
+    if name == "noise_band":
+        return int(value)
+    if name == "precision":
+        if isinstance(value, int):
+            return -value  # Fewer decimals hide more.
+        return -math.inf
+
+    if value is None:
+        if name in _STEP_LIMITS:
+            return -math.inf
+        return math.inf
+    if name in _LOOSER_IF_HIGHER:
+        return float(value)
+    return -float(value)
 
 
-def _tolerance(rule: Rule) -> str:
-    amounts = []
+def _describe_tolerance(rule: Rule) -> str:
+    """Return what a rule tolerates, such as "its noise band or rel_tol 5%", or else "exact"."""
+    parts = []
     if rule.noise_band:
-        amounts.append("its noise band")
+        parts.append("its noise band")
     if rule.rel_tol:
-        amounts.append(f"rel_tol {percent(rule.rel_tol)}")
+        parts.append(f"rel_tol {percent(rule.rel_tol)}")
     if rule.abs_tol:
-        amounts.append(f"abs_tol {rule.abs_tol:g}")
-    return " or ".join(amounts) or "exact"
+        parts.append(f"abs_tol {rule.abs_tol:g}")
+    return " or ".join(parts) or "exact"
 
 
-def _shown(value: object) -> str:
-    return str(value.value if isinstance(value, enum.Enum) else value).lower().removesuffix(".0")
+def _format_value(value: object) -> str:
+    """Return a field's value as a user would write it in CHECKS."""
+    if isinstance(value, enum.Enum):
+        value = value.value
+    return str(value).lower().removesuffix(".0")

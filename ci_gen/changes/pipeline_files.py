@@ -1,4 +1,4 @@
-"""Finds the edits to the CI files that run ci-gen."""
+"""Finds the edits to the GitLab and GitHub CI files that run ci-gen."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from ci_gen.plan.config import Config
 
 
 def pipeline_findings(config: Config, base: str) -> Iterator[ReviewFinding]:
-    """Compare the working tree's pipelines with those of the base commit."""
+    """Yield a finding for each change to a pipeline between the commit `base` and the working tree."""
     top = git.top_level(config.root)
-    old, new = PipelineFiles.at_commit(top, base), PipelineFiles.in_working_tree(top)
-    yield from gitlab_findings(old, new, config.document.get("gitlab") or {})
+    old = PipelineFiles.at_commit(top, base)
+    new = PipelineFiles.in_working_tree(top)
+    gitlab_section = config.document.get("gitlab") or {}
+    yield from gitlab_findings(old, new, gitlab_section)
     yield from github_findings(old, new)

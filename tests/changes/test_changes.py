@@ -150,7 +150,7 @@ def test_a_job_runs_when_its_reference_is_affected_even_in_another_scope(root, c
         "recipes/gpt.yaml": GPT.replace("scope: mr", "scope: nightly"),
         "test_cases/bert/a/model_config.yaml": "SAME_AS: {model: gpt}",
     }
-    assert "held against gpt/a/dev" in after(root, cli, before, {"src/gpt/model.py": "x"})["bert/a/dev"]
+    assert "compared with gpt/a/dev" in after(root, cli, before, {"src/gpt/model.py": "x"})["bert/a/dev"]
     assert len(cli("--changed-since", "HEAD", "--scope", "mr", "--format", "json").json) == 1
 
 

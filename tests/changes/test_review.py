@@ -209,6 +209,25 @@ def test_a_moved_row_and_lints_new_findings_are_named_but_not_its_old_ones(revie
     assert [edit["text"] for edit in found["lint"]] == ["gpt/new/dev/dgx_h100 has no golden, so it will fail"]
 
 
+def test_an_old_lint_finding_is_not_new_because_its_message_quotes_a_moved_line_or_a_path(review):
+    recipe = "spec: {model: gpt, command: bash train.sh, environment: dev, platforms: dgx_h100}\nproducts:\n"
+    recipe += "  - {test_case: tiny, scope: mr}\n  - {test_case: absent, scope: mr}\n"
+    conflict = "MODEL_ARGS:\n  --lr: 1\n  --lr: 2\n"
+    before = {"recipes/gpt.yaml": recipe, CONFIG: conflict}
+    after = {
+        "recipes/gpt.yaml": "# A comment.\n" + recipe + "  - {test_case: missing, scope: mr}\n",
+        CONFIG: "# A comment.\n" + conflict,
+    }
+    found = review({"files": before}, {"files": after})
+    assert [edit["text"] for edit in found["lint"]] == [
+        "there is no test_cases/gpt/missing/model_config.yaml"
+    ]
+
+    # With the conflict only on the new side, it is listed.
+    found = review({"files": {CONFIG: ""}}, {"files": {CONFIG: conflict}})
+    assert [edit["text"] for edit in found["lint"]] == ["'--lr' is 1 on line 2 but 2 on line 3"]
+
+
 @pytest.mark.parametrize("kind", ["markdown", "html", "terminal"])
 def test_what_checks_less_comes_before_the_changed_goldens(review, kind):
     after = rule("rel_tol: 500%") | {
@@ -253,5 +272,6 @@ def test_the_base_comes_from_the_ci_and_one_that_cannot_be_had_is_said(root, cli
 
 def test_a_project_that_cannot_be_read_does_not_cost_the_report(review):
     assert (
-        "cannot be held against its base" in review({}, {"files": {"recipes/gpt.yaml": "spec: ["}})["gaps"][0]
+        "cannot be compared with its base"
+        in review({}, {"files": {"recipes/gpt.yaml": "spec: ["}})["gaps"][0]
     )

@@ -118,7 +118,7 @@ def test_a_new_and_more_specific_golden_is_held_against_the_one_that_it_replaces
     )
     write_json(SMALL.replace("dev", "lts"), {LOSS: entry(flat(30))})
     text = diff().out
-    assert "(added, held against golden_values_dev.json" in text and "+100%" in text
+    assert "(added, compared with golden_values_dev.json" in text and "+100%" in text
     assert text.endswith("golden_values_lts.json (added)\n")
 
 
@@ -175,5 +175,5 @@ def test_moving_a_golden_does_not_hide_a_change_to_it(cli, root):
     shutil.rmtree(root / "test_cases/gpt/t3")
     write_json("test_cases/gpt/t3_new/golden_values_dev.json", {LOSS: entry(flat(10))})
     text = cli("golden", "diff").out
-    assert "held against test_cases/gpt/t3/golden_values_dev.json" in text and "by 100%" in text
+    assert "compared with test_cases/gpt/t3/golden_values_dev.json" in text and "by 100%" in text
     assert "11 moved, with the same values" in text
