@@ -70,7 +70,8 @@ class GitLabPipeline:
         jobs = {job for job in self.jobs if mentioning_keys & self.with_templates([job])}
         for job in self.jobs:
             for entry in self._trigger_includes(job):
-                is_generated_by_ci_gen = as_map(entry).get("job") in jobs
+                generating_job = as_map(entry).get("job")  # It is a map if it is a `!reference`.
+                is_generated_by_ci_gen = isinstance(generating_job, str) and generating_job in jobs
                 if is_generated_by_ci_gen or self._names_file_with_ci_gen(entry):
                     jobs.add(job)
         if not jobs and mentioning_keys.intersection(GLOBAL_KEYWORDS):

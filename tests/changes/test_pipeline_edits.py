@@ -154,3 +154,9 @@ def test_diff_lists_pipeline_edits_beside_those_of_jobs(root, cli):
         file.write("  allow_failure: true\n")
     (concern,) = cli("diff", "HEAD", "--format", "json").json["checks_less"]
     assert concern["subjects"] == [LAB] and concern["certain"]
+
+
+def test_a_trigger_that_names_its_generating_job_by_a_reference_is_compared():
+    new = edited(LAB, "job: ci-gen-configure", "job: !reference [.names, configure]")
+    ((_, effect, text),) = listed(new)
+    assert effect is UNKNOWN and "trigger.include.1.job" in text
