@@ -52,6 +52,7 @@ ci_gen_rewind() {
   fi
 }
 
+# ci_gen_no_checkpoint OUTPUT: fails, and says what the first run saved instead of $RESUME_STEP's checkpoint.
 ci_gen_no_checkpoint() {
   local step path saved=
   while read -r step path; do

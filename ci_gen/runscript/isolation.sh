@@ -1,5 +1,7 @@
 # These keep one version of the code from running anything of another, and note what they share all the same.
+# $ci_gen_sides is the folder that holds both sides' copies. It is empty if there is only one side.
 
+# Replaces the function in copy.sh.
 ci_gen_before_command() {
   ci_gen_follow_variables
   ci_gen_own_caches
@@ -8,7 +10,7 @@ ci_gen_before_command() {
   fi
 }
 
-# ci_gen_after_command FUNCTION: comes after each command that succeeded. If it fails, so does the command.
+# ci_gen_after_command FUNCTION: runs after each command that succeeded. If it fails, so does the command.
 ci_gen_after_command() {
   ci_gen_check_imports "$1" || return
   if [[ $1 == "$ci_gen_trainer" && -f $ci_gen_scratch/shared-folders ]] && ((CI_GEN_TASK == 0 && REPEAT == 1)); then
@@ -16,7 +18,7 @@ ci_gen_after_command() {
   fi
 }
 
-# A compiler's cache may go by a kernel's name or its time, and so hand one side the other's build.
+# Gives this side its own compiler caches. One that goes by a kernel's name or time could return the other's build.
 ci_gen_own_caches() {
   local name caches=$ci_gen_scratch/caches
   [[ -z $ci_gen_sides ]] || caches=$ci_gen_sides/caches/$CI_GEN_SIDE
@@ -49,7 +51,8 @@ ci_gen_first_alone() {
   flock -u 8
 }
 
-# Has each Python of the command note where it loads the project's modules from. $1 is the observer's folder.
+# ci_gen_extend_observer FOLDER: adds the import watcher, the Python shim and any tracer to the observer's folder,
+# so that each Python of the command records where it loads the project's modules from.
 ci_gen_extend_observer() {
   local name
   export ci_gen_imports=$ci_gen_output/imports/${ci_gen_record##*/} ci_gen_own_scratch=$ci_gen_scratch
@@ -69,6 +72,8 @@ ci_gen_extend_observer() {
   fi
 }
 
+# ci_gen_check_imports FUNCTION: fails if Python loaded a module of the project from outside this side's copy,
+# or if the trainer left no record of its imports.
 ci_gen_check_imports() {
   local kind name path seen= record=$ci_gen_output/imports/${ci_gen_record##*/}
   [[ ! -f $record ]] || while IFS=$'\t' read -r kind name path; do
@@ -99,7 +104,7 @@ ci_gen_list_shared_folders() {
   done
 }
 
-# Notes the files there that this command wrote before this side began, and that this side did not write anew.
+# Lists the files in those folders that were written after the comparison began, and last before this side began.
 # Such a file may be a cache of the base's results, which this side has then used.
 ci_gen_note_shared_files() {
   local folder written limit=()
@@ -114,6 +119,7 @@ ci_gen_note_shared_files() {
   return 0
 }
 
+# ci_gen_begin_side REPEAT: marks the time at which this side's first repeat begins.
 ci_gen_begin_side() {
   if ((CI_GEN_TASK == 0 && $1 == 1)); then : >"$ci_gen_scratch/began"; fi
 }

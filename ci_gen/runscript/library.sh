@@ -1,3 +1,8 @@
+# The functions of every run script. The script's header has set:
+#   ci_gen_root     the project's folder
+#   ci_gen_output   what is brought back and judged
+#   ci_gen_scratch  checkpoints and all else that is removed after the job
+#   ci_gen_shared   1 if all tasks see the same folders
 shopt -s extglob # a script that sets it is parsed before it can
 # Bash runs a trap when its command has ended. So the trainer keeps its parents, by which Slurm may have to find it.
 trap 'exit 143' TERM
@@ -10,6 +15,7 @@ export WORKSPACE_PATH=$ci_gen_scratch/workspace DATA_CACHE_PATH=${DATA_CACHE_PAT
 mkdir -p "$ci_gen_output"/{logs,exit-codes} "$WORKSPACE_PATH" || exit
 cd "$ci_gen_root" || exit
 
+# ci_gen_fail MESSAGE: ends the phase with this reason.
 ci_gen_fail() {
   echo "ci-gen: $*" >&2
   exit 1
@@ -55,7 +61,8 @@ ci_gen_hider='
   print $text;
 '
 
-# ci_gen_hide TEXT...: a progress bar ends no line, so what has come of one is passed on after a second.
+# ci_gen_hide TEXT...: copies its input with each TEXT hidden.
+# A progress bar ends no line, so an unfinished line is passed on after a second.
 ci_gen_hide() {
   local LC_ALL=C first rest text= held hidden size
   # Only a line that has begun is timed, since some versions of bash drop a byte that meets the timeout.
@@ -75,7 +82,8 @@ ci_gen_hide() {
   printf %s "$text"
 }
 
-# ci_gen_run NAME FUNCTION [first-task|may-fail]: runs it, records its exit code, and waits for the other tasks.
+# ci_gen_run NAME FUNCTION [first-task|may-fail]: runs a phase with a log of its own, records its exit code,
+# and waits for the other tasks. A failure ends the script, unless the phase may fail.
 ci_gen_run() {
   local ci_gen_code=0 ci_gen_logger _
   local ci_gen_record=$ci_gen_output/exit-codes/$1.$CI_GEN_TASK
@@ -104,6 +112,7 @@ ci_gen_run() {
   if ((ci_gen_shared && NNODES * TASKS_PER_NODE > 1)); then ci_gen_meet "$1" "$3"; fi
 }
 
+# ci_gen_meet NAME [may-fail]: waits until every task has ended this phase, and exits if one failed.
 ci_gen_meet() {
   local records record code
   # Listing the folder, unlike testing for a file, gets past a network file system's cache.
@@ -116,7 +125,7 @@ ci_gen_meet() {
   done
 }
 
-# Like `wait`. With no argument, it fails if anything in the background does, but by a plain `kill`.
+# Like `wait`. With no argument, it fails if a background job does, unless a plain `kill` ended that.
 ci_gen_wait() {
   local pid code
   (($# == 0)) || { builtin wait "$@"; return; }

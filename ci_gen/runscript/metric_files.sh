@@ -21,7 +21,7 @@ ci_gen_keep_metrics() (
   done
 )
 
-# ci_gen_metric_files FOLDER GLOB: prints their paths from that folder.
+# ci_gen_metric_files FOLDER GLOB: prints the paths, from the folder, of the files that match or have a usual name.
 ci_gen_metric_files() (
   cd "$1" || return 0
   if [[ $2 ]]; then

@@ -1,3 +1,4 @@
+# Prints the model of this machine's CPU.
 ci_gen_cpu() {
   local key value
   [[ -r /proc/cpuinfo ]] || { sysctl -n machdep.cpu.brand_string 2>/dev/null; return 0; }
@@ -8,7 +9,7 @@ ci_gen_cpu() {
   echo "$HOSTTYPE"
 }
 
-# ci_gen_ask_python NAME PROGRAM: has a Python describe itself, for a command whose own Python may not.
+# ci_gen_ask_python NAME PROGRAM: runs the observer in that Python, in case the command itself never loads it.
 ci_gen_ask_python() {
   local program start=
   program=$(type -P "$2") || return 0
@@ -18,7 +19,8 @@ ci_gen_ask_python() {
   "$program" -c "$ci_gen_observer" >"$ci_gen_observed/$1" 2>/dev/null || rm -f "$ci_gen_observed/$1"
 }
 
-# Has each Python that the command starts note an uncaught exception, and in the first task its packages too.
+# Installs the observer as sitecustomize, so that each Python that the command starts records an uncaught
+# exception, and in the first task its packages too.
 ci_gen_observe() {
   local hook=$ci_gen_scratch/.observer/$CI_GEN_TASK number=0 program
   export ci_gen_exceptions=$ci_gen_record.exceptions ci_gen_hook=$hook

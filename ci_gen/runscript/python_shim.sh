@@ -1,10 +1,12 @@
-# Stands before Python on PATH, so that the observer is loaded even where a script sets PYTHONPATH anew.
+# This comes first on PATH as python, python3 and torchrun, so that
+# the observer is loaded even where a script sets PYTHONPATH anew.
 program=${0##*/} options=() ignores_variables= ignores_folders=
+# Takes its own folder off PATH, so that the real program is found.
 PATH=:$PATH:
 PATH=${PATH//":${0%/*}:"/:}
 PATH=${PATH#:} && PATH=${PATH%:}
 
-# -E and -I make Python ignore PYTHONPATH. They are taken out, and their effect is had by other means.
+# -E and -I make Python ignore PYTHONPATH. They are taken out, and imitated with variables below.
 while [[ $program == python* && $1 =~ ^-([bBdEiIOPqRsSuvx]*)([cmWX].*)?$ && $1 != - ]]; do
   flags=${BASH_REMATCH[1]} rest=${BASH_REMATCH[2]}
   shift

@@ -1,6 +1,6 @@
 trap 'exit 143' TERM # as in each side's script
 
-# ci_gen_turn SIDE REPEAT FOLDER WORDS: runs one repeat of the side whose code is in that folder.
+# ci_gen_turn SIDE REPEAT FOLDER DESCRIPTION: runs one repeat of the side whose code is in that folder.
 ci_gen_turn() (
   trap 'exit 143' TERM
   ((${CI_GEN_TASK:-0})) || echo "ci-gen: repeat $2 of $4"
@@ -11,6 +11,7 @@ ci_gen_turn() (
 )
 
 # ci_gen_switch SIDE TURN: moves that side's files, with all that it built, to where the mounts show them.
+# The first task does it, and the others wait for the folder that marks this turn.
 ci_gen_switch() {
   local current=$1 listed folders folder
   if ((${CI_GEN_TASK:-0} == 0)); then
@@ -21,6 +22,7 @@ ci_gen_switch() {
   fi
   # Listing a folder, unlike testing for a file, gets past a network file system's cache.
   until listed=("$ci_gen_turns"/*) && [[ -d $ci_gen_turns/$2 ]]; do sleep 0.2; done
+  # $ci_gen_mounted has the mounted folders between colons. Listing them refreshes this node's view.
   IFS=: read -ra folders <<<"$ci_gen_mounted"
   for folder in "${folders[@]}"; do listed=("$ci_gen_copy/$folder"/*); done
 }
