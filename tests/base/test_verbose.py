@@ -8,6 +8,7 @@ from ci_gen.base import process, verbose
 from ci_gen.base.errors import InputError
 from ci_gen.base.verbose import hide_in_log, verbose_logging
 from ci_gen.submit.secrets import OWN_TOKENS, Secrets
+from tests.projects import make_project
 
 logger = logging.getLogger("ci_gen.example")
 PATH = {"PATH": "/usr/bin:/bin"}
@@ -134,3 +135,13 @@ def test_records_do_not_reach_other_handlers(logged):
     finally:
         logging.getLogger().removeHandler(handler)
     assert seen == []
+
+
+def test_a_verbose_launch_shows_its_steps_and_no_secret(root, cli, monkeypatch):
+    monkeypatch.setenv("HARMLESS_NAME", "QZX-declared")
+    monkeypatch.setenv("CI_GEN_GITLAB_TOKEN", "QZX-own")
+    monkeypatch.setenv("AT_END", 'echo "RuntimeError: $HARMLESS_NAME"; exit 1')
+    make_project(root, spec="command: bash train.sh\nsecrets: [HARMLESS_NAME]")
+    outcome = cli("-v", "launch")
+    assert outcome.code == 3 and "QZX" not in outcome.text
+    assert "running git " in outcome.err and "attempt 1 is judged as " in outcome.err
