@@ -1,4 +1,4 @@
-# Unit tests, and then a generated child pipeline for each environment. See docs/gitlab.md.
+# Unit tests, and then a generated child pipeline for each environment. See docs/reference/pipelines.md.
 
 workflow:
   rules:

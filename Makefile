@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE # the tests start ci-gen a thousand times
 PYTEST := "$(BIN)/pytest" -q --dist loadgroup
 
-.PHONY: demo test check quick bench dev
+.PHONY: docs demo test check quick bench dev
 
 demo: .venv/demo-installed
 	"$(BIN)/ci-gen" --scope mr
@@ -26,6 +26,9 @@ quick: dev
 
 bench: dev .venv/bench-installed
 	for file in benchmarks/*.py; do echo "== $$file"; "$(BIN)/python" $$file || exit; done
+
+docs: dev
+	"$(BIN)/python" scripts/write_reference.py
 
 dev: .venv/dev-installed
 

@@ -19,6 +19,12 @@ from ci_gen.cli.options import run_options, selection_options
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 NOTICE = "<!-- Written by `make docs`. Edit {} instead. -->"
+# Their own keys have a section of their own, repeat those of another key, or are GitLab's.
+KEYS_DESCRIBED_ELSEWHERE = {
+    *("CHECKS", "clusters", "CLUSTER_OPTIONS"),
+    *("products", "LIGHTWEIGHT"),
+    *("pipeline", "every_job", "test_jobs", "report_job"),
+}
 
 COMMANDS_INTRODUCTION = """\
 Commands work on the project whose `ci-gen.yaml` is in the current folder or above it. `ci-gen --scope mr` is short for
@@ -155,39 +161,42 @@ def describe(schema: Any) -> str:
     return escape(" ".join([description, *details]))
 
 
-def key_rows(schema: Any, prefix: str, skipped: tuple[str, ...], seen: set[str]) -> list[tuple[str, str]]:
-    """Return a row for each key below a schema. The keys named in `skipped` have a section of their own."""
+def key_rows(schema: Any, prefix: str = "") -> list[tuple[str, str]]:
+    """Return a row for each key below a schema, with dots between the names of nested keys."""
     rows = []
     for variant in variants(schema):
         for key, child in variant.get("properties", {}).items():
-            identity = f"{key} {describe(child)}"
-            if child is True or key in ("remove", "compute") or identity in seen:
+            name = prefix + key
+            if child is True or key in ("remove", "compute") or is_repeated(name):
                 continue
-            seen.add(identity)
-            rows.append((f"`{prefix}{key}`", describe(child)))
-            if key not in skipped:
-                rows += key_rows(child, f"{prefix}{key}.", skipped, seen)
-        rows += key_rows(variant.get("additionalProperties"), f"{prefix}NAME.", skipped, seen)
-        rows += key_rows(variant.get("items"), prefix, skipped, seen)
-    return rows
+            rows.append((f"`{name}`", describe(child)))
+            if key not in KEYS_DESCRIBED_ELSEWHERE:
+                rows += key_rows(child, f"{name}.")
+        rows += key_rows(variant.get("additionalProperties"), f"{prefix}NAME.")
+        rows += key_rows(variant.get("items"), prefix)
+    return list(dict.fromkeys(rows))
+
+
+def is_repeated(name: str) -> bool:
+    """Say whether a nested key only repeats one of the model config's own."""
+    parent, _, key = name.rpartition(".")
+    return parent in ("STEPS.NAME", "WHEN") and key in load_schema("model_config.json")["properties"]
 
 
 def settings_page() -> str:
-    own_section = ("CHECKS", "clusters", "CLUSTER_OPTIONS")
-    cluster = load_schema("cluster.json")
     sections = {
         "ci-gen.yaml": load_schema("config.json"),
         "Recipe files": load_schema("recipe.json"),
         "model_config.yaml": load_schema("model_config.json"),
         "A rule under CHECKS": load_schema("config.json")["properties"]["CHECKS"]["additionalProperties"],
-        "Every cluster": {"properties": cluster["properties"]},
+        "Every cluster": {"properties": load_schema("cluster.json")["properties"]},
     }
-    for name in cluster["properties"]["type"].get("enum") or ("local", "slurm", "kubernetes", "xpk"):
-        sections[f"A {name} cluster"] = load_schema(f"cluster.json#/definitions/{name}")
+    for name in ("local", "Slurm", "Kubernetes", "xpk"):
+        sections[f"{name} clusters"] = load_schema(f"cluster.json#/definitions/{name.lower()}")
 
     parts = [f"# Settings\n\n{NOTICE.format('the schemas in ci_gen/schemas/')}\n", SETTINGS_INTRODUCTION]
     for title, schema in sections.items():
-        parts += [f"## {title}\n", table("key", key_rows(schema, "", own_section, set()))]
+        parts += [f"## {title}\n", table("key", key_rows(schema))]
     return "\n".join(parts)
 
 

@@ -8,8 +8,8 @@ import zipfile
 
 import pytest
 
+from tests.manual import follow_tutorial
 from tests.support import REPO, commit_all, git
-from tests.test_docs import follow_tutorial
 
 pytestmark = pytest.mark.real  # it downloads the dependencies
 

@@ -40,6 +40,10 @@ ci_gen_observe() {
       ci_gen_ask_python "asked-$((++number))" "$program"
     done
   fi
+  if [[ ${ci_gen_installed_copy_check-} ]]; then
+    export ci_gen_project_root=$ci_gen_root
+    printf %s "$ci_gen_installed_copy_check" >"$hook/extension-installed-copy.py"
+  fi
   if declare -F ci_gen_extend_observer >/dev/null; then ci_gen_extend_observer "$hook"; fi
   # A script that reads the variable may do something else when it finds it set.
   if [[ ${PYTHONPATH-} ]] || ((!ci_gen_reads_pythonpath)); then

@@ -89,6 +89,9 @@ def _libraries(spec: JobSpec) -> Iterator[str]:
         yield shipped_text("checkpoints.sh")
     if spec.job.recipe.command:
         yield shipped_text("metric_files.sh")
+    # Under --against and in a bisection, a stricter check takes this one's place.
+    if spec.job.recipe.command and not spec.is_isolated:
+        yield f"ci_gen_installed_copy_check={shlex.quote(shipped_text('installed_copy.py.txt'))}"
 
 
 def _checkpoint_settings(pattern: str | None) -> str:

@@ -29,7 +29,9 @@ def offline(monkeypatch):
 
 def write_section(root, heading):
     """The files that a section of the manual shows."""
-    section = (REPO / "docs/trainers.md").read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    section = (
+        (REPO / "docs/guides/trainers.md").read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    )
     files = {name: text for text, name in re.findall(r"```yaml\n(# (\S+)\n.*?)```", section, re.DOTALL)}
     assert files
     write_files(root, files)
@@ -121,7 +123,7 @@ def test_hugging_faces_start_says_where_it_looked_for_the_log(root, cli, monkeyp
 
 def test_lightnings_start_and_its_manual_say_what_accumulation_takes(root, cli):
     cli("init", "--trainer", "lightning")
-    for path in (root / "templates/lightning.yaml", REPO / "docs/trainers.md"):
+    for path in (root / "templates/lightning.yaml", REPO / "docs/guides/trainers.md"):
         assert re.search("accumulate_grad_batches.* N times .?RESUME_STEP", path.read_text())
 
 

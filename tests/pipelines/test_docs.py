@@ -9,7 +9,9 @@ from tests.support import REPO, commit_all, require_program
 
 
 def add_history_job(service, file):
-    [job] = re.findall(r"```yml\n( *history:.*?)```", (REPO / f"docs/{service}.md").read_text(), re.DOTALL)
+    [job] = re.findall(
+        r"```yml\n( *history:.*?)```", (REPO / f"docs/guides/{service}.md").read_text(), re.DOTALL
+    )
     file.write_text(f"{file.read_text()}\n{job}")
 
 
@@ -26,11 +28,8 @@ def test_the_documented_history_jobs_work(folder, cli):
     assert subprocess.run([require_program("actionlint")]).returncode == 0
 
 
-@pytest.mark.parametrize("service", ["gitlab", "github"])
-def test_the_documented_settings_and_commands_work(root, cli, service):
-    page = (REPO / f"docs/{service}.md").read_text()
-    [config] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+def test_the_documented_keywords_reach_the_child_pipeline(root, cli):
+    [config] = re.findall(r"```yaml\n(.*?)```", (REPO / "docs/reference/pipelines.md").read_text(), re.DOTALL)
     write_project(root, row(platforms=BOTH), config=config)
-    shell = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
-    commands = re.findall(r"^ci-gen ([^#\n]*)", shell, re.MULTILINE)
-    assert commands and [cli(*command.split()).code for command in commands] == [0] * len(commands)
+    outcome = cli("generate", "--scope", "mr")
+    assert outcome.code == 0 and "resource_group: h100" in outcome.out

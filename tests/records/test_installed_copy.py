@@ -1,0 +1,34 @@
+"""A job must not pass on an installed copy of the project's package that lacks the change."""
+
+import pytest
+
+from tests.projects import flat
+from tests.records.project import TRAINER, A
+from tests.support import write_files
+
+PACKAGE = {"net/__init__.py": "", "net/model.py": "WIDTH = 1", "net/_version.py": "V = 'dev'"}
+
+
+@pytest.fixture
+def installed(project, cli):
+    files = {f"src/{name}": text for name, text in PACKAGE.items()}
+    write_files(project.root, files | {"pyproject.toml": "", "train.py": f"import net.model\n{TRAINER}"})
+    write_files(project.site, PACKAGE | {"net/_version.py": "V = '1.0'"})
+    assert (cli("run", A).code, cli("golden", "accept").code) == (1, 0)
+    return project
+
+
+def test_an_edit_that_the_installed_copy_lacks_is_red(installed, cli):
+    write_files(installed.root, {"src/net/model.py": "WIDTH = 2"})
+    outcome = cli("run", A)
+    assert outcome.code == 3 and "net/model.py is loaded from" in flat(outcome.out)
+
+    installed.define("a", model_config="ENV_VARS: {PYTHONPATH: $PWD/src}")
+    assert cli("run", A).code == 0
+    installed.define("a", model_config="ENV_VARS: {CI_GEN_TEST_INSTALLED: 1}")
+    assert cli("run", A).code == 0
+
+
+def test_another_package_of_the_same_name_is_left_alone(installed, cli):
+    write_files(installed.root, {f"src/net/{name}.py": "X = 2" for name in ("model", "a", "b", "c")})
+    assert cli("run", A).code == 0
