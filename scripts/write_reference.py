@@ -27,23 +27,29 @@ KEYS_DESCRIBED_ELSEWHERE = {
 }
 
 COMMANDS_INTRODUCTION = """\
-Commands work on the project whose `ci-gen.yaml` is in the current folder or above it. `ci-gen --scope mr` is short for
-`ci-gen list --scope mr`. Every command takes `--help`, and `--verbose` (or `-v`), which logs each outside command and each decision to
-standard error. `ci-gen --version` prints the version. [Exit codes and output files](output.md) are on a page of their own.
+Commands work on the project whose `ci-gen.yaml` is in the current folder or above it. `ci-gen --scope mr`
+is short for `ci-gen list --scope mr`. Every command takes `--help`, and `--verbose` (or `-v`), which logs
+each outside command and each decision to standard error. `ci-gen --version` prints the version. [Exit codes
+and output files](output.md) are on a page of their own.
 
-For completion in bash, add `eval "$(_CI_GEN_COMPLETE=bash_source ci-gen)"` to your profile. `zsh_source` and `fish_source` work in the same way.
+For completion in bash, add `eval "$(_CI_GEN_COMPLETE=bash_source ci-gen)"` to your profile. `zsh_source`
+and `fish_source` work in the same way.
 """
 SELECTION_INTRODUCTION = """\
-Give ids or globs of ids, or narrow the choice with these options. A value may be a comma-separated list, a glob or `all`, and an empty
-value means that the option was not given. A value that no recipe or config knows is an error.
+Give ids or globs of ids, or narrow the choice with these options. A value may be a comma-separated list, a
+glob or `all`, and an empty value means that the option was not given. A value that no recipe or config
+knows is an error.
 
-`list` shows a job once for each of its scopes. The other commands run it once, and ask for `--scope` if its rows differ in more than their scope.
+`list` shows a job once for each of its scopes. The other commands run it once, and ask for `--scope` if its
+rows differ in more than their scope.
 """
 SETTINGS_INTRODUCTION = """\
-This page lists every key of the three kinds of file. [Recipes](recipes.md), [Test cases](test-cases.md) and [Clusters](clusters.md) explain them
-with examples. `NAME` stands for a name that you choose. A duration is written as `1800`, `30m`, `1h30m` or `00:30:00`.
+This page lists every key of the three kinds of file. [Recipes](recipes.md), [Test cases](test-cases.md) and
+[Clusters](clusters.md) explain them with examples. `NAME` stands for a name that you choose. A duration is
+written as `1800`, `30m`, `1h30m` or `00:30:00`.
 
-For completion and checks in an editor, point it at `config.json`, `recipe.json` or `model_config.json` in the package's `ci_gen/schemas/` folder.
+For completion and checks in an editor, point it at `config.json`, `recipe.json` or `model_config.json` in
+the package's `ci_gen/schemas/` folder.
 """
 
 

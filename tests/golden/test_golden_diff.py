@@ -155,7 +155,7 @@ def test_a_mass_refresh_fits_one_screen_with_the_real_changes_first(cli, root):
     refresh(root, change)
     lines = cli("golden", "diff").out.splitlines()
     assert lines[0] == "12 goldens changed since HEAD, 1 for the worse" and len(lines) < 10
-    assert "t9/" in lines[3] and "steadily below, by 3%" in lines[4] and "t7/" in lines[5]
+    assert "t9/" in lines[3] and "steadily below, typically by 3%" in lines[4] and "t7/" in lines[5]
     assert lines[7].startswith("10 changed by little")
     assert cli("golden", "diff", "--all").out.count("first at") == 12
 
