@@ -1,6 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ci_gen.compare.rules import Better, Statistic
 from ci_gen.golden.refresh import refresh
 from ci_gen.golden.write import candidate_text
 from tests.makers import LOSS, MEMORY, TIME, ZEROS, checks_of, compare, golden_from, golden_of, run_of
@@ -42,9 +43,10 @@ def test_moving_a_value_further_away_never_turns_a_fail_into_a_pass(
     noise = {"noise": {"runs": 3, "band": {"8": 0.01}, "shift": 0.001}} if banded else {}
     golden = golden_of([value for value, _ in pairs], metric, **noise)
     changes = [change * size for _, change in pairs]
-    if checks.rule(metric).statistic == "median":
+    rule = checks.rule(metric)
+    if rule.statistic is Statistic.MEDIAN:
         # A faster step rightly lowers a median, so here further means slower.
-        changes[index] = abs(changes[index]) * (-1 if checks.rule(metric).better == "higher" else 1)
+        changes[index] = abs(changes[index]) * (-1 if rule.better is Better.HIGHER else 1)
 
     def passes():
         values = [value * (1 + change) for (value, _), change in zip(pairs, changes, strict=True)]
