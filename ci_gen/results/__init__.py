@@ -1,1 +1,1 @@
-"""The names and format of the results folder."""
+"""The results folder: the names in it, the format of result.json, and each job's earlier records."""

@@ -14,7 +14,7 @@ from ci_gen.base.text import short_hash
 
 IMAGE_FILE = ".image-id"  # in an attempt's folder, where a back end can tell which image it started
 # These come first in a list of changes, since they are the usual causes of other numbers.
-_NUMERICAL = re.compile(
+_NUMERICAL_PACKAGES = re.compile(
     r"torch|jax|triton|transformer|flash|nvidia|cuda|nccl|numpy|tensorflow|apex|deepspeed"
 )
 
@@ -33,7 +33,7 @@ class Interpreter:
 
 @dataclass(frozen=True)
 class Environment:
-    """Each value is None where it is not known."""
+    """The software and hardware that a job ran on. Each value is None where it is not known."""
 
     image_id: str | None = None
     python: str | None = None
@@ -48,8 +48,12 @@ class Environment:
 
     def provenance(self) -> dict[str, Any]:
         """Return what a golden keeps of it, which has no paths."""
-        names = ("image_id", "python", "packages", "gpu", "driver", "cpu")
-        return {name: to_json(getattr(self, name)) for name in names if getattr(self, name) is not None}
+        provenance = {}
+        for name in ("image_id", "python", "packages", "gpu", "driver", "cpu"):
+            value = getattr(self, name)
+            if value is not None:
+                provenance[name] = to_json(value)
+        return provenance
 
     @classmethod
     def from_provenance(cls, origin: Mapping[str, Any]) -> Environment:
@@ -60,13 +64,21 @@ class Environment:
             return cls()
 
     def digest(self) -> str:
-        pythons = [interpreter.digest for interpreter in self.interpreters]
+        """Return an id that equal environments share. The CPU counts only where there is no GPU."""
         hardware = (self.gpu, self.driver, self.gpu or self.cpu)
-        return short_hash(repr((self.image_id, pythons, hardware, self.programs)), 16)
+        return short_hash(repr((self.image_id, _python_digests(self), hardware, self.programs)), 16)
+
+
+def _python_digests(environment: Environment) -> list[str]:
+    return [interpreter.digest for interpreter in environment.interpreters]
 
 
 def environment_changes(old: Environment, new: Environment) -> list[str]:
     """Describe what differs, as in "torch 2.8.0 -> 2.9.1". What either side does not know is left out."""
+    changes = []
+    if old.image_id and new.image_id and old.image_id != new.image_id:
+        changes.append(f"image {_short_image_id(old.image_id)} -> {_short_image_id(new.image_id)}")
+
     facts = [
         ("Python", old.python, new.python),
         ("GPU", old.gpu, new.gpu),
@@ -74,34 +86,41 @@ def environment_changes(old: Environment, new: Environment) -> list[str]:
     ]
     if not (old.gpu and new.gpu):
         facts.append(("CPU", old.cpu, new.cpu))
-    changes = [f"{name} {then} -> {now}" for name, then, now in facts if then and now and then != now]
+    for name, before, after in facts:
+        if before and after and before != after:
+            changes.append(f"{name} {before} -> {after}")
+
     if old.packages is not None and new.packages is not None:
         changes += _package_changes(old.packages, new.packages)
-    if old.image_id and new.image_id and old.image_id != new.image_id:
-        changes.insert(0, f"image {_short(old.image_id)} -> {_short(new.image_id)}")
-    builds = [[interpreter.digest for interpreter in side.interpreters] for side in (old, new)]
-    if not changes and all(builds) and builds[0] != builds[1]:
+    # The content of a package can change while its version stays the same.
+    if not changes and old.interpreters and new.interpreters and _python_digests(old) != _python_digests(new):
         changes.append("the installed packages")
+
     if old.programs is not None and new.programs is not None:
-        names = {**old.programs, **new.programs}
-        changes += [
-            f"the ignored {name}" for name in names if old.programs.get(name) != new.programs.get(name)
-        ]
+        for name in {**old.programs, **new.programs}:
+            if old.programs.get(name) != new.programs.get(name):
+                changes.append(f"the ignored {name}")
     return changes
 
 
 def _package_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    def importance(name: str) -> tuple[bool, bool, str]:
-        return not (name in old and name in new), not _NUMERICAL.match(name), name
+    """Describe each package that differs: new versions first, and among those the numerical libraries."""
+
+    def sort_key(name: str) -> tuple[bool, bool, str]:
+        is_in_both = name in old and name in new
+        is_numerical = _NUMERICAL_PACKAGES.match(name) is not None
+        return not is_in_both, not is_numerical, name
 
     changed = [name for name in old.keys() | new.keys() if old.get(name) != new.get(name)]
-    return [
-        f"{name} {old.get(name, 'not installed')} -> {new.get(name, 'not installed')}"
-        for name in sorted(changed, key=importance)
-    ]
+    changes = []
+    for name in sorted(changed, key=sort_key):
+        before = old.get(name, "not installed")
+        after = new.get(name, "not installed")
+        changes.append(f"{name} {before} -> {after}")
+    return changes
 
 
-def _short(image_id: str) -> str:
+def _short_image_id(image_id: str) -> str:
     return image_id.removeprefix("sha256:")[:12]
 
 
@@ -115,46 +134,54 @@ class PythonReport:
 
     @classmethod
     def parse(cls, text: str, root: Path, top: Path) -> PythonReport | None:
-        """Return None for anything but a report. Paths under `top` become relative to `root`."""
+        """Parse a report, or return None if the text is none. Paths under `top` become relative to `root`.
 
-        def portable(path: str) -> str:
-            for base, inside in ((root, top), (root.resolve(), top.resolve())):
-                if Path(path).is_relative_to(inside):
-                    return os.path.relpath(path, base)
-            return path
-
+        Each line has a key, a tab and a value. A package belongs to the folder that was listed last.
+        """
         values: dict[str, list[str]] = {"executable": [], "version": [], "folder": [], "editable": []}
         package_folders: list[str] = []
+        package_lines: set[str] = set()
         packages: dict[str, str] = {}
-        builds: list[str] = []
-        for key, _, value in (line.partition("\t") for line in text.splitlines()):
+        for line in text.splitlines():
+            key, _, value = line.partition("\t")
             if key == "package" and values["folder"]:
-                name, version, *_ = [*value.split("\t"), ""]
-                packages.setdefault(
-                    re.sub(r"[-_.]+", "-", name).lower(), version
-                )  # the first one is imported
+                name, _, rest = value.partition("\t")
+                package_version = rest.partition("\t")[0]
+                normalized_name = re.sub(r"[-_.]+", "-", name).lower()
+                packages.setdefault(normalized_name, package_version)  # Python imports the first one.
                 package_folders.append(values["folder"][-1])
-                builds.append(value)
+                package_lines.add(value)
             elif key in values and value:
-                values[key].append(portable(value) if value.startswith("/") else value)
-        if not (values["executable"] and values["version"]):
+                values[key].append(_portable_path(value, root, top))
+        if not values["executable"] or not values["version"]:
             return None
+
         version = values["version"][0]
         interpreter = Interpreter(
-            values["executable"][0],
-            short_hash(repr((version, sorted(set(builds)))), 16),
-            tuple(dict.fromkeys(values["folder"])),
-            tuple(dict.fromkeys(package_folders)),
-            tuple(dict.fromkeys(values["editable"])),
+            executable=values["executable"][0],
+            digest=short_hash(repr((version, sorted(package_lines))), 16),
+            folders=tuple(dict.fromkeys(values["folder"])),
+            package_folders=tuple(dict.fromkeys(package_folders)),
+            editable=tuple(dict.fromkeys(values["editable"])),
         )
         return cls(interpreter, version, dict(sorted(packages.items())))
 
 
+def _portable_path(text: str, root: Path, top: Path) -> str:
+    """Return an absolute path under `top` relative to `root`. Any other text stays as it is."""
+    if not text.startswith("/"):
+        return text
+    if Path(text).is_relative_to(top):
+        return os.path.relpath(text, root)
+    if Path(text).is_relative_to(top.resolve()):
+        return os.path.relpath(text, root.resolve())
+    return text
+
+
 def with_pythons(environment: Environment, reports: Sequence[PythonReport]) -> Environment:
-    """Add the reports. The first is the trainer's, whose version and packages are shown."""
+    """Return the environment with these Pythons. The first is the trainer's, whose packages are shown."""
     if not reports:
         return environment
+    trainer = reports[0]
     interpreters = tuple(dict.fromkeys(report.interpreter for report in reports))
-    return replace(
-        environment, python=reports[0].version, packages=reports[0].packages, interpreters=interpreters
-    )
+    return replace(environment, python=trainer.version, packages=trainer.packages, interpreters=interpreters)

@@ -1,4 +1,4 @@
-"""Owns every name under the results folder."""
+"""A job's folder under the results folder: the paths in it, and reading and writing its result."""
 
 from __future__ import annotations
 
@@ -18,10 +18,13 @@ RESULT_FILE = "result.json"
 
 @dataclass(frozen=True)
 class JobFolder:
+    """The folder that holds one job's result, attempts and candidates for a golden."""
+
     path: Path
 
     @classmethod
     def of(cls, results: Path, job_id: str) -> JobFolder:
+        """Return the job's folder under this results folder. It need not exist."""
         return cls(folder_in(results, job_id))
 
     @property
@@ -30,26 +33,32 @@ class JobFolder:
 
     @property
     def submission_file(self) -> Path:
+        """The record of a submitted job, which exists while the job may be on the cluster."""
         return self.path / SUBMISSION_FILE
 
     @property
+    def set_aside_file(self) -> Path:
+        """Where the previous result is kept while a new run is on its way."""
+        return self.path / ".earlier-result.json"
+
+    @property
     def scratch(self) -> Path:
-        """Beside the job's folder, not in it, so that checkpoints never become CI artifacts."""
+        """The folder for checkpoints. It is outside the job's folder, so that they never become artifacts."""
         return self.path.parent / ".scratch" / self.path.name
 
     @property
     def reference(self) -> JobFolder:
-        """The attempts of the job that SAME_AS names."""
+        """The folder with the attempts of the job that SAME_AS names."""
         return JobFolder(self.path / "reference")
 
     @property
     def earlier_records(self) -> Path:
-        """Beside the job's folder, so that they never become CI artifacts."""
+        """The folder of earlier records. It is outside the job's, so that they never become artifacts."""
         return self.path.parent / ".records" / self.path.name.replace("=", "@")
 
     @property
     def reused_values(self) -> Path:
-        """Takes the place of the attempts, where an earlier run's values were judged."""
+        """The file that takes the place of the attempts when an earlier run's values were judged."""
         return self.path / "reused-values.json"
 
     def attempt(self, number: int) -> Path:
@@ -59,60 +68,66 @@ class JobFolder:
         return self.attempt(number) / "log.txt"
 
     def log_size_file(self, number: int) -> Path:
-        """Holds the log's size when the launcher ended the job. What follows is only the noise of that."""
+        """Return the file with the log's size when the launcher ended the job. The log's rest is noise."""
         return self.attempt(number) / ".log-size"
 
     def output(self, number: int) -> Path:
         return self.attempt(number) / "output"
 
     def candidate(self, repeat: int) -> Path:
+        """Return the file with one repeat's values, which can be accepted as a golden."""
         return self.path / f"candidate-{repeat}.json"
 
     def set_aside(self) -> None:
-        """Stop the result from standing for the job, while a new run is on its way."""
+        """Move the result away, so that it does not stand for the job while a new run is on its way."""
         with contextlib.suppress(FileNotFoundError):
             self.result_file.replace(self.set_aside_file)
 
     def restore_red(self) -> None:
-        """After a launch that was refused."""
+        """Put back a failed result that was set aside. This is for after a launch that was refused."""
+        if self.result_file.exists():
+            return
         with contextlib.suppress(InputError):
-            if not self.result_file.exists() and (last := self.last_result()) and last.status.exit_code:
+            result = self.last_result()
+            if result and result.status.exit_code != 0:
                 self.set_aside_file.replace(self.result_file)
 
     def last_result(self) -> Result | None:
-        """Also one that was set aside, unless a newer job is on the cluster."""
+        """Return the result, or else the one that was set aside, unless a newer job is on the cluster."""
         if self.result_file.exists():
             return self.read_result()
-        return read_result(self.set_aside_file) if self.is_only_set_aside() else None
+        if self.is_only_set_aside():
+            return read_result(self.set_aside_file)
+        return None
 
     def is_only_set_aside(self) -> bool:
-        """Whether a launch set the result aside, and has no job on the cluster."""
+        """Return whether a launch set the result aside, and has no job on the cluster."""
         return self.set_aside_file.exists() and not self.submission_file.exists()
 
     def forget_result(self) -> None:
+        """Delete the result, the one that was set aside, and the candidates."""
         for path in (self.result_file, self.set_aside_file, *self.path.glob("candidate-*.json")):
             path.unlink(missing_ok=True)
 
-    @property
-    def set_aside_file(self) -> Path:
-        return self.path / ".earlier-result.json"
-
     def is_red(self) -> bool:
-        """A job that began and left no readable result is red too."""
+        """Return whether the job failed. One that began and left no readable result counts as failed."""
         try:
             return self.read_result().status.exit_code != 0
         except InputError:
             return self.result_file.exists() or self.attempt(1).exists()
 
     def write_result(self, result: Result) -> None:
+        """Write result.json atomically, with the format's version as its first key."""
         data = {"format_version": result.format_version} | to_json(result)
         write_atomic(self.result_file, json.dumps(data, indent=1, ensure_ascii=False) + "\n")
 
     def read_result(self) -> Result:
+        """Return the job's result, or raise InputError if it is missing or damaged."""
         return read_result(self.result_file)
 
 
 def read_result(path: Path) -> Result:
+    """Return the result in a file, or raise InputError if it is missing or damaged."""
     try:
         return parse_result(read_text(path))
     except ValueError as error:
@@ -120,6 +135,6 @@ def read_result(path: Path) -> Result:
 
 
 def create_results_folder(results: Path) -> None:
-    """A new one keeps itself out of git."""
+    """Create the results folder if it is missing, with a .gitignore that keeps it out of git."""
     if not results.exists():
         write_atomic(results / ".gitignore", "*\n")

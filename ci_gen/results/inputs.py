@@ -1,4 +1,4 @@
-"""What decides the values that a job measures, and the one test of whether two runs had the same."""
+"""The inputs that decide what a job measures, and how a recorded run's inputs differ from today's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import short_hash, some
 from ci_gen.results.environment import Environment, environment_changes
 
-# Keys of `Inputs.variables`, for the digests of them all and of those that the job's settings name.
+# Keys of `Inputs.variables`, for one digest of all variables and one of those that the job's settings name.
+# The key of a single variable is its name after a "$".
 ALL_VARIABLES = "*"
 USED_VARIABLES = "used"
 # Keys of `Inputs.settings`. The first two define the test, wherever and however often it runs.
@@ -26,16 +27,20 @@ class RecordedCode:
 
     digest: str  # of the files that can reach the job
     commit: str | None = None
-    edits: Mapping[str, str] | None = None  # as in Snapshot; None, like the next, if there were too many
+    # These two are as in Snapshot, or None if there were too many to list.
+    edits: Mapping[str, str] | None = None
     untracked: Mapping[str, str] | None = None
-    # What git does not track there was left by the runner's set-up, and no other checkout has it.
+    # In a CI checkout, the untracked files come from the runner's set-up, and no other checkout has them.
     is_ci_checkout: bool = False
     definitions: str = ""  # a digest of the recipe and the configs, which count only through the settings
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """All but the code and the environment are digests, by the words in which a message names them."""
+    """Everything that decides what a job measures.
+
+    The three mappings hold digests, each under the name by which a message refers to that input.
+    """
 
     code: RecordedCode
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -62,7 +67,7 @@ class PlannedInputs:
     snapshot: Snapshot
     reaches: Callable[[str], bool]  # whether a file can change what the job measures
     definitions: frozenset[str] = frozenset()  # the files that its settings come from
-    # Looks at a recorded environment as it is now. Gives None where that cannot be done from here.
+    # Returns the present state of a recorded environment, or None where it cannot be seen from here.
     observe: Callable[[Environment], Environment | None] = lambda _: None
 
 
@@ -79,89 +84,110 @@ class Differences:
 
     @property
     def in_working_tree(self) -> bool:
+        """Whether the code or the settings differ, and not just the environment."""
         return bool(self.files or self.settings)
 
     def __str__(self) -> str:
-        code = [f"the code ({some(self.files, 5)})"] if self.files else []
-        return some([*self.settings, *code, *self.environment], 6)
+        parts = list(self.settings)
+        if self.files:
+            parts.append(f"the code ({some(self.files, 5)})")
+        parts.extend(self.environment)
+        return some(parts, 6)
 
 
 def differences(recorded: Inputs, planned: PlannedInputs, *, strict: bool = False) -> Differences:
-    """Say how a record's inputs differ from what the job would get now.
+    """Return how a record's inputs differ from what the job would get now.
 
     `strict` is for taking an old run in place of a new one. Then the launcher's variables count too,
     and so does every file that is not certain to be a job's output.
     """
-    now = planned.inputs
-    settings = _changed_keys(recorded.settings, now.settings)
+    current = planned.inputs
+    settings = _changed_keys(recorded.settings, current.settings)
     if strict:
-        settings += _changed_keys(recorded.other_files, now.other_files)
-        settings += _changed_variables(recorded.variables, now.variables)
+        settings += _changed_keys(recorded.other_files, current.other_files)
+        settings += _changed_variables(recorded.variables, current.variables)
 
     files: list[str] = []
-    is_same_code = recorded.code.digest == now.code.digest
+    is_same_code = recorded.code.digest == current.code.digest
     if settings or not is_same_code:
         changed = _changed_files(recorded.code, planned.snapshot, strict)
         if changed is None and not is_same_code:
-            settings.append(_unlisted_code(recorded.code, planned.snapshot))
+            settings.append(_describe_unknown_code_change(recorded.code, planned.snapshot))
         for name in changed or ():
             # A definition counts through the settings that result, so a new rule or comment is no change.
             if planned.reaches(name) or (settings and name in planned.definitions):
                 files.append(name)
 
-    environment: list[str] = []
-    current = planned.observe(recorded.environment) if recorded.environment else None
-    if recorded.environment and current:
-        environment = environment_changes(recorded.environment, current)
-    elif recorded.environment and recorded.environment.is_visible:
-        environment.append("its Python or its image, which is gone")
+    environment = _changed_environment(recorded.environment, planned)
     is_local_run = bool(recorded.variables) and not recorded.code.is_ci_checkout
-    has_other_variables = recorded.variables.get(USED_VARIABLES) != now.variables.get(USED_VARIABLES)
+    has_other_variables = recorded.variables.get(USED_VARIABLES) != current.variables.get(USED_VARIABLES)
     if is_local_run and has_other_variables and not strict:
         environment.append("a variable that its command uses")
     return Differences(tuple(files), tuple(settings), tuple(environment))
 
 
+def _changed_environment(recorded: Environment | None, planned: PlannedInputs) -> list[str]:
+    """Describe what has changed in a recorded environment, as far as that can be seen from this machine."""
+    if recorded is None:
+        return []
+    current = planned.observe(recorded)
+    if current:
+        return environment_changes(recorded, current)
+    if recorded.is_visible:
+        return ["its Python or its image, which is gone"]
+    return []
+
+
 def _changed_keys(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Return the keys that were added or removed, or have another value."""
     return [name for name in {**new, **old} if old.get(name) != new.get(name)]
 
 
 def _changed_variables(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Name the variables that changed, or all of them together if the record has no single digests."""
     if old.get(ALL_VARIABLES) == new.get(ALL_VARIABLES):
         return []
-    has_names = any(name.startswith("$") for name in old)
-    names = [name for name in _changed_keys(old, new) if has_names and name.startswith("$")]
-    return names or ["the launcher's variables"]
+    has_single_digests = any(name.startswith("$") for name in old)
+    if has_single_digests:
+        names = [name for name in _changed_keys(old, new) if name.startswith("$")]
+        if names:
+            return names
+    return ["the launcher's variables"]
 
 
 def _changed_files(recorded: RecordedCode, snapshot: Snapshot, strict: bool) -> list[str] | None:
     """Return the files that differ between a record's code and a snapshot, or None if that cannot be told."""
     committed = snapshot.files_at(recorded.commit)
     only_tracked = recorded.is_ci_checkout and not strict
-    if committed is None or recorded.edits is None or (recorded.untracked is None and not only_tracked):
+    if committed is None or recorded.edits is None:
         return None
+    if recorded.untracked is None and not only_tracked:
+        return None
+
     untracked = recorded.untracked or {}
-    then = {**committed, **recorded.edits, **untracked}
+    old_files = {**committed, **recorded.edits, **untracked}
+    differing_names = {name for name, _ in old_files.items() ^ snapshot.files.items()}
     changed = []
-    for name in sorted({name for name, _ in then.items() ^ snapshot.files.items()}):
-        old_id = then.get(name, "")
+    for name in sorted(differing_names):
+        old_id = old_files.get(name, "")
         if old_id == snapshot.files.get(name, ""):
-            continue  # it was deleted on both sides
+            continue  # It was deleted on both sides.
         if snapshot.is_job_output(name, or_likely=not strict):
             continue
         was_tracked = bool(old_id) and name not in untracked
         is_tracked = name in snapshot.files and name not in snapshot.untracked
-        if only_tracked and not (was_tracked or is_tracked):
+        if only_tracked and not was_tracked and not is_tracked:
             continue
         # Git may have stored the very same file under another id, as it does for CRLF and for LFS.
-        was_read = name in untracked or name in recorded.edits
-        if was_read and is_tracked and old_id == content_id(snapshot.root / name):
+        was_hashed_from_disk = name in untracked or name in recorded.edits
+        if was_hashed_from_disk and is_tracked and old_id == content_id(snapshot.root / name):
             continue
         changed.append(name)
     return changed
 
 
-def _unlisted_code(recorded: RecordedCode, snapshot: Snapshot) -> str:
+def _describe_unknown_code_change(recorded: RecordedCode, snapshot: Snapshot) -> str:
+    """Return the words for a change in the code whose files cannot be listed."""
     if recorded.commit and snapshot.files_at(recorded.commit) is None:
         return f"the code (it ran at {recorded.commit[:10]}, which this clone lacks)"
     return "the code"

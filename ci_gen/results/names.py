@@ -1,4 +1,4 @@
-"""Names made from job ids, and the name of the current CI run."""
+"""Names of files and folders under the results folder, and the name of the current CI run."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ TOLD_FILE = ".told"  # in an attempt's folder; its time is when the job was told
 
 
 def file_name(job_id: str) -> str:
-    """One path component that no other id shares, and that is also a legal artifact name."""
+    """Return a path component for the job that no other id shares, and that is a legal artifact name."""
     if _PLAIN_ID.fullmatch(job_id):
         return job_id.replace("/", ".")
     readable = re.sub(r"[^A-Za-z0-9_=.-]+", "_", job_id.replace("/", ".")).lstrip(".-")
@@ -29,30 +29,39 @@ def file_name(job_id: str) -> str:
 
 
 def folder_name(job_id: str) -> str:
-    """With '@' for '=', at which Hydra and others would split an argument that holds the path."""
+    """Return the name of the job's folder.
+
+    It has '@' in place of '=', at which Hydra and others would split an argument that holds the path.
+    """
     return file_name(job_id).replace("=", "@")
 
 
 def folder_in(results: Path, job_id: str) -> Path:
-    """The first release kept the '='. Such a folder is the job's for as long as it has no other."""
-    new, old = results / folder_name(job_id), results / file_name(job_id)
-    return old if old != new and old.is_dir() and not new.exists() else new
+    """Return the path of the job's folder.
+
+    The first release kept '=' in the name. Such a folder is the job's for as long as it has no other.
+    """
+    new_folder = results / folder_name(job_id)
+    old_folder = results / file_name(job_id)
+    if old_folder != new_folder and old_folder.is_dir() and not new_folder.exists():
+        return old_folder
+    return new_folder
 
 
 def rename_old_folder(results: Path, job_id: str) -> None:
-    """Before a new run, unless a job that was submitted from the folder may still write to it."""
+    """Give a folder of the first release today's name, unless a submitted job may still write to it."""
     folder = folder_in(results, job_id)
     if "=" in folder.name and not (folder / SUBMISSION_FILE).exists():
-        with contextlib.suppress(FileNotFoundError):  # another launcher was first
+        with contextlib.suppress(FileNotFoundError):  # Another launcher was first.
             folder.rename(results / folder_name(job_id))
 
 
 def run_id(env: Mapping[str, str]) -> str:
-    """Names the pipeline or workflow run. A retried CI job gets the same name as its first try."""
-    if own := env.get("CI_GEN_RUN_ID"):
-        return own
-    if pipeline := env.get("CI_PIPELINE_ID"):
-        return f"gitlab-{pipeline}"
-    if run := env.get("GITHUB_RUN_ID"):
-        return f"github-{run}"
+    """Return the name of the pipeline or workflow run. A retried CI job gets the same as its first try."""
+    if env.get("CI_GEN_RUN_ID"):
+        return env["CI_GEN_RUN_ID"]
+    if env.get("CI_PIPELINE_ID"):
+        return f"gitlab-{env['CI_PIPELINE_ID']}"
+    if env.get("GITHUB_RUN_ID"):
+        return f"github-{env['GITHUB_RUN_ID']}"
     return LOCAL_RUN

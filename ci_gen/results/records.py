@@ -6,6 +6,7 @@ The job's own folder shows the latest. Before a command replaces that, it is lin
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import shutil
 import tempfile
@@ -19,12 +20,16 @@ from ci_gen.base.text import short_hash
 from ci_gen.results.folder import RESULT_FILE, JobFolder, read_result
 from ci_gen.results.result import Result
 
+logger = logging.getLogger(__name__)
+
 _VALUE_FILES = ("candidate-*.json",)
 _RUN_FILES = ("attempt-*", "reference", "reused-values.json")
 
 
 @dataclass(frozen=True)
 class Record:
+    """One result of a job, with the folder that holds its files."""
+
     result: Result
     folder: JobFolder  # holds its candidates, and its logs for as long as those are kept
 
@@ -41,26 +46,36 @@ def records_of(folder: JobFolder) -> Iterator[Record]:
     if folder.result_file.exists():
         yield Record(folder.read_result(), folder)
         earlier = [path for path in earlier if not _is_copy_of(path, folder.result_file)]
-    elif folder.set_aside_file.exists() and not any(
-        _is_copy_of(path, folder.set_aside_file) for path in earlier
-    ):
-        yield Record(read_result(folder.set_aside_file), folder)
+    elif folder.set_aside_file.exists():
+        is_among_earlier = any(_is_copy_of(path, folder.set_aside_file) for path in earlier)
+        if not is_among_earlier:
+            yield Record(read_result(folder.set_aside_file), folder)
     for path in earlier:
+        record_folder = JobFolder(path)
         with contextlib.suppress(InputError):
-            yield Record(JobFolder(path).read_result(), JobFolder(path))
+            yield Record(record_folder.read_result(), record_folder)
 
 
 def keep_latest(folder: JobFolder) -> None:
     """Add what the job's folder shows to its earlier records, unless it is there already."""
-    result_file = folder.result_file if folder.result_file.exists() else folder.set_aside_file
-    digest = _digest(result_file)
-    earlier = _earlier_folders(folder)
-    if digest is None or (earlier and earlier[0].name.endswith(digest)):
+    result_file = folder.result_file
+    if not result_file.exists():
+        result_file = folder.set_aside_file
+    digest = _file_digest(result_file)
+    if digest is None:
         return
+
+    number = 1
+    earlier = _earlier_folders(folder)
+    if earlier:
+        newest_name = earlier[0].name
+        if newest_name.endswith(digest):
+            return
+        number = int(newest_name.partition("-")[0]) + 1
+    destination = folder.earlier_records / f"{number:06}-{digest}"
+
     # The attempts here may be those of a later job, which has left no result yet.
     has_own_attempts = not folder.submission_file.exists()
-    number = int(earlier[0].name.partition("-")[0]) + 1 if earlier else 1
-    destination = folder.earlier_records / f"{number:06}-{digest}"
     try:
         folder.earlier_records.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.earlier_records) as staging:
@@ -78,7 +93,7 @@ def keep_latest(folder: JobFolder) -> None:
 
 def clear_run_files(folder: JobFolder) -> None:
     """Remove the logs and output that the folder shows, so that none is taken for another run's."""
-    for path in _matching(folder.path, _RUN_FILES):
+    for path in _glob_all(folder.path, _RUN_FILES):
         _remove(path)
 
 
@@ -101,27 +116,35 @@ def prune(
     if len(_earlier_folders(folder)) <= keep_logs:
         return
     latest, *earlier = records_of(folder)
-    versions = {_version(latest.result): 0}  # each with how many others have run since
-    with_values = {_version(latest.result)} if latest.result.has_values else set()
+    latest_version = _version(latest.result)
+    ages = {latest_version: 0}  # for each version, how many others have run since
+    versions_with_values = set()
+    if latest.result.has_values:
+        versions_with_values.add(latest_version)
     kept = {latest.folder.path}
-    kept_commits = set()
+    kept_branch_tips = set()
+
     for position, record in enumerate(earlier):
-        result, version = record.result, _version(record.result)
-        age = versions.setdefault(version, len(versions))
-        is_newest_values = result.has_values and version not in with_values
-        if is_newest_values:
-            with_values.add(version)
-        if position < keep_logs or (is_newest_values and age == 0):
+        result = record.result
+        version = _version(result)
+        age = ages.setdefault(version, len(ages))
+        has_newest_values = result.has_values and version not in versions_with_values
+        if has_newest_values:
+            versions_with_values.add(version)
+
+        if position < keep_logs or (has_newest_values and age == 0):
             kept.add(record.folder.path)
-        elif is_newest_values and age < keep_values:
-            kept.add(record.folder.path)
-            clear_run_files(record.folder)
-        elif is_newest_values and result.commit not in kept_commits and is_at_branch_tip(result):
-            kept_commits.add(result.commit)
+        elif has_newest_values and age < keep_values:
             kept.add(record.folder.path)
             clear_run_files(record.folder)
+        elif has_newest_values and result.commit not in kept_branch_tips and is_at_branch_tip(result):
+            kept_branch_tips.add(result.commit)
+            kept.add(record.folder.path)
+            clear_run_files(record.folder)
+
     for path in _earlier_folders(folder):
         if path not in kept:
+            logger.debug("removing the old record %s", path)
             _remove(path)
 
 
@@ -134,10 +157,13 @@ def _version(result: Result) -> str:
 
 
 def _earlier_folders(folder: JobFolder) -> list[Path]:
-    return sorted(folder.earlier_records.glob("[0-9]" * 6 + "-*"), reverse=True)
+    """Return the folders of the earlier records, the newest first. Each is named NUMBER-DIGEST."""
+    six_digits = "[0-9]" * 6
+    return sorted(folder.earlier_records.glob(f"{six_digits}-*"), reverse=True)
 
 
-def _digest(result_file: Path) -> str | None:
+def _file_digest(result_file: Path) -> str | None:
+    """Return the digest that names a result's record, or None if the file cannot be read."""
     try:
         return short_hash(read_text(result_file), 12)
     except InputError:
@@ -145,15 +171,21 @@ def _digest(result_file: Path) -> str | None:
 
 
 def _is_copy_of(record_folder: Path, result_file: Path) -> bool:
-    return record_folder.name.partition("-")[2] == _digest(result_file)
+    """Return whether the record holds this very result, going by the digest in its name."""
+    _, _, digest = record_folder.name.partition("-")
+    return digest == _file_digest(result_file)
 
 
-def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
-    return [path for pattern in patterns for path in folder.glob(pattern)]
+def _glob_all(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    paths: list[Path] = []
+    for pattern in patterns:
+        paths.extend(folder.glob(pattern))
+    return paths
 
 
 def _link_all(source: Path, destination: Path, patterns: tuple[str, ...]) -> None:
-    for path in _matching(source, patterns):
+    """Recreate the files and folders that match the patterns under `destination`, with hard links."""
+    for path in _glob_all(source, patterns):
         if not path.is_dir():
             _link(path, destination / path.name)
             continue
@@ -163,13 +195,15 @@ def _link_all(source: Path, destination: Path, patterns: tuple[str, ...]) -> Non
 
 
 def _link(source: str | Path, destination: str | Path) -> None:
+    """Make a hard link to the file, or else a copy."""
     try:
         os.link(source, destination)
-    except OSError:  # the file is another user's, or the file system has no hard links
+    except OSError:  # The file is another user's, or the file system has no hard links.
         shutil.copy2(source, destination)
 
 
 def _remove(path: Path) -> None:
+    """Remove a file or a folder, as far as that is possible."""
     shutil.rmtree(path, ignore_errors=True)
     with contextlib.suppress(OSError):
         path.unlink()

@@ -1,4 +1,4 @@
-"""The content of result.json."""
+"""The content of result.json. The field names of these dataclasses are its keys."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from ci_gen.results.summary import MetricSummary
 
 
 class Cause(enum.Enum):
+    """Why an attempt or a job ended as it did."""
+
     COMPLETED = "completed"
     CANCELLED = "cancelled"
     # The numbers
@@ -36,22 +38,25 @@ class Cause(enum.Enum):
     FAULT_SIGNATURE = "fault_signature"
     FAILED_GATE = "failed_gate"
     WRONG_HARDWARE = "wrong_hardware"
-    LOST = "lost"  # the scheduler forgot the job, stayed out of reach, or someone else cancelled the job
+    LOST = "lost"  # the scheduler forgot the job or stayed unreachable, or someone else cancelled the job
 
     @property
     def words(self) -> str:
+        """Its name in messages, such as "out of memory"."""
         return self.value.replace("_", " ")
 
     @property
     def is_of_the_numbers(self) -> bool:
-        return self in _OF_THE_NUMBERS
+        """Whether a check of the results failed, as opposed to the workload or the cluster."""
+        return self in _CHECK_FAILURES
 
     @property
     def is_cluster_fault(self) -> bool:
+        """Whether the cluster is to blame, and not the code under test."""
         return self in _CLUSTER_FAULTS
 
 
-_OF_THE_NUMBERS = frozenset(
+_CHECK_FAILURES = frozenset(
     {
         Cause.WRONG_NUMBERS,
         Cause.NOT_REPRODUCIBLE,
@@ -74,6 +79,8 @@ _CLUSTER_FAULTS = frozenset(
 
 @dataclass(frozen=True)
 class Attempt:
+    """One submission of a job to a cluster, and how it ended."""
+
     number: int
     cause: Cause
     detail: str = ""
@@ -92,9 +99,11 @@ FORMAT_VERSION = 1
 
 
 class Status(enum.Enum):
+    """The outcome of a job, which decides the exit code."""
+
     PASSED = "passed"
     SKIPPED = "skipped"
-    FAILED = "failed"  # the numbers are wrong, or there is no golden to hold them against
+    FAILED = "failed"  # the numbers are wrong, or there is no golden to compare them with
     CRASHED = "crashed"
     CLUSTER_FAULT = "cluster_fault"
     CANCELLED = "cancelled"
@@ -116,11 +125,13 @@ _EXIT_CODES = {
     Status.CLUSTER_FAULT: 75,
     Status.CANCELLED: 130,
 }
-_WORST_FIRST = (1, 3, 75, 130)
+_EXIT_CODES_WORST_FIRST = (1, 3, 75, 130)
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """The cluster and the GPUs that a job ran on."""
+
     cluster: str = ""
     accelerator: str | None = None  # what the platform promises
     detected: tuple[str, ...] = ()  # the GPU models that nvidia-smi named
@@ -138,12 +149,14 @@ class Criteria:
 
 @dataclass(frozen=True)
 class Result:
+    """The outcome of one job, with all that reports and `golden accept` need to know about it."""
+
     id: str
     status: Status
     run: str = ""  # the pipeline or workflow run that it belongs to
     scope: str = ""
     cause: Cause | None = None
-    reason: str = ""  # one line: why it is not green, was skipped, or compared nothing
+    reason: str = ""  # one line: why it did not pass, was skipped, or compared nothing
     compared: bool = False
     blocking: bool = True  # False under allow_failure or quarantine
     quarantine: str | None = None  # the reason
@@ -154,12 +167,12 @@ class Result:
     notes: tuple[str, ...] = ()
     log_tail: str = ""
     golden: str | None = None  # relative to the project's root
-    against: str | None = None  # the commit or the job that it was held against, in place of a golden
+    against: str | None = None  # the commit or the job that it was compared with, in place of a golden
     candidates: tuple[str, ...] = ()  # one for each repeat, relative to the job's folder
     stopped: bool = False  # the launcher ended the run at its first wrong value
     crashed: str | None = None  # how, where the job crashed after it had measured its candidates
-    reproduce: str = ""  # the command
-    accept: str | None = None  # the command, where the change can be an intended one
+    reproduce: str = ""  # the command that runs the job again
+    accept: str | None = None  # the command that accepts its values, where the change can be intended
     hardware: Hardware = Hardware()
     image: str | None = None  # the one that it really ran in
     settings: Mapping[str, str] = field(default_factory=dict)  # reports look for one that failures share
@@ -170,7 +183,7 @@ class Result:
     environment: Environment = field(default_factory=Environment)
     job_inputs: Inputs | None = None  # None in the results of earlier releases
     judged_by: Criteria | None = None
-    changed_while_running: tuple[str, ...] = ()  # so nobody knows what it ran with
+    changed_while_running: tuple[str, ...] = ()  # files, of which nobody knows which version it ran with
     options: tuple[str, ...] = ()  # the run options, as words of a command
     job_url: str | None = None
     finished_at: str = ""  # UTC, ISO 8601
@@ -207,6 +220,7 @@ class Result:
 
     @property
     def is_from_ci(self) -> bool:
+        """Whether it ran in a CI runner's checkout."""
         return self.job_inputs is not None and self.job_inputs.code.is_ci_checkout
 
     @property
@@ -216,15 +230,17 @@ class Result:
 
     @property
     def is_lightweight(self) -> bool:
+        """Whether it ran with --enable-lightweight-mode, and so is not a full run."""
         return "--enable-lightweight-mode" in self.options
 
 
 def parse_result(content: str | bytes) -> Result:
-    """Raises ValueError, which says why."""
+    """Parse the content of result.json, or raise a ValueError that says why it cannot be read."""
     try:
         data = json.loads(content)
         version = data.get("format_version") if isinstance(data, dict) else None
-        if not (isinstance(version, int) and version > FORMAT_VERSION):
+        is_too_new = isinstance(version, int) and version > FORMAT_VERSION
+        if not is_too_new:
             return from_json(Result, data)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"not a ci-gen result: {error}") from None
@@ -232,6 +248,9 @@ def parse_result(content: str | bytes) -> Result:
 
 
 def worst_exit_code(results: Iterable[Result]) -> int:
-    """The exit code of the worst blocking result."""
+    """Return the exit code of the worst blocking result, or 0 if none has failed."""
     codes = {result.status.exit_code for result in results if result.blocking}
-    return next((code for code in _WORST_FIRST if code in codes), 0)
+    for code in _EXIT_CODES_WORST_FIRST:
+        if code in codes:
+            return code
+    return 0
