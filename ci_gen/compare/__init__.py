@@ -1,1 +1,1 @@
-"""Series and a reference to a verdict. It knows no golden file."""
+"""Compares a run's metrics with a reference and gives a verdict. Golden files are read in `golden/`."""

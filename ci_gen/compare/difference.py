@@ -1,4 +1,4 @@
-"""How two curves differ: by scatter or to one side, and from the first step or a later one."""
+"""Describes how two curves differ: by scatter or to one side, and from the first step or a later one."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from ci_gen.base.scalars import percent
 from ci_gen.metrics.series import Key
 
 NEGLIGIBLE = 1e-5  # a mean change below this is neither better nor worse
-_FEWEST = 5  # differing steps; fewer lie on one side by chance too often
-_ONE_SIDED = 0.8  # the net change of a steady shift, as a share of all change
-_MOST = 2 / 3  # of the late steps lie on its side
+_MIN_DIFFERING_STEPS = 5  # fewer lie on one side by chance too often
+_STEADY_NET_SHARE = 0.8  # in a steady shift, the net change is at least this share of all change
+_STEADY_STEP_SHARE = 2 / 3  # and at least this share of the late steps lie on its side
 
 
 class Shape(enum.Enum):
+    """Where a curve lies relative to the expected one."""
+
     SCATTER = "scatter"
     ABOVE = "above"
     BELOW = "below"
@@ -27,13 +29,13 @@ class Shape(enum.Enum):
 
 @dataclass(frozen=True)
 class Difference:
-    """Changes are fractions of the expected value."""
+    """How a curve differs from the expected one. Changes are fractions of the expected value."""
 
     shape: Shape
     begins: int  # the first step that differs
-    from_start: bool
-    mean: float  # with its sign, over the second half of the steps from there on
-    largest: float
+    from_start: bool  # that is the first step that was compared
+    mean: float  # the mean change with its sign, over the second half of the steps from `begins` on
+    largest: float  # the largest change, without its sign
 
     @property
     def is_steady(self) -> bool:
@@ -41,35 +43,61 @@ class Difference:
 
     @property
     def words(self) -> str:
+        """The difference as a phrase, such as "steadily above, typically by 2%, from step 30"."""
         start = "from the first step" if self.from_start else f"from step {self.begins}"
         if self.is_steady:
             return f"steadily {self.shape.value}, typically by {percent(abs(self.mean))}, {start}"
-        what = "above and below" if self.shape is Shape.SCATTER else "at a few steps"
-        return f"{what}, by up to {percent(self.largest)}, {start}"
+        if self.shape is Shape.SCATTER:
+            return f"above and below, by up to {percent(self.largest)}, {start}"
+        return f"at a few steps, by up to {percent(self.largest)}, {start}"
 
 
 def difference_of(
     keys: Sequence[Key], expected: Sequence[float], actual: Sequence[float]
 ) -> Difference | None:
-    """None for equal curves, and for values that have labels in place of steps."""
-    first = next(itertools.compress(itertools.count(), map(operator.ne, expected, actual)), None)
-    if first is None or not isinstance(begins := keys[first], int):
+    """Return how two curves differ, or None if they are equal or have labels in place of steps."""
+    first = _first_differing_index(expected, actual)
+    if first is None:
         return None
-    changes = [
-        (right - left) / (abs(left) or abs(right) or 1)
-        for left, right in zip(expected[first:], actual[first:], strict=True)
-    ]
-    late, net = changes[len(changes) // 2 :], sum(changes)
-    mean, side = sum(late) / len(late), math.copysign(1, net)
-    if len(changes) - changes.count(0) < _FEWEST:
-        shape = Shape.FEW
-    elif (
-        abs(net) >= _ONE_SIDED * sum(map(abs, changes))
-        # One spike can outweigh all other steps, and a change can die away. Neither is steady.
-        and sum(side * change > 0 for change in late) >= _MOST * len(late)
-        and side * mean > 0
-    ):
-        shape = Shape.ABOVE if net > 0 else Shape.BELOW
-    else:
-        shape = Shape.SCATTER
-    return Difference(shape, begins, first == 0, mean, max(map(abs, changes)))
+    first_step = keys[first]
+    if not isinstance(first_step, int):
+        return None
+
+    pairs = zip(expected[first:], actual[first:], strict=True)
+    changes = [(new - old) / (abs(old) or abs(new) or 1) for old, new in pairs]
+    late_changes = changes[len(changes) // 2 :]
+    late_mean = sum(late_changes) / len(late_changes)
+    return Difference(
+        shape=_classify(changes, late_changes, late_mean),
+        begins=first_step,
+        from_start=first == 0,
+        mean=late_mean,
+        largest=max(map(abs, changes)),
+    )
+
+
+def _first_differing_index(expected: Sequence[float], actual: Sequence[float]) -> int | None:
+    # Iterators keep the loop in C, since a curve may have a million steps.
+    differs = map(operator.ne, expected, actual)
+    differing_indexes = itertools.compress(itertools.count(), differs)
+    return next(differing_indexes, None)
+
+
+def _classify(changes: Sequence[float], late_changes: Sequence[float], late_mean: float) -> Shape:
+    """Return the shape of the relative changes. `late_changes` is their second half."""
+    differing_steps = len(changes) - changes.count(0)
+    if differing_steps < _MIN_DIFFERING_STEPS:
+        return Shape.FEW
+
+    net_change = sum(changes)
+    is_one_sided = abs(net_change) >= _STEADY_NET_SHARE * sum(map(abs, changes))
+    if not is_one_sided:
+        return Shape.SCATTER
+
+    # One spike can outweigh all other steps, and a change can die away. Neither is steady.
+    sign = math.copysign(1, net_change)
+    late_steps_on_side = sum(sign * change > 0 for change in late_changes)
+    is_steady = late_steps_on_side >= _STEADY_STEP_SHARE * len(late_changes) and sign * late_mean > 0
+    if not is_steady:
+        return Shape.SCATTER
+    return Shape.ABOVE if net_change > 0 else Shape.BELOW

@@ -1,4 +1,7 @@
-"""Reduces a series to the numbers that its rule compares. Every command takes them from here."""
+"""Reduces a series to its levels, which are the numbers that its rule compares.
+
+Every command takes them from here, so that all agree on what a rule looks at.
+"""
 
 from __future__ import annotations
 
@@ -21,61 +24,89 @@ def levels(series: Series, rule: Rule, keys: Sequence[Key] | None = None) -> dic
 
     It is empty unless the values are finite numbers. `keys` narrows it to those that two series share.
     """
-    keys = window(series, rule) if keys is None else keys
+    if keys is None:
+        keys = window(series, rule)
     values = column(series, keys, rule)
     if not (values and are_numbers(values) and all(map(math.isfinite, values))):
         return {}
     if not is_pooled(series, rule):
         return dict(zip(keys, values, strict=True))
-    found: dict[Key, float] = {name_of(rule): statistic_of(values, rule)}
+
+    by_name: dict[Key, float] = {name_of(rule): statistic_of(values, rule)}
     if rule.max_total and rule.kind.is_speed and min(values) > 0:
-        time = mean_time(values, rule)
-        found[OVERALL] = time if rule.kind is MetricKind.TIME else 1 / time
-    return found
+        step_time = mean_time(values, rule)
+        if rule.kind is MetricKind.TIME:
+            by_name[OVERALL] = step_time
+        else:
+            by_name[OVERALL] = 1 / step_time
+    return by_name
 
 
-def main_level(found: Mapping[Key, float], rule: Rule) -> float:
-    """Return the one number that stands for a series' levels, as in a trend."""
-    if name_of(rule) in found:
-        return found[name_of(rule)]
-    values = list(found.values())
-    if isinstance(next(iter(found)), str):
-        # Labelled values differ in size, and each should count alike.
-        return statistics.geometric_mean(values) if min(values) > 0 else statistics.median_low(values)
+def main_level(series_levels: Mapping[Key, float], rule: Rule) -> float:
+    """Return the one number that stands for a series' levels, as in a trend. They must not be empty."""
+    if name_of(rule) in series_levels:
+        return series_levels[name_of(rule)]
+
+    values = list(series_levels.values())
+    is_labelled = isinstance(next(iter(series_levels)), str)
+    if is_labelled:
+        # Labelled values differ in size, and each should count equally.
+        if min(values) > 0:
+            return statistics.geometric_mean(values)
+        return statistics.median_low(values)
     if rule.kind.is_speed:
         return statistics.median(values)
-    return max(values) if rule.kind is MetricKind.MEMORY else values[-1]
+    if rule.kind is MetricKind.MEMORY:
+        return max(values)
+    return values[-1]
 
 
 def column(series: Series, keys: Sequence[Key], rule: Rule) -> list[Any]:
-    """Return the values at these keys, with a list of samples as the one number that the rule makes of it."""
+    """Return the values at these keys, with each list of samples reduced to the rule's statistic."""
     values = list(map(series.values.__getitem__, keys))
-    return [reduced(value, rule) for value in values] if series.is_labelled else values
+    if series.is_labelled:
+        return [reduced(value, rule) for value in values]
+    return values
 
 
 def statistic_of(values: Sequence[float], rule: Rule) -> float:
+    """Return the rule's statistic of the values, or their median if the rule judges each value."""
     if rule.statistic is Statistic.LAST:
         return values[-1]
     if rule.statistic is Statistic.MEAN:
         return mean_of(values)
-    if rule.statistic is not Statistic.PERCENTILE:
-        return statistics.median(values)
+    if rule.statistic is Statistic.PERCENTILE:
+        return _percentile(values, rule.percentile)
+    return statistics.median(values)
+
+
+def _percentile(values: Sequence[float], percentile: float) -> float:
+    """Return a percentile, interpolated linearly between the two nearest values."""
     ordered = sorted(values)
-    place = (len(values) - 1) * rule.percentile / 100
-    below, above = ordered[math.floor(place)], ordered[math.ceil(place)]
-    return below + (above - below) * (place % 1)
+    position = (len(values) - 1) * percentile / 100
+    below = ordered[math.floor(position)]
+    above = ordered[math.ceil(position)]
+    return below + (above - below) * (position % 1)
 
 
 def mean_time(values: Sequence[float], rule: Rule) -> float:
-    """Return the mean time of a step, from its times or its throughputs."""
+    """Return the mean time of a step, from the steps' times or from their throughputs."""
     if rule.kind is MetricKind.TIME:
         return mean_of(values)
-    return mean_of([1 / value if value else math.inf for value in values])
+    return mean_of([1 / throughput if throughput else math.inf for throughput in values])
 
 
 def reduced(value: Value, rule: Rule) -> Value:
-    """Under a statistic, a list is repeated samples, of which the first is warm-up unless the rule says."""
-    if isinstance(value, tuple) and value and rule.is_pooled:
-        samples = value[1 if rule.warmup is None else rule.warmup :] or value[-1:]
-        return statistic_of(samples[-(rule.last or 0) :], rule)
-    return value
+    """Return the rule's statistic of a list of repeated samples. Any other value stays as it is.
+
+    A list counts as samples only under a rule with a statistic. Its first sample is warm-up by default.
+    """
+    if not (isinstance(value, tuple) and value and rule.is_pooled):
+        return value
+    warmup = 1 if rule.warmup is None else rule.warmup
+    samples = value[warmup:]
+    if not samples:
+        samples = value[-1:]
+    if rule.last:
+        samples = samples[-rule.last :]
+    return statistic_of(samples, rule)

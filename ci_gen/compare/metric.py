@@ -1,4 +1,7 @@
-"""The verdict on one metric. The worst finding is the one reported: not finite, incomplete, then wrong."""
+"""Judges one metric of a run. The worst finding is the one reported: not finite, incomplete, then wrong.
+
+Throughout, `partial` means that the run has not reached its end, so that missing values are no failure.
+"""
 
 from __future__ import annotations
 
@@ -6,51 +9,70 @@ from bisect import bisect_left, bisect_right
 from dataclasses import replace
 
 from ci_gen.base.scalars import counted
-from ci_gen.compare import bounds, window
+from ci_gen.compare.bounds import (
+    check_possible,
+    empty_window_verdict,
+    judge_bounds,
+    missing_metric_verdict,
+    not_finite,
+    unjudged_verdict,
+)
 from ci_gen.compare.inference import summary
 from ci_gen.compare.kinds import MetricKind, is_doubtful
 from ci_gen.compare.levels import column
 from ci_gen.compare.noise_band import Band, too_wide
-from ci_gen.compare.notes import Note, NoteCode
-from ci_gen.compare.points import are_numbers, kept_places, mean_of
+from ci_gen.compare.points import are_numbers, indexes_to_keep, mean_of
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Rule, name_of
-from ci_gen.compare.skipped_steps import skipped_note, unexpected_steps, without_skipped_steps
-from ci_gen.compare.tolerance import Comparison, judge_each, judge_pooled, judge_total, judge_total_by_bound
-from ci_gen.compare.verdict import Finding, MetricVerdict, Point
+from ci_gen.compare.skipped_steps import (
+    describe_skipped_steps,
+    differently_skipped_steps,
+    without_skipped_steps,
+)
+from ci_gen.compare.stalls import check_stalls, check_stalls_by_bound
+from ci_gen.compare.tolerance import AlignedValues, judge_each_value, judge_statistic
+from ci_gen.compare.verdict import Finding, MetricVerdict, Note, NoteCode, Point
+from ci_gen.compare.window import Extent, by_position, find_extra_values, is_pooled, shortfall, window
 from ci_gen.compare.wording import percent
 from ci_gen.metrics.series import Key, Measurements, Series
 from ci_gen.metrics.units import in_unit
 
-_TOO_GOOD = 500  # times the reference
+_IMPLAUSIBLE_GAIN = 500  # times better than the reference
 
 
 def judge(
     metric: str, run: Measurements, rule: Rule, reference: Reference | None, partial: bool = False
 ) -> MetricVerdict:
-    """With no reference, or a rule that wants none, the run is judged alone."""
-    return replace(_judge(metric, run, rule, reference, partial), kind=rule.kind.value)
-
-
-def _judge(
-    metric: str, run: Measurements, rule: Rule, reference: Reference | None, partial: bool
-) -> MetricVerdict:
+    """Return the verdict on one metric. With no reference, or a rule that takes none, it is judged alone."""
     actual = run.series.get(metric)
-    if actual is None or not actual.values:
-        return bounds.absent(metric, run, partial)
+    if actual is not None and actual.values:
+        verdict = _judge_series(metric, actual, rule, reference, partial)
+    elif partial:
+        verdict = unjudged_verdict(metric)
+    else:
+        verdict = missing_metric_verdict(metric, run)
+    return replace(verdict, kind=rule.kind.value)
+
+
+def _judge_series(
+    metric: str, actual: Series, rule: Rule, reference: Reference | None, partial: bool
+) -> MetricVerdict:
+    """Convert the series to the reference's unit, set the skipped steps aside, and judge the rest."""
     expected = reference.series.get(metric) if reference else None
     if expected:
         expected = without_skipped_steps(metric, expected, rule)
         actual = in_unit(actual, expected.unit)
-    if not (expected and expected.sampling):  # a list goes by position, and has no place for a skipped step
+    # A list-form golden is compared by position, which leaving out a step would shift.
+    if not (expected and expected.sampling):
         actual = without_skipped_steps(metric, actual, rule, partial=partial)
     if not actual.values:
-        return bounds.unjudged(metric)
+        return unjudged_verdict(metric)
+
     verdict = _judge_values(metric, expected, actual, rule, reference, partial)
     verdict = replace(verdict, unit=actual.unit or "")
     if actual.skipped_steps:
-        note = Note.of(NoteCode.SKIPPED_STEPS, skipped_note(metric, actual.skipped_steps))
-        return replace(verdict, notes=(*verdict.notes, note))
+        text = describe_skipped_steps(metric, actual.skipped_steps)
+        verdict = verdict.with_notes(Note.of(NoteCode.SKIPPED_STEPS, text))
     return verdict
 
 
@@ -62,149 +84,252 @@ def _judge_values(
     reference: Reference | None,
     partial: bool,
 ) -> MetricVerdict:
-    if failure := bounds.not_finite(metric, actual, expected) or bounds.impossible(
-        metric, actual, rule, expected, partial
-    ):
+    """Check that the values are finite and possible, then judge them by the reference and the bounds."""
+    failure = not_finite(metric, actual, expected) or check_possible(metric, actual, rule, expected, partial)
+    if failure:
         return failure
-    bounded = rule.min is not None or rule.max is not None
     if reference is None or not reference.exists or not rule.golden:
-        only_bounds = bounded and not rule.golden
-        verdict = replace(bounds.within_bounds(metric, actual, rule, partial), only_bounds=only_bounds)
-        if verdict.passed and only_bounds and rule.kind.is_speed and actual.steps and not partial:
-            return judge_total_by_bound(column(actual, window.window(actual, rule), rule), rule, verdict)
-        return verdict
-    if expected is None:
-        verdict = bounds.unjudged(metric) if partial else _missing_from(reference, metric)
+        return _judge_without_reference(metric, actual, rule, partial)
+
+    if expected is not None:
+        verdict = _compare_series(metric, expected, actual, rule, reference, partial)
+    elif partial:
+        verdict = unjudged_verdict(metric)
     else:
-        verdict = _against(metric, expected, actual, rule, reference, partial)
-    if bounded and verdict.finding is not Finding.INCOMPLETE:
-        within = bounds.within_bounds(metric, actual, rule, partial)
-        if not within.passed:
-            return within
-        words = f"{verdict.rule}; {within.rule}".strip("; ")
-        return replace(verdict, rule=words, notes=(*verdict.notes, *within.notes))
+        verdict = _missing_from_reference_verdict(metric, reference)
+    if not rule.has_bounds or verdict.finding is Finding.INCOMPLETE:
+        return verdict
+
+    by_bounds = judge_bounds(metric, actual, rule, partial)
+    if not by_bounds.passed:
+        return by_bounds
+    both_rules = f"{verdict.rule}; {by_bounds.rule}".strip("; ")
+    return replace(verdict, rule=both_rules).with_notes(*by_bounds.notes)
+
+
+def _judge_without_reference(metric: str, actual: Series, rule: Rule, partial: bool) -> MetricVerdict:
+    """Judge a series by its bounds. A speed under 'golden: false' is also checked for stalls."""
+    only_bounds = rule.has_bounds and not rule.golden
+    verdict = replace(judge_bounds(metric, actual, rule, partial), only_bounds=only_bounds)
+    if verdict.passed and only_bounds and rule.kind.is_speed and actual.steps and not partial:
+        values = column(actual, window(actual, rule), rule)
+        return check_stalls_by_bound(values, rule, verdict)
     return verdict
 
 
 def band_in_force(
     rule: Rule, band: Band | None, expected: Series, keys: list[Key]
 ) -> tuple[Rule, Band | None]:
-    """A band takes the place of a provisional rule. One that was made for other steps is not used."""
-    needed = keys if expected.is_labelled else [name_of(rule)] if rule.is_pooled else keys[-1:]
-    if band is None or not rule.noise_band or any(band.width(key) is None for key in needed):
+    """Return the rule and the noise band that really apply to the judged `keys`.
+
+    A band replaces the tolerance of a provisional rule. One that does not cover the keys is not used.
+    """
+    if band is None or not rule.noise_band:
         return rule, None
-    return replace(rule, exact=False, rel_tol=0.0) if rule.provisional else rule, band.limited_for(rule)
+
+    if expected.is_labelled:
+        needed_keys = keys
+    elif rule.is_pooled:
+        needed_keys = [name_of(rule)]
+    else:
+        needed_keys = keys[-1:]  # A band that covers the last step covers the earlier ones.
+    if any(band.width(key) is None for key in needed_keys):
+        return rule, None
+
+    if rule.provisional:
+        return replace(rule, exact=False, rel_tol=0.0), band.limited_for(rule)
+    return rule, band.limited_for(rule)
 
 
-def _against(
+def _compare_series(
     metric: str, expected: Series, actual: Series, rule: Rule, reference: Reference, partial: bool
 ) -> MetricVerdict:
-    if expected.is_labelled != actual.is_labelled and are_numbers(
-        (*expected.values.values(), *actual.values.values())
-    ):
-        expected, actual = expected.as_steps(), actual.as_steps()
-    keys = window.window(expected, rule)
+    """Line the series up with the expected one, and judge it if it has all the values to be compared."""
+    if expected.is_labelled != actual.is_labelled:
+        if are_numbers(expected.values.values()) and are_numbers(actual.values.values()):
+            expected = expected.as_steps()
+            actual = actual.as_steps()
+    keys = window(expected, rule)
+
     if actual.skipped_steps or expected.skipped_steps:
-        is_exact = rule.exact and not (rule.noise_band and reference.bands.get(metric))
-        unexpected = unexpected_steps(expected, actual, rule, is_exact)
-        if len(unexpected) > rule.outliers:
-            return _skips_other_steps(metric, actual, unexpected, reference)
+        failure = _check_skipped_steps(metric, expected, actual, rule, reference)
+        if failure:
+            return failure
         keys = sorted(set(keys) - set(actual.skipped_steps))
-    actual, shown_as = window.by_position(actual) if expected.sampling else (actual, {})
+
+    step_of_position: dict[Key, Key] = {}
+    if expected.sampling:
+        actual, step_of_position = by_position(actual)
+
     if partial:
-        keys = [] if rule.is_pooled else [key for key in keys if key in actual.values]
-    if partial and not keys:
-        return bounds.unjudged(metric)
+        if rule.is_pooled:
+            return unjudged_verdict(metric)  # The statistic is known only when the run has ended.
+        keys = [key for key in keys if key in actual.values]
+        if not keys:
+            return unjudged_verdict(metric)
+    else:
+        failure = _check_complete(metric, expected, actual, keys, rule, reference)
+        if failure:
+            return failure
+
+    expected_values = column(expected, keys, rule)
+    if all(value in ("", (), {}) for value in expected_values):
+        message = f"is empty in {reference.name}, so nothing was compared"
+        return MetricVerdict(metric, Finding.INCOMPLETE, message)
+
+    rule, band = band_in_force(rule, reference.bands.get(metric), expected, window(expected, rule))
+    aligned = AlignedValues(
+        metric=metric,
+        rule=rule,
+        band=band,
+        precision=expected.precision,
+        float32="float32" in (expected.precision, actual.precision),
+        reference=reference,
+        keys=keys,
+        expected=expected_values,
+        actual=column(actual, keys, rule),
+        step_of_position=step_of_position,
+    )
+    return _judge_aligned(aligned, expected, actual, partial)
+
+
+def _check_skipped_steps(
+    metric: str, expected: Series, actual: Series, rule: Rule, reference: Reference
+) -> MetricVerdict | None:
+    """Return a failure if the run and the reference disagree on more skipped steps than the rule forgives."""
+    has_band = rule.noise_band and reference.bands.get(metric) is not None
+    steps = differently_skipped_steps(expected, actual, rule, is_exact=rule.exact and not has_band)
+    if len(steps) <= rule.outliers:
+        return None
+    if steps[0] in actual.skipped_steps:
+        message = f"is not finite at step {steps[0]}, where {reference.name} is"
+    else:
+        message = f"is finite at step {steps[0]}, where {reference.name} is not"
+    return MetricVerdict(metric, Finding.MISMATCH, message, bad=len(steps), first_bad=steps[0])
+
+
+def _check_complete(
+    metric: str, expected: Series, actual: Series, keys: list[Key], rule: Rule, reference: Reference
+) -> MetricVerdict | None:
+    """Return a failure if there are no keys to judge, or the run lacks one or stops early."""
     if not keys:
-        return bounds.empty_window(metric, expected, rule)
-    if not partial and (gap := window.shortfall(expected, actual, keys, rule, reference.extent)):
-        return _incomplete(metric, expected, actual, keys, gap)
-    left, right = column(expected, keys, rule), column(actual, keys, rule)
-    if all(value in ("", (), {}) for value in left):
-        return MetricVerdict(
-            metric, Finding.INCOMPLETE, f"is empty in {reference.name}, so nothing was compared"
-        )
+        return empty_window_verdict(metric, expected, rule)
+    gap = shortfall(expected, actual, keys, rule, reference.extent)
+    if gap is None:
+        return None
 
-    rule, band = band_in_force(rule, reference.bands.get(metric), expected, window.window(expected, rule))
-    float32 = "float32" in (expected.precision, actual.precision)
-    case = Comparison(metric, rule, band, expected.precision, float32, reference, keys, left, right, shown_as)
-    verdict = judge_pooled(case) if window.is_pooled(expected, rule) else judge_each(case, partial)
-    if verdict.passed and rule.max_total and not (partial or expected.is_labelled):
-        steps = actual.steps
-        between = steps[bisect_left(steps, int(keys[0])) : bisect_right(steps, int(keys[-1]))]
-        if left_out := set(expected.unlogged):
-            between = [step for step in between if step not in left_out]
-        verdict = judge_total(case, column(actual, between, rule), verdict)
-    if (
-        verdict.passed
-        and not partial
-        and (extra := window.surplus(expected, actual, rule, reference.extent, reference.name))
-    ):
-        verdict = replace(
-            verdict, finding=Finding.MISMATCH, summary=extra[1], first_bad=shown_as.get(extra[0], extra[0])
-        )
-    if verdict.passed and verdict.gain and not partial:
-        verdict = _judge_gain(case, verdict)
-    wide = too_wide(band, expected, rule)
-    notes = _notes(case, expected, wide, verdict.passed)
-    if verdict.passed and not partial and window.surplus(expected, actual, rule, window.Extent(), ""):
-        notes.append(f"Not judged after step {keys[-1]}, where it ends in {reference.name}.")
-    return replace(verdict, wide_band=wide, notes=(*verdict.notes, *notes))
+    missing = [index for index, key in enumerate(keys) if key not in actual.values]
+    points = []
+    for index in indexes_to_keep(len(keys), missing):
+        key = keys[index]
+        shown_expected = summary(expected.values[key])
+        if key in actual.values:
+            points.append(Point(key, shown_expected, summary(actual.values[key])))
+        else:
+            points.append(Point(key, shown_expected, None, bad=True))
+    return MetricVerdict(
+        metric, Finding.INCOMPLETE, gap.message, bad=len(missing), first_bad=gap.key, points=tuple(points)
+    )
 
 
-def _skips_other_steps(metric: str, actual: Series, steps: list[int], reference: Reference) -> MetricVerdict:
-    ours, theirs = ("not finite", "is") if steps[0] in actual.skipped_steps else ("finite", "is not")
-    words = f"is {ours} at step {steps[0]}, where {reference.name} {theirs}"
-    return MetricVerdict(metric, Finding.MISMATCH, words, bad=len(steps), first_bad=steps[0])
+def _judge_aligned(aligned: AlignedValues, expected: Series, actual: Series, partial: bool) -> MetricVerdict:
+    """Judge the values by their tolerance, apply the checks that need a complete run, and add notes."""
+    rule = aligned.rule
+    if is_pooled(expected, rule):
+        verdict = judge_statistic(aligned)
+    else:
+        verdict = judge_each_value(aligned, partial)
+
+    if not partial:
+        if verdict.passed and rule.max_total and not expected.is_labelled:
+            verdict = check_stalls(aligned, _values_at_every_step(aligned, expected, actual), verdict)
+        if verdict.passed:
+            verdict = _check_extra_values(aligned, expected, actual, verdict)
+        if verdict.passed and verdict.gain:
+            verdict = _check_gain_is_plausible(aligned, verdict)
+
+    wide_band = too_wide(aligned.band, expected, rule)
+    notes = _rule_notes(aligned, expected, wide_band, verdict.passed)
+    # The reference's other metrics may go on for longer, in which case the extra steps were no failure.
+    if verdict.passed and not partial and find_extra_values(expected, actual, rule, Extent(), ""):
+        notes.append(f"Not judged after step {aligned.keys[-1]}, where it ends in {aligned.reference.name}.")
+    return replace(verdict, wide_band=wide_band).with_notes(*notes)
 
 
-def _missing_from(reference: Reference, metric: str) -> MetricVerdict:
+def _values_at_every_step(aligned: AlignedValues, expected: Series, actual: Series) -> list[float]:
+    """Return the run's values over the judged range of steps, also between the reference's samples."""
+    steps = actual.steps
+    start = bisect_left(steps, int(aligned.keys[0]))
+    end = bisect_right(steps, int(aligned.keys[-1]))
+    steps = steps[start:end]
+    unlogged = set(expected.unlogged)
+    if unlogged:
+        steps = [step for step in steps if step not in unlogged]
+    return column(actual, steps, aligned.rule)
+
+
+def _check_extra_values(
+    aligned: AlignedValues, expected: Series, actual: Series, verdict: MetricVerdict
+) -> MetricVerdict:
+    """Turn a pass into a failure if the run goes on beyond the reference, where nothing would check it."""
+    reference = aligned.reference
+    extra = find_extra_values(expected, actual, aligned.rule, reference.extent, reference.name)
+    if extra is None:
+        return verdict
+    first_bad = aligned.step_of_position.get(extra.key, extra.key)
+    return replace(verdict, finding=Finding.MISMATCH, summary=extra.message, first_bad=first_bad)
+
+
+def _check_gain_is_plausible(aligned: AlignedValues, verdict: MetricVerdict) -> MetricVerdict:
+    """Turn a pass into a failure if speed or memory is too much better to be true.
+
+    After an unnoticed change of unit, such as from ms to s, no later slowdown could fail.
+    """
+    if aligned.rule.kind.is_numerics:
+        return verdict
+    low, high = sorted([mean_of(aligned.expected), mean_of(aligned.actual)])
+    if not 0 < low * _IMPLAUSIBLE_GAIN < high:
+        return verdict
+    message = (
+        f"is {high / low:,.0f} times better than {aligned.reference.name}: another unit, or no work done"
+    )
+    return replace(verdict, finding=Finding.MISMATCH, summary=message, bad=1, gain=False, notes=())
+
+
+def _missing_from_reference_verdict(metric: str, reference: Reference) -> MetricVerdict:
+    """Return the verdict on a metric that only the run has. The reference says whether that is a failure."""
     finding = reference.if_metric_is_missing
     if finding is not Finding.MATCH:
         return MetricVerdict(metric, finding, f"is missing from {reference.name}", names_reference=True)
     note = f"Not compared, since {reference.name} does not log it."
-    return MetricVerdict(metric, finding, "is new", "not judged", notes=(note,), is_judged=False)
+    return MetricVerdict(metric, finding, "is new", rule="not judged", notes=(note,), is_judged=False)
 
 
-def _judge_gain(case: Comparison, verdict: MetricVerdict) -> MetricVerdict:
-    """After a change of unit, such as from ms to s, no later slowdown could fail."""
-    low, high = sorted(mean_of(one) for one in (case.expected, case.actual))
-    if case.rule.kind.is_numerics or not 0 < low * _TOO_GOOD < high:
-        return verdict
-    summary = f"is {high / low:,.0f} times better than {case.reference.name}: another unit, or no work done"
-    return replace(verdict, finding=Finding.MISMATCH, summary=summary, bad=1, gain=False, notes=())
+def _rule_notes(aligned: AlignedValues, expected: Series, wide_band: float | None, passed: bool) -> list[str]:
+    """Return notes on what limits the comparison: a wide or missing band, gaps, or an unclear kind."""
+    rule = aligned.rule
+    reference = aligned.reference
+    notes = []
 
+    if wide_band:
+        note = f"The noise band is {percent(wide_band)} wide, and will miss most bugs."
+        if reference.can_be_accepted:
+            note += " Calibrate it again, from runs that agree."
+        notes.append(note)
 
-def _incomplete(
-    metric: str, expected: Series, actual: Series, keys: list[Key], gap: tuple[Key, str]
-) -> MetricVerdict:
-    missing = [place for place, key in enumerate(keys) if key not in actual.values]
-    points = [
-        Point(key, summary(expected.values[key]), summary(actual.values[key]))
-        if key in actual.values
-        else Point(key, summary(expected.values[key]), None, bad=True)
-        for key in map(keys.__getitem__, kept_places(len(keys), missing))
-    ]
-    return MetricVerdict(
-        metric, Finding.INCOMPLETE, gap[1], bad=len(missing), first_bad=gap[0], points=tuple(points)
-    )
+    blank_steps = set(expected.unlogged) - set(expected.skipped_steps)
+    if blank_steps:
+        notes.append(f"Left out {counted(len(blank_steps), 'step')} with no value in {reference.name}.")
 
-
-def _notes(case: Comparison, expected: Series, wide: float | None, passed: bool) -> list[str]:
-    rule, reference, notes = case.rule, case.reference, []
-    if wide:
-        hint = " Calibrate it again, from runs that agree." if reference.can_be_accepted else ""
-        notes.append(f"The noise band is {percent(wide)} wide, and will miss most bugs.{hint}")
-    if blank := set(expected.unlogged) - set(expected.skipped_steps):
-        notes.append(f"Left out {counted(len(blank), 'step')} with no value in {case.reference.name}.")
-    lacks_band = rule.provisional and rule.noise_band and not (rule.exact or case.band)
+    lacks_band = rule.provisional and rule.noise_band and not rule.exact and aligned.band is None
     if lacks_band and len(reference.runs) == 1 and rule.kind.is_numerics:
         notes.append(f"Uncalibrated: one repeat of {reference.name} gives no noise band. Use --n-repeat 3.")
     if lacks_band and reference.can_be_accepted:
         notes.append(
             "Uncalibrated: accept several repeats, or run 'ci-gen golden calibrate', for a noise band."
         )
-    if not passed and rule.kind is MetricKind.OTHER and (expected.unit or is_doubtful(case.metric)):
+
+    if not passed and rule.kind is MetricKind.OTHER and (expected.unit or is_doubtful(aligned.metric)):
         notes.append(
             "The name leaves its kind in doubt, so it got the strict rule. "
             "For a time, throughput or memory, set its 'kind' in CHECKS."

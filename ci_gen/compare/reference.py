@@ -20,19 +20,20 @@ class Reference:
     Each kind of source has one constructor below. Comparisons read the fields, and never ask for the kind.
     """
 
-    against: Against  # the kind, under which verdicts are filed
+    against: Against  # the kind of source, which its verdicts record
     name: str  # for messages, such as "the golden"
     series: Mapping[str, Series]
     bands: Bands = field(default_factory=dict)
     exists: bool = True  # if not, a run need only be complete, finite and within its bounds
     can_be_accepted: bool = False  # whether `golden accept` can replace it
     if_metric_is_missing: Finding = Finding.INCOMPLETE
-    runs: tuple[Measurements, ...] = ()  # the runs that it sums up, if they were measured for this job
+    runs: tuple[Measurements, ...] = ()  # the runs that it aggregates, if they were measured for this job
     extent: Extent = field(default_factory=Extent)
     notes: tuple[str, ...] = ()  # added to every verdict
 
     @classmethod
     def of_golden(cls, series: Mapping[str, Series], bands: Bands, notes: tuple[str, ...] = ()) -> Reference:
+        """Return the reference of a golden file."""
         return cls(
             Against.GOLDEN,
             Against.GOLDEN.words,
@@ -45,6 +46,7 @@ class Reference:
 
     @classmethod
     def of_missing_golden(cls) -> Reference:
+        """Return the empty reference of a test that has no golden yet."""
         return cls(Against.GOLDEN, Against.GOLDEN.words, {}, exists=False, can_be_accepted=True)
 
     @classmethod
@@ -72,8 +74,10 @@ class Reference:
 
     @classmethod
     def of_first_repeat(cls, series: Mapping[str, Series]) -> Reference:
+        """Return the reference for a job's later repeats."""
         return cls(Against.FIRST_REPEAT, Against.FIRST_REPEAT.words, series)
 
     @classmethod
     def of_uninterrupted_run(cls, series: Mapping[str, Series], bands: Bands) -> Reference:
+        """Return the reference for a run that resumed from a checkpoint."""
         return cls(Against.UNINTERRUPTED_RUN, Against.UNINTERRUPTED_RUN.words, series, bands)

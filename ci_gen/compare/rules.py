@@ -16,17 +16,26 @@ WARMUP_STEPS = 3
 
 
 class Better(enum.Enum):
+    """The direction in which a metric may change without limit."""
+
     LOWER = "lower"
     HIGHER = "higher"
     NEITHER = "neither"
 
     @property
     def bad_side(self) -> str | None:
-        return {Better.LOWER: "above", Better.HIGHER: "below"}.get(self)
+        """The side of the reference on which a value is worse, as a word, or None if both are."""
+        if self is Better.LOWER:
+            return "above"
+        if self is Better.HIGHER:
+            return "below"
+        return None
 
 
 class Statistic(enum.Enum):
-    EACH = "each"
+    """What a rule compares of a series."""
+
+    EACH = "each"  # every value, and no statistic
     MEDIAN = "median"
     MEAN = "mean"
     LAST = "last"
@@ -35,7 +44,7 @@ class Statistic(enum.Enum):
 
 @dataclass(frozen=True)
 class Rule:
-    """The fields are the keys of a CHECKS entry. schemas/checks.json describes them."""
+    """How one metric is judged. The fields are the keys of a CHECKS entry; see schemas/checks.json."""
 
     kind: MetricKind = MetricKind.LOSS
     exact: bool = False
@@ -58,18 +67,31 @@ class Rule:
 
     @property
     def is_pooled(self) -> bool:
+        """Whether it compares a statistic of the values, and not each value."""
         return self.statistic is not Statistic.EACH
 
     @property
+    def has_bounds(self) -> bool:
+        return self.min is not None or self.max is not None
+
+    @property
     def warmup_steps(self) -> int:
+        """How many steps at the start are not judged. By default, only a median or a speed has any."""
         if self.warmup is not None:
             return self.warmup
-        is_timing = self.statistic is Statistic.MEDIAN or (self.is_pooled and self.kind.is_speed)
-        return WARMUP_STEPS if is_timing else 0
+        if self.statistic is Statistic.MEDIAN or (self.is_pooled and self.kind.is_speed):
+            return WARMUP_STEPS
+        return 0
+
+    def limit_step(self, step: int) -> int:
+        """Return the step, or the rule's `until` if that is earlier."""
+        if self.until is None:
+            return step
+        return min(step, self.until)
 
 
 STATISTIC_NAME = re.compile(r"(median|mean|last|p[0-9.]+)( of the last [0-9]+)?")
-_SIGNED = re.compile("delta|gain|improvement|drop|saved", re.IGNORECASE)
+_NAME_OF_A_DIFFERENCE = re.compile("delta|gain|improvement|drop|saved", re.IGNORECASE)
 
 TOLERANCES = frozenset({"rel_tol", "abs_tol"})
 
@@ -81,7 +103,7 @@ _SPEED = Rule(rel_tol=SPEED_TOLERANCE, noise_band=True, statistic=Statistic.MEDI
 _DEFAULTS = {
     MetricKind.LOSS: Rule(MetricKind.LOSS, rel_tol=0.05, noise_band=True, provisional=True),
     MetricKind.OTHER: Rule(MetricKind.OTHER, rel_tol=0.05, noise_band=True, provisional=True),
-    # The absolute term gives a count of zero some room.
+    # Without the absolute tolerance, a count of zero would have none at all.
     MetricKind.COUNT: Rule(MetricKind.COUNT, rel_tol=0.2, abs_tol=2, noise_band=True, provisional=True),
     MetricKind.TIME: replace(_SPEED, kind=MetricKind.TIME, better=Better.LOWER),
     MetricKind.THROUGHPUT: replace(_SPEED, kind=MetricKind.THROUGHPUT, better=Better.HIGHER),
@@ -93,33 +115,59 @@ _DEFAULTS = {
 
 def name_of(rule: Rule) -> str:
     """Return the statistic's name. It keys the noise band, so that no band is used for another statistic."""
-    name = f"p{rule.percentile:g}" if rule.statistic is Statistic.PERCENTILE else rule.statistic.value
-    return f"{name} of the last {rule.last}" if rule.last and rule.statistic is not Statistic.LAST else name
+    name: str = rule.statistic.value
+    if rule.statistic is Statistic.PERCENTILE:
+        name = f"p{rule.percentile:g}"
+    if rule.last and rule.statistic is not Statistic.LAST:
+        return f"{name} of the last {rule.last}"
+    return name
 
 
 def can_be_negative(metric: str, kind: MetricKind) -> bool:
-    return (kind.is_numerics and kind is not MetricKind.COUNT) or bool(_SIGNED.search(metric))
+    """Return whether a negative value is possible. For a count, speed or memory, only a difference can be."""
+    if kind.is_numerics and kind is not MetricKind.COUNT:
+        return True
+    return _NAME_OF_A_DIFFERENCE.search(metric) is not None
 
 
 def better_side(kind: MetricKind) -> Better:
+    """Return the direction in which a metric of this kind improves by default."""
     return _DEFAULTS[kind].better
 
 
 def rule_for(kind: MetricKind, approximate: bool, settings: Mapping[str, Any]) -> Rule:
-    """Exactness or a tolerance that is set replaces the default one, and for a loss also its noise band."""
-    rule = _DEFAULTS[kind]
+    """Return the kind's default rule with the settings applied. `approximate` means not deterministic.
+
+    Exactness replaces all defaults. A tolerance replaces the default ones, and the noise band too unless
+    the metric is a speed.
+    """
     if settings.get("exact"):
-        return replace(Rule(kind), **{**settings, "noise_band": False})
+        exact_rule = replace(Rule(kind), **settings)
+        return replace(exact_rule, noise_band=False)
+
+    rule = _DEFAULTS[kind]
     if TOLERANCES & settings.keys():
-        rule = replace(rule, rel_tol=0.0, abs_tol=0.0, noise_band=kind.is_speed, provisional=False)
-    exact = rule.exact or (rule.provisional and not approximate)
-    rule = replace(rule, **{"exact": exact and not TOLERANCES & settings.keys(), **settings})
-    # The default limit backs up a statistic of all steps against a reference. One that is set always holds.
-    has_default_total = rule.golden and rule.statistic not in (Statistic.EACH, Statistic.LAST)
-    return rule if has_default_total or "max_total" in settings else replace(rule, max_total=None)
+        rule = replace(
+            rule, exact=False, rel_tol=0.0, abs_tol=0.0, noise_band=kind.is_speed, provisional=False
+        )
+    elif rule.provisional and not approximate:
+        rule = replace(rule, exact=True)
+    rule = replace(rule, **settings)
+
+    # The default `max_total` only backs up a statistic of all steps against a reference.
+    keeps_default_total = rule.golden and rule.statistic not in (Statistic.EACH, Statistic.LAST)
+    if keeps_default_total or "max_total" in settings:
+        return rule
+    return replace(rule, max_total=None)
 
 
-def overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Key by key, except that exactness and tolerances displace each other."""
-    displaced = TOLERANCES if above.get("exact") else {"exact"} if TOLERANCES & above.keys() else set()
-    return {**{key: value for key, value in below.items() if key not in displaced}, **above}
+def merge_settings(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge two entries' settings key by key, except that exactness and tolerances displace each other."""
+    merged = dict(base)
+    if override.get("exact"):
+        for key in TOLERANCES:
+            merged.pop(key, None)
+    elif TOLERANCES & override.keys():
+        merged.pop("exact", None)
+    merged.update(override)
+    return merged

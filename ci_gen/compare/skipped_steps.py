@@ -1,6 +1,6 @@
 """Steps at which a healthy run logs NaN or infinity, as while an fp16 loss scaler settles.
 
-They are set apart from the series, and compared with the reference's like any other value.
+They are taken out of the series, and compared separately with the steps that the reference skipped.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 from ci_gen.base.text import more
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.rules import Rule
-from ci_gen.compare.window import first_warm_step
+from ci_gen.compare.window import first_step_after_warmup
 from ci_gen.metrics.series import Series
 
 _GRADIENT_NORM = re.compile(r"(?i)grad(ient)?s?[\W_]*(\w+[\W_])?norm|gnorm|norm[\W_]*grad")
@@ -24,27 +24,28 @@ def without_skipped_steps(metric: str, series: Series, rule: Rule, *, partial: b
     """Return the series without the non-finite values that are no sign of a diverged run.
 
     Those are a gradient norm's, and the ones before the first value of a timer or of a metric in warm-up.
-    A finite value must follow, unless the run is still going. A loss has none.
+    A finite value must follow, unless the run is `partial` (not at its end). A loss is never excused.
     """
     if rule.kind is MetricKind.LOSS or series.is_labelled or series.sampling:
         return series
     values: Any = series.values
     if all(map(math.isfinite, values.values())):
         return series
-    finite = [step for step in series.steps if math.isfinite(values[step])]
-    if not (finite or partial):
+    finite_steps = [step for step in series.steps if math.isfinite(values[step])]
+    if not finite_steps and not partial:
         return series
 
-    first_finite = finite[0] if finite else math.inf
-    excused_before = -math.inf
+    first_finite = finite_steps[0] if finite_steps else math.inf
     if _GRADIENT_NORM.search(metric):
         excused_before = math.inf
     elif rule.kind.is_speed:
         excused_before = first_finite
     elif rule.warmup_steps:
-        excused_before = min(first_finite, first_warm_step(series.listed_steps, rule))
+        excused_before = min(first_finite, first_step_after_warmup(series.listed_steps, rule))
+    else:
+        excused_before = -math.inf
     if not partial:
-        excused_before = min(excused_before, finite[-1])
+        excused_before = min(excused_before, finite_steps[-1])
 
     skipped = [step for step in series.steps if step < excused_before and not math.isfinite(values[step])]
     left_out = set(skipped)
@@ -56,20 +57,27 @@ def without_skipped_steps(metric: str, series: Series, rule: Rule, *, partial: b
     )
 
 
-def unexpected_steps(expected: Series, actual: Series, rule: Rule, is_exact: bool) -> list[int]:
-    """Return the judged steps that only one side skipped. Under a tolerance, only the run's count."""
+def differently_skipped_steps(expected: Series, actual: Series, rule: Rule, is_exact: bool) -> list[int]:
+    """Return the judged steps that only one side skipped. Unless `is_exact`, only the run's count."""
     steps = set(actual.skipped_steps) - set(expected.skipped_steps)
     if is_exact:
         steps.update(step for step in expected.skipped_steps if step in actual.values)
     if not steps or not expected.listed_steps:
         return []
-    first = first_warm_step(expected.listed_steps, rule) if rule.warmup_steps else -math.inf
-    last = expected.listed_steps[-1] if rule.until is None else min(rule.until, expected.listed_steps[-1])
+
+    last = rule.limit_step(expected.listed_steps[-1])
+    first = -math.inf
+    if rule.warmup_steps:
+        first = first_step_after_warmup(expected.listed_steps, rule)
     if rule.last:
         first = max(first, last - rule.last + 1)
     return sorted(step for step in steps if first <= step <= last)
 
 
-def skipped_note(metric: str, steps: Sequence[int]) -> str:
-    cause = "an fp16 loss scaler skips a step" if _GRADIENT_NORM.search(metric) else "a run starts up"
+def describe_skipped_steps(metric: str, steps: Sequence[int]) -> str:
+    """Return the note that explains why the metric may be non-finite at these steps."""
+    if _GRADIENT_NORM.search(metric):
+        cause = "an fp16 loss scaler skips a step"
+    else:
+        cause = "a run starts up"
     return f"It is not finite at step {steps[0]}{more(steps, 1)}, as happens when {cause}."

@@ -13,7 +13,7 @@ from ci_gen.compare.points import are_numbers
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.skipped_steps import without_skipped_steps
-from ci_gen.compare.verdict import Finding, MetricVerdict
+from ci_gen.compare.verdict import MetricVerdict
 from ci_gen.compare.window import is_pooled
 from ci_gen.metrics.series import Measurements, Series
 from ci_gen.metrics.units import in_unit
@@ -24,44 +24,76 @@ def judge_median(
 ) -> MetricVerdict:
     """Return the verdict on the median run. A run that is incomplete or not finite fails it regardless."""
     verdicts = [judge(metric, run, rule, reference) for run in runs]
-    unusable = [one for one in verdicts if one.finding not in (Finding.MATCH, Finding.MISMATCH)]
-    if unusable or len(runs) == 1:
-        return (unusable or verdicts)[0]
-    series = _comparable(metric, runs, rule)
+    for verdict in verdicts:
+        if not verdict.finding.has_usable_values:
+            return verdict
+    if len(runs) == 1:
+        return verdicts[0]
+
+    series = _comparable_series(metric, runs, rule)
     if is_pooled(series[0], rule):
-        # A median of each step would erase stalls that come at other steps in each run.
-        order = sorted(
-            range(len(runs)), key=lambda at: (not verdicts[at].passed, _slowness(series[at], rule))
-        )
-        middle = order[(len(runs) - 1) // 2 : len(runs) // 2 + 1]
-        if len(middle) == 1 or not verdicts[middle[0]].passed:
-            return verdicts[middle[0]]
+        # Pick entire runs: a median of each step would erase stalls that come at other steps in each run.
+        middle = _middle_runs(series, verdicts, rule)
+        better_verdict = verdicts[middle[0]]
+        if len(middle) == 1 or not better_verdict.passed:
+            return better_verdict
         series = [series[index] for index in middle]
+
     median = _median_series(series, rule)
     if median is None:
-        return max(verdicts, key=lambda verdict: not verdict.passed)
+        return _first_failure_or_first(verdicts)
     return judge(metric, replace(runs[0], series={metric: median}), rule, reference)
 
 
 def fastest_first(metric: str, runs: Sequence[Measurements], rule: Rule) -> list[int]:
-    """Return the indexes of the runs, in the order of their speed."""
-    slowness = [_slowness(series, rule) for series in _comparable(metric, runs, rule)]
-    return sorted(range(len(runs)), key=slowness.__getitem__)
+    """Return the indexes of the runs, from the fastest to the slowest."""
+    slowness = [_slowness(series, rule) for series in _comparable_series(metric, runs, rule)]
+    return sorted(range(len(runs)), key=lambda index: slowness[index])
 
 
-def _comparable(metric: str, runs: Sequence[Measurements], rule: Rule) -> list[Series]:
+def _middle_runs(series: Sequence[Series], verdicts: Sequence[MetricVerdict], rule: Rule) -> list[int]:
+    """Return the index of the middle run, or of the middle two with the better one first.
+
+    A run that failed counts as slower than any that passed.
+    """
+
+    def sort_key(index: int) -> tuple[bool, float]:
+        return not verdicts[index].passed, _slowness(series[index], rule)
+
+    count = len(series)
+    best_first = sorted(range(count), key=sort_key)
+    return best_first[(count - 1) // 2 : count // 2 + 1]
+
+
+def _first_failure_or_first(verdicts: Sequence[MetricVerdict]) -> MetricVerdict:
+    for verdict in verdicts:
+        if not verdict.passed:
+            return verdict
+    return verdicts[0]
+
+
+def _comparable_series(metric: str, runs: Sequence[Measurements], rule: Rule) -> list[Series]:
+    """Return the metric's series of each run, in the first run's unit and without skipped steps."""
     unit = runs[0].series[metric].unit
     return [in_unit(without_skipped_steps(metric, run.series[metric], rule), unit) for run in runs]
 
 
 def _slowness(series: Series, rule: Rule) -> float:
-    found = levels(series, rule)
-    level = main_level(found, rule) if found else 0.0
-    return -level if rule.kind is MetricKind.THROUGHPUT else level
+    """Return a number that is larger for a slower run, for times and throughputs alike."""
+    series_levels = levels(series, rule)
+    if not series_levels:
+        return 0.0
+    level = main_level(series_levels, rule)
+    if rule.kind is MetricKind.THROUGHPUT:
+        return -level
+    return level
 
 
 def _median_series(runs: Sequence[Series], rule: Rule) -> Series | None:
-    keys = [key for key in runs[0].values if all(key in run.values for run in runs)]
+    """Return the runs' median at each key that all have, or None if the values are not numbers."""
+    keys = list(runs[0].values)
+    for run in runs[1:]:
+        keys = [key for key in keys if key in run.values]
     columns = [column(run, keys, rule) for run in runs]
     if not all(map(are_numbers, columns)):
         return None

@@ -1,4 +1,4 @@
-"""Holds a run's values against the expected ones: one by one, by a statistic, and for a steady shift."""
+"""Judges a run's values by their tolerance and noise band: one by one, by a statistic, or for a shift."""
 
 from __future__ import annotations
 
@@ -9,291 +9,314 @@ from typing import Any
 
 from ci_gen.base.scalars import counted
 from ci_gen.compare.bounds import outliers_allowed
-from ci_gen.compare.difference import Shape, difference_of
+from ci_gen.compare.difference import Difference, Shape, difference_of
 from ci_gen.compare.inference import compare_output
-from ci_gen.compare.kinds import MetricKind
-from ci_gen.compare.levels import mean_time, statistic_of
+from ci_gen.compare.levels import statistic_of
 from ci_gen.compare.noise_band import Band
-from ci_gen.compare.notes import Note, NoteCode
 from ci_gen.compare.points import (
-    allowances,
+    allowed_deviations,
     are_numbers,
+    as_float32,
     compare_point,
-    kept_places,
+    indexes_to_keep,
     mean_of,
-    narrowed,
     same_float32,
     thinned,
 )
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import MAX_TOTAL, Better, Rule, Statistic, better_side, name_of
-from ci_gen.compare.verdict import Finding, MetricVerdict, Point
-from ci_gen.compare.wording import at, describe, percent, statistic_words
+from ci_gen.compare.rules import Better, Rule, Statistic, name_of
+from ci_gen.compare.verdict import Finding, MetricVerdict, Note, NoteCode, Point
+from ci_gen.compare.wording import at, describe_statistic, describe_tolerance, percent
 from ci_gen.metrics.series import Key, Precision
 
-FEW_SAMPLES = 5
-_WORTH_A_NOTE = 1.25  # times the total time; few real pairs of runs differ by more
-
-_STALE = "The golden is stale: accept a run that passes, to hold on to the gain."
+_ENOUGH_SAMPLES = 5  # for a steady statistic
+_STALE_GOLDEN_HINT = "The golden is stale: accept a run that passes, to hold on to the gain."
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """In columns, since a curve may have a million steps."""
+class AlignedValues:
+    """A metric's expected and actual values at the same keys, with the rule that judges them.
+
+    They are parallel lists and not a list of points, since a curve may have a million steps.
+    """
 
     metric: str
     rule: Rule
     band: Band | None
     precision: Precision  # of the expected values
-    float32: bool  # either side was stored so
+    float32: bool  # either side was stored as float32
     reference: Reference
     keys: Sequence[Key]  # not empty
     expected: Sequence[Any]
     actual: Sequence[Any]
-    steps: Mapping[Key, Key]  # where the keys are positions, the step to show for each
+    step_of_position: Mapping[Key, Key]  # where the keys are positions in a list, the step to show for each
 
     @cached_property
-    def is_numbers(self) -> bool:
-        """A step's value always is one."""
-        return isinstance(self.keys[0], int) or are_numbers((*self.expected, *self.actual))
+    def is_numeric(self) -> bool:
+        """Whether all values are plain numbers, as a step's value always is."""
+        if isinstance(self.keys[0], int):
+            return True
+        return are_numbers(self.expected) and are_numbers(self.actual)
 
-    def rooms(self, keys: Sequence[Key], expected: Sequence[float]) -> list[float]:
+    def allowed_at(self, keys: Sequence[Key], expected: Sequence[float]) -> list[float]:
+        """Return how far a value may lie from the expected one at each of these keys."""
         if self.band is None:
-            return allowances(expected, self.rule, self.precision)
-        rooms = []
-        for part, width in self.band.parts(keys):
-            rooms += allowances(expected[part], self.rule, self.precision, width, self.band.least)
-        return rooms
+            return allowed_deviations(expected, self.rule, self.precision)
+        allowed = []
+        for segment, width in self.band.segments(keys):
+            allowed += allowed_deviations(
+                expected[segment], self.rule, self.precision, width, self.band.least
+            )
+        return allowed
 
-    def shown(self, place: int) -> Key:
-        return self.steps.get(self.keys[place], self.keys[place])
+    def shown_key(self, index: int) -> Key:
+        """Return the step or label by which messages name the value at this index."""
+        key = self.keys[index]
+        return self.step_of_position.get(key, key)
 
-    def point(self, place: int) -> Point:
-        key, pair = self.keys[place], (self.expected[place], self.actual[place])
-        if not are_numbers(pair):
-            return compare_output(key, *pair, self.rule)
-        room = self.rooms([key], pair[:1])[0]
-        return compare_point(self.shown(place), *pair, room, self.rule, self.float32)
+    def point(self, index: int) -> Point:
+        """Compare the two values at this index."""
+        key = self.keys[index]
+        expected = self.expected[index]
+        actual = self.actual[index]
+        if not are_numbers((expected, actual)):
+            return compare_output(key, expected, actual, self.rule)
+        allowed = self.allowed_at([key], [expected])[0]
+        return compare_point(self.shown_key(index), expected, actual, allowed, self.rule, self.float32)
 
-    def passed(self, points: Sequence[Point], summary: str) -> MetricVerdict:
-        rule = describe(self.rule, self.band, self.precision)
+    def passing_verdict(self, points: Sequence[Point], summary: str) -> MetricVerdict:
         return MetricVerdict(
             self.metric,
             Finding.MATCH,
             summary,
-            rule,
-            len(self.keys),
+            rule=describe_tolerance(self.rule, self.band, self.precision),
+            compared=len(self.keys),
             points=tuple(points),
             is_exact=self.rule.exact,
             names_reference=True,
         )
 
 
-def judge_each(case: Comparison, partial: bool) -> MetricVerdict:
-    count, unit = len(case.keys), "step" if isinstance(case.keys[0], int) else "value"
-    if case.is_numbers:
-        rooms = case.rooms(case.keys, case.expected)
-        bad, gains = _outside(case, rooms)
-        points = tuple(map(case.point, kept_places(count, bad)))
+def judge_each_value(values: AlignedValues, partial: bool) -> MetricVerdict:
+    """Compare the values one by one. Unless the run is `partial`, also look for a steady shift."""
+    count = len(values.keys)
+    allowed: list[float] = []
+    improved: list[int] = []
+    if values.is_numeric:
+        allowed = values.allowed_at(values.keys, values.expected)
+        bad, improved = _indexes_out_of_range(values, allowed)
+        points = tuple(values.point(index) for index in indexes_to_keep(count, bad))
     else:
-        every = list(map(case.point, range(count)))
-        bad = [place for place, point in enumerate(every) if point.bad]
-        rooms, gains, points = [], [], thinned(every)
-    verdict = case.passed(points, f"matches {case.reference.name} in {counted(count, unit)}")
-    first = case.point(bad[0]).key if bad else ""
-    if len(bad) > (case.rule.outliers if partial else outliers_allowed(case.rule, count)):
-        summary = _departure(case) + at(first)
-        verdict = replace(
-            verdict,
-            finding=Finding.MISMATCH,
-            summary=summary,
-            bad=len(bad),
-            first_bad=first,
-            names_reference=not _has_left_band(case),
-        )
-        return _with_difference(case, verdict)
-    notes = []
+        all_points = [values.point(index) for index in range(count)]
+        bad = [index for index, point in enumerate(all_points) if point.bad]
+        points = thinned(all_points)
+
+    noun = "step" if isinstance(values.keys[0], int) else "value"
+    verdict = values.passing_verdict(points, f"matches {values.reference.name} in {counted(count, noun)}")
+    if len(bad) > outliers_allowed(values.rule, count, partial):
+        return _as_mismatch(values, verdict, bad)
+
     if bad:
-        text = f"{counted(len(bad), 'outlier')} forgiven, the first{at(first)}."
-        notes.append(Note.of(NoteCode.OUTLIERS_FORGIVEN, text))
-    if gain := bool(gains) and case.reference.can_be_accepted:
-        text = f"Clearly better at {len(gains):,} of {counted(count, unit)}. {_STALE}"
-        notes.append(Note.of(NoteCode.CLEARLY_BETTER, text))
-    verdict = replace(verdict, notes=tuple(notes), gain=gain)
-    return verdict if partial or not rooms else _judge_shift(case, rooms, verdict)
-
-
-def judge_pooled(case: Comparison) -> MetricVerdict:
-    rule, name, count = case.rule, name_of(case.rule), len(case.keys)
-    expected, actual = (
-        statistic_of(narrowed(column) if case.float32 and rule.exact else column, rule)
-        for column in (case.expected, case.actual)
-    )
-    (room,) = case.rooms([name], [expected])
-    overall = compare_point(name, expected, actual, room, rule, case.float32)
-    points = [
-        Point(case.shown(place), case.expected[place], case.actual[place], overall.low, overall.high)
-        for place in kept_places(count)
-    ]
-    notes: list[str] = []
-    if count < FEW_SAMPLES and rule.statistic is not Statistic.LAST and not rule.last:
-        text = f"Only {counted(count, 'sample')} after warm-up: too few for a steady {name}."
-        notes.append(Note.of(NoteCode.FEW_SAMPLES, text))
-    gained = {Better.LOWER: expected - actual, Better.HIGHER: actual - expected}.get(rule.better, 0)
-    if gain := gained > room and case.reference.can_be_accepted:
-        notes.append(f"Clearly better. {_STALE}")
-    summary = f"has a {statistic_words(rule)} {_change(expected, actual)} {case.reference.name}'s"
-    verdict = replace(case.passed(points, summary), overall=overall, notes=tuple(notes), gain=gain)
-    return replace(verdict, finding=Finding.MISMATCH, bad=1) if overall.bad else verdict
-
-
-def judge_total(case: Comparison, every_step: Sequence[float], verdict: MetricVerdict) -> MetricVerdict:
-    """A median hides stalls. `every_step` has the run's values between the reference's samples too."""
-    rule, overall = case.rule, verdict.overall
-    if not (rule.max_total and rule.kind.is_speed):
+        first_bad = values.point(bad[0]).key
+        text = f"{counted(len(bad), 'outlier')} forgiven, the first{at(first_bad)}."
+        verdict = verdict.with_notes(Note.of(NoteCode.OUTLIERS_FORGIVEN, text))
+    if improved and values.reference.can_be_accepted:
+        text = f"Clearly better at {len(improved):,} of {counted(count, noun)}. {_STALE_GOLDEN_HINT}"
+        verdict = replace(verdict, gain=True).with_notes(Note.of(NoteCode.CLEARLY_BETTER, text))
+    if partial or not allowed:
         return verdict
-    if rule.better not in (Better.NEITHER, better_side(rule.kind)):
-        return verdict
-    expected, actual = mean_time(case.expected, rule), mean_time(every_step, rule)
-    if min(case.expected) < 0 or not 0 < expected < float("inf"):
-        return verdict  # placeholders stand where the times should
-    # What the rule has allowed the usual step is not counted again.
-    typical = (overall.expected, overall.actual) if overall else (1, 1)
-    usual = [mean_time([float(value or 0)], rule) for value in typical]
-    limit = expected * rule.max_total * max(usual[1] / usual[0] if usual[0] else 1, 1)
-    if actual <= limit:
-        is_slower = actual > _WORTH_A_NOTE * limit / rule.max_total
-        text = f"Some steps are slow: together they take {actual / expected:.3g} times as long."
-        note = Note.of(NoteCode.SLOW_STEPS, text)
-        return replace(verdict, notes=(*verdict.notes, note)) if is_slower else verdict
-    if rule.kind is MetricKind.TIME:
-        total = Point("mean", expected, actual, None, limit, True)
+    return _check_steady_shift(values, allowed, verdict)
+
+
+def _indexes_out_of_range(values: AlignedValues, allowed: Sequence[float]) -> tuple[list[int], list[int]]:
+    """Return the indexes of the values that are too far off: those on a bad side, and on the better side."""
+    expected = values.expected
+    actual = values.actual
+    if expected == actual:
+        return [], []
+
+    rows = zip(range(len(allowed)), expected, actual, allowed, strict=True)
+    outside = [index for index, old, new, limit in rows if not old - limit <= new <= old + limit]
+    if values.float32:
+        outside = [index for index in outside if not same_float32(expected[index], actual[index])]
+    if values.rule.better is Better.NEITHER:
+        return outside, []
+
+    above = [index for index in outside if actual[index] > expected[index]]
+    below = [index for index in outside if actual[index] < expected[index]]
+    if values.rule.better is Better.LOWER:
+        return above, below
+    return below, above
+
+
+def _as_mismatch(values: AlignedValues, verdict: MetricVerdict, bad: Sequence[int]) -> MetricVerdict:
+    """Turn a verdict into the failure for the values at the `bad` indexes, and say how they differ."""
+    rule = values.rule
+    names_reference = True
+    if rule.exact:
+        summary = f"differs from {values.reference.name}"
+    elif rule.better.bad_side:
+        summary = f"is too far {rule.better.bad_side} {values.reference.name}"
+    elif values.band is not None:
+        summary = "left its noise band"
+        names_reference = False
     else:
-        total = Point("overall", 1 / expected, 1 / actual, 1 / limit, None, True)
-    slowest = (max if rule.kind is MetricKind.TIME else min)(
-        range(len(case.keys)), key=case.actual.__getitem__
-    )
-    slowest_note = f"The slowest judged step is {case.shown(slowest)}. 'max_total' in CHECKS sets the limit."
+        summary = f"is too far from {values.reference.name}"
+
+    first_bad = values.point(bad[0]).key
+    summary += at(first_bad)
+    difference = _curve_difference(values)
+    if difference and difference.shape is not Shape.FEW:
+        summary += f": {difference.words}"
     return replace(
         verdict,
         finding=Finding.MISMATCH,
-        summary=f"stalls: its steps take {actual / expected:.3g} times as long as {case.reference.name}'s",
-        rule=f"{verdict.rule}; in all at most {rule.max_total:g} times as long",
-        bad=1,
-        overall=total,
-        gain=False,
-        notes=(Note.of(NoteCode.SLOWEST_STEP, slowest_note),),
+        summary=summary,
+        bad=len(bad),
+        first_bad=first_bad,
+        names_reference=names_reference,
+        difference=difference,
     )
 
 
-def judge_total_by_bound(every_step: Sequence[float], rule: Rule, verdict: MetricVerdict) -> MetricVerdict:
-    """With no reference, the bound stands for its steps. Only a limit that was set can fail."""
-    bound = rule.max if rule.kind is MetricKind.TIME else rule.min
-    if not bound or bound < 0:
-        note = "'max_total' is unchecked: with 'golden: false' it needs a time's max, or a throughput's min."
-        return replace(verdict, notes=(*verdict.notes, note)) if rule.max_total else verdict
-    times = mean_time(every_step, rule) / mean_time([bound], rule)
-    if times <= (rule.max_total or MAX_TOTAL):
-        return verdict
-    words = f"take {times:.3g} times as long as at its bound"
-    if not rule.max_total:
-        note = f"Some steps are slow: together they {words}. 'max_total' in CHECKS sets a limit."
-        return replace(verdict, notes=(*verdict.notes, Note.of(NoteCode.SLOW_STEPS, note)))
-    limited = f"{verdict.rule}; in all at most {rule.max_total:g} times as long"
-    return replace(
-        verdict, finding=Finding.MISMATCH, summary=f"stalls: its steps {words}", rule=limited, bad=1
-    )
-
-
-def _outside(case: Comparison, rooms: Sequence[float]) -> tuple[list[int], list[int]]:
-    """The places that are too far off on a wrong side, and those on the better one."""
-    expected, actual = case.expected, case.actual
-    if expected == actual:
-        return [], []
-    places = [
-        place
-        for place, left, right, room in zip(range(len(rooms)), expected, actual, rooms, strict=True)
-        if not left - room <= right <= left + room
-    ]
-    if case.float32:
-        places = [place for place in places if not same_float32(expected[place], actual[place])]
-    if case.rule.better is Better.NEITHER:
-        return places, []
-    above = [place for place in places if actual[place] > expected[place]]
-    below = [place for place in places if actual[place] < expected[place]]
-    return (above, below) if case.rule.better is Better.LOWER else (below, above)
-
-
-def _with_difference(case: Comparison, verdict: MetricVerdict, in_summary: bool = True) -> MetricVerdict:
-    if not case.is_numbers:
-        return verdict
-    expected, actual = case.expected, case.actual
-    # What only the storing of a value has changed is no difference.
-    if case.float32:
-        expected, actual = narrowed(expected), narrowed(actual)
-    if isinstance(case.precision, int):
-        (room,) = allowances([0], Rule(exact=True), case.precision)
+def _curve_difference(values: AlignedValues) -> Difference | None:
+    """Return how the curves differ, leaving out what only the rounding of stored values has changed."""
+    if not values.is_numeric:
+        return None
+    expected = values.expected
+    actual = values.actual
+    if values.float32:
+        expected = as_float32(expected)
+        actual = as_float32(actual)
+    if isinstance(values.precision, int):
+        rounding_error = allowed_deviations([0], Rule(exact=True), values.precision)[0]
         pairs = zip(expected, actual, strict=True)
-        actual = [left if abs(right - left) <= room else right for left, right in pairs]
-    keys = [case.steps[key] for key in case.keys] if case.steps else case.keys
-    difference = difference_of(keys, expected, actual)
-    if difference and in_summary and difference.shape is not Shape.FEW:
-        verdict = replace(verdict, summary=f"{verdict.summary}: {difference.words}")
-    return replace(verdict, difference=difference)
+        actual = [old if abs(new - old) <= rounding_error else new for old, new in pairs]
+
+    keys = values.keys
+    if values.step_of_position:
+        keys = [values.step_of_position[key] for key in keys]
+    return difference_of(keys, expected, actual)
 
 
-def _judge_shift(case: Comparison, rooms: Sequence[float], verdict: MetricVerdict) -> MetricVerdict:
-    """Each side is averaged on its own, so that a change one way cannot hide one the other way."""
-    band, rule, half = case.band, case.rule, len(rooms) // 2
+def _check_steady_shift(
+    values: AlignedValues, allowed: Sequence[float], verdict: MetricVerdict
+) -> MetricVerdict:
+    """Turn a pass into a failure if the curve's second half lies further to one side than its band allows.
+
+    Each side is averaged on its own, so that a change one way cannot hide a change the other way.
+    """
+    band = values.band
+    rule = values.rule
     if band is None or band.shift is None:
         return verdict
-    expected = case.expected[half:]
+    half = len(allowed) // 2
+    expected = values.expected[half:]
     scales = band.scales(expected)
-    # A forgiven outlier counts as far as the band's edge.
-    changes = [
-        (room if (change := right - left) > room else -room if change < -room else change) / scale
-        for left, right, room, scale in zip(expected, case.actual[half:], rooms[half:], scales, strict=True)
-        if scale
-    ]
+    changes = _clamped_changes(expected, values.actual[half:], allowed[half:], scales)
     if not changes:
         return verdict
-    size = mean_of(filter(None, scales))
-    limit = allowances([size], rule, case.precision, band.shift)[0] / size
-    net, whole = mean_of(changes), mean_of(map(abs, changes))
-    for sign, side, harmless in ((1, "above", Better.HIGHER), (-1, "below", Better.LOWER)):
-        shift = (whole + sign * net) / 2
-        if not shift <= limit and rule.better != harmless:
-            mean = mean_of(expected)
-            verdict = replace(
-                verdict,
-                finding=Finding.MISMATCH,
-                summary=f"stays {percent(shift)} {side} {case.reference.name} "
-                f"from step {case.shown(half)} on",
-                bad=1,
-                overall=Point(
-                    "mean", mean, mean + sign * shift * size, mean - limit * size, mean + limit * size, True
-                ),
-            )
-            return _with_difference(case, verdict, in_summary=False)
+
+    size = mean_of([scale for scale in scales if scale])
+    limit = allowed_deviations([size], rule, values.precision, band.shift)[0] / size
+    net_change = mean_of(changes)
+    absolute_change = mean_of(map(abs, changes))
+    shift_above = (absolute_change + net_change) / 2
+    shift_below = (absolute_change - net_change) / 2
+
+    # Written as "not within", so that a NaN from an overflow fails.
+    if not shift_above <= limit and rule.better is not Better.HIGHER:
+        description = f"{percent(shift_above)} above"
+        signed_shift = shift_above
+    elif not shift_below <= limit and rule.better is not Better.LOWER:
+        description = f"{percent(shift_below)} below"
+        signed_shift = -shift_below
+    else:
+        return verdict
+
+    mean = mean_of(expected)
+    overall = Point(
+        "mean",
+        expected=mean,
+        actual=mean + signed_shift * size,
+        low=mean - limit * size,
+        high=mean + limit * size,
+        bad=True,
+    )
+    return replace(
+        verdict,
+        finding=Finding.MISMATCH,
+        summary=f"stays {description} {values.reference.name} from step {values.shown_key(half)} on",
+        bad=1,
+        overall=overall,
+        difference=_curve_difference(values),
+    )
+
+
+def _clamped_changes(
+    expected: Sequence[float], actual: Sequence[float], allowed: Sequence[float], scales: Sequence[float]
+) -> list[float]:
+    """Return each change as a fraction of its scale. A forgiven outlier counts only up to the band's edge."""
+    changes = []
+    for old, new, limit, scale in zip(expected, actual, allowed, scales, strict=True):
+        if not scale:
+            continue
+        change = new - old
+        if change > limit:
+            change = limit
+        elif change < -limit:
+            change = -limit
+        changes.append(change / scale)
+    return changes
+
+
+def judge_statistic(values: AlignedValues) -> MetricVerdict:
+    """Compare the rule's statistic, such as the median, of the actual values with that of the expected."""
+    rule = values.rule
+    name = name_of(rule)
+    count = len(values.keys)
+    if values.float32 and rule.exact:
+        expected = statistic_of(as_float32(values.expected), rule)
+        actual = statistic_of(as_float32(values.actual), rule)
+    else:
+        expected = statistic_of(values.expected, rule)
+        actual = statistic_of(values.actual, rule)
+    allowed = values.allowed_at([name], [expected])[0]
+    overall = compare_point(name, expected, actual, allowed, rule, values.float32)
+
+    points = []
+    for index in indexes_to_keep(count):
+        key = values.shown_key(index)
+        points.append(Point(key, values.expected[index], values.actual[index], overall.low, overall.high))
+    summary = (
+        f"has a {describe_statistic(rule)} {_describe_change(expected, actual)} {values.reference.name}'s"
+    )
+    verdict = replace(values.passing_verdict(points, summary), overall=overall)
+
+    if count < _ENOUGH_SAMPLES and rule.statistic is not Statistic.LAST and not rule.last:
+        text = f"Only {counted(count, 'sample')} after warm-up: too few for a steady {name}."
+        verdict = verdict.with_notes(Note.of(NoteCode.FEW_SAMPLES, text))
+    if _improvement(expected, actual, rule) > allowed and values.reference.can_be_accepted:
+        verdict = replace(verdict, gain=True).with_notes(f"Clearly better. {_STALE_GOLDEN_HINT}")
+    if overall.bad:
+        return replace(verdict, finding=Finding.MISMATCH, bad=1)
     return verdict
 
 
-def _has_left_band(case: Comparison) -> bool:
-    """Say whether a failure is worded as leaving a noise band, which has no better side."""
-    return not case.rule.exact and case.band is not None and case.rule.better is Better.NEITHER
+def _improvement(expected: float, actual: float, rule: Rule) -> float:
+    """Return how much better the actual value is, or 0 if the rule has no better side."""
+    if rule.better is Better.LOWER:
+        return expected - actual
+    if rule.better is Better.HIGHER:
+        return actual - expected
+    return 0
 
 
-def _departure(case: Comparison) -> str:
-    if case.rule.exact:
-        return f"differs from {case.reference.name}"
-    if _has_left_band(case):
-        return "left its noise band"
-    side = case.rule.better.bad_side or "from"
-    return f"is too far {side} {case.reference.name}"
-
-
-def _change(expected: float, actual: float) -> str:
+def _describe_change(expected: float, actual: float) -> str:
+    """Return a phrase such as "3% above" or "equal to"."""
     if actual == expected:
         return "equal to"
-    amount = f"{percent(abs(actual / expected - 1))} " if expected else ""
-    return amount + ("above" if actual > expected else "below")
+    side = "above" if actual > expected else "below"
+    if not expected:
+        return side
+    return f"{percent(abs(actual / expected - 1))} {side}"

@@ -1,10 +1,11 @@
-"""Which steps are judged, and whether a run has them all."""
+"""Chooses the steps that a rule judges, and finds those that a run lacks or has in excess."""
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import filterfalse, pairwise
+from typing import NamedTuple
 
 from ci_gen.base.text import more
 from ci_gen.compare.rules import Rule
@@ -14,99 +15,139 @@ from ci_gen.metrics.series import Key, Series
 
 @dataclass(frozen=True)
 class Extent:
-    """How far a run or a golden goes, over all its judged metrics."""
+    """The last step of a run and of its reference, each over all its metrics. None if unknown."""
 
     run: int | None = None
     reference: int | None = None
 
 
+class KeyMismatch(NamedTuple):
+    """The first key that only one of a run and its reference has."""
+
+    key: Key
+    message: str  # continues a sentence that starts with the metric's name
+
+
 def is_pooled(series: Series, rule: Rule) -> bool:
-    """Whether the steps are judged by a statistic. Labelled values never are: each stands alone."""
+    """Return whether the series is judged by one statistic. Labelled values never are: each stands alone."""
     return rule.is_pooled and not series.is_labelled
 
 
 def window(series: Series, rule: Rule) -> list[Key]:
-    """The keys after warm-up, up to `until`, and among the `last`."""
+    """Return the keys to judge: all labels, or the steps that `warmup`, `until` and `last` leave."""
     if series.is_labelled or not series.values:
         return list(series.values)
     steps = series.steps
     if rule.until is not None:
-        steps = steps[: bisect_right(steps, rule.until)]
+        end = bisect_right(steps, rule.until)
+        steps = steps[:end]
     if steps and rule.warmup_steps:
-        steps = steps[bisect_left(steps, first_warm_step(series.listed_steps, rule)) :]
+        start = bisect_left(steps, first_step_after_warmup(series.listed_steps, rule))
+        steps = steps[start:]
     if steps and rule.last:
-        steps = steps[bisect_right(steps, steps[-1] - rule.last) :]
+        start = bisect_right(steps, steps[-1] - rule.last)
+        steps = steps[start:]
     return list(steps)
 
 
+def first_step_after_warmup(steps: list[int], rule: Rule) -> int:
+    """Return the first step that is judged. If the steps look resumed, warm-up counts from the checkpoint."""
+    # A value that is logged once stands for the entire run. Loggers write step 0 when they are given none.
+    if len(steps) == 1 and steps[0] != 1 and rule.warmup is None:
+        return steps[0]
+    checkpoint_step = steps[0] - _logging_interval(steps)
+    if checkpoint_step > 1 and checkpoint_step + rule.warmup_steps < steps[-1]:
+        return checkpoint_step + rule.warmup_steps + 1
+    return min(steps[0], 1) + rule.warmup_steps
+
+
 def by_position(run: Series) -> tuple[Series, dict[Key, Key]]:
-    """The run keyed as a list-form golden is, and the step that each position stands for."""
+    """Return the run keyed by position from 1, as a list-form golden is, and the step at each position."""
     if run.sampling or run.is_labelled:
         return run, {}
-    steps: dict[Key, Key] = dict(enumerate(run.values, 1))
-    return Series({position: run.values[step] for position, step in steps.items()}, run.precision), steps
+    step_of_position: dict[Key, Key] = dict(enumerate(run.values, 1))
+    values = {position: run.values[step] for position, step in step_of_position.items()}
+    return Series(values, run.precision), step_of_position
 
 
 def shortfall(
     reference: Series, run: Series, keys: list[Key], rule: Rule, extent: Extent
-) -> tuple[Key, str] | None:
-    """The first key that the run lacks, with the words for it."""
+) -> KeyMismatch | None:
+    """Return where the run stops early or first lacks one of the keys, or None if it is complete."""
     missing = list(filterfalse(run.values.__contains__, keys))
     if reference.sampling:
-        needed = (
-            reference.sampling.logged if rule.until is None else min(rule.until, reference.sampling.logged)
-        )
-        if _logged(run) < needed:
-            return _logged(run) + 1, f"has {_logged(run):,} logged values of {needed:,}"
+        needed = rule.limit_step(reference.sampling.logged)
+        logged = _logged_count(run)
+        if logged < needed:
+            return KeyMismatch(logged + 1, f"has {logged:,} logged values of {needed:,}")
     elif reference.steps and run.steps:
-        end = (
-            reference.listed_steps[-1] if rule.until is None else min(rule.until, reference.listed_steps[-1])
-        )
-        last = run.steps[-1]
-        # A golden may end in steps with no value. The run must get there, but need not log this metric there.
-        reached = last + _gap(run.steps) > end or (extent.run or last) >= end
-        if (missing and int(missing[0]) > last) or not (missing or reached):
-            return missing[0] if missing else end, f"stops at step {last}, before step {end}"
+        early_stop = _find_early_stop(reference, run, missing, rule, extent)
+        if early_stop:
+            return early_stop
     if not missing:
         return None
-    return missing[0], f"has no value{at(missing[0])}{more(missing, 1)}"
+    return KeyMismatch(missing[0], f"has no value{at(missing[0])}{more(missing, 1)}")
 
 
-def surplus(reference: Series, run: Series, rule: Rule, extent: Extent, name: str) -> tuple[Key, str] | None:
-    """The first key beyond the reference's end: a part of the run that nothing would check."""
+def _find_early_stop(
+    reference: Series, run: Series, missing: list[Key], rule: Rule, extent: Extent
+) -> KeyMismatch | None:
+    """Return a mismatch if the run ends before the reference. `missing` has the steps that it lacks."""
+    end = rule.limit_step(reference.listed_steps[-1])
+    steps = run.steps
+    last = steps[-1]
+    message = f"stops at step {last}, before step {end}"
+    if missing:
+        if int(missing[0]) > last:
+            return KeyMismatch(missing[0], message)
+        return None  # It is a gap in the middle.
+
+    # A golden may end in steps with no value. The run must get there, but need not log this metric there.
+    has_logged_to_end = last + _logging_interval(steps) > end
+    has_run_to_end = (extent.run or last) >= end
+    if has_logged_to_end or has_run_to_end:
+        return None
+    return KeyMismatch(end, message)
+
+
+def find_extra_values(
+    reference: Series, run: Series, rule: Rule, extent: Extent, reference_name: str
+) -> KeyMismatch | None:
+    """Return the first key beyond the reference's end, from which nothing would check the run."""
     if reference.is_labelled:
-        extra = [key for key in run.values if key not in reference.values]
-        return (extra[0], f"has {label(str(extra[0]))}, which {name} lacks") if extra else None
+        for key in run.values:
+            if key not in reference.values:
+                return KeyMismatch(key, f"has {label(str(key))}, which {reference_name} lacks")
+        return None
+
     if reference.sampling:
-        end, gap, last = reference.sampling.logged, reference.sampling.interval, _logged(run)
-        words = f"has {last:,} logged values, but {name} has {end:,}"
+        end = reference.sampling.logged
+        interval = reference.sampling.interval
+        last = _logged_count(run)
+        message = f"has {last:,} logged values, but {reference_name} has {end:,}"
     else:
-        listed = reference.listed_steps
-        end, gap, last = (
-            max(listed[-1], extent.reference or listed[-1]),
-            _gap(listed),
-            max(run.steps, default=0),
-        )
-        words = f"goes on to step {last}, but {name} ends at step {end}"
-    judged = last if rule.until is None else min(last, rule.until)
-    return (end + gap, words) if judged >= end + gap else None
+        listed_steps = reference.listed_steps
+        end = listed_steps[-1]
+        if extent.reference:
+            end = max(end, extent.reference)
+        interval = _logging_interval(listed_steps)
+        last = max(run.steps, default=0)
+        message = f"goes on to step {last}, but {reference_name} ends at step {end}"
+
+    first_extra = end + interval
+    if rule.limit_step(last) >= first_extra:
+        return KeyMismatch(first_extra, message)
+    return None
 
 
-def _logged(run: Series) -> int:
-    return run.sampling.logged if run.sampling else len(run.values)
+def _logged_count(run: Series) -> int:
+    """Return how many values the run logged, including those that sampling dropped."""
+    if run.sampling:
+        return run.sampling.logged
+    return len(run.values)
 
 
-def _gap(steps: list[int]) -> int:
-    """The interval at which a series is logged or sampled, by its last steps."""
-    recent = steps[-4:]
-    return min((after - before for before, after in pairwise(recent)), default=1)
-
-
-def first_warm_step(steps: list[int], rule: Rule) -> int:
-    """Warm-up counts from the run's start, which is a checkpoint's step if the steps look resumed."""
-    if len(steps) == 1 and steps[0] != 1 and rule.warmup is None:
-        return steps[0]  # logged once, it stands for the whole run; given no step, loggers write 0
-    before = steps[0] - _gap(steps)
-    if before > 1 and before + rule.warmup_steps < steps[-1]:
-        return before + rule.warmup_steps + 1
-    return min(steps[0], 1) + rule.warmup_steps
+def _logging_interval(steps: list[int]) -> int:
+    """Return the interval at which a series is logged or sampled, going by its last steps."""
+    gaps = [after - before for before, after in pairwise(steps[-4:])]
+    return min(gaps, default=1)

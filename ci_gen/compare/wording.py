@@ -1,4 +1,4 @@
-"""Phrases that verdicts share."""
+"""Phrases that describe keys and rules in verdicts."""
 
 from __future__ import annotations
 
@@ -9,59 +9,99 @@ from ci_gen.metrics.series import WHOLE_RUN, Key, Precision
 
 
 def at(key: Key) -> str:
-    """With a leading space; nothing for a value of the whole run."""
+    """Return a suffix such as " at step 3" or " for request 0", or nothing for a value of the entire run."""
     if isinstance(key, int):
         return f" at step {key}"
-    return "" if key == WHOLE_RUN else f" for {label(key)}"
+    if key == WHOLE_RUN:
+        return ""
+    return f" for {label(key)}"
 
 
 def label(key: str) -> str:
-    return f"request {key}" if key.isdigit() else key
+    """Return a label as messages show it. One that is only a number stands for an inference request."""
+    if key.isdigit():
+        return f"request {key}"
+    return key
 
 
 def percent(fraction: float) -> str:
+    """Return the fraction as a percentage with three significant digits."""
     return scalars.percent(fraction, digits=3)
 
 
 def rule_words(rule: Rule, band: Band | None = None, precision: Precision = "full") -> str:
-    """All of a rule: its kind, what it looks at, and what it allows."""
-    looks_at = [f"the {statistic_words(rule)}"] if rule.is_pooled else []
-    if rule.last and not rule.is_pooled:
-        looks_at.append(f"the last {scalars.counted(rule.last, 'step')}")
-    if rule.warmup_steps:
-        looks_at.append("after warm-up" if rule.warmup is None else f"after a warm-up of {rule.warmup}")
-    if rule.until is not None:
-        looks_at.append(f"up to step {rule.until}")
-    parts = [
-        " ".join(looks_at),
-        describe(rule, band, precision) if rule.golden else "",
-        describe_bounds(rule),
-    ]
+    """Describe all of a rule: its kind, which values it looks at, and what it allows."""
+    parts = []
+    judged_values = _describe_judged_values(rule)
+    if judged_values:
+        parts.append(judged_values)
+    if rule.golden:
+        parts.append(describe_tolerance(rule, band, precision))
+    if rule.has_bounds:
+        parts.append(describe_bounds(rule))
     if rule.outliers:
         parts.append(f"forgiving {scalars.counted(rule.outliers, 'outlier')}")
-    return f"{rule.kind.value}: {', '.join(filter(None, parts))}"
+    return f"{rule.kind.value}: {', '.join(parts)}"
 
 
-def statistic_words(rule: Rule) -> str:
+def _describe_judged_values(rule: Rule) -> str:
+    """Return a phrase such as "the median after warm-up", or nothing if the rule judges every value."""
+    parts = []
+    if rule.is_pooled:
+        parts.append(f"the {describe_statistic(rule)}")
+    elif rule.last:
+        parts.append(f"the last {scalars.counted(rule.last, 'step')}")
+    if rule.warmup:
+        parts.append(f"after a warm-up of {rule.warmup}")
+    elif rule.warmup_steps:
+        parts.append("after warm-up")
+    if rule.until is not None:
+        parts.append(f"up to step {rule.until}")
+    return " ".join(parts)
+
+
+def describe_statistic(rule: Rule) -> str:
+    """Return a phrase such as "median" or "mean of the last 10 steps"."""
     if rule.statistic is Statistic.LAST:
         return "last value"
-    return name_of(rule) + (" steps" if rule.last else "")
+    if rule.last:
+        return f"{name_of(rule)} steps"
+    return name_of(rule)
 
 
-def describe(rule: Rule, band: Band | None, precision: Precision) -> str:
+def describe_tolerance(rule: Rule, band: Band | None, precision: Precision) -> str:
+    """Describe how far a value may lie from the reference, as in "at most 5% above"."""
     if rule.exact:
-        return "exact" if isinstance(precision, str) else f"exact to {precision} decimals"
-    amounts = [percent(rule.rel_tol)] * bool(rule.rel_tol) + [f"{rule.abs_tol:g}"] * bool(rule.abs_tol)
-    amount = " or ".join(amounts) or "0"
-    side = rule.better.bad_side
-    text = f"at most {amount} {side}" if side else f"within {amount}"
+        if isinstance(precision, int):
+            return f"exact to {precision} decimals"
+        return "exact"
+
+    tolerances = []
+    if rule.rel_tol:
+        tolerances.append(percent(rule.rel_tol))
+    if rule.abs_tol:
+        tolerances.append(f"{rule.abs_tol:g}")
+    amount = " or ".join(tolerances) or "0"
+    if rule.better.bad_side:
+        text = f"at most {amount} {rule.better.bad_side}"
+    else:
+        text = f"within {amount}"
+
     if band:
-        return f"noise band of {band.runs} runs, up to {percent(band.widest)}" + (
-            f"; or {text}" if amounts else ""
-        )
-    return f"{text}, uncalibrated" if rule.provisional and rule.noise_band else text
+        band_text = f"noise band of {band.runs} runs, up to {percent(band.widest)}"
+        if tolerances:
+            return f"{band_text}; or {text}"
+        return band_text
+    if rule.provisional and rule.noise_band:
+        return f"{text}, uncalibrated"
+    return text
 
 
 def describe_bounds(rule: Rule) -> str:
-    sides = (("at least", rule.min), ("at most", rule.max))
-    return " and ".join(f"{words} {bound:g}" for words, bound in sides if bound is not None)
+    """Return a phrase such as "at least 0 and at most 5"."""
+    parts = []
+    if rule.min is not None:
+        parts.append(f"at least {rule.min:g}")
+    if rule.max is not None:
+        parts.append(f"at most {rule.max:g}")
+    return " and ".join(parts)

@@ -1,1 +1,1 @@
-"""An attempt's files to a cause and verdicts."""
+"""Reads the files that an attempt left, and decides its cause and its verdicts."""

@@ -1,199 +1,43 @@
-"""Why an attempt did not get through its runs, or did not fail as it should."""
+"""Explains how an attempt ended, from the scheduler's report, the exit codes and the logs."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
+import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ci_gen.clusters.backend import read_note
-from ci_gen.judge.causes import Claim, Rank
+from ci_gen.judge.causes import Claim, Rank, strongest
 from ci_gen.judge.log_signatures import Diagnosis, Signatures
-from ci_gen.judge.logs import tail
-from ci_gen.judge.output import RunStatus
-from ci_gen.plan import megatron
+from ci_gen.judge.logs import as_message, tail
+from ci_gen.judge.run_status import RunStatus
 from ci_gen.plan.case import ExpectedFailure
 from ci_gen.plan.schedule import Action, Schedule
-from ci_gen.reports.escaping import one_line, shortened
+from ci_gen.plan.spec import JobSpec
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
 
+logger = logging.getLogger(__name__)
+
 # After any other ending, an exit code only shows that the scheduler ended the run.
-_OWN_ENDINGS = (Cause.COMPLETED, Cause.APPLICATION_ERROR)
-_LAST_LINES = 40
+_ENDED_BY_ITSELF = (Cause.COMPLETED, Cause.APPLICATION_ERROR)
+_SEARCHED_LINES = 40  # at the end of a log, for an error message that no signature knows
 _SHELL_PREFIX = re.compile(r"^/.*/run\.sh: line \d+: (\d+ )?")  # our script's path and line, and a process id
-_COMPLAINT = re.compile(
+_TRACEBACK_END = re.compile(r'^  File ".*\n(?:  .*\n)*(\w.*)', re.MULTILINE)
+_ERROR_MESSAGE = re.compile(
     r"\b(error|fatal|critical|panic)\b\]?(:| - |\]| [A-Z])|what\(\):|\bcheck failed\b|\bassertion\b.*\bfailed"
     r"|not found$|no such file|permission denied|no module named|cannot (open|execute)|unbound variable"
     r"|\b(killed|aborted|bus error)\b|no space left",
     re.IGNORECASE,
 )
 # Warnings, lines of source in a traceback, and what a launcher says of a task that has already failed.
-_NO_CAUSE = re.compile(
+_NOT_A_CAUSE = re.compile(
     r"warning|(^|\s)\s(raise|print|sys\.exit)\b|^srun: |^ci-gen: |ChildFailedError|exitcode|error_file",
     re.IGNORECASE,
 )
-
-
-def diagnose(
-    attempt: Attempt,
-    folder: JobFolder,
-    traces: Sequence[RunStatus],
-    signatures: Signatures,
-    give_up: Callable[[], bool],
-) -> Diagnosis | None:
-    """What the logs say of a crash or a hang."""
-    search = functools.partial(signatures.diagnose, give_up=give_up)
-
-    def logs_fault(trace: RunStatus) -> bool:
-        return any(one and one.cause.is_cluster_fault for one in map(search, trace.logs))
-
-    if attempt.cause not in (Cause.APPLICATION_ERROR, Cause.HANG):
-        return None
-    size = read_note(folder.log_size_file(attempt.number))
-    found = search(folder.log(attempt.number), int(size) if size else None)
-    if not traces or traces[-1].is_finished:
-        return found
-    *finished, stop = traces
-    if found and found.cause.is_cluster_fault and not logs_fault(stop) and any(map(logs_fault, finished)):
-        found = (
-            None  # a fault that only a run which then ended well has logged says nothing about a later one
-        )
-    # A scheduler that ends the other tasks may drop the last lines of the one that failed.
-    if found is None and stop.failed_tasks and attempt.cause is Cause.APPLICATION_ERROR:
-        return search(stop.logs[stop.failed_tasks[0]])
-    return found
-
-
-def scheduler_claim(attempt: Attempt, found: Diagnosis | None) -> Claim:
-    """The scheduler's word, unless the log knows a crash better."""
-    cause, detail, suspects = attempt.cause, attempt.detail, attempt.suspect_nodes
-    if found and found.cause is Cause.APPLICATION_ERROR:
-        detail = _led_by(found.line, detail)
-    elif found:
-        cause, detail = found.cause, found.line
-        named = tuple(node for node in attempt.nodes if node in re.findall(r"[\w.-]+", found.line))
-        suspects = (named or attempt.nodes) if cause.is_cluster_fault else ()
-    ranks = {Cause.CANCELLED: Rank.CANCELLED, Cause.COMPLETED: Rank.FINISHED}
-    return Claim(
-        Rank.CLUSTER_FAULT if cause.is_cluster_fault else ranks.get(cause, Rank.CRASH),
-        cause,
-        detail,
-        suspects,
-    )
-
-
-def ending_claims(
-    said: Claim, found: Diagnosis | None, stop: RunStatus | None, schedule: Schedule
-) -> Iterator[Claim]:
-    """Adds what the exit codes show. `stop` is the first run that did not finish."""
-    if stop is None:
-        yield from (said, Claim(Rank.FINISHED, Cause.COMPLETED))
-        return
-    phase, what = stop.run.phase, _describe(stop, schedule)
-    if said.cause in _OWN_ENDINGS:
-        said = Claim(Rank.CRASH, Cause.APPLICATION_ERROR, _why_stopped(stop, said.detail, found, schedule))
-    else:
-        said = dataclasses.replace(
-            said, detail=(said.detail or said.cause.words) + f" (in {what})" * stop.has_begun
-        )
-    yield said
-    is_check = (phase.is_gate and not stop.unstarted_tasks) or phase.action is Action.HARDWARE
-    if is_check and stop.has_begun and said.rank is Rank.CRASH:
-        yield Claim(
-            Rank.FAILED_CHECK, Cause.FAILED_GATE if phase.is_gate else Cause.WRONG_HARDWARE, said.detail
-        )
-
-
-def _why_stopped(stop: RunStatus, said: str, found: Diagnosis | None, schedule: Schedule) -> str:
-    what, said = _describe(stop, schedule), f": {said}" if said else ""
-    if stop.hidden_error:
-        return _led_by(stop.hidden_error, f"{what} crashed, though its command exited with 0")
-    if message := stop.own_message():
-        return f"{what}: {message}"
-    if stop.failed_tasks:
-        task = stop.failed_tasks[0]
-        where = f" in task {task}" if len(stop.exit_codes) > 1 else ""
-        line = found.line if found else _last_complaint(stop.logs[task])
-        return _led_by(line, f"{what} exited with code {stop.exit_codes[task]}{where}")
-    if stop.unstarted_tasks:
-        return f"{what} ended before its command began"
-    if stop.run == schedule.runs[0] and not stop.has_begun:
-        return f"the run script stopped before its first step{said}"
-    missing = f" in task {stop.exit_codes.index(None)}" if len(stop.exit_codes) > 1 else ""
-    return f"{what} left no exit code{missing}{said}"
-
-
-def error_line(stop: RunStatus | None, found: Diagnosis | None) -> str:
-    """Return the line of the log that says why a run crashed, or an empty string if there is none."""
-    line = None
-    if stop and stop.hidden_error:
-        line = stop.hidden_error
-    elif found:
-        line = found.line
-    elif stop and stop.failed_tasks:
-        line = _last_complaint(stop.logs[stop.failed_tasks[0]])
-    return _SHELL_PREFIX.sub("", line or "")
-
-
-def _led_by(error_line: str | None, ending: str) -> str:
-    error_line = error_line and _SHELL_PREFIX.sub("", error_line)
-    return f"{error_line} ({ending})" if error_line and ending else error_line or ending
-
-
-def _last_complaint(log: Path) -> str | None:
-    """Where no known error shows: what a shell, an argument parser, a traceback or a C library said last."""
-    end = tail(log).splitlines()[-_LAST_LINES:]
-    ends_traceback = re.findall(r'^  File ".*\n(?:  .*\n)*(\w.*)', "\n".join(end), re.MULTILINE)
-    lines = [
-        one for one in end if (one in ends_traceback or _COMPLAINT.search(one)) and not _NO_CAUSE.search(one)
-    ]
-    return shortened(" ".join(one_line(lines[-1]).split()), 300) if lines else None
-
-
-def unexpected_ending(
-    traces: Sequence[RunStatus], expected: ExpectedFailure, schedule: Schedule
-) -> tuple[Claim, RunStatus] | None:
-    for trace in (trace for trace in traces if trace.run.phase.may_fail and trace.is_finished):
-        what, tasks = _describe(trace, schedule), trace.failed_tasks
-        if not tasks:
-            reason = f"{what} succeeded, but the test expects it to fail"
-            return Claim(Rank.UNEXPECTED_ENDING, Cause.UNEXPECTED_SUCCESS, reason), trace
-        code = trace.exit_codes[tasks[0]]
-        if trace.unstarted_tasks:
-            reason = f"{what} failed before its command began"
-        elif expected.exit_code and expected.exit_code not in trace.exit_codes:
-            reason = f"{what} exited with code {code}, not with the expected {expected.exit_code}"
-        elif expected.log and not trace.log_matches(expected.log):
-            reason = f"{what} failed with code {code}, but its log does not match '{expected.log}'"
-        else:
-            continue
-        return Claim(Rank.UNEXPECTED_ENDING, Cause.APPLICATION_ERROR, reason), trace
-    return None
-
-
-def _describe(trace: RunStatus, schedule: Schedule) -> str:
-    phase, repeat = trace.run.phase, trace.run.repeat
-    if phase.step is None or phase.action in (Action.AFTER_SCRIPT, Action.REWIND, Action.SCRIPT):
-        what = _WORDS[phase.action]
-    elif (
-        sum(
-            other.action is Action.COMMAND and other.run_number == 1
-            for other in schedule.once + schedule.repeated
-        )
-        > 1
-    ):
-        what = f"{'gate' if phase.is_gate else 'step'} '{phase.step.name}'"
-        what = f"resumed {what}" if phase.run_number == 2 else what
-    else:
-        what = "the resumed run" if phase.run_number == 2 else "the run"
-    return f"{what} of repeat {repeat}" if repeat and schedule.loops > 1 else what
-
-
-_WORDS = {
+_ACTION_NAMES = {
     Action.HARDWARE: "the hardware check",
     Action.SCRIPT_SETUP: "script_setup",
     Action.CLEAN: "the removal of old checkpoints",
@@ -203,30 +47,257 @@ _WORDS = {
 }
 
 
-_KILLED = 128  # a shell gives this plus the signal's number
-
-
 @dataclass(frozen=True)
-class ScriptFailure:
-    """What the log and the exit code of a failed script show."""
+class AttemptEnding:
+    """How an attempt ended, leaving its numbers aside."""
 
-    has_crashed: bool  # for certain
-    comparer_line: str | None  # in which its comparer rejects the values, or misses its golden
-    has_error: bool  # the log holds an error that is no assertion
+    claim: Claim
+    diagnosis: Diagnosis | None  # the known error that its logs hold
+    failed_run: RunStatus | None  # the first run that did not finish, or that did not fail as expected
+
+    def error_line(self) -> str:
+        """Return the line of the log that says why the attempt crashed, or an empty string."""
+        run = self.failed_run
+        line = None
+        if run and run.hidden_error:
+            line = run.hidden_error
+        elif self.diagnosis:
+            line = self.diagnosis.line
+        elif run and run.first_failed_log:
+            line = _last_error_message(run.first_failed_log)
+        return _SHELL_PREFIX.sub("", line or "")
 
 
-def script_failure(stop: RunStatus | None, signatures: Signatures) -> ScriptFailure | None:
-    if stop is None or stop.run.phase.action is not Action.SCRIPT or not stop.failed_tasks:
+def read_ending(
+    attempt: Attempt,
+    folder: JobFolder,
+    statuses: Sequence[RunStatus],
+    spec: JobSpec,
+    signatures: Signatures,
+    give_up: Callable[[], bool],
+) -> AttemptEnding:
+    """Return how the attempt ended. `statuses` goes up to and including the first run that did not finish."""
+    failed_run = None
+    if not statuses[-1].is_finished:
+        failed_run = statuses[-1]
+
+    if attempt.cause is Cause.STOPPED and failed_run is None:
+        attempt = replace(attempt, cause=Cause.COMPLETED, detail="")  # It ended before the stop took effect.
+    if attempt.cause is Cause.COMPLETED and failed_run and failed_run.hidden_error:
+        attempt = replace(attempt, cause=Cause.APPLICATION_ERROR)
+
+    diagnosis = diagnose(attempt, folder, statuses, signatures, give_up)
+    reported = scheduler_claim(attempt, diagnosis)
+    if failed_run is None:
+        claims = [reported, Claim(Rank.FINISHED, Cause.COMPLETED)]
+    else:
+        claims = _failed_run_claims(reported, diagnosis, failed_run, spec.schedule)
+    if attempt.cause is Cause.STOPPED:
+        claims.append(Claim(Rank.STOPPED, Cause.WRONG_NUMBERS, attempt.detail))
+
+    if spec.case.expected_failure:
+        for status in statuses:
+            unexpected = _check_expected_failure(status, spec.case.expected_failure, spec.schedule)
+            if unexpected:
+                claims.append(unexpected)
+                failed_run = status
+                break
+    return AttemptEnding(strongest(claims), diagnosis, failed_run)
+
+
+def diagnose(
+    attempt: Attempt,
+    folder: JobFolder,
+    statuses: Sequence[RunStatus],
+    signatures: Signatures,
+    give_up: Callable[[], bool],
+) -> Diagnosis | None:
+    """Return the known error that the logs of a crashed or hung attempt hold, if any.
+
+    `give_up` says when to stop searching a long log.
+    """
+
+    def has_logged_fault(status: RunStatus) -> bool:
+        for log in status.logs:
+            error = signatures.diagnose(log, give_up=give_up)
+            if error and error.cause.is_cluster_fault:
+                return True
+        return False
+
+    if attempt.cause not in (Cause.APPLICATION_ERROR, Cause.HANG):
         return None
-    task = stop.failed_tasks[0]
-    log = stop.logs[task]
-    has_crashed = (stop.exit_codes[task] or 0) >= _KILLED or bool(
-        signatures.find(log, megatron.CRASH_MESSAGES)
-    )
-    has_crashed = has_crashed or stop.hidden_error is not None
-    error = signatures.diagnose(log)
-    return ScriptFailure(
-        has_crashed,
-        None if has_crashed else signatures.find(log, megatron.COMPARISON_MESSAGES),
-        bool(error and "AssertionError" not in error.line),
-    )
+    # What the job logged after the launcher began to end it is only noise.
+    noted_size = read_note(folder.log_size_file(attempt.number))
+    size = int(noted_size) if noted_size else None
+    diagnosis = signatures.diagnose(folder.log(attempt.number), size, give_up)
+    if not statuses or statuses[-1].is_finished:
+        return diagnosis
+
+    *finished_runs, failed_run = statuses
+    if diagnosis and diagnosis.cause.is_cluster_fault and not has_logged_fault(failed_run):
+        if any(has_logged_fault(status) for status in finished_runs):
+            logger.debug("ignoring a fault in the log, since the run that logged it ended well")
+            diagnosis = None
+
+    # A scheduler that ends the other tasks may drop the last lines of the one that failed.
+    if diagnosis is None and failed_run.failed_tasks and attempt.cause is Cause.APPLICATION_ERROR:
+        task_log = failed_run.logs[failed_run.failed_tasks[0]]
+        return signatures.diagnose(task_log, give_up=give_up)
+    return diagnosis
+
+
+def scheduler_claim(attempt: Attempt, diagnosis: Diagnosis | None) -> Claim:
+    """Return the cause that the scheduler reported, made more precise by the error in the log."""
+    cause = attempt.cause
+    detail = attempt.detail
+    suspects = attempt.suspect_nodes
+    if diagnosis and diagnosis.cause is Cause.APPLICATION_ERROR:
+        detail = _error_with_context(diagnosis.line, detail)
+    elif diagnosis:
+        cause = diagnosis.cause
+        detail = diagnosis.line
+        suspects = _suspect_nodes(diagnosis, attempt.nodes)
+
+    if cause.is_cluster_fault:
+        rank = Rank.CLUSTER_FAULT
+    elif cause is Cause.CANCELLED:
+        rank = Rank.CANCELLED
+    elif cause is Cause.COMPLETED:
+        rank = Rank.FINISHED
+    else:
+        rank = Rank.CRASH
+    return Claim(rank, cause, detail, suspects)
+
+
+def _suspect_nodes(diagnosis: Diagnosis, nodes: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the nodes to blame for a fault: those that its line names, or else all of them."""
+    if not diagnosis.cause.is_cluster_fault:
+        return ()
+    words = re.findall(r"[\w.-]+", diagnosis.line)
+    named_nodes = tuple(node for node in nodes if node in words)
+    return named_nodes or nodes
+
+
+def _failed_run_claims(
+    reported: Claim, diagnosis: Diagnosis | None, failed_run: RunStatus, schedule: Schedule
+) -> list[Claim]:
+    """Return the scheduler's claim with what the exit codes add, and a further claim if a check failed."""
+    if reported.cause in _ENDED_BY_ITSELF:
+        detail = _explain_failed_run(failed_run, reported.detail, diagnosis, schedule)
+        claim = Claim(Rank.CRASH, Cause.APPLICATION_ERROR, detail)
+    else:
+        detail = reported.detail or reported.cause.words
+        if failed_run.has_begun:
+            detail += f" (in {_name_run(failed_run, schedule)})"
+        claim = replace(reported, detail=detail)
+
+    phase = failed_run.run.phase
+    is_check = (phase.is_gate and not failed_run.unstarted_tasks) or phase.action is Action.HARDWARE
+    if is_check and failed_run.has_begun and claim.rank is Rank.CRASH:
+        cause = Cause.FAILED_GATE if phase.is_gate else Cause.WRONG_HARDWARE
+        return [claim, Claim(Rank.FAILED_CHECK, cause, detail)]
+    return [claim]
+
+
+def _explain_failed_run(
+    status: RunStatus, scheduler_detail: str, diagnosis: Diagnosis | None, schedule: Schedule
+) -> str:
+    """Return one line on why a run did not finish, when the scheduler did not end it."""
+    name = _name_run(status, schedule)
+    has_several_tasks = len(status.exit_codes) > 1
+    if status.hidden_error:
+        return _error_with_context(status.hidden_error, f"{name} crashed, though its command exited with 0")
+
+    message = status.run_script_message()
+    if message:
+        return f"{name}: {message}"
+
+    if status.failed_tasks:
+        task = status.failed_tasks[0]
+        context = f"{name} exited with code {status.exit_codes[task]}"
+        if has_several_tasks:
+            context += f" in task {task}"
+        if diagnosis:
+            return _error_with_context(diagnosis.line, context)
+        return _error_with_context(_last_error_message(status.logs[task]), context)
+
+    if status.unstarted_tasks:
+        return f"{name} ended before its command began"
+
+    if status.run == schedule.runs[0] and not status.has_begun:
+        explanation = "the run script stopped before its first step"
+    elif has_several_tasks:
+        explanation = f"{name} left no exit code in task {status.exit_codes.index(None)}"
+    else:
+        explanation = f"{name} left no exit code"
+    if scheduler_detail:
+        return f"{explanation}: {scheduler_detail}"
+    return explanation
+
+
+def _error_with_context(error_line: str | None, context: str) -> str:
+    """Return "error line (context)", or whichever of the two is not empty."""
+    error_line = _SHELL_PREFIX.sub("", error_line or "")
+    if error_line and context:
+        return f"{error_line} ({context})"
+    return error_line or context
+
+
+def _last_error_message(log: Path) -> str | None:
+    """Return the last line that looks like an error of a shell, an argument parser, Python or a C library."""
+    lines = tail(log).splitlines()[-_SEARCHED_LINES:]
+    traceback_ends = _TRACEBACK_END.findall("\n".join(lines))
+    for line in reversed(lines):
+        looks_like_error = line in traceback_ends or _ERROR_MESSAGE.search(line)
+        if looks_like_error and not _NOT_A_CAUSE.search(line):
+            return as_message(line)
+    return None
+
+
+def _check_expected_failure(status: RunStatus, expected: ExpectedFailure, schedule: Schedule) -> Claim | None:
+    """Return a claim if a run that should fail has succeeded, or has failed in another way."""
+    if not status.run.phase.may_fail or not status.is_finished:
+        return None
+    name = _name_run(status, schedule)
+    if not status.failed_tasks:
+        reason = f"{name} succeeded, but the test expects it to fail"
+        return Claim(Rank.UNEXPECTED_ENDING, Cause.UNEXPECTED_SUCCESS, reason)
+
+    code = status.exit_codes[status.failed_tasks[0]]
+    if status.unstarted_tasks:
+        reason = f"{name} failed before its command began"
+    elif expected.exit_code and expected.exit_code not in status.exit_codes:
+        reason = f"{name} exited with code {code}, not with the expected {expected.exit_code}"
+    elif expected.log and not status.log_matches(expected.log):
+        reason = f"{name} failed with code {code}, but its log does not match '{expected.log}'"
+    else:
+        return None
+    return Claim(Rank.UNEXPECTED_ENDING, Cause.APPLICATION_ERROR, reason)
+
+
+def _name_run(status: RunStatus, schedule: Schedule) -> str:
+    """Return a run's name in messages, such as "the resumed run of repeat 2" or "step 'train'"."""
+    phase = status.run.phase
+    is_resumed = phase.run_number == 2
+    if phase.step is None or phase.action in (Action.AFTER_SCRIPT, Action.REWIND, Action.SCRIPT):
+        name = _ACTION_NAMES[phase.action]
+    elif _has_several_steps(schedule):
+        role = "gate" if phase.is_gate else "step"
+        name = f"{role} '{phase.step.name}'"
+        if is_resumed:
+            name = f"resumed {name}"
+    elif is_resumed:
+        name = "the resumed run"
+    else:
+        name = "the run"
+
+    if status.run.repeat and schedule.loops > 1:
+        return f"{name} of repeat {status.run.repeat}"
+    return name
+
+
+def _has_several_steps(schedule: Schedule) -> bool:
+    """Return whether the test runs more than one command, not counting resumed runs."""
+    phases = schedule.once + schedule.repeated
+    commands = [phase for phase in phases if phase.action is Action.COMMAND and phase.run_number == 1]
+    return len(commands) > 1

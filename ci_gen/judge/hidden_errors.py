@@ -1,6 +1,7 @@
 """Finds an uncaught exception in a run that exited with 0, as one does behind `| tee`.
 
-A Python that loaded the observer notes its own uncaught exception. For any other, the log's end must show it.
+The run script loads an observer into each Python, which notes an uncaught exception in a file. For a program
+without the observer, the end of the log must show the error.
 """
 
 from __future__ import annotations
@@ -9,12 +10,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.judge.logs import read_lines, tail
+from ci_gen.judge.logs import as_message, read_lines, tail
 from ci_gen.metrics.places import places_below
-from ci_gen.reports.escaping import one_line, shortened
 
-_LAST_LINES = 6  # a wrapper may print a few more after the trainer has died
-_PREFIX = re.compile(r"^(\[\w+\]: ?)+", re.MULTILINE)  # torchrun's, as in "[rank0]: "
+_MAX_LINES_AFTER_ERROR = 6  # a wrapper may print a few more after the trainer has died
+_RANK_PREFIX = re.compile(r"^(\[\w+\]: ?)+", re.MULTILINE)  # torchrun's, as in "[rank0]: "
 # Only a traceback that starts at the program's top can have ended it.
 _FATAL_TRACEBACK = re.compile(
     r"^Traceback \(most recent call last\):\n"
@@ -29,55 +29,84 @@ _OTHER_FATAL_ERROR = re.compile(
 
 
 @dataclass(frozen=True)
-class _Uncaught:
+class _UncaughtException:
+    """An exception that the observer noted."""
+
     type_name: str
-    program: str
+    program: str  # "-c" for a one-liner
     is_minor: bool  # a one-liner, or a child of another Python: its caller may have expected it to fail
 
 
-def hidden_error(notes: Path, log: Path, folder: Path, may_avoid_observer: bool) -> str | None:
-    """Return the error that ended one of the run's programs. `notes` is the observer's file."""
-    end = _PREFIX.sub("", tail(log).replace("\r\n", "\n"))
-    noted = _read_notes(notes)
-    for uncaught in noted:
-        line = _last_line_with(uncaught.type_name, end)
-        has_ended_the_run = (
-            line and _is_near_end(end, end.rindex(line)) and not _has_later_values(folder, notes)
-        )
-        if not uncaught.is_minor or has_ended_the_run:
-            # Of a launcher and its worker, the worker failed first, and says why.
-            first = noted[0] if noted[0].program != "-c" else uncaught
-            return _shown(_last_line_with(first.type_name, end) or f"{first.type_name} in {first.program}")
+def find_hidden_error(notes: Path, log: Path, folder: Path, may_avoid_observer: bool) -> str | None:
+    """Return the error that ended one of a run's programs, or None.
+
+    `notes` is the observer's file, and `folder` holds the run's metrics. `may_avoid_observer` says that
+    the command may start a Python that does not load the observer.
+    """
+    log_end = _RANK_PREFIX.sub("", tail(log).replace("\r\n", "\n"))
+    error = _find_noted_error(notes, log_end, folder)
+    if error is not None:
+        return as_message(error)
 
     patterns = [_OTHER_FATAL_ERROR]
     if may_avoid_observer or not notes.exists():
         patterns.append(_FATAL_TRACEBACK)
     for pattern in patterns:
-        for match in pattern.finditer(end):
-            if _is_near_end(end, match.end()) and not _has_later_values(folder, log):
-                return _shown(next(filter(None, match.groups())))
+        for match in pattern.finditer(log_end):
+            if _is_near_end(log_end, match.end()) and not _has_later_values(folder, log):
+                return as_message(match[1] or match[2])
     return None
 
 
-def _read_notes(path: Path) -> list[_Uncaught]:
-    rows = (line.rstrip("\n").split("\t") for line in read_lines(path))
-    return [_Uncaught(row[0], row[1], row[2] == "minor") for row in rows if len(row) == 3]
+def _find_noted_error(notes: Path, log_end: str, folder: Path) -> str | None:
+    """Return the error line of an exception that the observer noted. A minor one must have ended the run."""
+    exceptions = _read_notes(notes)
+    for exception in exceptions:
+        if exception.is_minor and not _has_ended_run(exception, notes, log_end, folder):
+            continue
+        # Of a launcher and its worker, the worker failed first, and says why.
+        root_cause = exceptions[0]
+        if root_cause.program == "-c":
+            root_cause = exception
+        line = _last_exception_line(root_cause.type_name, log_end)
+        return line or f"{root_cause.type_name} in {root_cause.program}"
+    return None
 
 
-def _last_line_with(type_name: str, text: str) -> str | None:
+def _has_ended_run(exception: _UncaughtException, notes: Path, log_end: str, folder: Path) -> bool:
+    """Return whether the exception is among the log's last lines, and no metrics were written after it."""
+    line = _last_exception_line(exception.type_name, log_end)
+    if not line:
+        return False
+    return _is_near_end(log_end, log_end.rindex(line)) and not _has_later_values(folder, notes)
+
+
+def _read_notes(path: Path) -> list[_UncaughtException]:
+    """Return the exceptions in the observer's file, in the order in which they happened."""
+    exceptions = []
+    for line in read_lines(path):
+        fields = line.rstrip("\n").split("\t")
+        if len(fields) == 3:
+            type_name, program, importance = fields
+            exceptions.append(_UncaughtException(type_name, program, is_minor=importance == "minor"))
+    return exceptions
+
+
+def _last_exception_line(type_name: str, text: str) -> str | None:
+    """Return the last line that reports an exception of this type, as in "module.TypeName: message"."""
     lines = re.findall(rf"^(?:[\w.]+\.)?{re.escape(type_name)}(?::.*)?$", text, re.MULTILINE)
     return lines[-1] if lines else None
 
 
-def _is_near_end(text: str, place: int) -> bool:
-    return sum(bool(line.strip()) for line in text[place:].splitlines()) <= _LAST_LINES
+def _is_near_end(text: str, offset: int) -> bool:
+    later_lines = [line for line in text[offset:].splitlines() if line.strip()]
+    return len(later_lines) <= _MAX_LINES_AFTER_ERROR
 
 
-def _has_later_values(folder: Path, event: Path) -> bool:
-    """Say whether the run wrote metrics after this file was last written, and so went on."""
-    time = event.stat().st_mtime_ns
-    return any(file.stat().st_mtime_ns > time for place in places_below(folder) for file in place.files)
-
-
-def _shown(line: str) -> str:
-    return shortened(" ".join(one_line(line).split()), 300)
+def _has_later_values(folder: Path, error_file: Path) -> bool:
+    """Return whether the run wrote metrics after `error_file` was last written, and so went on."""
+    error_time = error_file.stat().st_mtime_ns
+    for place in places_below(folder):
+        if any(file.stat().st_mtime_ns > error_time for file in place.files):
+            return True
+    return False

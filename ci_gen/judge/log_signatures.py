@@ -11,142 +11,197 @@ from pathlib import Path
 
 from ci_gen.base.errors import bad_input
 from ci_gen.base.yamlfile import position_of
-from ci_gen.reports.escaping import one_line, shortened
+from ci_gen.judge.logs import as_message
 from ci_gen.results.result import Cause
 
 Patterns = Sequence[re.Pattern[bytes]]
 
-
-_BLOCK = 256 * 1024
+_BLOCK_BYTES = 256 * 1024
 _SOURCE_LINE = re.compile(rb"(^|\s)\s(raise|except|assert) ")  # of a traceback, before the error itself
 _PROGRESS = re.compile(rb"\b(?:[Ss]tep|[Ii]ter(?:ation)?|[Ee]poch|[Bb]atch)\W{1,12}\d[\d.]*|\| \d+/\d+ \[")
 _STEPS_SURVIVED = 3  # an error after which training reported this many steps did not end it
 _FAILED_IMPORT = re.compile(r"\b(Import|ModuleNotFound)Error\b")
-_SMALL_SHARED_MEMORY = "(give the job a larger /dev/shm)"
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """A line of a log that matches a signature, and the cause that it points to."""
+
     cause: Cause
     line: str
 
     @property
     def is_hang(self) -> bool:
         """Whether the job waited in vain for another rank, for which the code may be to blame."""
-        return (
-            self.cause.is_cluster_fault and _first_line(self.line.encode(), _shipped()["hangs"]) is not None
-        )
+        if not self.cause.is_cluster_fault:
+            return False
+        return _first_match(self.line.encode(), _built_in_patterns()["hangs"]) is not None
+
+
+@dataclass(frozen=True)
+class _MatchedLine:
+    """A line in a block of a log."""
+
+    start: int  # its offset in the block
+    content: bytes
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.content)
+
+    @property
+    def message(self) -> str:
+        return as_message(self.content.decode(errors="replace"))
 
 
 class Signatures:
+    """The built-in patterns of errors in logs, and a cluster's own patterns of faults."""
+
     def __init__(self, extra_faults: Sequence[str]) -> None:
-        self._extra = [_compile(pattern) for pattern in extra_faults]
+        self._extra_faults = [_compile(pattern) for pattern in extra_faults]
 
     def diagnose(
-        self, log: Path, size: int | None = None, give_up: Callable[[], bool] = bool
+        self, log: Path, size: int | None = None, give_up: Callable[[], bool] = lambda: False
     ) -> Diagnosis | None:
-        """Return the first error after which training did not go on.
+        """Return the first error in the log after which training did not go on.
 
-        Some lines rule out a fault of the cluster wherever they stand.
+        Only the first `size` bytes are read. The search ends with None as soon as `give_up` returns true.
         """
-        own = _shipped()
-        first = survived = last_resort = None
-        steps: set[bytes] = set()  # the lines of progress since that error
-        for block in _blocks(log, size):
+        fatal_error = None
+        survived_error = None
+        fallback_error = None
+        steps_since_error: set[bytes] = set()
+        for block in _read_blocks(log, size):
             if give_up():
                 return None
-            if found := _first_line(block, own["never_a_fault"]):
-                return Diagnosis(Cause.APPLICATION_ERROR, _shown(found[1]))
-            # PyTorch names this only after NCCL's "system error", which by itself reads as a fault.
-            if found := _first_line(block, own["small_shared_memory"]):
-                return Diagnosis(Cause.APPLICATION_ERROR, f"{_shown(found[1])} {_SMALL_SHARED_MEMORY}")
+            overriding_error = _find_overriding_error(block)
+            if overriding_error:
+                return overriding_error
+
             rest = block
             while rest:
-                if first is None:
-                    first, rest = self._first_error(rest)
-                    steps.clear()
-                rest = _after_progress(rest, steps)
-                if first and len(steps) >= _STEPS_SURVIVED:
-                    first, survived = None, first
+                if fatal_error is None:
+                    fatal_error, rest = self._first_error(rest)
+                    steps_since_error.clear()
+                rest = _skip_progress(rest, steps_since_error)
+                if fatal_error and len(steps_since_error) >= _STEPS_SURVIVED:
+                    survived_error = fatal_error
+                    fatal_error = None
+
             # TensorFlow logs a missing GPU and goes on, also where it only loads data.
-            if not last_resort and (found := _first_line(block, own["faults_if_alone"])):
-                last_resort = Diagnosis(Cause.FAULT_SIGNATURE, _shown(found[1]))
-        # Buffered output can put the last steps after the error. A failed import comes before any step.
-        if survived and _FAILED_IMPORT.search(survived.line):
-            survived = None
-        return first or last_resort or survived
+            if fallback_error is None:
+                line = _first_match(block, _built_in_patterns()["faults_if_alone"])
+                if line:
+                    fallback_error = Diagnosis(Cause.FAULT_SIGNATURE, line.message)
+
+        # Buffered output can put the last steps after the error, so a survived error is a last resort.
+        # That cannot apply to a failed import, which comes before any step.
+        if survived_error and _FAILED_IMPORT.search(survived_error.line):
+            survived_error = None
+        return fatal_error or fallback_error or survived_error
 
     def find(self, log: Path, patterns: Sequence[str]) -> str | None:
         """Return the log's first line that one of the patterns matches."""
         compiled = [_compile(pattern) for pattern in patterns]
-        lines = (_first_line(block, compiled) for block in _blocks(log, None))
-        return next((_shown(found[1]) for found in lines if found), None)
+        for block in _read_blocks(log, None):
+            line = _first_match(block, compiled)
+            if line:
+                return line.message
+        return None
 
     def _first_error(self, block: bytes) -> tuple[Diagnosis | None, bytes]:
-        """Return the block's first error, and what follows it."""
-        own = _shipped()
-        # On one line, the kind that stands first here wins: a fault is often worded as an exception.
-        kinds = (
-            (Cause.OUT_OF_MEMORY, _first_line(block, own["out_of_memory"])),
-            (Cause.FAULT_SIGNATURE, _first_line(block, own["faults"], unless=own["faults_if_alone"])),
-            (Cause.FAULT_SIGNATURE, _first_line(block, self._extra)),
+        """Return the block's first error and the text after it, or None and no text."""
+        patterns = _built_in_patterns()
+        # On one line, the cause that stands first here wins: a fault is often worded as an exception.
+        candidates = (
+            (Cause.OUT_OF_MEMORY, _first_match(block, patterns["out_of_memory"])),
+            (Cause.FAULT_SIGNATURE, _first_match(block, patterns["faults"], patterns["faults_if_alone"])),
+            (Cause.FAULT_SIGNATURE, _first_match(block, self._extra_faults)),
             # An echo is what a rank says when another has died, so it tells nothing about the cause.
-            (Cause.APPLICATION_ERROR, _first_line(block, own["application_errors"], unless=own["echoes"])),
+            (
+                Cause.APPLICATION_ERROR,
+                _first_match(block, patterns["application_errors"], patterns["echoes"]),
+            ),
         )
-        found = [(cause, *line) for cause, line in kinds if line]
-        if not found:
+        errors = [(cause, line) for cause, line in candidates if line]
+        if not errors:
             return None, b""
-        cause, start, line = min(found, key=lambda item: item[1])
-        return Diagnosis(cause, _shown(line)), block[start + len(line) :]
+        cause, first_line = min(errors, key=lambda error: error[1].start)
+        return Diagnosis(cause, first_line.message), block[first_line.end :]
 
 
-def _after_progress(text: bytes, steps: set[bytes]) -> bytes:
-    """Add the text's last reports of a training step to `steps`.
+def _find_overriding_error(block: bytes) -> Diagnosis | None:
+    """Return an error that rules out a fault of the cluster, wherever in the log it stands."""
+    patterns = _built_in_patterns()
+    line = _first_match(block, patterns["never_a_fault"])
+    if line:
+        return Diagnosis(Cause.APPLICATION_ERROR, line.message)
+    # PyTorch names this only after NCCL's "system error", which by itself reads as a fault.
+    line = _first_match(block, patterns["small_shared_memory"])
+    if line:
+        return Diagnosis(Cause.APPLICATION_ERROR, f"{line.message} (give the job a larger /dev/shm)")
+    return None
 
-    If they now show that training went on, return the text after them. Otherwise return nothing.
+
+def _skip_progress(text: bytes, steps: set[bytes]) -> bytes:
+    """Add the text's last reports of a training step to `steps`, and return the text that is left to search.
+
+    If the steps now show that training went on, that is the text after them. Otherwise it is nothing.
     """
     reports = list(_PROGRESS.finditer(text))
     steps.update(report[0] for report in reports[-50:])
-    if len(steps) < _STEPS_SURVIVED:
+    if not reports or len(steps) < _STEPS_SURVIVED:
         return b""
-    # Other ranks may report a step or two after one has failed.
-    return text[reports[-min(len(reports), _STEPS_SURVIVED)].end() :] if reports else b""
+    # Other ranks may report a step or two after one has failed, so the search resumes before those.
+    last_reports = reports[-_STEPS_SURVIVED:]
+    return text[last_reports[0].end() :]
 
 
-def _first_line(block: bytes, patterns: Patterns, unless: Patterns = ()) -> tuple[int, bytes] | None:
-    """Its offset and text. One search a pattern is many times faster than one search for them all."""
-    found = []
+def _first_match(block: bytes, patterns: Patterns, excluded: Patterns = ()) -> _MatchedLine | None:
+    """Return the first line that matches a pattern, and is neither `excluded` nor source in a traceback."""
+    first = None
+    # One search for each pattern is many times faster than one search for them all.
     for pattern in patterns:
         for match in pattern.finditer(block):
-            start, end = block.rfind(b"\n", 0, match.start()) + 1, block.find(b"\n", match.start())
-            line = block[start:end] if end >= 0 else block[start:]
-            if not any(other.search(line) for other in (_SOURCE_LINE, *unless)):
-                found.append((start, line))
-                break
-    return min(found, default=None)
+            start = block.rfind(b"\n", 0, match.start()) + 1
+            end = block.find(b"\n", match.start())
+            if end == -1:
+                end = len(block)
+            content = block[start:end]
+            if any(exclusion.search(content) for exclusion in (_SOURCE_LINE, *excluded)):
+                continue
+            if first is None or start < first.start:
+                first = _MatchedLine(start, content)
+            break
+    return first
 
 
-def _blocks(log: Path, size: int | None) -> Iterator[bytes]:
+def _read_blocks(log: Path, size: int | None) -> Iterator[bytes]:
+    """Yield the log, or its first `size` bytes, in blocks that end with a line unless that is very long."""
     if not log.is_file():
         return
     with log.open("rb") as file:
-        left = log.stat().st_size if size is None else size
-        while left > 0 and (block := file.read(_BLOCK) + file.readline(_BLOCK)):
-            yield block[:left]
-            left -= len(block)
-
-
-def _shown(line: bytes) -> str:
-    return shortened(" ".join(one_line(line.decode(errors="replace")).split()), 300)
+        remaining = log.stat().st_size if size is None else size
+        while remaining > 0:
+            block = file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES)
+            if not block:
+                return
+            yield block[:remaining]
+            remaining -= len(block)
 
 
 @functools.cache
-def _shipped() -> dict[str, Patterns]:
+def _built_in_patterns() -> dict[str, Patterns]:
+    """Return the compiled patterns of log_signatures.json, by the name of their group."""
     data = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
-    return {kind: [_compile(pattern) for pattern in patterns] for kind, patterns in data.items()}
+    groups: dict[str, Patterns] = {}
+    for name, patterns in data.items():
+        groups[name] = [_compile(pattern) for pattern in patterns]
+    return groups
 
 
 def _compile(pattern: str) -> re.Pattern[bytes]:
+    """Compile a signature, or raise InputError if it is invalid or would match every log."""
     try:
         compiled = re.compile(pattern.encode(), re.MULTILINE)
     except re.error as error:

@@ -1,14 +1,18 @@
-"""Reads parts of a log of any size."""
+"""Reads parts of a log without loading all of it."""
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ci_gen.reports.escaping import one_line, shortened
+
 _TAIL_BYTES = 4000
 _SEARCHED_BYTES = 1 << 20  # many ranks print many tracebacks before their launcher gives up
 _MAX_LINE = 1 << 16
+_MAX_MESSAGE = 300
 # The first thing that torchrun says once a worker has died.
 _TORCHRUN_GIVES_UP = re.compile(
     r"^.*(Sending process \d+ closing signal|failed \(exitcode: -?\d+\) local_rank).*$", re.MULTILINE
@@ -21,7 +25,7 @@ def tail(path: Path, max_bytes: int = _TAIL_BYTES) -> str:
     """Return the last lines of a log, or nothing if it cannot be read."""
     try:
         with path.open("rb") as file:
-            size = file.seek(0, 2)
+            size = file.seek(0, os.SEEK_END)
             file.seek(max(0, size - max_bytes))
             text = file.read(max_bytes).decode(errors="replace")
     except OSError:
@@ -47,8 +51,10 @@ def failure_excerpt(path: Path) -> str:
 
     ranks = _RANK_TRACEBACK.findall(workers_text)
     if ranks:
+        rank = ranks[0]
         root_cause = _ROOT_CAUSE_RANK.search(text, launcher_line.end())
-        rank = root_cause[1] if root_cause and root_cause[1] in ranks else ranks[0]
+        if root_cause and root_cause[1] in ranks:
+            rank = root_cause[1]
         lines = workers_text.splitlines(keepends=True)
         workers_text = "".join(line for line in lines if f"[rank{rank}]:" in line)
     if len(workers_text) > _TAIL_BYTES:
@@ -62,7 +68,14 @@ def _without_first_line(text: str) -> str:
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """Yield the lines of a log, a very long one in pieces."""
-    if path.is_file():
-        with path.open(encoding="utf-8", errors="replace") as file:
-            yield from iter(lambda: file.readline(_MAX_LINE), "")
+    """Yield the lines of a log, or nothing if it is missing. A very long line comes in pieces."""
+    if not path.is_file():
+        return
+    with path.open(encoding="utf-8", errors="replace") as file:
+        yield from iter(lambda: file.readline(_MAX_LINE), "")
+
+
+def as_message(line: str) -> str:
+    """Return a line of a log as a message can quote it: printable, with single spaces, and not too long."""
+    words = one_line(line).split()
+    return shortened(" ".join(words), _MAX_MESSAGE)

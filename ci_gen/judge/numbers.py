@@ -1,16 +1,19 @@
-"""Repeats to verdicts, and what the verdicts add up to."""
+"""Judges the numbers of a job's repeats, and adds the verdicts up to a score.
+
+A repeat is compared with the reference, its resumed run with its uninterrupted run, and a later repeat
+with the first. Timings are judged once, over all repeats.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from ci_gen.compare.bounds import absent, unjudged
-from ci_gen.compare.checks import Checks
-from ci_gen.compare.notes import Note, NoteCode
+from ci_gen.compare.bounds import missing_metric_verdict, unjudged_verdict
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.runs import check_finite, compare, compare_repeats, compare_resumed, held_to_bounds
-from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
+from ci_gen.compare.resume import compare_resumed
+from ci_gen.compare.runs import check_finite, compare, compare_repeats, with_bounds_only_note
+from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Note, NoteCode, Verdict
 from ci_gen.judge.confirmation import is_failed_timing
 from ci_gen.judge.other_runs import compare_all_repeats, rules_for_one_repeat
 from ci_gen.judge.output import Measured, Repeat
@@ -19,284 +22,414 @@ from ci_gen.plan.case import Case
 from ci_gen.reports.verdict_text import headline
 from ci_gen.results.result import Cause
 
+NO_GOLDEN_REASON = "the test has no golden yet"
+_ALL_REPEATS = 0  # the `repeat` of a verdict on all repeats together
+
 
 @dataclass(frozen=True)
 class Score:
+    """What the numbers of an attempt add up to."""
+
     verdicts: tuple[Verdict, ...] = ()
     failure: Cause | None = None
-    reason: str = ""
-    is_conclusive: bool = False  # a run that is complete went wrong, whatever happened afterwards
+    reason: str = ""  # the failure, in one line
+    is_conclusive: bool = False  # a complete run went wrong, whatever happened afterwards
     is_cut: bool = False  # some run logged only a part of its steps
-    complete: tuple[Measurements, ...] = ()  # the candidates for a golden
-    can_be_intended: bool = False
+    complete: tuple[Measurements, ...] = ()  # the complete runs, which are the candidates for a golden
+    can_be_intended: bool = False  # accepting a new golden would fix the failure
     notes: tuple[str, ...] = ()
 
     @property
     def gains(self) -> list[str]:
-        return [metric.metric for verdict in self.verdicts for metric in verdict.metrics if metric.gain]
+        """The names of the metrics that are clearly better than the golden."""
+        names: list[str] = []
+        for verdict in self.verdicts:
+            names.extend(metric.metric for metric in verdict.metrics if metric.gain)
+        return names
+
+
+@dataclass(frozen=True)
+class _RunVerdict:
+    """The verdict on one run of a repeat."""
+
+    verdict: Verdict
+    is_complete: bool  # False if it covers only the steps that the run got through before it ended early
+
+
+@dataclass
+class _Verdicts:
+    """The verdicts on all repeats, before they are added up."""
+
+    complete: list[Verdict] = field(default_factory=list)  # on complete runs
+    partial: list[Verdict] = field(default_factory=list)  # on runs that ended early
+    between_repeats: list[Verdict] = field(default_factory=list)  # on later repeats against the first
+    complete_repeats: list[Repeat] = field(default_factory=list)
+
+    @property
+    def on_runs(self) -> list[Verdict]:
+        """The verdicts on complete runs, followed by those on partial ones."""
+        return self.complete + self.partial
+
+    @property
+    def candidates(self) -> tuple[Measurements, ...]:
+        """The values of the complete repeats."""
+        return tuple(repeat.full.values for repeat in self.complete_repeats)
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """Scores the repeats of one test case against one reference."""
+
     case: Case
     reference: Reference
     n_repeat: int
     script_compares: bool  # a script that fails may only have found the numbers wrong
-
-    comparer_ran: bool = False  # its log shows that, and so that its runs are whole
-
-    @property
-    def against(self) -> Against:
-        return self.reference.against
-
-    @property
-    def checks(self) -> Checks:
-        return rules_for_one_repeat(self.reference, self.case.checks)
+    comparer_ran: bool = False  # the script's log shows its comparison, so its runs are complete
 
     def score(self, repeats: Sequence[Repeat]) -> Score:
         """Judge each repeat, and return what the verdicts add up to."""
-        score = self._score(repeats)
+        verdicts = self._judge_repeats(repeats)
+        verdicts.between_repeats = self._compare_with_first(verdicts.complete_repeats)
+        verdicts.complete = self._judge_repeats_together(verdicts.complete, verdicts.candidates)
+        verdicts.complete = self._split_off_bounded_metrics(verdicts.complete)
+        score = self._add_up(verdicts)
         return replace(score, verdicts=_without_repeated_notes(score.verdicts))
 
-    def _headline(self, failed: Verdict, verdicts: Sequence[Verdict]) -> str:
-        """Describe a failed verdict. Its repeat is named only if the repeats disagree."""
-        text = headline(failed)
-        if self.n_repeat == 1 or not failed.repeat:
-            return text
-        metric = failed.worst_failure.metric
-        repeats_disagree = failed.against is Against.FIRST_REPEAT
-        for other in verdicts:
-            has_passed = any(one.metric == metric and one.passed for one in other.metrics)
-            if has_passed and other.against is failed.against and other.repeat not in (0, failed.repeat):
-                repeats_disagree = True
-        if repeats_disagree:
-            return f"{text} (repeat {failed.repeat} of {self.n_repeat})"
-        return text
+    # Each repeat on its own
 
-    def _score(self, repeats: Sequence[Repeat]) -> Score:
-        whole: list[Verdict] = []
-        partial: list[Verdict] = []
-        complete: list[tuple[int, Measurements]] = []
+    def _judge_repeats(self, repeats: Sequence[Repeat]) -> _Verdicts:
+        """Judge each run of each repeat, and sort the verdicts by whether the run is complete."""
+        verdicts = _Verdicts()
         if self._has_not_trained(repeats):
-            missing = absent(self.case.checks.metrics[0], repeats[0].full.values, partial=False)
-            whole.append(Verdict((missing,), Against.GOLDEN, repeats[0].number))
+            missing = missing_metric_verdict(self.case.checks.metrics[0], repeats[0].full.values)
+            verdicts.complete.append(Verdict((missing,), Against.GOLDEN, repeats[0].number))
+
         for repeat in repeats:
-            for verdict, is_whole in self._verdicts(repeat):
-                if is_whole:
-                    whole.append(verdict)
-                else:
-                    partial.append(self._without_failed_timings(verdict))
-                if is_whole and verdict.against is self.against:
-                    complete.append((repeat.number, repeat.full.values))
-            if (
-                not self.reference.exists
-                and complete
-                and complete[-1][0] != repeat.number
-                and repeat.full.values
-            ):
-                # With no golden, only an earlier repeat can show that a cut one had gone wrong.
-                first, cut, checks = complete[0][1], repeat.full.values, self.case.checks
-                partial += filter(
-                    None, [compare_repeats(first, cut, checks, repeat=repeat.number, partial=True)]
-                )
-        between, candidates = list(self._between(complete)), tuple(values for _, values in complete)
-        whole = [part for one in self._with_pooled(whole, candidates) for part in self._bounds_apart(one)]
-        # With no golden, a pass only says that the values are finite, and must not read as a match.
-        is_check = self.reference.exists or self.case.has_only_bounds
-        shown = [v for v in whole if is_check or v.against is not self.against or not v.passed]
-        unshown = (verdict for verdict in (*whole, *partial) if verdict.passed and verdict not in shown)
-        notes = tuple(dict.fromkeys(note for verdict in unshown for note in verdict.notes))
-        failed = [verdict for verdict in (*whole, *partial) if not verdict.passed]
-        differing = [verdict for verdict in between if not verdict.passed]
-        if differing and not failed and self.reference.exists:
-            how = self._headline(differing[0], between)
-            note = f"the repeats differ, within what {self.reference.name} allows: {how}"
-            return Score(tuple(shown), is_cut=bool(partial), complete=candidates, notes=(note, *notes))
-        if not failed and not differing:
-            return Score((*shown, *between), is_cut=bool(partial), complete=candidates, notes=notes)
-        findings = {metric.finding for verdict in failed for metric in verdict.failures}
-        is_only_other = findings <= {Finding.MISMATCH, Finding.NO_GOLDEN}
-        reason = self._headline((failed or differing)[0], [*whole, *partial])
-        if differing and is_only_other:
-            failure = Cause.NOT_REPRODUCIBLE
-            reason = f"not reproducible: {self._headline(differing[0], between)}"
-        else:
-            failure = Cause.MISSING_GOLDEN if findings == {Finding.NO_GOLDEN} else Cause.WRONG_NUMBERS
-        return Score(
-            verdicts=(*shown, *(verdict for verdict in partial if not verdict.passed), *between),
-            failure=failure,
-            reason=reason,
-            is_conclusive=bool(differing) or any(not verdict.passed for verdict in whole),
-            is_cut=bool(partial),
-            complete=candidates,
-            notes=notes,
-            can_be_intended=is_only_other
-            and not differing
-            and self.reference.can_be_accepted
-            and all(verdict.against is self.against and verdict in whole for verdict in failed),
-        )
+            for run in self._judge_repeat(repeat):
+                if not run.is_complete:
+                    verdicts.partial.append(self._without_failed_timings(run.verdict))
+                    continue
+                verdicts.complete.append(run.verdict)
+                if run.verdict.against is self.reference.against:
+                    verdicts.complete_repeats.append(repeat)
 
-    def _without_failed_timings(self, verdict: Verdict) -> Verdict:
-        """A timing fails only by the median of complete repeats, so a cut run shows nothing."""
-        metrics = (
-            unjudged(metric.metric) if is_failed_timing(metric, self.case.checks) else metric
-            for metric in verdict.metrics
-        )
-        return replace(verdict, metrics=tuple(metrics))
-
-    def _with_pooled(self, verdicts: list[Verdict], runs: Sequence[Measurements]) -> list[Verdict]:
-        """What is judged over all repeats at once has a verdict of its own, whose repeat is 0."""
-        pooled = (
-            ()
-            if self.case.not_compared
-            else tuple(compare_all_repeats(self.reference, runs, self.case.checks))
-        )
-        names = {metric.metric for metric in pooled}
-        resumed = self._median_resumed_timings(verdicts)
-        own = []
-        for verdict in verdicts:
-            replaced = names if verdict.against is self.against else {metric.metric for metric in resumed}
-            kept = tuple(
-                metric
-                for metric in verdict.metrics
-                if metric.metric not in replaced
-                or not (metric.passed or is_failed_timing(metric, self.case.checks))
-            )
-            own.append(replace(verdict, metrics=kept))
-        notes = tuple(dict.fromkeys(note for one in verdicts for note in one.notes))
-        together = [Verdict(pooled, self.against, 0, notes), Verdict(resumed, Against.UNINTERRUPTED_RUN, 0)]
-        return [one for one in (*own, *together) if one.metrics]
-
-    def _median_resumed_timings(self, verdicts: Sequence[Verdict]) -> tuple[MetricVerdict, ...]:
-        """Each resumed run has a reference of its own, so the middle verdict stands for the median."""
-        by_metric: dict[str, list[MetricVerdict]] = {}
-        for verdict in verdicts:
-            for metric in verdict.metrics if verdict.against is Against.UNINTERRUPTED_RUN else ():
-                is_judged = metric.finding in (Finding.MATCH, Finding.MISMATCH)
-                if is_judged and self.case.checks.rule(metric.metric).kind.is_speed:
-                    by_metric.setdefault(metric.metric, []).append(metric)
-        ordered = (sorted(own, key=lambda one: not one.passed) for own in by_metric.values() if len(own) > 1)
-        return tuple(own[len(own) // 2] for own in ordered)
-
-    def _bounds_apart(self, verdict: Verdict) -> list[Verdict]:
-        """What passed by its bounds alone is filed as with no golden, since it met none of the other runs."""
-        if not (self.reference.runs and verdict.against is self.against):
-            return [verdict]
-        bounded = [
-            one for one in verdict.metrics if one.passed and not self.case.checks.rule(one.metric).golden
-        ]
-        compared = replace(verdict, metrics=tuple(one for one in verdict.metrics if one not in bounded))
-        alone = tuple(held_to_bounds(one, self.reference) for one in bounded)
-        return [
-            one for one in (compared, replace(verdict, metrics=alone, against=Against.GOLDEN)) if one.metrics
-        ]
-
-    def _verdicts(self, repeat: Repeat) -> Iterator[tuple[Verdict, bool]]:
-        """Each with whether it is about a whole run, not only about the part that a cut one got through."""
-        case, number = self.case, repeat.number
-        if case.not_compared:
-            yield from self._not_finite(number, repeat.full, repeat.resumed)
-            return
-        verdict = self._against_reference(repeat.full, number, partial=False)
-        # Something has to show that a failed script's run is whole. One with no steps is written at once.
-        is_vouched = bool(
-            self.reference.exists
-            or self.comparer_ran
-            or case.train_steps
-            or repeat.full.values.last_step is None
-            or (repeat.resumed and repeat.resumed.values)
-        )
-        if not self._stands(verdict, repeat.full, is_vouched):
-            if repeat.full.values or repeat.full.unreadable:
-                yield self._against_reference(repeat.full, number, partial=True), False
-            return
-        yield verdict, True
-        if repeat.resumed is None:
-            return
-        verdict = self._against_full(repeat.full, repeat.resumed, number, partial=False)
-        if self._stands(verdict, repeat.resumed, is_vouched=True):
-            yield verdict, True
-        elif repeat.resumed.values or repeat.resumed.unreadable:
-            yield self._against_full(repeat.full, repeat.resumed, number, partial=True), False
-
-    def _against_full(self, full: Measured, resumed: Measured, number: int, partial: bool) -> Verdict:
-        step, checks, length = self.case.resume_step or 0, self.case.checks, self.case.train_steps
-        return _unreadable(resumed, number, Against.UNINTERRUPTED_RUN) or compare_resumed(
-            full.values,
-            resumed.values,
-            step,
-            checks,
-            self.reference,
-            repeat=number,
-            partial=partial,
-            length=length,
-        )
-
-    def _against_reference(self, run: Measured, number: int, partial: bool) -> Verdict:
-        if unreadable := _unreadable(run, number, self.against):
-            return unreadable
-        length = self.case.train_steps
-        if not self.reference.exists:
-            verdict = check_finite(
-                run.values, self.case.checks, repeat=number, partial=partial, length=length
-            )
-        else:
-            verdict = compare(
-                self.reference, run.values, self.checks, repeat=number, partial=partial, length=length
-            )
-        # Other runs may be as short as this one, and nobody has accepted their length.
-        has_accepted_length = self.reference.exists and self.reference.can_be_accepted
-        if verdict.passed and not partial and not has_accepted_length:
-            verdict = self._too_short(run, number) or verdict
-        return replace(verdict, against=self.against)
-
-    def _too_short(self, run: Measured, number: int) -> Verdict | None:
-        """With no golden to give the length, the model config does."""
-        target = self.case.train_steps
-        if not target or not run.values.ends_before(target):
-            return None
-        words = f"stops at step {run.values.last_step}, but the test runs to step {target}"
-        return Verdict((MetricVerdict("the run", Finding.INCOMPLETE, words),), Against.GOLDEN, number)
-
-    def _stands(self, verdict: Verdict, run: Measured, is_vouched: bool) -> bool:
-        if run.is_finished:
-            return True
-        is_complete_and_finite = all(metric.finding is Finding.MISMATCH for metric in verdict.failures)
-        return self.script_compares and is_vouched and bool(run.values) and is_complete_and_finite
-
-    def _not_finite(self, number: int, *runs: Measured | None) -> Iterator[tuple[Verdict, bool]]:
-        """A test that compares nothing still may not hold a NaN, unless it is meant to fail."""
-        for run in filter(
-            None, runs if self.case.expected_failure is None and self.case.model_config else ()
-        ):
-            if unreadable := _unreadable(run, number, Against.GOLDEN):
-                yield unreadable, run.is_finished
-            elif run.values and self.case.checks.metrics:
-                verdict = check_finite(run.values, self.case.checks, repeat=number, partial=True)
-                if any(metric.finding is Finding.NOT_FINITE for metric in verdict.metrics):
-                    yield verdict, run.is_finished
+            against_first = self._compare_partial_repeat(repeat, verdicts.complete_repeats)
+            if against_first:
+                verdicts.partial.append(against_first)
+        return verdicts
 
     def _has_not_trained(self, repeats: Sequence[Repeat]) -> bool:
-        """Say whether a test that compares nothing ended well and logged nothing, though it names metrics."""
+        """Return whether a test that compares nothing ended well, but logged none of its METRICS."""
         case = self.case
         if not case.not_compared or case.expected_failure or not repeats:
             return False
         if "METRICS" not in case.settings or not case.checks.metrics:
             return False
-        runs = [repeat.full for repeat in repeats]
-        return all(
-            run.is_finished and not (run.values or run.values.others or run.unreadable) for run in runs
+        for repeat in repeats:
+            run = repeat.full
+            if not run.is_finished or run.has_output or run.values.others:
+                return False
+        return True
+
+    def _judge_repeat(self, repeat: Repeat) -> Iterator[_RunVerdict]:
+        """Yield the verdict on the uninterrupted run and, if that is complete, on the resumed run."""
+        if self.case.not_compared:
+            yield from self._check_for_non_finite_values(repeat)
+            return
+
+        verdict = self._compare_with_reference(repeat.full, repeat.number, partial=False)
+        if not self._counts_as_complete(repeat.full, verdict, self._can_tell_length(repeat)):
+            if repeat.full.has_output:
+                verdict = self._compare_with_reference(repeat.full, repeat.number, partial=True)
+                yield _RunVerdict(verdict, is_complete=False)
+            return
+        yield _RunVerdict(verdict, is_complete=True)
+
+        if repeat.resumed is None:
+            return
+        verdict = self._compare_resumed(repeat.full, repeat.resumed, repeat.number, partial=False)
+        if self._counts_as_complete(repeat.resumed, verdict, can_tell_length=True):
+            yield _RunVerdict(verdict, is_complete=True)
+        elif repeat.resumed.has_output:
+            verdict = self._compare_resumed(repeat.full, repeat.resumed, repeat.number, partial=True)
+            yield _RunVerdict(verdict, is_complete=False)
+
+    def _check_for_non_finite_values(self, repeat: Repeat) -> Iterator[_RunVerdict]:
+        """Yield a failure for each run whose metrics are not finite or cannot be read.
+
+        This is all that is asked of a test that compares nothing, and not even this if it is meant to fail.
+        """
+        if self.case.expected_failure is not None or not self.case.model_config:
+            return
+        for run in (repeat.full, repeat.resumed):
+            if run is None:
+                continue
+            if run.unreadable:
+                yield _RunVerdict(_unreadable_verdict(run, repeat.number, Against.GOLDEN), run.is_finished)
+            elif run.values and self.case.checks.metrics:
+                verdict = check_finite(run.values, self.case.checks, repeat=repeat.number, partial=True)
+                if any(metric.finding is Finding.NOT_FINITE for metric in verdict.metrics):
+                    yield _RunVerdict(verdict, run.is_finished)
+
+    def _can_tell_length(self, repeat: Repeat) -> bool:
+        """Return whether anything would show it if the repeat's uninterrupted run had ended early."""
+        if self.reference.exists or self.comparer_ran or self.case.train_steps:
+            return True
+        if repeat.full.values.last_step is None:
+            return True  # Values with no steps are written all at once.
+        return bool(repeat.resumed and repeat.resumed.values)
+
+    def _counts_as_complete(self, run: Measured, verdict: Verdict, can_tell_length: bool) -> bool:
+        """Return whether the run finished, or has all its values although its script then failed."""
+        if run.is_finished:
+            return True
+        if not self.script_compares or not can_tell_length or not run.values:
+            return False
+        return all(metric.finding is Finding.MISMATCH for metric in verdict.failures)
+
+    def _compare_with_reference(self, run: Measured, number: int, partial: bool) -> Verdict:
+        """Judge the uninterrupted run of repeat `number` against the reference, or alone if there is none."""
+        reference = self.reference
+        if run.unreadable:
+            return _unreadable_verdict(run, number, reference.against)
+
+        length = self.case.train_steps
+        if reference.exists:
+            checks = rules_for_one_repeat(reference, self.case.checks)
+            verdict = compare(reference, run.values, checks, repeat=number, partial=partial, length=length)
+        else:
+            verdict = check_finite(
+                run.values, self.case.checks, repeat=number, partial=partial, length=length
+            )
+
+        # Only a golden's length has been accepted. Any other reference may be as short as this run.
+        has_golden = reference.exists and reference.can_be_accepted
+        if verdict.passed and not partial and not has_golden and length and run.values.ends_before(length):
+            message = f"stops at step {run.values.last_step}, but the test runs to step {length}"
+            too_short = MetricVerdict("the run", Finding.INCOMPLETE, message)
+            return Verdict((too_short,), reference.against, number)
+        return replace(verdict, against=reference.against)
+
+    def _compare_resumed(self, full: Measured, resumed: Measured, number: int, partial: bool) -> Verdict:
+        """Judge the resumed run of repeat `number` against its uninterrupted run."""
+        if resumed.unreadable:
+            return _unreadable_verdict(resumed, number, Against.UNINTERRUPTED_RUN)
+        return compare_resumed(
+            full.values,
+            resumed.values,
+            self.case.resume_step or 0,
+            self.case.checks,
+            self.reference,
+            repeat=number,
+            partial=partial,
+            length=self.case.train_steps,
         )
 
-    def _between(self, complete: Sequence[tuple[int, Measurements]]) -> Iterator[Verdict]:
-        for number, values in complete[1:] if not self.case.not_compared else ():
-            if verdict := compare_repeats(complete[0][1], values, self.case.checks, repeat=number):
-                yield verdict
+    def _without_failed_timings(self, verdict: Verdict) -> Verdict:
+        """Clear a partial run's failed timings, since a timing fails only by the median of complete runs."""
+        metrics = []
+        for metric in verdict.metrics:
+            if is_failed_timing(metric, self.case.checks):
+                metrics.append(unjudged_verdict(metric.metric))
+            else:
+                metrics.append(metric)
+        return replace(verdict, metrics=tuple(metrics))
+
+    # The repeats together
+
+    def _compare_partial_repeat(self, repeat: Repeat, complete_repeats: Sequence[Repeat]) -> Verdict | None:
+        """Compare a repeat that ended early with the first complete one, if there is no reference.
+
+        Nothing else could then show that it had gone wrong. `complete_repeats` goes up to this repeat.
+        """
+        if self.reference.exists or not complete_repeats or not repeat.full.values:
+            return None
+        if complete_repeats[-1].number == repeat.number:
+            return None
+        first = complete_repeats[0].full.values
+        return compare_repeats(
+            first, repeat.full.values, self.case.checks, repeat=repeat.number, partial=True
+        )
+
+    def _compare_with_first(self, complete_repeats: Sequence[Repeat]) -> list[Verdict]:
+        """Compare each later complete repeat with the first."""
+        if self.case.not_compared:
+            return []
+        verdicts = []
+        for repeat in complete_repeats[1:]:
+            first = complete_repeats[0].full.values
+            verdict = compare_repeats(first, repeat.full.values, self.case.checks, repeat=repeat.number)
+            if verdict:
+                verdicts.append(verdict)
+        return verdicts
+
+    def _judge_repeats_together(
+        self, verdicts: Sequence[Verdict], runs: Sequence[Measurements]
+    ) -> list[Verdict]:
+        """Move the metrics that are judged over all repeats, such as timings, into verdicts of their own."""
+        against_reference: tuple[MetricVerdict, ...] = ()
+        if not self.case.not_compared:
+            against_reference = tuple(compare_all_repeats(self.reference, runs, self.case.checks))
+        after_resume = self._median_resumed_timings(verdicts)
+
+        combined = []
+        for verdict in verdicts:
+            if verdict.against is self.reference.against:
+                superseded = {metric.metric for metric in against_reference}
+            else:
+                superseded = {metric.metric for metric in after_resume}
+            combined.append(self._without_superseded(verdict, superseded))
+        combined.append(Verdict(against_reference, self.reference.against, _ALL_REPEATS, _notes_of(verdicts)))
+        combined.append(Verdict(after_resume, Against.UNINTERRUPTED_RUN, _ALL_REPEATS))
+        return [verdict for verdict in combined if verdict.metrics]
+
+    def _without_superseded(self, verdict: Verdict, names: Collection[str]) -> Verdict:
+        """Drop the named metrics from a repeat's verdict, except failures that a median cannot excuse."""
+        kept = []
+        for metric in verdict.metrics:
+            if metric.metric in names and (metric.passed or is_failed_timing(metric, self.case.checks)):
+                continue
+            kept.append(metric)
+        return replace(verdict, metrics=tuple(kept))
+
+    def _median_resumed_timings(self, verdicts: Sequence[Verdict]) -> tuple[MetricVerdict, ...]:
+        """Return one verdict for each timing that several resumed runs have.
+
+        Each resumed run has a reference of its own, so the middle verdict stands for the median.
+        """
+        by_metric: dict[str, list[MetricVerdict]] = {}
+        for verdict in verdicts:
+            if verdict.against is not Against.UNINTERRUPTED_RUN:
+                continue
+            for metric in verdict.metrics:
+                if metric.finding.has_usable_values and self.case.checks.rule(metric.metric).kind.is_speed:
+                    by_metric.setdefault(metric.metric, []).append(metric)
+
+        medians = []
+        for timings in by_metric.values():
+            if len(timings) > 1:
+                passes_first = sorted(timings, key=lambda timing: not timing.passed)
+                medians.append(passes_first[len(timings) // 2])
+        return tuple(medians)
+
+    def _split_off_bounded_metrics(self, verdicts: list[Verdict]) -> list[Verdict]:
+        """Move metrics that passed by their bounds alone out of the verdicts against other runs.
+
+        They were never compared with those runs, so they are recorded as they would be with no golden.
+        """
+        if not self.reference.runs:
+            return verdicts
+        split = []
+        for verdict in verdicts:
+            if verdict.against is not self.reference.against:
+                split.append(verdict)
+                continue
+            compared = []
+            bounded = []
+            for metric in verdict.metrics:
+                if metric.passed and not self.case.checks.rule(metric.metric).golden:
+                    bounded.append(with_bounds_only_note(metric, self.reference))
+                else:
+                    compared.append(metric)
+            if compared:
+                split.append(replace(verdict, metrics=tuple(compared)))
+            if bounded:
+                split.append(replace(verdict, metrics=tuple(bounded), against=Against.GOLDEN))
+        return split
+
+    # The score
+
+    def _add_up(self, verdicts: _Verdicts) -> Score:
+        """Return the score: whether the verdicts amount to a failure, and which of them are shown."""
+        shown = [verdict for verdict in verdicts.complete if self._is_shown(verdict)]
+        hidden_passes = [verdict for verdict in verdicts.on_runs if verdict.passed and verdict not in shown]
+        score = Score(
+            verdicts=tuple(shown),
+            is_cut=bool(verdicts.partial),
+            complete=verdicts.candidates,
+            notes=_notes_of(hidden_passes),
+        )
+
+        differing = _failures(verdicts.between_repeats)
+        if _failures(verdicts.on_runs) or (differing and not self.reference.exists):
+            return self._as_failure(score, verdicts)
+        if differing:
+            difference = self._headline(differing[0], verdicts.between_repeats)
+            note = f"the repeats differ, within what {self.reference.name} allows: {difference}"
+            return replace(score, notes=(note, *score.notes))
+        return replace(score, verdicts=(*shown, *verdicts.between_repeats))
+
+    def _is_shown(self, verdict: Verdict) -> bool:
+        """Return False for a pass with no golden, which only means finite and must not read as a match."""
+        if self.reference.exists or self.case.has_only_bounds:
+            return True
+        return not verdict.passed or verdict.against is not self.reference.against
+
+    def _as_failure(self, score: Score, verdicts: _Verdicts) -> Score:
+        """Add the cause and the reason to the score of verdicts of which at least one failed."""
+        failed = _failures(verdicts.on_runs)
+        differing = _failures(verdicts.between_repeats)
+        findings: set[Finding] = set()
+        for verdict in failed:
+            findings.update(metric.finding for metric in verdict.failures)
+        are_values_sound = findings <= {Finding.MISMATCH, Finding.NO_GOLDEN}  # complete, finite and possible
+
+        if differing and are_values_sound:
+            cause = Cause.NOT_REPRODUCIBLE
+            reason = f"not reproducible: {self._headline(differing[0], verdicts.between_repeats)}"
+        else:
+            cause = Cause.MISSING_GOLDEN if findings == {Finding.NO_GOLDEN} else Cause.WRONG_NUMBERS
+            reason = self._headline(failed[0], verdicts.on_runs)
+
+        only_reference_disagrees = not differing and all(
+            verdict.against is self.reference.against and verdict in verdicts.complete for verdict in failed
+        )
+        return replace(
+            score,
+            verdicts=(*score.verdicts, *_failures(verdicts.partial), *verdicts.between_repeats),
+            failure=cause,
+            reason=reason,
+            is_conclusive=bool(differing or _failures(verdicts.complete)),
+            can_be_intended=are_values_sound and only_reference_disagrees and self.reference.can_be_accepted,
+        )
+
+    def _headline(self, failed: Verdict, verdicts: Sequence[Verdict]) -> str:
+        """Describe a failed verdict in one line. Its repeat is named only if the repeats disagree."""
+        text = headline(failed)
+        if self.n_repeat == 1 or failed.repeat == _ALL_REPEATS:
+            return text
+        if failed.against is Against.FIRST_REPEAT or _has_passed_in_other_repeat(failed, verdicts):
+            return f"{text} (repeat {failed.repeat} of {self.n_repeat})"
+        return text
 
 
-def _unreadable(run: Measured, number: int, against: Against) -> Verdict | None:
-    metric = MetricVerdict("metrics", Finding.INCOMPLETE, f"cannot be read: {run.unreadable}")
-    return Verdict((metric,), against, number) if run.unreadable else None
+def _has_passed_in_other_repeat(failed: Verdict, verdicts: Sequence[Verdict]) -> bool:
+    """Return whether the worst metric of a failed verdict passed the same comparison in another repeat."""
+    name = failed.worst_failure.metric
+    for other in verdicts:
+        if other.against is not failed.against or other.repeat in (_ALL_REPEATS, failed.repeat):
+            continue
+        if any(metric.metric == name and metric.passed for metric in other.metrics):
+            return True
+    return False
+
+
+def _failures(verdicts: Iterable[Verdict]) -> list[Verdict]:
+    return [verdict for verdict in verdicts if not verdict.passed]
+
+
+def _notes_of(verdicts: Iterable[Verdict]) -> tuple[str, ...]:
+    """Return the notes of all the verdicts, in order and each only once."""
+    notes: list[str] = []
+    for verdict in verdicts:
+        notes.extend(verdict.notes)
+    return tuple(dict.fromkeys(notes))
+
+
+def _unreadable_verdict(run: Measured, number: int, against: Against) -> Verdict:
+    """Return the failure for a run of repeat `number` whose metrics cannot be read."""
+    failure = MetricVerdict("metrics", Finding.INCOMPLETE, f"cannot be read: {run.unreadable}")
+    return Verdict((failure,), against, number)
 
 
 def _without_repeated_notes(verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:

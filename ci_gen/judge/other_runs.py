@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.confidence import only_shown, with_interval
+from ci_gen.compare.confidence import add_confidence_interval, show_without_judging
 from ci_gen.compare.metric import judge
 from ci_gen.compare.reference import Bands, Reference
 from ci_gen.compare.timings import judge_median
-from ci_gen.compare.verdict import Against, Finding, MetricVerdict
+from ci_gen.compare.verdict import Against, MetricVerdict
 from ci_gen.golden.calibrate import GoldenMetric, summarise
 from ci_gen.golden.sampling import resample
 from ci_gen.metrics.series import Measurements, Series
@@ -39,7 +39,7 @@ def find_divergence(runs: Sequence[Measurements], checks: Checks) -> str | None:
         logged = _series_of(name, runs)
         if not logged or not checks.rule(name).kind.is_numerics:
             continue
-        description = _typical(name, logged, checks).blown_up
+        description = _aggregate_metric(name, logged, checks).blown_up
         if description:
             return description
     return None
@@ -59,65 +59,74 @@ def compare_all_repeats(
 ) -> Iterator[MetricVerdict]:
     """Judge the median timings of the runs, and their memory too if the reference has runs of its own."""
     if not reference.runs:
-        yield from _median_timings(reference, runs, checks)
+        yield from _judge_median_timings(reference, runs, checks)
         return
     for name in _speed_and_memory(checks):
-        theirs = _series_of(name, reference.runs)
-        ours = _series_of(name, runs)
         rule = checks.rule(name)
-        if not ours or not rule.golden:
+        own_series = _series_of(name, runs)
+        if not own_series or not rule.golden:
             continue
+
         if rule.kind.is_speed:
-            verdict = judge_median(name, [run for run in runs if name in run.series], rule, reference)
+            runs_with_metric = [run for run in runs if name in run.series]
+            verdict = judge_median(name, runs_with_metric, rule, reference)
         else:
-            verdict = judge(name, Measurements({name: _typical(name, ours, checks).series}), rule, reference)
-        if not theirs:
+            typical_series = _aggregate_metric(name, own_series, checks).series
+            verdict = judge(name, Measurements({name: typical_series}), rule, reference)
+
+        reference_series = _series_of(name, reference.runs)
+        if not reference_series:
             yield verdict
         elif reference.against is Against.BASE or checks.applies_between_jobs(name):
-            yield with_interval(verdict, theirs, ours, rule)
+            yield add_confidence_interval(verdict, reference_series, own_series, rule)
         else:
-            yield only_shown(verdict, theirs, ours, rule)
+            yield show_without_judging(verdict, reference_series, own_series, rule)
 
 
-def _median_timings(
+def _judge_median_timings(
     reference: Reference, runs: Sequence[Measurements], checks: Checks
 ) -> Iterator[MetricVerdict]:
+    """Judge the median of each timing by a golden or by its bounds, if there are several runs."""
     if len(runs) < 2:
         return
     for name in checks.metrics:
         rule = checks.rule(name)
-        if rule.kind.is_speed and (reference.exists or not rule.golden):
+        can_be_judged = reference.exists or not rule.golden
+        if rule.kind.is_speed and can_be_judged:
             verdict = judge_median(name, runs, rule, reference)
-            if verdict.finding in (Finding.MATCH, Finding.MISMATCH):
+            if verdict.finding.has_usable_values:  # Any other failure is in its repeat's own verdict.
                 yield verdict
 
 
 def _aggregate(runs: Sequence[Measurements], checks: Checks) -> tuple[dict[str, Series], Bands]:
+    """Return the typical series and the noise band of each metric that the runs logged."""
     series = {}
     bands = {}
     for name in checks.metrics:
         logged = _series_of(name, runs)
         if not logged:
             continue
-        typical = _typical(name, logged, checks)
-        series[name] = typical.series
+        aggregated = _aggregate_metric(name, logged, checks)
+        series[name] = aggregated.series
         # A band from a few timings is far wider than the noise of their median.
         if not checks.rule(name).kind.is_speed:
-            bands[name] = typical.band
+            bands[name] = aggregated.band
     return series, bands
 
 
+def _aggregate_metric(metric: str, runs: Sequence[Series], checks: Checks) -> GoldenMetric:
+    """Combine one metric's runs as a golden would, but without the rule's rounding."""
+    rule = checks.rule(metric)
+    resampled = resample(metric, runs, replace(rule, precision=None))
+    run_names = [f"repeat {number}" for number in range(1, len(runs) + 1)]
+    return summarise(metric, resampled, run_names, rule, checks.approximate)
+
+
 def _speed_and_memory(checks: Checks) -> list[str]:
+    """Return the names of the metrics that depend on the machine's state."""
     return [name for name in checks.metrics if not checks.rule(name).kind.is_numerics]
 
 
 def _series_of(metric: str, runs: Sequence[Measurements]) -> list[Series]:
+    """Return the metric's series from each run that has it."""
     return [run.series[metric] for run in runs if metric in run.series]
-
-
-def _typical(metric: str, runs: Sequence[Series], checks: Checks) -> GoldenMetric:
-    names = [f"repeat {number}" for number in range(1, len(runs) + 1)]
-    rule = checks.rule(metric)
-    return summarise(
-        metric, resample(metric, runs, replace(rule, precision=None)), names, rule, checks.approximate
-    )

@@ -1,16 +1,14 @@
-"""What the run script left in an attempt's output folder: exit codes, logs, and each repeat's metrics."""
+"""Reads what an attempt measured from its output folder: each repeat's metrics, and the hardware it saw."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError
-from ci_gen.base.scalars import INTEGER
-from ci_gen.judge.hidden_errors import hidden_error
-from ci_gen.judge.logs import read_lines, tail
+from ci_gen.judge.logs import read_lines
+from ci_gen.judge.run_status import RunStatus
 from ci_gen.metrics.logged import Ambiguous
 from ci_gen.metrics.read import read_run, sentence
 from ci_gen.metrics.series import Measurements, gathered
@@ -21,103 +19,23 @@ from ci_gen.plan.schedule import Action, Phase, Run, Schedule, schedule_of
 
 
 @dataclass(frozen=True)
-class RunStatus:
-    """One run, as its files tell it."""
-
-    run: Run
-    output: Path
-    exit_codes: tuple[int | None, ...]  # for each task; None where it left none
-    hidden_error: str | None = None  # what ended a program whose exit code a wrapper hid; it counts as code 1
-
-    @classmethod
-    def read(cls, run: Run, output: Path, tasks: int, may_avoid_observer: bool = False) -> RunStatus:
-        codes = [_exit_code(run.exit_code_file(output, task)) for task in range(tasks)]
-        if run.phase.runs_program and not run.phase.may_fail and set(codes) == {0}:
-            for task in range(tasks):
-                notes, log = run.exceptions_file(output, task), run.log(output, task)
-                error = hidden_error(notes, log, run.folder(output), may_avoid_observer)
-                if error:
-                    codes[task] = 1
-                    return cls(run, output, tuple(codes), error)
-        return cls(run, output, tuple(codes))
-
-    @property
-    def is_finished(self) -> bool:
-        """Whether it ran, and ended as it should."""
-        if None in self.exit_codes:
-            return False
-        return self.run.phase.may_fail if any(self.exit_codes) else not self.unstarted_tasks
-
-    @property
-    def unstarted_tasks(self) -> list[int]:
-        """Those that ended before they got to the step's own program."""
-        phase = self.run.phase
-        tasks = range(1 if phase.first_task_only else len(self.exit_codes)) if phase.runs_program else ()
-        ended = (task for task in tasks if self.exit_codes[task] is not None)
-        return [task for task in ended if not self.run.started_file(self.output, task).exists()]
-
-    @property
-    def failed_tasks(self) -> list[int]:
-        """The first to fail comes first, since the others may only have lost their peer."""
-        failed = [task for task, code in enumerate(self.exit_codes) if code]
-        return sorted(failed, key=lambda task: self.run.exit_code_file(self.output, task).stat().st_mtime_ns)
-
-    @property
-    def has_begun(self) -> bool:
-        return any(path.exists() for path in self.logs)
-
-    @property
-    def logs(self) -> list[Path]:
-        return [self.run.log(self.output, task) for task in range(len(self.exit_codes))]
-
-    def log_matches(self, pattern: str) -> bool:
-        search = re.compile(pattern).search
-        return any(search(line) for path in self.logs for line in read_lines(path))
-
-    def own_message(self) -> str:
-        """The last thing that the run script itself said about a failure."""
-        lines = tail(self.logs[self.failed_tasks[0]]).splitlines() if self.failed_tasks else []
-        is_own = bool(lines) and lines[-1].startswith("ci-gen: ")
-        return lines[-1].removeprefix("ci-gen: ") if is_own else ""
-
-
-def detected_gpus(output: Path, tasks: int) -> tuple[str, ...]:
-    return _detected("GPU", output, tasks)
-
-
-def detected_driver(output: Path, tasks: int) -> str | None:
-    return ", ".join(_detected("driver", output, tasks)) or None
-
-
-def memory_in_use(output: Path, tasks: int) -> str | None:
-    """Return how much of a GPU's memory was taken before the trainer started, if that was much."""
-    return next(iter(_detected("memory in use:", output, tasks)), None)
-
-
-def _detected(what: str, output: Path, tasks: int) -> tuple[str, ...]:
-    logs = (Run(Phase(Action.HARDWARE), 0).log(output, task) for task in range(tasks))
-    start = f"ci-gen: found {what} "
-    found = (line.removeprefix(start) for log in logs for line in read_lines(log) if line.startswith(start))
-    return tuple(dict.fromkeys(name.strip() for name in found))
-
-
-def _exit_code(path: Path) -> int | None:
-    try:
-        text = path.read_text(encoding="ascii", errors="replace")
-    except OSError:
-        return None
-    return int(text) if INTEGER.fullmatch(text) else None
-
-
-@dataclass(frozen=True)
 class Measured:
+    """The metrics of one run."""
+
     values: Measurements
-    is_finished: bool  # False: the run was cut short, or its script failed
-    unreadable: str = ""  # why
+    is_finished: bool  # False if the run ended early, or its script failed
+    unreadable: str = ""  # why its metrics cannot be read, if so
+
+    @property
+    def has_output(self) -> bool:
+        """Whether the run left metrics, readable or not."""
+        return bool(self.values or self.unreadable)
 
 
 @dataclass(frozen=True)
 class Repeat:
+    """The metrics of one repeat: its uninterrupted run and, in a resume test, its resumed run."""
+
     number: int
     full: Measured
     resumed: Measured | None = None
@@ -125,68 +43,119 @@ class Repeat:
 
 
 def read_attempt(job: Job, case: Case, output: Path) -> Iterator[Repeat]:
-    """For one who has only the attempt's output folder."""
+    """Yield every repeat that began, for a caller that has only the attempt's output folder."""
     schedule = schedule_of(job, case, script_setup=False)
-    return read_repeats([RunStatus.read(run, output, job.tasks) for run in schedule.runs], case, schedule)
+    statuses = [RunStatus.read(run, output, job.tasks) for run in schedule.runs]
+    return read_repeats(statuses, case, schedule)
 
 
-def read_repeats(traces: Sequence[RunStatus], case: Case, schedule: Schedule) -> Iterator[Repeat]:
-    """Every repeat that began."""
-    judged = [trace for trace in traces if trace.run.phase.judged and trace.has_begun]
-    for trace in judged:
-        run = trace.run
+def read_repeats(statuses: Sequence[RunStatus], case: Case, schedule: Schedule) -> Iterator[Repeat]:
+    """Yield every repeat that began, with its metrics."""
+    judged = [status for status in statuses if status.run.phase.judged and status.has_begun]
+    for status in judged:
+        run = status.run
         if run.phase.action is Action.SCRIPT:
-            yield from _script_repeats(trace, case, schedule)
+            yield from _read_script_repeats(status, case, schedule)
         elif run.phase.run_number == 1:
-            later = [t for t in judged if t.run.repeat == run.repeat and t.run.phase.run_number == 2]
-            resumed = _measure(later[0], case, later[0].run.folder(trace.output), True) if later else None
-            yield Repeat(run.repeat, _measure(trace, case, run.folder(trace.output)), resumed)
+            resumed = _read_resumed_run(run.repeat, judged, case)
+            full = _read_metrics(status, case, run.folder(status.output))
+            yield Repeat(run.repeat, full, resumed)
 
 
-def _script_repeats(trace: RunStatus, case: Case, schedule: Schedule) -> list[Repeat]:
+def _read_resumed_run(repeat: int, statuses: Sequence[RunStatus], case: Case) -> Measured | None:
+    """Return the metrics of the repeat's resumed run, or None if that is not among the statuses."""
+    for status in statuses:
+        if status.run.repeat == repeat and status.run.phase.run_number == 2:
+            return _read_metrics(status, case, status.run.folder(status.output), is_resumed=True)
+    return None
+
+
+def _read_script_repeats(status: RunStatus, case: Case, schedule: Schedule) -> list[Repeat]:
     """Read the repeats that a script had to make, and any further ones that it made."""
-    assets, given = trace.run.folder(trace.output), schedule.repeats_in_script
-    expected = schedule.repeats_expected
-    further = (index for index in range(expected + 1, given + 1) if (assets / str(index)).is_dir())
-    indexes = [*range(1, expected + 1), *further]
-    repeats = [_script_repeat(trace, case, index, len(indexes)) for index in indexes]
-    if len(repeats) > 1 and not any(repeat.full.values or repeat.full.unreadable for repeat in repeats):
-        last = _script_repeat(trace, case, 1, 1)
-        if last.full.values or last.full.unreadable:
+    folder = status.run.folder(status.output)
+    indexes = list(range(1, schedule.repeats_expected + 1))
+    for index in range(schedule.repeats_expected + 1, schedule.repeats_in_script + 1):
+        if (folder / str(index)).is_dir():
+            indexes.append(index)
+
+    repeats = [_read_script_repeat(status, case, index, is_only=len(indexes) == 1) for index in indexes]
+    if len(repeats) > 1 and not any(repeat.full.has_output for repeat in repeats):
+        # The script may have written every repeat to the same place.
+        last = _read_script_repeat(status, case, index=1, is_only=True)
+        if last.full.has_output:
             return [replace(last, is_last_of_several=True)]
     return repeats
 
 
-def _script_repeat(trace: RunStatus, case: Case, index: int, count: int) -> Repeat:
-    assets = trace.run.folder(trace.output)
-    # What lies outside the numbered folders can stand for one repeat, but never for several.
-    folders = [assets / str(index), assets] if count == 1 else [assets / str(index)]
-    number = trace.run.repeat if count == 1 else index
+def _read_script_repeat(status: RunStatus, case: Case, index: int, is_only: bool) -> Repeat:
+    """Read one of a script's repeats from its numbered folder. `is_only` says that there is no other."""
+    script_folder = status.run.folder(status.output)
+    roots = [script_folder / str(index)]
+    number = index
+    if is_only:
+        # The logs and the files outside the numbered folders can stand for one repeat, but not for several.
+        roots.append(script_folder)
+        number = status.run.repeat
 
-    def first_found(*parts: str, is_resumed: bool = False) -> Measured:
-        places = [folder / part for folder in folders for part in parts]
-        empty = []
-        for place in places:
-            found = _measure(trace, case, place, is_resumed, with_logs=count == 1)
-            if found.values or found.unreadable:
-                return found
-            empty += [found.values] if place.is_dir() else []
-        return Measured(gathered({}, empty), trace.is_finished)
+    def read_first_of(subfolders: Sequence[str], is_resumed: bool = False) -> Measured:
+        """Return the metrics of the first folder that has any, or else the hints of all of them."""
+        empty_runs = []
+        for root in roots:
+            for subfolder in subfolders:
+                folder = root / subfolder
+                measured = _read_metrics(status, case, folder, is_resumed, with_logs=is_only)
+                if measured.has_output:
+                    return measured
+                if folder.is_dir():
+                    empty_runs.append(measured.values)
+        return Measured(gathered({}, empty_runs), status.is_finished)
 
     if not case.kind.resumes:
-        return Repeat(number, first_found(*megatron.RUN_FOLDERS))
-    resumed = first_found(*megatron.RESUMED_RUN_FOLDERS, is_resumed=True)
-    return Repeat(number, first_found(*megatron.FIRST_RUN_FOLDERS), resumed)
+        return Repeat(number, read_first_of(megatron.RUN_FOLDERS))
+    resumed = read_first_of(megatron.RESUMED_RUN_FOLDERS, is_resumed=True)
+    return Repeat(number, read_first_of(megatron.FIRST_RUN_FOLDERS), resumed)
 
 
-def _measure(
-    trace: RunStatus, case: Case, folder: Path, is_resumed: bool = False, with_logs: bool = True
+def _read_metrics(
+    status: RunStatus, case: Case, folder: Path, is_resumed: bool = False, with_logs: bool = True
 ) -> Measured:
-    source = replace(case.checks.wanted, resumed_at=case.resume_step if is_resumed else None)
+    """Read one run's metrics from a folder and its logs. An error is recorded in the result, not raised."""
+    resumed_at = case.resume_step if is_resumed else None
+    source = replace(case.checks.wanted, resumed_at=resumed_at)
+    logs = status.logs if with_logs else []
     try:
-        run = read_run(folder, source, trace.logs if with_logs else (), hints=not case.not_compared)
-        return Measured(run, trace.is_finished)
+        values = read_run(folder, source, logs, hints=not case.not_compared)
     except InputError as error:
-        if isinstance(error, Ambiguous) and not trace.is_finished:
-            return Measured(Measurements(), is_finished=False)  # ranks that were cut off can look so
-        return Measured(Measurements(), trace.is_finished, sentence(error))
+        if isinstance(error, Ambiguous) and not status.is_finished:
+            return Measured(Measurements(), is_finished=False)  # Ranks that were killed can look ambiguous.
+        return Measured(Measurements(), status.is_finished, unreadable=sentence(error))
+    return Measured(values, status.is_finished)
+
+
+def detected_gpus(output: Path, tasks: int) -> tuple[str, ...]:
+    """Return the GPU models that the hardware check found."""
+    return _read_hardware_check("GPU", output, tasks)
+
+
+def detected_driver(output: Path, tasks: int) -> str | None:
+    """Return the driver version that the hardware check found, or several with commas between them."""
+    versions = _read_hardware_check("driver", output, tasks)
+    return ", ".join(versions) or None
+
+
+def memory_in_use(output: Path, tasks: int) -> str | None:
+    """Return how much of a GPU's memory was taken before the trainer started, if that was much."""
+    amounts = _read_hardware_check("memory in use:", output, tasks)
+    return amounts[0] if amounts else None
+
+
+def _read_hardware_check(subject: str, output: Path, tasks: int) -> tuple[str, ...]:
+    """Return the distinct values that the hardware check logged for a subject, over all tasks."""
+    hardware_check = Run(Phase(Action.HARDWARE), 0)
+    prefix = f"ci-gen: found {subject} "
+    values = []
+    for task in range(tasks):
+        for line in read_lines(hardware_check.log(output, task)):
+            if line.startswith(prefix):
+                values.append(line.removeprefix(prefix).strip())
+    return tuple(dict.fromkeys(values))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,80 +16,128 @@ from ci_gen.compare.verdict import Finding, MetricVerdict
 from ci_gen.judge.against import SidesJudge
 from ci_gen.judge.attempt import Judge
 from ci_gen.judge.other_runs import rules_for_one_repeat
-from ci_gen.judge.output import RunStatus
+from ci_gen.judge.run_status import RunStatus
 from ci_gen.metrics.follow import Follower
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.schedule import Action
 
-_GRACE = 1.0  # seconds in which a trainer may end by itself, and so say more than we can
+logger = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 1.0  # in which a trainer may end by itself, and so say more than we can
+
+
+@dataclass(frozen=True)
+class _RunFolder:
+    """The folder to which one run writes its metrics."""
+
+    path: Path
+    is_uninterrupted: bool  # False for a resumed run
 
 
 @dataclass
 class Stopper:
-    """A NaN ends any job, since it can never be accepted. With `fail_fast`, so does a wrong value."""
+    """Decides whether to end a running job early.
+
+    A NaN ends any job, since it can never be accepted. With `fail_fast`, so does a wrong value.
+    """
 
     judge: Judge | SidesJudge
     fail_fast: bool
+    # The next three hold the folders of runs.
     _followers: dict[Path, Follower] = field(default_factory=dict)
-    _doubted: set[Path] = field(default_factory=set)
-    _done: set[Path] = field(default_factory=set)
+    _suspect_folders: set[Path] = field(default_factory=set)  # a value there has looked wrong
+    _finished_folders: set[Path] = field(default_factory=set)
     _reference: Reference | None = None
-    _reasons: dict[Path, str | None] = field(default_factory=dict)  # for each attempt
-    _last_right: float = field(default_factory=time.monotonic)
-
-    @property
-    def head(self) -> Judge:
-        return self.judge.head if isinstance(self.judge, SidesJudge) else self.judge
+    _reasons: dict[Path, str] = field(default_factory=dict)  # to stop, by the attempt's output folder
+    _last_healthy_time: float = field(default_factory=time.monotonic)
 
     def __call__(self, output: Path) -> str | None:
-        reason = self._reasons[output] = self._reasons.get(output) or self._look(output)
-        if reason is None:
-            self._last_right = time.monotonic()
-        return reason if time.monotonic() - self._last_right > _GRACE else None
-
-    @functools.cached_property
-    def _of_base(self) -> Stopper | None:
-        return Stopper(self.judge.base, fail_fast=False) if isinstance(self.judge, SidesJudge) else None
-
-    def _look(self, output: Path) -> str | None:
-        if self._of_base and (reason := self._of_base._look(output)):
-            return reason
-        case = self.head.spec.case
-        traces = () if case.not_compared else self.head.traces(output)
-        for trace in (trace for trace in traces if trace.run.phase.judged and trace.has_begun):
-            for folder, is_full in self._runs(trace):
-                if folder in self._done:
-                    continue
-                follower = self._followers.setdefault(
-                    folder, Follower(folder, case.checks.wanted, trace.logs)
-                )
-                if wrong := self._first_wrong(
-                    folder, follower, self._reference_for(output) if is_full else None
-                ):
-                    where = f" at step {wrong.first_bad}" if isinstance(wrong.first_bad, int) else ""
-                    return f"stopped{where}: {wrong.metric} {wrong.summary}"
-                if trace.is_finished:
-                    self._done.add(folder)
-                    del self._followers[folder]
+        """Return why the attempt with this output folder should be ended now, or None."""
+        if output not in self._reasons:
+            reason = self._find_reason(output)
+            if reason is None:
+                self._last_healthy_time = time.monotonic()
+                return None
+            logger.debug("%s is certain to fail: %s", self._head_judge.spec.job.id, reason)
+            self._reasons[output] = reason
+        if time.monotonic() - self._last_healthy_time > _GRACE_SECONDS:
+            return self._reasons[output]
         return None
 
-    def _first_wrong(
-        self, folder: Path, follower: Follower, reference: Reference | None
-    ) -> MetricVerdict | None:
-        """Only what is new is looked at. A wrong value is then judged with all that came before it."""
-        new, checks = follower.new(), self.head.spec.case.checks
-        for metric in check_finite(new, checks, partial=True).failures if new else ():
-            if metric.finding is Finding.NOT_FINITE:
-                return metric
-        if not (new and self.fail_fast):
+    @property
+    def _head_judge(self) -> Judge:
+        """The judge of the job's own runs, as opposed to the base's under --against."""
+        if isinstance(self.judge, SidesJudge):
+            return self.judge.head
+        return self.judge
+
+    @functools.cached_property
+    def _base_stopper(self) -> Stopper | None:
+        """Under --against, the stopper that watches the base's runs for a NaN."""
+        if isinstance(self.judge, SidesJudge):
+            return Stopper(self.judge.base, fail_fast=False)
+        return None
+
+    def _find_reason(self, output: Path) -> str | None:
+        """Read what the runs logged since the last call, and describe a value that is certain to fail."""
+        if self._base_stopper:
+            reason = self._base_stopper._find_reason(output)
+            if reason:
+                return reason
+        if self._head_judge.spec.case.not_compared:
             return None
-        if folder not in self._doubted and not any(
-            one.bad or one.notes for one in self._verdicts(new, reference)
-        ):
+
+        for status in self._head_judge.run_statuses(output):
+            if not status.run.phase.judged or not status.has_begun:
+                continue
+            for folder in _run_folders(status):
+                failure = self._check_run(folder, status, output)
+                if failure:
+                    return _describe_stop(failure)
+        return None
+
+    def _check_run(self, folder: _RunFolder, status: RunStatus, output: Path) -> MetricVerdict | None:
+        """Return a certain failure in one run's new values. A finished run is read only once more."""
+        path = folder.path
+        if path in self._finished_folders:
             return None
-        self._doubted.add(folder)
+        if path not in self._followers:
+            self._followers[path] = Follower(path, self._head_judge.spec.case.checks.wanted, status.logs)
+
+        reference = None
+        if folder.is_uninterrupted:
+            reference = self._reference_for(output)
+        failure = self._find_certain_failure(path, reference)
+        if failure is None and status.is_finished:
+            self._finished_folders.add(path)
+            del self._followers[path]
+        return failure
+
+    def _find_certain_failure(self, folder: Path, reference: Reference | None) -> MetricVerdict | None:
+        """Return a failure that no later value of the run can undo.
+
+        Only the new values are judged at first. Once one looks wrong, all of the run's are judged together.
+        """
+        checks = self._head_judge.spec.case.checks
+        follower = self._followers[folder]
+        new_values = follower.new()
+        if not new_values:
+            return None
+        for verdict in check_finite(new_values, checks, partial=True).failures:
+            if verdict.finding is Finding.NOT_FINITE:
+                return verdict
+        if not self.fail_fast:
+            return None
+
+        if folder not in self._suspect_folders:
+            new_verdicts = self._judge_partial_run(new_values, reference)
+            # A forgiven outlier shows only as a note, and counts together with later ones.
+            if not any(verdict.bad or verdict.notes for verdict in new_verdicts):
+                return None
+            self._suspect_folders.add(folder)
+
         run = follower.so_far()
-        for verdict in self._verdicts(run, reference):
+        for verdict in self._judge_partial_run(run, reference):
             if verdict.finding is Finding.IMPOSSIBLE:
                 return verdict
             # A timing is judged over all repeats, so one repeat's is never certain.
@@ -97,35 +146,47 @@ class Stopper:
                 return verdict
         return None
 
-    def _verdicts(self, run: Measurements, reference: Reference | None) -> tuple[MetricVerdict, ...]:
-        checks = self.head.spec.case.checks
+    def _judge_partial_run(self, run: Measurements, reference: Reference | None) -> tuple[MetricVerdict, ...]:
+        checks = self._head_judge.spec.case.checks
         if reference is None or not reference.exists:
             return check_finite(run, checks, partial=True).metrics
         checks = rules_for_one_repeat(reference, checks)
         return compare(reference, run, checks, partial=True).metrics
 
     def _reference_for(self, output: Path) -> Reference | None:
+        """Return the reference, or None without `fail_fast` or while the base has not yet measured it."""
         if self.fail_fast and self._reference is None:
-            sides = self.judge if isinstance(self.judge, SidesJudge) else None
-            self._reference = sides.first_reference(output) if sides else self.head.reference
+            if isinstance(self.judge, SidesJudge):
+                self._reference = self.judge.early_reference(output)
+            else:
+                self._reference = self.judge.reference
         return self._reference
 
-    def _runs(self, trace: RunStatus) -> Iterator[tuple[Path, bool]]:
-        """The folder of each, and whether it is a full run and not a resumed one."""
-        folder = trace.run.folder(trace.output)
-        if trace.run.phase.action is not Action.SCRIPT:
-            yield folder, trace.run.phase.run_number == 1
-            return
-        with contextlib.suppress(OSError):
-            for repeat in [path for path in folder.iterdir() if path.name.isdigit()] or [folder]:
-                runs = [*repeat.glob("run_[12]"), *repeat.glob("tensorboard/run_[12]")]
-                yield from ((run, run.name != "run_2") for run in runs or [repeat])
+
+def _run_folders(status: RunStatus) -> Iterator[_RunFolder]:
+    """Yield the folder of a command's run, or of each run that a script has begun."""
+    folder = status.run.folder(status.output)
+    if status.run.phase.action is not Action.SCRIPT:
+        yield _RunFolder(folder, is_uninterrupted=status.run.phase.run_number == 1)
+        return
+    with contextlib.suppress(OSError):  # The script may not have made the folder yet.
+        repeat_folders = [path for path in folder.iterdir() if path.name.isdigit()]
+        for repeat in repeat_folders or [folder]:
+            runs = [*repeat.glob("run_[12]"), *repeat.glob("tensorboard/run_[12]")]
+            for run in runs or [repeat]:
+                yield _RunFolder(run, is_uninterrupted=run.name != "run_2")
+
+
+def _describe_stop(failure: MetricVerdict) -> str:
+    if isinstance(failure.first_bad, int):
+        return f"stopped at step {failure.first_bad}: {failure.metric} {failure.summary}"
+    return f"stopped: {failure.metric} {failure.summary}"
 
 
 def _has_every_rank(metric: str, run: Measurements, reference: Reference | None) -> bool:
-    """Say whether as many ranks have logged as in the reference. Until then, their mean is not final."""
+    """Return whether as many ranks have logged as in the reference. Until then, their mean is not final."""
     expected = reference.series.get(metric) if reference else None
-    seen = run.series[metric].ranks
+    logged_ranks = run.series[metric].ranks  # None if only one writer was seen
     if expected is None or expected.ranks is None:
-        return seen is None  # there may be several, and nothing says how many
-    return (seen or 1) >= expected.ranks
+        return logged_ranks is None  # If there are several, nothing says how many to wait for.
+    return (logged_ranks or 1) >= expected.ranks

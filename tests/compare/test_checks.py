@@ -3,8 +3,9 @@ import pytest
 from ci_gen.base.errors import InputError
 from ci_gen.base.schema import validate
 from ci_gen.base.yamlfile import parse_yaml
-from ci_gen.compare.checks import Source, read_checks
+from ci_gen.compare.checks import read_checks
 from ci_gen.compare.kinds import MetricKind
+from ci_gen.metrics.source import Source
 
 
 def checks(text, *inherited):

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from ci_gen.compare.runs import compare_repeats, compare_resumed
+from ci_gen.compare.resume import compare_resumed
+from ci_gen.compare.runs import compare_repeats
 from ci_gen.compare.verdict import Against, Finding
 from ci_gen.reports.verdict_text import headline
 from tests.makers import (
