@@ -1,34 +1,49 @@
-"""The fields of rows: nested ones under dotted names, and those that METRIC_SOURCE selects rows by."""
+"""The fields of rows: which one is the step or the label, and which rows METRIC_SOURCE selects by them."""
 
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ci_gen.base.errors import Position, bad_input, suggest
 from ci_gen.base.text import matches, some
-from ci_gen.metrics.lines import to_number
 from ci_gen.metrics.source import Source
 
-# In order of preference, and in any case.
-STEP_NAMES = ("step", "global_step", "_step", "iteration", "iter")
-KEY_NAMES = (*STEP_NAMES, "label", "train/global_step", "trainer/global_step")
-_COUNTER = re.compile(r"(?i)(^|[\W_])(steps?|iters?|iterations?|epochs?|updates?)([\W_](idx|num|no|count))?$")
-_REMEMBERED = 200
+# The names that mark a field as the step or the label, in order of preference. Case does not matter.
+_KEY_NAMES = (
+    "step",
+    "global_step",
+    "_step",
+    "iteration",
+    "iter",
+    "label",
+    "train/global_step",
+    "trainer/global_step",
+)
+_COUNTER_NAME = re.compile(
+    r"(?i)(^|[\W_])(steps?|iters?|iterations?|epochs?|updates?)([\W_](idx|num|no|count))?$"
+)
+# How many field names, and how many values of a field, are remembered for messages.
+_MAX_REMEMBERED = 200
 
 
-def key_name(names: Iterable[str]) -> str | None:
-    """Return the field that is the step or the label by its name."""
-    by_folded = {name.lower(): name for name in names}
-    return next((by_folded[name] for name in KEY_NAMES if name in by_folded), None)
+def find_key_field(names: Iterable[str]) -> str | None:
+    """Return the field whose name marks it as the step or the label."""
+    by_lower_case = {name.lower(): name for name in names}
+    for key_name in _KEY_NAMES:
+        if key_name in by_lower_case:
+            return by_lower_case[key_name]
+    return None
 
 
-def flattened(row: Mapping[str, Any]) -> dict[str, Any]:
+def flatten(row: Mapping[str, Any]) -> dict[str, Any]:
     """Return the row with the fields of nested objects under dotted names, such as `data.loss`."""
     flat: dict[str, Any] = {}
-    pending = [("", row)]
-    for prefix, fields in pending:  # the list grows meanwhile
+    pending = deque([("", row)])
+    while pending:
+        prefix, fields = pending.popleft()
         for name, cell in fields.items():
             if isinstance(cell, dict):
                 pending.append((f"{prefix}{name}.", cell))
@@ -37,94 +52,135 @@ def flattened(row: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def as_text(cell: Any) -> str:
-    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+def to_number(text: str) -> float | None:
+    """Return the number in a text, or None if it is not one."""
+    try:
+        return float(text)
+    except ValueError:
+        return None
 
 
 def label_of(row: Mapping[str, Any], fields: Iterable[str]) -> str | None:
-    """Return the name that these fields give a row. Among several, a number keeps its field's name."""
-    present = {name: as_text(row[name]) for name in fields if row.get(name) is not None}
-    if len(present) == 1:
-        return next(iter(present.values()))
-    words = (text if to_number(text) is None else f"{name}={text}" for name, text in present.items())
+    """Return the label that these fields give a row, such as `decode` or `decode batch_size=8`."""
+    texts = {name: _cell_text(row[name]) for name in fields if row.get(name) is not None}
+    if len(texts) == 1:
+        (label,) = texts.values()
+        return label
+
+    words = []
+    for name, text in texts.items():
+        if to_number(text) is None:
+            words.append(text)
+        else:
+            words.append(f"{name}={text}")
     return " ".join(words) or None
 
 
-class FieldsSeen:
-    """Selects a file's rows, and remembers enough of them to explain a setting that fits none."""
+def _cell_text(cell: Any) -> str:
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return str(cell)
+
+
+class RowSelector:
+    """Selects a file's rows by `where`, and remembers enough of them to explain a setting that fits none."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._names: dict[str, None] = {}
-        self._filtered_values: dict[str, dict[str, None]] = {name: {} for name, _ in source.where}
-        self._has_selected = False
-        self._last_counts: dict[str, float] | None = None  # of the fields that have risen in every row
+        # These dictionaries serve as ordered sets.
+        self._field_names: dict[str, None] = {}
+        self._values_of_where_fields: dict[str, dict[str, None]] = {name: {} for name, _ in source.where}
+        self._has_selected_a_row = False
         self._rows_without_key = 0
-        self.key: str | None = None  # the field that was taken as the step or label by its name
+        # The latest value of each field that has risen in every row without a key.
+        self._counters: dict[str, float] | None = None
+        self.key_field: str | None = None  # the first field that was taken as the key because of its name
 
     @property
-    def counter(self) -> str | None:
-        """A field that counts the rows that have no step, as `current_steps` does."""
-        if self._rows_without_key < 2 or not self._last_counts:
+    def counter_field(self) -> str | None:
+        """A field such as `current_steps` that counts the rows without a step. Epochs are the last choice."""
+        if self._rows_without_key < 2 or not self._counters:
             return None
-        return min(self._last_counts, key=lambda name: "epoch" in name.lower())
+        return min(self._counters, key=lambda name: "epoch" in name.lower())
 
     def selects(self, row: Mapping[str, Any]) -> bool:
-        """Say whether the row counts under `where`."""
-        if len(self._names) < _REMEMBERED:
-            self._names.update(dict.fromkeys(name for name, cell in row.items() if cell is not None))
+        """Return whether the row matches `where`, and remember its fields."""
+        if len(self._field_names) < _MAX_REMEMBERED:
+            for name, cell in row.items():
+                if cell is not None:
+                    self._field_names[name] = None
+
         is_selected = True
-        for name, allowed in self._source.where:
+        for name, allowed_values in self._source.where:
             if row.get(name) is None:
                 is_selected = False
                 continue
-            self._names[name] = None
-            text = as_text(row[name])
-            if len(self._filtered_values[name]) < _REMEMBERED:
-                self._filtered_values[name][text] = None
-            is_selected = is_selected and any(_is_same(text, wanted) for wanted in allowed)
-        self._has_selected = self._has_selected or is_selected
+            self._field_names[name] = None
+            text = _cell_text(row[name])
+            if len(self._values_of_where_fields[name]) < _MAX_REMEMBERED:
+                self._values_of_where_fields[name][text] = None
+            if is_selected:
+                is_selected = any(_matches_value(text, allowed) for allowed in allowed_values)
+
+        if is_selected:
+            self._has_selected_a_row = True
         return is_selected
 
-    def note_row_without_key(self, row: Mapping[str, Any]) -> None:
-        self._rows_without_key += 1
-        before = self._last_counts
-        names = filter(_COUNTER.search, row) if before is None else before
-        counts = {}
-        for name in names:
-            count = to_number(str(row.get(name)))
-            if count is not None and count.is_integer() and (before is None or count > before[name]):
-                counts[name] = count
-        self._last_counts = counts
+    def note_key_field(self, name: str | None) -> None:
+        """Remember the field that was taken as the step or the label, if it is the first."""
+        if not self.key_field:
+            self.key_field = name
 
-    def check(self, *, has_values: bool, where: str) -> None:
-        """Raise if the values were read without the field that was given as their step or label."""
-        if not (has_values and self._names) or len(self._names) >= _REMEMBERED:
+    def note_row_without_key(self, row: Mapping[str, Any]) -> None:
+        """Count a row that has no step and no label, and track the fields that may count such rows."""
+        self._rows_without_key += 1
+        previous = self._counters
+        if previous is None:
+            candidates = [name for name in row if _COUNTER_NAME.search(name)]
+        else:
+            candidates = list(previous)
+
+        self._counters = {}
+        for name in candidates:
+            count = to_number(str(row.get(name)))
+            if count is None or not count.is_integer():
+                continue
+            if previous is None or count > previous[name]:
+                self._counters[name] = count
+
+    def check_key_fields_exist(self, position: Position) -> None:
+        """Raise if no row had a field that METRIC_SOURCE gives as the step or the label."""
+        knows_all_fields = 0 < len(self._field_names) < _MAX_REMEMBERED
+        if not knows_all_fields:
             return
-        for name in filter(None, (self._source.step_field, *self._source.label)):
-            if name not in self._names:
-                hint = suggest(name, self._names, "The rows have")
-                raise bad_input(
-                    f"no row has the field '{name}' that METRIC_SOURCE names", hint, Position(where)
-                )
+        for name in (self._source.step_field, *self._source.label):
+            if name and name not in self._field_names:
+                hint = suggest(name, self._field_names, "The rows have")
+                raise bad_input(f"no row has the field '{name}' that METRIC_SOURCE names", hint, position)
 
     def hints(self) -> Iterator[str]:
-        if self.counter and not self._source.step:
+        """Yield advice on a field that could be the step, and on a `where` that selected no row."""
+        counter = self.counter_field
+        if counter and not self._source.step:
             yield (
                 "its rows are numbered from 1, since they have no step. "
-                f"To go by '{self.counter}', add 'METRIC_SOURCE: {{step: {self.counter}}}'."
+                f"To go by '{counter}', add 'METRIC_SOURCE: {{step: {counter}}}'."
             )
-        if self._has_selected or not self._names:
+        if self._has_selected_a_row or not self._field_names:
             return
-        for name, values in self._filtered_values.items():
+        for name, values in self._values_of_where_fields.items():
             if values:
                 yield f"no row matches 'where'. The values of '{name}' are {some(values, 8)}."
             else:
-                hint = suggest(name, self._names, "The rows have")
+                hint = suggest(name, self._field_names, "The rows have")
                 yield f"no row has the field '{name}' of 'where'. {hint}"
 
 
-def _is_same(text: str, wanted: str) -> bool:
-    if matches(text, wanted) or (text.lower() in ("true", "false") and text.lower() == wanted.lower()):
+def _matches_value(text: str, allowed: str) -> bool:
+    """Return whether a cell matches a value of `where`: as a glob, as a boolean or as a number."""
+    if matches(text, allowed):
         return True
-    return to_number(text) is not None and to_number(text) == to_number(wanted)
+    if text.lower() in ("true", "false"):
+        return text.lower() == allowed.lower()
+    number = to_number(text)
+    return number is not None and number == to_number(allowed)

@@ -1,153 +1,220 @@
-"""Follows a run's files as they grow, reading each from where it last stopped."""
+"""Follows a run's files while they grow, reading each from where it last stopped."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError
-from ci_gen.metrics.file import File
-from ci_gen.metrics.formats.registry import WHOLE_FORMATS
-from ci_gen.metrics.places import Place, sides_of
-from ci_gen.metrics.read import combine
-from ci_gen.metrics.series import Key, Measurements, Series, Value, is_rising
+from ci_gen.metrics.formats.interface import Format
+from ci_gen.metrics.formats.registry import is_plugin
+from ci_gen.metrics.metric_file import MetricFile
+from ci_gen.metrics.places import Place, PlacesByRank, find_places
+from ci_gen.metrics.read import combine_places
+from ci_gen.metrics.series import Key, Measurements, Precision, Series, Value, is_rising
 from ci_gen.metrics.source import Source
 
-_SAMPLE = 512
+_FINGERPRINT_BYTES = 512
 
 
 @dataclass
-class _Watched:
-    file: File
-    stamp: tuple[int, int] = (0, 0)  # its size and time of change when it was last read
-    sample: bytes = b""  # of its start and its end then
+class _WatchedFile:
+    """A file, and its state when it was last read."""
+
+    file: MetricFile
+    size: int = 0
+    modified_ns: int = 0
+    fingerprint: bytes = b""
     error: InputError | None = None
-    taken: dict[str, int] = field(default_factory=dict)  # how many values of each metric were looked at
+    counts_seen: dict[str, int] = field(default_factory=dict)  # how many of each metric's values were seen
+
+    def can_continue(self) -> bool:
+        """Return whether reading can go on from where it stopped, rather than start again."""
+        formats = self.file.formats
+        if not all(format_.is_incremental for format_ in formats):
+            return False
+        if self.error and self.file.given_format is None and any(map(is_plugin, formats)):
+            return False  # The plug-in may have mistaken the start of a log in a built-in format for its own.
+        # Lightning writes its CSV file anew when a column is added.
+        return self.fingerprint == _fingerprint(self.file.path, self.size)
+
+    def read(self, is_growing: bool) -> None:
+        """Read what is new. An error is kept, and ends the reading."""
+        if self.error:
+            return
+        try:
+            self.file.read(is_growing)
+        except InputError as error:
+            self.error = error
 
 
 class Follower:
-    """The arguments are those of `read_run`. The files need not exist yet."""
+    """Reports a running job's new values. It takes the arguments of `read_run`; the files need not exist."""
 
     def __init__(self, folder: Path, source: Source, logs: Sequence[Path] = ()) -> None:
-        self._folder, self._source, self._logs = folder, source, logs
-        self._sides: dict[Path, list[Place]] = {}
-        self._watched: dict[Path, _Watched] = {}
-        self._given: dict[str, dict[Key, Value]] = {}
-        self._homes: dict[str, _Watched] = {}  # the one file that has a metric, while its steps only rise
-        self._is_plain = True
+        self._folder = folder
+        self._source = source
+        self._logs = logs
+        self._places_by_rank: PlacesByRank = {}
+        self._watched: dict[Path, _WatchedFile] = {}
+        self._reported: dict[str, dict[Key, Value]] = {}
         self._is_finished = False
+        # The fast path serves while each metric is in only one file, and its steps only rise.
+        self._can_use_fast_path = True
+        self._file_of_metric: dict[str, _WatchedFile] = {}
 
     def new(self, finished: bool = False) -> Measurements:
-        """The values that are new or changed. A half-written record is left for the next call.
+        """Return the values that are new or changed. A half-written record is left for the next call.
 
         A file that cannot be read gives nothing here; `read_run` says why.
         """
         self._is_finished = finished
-        self._sides = sides_of(self._folder, self._source, self._logs)
-        if not finished:  # a store that its own library reads is too slow to be asked again and again
-            for places in self._sides.values():
-                places[:] = [place for place in places if place.format != "mlflow"]
-        places = [place for side in self._sides.values() for place in side]
-        changed = [path for place in places for path in place.files if self._advance(path, place.format)]
-        if not changed:
+        changed_files = self._read_changed_files()
+        if not changed_files:
             return Measurements()
-        fresh = self._appended([self._watched[path] for path in changed]) if self._is_plain else None
-        if fresh is None:
-            fresh = {name: self._unseen(name, series) for name, series in self._all().series.items()}
-            # The files may be of the usual kind again, as after a rewrite.
-            self._homes.clear()
-            for watched in self._watched.values():
-                watched.taken.clear()
-            self._is_plain = self._appended(list(self._watched.values())) is not None
-        for name, series in fresh.items():
-            self._given.setdefault(name, {}).update(series.values)
-        return Measurements({name: series for name, series in fresh.items() if series.values})
+
+        new_series = None
+        if self._can_use_fast_path:
+            new_series = self._appended_values(changed_files)
+        if new_series is None:
+            run = self._combine_all()
+            new_series = {name: self._unreported(name, series) for name, series in run.series.items()}
+            self._retry_fast_path()
+
+        for name, series in new_series.items():
+            self._reported.setdefault(name, {}).update(series.values)
+        return Measurements({name: series for name, series in new_series.items() if series.values})
 
     def so_far(self) -> Measurements:
-        """All values up to the last call of `new`, as far as every rank that has been seen has got."""
-        run = self._all()
+        """Return all values up to the last call of `new`, as far as every known rank has got."""
+        run = self._combine_all()
         if self._is_finished:
             return run
-        return replace(run, series={name: _settled(series) for name, series in run.series.items()})
+        return replace(run, series={name: _settled_steps(series) for name, series in run.series.items()})
 
-    def _advance(self, path: Path, format_: str | None) -> bool:
-        """Whether the file has changed."""
+    def _read_changed_files(self) -> list[_WatchedFile]:
+        """Look for the run's files, and read and return those that have changed."""
+        try:
+            self._places_by_rank = find_places(self._folder, self._source, self._logs)
+        except InputError:
+            return []  # The format is unknown, or its plug-in is broken.
+
+        changed_files = []
+        for places in self._places_by_rank.values():
+            if not self._is_finished:
+                places[:] = [place for place in places if _can_be_polled(place)]
+            for place in places:
+                for path in place.files:
+                    if self._read_if_changed(path, place.format):
+                        changed_files.append(self._watched[path])
+        return changed_files
+
+    def _read_if_changed(self, path: Path, format_: Format | None) -> bool:
+        """Read a file if it has changed or the run has finished, and return whether it did so."""
         watched = self._watched.get(path)
         try:
             status = path.stat()
-            stamp = (status.st_size, status.st_mtime_ns)
-            if watched and watched.stamp == stamp and not self._is_finished:
-                return False
-            # Lightning writes its CSV file anew when a column is added.
-            if (
-                watched is None
-                or watched.file.cursors.keys() & WHOLE_FORMATS
-                or watched.sample != _sample(path, watched.stamp[0])
-            ):
-                watched = self._watched[path] = _Watched(File(path, self._source, format_))
-            watched.stamp, watched.sample = stamp, _sample(path, stamp[0])
+            if watched and not self._is_finished:
+                is_unchanged = watched.size == status.st_size and watched.modified_ns == status.st_mtime_ns
+                if is_unchanged:
+                    return False
+            if watched is None or not watched.can_continue():
+                watched = _WatchedFile(MetricFile(path, self._source, format_))
+                self._watched[path] = watched
+            watched.fingerprint = _fingerprint(path, status.st_size)
+            watched.size = status.st_size
+            watched.modified_ns = status.st_mtime_ns
         except OSError:
             return False
-        try:
-            if not watched.error:
-                watched.file.read(is_growing=not self._is_finished)
-        except InputError as error:
-            watched.error = error
+        watched.read(is_growing=not self._is_finished)
         return True
 
-    def _appended(self, changed: list[_Watched]) -> dict[str, Series] | None:
-        """The usual case, in which no earlier value has to be looked at. None for any other."""
-        fresh = {}
-        for watched in changed:
-            into = watched.file.into
-            if (watched.error and into.stepped) or not into.has_only_plain_steps:
-                return None
-            for own, logged in into.stepped.items():
-                all_steps, all_values = logged.keys, logged.values
-                name, start = into.renamed(own), watched.taken.get(own, 0)
-                steps, last = all_steps[start:], list(all_steps[start - 1 : start])
-                is_alone = self._homes.setdefault(name, watched) is watched and name not in fresh
-                if not is_alone or not is_rising(last + steps):
-                    return None
-                values: dict[Key, Value] = dict(zip(steps, all_values[start:], strict=True))
-                fresh[name] = Series(values, "float32" if own in into.float32 else "full")
-                watched.taken[own] = len(all_steps)
-        return fresh
+    def _appended_values(self, files: list[_WatchedFile]) -> dict[str, Series] | None:
+        """Return the values appended to these files, without looking at earlier ones.
 
-    def _unseen(self, name: str, series: Series) -> Series:
-        given = self._given.get(name, {})
-        values = {
-            key: value
-            for key, value in series.values.items()
-            if key not in given or (given[key] != value and (value == value or given[key] == given[key]))
-        }
+        This is the fast path. It returns None if values may have to be merged or replaced.
+        """
+        appended = {}
+        for watched in files:
+            collector = watched.file.collector
+            if (watched.error and collector.stepped) or not collector.has_only_plain_steps:
+                return None
+            for name_in_file, logged in collector.stepped.items():
+                name = collector.renamed(name_in_file)
+                first_file = self._file_of_metric.setdefault(name, watched)
+                if first_file is not watched or name in appended:
+                    return None
+
+                start = watched.counts_seen.get(name_in_file, 0)
+                last_seen = max(start - 1, 0)
+                if not is_rising(logged.keys[last_seen:]):
+                    return None
+
+                values: dict[Key, Value] = dict(zip(logged.keys[start:], logged.values[start:], strict=True))
+                precision: Precision = "float32" if collector.is_float32(name_in_file) else "full"
+                appended[name] = Series(values, precision)
+                watched.counts_seen[name_in_file] = len(logged.keys)
+        return appended
+
+    def _retry_fast_path(self) -> None:
+        """Check all values from the start, since the fast path may serve again, as after a rewrite."""
+        self._file_of_metric.clear()
+        for watched in self._watched.values():
+            watched.counts_seen.clear()
+        self._can_use_fast_path = self._appended_values(list(self._watched.values())) is not None
+
+    def _unreported(self, name: str, series: Series) -> Series:
+        """Return the part of a series that `new` has not returned with these values."""
+        reported = self._reported.get(name, {})
+        values = {}
+        for key, value in series.values.items():
+            if key not in reported or not _is_same(reported[key], value):
+                values[key] = value
         return replace(series, values=values)
 
-    def _all(self) -> Measurements:
-        with contextlib.suppress(InputError):
-            return combine(self._folder, self._sides, self._source, self._opened)
-        return Measurements()
+    def _combine_all(self) -> Measurements:
+        """Return the run from everything read so far, or an empty one if that is an error."""
+        try:
+            return combine_places(self._folder, self._places_by_rank, self._source, self._file_as_read)
+        except InputError:
+            return Measurements()
 
-    def _opened(self, path: Path, format_: str | None) -> File:
-        watched = self._watched.get(path) or _Watched(File(path, self._source, format_))
+    def _file_as_read(self, path: Path, format_: Format | None) -> MetricFile:
+        """Return a file as far as it has been read, or raise the error that ended its reading."""
+        watched = self._watched.get(path)
+        if watched is None:
+            return MetricFile(path, self._source, format_)
         if watched.error:
             raise watched.error
         return watched.file
 
 
-def _settled(series: Series) -> Series:
-    """Return the steps that no rank is still to log. Of a lone step, that cannot be told yet."""
+def _can_be_polled(place: Place) -> bool:
+    return place.format is None or place.format.can_be_polled
+
+
+def _is_same(first: Value, second: Value) -> bool:
+    """Return whether two values are equal or both NaN, which alone differs from itself."""
+    return first == second or (first != first and second != second)
+
+
+def _settled_steps(series: Series) -> Series:
+    """Return the series without the steps that a rank may still log. For a single step, that is unknown."""
     if series.is_labelled:
         return series
-    steps = series.steps if len(series.values) > 1 else []
+    steps = series.steps
+    if len(steps) == 1:
+        steps = []
     if isinstance(series.incomplete_from, int):
         steps = [step for step in steps if step < series.incomplete_from]
     return replace(series, values={step: series.values[step] for step in steps})
 
 
-def _sample(path: Path, size: int) -> bytes:
+def _fingerprint(path: Path, size: int) -> bytes:
+    """Return the start and the end of a file's first `size` bytes, which change if it is written anew."""
+    length = min(size, _FINGERPRINT_BYTES)
     with path.open("rb") as file:
-        start = file.read(min(size, _SAMPLE))
-        return start + file.read(size - file.seek(max(0, size - _SAMPLE)))
+        start = file.read(length)
+        file.seek(size - length)
+        return start + file.read(length)

@@ -1,15 +1,14 @@
-"""The JSON forms that hold measured values. A golden and a run's output are read alike."""
+"""Recognises and decodes the JSON forms that hold measured values, in goldens and in a run's output alike."""
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ci_gen.base.errors import Position, bad_input, suggest
 from ci_gen.base.jsonfile import parse_json
@@ -25,278 +24,369 @@ from ci_gen.metrics.series import (
     is_step,
 )
 
+BASELINES_FILE = "baseline_values.json"
+
 # In Megatron-LM's files this exact string pads a step that was not logged. A real NaN is written "NaN".
 NOT_LOGGED = "nan"
 MEGATRON_DECIMALS = 5
-_MAX_STEP = 2**63
-
-
-class BadValue(Exception):
-    """The message reads on from the metric's name."""
-
-
-def decode_series(name: str, entry: dict[str, Any]) -> Series:
-    raw, sampling = entry.get("values"), None
-    if isinstance(raw, dict) and entry.get("keyed_by") == "label":
-        return _with_details(decode_labelled(name, raw, _precision(entry.get("precision", "full"))), entry)
-    if isinstance(raw, list):
-        sampling = _sampling(entry, len(raw))
-        raw = {sampling.start + index * sampling.interval + 1: value for index, value in enumerate(raw)}
-    elif not isinstance(raw, dict):
-        raise BadValue("has no map or list of 'values'")
-    numbers, unlogged = step_map(raw, NOT_LOGGED)
-    if "precision" in entry:
-        precision = _precision(entry["precision"])
-    else:
-        rounded = all(
-            round(value, MEGATRON_DECIMALS) == value for value in numbers.values() if value == value
-        )
-        precision = MEGATRON_DECIMALS if rounded else "full"
-    return _with_details(Series(numbers, precision, unlogged, sampling), entry)
-
-
-def _with_details(series: Series, entry: dict[str, Any]) -> Series:
-    unit, ranks, skipped = entry.get("unit"), entry.get("ranks"), entry.get("skipped_steps", [])
-    if not isinstance(skipped, list):
-        raise BadValue("needs a list as its 'skipped_steps'")
-    return replace(
-        series,
-        unit=unit if isinstance(unit, str) else None,
-        ranks=None if ranks is None else whole_number(ranks, "the number of ranks"),
-        skipped_steps=tuple(whole_number(step, "the skipped step") for step in skipped),
-    )
-
-
-def step_map(raw: dict[Any, Any], blank: str | None) -> tuple[dict[Key, float], tuple[int, ...]]:
-    """The values by rising step, and the steps that hold null or the blank."""
-    with contextlib.suppress(ValueError):  # the usual file needs no call for each value
-        steps = list(map(int, raw))
-        is_plain = set(map(type, raw.values())) == {float} and is_rising(steps)
-        if is_plain and max(-steps[0], steps[-1]) < _MAX_STEP:
-            return dict(zip(steps, raw.values(), strict=True)), ()
-    by_step = {whole_number(key, "the step"): value for key, value in raw.items()}
-    if len(by_step) < len(raw):
-        raise BadValue("lists a step twice")
-    numbers: dict[Key, float] = {
-        step: number(value, f"step {step}")
-        for step in sorted(by_step)
-        if (value := by_step[step]) is not None and value != blank
-    }
-    return numbers, tuple(sorted(by_step.keys() - numbers.keys()))
-
-
-def decode_labelled(name: str, raw: dict[str, Any], precision: Precision = "full") -> Series:
-    values: dict[Key, Value] = {}
-    for label, value in raw.items():
-        if name == "generated_text" and isinstance(value, str):
-            values[label] = value
-        elif isinstance(value, list):
-            values[label] = _numbers(value, f"'{label}'")
-        elif isinstance(value, dict):
-            values[label] = _routing(value, f"'{label}'")
-        else:
-            values[label] = number(value, f"'{label}'")
-    return Series(values, precision)
-
-
-def number(value: Any, where: str) -> float:
-    if type(value) is float:
-        return value
-    try:
-        if type(value) in (int, str):
-            return float(value)
-    except OverflowError:
-        return math.inf
-    except ValueError:
-        pass
-    raise BadValue(f"has {_shown(value)} at {where}, which is not a number")
-
-
-def whole_number(value: Any, what: str) -> int:
-    """Also from `3.0` and `"3"`."""
-    try:
-        if type(value) in (int, float, str) and float(value).is_integer() and abs(float(value)) < _MAX_STEP:
-            return value if isinstance(value, int) else int(float(value))
-    except (ValueError, OverflowError):
-        pass
-    raise BadValue(f"has {what} {_shown(value)}, which is not a whole number")
-
-
-def _numbers(values: Any, where: str) -> tuple[float, ...]:
-    if not isinstance(values, list):
-        raise BadValue(f"has {_shown(values)} at {where}, where a list belongs")
-    return tuple(number(value, where) for value in values)
-
-
-def _routing(by_token: dict[str, Any], where: str) -> Routing:
-    if not all(isinstance(layers, list) for layers in by_token.values()):
-        raise BadValue(f"needs a list of layers for each token at {where}")
-    return {
-        whole_number(token, "the token"): tuple(tuple(sorted(_numbers(experts, where))) for experts in layers)
-        for token, layers in by_token.items()
-    }
-
-
-def _sampling(entry: dict[str, Any], count: int) -> Sampling:
-    start = whole_number(entry.get("start_step", 0), "start_step")
-    interval = whole_number(entry.get("step_interval", 1), "step_interval")
-    if start < 0 or interval < 1:
-        raise BadValue("needs a start_step of at least 0 and a step_interval of at least 1")
-    sampled = start + (count - 1) * interval + 1 if count else 0
-    return Sampling(start, interval, max(sampled, whole_number(entry.get("end_step", 0), "end_step")))
-
-
-def _precision(value: Any) -> Precision:
-    if value == "full":
-        return "full"
-    if value == "float32":
-        return "float32"
-    if str(value) in map(str, range(18)):
-        return int(value)
-    raise BadValue(f"has the precision {_shown(value)}, not 'full', 'float32' or a number of decimals")
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, (list, dict)):
-        return "a list" if isinstance(value, list) else "a map"
-    return "null" if value is None else repr(value)[:40]
-
 
 # In the forms that have no object for a metric, what ci-gen adds goes under this key of the first record.
 EXTRAS = "ci_gen"
+
+# The fields of an inference request.
 ROUTING = "routing_indices"
 ROUTING_TOKENS = "routing_indices_token_indices"
-
 OUTPUTS = ("generated_tokens", "generated_text", "logprobs")
-_LISTS = (*OUTPUTS, "prompt_logprobs", "generated_logprobs", ROUTING)
+_NON_NUMERIC_METRICS = (*OUTPUTS, "prompt_logprobs", "generated_logprobs", ROUTING)
 
-BASELINES_FILE = "baseline_values.json"
+MAX_STEP = 2**63
+_DECIMALS_AS_TEXT = frozenset(map(str, range(18)))
+_SIMPLEST_FORM = 'The simplest form is {"lm loss": {"values": {"1": 10.8, "2": 10.7}}}.'
+
+
+class BadValue(Exception):
+    """A value cannot be decoded. The message continues a sentence that starts with the metric's name."""
 
 
 class Form(enum.Enum):
+    """The layout of a JSON object of measured values."""
+
     SERIES = "series"  # {metric: {"values": by step, by label or as a list}}
     REQUESTS = "requests"  # {request id: {field: value}}, beside values of the whole run
     RECORDS = "records"  # {label: {metric: number}}
     BASELINES = "baselines"  # {platform: {label: {metric: number}}}
 
 
+class _Cell(NamedTuple):
+    metric: str
+    label: str
+    value: Any
+
+
 @dataclass(frozen=True)
 class Document:
-    """Decodes a series only when it is asked for."""
+    """A JSON object in a known form. It decodes a series only when that is asked for."""
 
     form: Form
-    data: dict[str, Any]  # of baselines, one platform's part
+    data: dict[str, Any]  # of baselines, only one platform's part
     position: Position
 
     @cached_property
     def names(self) -> tuple[str, ...]:
+        """The names of the metrics."""
         if self.form is Form.SERIES:
-            return tuple(name for name, entry in self.data.items() if isinstance(entry, dict))
-        return tuple(dict.fromkeys(name for name, _, _ in self._cells()))
-
-    def series(self, name: str) -> Series:
-        try:
-            if self.form is Form.SERIES:
-                return decode_series(name, self.data[name])
-            return decode_labelled(name, {label: value for own, label, value in self._cells() if own == name})
-        except BadValue as error:
-            raise bad_input(
-                f"'{name}' {error}", "Correct it, or record the file again.", self.position
-            ) from None
-
-    def extras(self, name: str) -> dict[str, Any]:
-        """The object that holds a metric's noise band and origin."""
-        found: Any = self.data
-        for key in (name,) if self.form is Form.SERIES else (next(iter(self.records), ""), EXTRAS, name):
-            found = found.get(key) if isinstance(found, dict) else None
-        return found if isinstance(found, dict) else {}
+            return tuple(self.records)
+        return tuple(dict.fromkeys(cell.metric for cell in self._cells))
 
     @property
     def records(self) -> dict[str, dict[str, Any]]:
+        """The entries at the top that are objects."""
         return {label: record for label, record in self.data.items() if isinstance(record, dict)}
 
-    def _cells(self) -> Iterator[tuple[str, str, Any]]:
-        for label, record in self.data.items():
-            if not isinstance(record, dict):
-                if is_number(record) or (isinstance(record, list) and record):
-                    yield label, WHOLE_RUN, record
-                continue
-            for name, value in record.items():
-                if name == ROUTING and isinstance(value, list):
-                    yield name, label, _by_token(value, record.get(ROUTING_TOKENS))
-                elif value is not None and name != "id" and (name in _LISTS or is_number(value)):
-                    yield name, label, value
+    def series(self, name: str) -> Series:
+        """Decode one metric. Raises InputError."""
+        try:
+            if self.form is Form.SERIES:
+                return _decode_series(name, self.data[name])
+            values = {cell.label: cell.value for cell in self._cells if cell.metric == name}
+            return _decode_labelled(name, values)
+        except BadValue as error:
+            hint = "Correct it, or record the file again."
+            raise bad_input(f"'{name}' {error}", hint, self.position) from None
+
+    def extras(self, name: str) -> dict[str, Any]:
+        """Return the object that holds a metric's noise band and origin, or an empty one."""
+        if self.form is Form.SERIES:
+            keys = [name]
+        else:
+            first_label = next(iter(self.records), "")
+            keys = [first_label, EXTRAS, name]
+
+        node = self.data
+        for key in keys:
+            if not isinstance(node.get(key), dict):
+                return {}
+            node = node[key]
+        return node
+
+    @property
+    def _cells(self) -> Iterator[_Cell]:
+        """Every measured value of a form other than SERIES."""
+        for key, entry in self.data.items():
+            if isinstance(entry, dict):
+                yield from _cells_of_record(key, entry)
+            elif is_number(entry) or (isinstance(entry, list) and entry):
+                yield _Cell(key, WHOLE_RUN, entry)
+
+
+def _cells_of_record(label: str, record: dict[str, Any]) -> Iterator[_Cell]:
+    for name, value in record.items():
+        if value is None or name == "id":
+            continue
+        if name == ROUTING and isinstance(value, list):
+            yield _Cell(name, label, _routing_by_token(value, record.get(ROUTING_TOKENS)))
+        elif name in _NON_NUMERIC_METRICS or is_number(value):
+            yield _Cell(name, label, value)
+
+
+def _routing_by_token(routing: list[Any], tokens: Any) -> dict[str, Any] | None:
+    """Return each token's routing by its index, or None if `tokens` does not fit.
+
+    A run has the routing of every token. A golden may keep a sample, and then lists its tokens.
+    """
+    if tokens is None:
+        tokens = list(range(len(routing)))
+    if not isinstance(tokens, list) or len(tokens) != len(routing):
+        return None
+    return {str(token): layers for token, layers in zip(tokens, routing, strict=True)}
+
+
+# Recognising the form
 
 
 def parse_object(text: str, position: Position, *, unique_keys: bool = True) -> dict[str, Any]:
-    data = parse_json(text, position, unique_keys=unique_keys) if text and not text.isspace() else {}
-    if isinstance(data, str) and data.lstrip().startswith("{"):  # encoded twice
-        data = parse_json(data, position)
+    """Parse a JSON object. A blank text gives an empty one."""
+    if not text or text.isspace():
+        return {}
+    data = parse_json(text, position, unique_keys=unique_keys)
+    if isinstance(data, str) and data.lstrip().startswith("{"):
+        data = parse_json(data, position)  # It was encoded twice.
     if not isinstance(data, dict):
-        raise bad_input("expected a JSON object", _SHAPE, position)
+        raise bad_input("expected a JSON object", _SIMPLEST_FORM, position)
     return data
 
 
 def document_of(data: dict[str, Any], position: Position, platform: str | None = None) -> Document:
+    """Return the object as a document, or raise if its form is unknown. `platform` picks the baselines."""
     form = form_of(data)
     if form is None:
-        raise bad_input("the file holds no values in a known form", _SHAPE, position)
-    if form is Form.REQUESTS and any(name in data for name in OUTPUTS):
-        data = {str(data.get("id", 0)): data}
+        raise bad_input("the file holds no values in a known form", _SIMPLEST_FORM, position)
+    if form is Form.REQUESTS and _is_request(data):
+        request_id = str(data.get("id", 0))
+        data = {request_id: data}
     if form is Form.BASELINES:
         key = platform_key(data, platform)
+        if key is None and platform:
+            raise bad_input(f"it has no baseline for '{platform}'", suggest(platform, data), position)
         if key is None:
-            cause = f"it has no baseline for '{platform}'" if platform else "it holds several platforms"
-            hint = suggest(platform, data) if platform else f"Choose with --platform: {', '.join(data)}."
-            raise bad_input(cause, hint, position)
+            hint = f"Choose with --platform: {', '.join(data)}."
+            raise bad_input("it holds several platforms", hint, position)
         data = data[key]
     return Document(form, data, position)
 
 
 def form_of(data: dict[str, Any]) -> Form | None:
+    """Return the form of a JSON object, or None if it has none of them."""
     records = [record for record in data.values() if isinstance(record, dict)]
     if any("values" in record for record in records):
         return Form.SERIES
-    if any(name in record for record in (data, *records) for name in OUTPUTS):
+    if _is_request(data) or any(map(_is_request, records)):
         return Form.REQUESTS
     if not records or len(records) < len(data) or is_by_step(data):
         return None
-    if all(isinstance(inner, dict) for record in records for inner in record.values()):
+
+    cells: list[Any] = []
+    for record in records:
+        cells += record.values()
+    if all(isinstance(cell, dict) for cell in cells):
         return Form.BASELINES
-    # {metric: {step: value}} would read as records with numbers for names.
-    has_steps = any(record and all(map(is_step, record)) for record in records)
-    cells = [cell for record in records for cell in record.values()]
-    is_only_nested = any(isinstance(cell, (dict, list)) for cell in cells) and not any(map(is_number, cells))
-    return None if has_steps or is_only_nested else Form.RECORDS
+
+    # {metric: {step: value}} would read as records that have numbers for names.
+    if any(record and all(map(is_step, record)) for record in records):
+        return None
+    has_nested_cells = any(isinstance(cell, (dict, list)) for cell in cells)
+    if has_nested_cells and not any(map(is_number, cells)):
+        return None
+    return Form.RECORDS
+
+
+def _is_request(record: dict[str, Any]) -> bool:
+    return any(name in record for name in OUTPUTS)
 
 
 def is_by_step(data: dict[str, Any]) -> bool:
-    """{step: {metric: value}}. Perf results by batch size look alike, but their keys tend to double."""
+    """Return whether an object is {step: {metric: value}}.
+
+    Performance results by batch size look the same, but have no loss, or have keys that double.
+    """
     records = [data[key] for key in data if is_step(key)]
     if not records or not all(isinstance(record, dict) and EXTRAS not in record for record in records):
         return False
     if any(not isinstance(entry, dict) for entry in data.values()):
-        return True
+        return True  # Values of the whole run stand beside the steps.
     if len(records) < len(data):
         return False
-    gaps = [b - a for a, b in itertools.pairwise(sorted(map(float, data)))]
-    is_even = len(gaps) > 1 and len(set(gaps[-2:])) == 1  # step 1 is often logged out of turn
-    are_losses = {"loss" in name.lower() for record in records for name in record}
-    return True in are_losses and (is_even or False not in are_losses)
+
+    metrics = set(itertools.chain.from_iterable(records))
+    losses = {name for name in metrics if "loss" in name.lower()}
+    if not losses:
+        return False
+    if losses == metrics:
+        return True
+    # Only the last gaps count, since step 1 is often logged outside the regular interval.
+    steps = sorted(map(float, data))
+    gaps = [later - earlier for earlier, later in itertools.pairwise(steps)]
+    return len(gaps) > 1 and gaps[-1] == gaps[-2]
 
 
 def platform_key(baselines: dict[str, Any], platform: str | None) -> str | None:
-    """The key of a platform's part: `dgx_h100` also finds `h100`. With no platform, the only key."""
+    """Return the key of a platform, or the only key if none is given. `dgx_h100` also finds `h100`."""
     if platform is None:
-        return next(iter(baselines)) if len(baselines) == 1 else None
+        if len(baselines) == 1:
+            return next(iter(baselines))
+        return None
     matching = [key for key in baselines if platform == key or platform.endswith(f"_{key}")]
     return max(matching, key=len, default=None)
 
 
-_SHAPE = 'The simplest form is {"lm loss": {"values": {"1": 10.8, "2": 10.7}}}.'
+# Decoding series. These functions raise BadValue.
+
+
+def _decode_series(name: str, entry: dict[str, Any]) -> Series:
+    """Decode a metric's object in the SERIES form."""
+    raw_values = entry.get("values")
+    if isinstance(raw_values, dict) and entry.get("keyed_by") == "label":
+        precision = _decode_precision(entry.get("precision", "full"))
+        return _with_details(_decode_labelled(name, raw_values, precision), entry)
+
+    sampling = None
+    if isinstance(raw_values, list):
+        sampling = _decode_sampling(entry, len(raw_values))
+        positions = itertools.count(sampling.start + 1, sampling.interval)
+        raw_values = dict(zip(positions, raw_values, strict=False))
+    elif not isinstance(raw_values, dict):
+        raise BadValue("has no map or list of 'values'")
+
+    values, unlogged = decode_step_map(raw_values, NOT_LOGGED)
+    precision = _precision_of(entry, values)
+    return _with_details(Series(values, precision, unlogged, sampling), entry)
+
+
+def _precision_of(entry: dict[str, Any], values: dict[Key, float]) -> Precision:
+    """Return the precision that an entry states, or else Megatron-LM's if no value has more decimals."""
+    if "precision" in entry:
+        return _decode_precision(entry["precision"])
+    for value in values.values():
+        if round(value, MEGATRON_DECIMALS) != value and not math.isnan(value):
+            return "full"
+    return MEGATRON_DECIMALS
+
+
+def _with_details(series: Series, entry: dict[str, Any]) -> Series:
+    """Return the series with the unit, the number of ranks and the skipped steps of its entry."""
+    unit = entry.get("unit")
+    if not isinstance(unit, str):
+        unit = None
+
+    raw_skipped = entry.get("skipped_steps", [])
+    if not isinstance(raw_skipped, list):
+        raise BadValue("needs a list as its 'skipped_steps'")
+
+    ranks = entry.get("ranks")
+    if ranks is not None:
+        ranks = whole_number(ranks, "the number of ranks")
+
+    skipped_steps = tuple(whole_number(step, "the skipped step") for step in raw_skipped)
+    return replace(series, unit=unit, ranks=ranks, skipped_steps=skipped_steps)
+
+
+def decode_step_map(raw: dict[Any, Any], padding: str | None) -> tuple[dict[Key, float], tuple[int, ...]]:
+    """Return the values of {step: value} by rising step, and the steps that hold null or the padding."""
+    plain_values = _decode_plain_step_map(raw)
+    if plain_values is not None:
+        return plain_values, ()
+
+    raw_by_step = {whole_number(key, "the step"): value for key, value in raw.items()}
+    if len(raw_by_step) < len(raw):
+        raise BadValue("lists a step twice")
+
+    values: dict[Key, float] = {}
+    unlogged = []
+    for step in sorted(raw_by_step):
+        value = raw_by_step[step]
+        if value is None or value == padding:
+            unlogged.append(step)
+        else:
+            values[step] = number(value, f"step {step}")
+    return values, tuple(unlogged)
+
+
+def _decode_plain_step_map(raw: dict[Any, Any]) -> dict[Key, float] | None:
+    """Decode the usual map, of rising integers to floats, without a call for each value. Otherwise None."""
+    try:
+        steps = list(map(int, raw))
+    except ValueError:
+        return None
+    value_types = set(map(type, raw.values()))
+    if value_types != {float} or not is_rising(steps):
+        return None
+    if steps[0] <= -MAX_STEP or steps[-1] >= MAX_STEP:
+        return None
+    return dict(zip(steps, raw.values(), strict=True))
+
+
+def _decode_labelled(name: str, raw: dict[str, Any], precision: Precision = "full") -> Series:
+    values: dict[Key, Value] = {}
+    for label, value in raw.items():
+        where = f"'{label}'"
+        if name == "generated_text" and isinstance(value, str):
+            values[label] = value
+        elif isinstance(value, list):
+            values[label] = _decode_numbers(value, where)
+        elif isinstance(value, dict):
+            values[label] = _decode_routing(value, where)
+        else:
+            values[label] = number(value, where)
+    return Series(values, precision)
+
+
+def _decode_numbers(values: Any, where: str) -> tuple[float, ...]:
+    if not isinstance(values, list):
+        raise BadValue(f"has {_describe(values)} at {where}, where a list belongs")
+    return tuple(number(value, where) for value in values)
+
+
+def _decode_routing(layers_by_token: dict[str, Any], where: str) -> Routing:
+    if not all(isinstance(layers, list) for layers in layers_by_token.values()):
+        raise BadValue(f"needs a list of layers for each token at {where}")
+    routing = {}
+    for token, layers in layers_by_token.items():
+        token_index = whole_number(token, "the token")
+        sorted_layers = []
+        for experts in layers:
+            sorted_experts = sorted(_decode_numbers(experts, where))
+            sorted_layers.append(tuple(sorted_experts))
+        routing[token_index] = tuple(sorted_layers)
+    return routing
+
+
+def _decode_sampling(entry: dict[str, Any], value_count: int) -> Sampling:
+    start = whole_number(entry.get("start_step", 0), "start_step")
+    interval = whole_number(entry.get("step_interval", 1), "step_interval")
+    if start < 0 or interval < 1:
+        raise BadValue("needs a start_step of at least 0 and a step_interval of at least 1")
+    last_position = 0
+    if value_count:
+        last_position = start + (value_count - 1) * interval + 1
+    end = whole_number(entry.get("end_step", 0), "end_step")
+    return Sampling(start, interval, logged=max(last_position, end))
+
+
+def _decode_precision(value: Any) -> Precision:
+    if value == "full":
+        return "full"
+    if value == "float32":
+        return "float32"
+    if str(value) in _DECIMALS_AS_TEXT:
+        return int(value)
+    raise BadValue(f"has the precision {_describe(value)}, not 'full', 'float32' or a number of decimals")
+
+
+# Decoding single values
 
 
 def is_number(value: Any) -> bool:
+    """Return whether a JSON value is a number, or the text of one. A boolean is not."""
     if isinstance(value, str):
         try:
             float(value)
@@ -306,10 +396,39 @@ def is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
-def _by_token(routing: list[Any], tokens: Any) -> dict[str, Any] | None:
-    """A run has every token's routing; a golden may keep a sample, and then says of which tokens."""
-    if tokens is None:
-        tokens = list(range(len(routing)))
-    if not isinstance(tokens, list) or len(tokens) != len(routing):
-        return None
-    return {str(token): layers for token, layers in zip(tokens, routing, strict=True)}
+def number(value: Any, where: str) -> float:
+    """Return a JSON number, or the text of one, as a float. Raises BadValue, which mentions `where`."""
+    if type(value) is float:
+        return value
+    try:
+        if type(value) in (int, str):
+            return float(value)
+    except OverflowError:
+        return math.inf
+    except ValueError:
+        pass
+    raise BadValue(f"has {_describe(value)} at {where}, which is not a number")
+
+
+def whole_number(value: Any, what: str) -> int:
+    """Return a JSON value such as `3`, `3.0` or `"3"` as an int. Raises BadValue, which calls it `what`."""
+    if type(value) in (int, float, str):
+        try:
+            as_float = float(value)
+        except (ValueError, OverflowError):
+            as_float = math.nan
+        if as_float.is_integer() and abs(as_float) < MAX_STEP:
+            if isinstance(value, int):
+                return value  # The float may have lost digits.
+            return int(as_float)
+    raise BadValue(f"has {what} {_describe(value)}, which is not a whole number")
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, list):
+        return "a list"
+    if isinstance(value, dict):
+        return "a map"
+    if value is None:
+        return "null"
+    return repr(value)[:40]

@@ -1,244 +1,216 @@
-"""Reads a run's metrics, from a file or from the places in its folder."""
+"""Reads a run's metrics, from one file or from its output folder and its logs."""
 
 from __future__ import annotations
 
 import contextlib
 import glob
-import math
+import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, Position, bad_input, shown
 from ci_gen.base.files import read_text
-from ci_gen.metrics import ranks
-from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.file import File, with_source
-from ci_gen.metrics.formats.registry import EVENTS, PATTERN, formats_of, unknown_format
-from ci_gen.metrics.hints import hints_for, path_line
+from ci_gen.metrics.choose_place import choose_metrics
+from ci_gen.metrics.cursor import is_blank
+from ci_gen.metrics.event_files import merge_event_files
+from ci_gen.metrics.formats import json, pattern, tensorboard
+from ci_gen.metrics.formats.detect import FormatDetector, unknown_format_error
+from ci_gen.metrics.formats.interface import Format
+from ci_gen.metrics.formats.registry import format_of, is_plugin
+from ci_gen.metrics.hints import missing_metric_hints
 from ci_gen.metrics.json_forms import Form, form_of, parse_object
-from ci_gen.metrics.lines import Cursor, head_of
-from ci_gen.metrics.logged import NO_CONTEXT, Ambiguous, RowContext, phase_in
-from ci_gen.metrics.places import Place, SourcePriority, places_below, reads_logs, sides_of
-from ci_gen.metrics.series import Measurements, Series, gathered, is_finite
+from ci_gen.metrics.logged import phase_in
+from ci_gen.metrics.metric_file import MetricFile
+from ci_gen.metrics.places import Place, PlacesByRank, find_places, places_below, reads_logs
+from ci_gen.metrics.ranks import merge_rank_files
+from ci_gen.metrics.series import Measurements
 from ci_gen.metrics.source import Source
 
-_EVERYTHING = Source()
+logger = logging.getLogger(__name__)
 
-Opener = Callable[[Path, str | None], File]  # from a path and its format to the file, read
+_ALL_METRICS = Source()
+
+# Takes a path and its format, if that is known, and returns the file after reading it.
+FileReader = Callable[[Path, Format | None], MetricFile]
 
 
-def read_measurements(path: Path, source: Source = _EVERYTHING, platform: str | None = None) -> Measurements:
-    """A file or a run's folder, recognised by content. `platform` picks the part of a baselines file."""
+def read_measurements(path: Path, source: Source = _ALL_METRICS, platform: str | None = None) -> Measurements:
+    """Return the metrics in a file or in a run's folder. `platform` picks the part of a baselines file."""
     source = replace(source, platform=platform)
     if path.is_dir():
-        run = read_run(path, source)
-        # The folder may be the one that the source's path leads to.
-        if not run and (source.path or source.format or source.patterns):
-            return read_run(path, replace(source, path=None, format=EVENTS, patterns=())) or run
-        return run
+        return _read_folder(path, source)
     if path.exists() and not path.is_file():
         raise bad_input("not a regular file", "Save the output to a file first.", Position.of(path))
-    given = PATTERN if source.patterns else source.format
-    # A candidate or an event file is what it is, whatever the test reads.
-    found = formats_of(Cursor(path)) if given else []
-    if found == [EVENTS] or (found == ["json"] and (given != PATTERN or _is_golden(path))):
-        given = None
-    file = File(path, source, given).read()
-    if not file.cursors and head_of(path).strip(b"\xef\xbb\xbf \t\r\n"):
-        raise unknown_format(path)
+
+    file = MetricFile(path, source, _format_to_force(path, source)).read()
+    if not file.formats and not is_blank(path):
+        raise unknown_format_error(path, file.plugin_errors.values())
     return file.measurements()
 
 
-def refuse_ambiguous(run: Measurements) -> None:
-    """Raise for a metric that was left out as ambiguous, before all of a run's metrics are taken."""
-    if run.ambiguous:
-        raise InputError(next(iter(run.ambiguous.values())))
+def _read_folder(folder: Path, source: Source) -> Measurements:
+    run = read_run(folder, source)
+    if run or not (source.path or source.format or source.patterns):
+        return run
+    # The folder may be the one that the source's path leads to.
+    logger.debug("METRIC_SOURCE finds nothing in %s, so its event files are tried", folder)
+    events_only = replace(source, path=None, format=tensorboard.FORMAT.name, patterns=())
+    return read_run(folder, events_only) or run
+
+
+def _format_to_force(path: Path, source: Source) -> Format | None:
+    """Return the format that METRIC_SOURCE gives, or None if the file's content is to decide.
+
+    An event file, a golden or a candidate is read as what it is, whatever the test's runs write.
+    """
+    if not source.format and not source.patterns:
+        return None
+    detected = FormatDetector(path).detect_built_in()
+    if detected == [tensorboard.FORMAT]:
+        return None
+
+    given = format_of(source)
+    if given and detected == [json.FORMAT]:
+        # A pattern or a plug-in may be meant for JSON of another shape.
+        may_be_for_json = given is pattern.FORMAT or is_plugin(given)
+        if not may_be_for_json or _is_golden(path):
+            return None
+    return given
 
 
 def _is_golden(path: Path) -> bool:
     try:
-        return form_of(parse_object(read_text(path), Position.of(path))) is Form.SERIES
+        data = parse_object(read_text(path), Position.of(path))
     except InputError:
         return False
+    return form_of(data) is Form.SERIES
 
 
 def read_run(folder: Path, source: Source, logs: Sequence[Path] = (), *, hints: bool = True) -> Measurements:
-    """What a run left in its output folder. `logs` holds each task's log, in rank order."""
-    sides = sides_of(folder, source, logs)
-    run = combine(folder, sides, source, _at_once(source))
-    if not hints or (run and run.series.keys() >= {*source.metrics}):
+    """Return the metrics that a run left in its output folder. `logs` has each task's log, in rank order.
+
+    With `hints`, the folder and the logs are searched for any metric that is missing.
+    """
+    files_without_format: list[MetricFile] = []
+
+    def read_file(path: Path, format_: Format | None) -> MetricFile:
+        file = MetricFile(path, source, format_)
+        if format_ is None:
+            files_without_format.append(file)
+        return file.read()
+
+    places_by_rank = find_places(folder, source, logs)
+    run = combine_places(folder, places_by_rank, source, read_file)
+    for name, origins in run.sources.items():
+        logger.debug("'%s' is taken from %s", name, ", ".join(origins))
+    is_complete = run.has_all(source.metrics)
+    _raise_if_broken_plugin_matters(files_without_format, is_complete)
+    if is_complete or not hints:
         return run
-    read = {path for places in sides.values() for place in places for path in place.files}
-    return replace(run, hints=(*run.hints, *hints_for(folder, source, logs, run, read)))
+
+    paths_read: set[Path] = set()
+    for places in places_by_rank.values():
+        for place in places:
+            paths_read.update(place.files)
+    new_hints = missing_metric_hints(folder, source, logs, run, paths_read)
+    return replace(run, hints=(*run.hints, *new_hints))
+
+
+def _raise_if_broken_plugin_matters(files: Sequence[MetricFile], is_complete: bool) -> None:
+    """Raise the error of a plug-in that could not say whether a file is its own, if the run may need it.
+
+    That is so if the plug-in reads another file of the run, or if a metric is missing and no format
+    recognised the file. Otherwise the error stays a warning.
+    """
+    formats_in_use: set[str] = set()
+    for file in files:
+        formats_in_use.update(format_.name for format_ in file.formats)
+
+    for file in files:
+        may_hold_missing_metric = not is_complete and not file.formats
+        for name, error in file.plugin_errors.items():
+            if name in formats_in_use or may_hold_missing_metric:
+                raise error
 
 
 def read_each_place(folder: Path, source: Source) -> dict[Path, Measurements]:
-    """Those that can be read, for a folder that holds more than one run."""
-    found = {}
+    """Return the metrics of each readable place, for a folder that holds more than one run."""
+
+    def read_file(path: Path, format_: Format | None) -> MetricFile:
+        return MetricFile(path, source, format_).read()
+
+    runs = {}
     for place in places_below(folder):
         with contextlib.suppress(InputError):
-            found[place.path] = _read_place(place, source, _at_once(source))
-    return {path: run for path, run in found.items() if run}
+            runs[place.path] = _read_place(place, read_file)
+    return {path: run for path, run in runs.items() if run}
 
 
-def _at_once(source: Source) -> Opener:
-    return lambda path, format_: File(path, source, format_).read()
+def combine_places(
+    folder: Path, places_by_rank: PlacesByRank, source: Source, read_file: FileReader
+) -> Measurements:
+    """Return one run from all its places: choose among each rank's places, then merge the ranks."""
+    ranks = {path: _read_rank(folder, places, source, read_file) for path, places in places_by_rank.items()}
 
-
-def combine(folder: Path, sides: Mapping[Path, list[Place]], source: Source, opened: Opener) -> Measurements:
-    """Return one run from its files, each of which `opened` reads."""
-    parts = {path: _choose(folder, places, source, opened) for path, places in sides.items()}
     if reads_logs(source):
-        by_task = {f"task {rank}": part for rank, part in enumerate(parts.values())}
-        run = ranks.side_by_side(by_task, source, are_logs=True)
-        return _with_ranks_counted(run) if len(parts) > 1 else run
-    by_name = {}
-    for path, part in parts.items():
-        phase = phase_in(os.path.relpath(path, folder))
-        by_name[shown(path)] = replace(part, subject={**part.subject, "their names": phase})
-    run = ranks.side_by_side(by_name, source, are_logs=False)
-    return _with_ranks_counted(run) if glob.has_magic(source.path or "") else run
+        tasks = {f"task {number}": log for number, log in enumerate(ranks.values())}
+        run = merge_rank_files(tasks, source, are_logs=True)
+        may_have_several_writers = len(tasks) > 1
+    else:
+        files = {}
+        for path, measurements in ranks.items():
+            # Files such as train.jsonl and eval.jsonl must not be merged as ranks.
+            phase = phase_in(os.path.relpath(path, folder))
+            files[shown(path)] = replace(measurements, subject={**measurements.subject, "their names": phase})
+        run = merge_rank_files(files, source, are_logs=False)
+        may_have_several_writers = glob.has_magic(source.path or "")
+
+    if may_have_several_writers:
+        return _with_rank_counts(run)
+    return run
 
 
-def _with_ranks_counted(run: Measurements) -> Measurements:
-    """Note a lone writer too, where there could be more. A later run then knows how many to wait for."""
-    return replace(run, series={name: replace(one, ranks=one.ranks or 1) for name, one in run.series.items()})
+def _with_rank_counts(run: Measurements) -> Measurements:
+    """Record a count of 1 for a single writer too, so that a later run knows how many ranks to wait for."""
+    counted = {name: replace(series, ranks=series.ranks or 1) for name, series in run.series.items()}
+    return replace(run, series=counted)
 
 
-def _read_place(place: Place, source: Source, opened: Opener) -> Measurements:
-    files = [opened(path, place.format) for path in place.files]
-    if place.format != EVENTS:
-        return files[0].measurements()
-    into = Collector(files[0].source, shown(place.path))
-    parts = sorted((file.into for file in files), key=_when)
-    writers = [part for part in parts if part.has_values]
-    contexts = dict(zip(writers, _launches_and_ranks(writers), strict=True)) if len(writers) > 1 else {}
-    for part in parts:
-        into.extend(part, contexts.get(part, NO_CONTEXT))
-    return with_source(into.finish(), f"{into.where} ({EVENTS})")
+def _read_rank(folder: Path, places: list[Place], source: Source, read_file: FileReader) -> Measurements:
+    """Return the metrics in one rank's places, with a note on each place that could not be read."""
+    contents = {}
+    errors = {}
+    for place in places:
+        try:
+            contents[place] = _read_place(place, read_file)
+        except InputError as error:
+            errors[place] = error
+
+    chosen = choose_metrics(folder, places, contents, errors, source)
+    run = replace(chosen.run, skipped=(*chosen.run.skipped, *map(sentence, chosen.irrelevant_errors)))
+    unreadable = [sentence(error) for error in chosen.relevant_errors]
+    if run.has_all(source.metrics):
+        return replace(run, warnings=(*run.warnings, *unreadable))
+    return replace(run, hints=(*run.hints, *unreadable))
 
 
-def _launches_and_ranks(writers: Sequence[Collector]) -> Iterator[RowContext]:
-    """Event files that were written at the same time are the ranks of one launch, however far each got."""
-    launch, rank, ended = 0, 0, -math.inf
-    for writer in writers:
-        if writer.began < ended:
-            rank += 1
-        else:
-            launch, rank = launch + 1, 0
-        ended = max(ended, writer.ended)
-        yield RowContext(rank=(str(rank),), launch=(str(launch),))
+def _read_place(place: Place, read_file: FileReader) -> Measurements:
+    files = [read_file(path, place.format) for path in place.files]
+    if place.format is tensorboard.FORMAT:
+        return merge_event_files(place.path, files)
+    return files[0].measurements()
 
 
-def _with_folder_names(parts: dict[Place, Measurements]) -> dict[Place, Measurements]:
-    """Put the folder's name before each tag that both training and validation have, as in `train/loss`."""
-    phases: dict[str, set[str]] = {}
-    for place, part in parts.items():
-        for name in part.series if place.format == EVENTS else ():
-            phases.setdefault(name, set()).add(phase_in(_folder_name(place)))
-    shared = {name for name, found in phases.items() if len(found) > 1}
-    renamed = dict(parts)
-    for place, part in parts.items():
-        if place.format == EVENTS and shared:
-            names = {
-                name: f"{_folder_name(place)}/{name}" if name in shared else name for name in part.series
-            }
-            series = {names[name]: one for name, one in part.series.items()}
-            sources = {names[name]: own for name, own in part.sources.items()}
-            renamed[place] = replace(part, series=series, sources=sources)
-    return renamed
-
-
-def _folder_name(place: Place) -> str:
-    return place.files[0].parent.name
+def refuse_ambiguous(run: Measurements) -> None:
+    """Raise if a metric was left out as ambiguous. Call this before using all metrics of a run."""
+    if run.ambiguous:
+        first_problem = next(iter(run.ambiguous.values()))
+        raise InputError(first_problem)
 
 
 def sentence(error: InputError) -> str:
-    """With its remedy, on one line."""
-    return " ".join(str(error).replace("\n", ".\n", 1).split())
-
-
-def _when(part: Collector) -> tuple[float, list[tuple[int, int]]]:
-    return part.began, sorted((one.keys[0], one.keys[-1]) for one in part.stepped.values())
-
-
-def _choose(folder: Path, places: list[Place], source: Source, opened: Opener) -> Measurements:
-    """Takes each metric from the first place that has it."""
-    parts: dict[Place, Measurements] = {}
-    homes: dict[str, Place] = {}
-    warnings: list[str] = []
-    unread: list[str] = []
-    skipped: list[str] = []
-    errors: dict[Place, InputError] = {}
-    for place in places:
-        try:
-            parts[place] = _read_place(place, source, opened)
-        except InputError as error:
-            errors[place] = error
-    if not source.metrics:
-        parts = _with_folder_names(parts)
-    for place in places:
-        # A later place is still read, to see whether it says something else.
-        earlier = {name for name, home in homes.items() if home.order < place.order}
-        if source.metrics:
-            is_needed = not earlier >= {*source.metrics}
-        else:
-            is_needed = not earlier or place.order not in (
-                SourcePriority.BELOW_TENSORBOARD,
-                SourcePriority.ANYWHERE,
-            )
-        if place in errors:
-            if is_needed and (place.order < SourcePriority.OWN_JSON or isinstance(errors[place], Ambiguous)):
-                raise errors[place]
-            (unread if is_needed else skipped).append(sentence(errors[place]))
-            continue
-        for name, series in parts[place].series.items():
-            home = homes.setdefault(name, place) if is_needed else homes.get(name, place)
-            if home is place:
-                continue
-            first = parts[home].series[name]
-            if home.order == place.order:
-                homes[name] = _fuller(name, {home: first, place: series}, folder)
-            elif all(map(is_finite, first.values.values())) > all(map(is_finite, series.values.values())):
-                homes[name] = place  # a NaN counts, wherever it was logged
-            elif keys := ranks.disagreement(series, first):
-                warnings.append(
-                    f"'{name}' is taken from {shown(home.path)}; {shown(place.path)} has other values "
-                    f"{ranks.at(keys)}, which were left out"
-                )
-    run = gathered({name: parts[home].series[name] for name, home in homes.items()}, parts.values(), warnings)
-    is_whole = bool(run) and run.series.keys() >= {*source.metrics}
-    return replace(
-        run,
-        warnings=(*run.warnings, *unread) if is_whole else run.warnings,
-        sources={name: parts[home].sources[name] for name, home in homes.items()},
-        hints=run.hints if is_whole else (*run.hints, *unread),
-        others=(*run.others, *(name for part in parts.values() for name in part.series if name not in homes)),
-        skipped=(*run.skipped, *skipped),
-    )
-
-
-def _fuller(name: str, both: Mapping[Place, Series], folder: Path) -> Place:
-    """Of two records of one run, as two loggers write them. Anything else is two runs."""
-    # At equal length, one that keeps all digits.
-    (short, few), (long, many) = sorted(
-        both.items(), key=lambda item: (len(item[1].values), item[1].precision == "full", item[0].format)
-    )
-    is_twin = short.format == long.format and (
-        short.order < SourcePriority.ANYWHERE or len(few.values) == len(many.values)
-    )
-    if is_twin or not few.values.keys() <= many.values.keys() or ranks.disagreement(few, many):
-        one, other = sorted(place.path for place in both)
-        first, second = sorted(map(_folder_name, both))
-        if short.format == long.format == EVENTS and phase_in(first) != phase_in(second):
-            raise bad_input(
-                f"'{name}' is in both {shown(one)} and {shown(other)}",
-                f"Name each by its folder: '{first}/{name}' and '{second}/{name}'.",
-            )
-        raise bad_input(
-            f"'{name}' is in both {shown(one)} and {shown(other)}",
-            f"Name one of them; in a test, as in {path_line(one, folder)}",
-        )
-    return long
+    """Return an error's message and its hint on one line."""
+    text = str(error).replace("\n", ".\n", 1)
+    return " ".join(text.split())

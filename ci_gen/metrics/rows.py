@@ -1,172 +1,220 @@
-"""Reads a row of named cells, as a line of JSON, a table or a log gives it: its key, and its values."""
+"""Reads a row of named cells, such as a line of JSON or of a table, into its key and its values."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.fields import flattened, key_name, label_of
+from ci_gen.metrics.fields import find_key_field, flatten, label_of
 from ci_gen.metrics.json_forms import BadValue, number, whole_number
-from ci_gen.metrics.lines import Cursor, records_in
 from ci_gen.metrics.logged import NO_CONTEXT, RowContext, context_of
 from ci_gen.metrics.series import Key
-from ci_gen.metrics.units import read_quantity, unit_named
+from ci_gen.metrics.units import parse_quantity, parse_unit
 
-_BARE_NOT_FINITE = re.compile(r"(?:\[|[:,] )-?(?:nan|inf)[],}]")  # in a list
-_NOT_FINITE = frozenset(
-    sign + spelt
-    for sign in ("", "-", "+")
-    for word in ("NaN", "Inf", "Infinity")
-    for spelt in (word, word.lower(), word.upper())
+_NOT_FINITE_WORDS = frozenset({"NaN", "nan", "NAN", "Inf", "inf", "INF", "Infinity", "infinity", "INFINITY"})
+_NOT_FINITE_TEXTS = _NOT_FINITE_WORDS.union(
+    [f"-{word}" for word in _NOT_FINITE_WORDS], [f"+{word}" for word in _NOT_FINITE_WORDS]
 )
-_KINDS_WITH_UNITS = {"time": {"time", "rate"}, "throughput": {"rate", "bandwidth"}, "memory": {"size"}}
+_NOT_FINITE_IN_REPR_OF_LIST = re.compile(r"(?:\[|[:,] )-?(?:nan|inf)[],}]")
+_DIMENSIONS_BY_KIND = {"time": {"time", "rate"}, "throughput": {"rate", "bandwidth"}, "memory": {"size"}}
+
+
+@dataclass(slots=True)
+class _Reading:
+    """The number in one cell, and the metric that it belongs to."""
+
+    metric: str
+    value: float
 
 
 def add_row(
     row: Mapping[str, Any],
-    into: Collector,
+    collector: Collector,
     position: Position,
     *,
-    around: RowContext = NO_CONTEXT,
+    file_context: RowContext = NO_CONTEXT,
     units: Mapping[str, str] | None = None,
     default_key: str | None = None,
 ) -> None:
-    """Add a row's values. A cell of None was not logged.
+    """Add each number in a row as a metric, following the `step`, `label` and `where` of METRIC_SOURCE.
 
-    `around` and `units` are what the file says beside the cells. `default_key` is the field that stands
-    for the step if the row has none.
+    A cell is a number or its text; None means that it was not logged. `file_context` and `units` are what
+    the file says outside the cells. `default_key` is the field that stands for the step if the row has none.
     """
     if dict in map(type, row.values()):
-        row = flattened(row)
-    source = into.source
-    if source.fields and not into.fields.selects(row):
+        row = flatten(row)
+    if collector.source.fields and not collector.row_selector.selects(row):
         return
-    step_field, label_fields = _key_fields(row, into, default_key)
-    cells = {name: cell for name, cell in row.items() if name != step_field and name not in label_fields}
-    label = label_of(row, label_fields) if label_fields else None
-    has_step = step_field is not None and row.get(step_field) is not None
 
-    values: dict[str, tuple[str, float]] = {}  # by field: the metric's name, and its value
-    for field, cell in cells.items():
-        # With both a label and a step, each label has a curve of its own.
-        curve = f"{label}/{field}"
-        name = curve if label and has_step and into.wants(curve) else field
-        value = _value(name, cell, into, position)
-        if value is not None:
-            values[field] = name, value
-    if not values:
+    step_field, label_fields = _key_fields(row, collector, default_key)
+    has_step = step_field is not None and row.get(step_field) is not None
+    label = None
+    if label_fields:
+        label = label_of(row, label_fields)
+
+    cells = {field: cell for field, cell in row.items() if field != step_field and field not in label_fields}
+    readings = _read_cells(cells, label, has_step, collector, position)
+    if not readings:
         return
 
     step = None
-    if step_field is not None and (has_step or step_field in row) and not (label and not has_step):
-        is_needed = any(into.wants(name) for name, _ in values.values())
-        step = _step(row[step_field], position, is_needed)
+    # An empty step is an error, unless a label takes its place.
+    if step_field is not None and step_field in row and (has_step or not label):
+        step = _read_step(row[step_field], readings, collector, position)
     if step is None and label is None:
-        into.fields.note_row_without_key(row)
-    # A value that is asked for does not also describe its row, unless it counts the epochs.
-    describing = {field: cell for field, cell in cells.items() if not _is_measurement(field, values, into)}
-    context = _joined(context_of(describing, has_step=step is not None), around)
-    for field, (name, value) in values.items():
+        collector.row_selector.note_row_without_key(row)
+
+    row_context = context_of(_describing_cells(cells, readings, collector), has_step=step is not None)
+    context = _merge_contexts(row_context, file_context)
+    for field, reading in readings.items():
         key: Key | None = step
-        if label is not None and name == field:
-            key = label if step is None else f"{label}, step {step}"
-        unit = (units or {}).get(field) or _unit_of(field, name, row, into)
-        into.add(name, key, value, context, unit if not _has_own_unit(row[field]) else None)
+        if label is not None and reading.metric == field:
+            key = label
+            if step is not None:
+                key = f"{label}, step {step}"
+        unit = _unit_of(field, reading.metric, row, units, collector)
+        collector.add(reading.metric, key, reading.value, context, unit)
 
 
 def _key_fields(
-    row: Mapping[str, Any], into: Collector, default: str | None
+    row: Mapping[str, Any], collector: Collector, default_key: str | None
 ) -> tuple[str | None, tuple[str, ...]]:
-    """Return the field that holds the step, and those that make the label."""
-    source = into.source
+    """Return the field that holds the step, and the fields that make up the label."""
+    source = collector.source
     if source.step_field:
         return source.step_field, source.label
     if "step" in row and not source.label:
         return "step", ()
-    by_name = key_name(name for name in row if name not in source.label) or default
-    into.fields.key = into.fields.key or by_name
-    if by_name and by_name.lower() == "label":
-        return None, source.label or (by_name,)
-    return by_name, source.label
+
+    key_field = find_key_field(name for name in row if name not in source.label) or default_key
+    collector.row_selector.note_key_field(key_field)
+    if key_field and key_field.lower() == "label":
+        return None, source.label or (key_field,)
+    return key_field, source.label
 
 
-def _value(name: str, cell: Any, into: Collector, position: Position) -> float | None:
-    """Return the cell's number. Of a metric that is not wanted, only a NaN or an infinity matters."""
-    if cell is None:
-        return None
-    if not into.wants(name):
-        if type(cell) is float:
-            return None if math.isfinite(cell) else cell
-        if type(cell) is str:
-            return float(cell) if cell in _NOT_FINITE else None
-        return math.nan if type(cell) is list and _BARE_NOT_FINITE.search(repr(cell)) else None
+def _read_cells(
+    cells: Mapping[str, Any], label: str | None, has_step: bool, collector: Collector, position: Position
+) -> dict[str, _Reading]:
+    """Return a reading for each field whose cell holds a number that matters."""
+    readings = {}
+    for field, cell in cells.items():
+        metric = field
+        # With both a label and a step, each label has a curve of its own.
+        if label and has_step and collector.wants(f"{label}/{field}"):
+            metric = f"{label}/{field}"
+        if cell is None:
+            continue
+        if collector.wants(metric):
+            value = _read_number(metric, cell, collector, position)
+        else:
+            value = _read_if_not_finite(cell)
+        if value is not None:
+            readings[field] = _Reading(metric, value)
+    return readings
+
+
+def _read_number(metric: str, cell: Any, collector: Collector, position: Position) -> float | None:
+    """Return the cell's number. Anything else is an error if the metric was asked for by name."""
     try:
         return number(cell, "this line")
     except BadValue as error:
-        kind = into.traits_of(name).kind
-        if isinstance(cell, str) and (into.requires(name) or kind in _KINDS_WITH_UNITS):
-            quantity = read_quantity(cell, into.renamed(name), kind)
+        kind = collector.traits_of(metric).kind
+        if isinstance(cell, str) and (collector.requires(metric) or kind in _DIMENSIONS_BY_KIND):
+            quantity = parse_quantity(cell, collector.renamed(metric), kind)
             if quantity is not None:
                 return quantity
-        if into.requires(name):
-            raise bad_input(f"'{name}' {error}", "Write a plain number, such as 10.8.", position) from None
-    into.skipped[f"'{name}', where it is not a number"] = None
+        if collector.requires(metric):
+            raise bad_input(f"'{metric}' {error}", "Write a plain number, such as 10.8.", position) from None
+    collector.skip(f"'{metric}', where it is not a number")
     return None
 
 
-def _step(cell: Any, position: Position, is_needed: bool) -> int | None:
+def _read_if_not_finite(cell: Any) -> float | None:
+    """Return the NaN or infinity in a cell. Nothing else matters in a metric that is not wanted."""
+    if type(cell) is float and not math.isfinite(cell):
+        return cell
+    if type(cell) is str and cell in _NOT_FINITE_TEXTS:
+        return float(cell)
+    if type(cell) is list and _NOT_FINITE_IN_REPR_OF_LIST.search(repr(cell)):
+        return math.nan
+    return None
+
+
+def _read_step(
+    cell: Any, readings: Mapping[str, _Reading], collector: Collector, position: Position
+) -> int | None:
+    """Return the step in a cell. A bad one is an error only if the row has a wanted metric."""
     try:
         return whole_number(cell, "the step")
     except BadValue as error:
-        if not is_needed:
-            return None
-        raise bad_input(f"this line {error}", "Give each line of values its step.", position) from None
+        if any(collector.wants(reading.metric) for reading in readings.values()):
+            raise bad_input(f"this line {error}", "Give each line of values its step.", position) from None
+    return None
 
 
-def _is_measurement(field: str, values: Mapping[str, tuple[str, float]], into: Collector) -> bool:
-    return field in values and into.traits_of(values[field][0]).kind != "other"
+def _describing_cells(
+    cells: Mapping[str, Any], readings: Mapping[str, _Reading], collector: Collector
+) -> dict[str, Any]:
+    """Return the cells that may describe the row: all but the readings of a known kind, such as a loss.
+
+    A reading of no known kind may be both, as a wanted `epoch` is.
+    """
+    describing = dict(cells)
+    for field, reading in readings.items():
+        if collector.traits_of(reading.metric).kind != "other":
+            del describing[field]
+    return describing
 
 
-def _joined(own: RowContext, around: RowContext) -> RowContext:
-    if around is NO_CONTEXT or own is NO_CONTEXT:
-        return around if own is NO_CONTEXT else own
-    epoch = around.epoch if own.epoch is None else own.epoch
-    return RowContext(own.rank or around.rank, epoch, own.launch + around.launch, own.tags + around.tags)
+def _merge_contexts(row_context: RowContext, file_context: RowContext) -> RowContext:
+    """Return both contexts as one. The row's own rank and epoch win."""
+    if row_context is NO_CONTEXT:
+        return file_context
+    if file_context is NO_CONTEXT:
+        return row_context
+    epoch = row_context.epoch
+    if epoch is None:
+        epoch = file_context.epoch
+    return RowContext(
+        rank=row_context.rank or file_context.rank,
+        epoch=epoch,
+        launch=row_context.launch + file_context.launch,
+        tags=row_context.tags + file_context.tags,
+    )
 
 
-def _has_own_unit(cell: Any) -> bool:
-    return isinstance(cell, str) and cell[-1:].isalpha()
+def _unit_of(
+    field: str, metric: str, row: Mapping[str, Any], units: Mapping[str, str] | None, collector: Collector
+) -> str | None:
+    """Return a field's unit: from `units`, or from a field such as `latency_unit`, `time_unit` or `unit`."""
+    cell = row[field]
+    if isinstance(cell, str) and cell[-1:].isalpha():
+        return None  # The cell has its own unit, and was converted when it was read.
+    if units and units.get(field):
+        return units[field]
 
+    short_name = field.rpartition(".")[2]
+    own_unit = row.get(f"{field}_unit") or row.get(f"{short_name}_unit")
+    if isinstance(own_unit, str) and parse_unit(own_unit):
+        return own_unit
 
-def _unit_of(field: str, name: str, row: Mapping[str, Any], into: Collector) -> str | None:
-    """Return the unit that another field gives, such as `latency_unit`, `time_unit` or `unit`."""
-    own = row.get(f"{field}_unit") or row.get(f"{field.rpartition('.')[2]}_unit")
-    if isinstance(own, str) and unit_named(own):
-        return own
-    prefix = field[: field.rfind(".") + 1]
-    names = (f"{prefix}time_unit", f"{prefix}unit", "time_unit", "unit")
-    shared = next(filter(None, map(row.get, names)), None)
-    unit = unit_named(shared) if isinstance(shared, str) else None
+    prefix = field.removesuffix(short_name)
+    shared_unit = (
+        row.get(f"{prefix}time_unit") or row.get(f"{prefix}unit") or row.get("time_unit") or row.get("unit")
+    )
+    if not isinstance(shared_unit, str):
+        return None
+    unit = parse_unit(shared_unit)
     if unit is None:
         return None
-    fits = unit.dimension in _KINDS_WITH_UNITS.get(into.traits_of(name).kind, ())
-    return shared if fits or field == f"{prefix}value" else None
-
-
-def printed_fields(
-    cursor: Cursor, into: Collector, marker: str, start: re.Pattern[str], field: re.Pattern[str]
-) -> Iterator[tuple[Position, re.Match[str], re.Match[str]]]:
-    """Each field that follows a record's start without a gap. Whatever comes later is another line's."""
-    for position, line in cursor.log_lines(marker):
-        records = list(records_in(line, start))
-        for match, text in records:
-            end = 0
-            while found := field.match(text, end):
-                yield position, match, found
-                end = found.end()
-            if match is records[-1][0] and text[end:].strip(" ,"):
-                into.warn("other text breaks into this line, and what follows it was left out", position)
+    # The row's unit applies only to the fields that it can be meant for.
+    dimensions = _DIMENSIONS_BY_KIND.get(collector.traits_of(metric).kind, ())
+    if unit.dimension in dimensions or short_name == "value":
+        return shared_unit
+    return None

@@ -5,23 +5,29 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, cast
 
 from ci_gen.base.errors import Problem
 
+# A step or a label.
 Key = int | str
-Routing = Mapping[int, tuple[tuple[float, ...], ...]]  # for a token's index, each layer's experts, sorted
+# For each token's index, the sorted experts of each layer.
+Routing = Mapping[int, tuple[tuple[float, ...], ...]]
 Value = float | str | tuple[float, ...] | Routing
-Precision = int | Literal["float32", "full"]  # a number counts decimals
+# An integer is a number of decimals.
+Precision = int | Literal["float32", "full"]
 
-WHOLE_RUN = "run"  # the label of a value that a run has only once
+# The label of a value that a run has only once.
+WHOLE_RUN = "run"
+
+_MAX_STEP_CHARACTERS = 15
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """Marks a list-form series, whose keys count the logged values from 1 and need not be steps."""
+    """Marks a series that was stored as a list. Its keys count logged values from 1, not steps."""
 
     start: int
     interval: int
@@ -30,147 +36,222 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Series:
+    """The values of one metric."""
+
     values: Mapping[Key, Value]  # all keys are steps, in rising order, or all are labels
     precision: Precision = "full"
     unlogged: tuple[Key, ...] = ()  # listed in the file, but without a value
     sampling: Sampling | None = None
-    unit: str | None = None  # where the log named one beside the numbers
-    ranks: int | None = None  # how many values made each one; None where one writer was all that was seen
+    unit: str | None = None  # if the log named one beside the numbers
+    ranks: int | None = None  # how many values were merged into each one; None if one writer was seen
     skipped_steps: tuple[int, ...] = ()  # those of `unlogged` at which the trainer logged NaN or infinity
     incomplete_from: Key | None = field(default=None, compare=False)  # the first key that lacks a rank
 
     @property
     def steps(self) -> list[int]:
-        return [] if self.is_labelled else cast("list[int]", list(self.values))
+        """The steps that have a value. A labelled series has none."""
+        if self.is_labelled:
+            return []
+        return cast("list[int]", list(self.values))
 
     @property
     def is_labelled(self) -> bool:
-        return isinstance(next(iter(self.values), 0), str)
+        """Whether the keys are labels rather than steps."""
+        first_key = next(iter(self.values), None)
+        return isinstance(first_key, str)
 
     @property
     def listed_steps(self) -> list[int]:
-        """With those that have no value."""
-        unlogged = [key for key in self.unlogged if isinstance(key, int)]
-        return sorted(self.steps + unlogged) if unlogged else self.steps
+        """All steps, including those that have no value."""
+        unlogged_steps = [key for key in self.unlogged if isinstance(key, int)]
+        if not unlogged_steps:
+            return self.steps
+        return sorted(self.steps + unlogged_steps)
 
     def as_steps(self) -> Series:
-        """Labels that are all whole numbers, taken as steps. Any other series stays as it is."""
+        """Return the series keyed by step if all its labels are integers, or else unchanged."""
         if not self.is_labelled or not all(is_step(str(key)) for key in self.values):
             return self
-        ordered = sorted(self.values, key=float)
-        return replace(self, values={int(float(key)): self.values[key] for key in ordered})
+        labels = sorted(self.values, key=float)
+        return replace(self, values={int(float(label)): self.values[label] for label in labels})
 
 
 @dataclass(frozen=True)
 class Measurements:
+    """The series of one run, and what its reader has to say about them. It is false if it has no values."""
+
     series: Mapping[str, Series] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
-    others: tuple[str, ...] = ()  # names that the source has too, but that nobody asked for
-    sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)  # for each metric
-    hints: tuple[str, ...] = ()  # where a metric is missing: what was found, and how to read it
-    skipped: tuple[str, ...] = ()  # what the files hold that is no metric
-    ambiguous: Mapping[str, Problem] = field(
-        default_factory=dict
-    )  # left out, where none was asked for by name
-    subject: Mapping[str, str] = field(
-        default_factory=dict, compare=False
-    )  # fields that name what it measures
+    # Metrics that the files also have, but that nobody asked for.
+    others: tuple[str, ...] = ()
+    # For each metric, the files that it came from.
+    sources: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
+    # If a metric is missing: what was found instead, and how to read it.
+    hints: tuple[str, ...] = ()
+    # Descriptions of what the files hold that is not a metric.
+    skipped: tuple[str, ...] = ()
+    # Metrics that were left out as ambiguous. If one was asked for by name, reading raises instead.
+    ambiguous: Mapping[str, Problem] = field(default_factory=dict)
+    # The fields that say what was measured, such as the name of a benchmark, with their values.
+    subject: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     def __bool__(self) -> bool:
         return any(series.values for series in self.series.values())
 
     @property
     def last_step(self) -> int | None:
-        stepped = (series for series in self.series.values() if not series.sampling)
-        return max((step for series in stepped for step in series.steps[-1:]), default=None)
+        """The highest step at which any metric has a value."""
+        last_steps: list[int] = []
+        for series in self._series_with_true_steps():
+            last_steps += series.steps[-1:]
+        return max(last_steps, default=None)
 
     @property
     def first_step(self) -> int | None:
-        stepped = (series for series in self.series.values() if not series.sampling)
-        return min((step for series in stepped for step in series.steps[:1]), default=None)
+        """The lowest step at which any metric has a value."""
+        first_steps: list[int] = []
+        for series in self._series_with_true_steps():
+            first_steps += series.steps[:1]
+        return min(first_steps, default=None)
 
     @property
     def counts_from_zero(self) -> bool:
-        """Logged only every nth step, such a run has no step 0: it has n - 1, 2n - 1 and so on."""
+        """Whether the trainer numbers its steps from 0.
+
+        If it logs only every nth step, there is no step 0 to see: it logs n - 1, 2n - 1 and so on.
+        """
         if any(0 in series.values or 0 in series.unlogged for series in self.series.values()):
             return True
-        stepped = (series for series in self.series.values() if not series.sampling)
-        steps = max((series.listed_steps for series in stepped), key=len, default=[])
-        interval = steps[1] - steps[0] if steps[1:] else 1
+        step_lists = [series.listed_steps for series in self._series_with_true_steps()]
+        steps = max(step_lists, key=len, default=[])
+        if len(steps) < 2:
+            return False
+        interval = steps[1] - steps[0]
         return interval > 1 and all((step + 1) % interval == 0 for step in steps)
 
     def ends_before(self, train_steps: int) -> bool:
-        """Whether a run of that many steps would have logged more. One may log only every nth step."""
-        ends = [series.listed_steps[-3:] for series in self.series.values() if not series.sampling]
-        steps = max(ends, key=lambda some: some[-1:], default=[])
-        interval = max((later - earlier for earlier, later in itertools.pairwise(steps)), default=1)
-        return bool(steps) and steps[-1] + interval <= train_steps - self.counts_from_zero
+        """Return whether a run of that many steps would have logged more. It may log only every nth step."""
+        endings = [series.listed_steps[-3:] for series in self._series_with_true_steps()]
+        last_steps = max(endings, key=lambda ending: ending[-1:], default=[])
+        if not last_steps:
+            return False
+        gaps = [later - earlier for earlier, later in itertools.pairwise(last_steps)]
+        next_logged_step = last_steps[-1] + max(gaps, default=1)
+        final_step = train_steps
+        if self.counts_from_zero:
+            final_step -= 1
+        return next_logged_step <= final_step
+
+    def has_all(self, metrics: Iterable[str]) -> bool:
+        """Return whether there are values, and a series for each of these metrics."""
+        return bool(self) and all(metric in self.series for metric in metrics)
+
+    def _series_with_true_steps(self) -> list[Series]:
+        """Return all series but those stored as lists, whose keys are only positions."""
+        return [series for series in self.series.values() if not series.sampling]
 
 
 def is_rising(steps: Sequence[int]) -> bool:
-    return all(map(operator.lt, steps, itertools.islice(steps, 1, None)))
+    """Return whether each step is higher than the one before it."""
+    following = itertools.islice(steps, 1, None)
+    return all(map(operator.lt, steps, following))
 
 
 def is_step(text: str) -> bool:
-    return text.removesuffix(".0").isdecimal() and len(text) < 16
+    """Return whether a text is a step number, such as `12` or `12.0`."""
+    return text.removesuffix(".0").isdecimal() and len(text) <= _MAX_STEP_CHARACTERS
 
 
 def is_finite(value: Value) -> bool:
+    """Return whether a value holds no NaN and no infinity."""
     if isinstance(value, (float, int)):
         return math.isfinite(value)
     if isinstance(value, str):
         return True
     if isinstance(value, tuple):
         return all(map(math.isfinite, value))
-    return all(is_finite(experts) for layers in value.values() for experts in layers)
+    experts_of_all_layers = itertools.chain.from_iterable(value.values())
+    return all(map(is_finite, experts_of_all_layers))
 
 
 def gathered(
     series: Mapping[str, Series], parts: Collection[Measurements], warnings: Iterable[str] = ()
 ) -> Measurements:
-    """These series, with all that the parts which they came from have to say."""
+    """Return measurements of these series, with the warnings, hints and other notes of all the parts."""
+    sources = {}
+    for name in series:
+        sources[name] = _unique(part.sources.get(name, ()) for part in parts)
 
-    def each(field_: Callable[[Measurements], Iterable[str]]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(item for part in parts for item in field_(part)))
+    ambiguous: dict[str, Problem] = {}
+    subject: dict[str, str] = {}
+    for part in parts:
+        ambiguous.update(part.ambiguous)
+        subject.update(part.subject)
 
-    sources = {
-        name: tuple(dict.fromkeys(source for part in parts for source in part.sources.get(name, ())))
-        for name in series
-    }
+    warnings_of_parts = _unique(part.warnings for part in parts)
     return Measurements(
-        series,
-        (*each(lambda part: part.warnings), *warnings),
-        each(lambda part: part.others),
-        sources,
-        each(lambda part: part.hints),
-        each(lambda part: part.skipped),
-        {name: problem for part in parts for name, problem in part.ambiguous.items()},
-        {name: value for part in parts for name, value in part.subject.items()},
+        series=series,
+        warnings=(*warnings_of_parts, *warnings),
+        others=_unique(part.others for part in parts),
+        sources=sources,
+        hints=_unique(part.hints for part in parts),
+        skipped=_unique(part.skipped for part in parts),
+        ambiguous=ambiguous,
+        subject=subject,
     )
 
 
+def _unique(groups: Iterable[Iterable[str]]) -> tuple[str, ...]:
+    """Return the texts of all groups in order, each only once."""
+    return tuple(dict.fromkeys(itertools.chain.from_iterable(groups)))
+
+
 def join(windows: Sequence[Measurements]) -> Measurements:
-    """One run from its consecutive parts. Each replaces what earlier ones had from its first step on."""
+    """Return one run from its consecutive parts. Each replaces the earlier values from its first step on."""
     joined: dict[str, Series] = {}
     warnings = []
-    for name, series in (item for window in windows for item in window.series.items()):
-        before = joined.get(name)
-        if before is None or not series.values:
-            joined[name] = before or series
-            continue
-        first = next(iter(series.values))
-        values = {
-            key: value
-            for key, value in before.values.items()
-            if type(key) is type(first) and not (isinstance(first, int) and int(key) >= first)
-        }
-        values.update(series.values)
-        # Running the steps again does not undo a NaN.
-        values.update({key: value for key, value in before.values.items() if not is_finite(value)})
-        if any(values.get(key) != value for key, value in before.values.items() if is_finite(value)):
-            where = f"went back to step {first}" if isinstance(first, int) else f"measured '{name}' again"
-            warnings.append(f"a later window {where}; the later values count")
-        if all(isinstance(key, int) for key in values):
-            values = {key: values[key] for key in sorted(values)}
-        joined[name] = replace(series, values=values)
+    for window in windows:
+        for name, later in window.series.items():
+            if name not in joined:
+                joined[name] = later
+                continue
+            if not later.values:
+                continue
+            earlier = joined[name]
+            joined[name] = _continue_series(earlier, later)
+            if _has_changed_a_value(earlier, joined[name]):
+                warnings.append(_overlap_warning(name, later))
     return gathered(joined, windows, dict.fromkeys(warnings))
+
+
+def _continue_series(earlier: Series, later: Series) -> Series:
+    """Return the later series, with the earlier values that it does not replace."""
+    first_key = next(iter(later.values))
+    values = {}
+    for key, value in earlier.values.items():
+        if type(key) is not type(first_key):
+            continue
+        is_replaced = isinstance(first_key, int) and int(key) >= first_key
+        if not is_replaced:
+            values[key] = value
+    values.update(later.values)
+
+    # Running the steps again does not undo a NaN.
+    for key, value in earlier.values.items():
+        if not is_finite(value):
+            values[key] = value
+
+    if all(isinstance(key, int) for key in values):
+        values = {key: values[key] for key in sorted(values)}
+    return replace(later, values=values)
+
+
+def _has_changed_a_value(before: Series, after: Series) -> bool:
+    """Return whether a finite value of `before` is different or missing in `after`."""
+    return any(is_finite(value) and after.values.get(key) != value for key, value in before.values.items())
+
+
+def _overlap_warning(name: str, later: Series) -> str:
+    if later.is_labelled:
+        return f"a later window measured '{name}' again; the later values count"
+    return f"a later window went back to step {later.steps[0]}; the later values count"

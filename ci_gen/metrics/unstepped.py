@@ -1,95 +1,118 @@
-"""Values that have a label or no key at all. Rows that measure different things are never merged."""
+"""Makes series of values that have a label or no key at all. Rows of different things are never merged."""
 
 from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Callable
 
 from ci_gen.base.text import some
-from ci_gen.metrics.logged import PHASE_OF_LINE, Ambiguous, Logged, differing_tags
-from ci_gen.metrics.ranks import at, differ, mean, merged
+from ci_gen.metrics.logged import PHASE_OF_LINE, Ambiguous, Logged, RowContext, differing_tags
+from ci_gen.metrics.ranks import describe_keys, differ, mean, merge_ranks
 from ci_gen.metrics.series import WHOLE_RUN, Key, Series
 from ci_gen.metrics.source import IN_ORDER, Source, Traits
-from ci_gen.metrics.steps import NUMBER_IN_ORDER
+from ci_gen.metrics.steps import IN_ORDER_HINT
+
+_STATISTICS: dict[str, Callable[[list[float]], float]] = {
+    "highest": max,
+    "mean": mean,
+    "median": statistics.median,
+}
 
 
-def by_label(
-    name: str, logged: Logged, source: Source, traits: Traits, by_mean: bool
+def series_by_label(
+    name: str, logged: Logged, source: Source, traits: Traits, average_repeats: bool
 ) -> tuple[Series, list[str]]:
-    """Return a value for each label, and notes on what was merged. Raises Ambiguous."""
-    of_ranks: dict[Key, list[float]] = {}
-    repeated: list[Key] = []
-    for part in logged.by_rank():
-        places: dict[str, list[int]] = {}
-        for index, label in enumerate(part.keys):
-            places.setdefault(label, []).append(index)
-        contexts = part.all_contexts()
-        for label, indexes in places.items():
-            numbers = [part.values[index] for index in indexes]
-            if differ(numbers):
-                repeated.append(label)
-                tags = differing_tags(contexts[index] for index in indexes)
-                _refuse_other_rows(name, label, tags, source)
-            of_ranks.setdefault(label, []).append(_of_repeats(numbers, traits, by_mean))
-    series, notes = merged(name, of_ranks, traits)
-    if repeated:
-        statistic = "highest" if traits.kind == "memory" else "mean" if by_mean else "median"
-        notes.append(f"'{name}' has several values {at(repeated)}; their {statistic} counts")
+    """Return one value for each label, and notes on what was merged. Raises Ambiguous."""
+    if traits.kind == "memory":
+        statistic = "highest"
+    elif average_repeats:
+        statistic = "mean"
+    else:
+        statistic = "median"
+
+    rank_values: dict[Key, list[float]] = {}
+    repeated_labels: list[Key] = []
+    for rank in logged.by_rank():
+        indexes_by_label: dict[str, list[int]] = {}
+        for index, label in enumerate(rank.keys):
+            indexes_by_label.setdefault(label, []).append(index)
+
+        contexts = rank.all_contexts()
+        for label, indexes in indexes_by_label.items():
+            repeats = [rank.values[index] for index in indexes]
+            if differ(repeats):
+                repeated_labels.append(label)
+                _refuse_different_rows(name, label, [contexts[index] for index in indexes], source)
+            value = _merge_repeats(repeats, statistic, traits)
+            rank_values.setdefault(label, []).append(value)
+
+    series, notes = merge_ranks(name, rank_values, traits)
+    if repeated_labels:
+        where = describe_keys(repeated_labels)
+        notes.append(f"'{name}' has several values {where}; their {statistic} counts")
     return series, notes
 
 
-def in_order(
+def series_in_order(
     name: str, logged: Logged, source: Source, traits: Traits, has_counter: bool
 ) -> tuple[Series, list[str]]:
-    """Number the values from 1. A lone one stands for the whole run. Raises Ambiguous."""
-    of_ranks: dict[Key, list[float]] = {}
-    for part in logged.by_rank():
-        # A statistic of different benchmarks would hide most of them.
+    """Return the values numbered from 1, with notes. A single value stands for the whole run.
+
+    `has_counter` says that a field counts the rows, which shows that they are steps. Raises Ambiguous.
+    """
+    rank_values: dict[Key, list[float]] = {}
+    for rank in logged.by_rank():
+        # A statistic over different benchmarks would hide most of them.
         if traits.is_aggregated and not has_counter and source.step != IN_ORDER:
-            _refuse_benchmarks(name, differing_tags(part.contexts))
-        for position, value in enumerate(part.values, 1):
-            of_ranks.setdefault(position, []).append(value)
-    if len(of_ranks) == 1:
-        of_ranks = {WHOLE_RUN: of_ranks[1]}
-    return merged(name, of_ranks, traits)
+            _refuse_different_benchmarks(name, rank.contexts)
+        for position, value in enumerate(rank.values, 1):
+            rank_values.setdefault(position, []).append(value)
+    if len(rank_values) == 1:
+        rank_values = {WHOLE_RUN: rank_values[1]}
+    return merge_ranks(name, rank_values, traits)
 
 
-def _of_repeats(numbers: list[float], traits: Traits, by_mean: bool) -> float:
-    if not all(map(math.isfinite, numbers)):
-        return mean(numbers)
-    if min(numbers) < 0 and not traits.can_be_negative:
-        return min(numbers)
-    if traits.kind == "memory":
-        return max(numbers)
-    return mean(numbers) if by_mean else statistics.median(numbers)
+def _merge_repeats(repeats: list[float], statistic: str, traits: Traits) -> float:
+    """Return the statistic of one label's values, unless it would hide a value that is impossible."""
+    if not all(map(math.isfinite, repeats)):
+        return mean(repeats)
+    if min(repeats) < 0 and not traits.can_be_negative:
+        return min(repeats)
+    return _STATISTICS[statistic](repeats)
 
 
-def _refuse_other_rows(name: str, label: str, tags: dict[str, list[str]], source: Source) -> None:
+def _refuse_different_rows(name: str, label: str, contexts: list[RowContext], source: Source) -> None:
+    """Raise if the rows that share a label differ in another field."""
+    tags = differing_tags(contexts)
     if not tags:
         return
-    tag, seen = next(iter(tags.items()))
+    tag = next(iter(tags))
     if tag == PHASE_OF_LINE:
-        raise _other_lines(name, seen)
-    fields = ", ".join([*(source.label or ["label"]), *tags])
+        raise _different_lines_error(name, tags[tag])
+    label_fields = source.label or ("label",)
+    suggested_fields = ", ".join([*label_fields, *tags])
     raise Ambiguous(
-        f"'{name}' has several values at '{label}', from rows that differ in '{tag}' ({some(seen, 4)})",
-        f"To judge each, add 'METRIC_SOURCE: {{label: [{fields}]}}'. 'where' keeps only some rows.",
+        f"'{name}' has several values at '{label}', from rows that differ in '{tag}' ({some(tags[tag], 4)})",
+        f"To judge each, add 'METRIC_SOURCE: {{label: [{suggested_fields}]}}'. 'where' keeps only some rows.",
     )
 
 
-def _refuse_benchmarks(name: str, tags: dict[str, list[str]]) -> None:
+def _refuse_different_benchmarks(name: str, contexts: list[RowContext]) -> None:
+    """Raise if rows without a key differ in a field. The message names the field with the most values."""
+    tags = differing_tags(contexts)
     if not tags:
         return
     tag = max(tags, key=lambda field: len(tags[field]))
     if tag == PHASE_OF_LINE:
-        raise _other_lines(name, tags[tag])
+        raise _different_lines_error(name, tags[tag])
     raise Ambiguous(
         f"the values of '{name}' have no step, and their rows differ in '{tag}' ({some(tags[tag], 3)})",
-        f"To judge each row alone, add 'METRIC_SOURCE: {{label: {tag}}}'. {NUMBER_IN_ORDER}",
+        f"To judge each row alone, add 'METRIC_SOURCE: {{label: {tag}}}'. {IN_ORDER_HINT}",
     )
 
 
-def _other_lines(name: str, phases: list[str]) -> Ambiguous:
+def _different_lines_error(name: str, phases: list[str]) -> Ambiguous:
     return Ambiguous(
         f"the values of '{name}' come from different sorts of lines ({some(phases, 4)})",
         "Make the pattern match one sort. To judge another too, add a pattern with other group names.",

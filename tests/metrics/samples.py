@@ -7,8 +7,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
-from ci_gen.compare.checks import Source
 from ci_gen.metrics.read import read_measurements
+from ci_gen.metrics.source import Source
 
 
 def framed(data):

@@ -11,7 +11,7 @@ from ci_gen.base.errors import CiGenError
 from ci_gen.base.records import to_json
 from ci_gen.compare.checks import Checks
 from ci_gen.golden.read import load_golden
-from ci_gen.metrics.formats.registry import DATA_FORMATS, LOG_FORMATS
+from ci_gen.metrics.formats.registry import BUILT_IN_FORMATS
 from ci_gen.metrics.read import read_measurements
 from ci_gen.reports.verdict_text import failure_lines
 from tests.makers import compare
@@ -47,7 +47,7 @@ SAMPLES += [
     )
 ]
 SAMPLES += [events([(1, 2), (2, 3)]), b'{"lm loss": {"values": {"1": 2}}}', CSV.encode("utf-16"), b""]
-FORMATS = [None, "events", *DATA_FORMATS, *LOG_FORMATS]
+FORMATS = [None, *(format_.name for format_ in BUILT_IN_FORMATS if format_.name != "mlflow")]
 
 FIELDS = ["values", "noise", "band", "runs", "keyed_by", "end_step"]
 NAMES = st.sampled_from(

@@ -1,11 +1,11 @@
-from ci_gen.metrics.ranks import side_by_side
+from ci_gen.metrics.ranks import merge_rank_files
 from ci_gen.metrics.series import Measurements, join
 from ci_gen.metrics.source import Source
 from tests.makers import INF, LOSS, run_of
 
 
 def by_rank(runs):
-    return side_by_side({f"task {rank}": run for rank, run in enumerate(runs)}, Source(), are_logs=True)
+    return merge_rank_files({f"task {rank}": run for rank, run in enumerate(runs)}, Source(), are_logs=True)
 
 
 def items(run):

@@ -200,7 +200,7 @@ def test_the_worst_rank_counts_for_speed_and_memory(tmp_path, metric, counting, 
 )
 def test_files_that_measure_different_things_are_no_ranks(tmp_path, files):
     write_files(tmp_path, files)
-    with pytest.raises(InputError, match="which are no ranks"):
+    with pytest.raises(InputError, match="which are not ranks"):
         read_run(tmp_path, source("latency", path="*.jsonl"))
 
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from ci_gen.base.errors import InputError
-from ci_gen.metrics.lines import LINE_CHARACTERS
+from ci_gen.metrics.cursor import LINE_CHARACTERS
 from ci_gen.metrics.read import read_measurements
 from tests.makers import LOSS
 from tests.metrics.samples import (

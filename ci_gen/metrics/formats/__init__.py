@@ -1,1 +1,1 @@
-"""One module for each format that metrics are read from."""
+"""One module for each format that metrics are read from, and the means to find and detect formats."""

@@ -1,219 +1,166 @@
-"""CSV as programs and spreadsheets save it: a column for each metric, or a row for each value."""
+"""CSV files of metrics: a column for each metric, a row for each value, or an export from W&B."""
 
 from __future__ import annotations
 
-import csv
-import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Collection
+from dataclasses import dataclass
 
-from ci_gen.base.errors import Position, bad_input
+from ci_gen.base.errors import Position
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.fields import key_name
+from ci_gen.metrics.cursor import Cursor
+from ci_gen.metrics.fields import find_key_field
 from ci_gen.metrics.formats import wandb
-from ci_gen.metrics.lines import Cursor, to_number
+from ci_gen.metrics.formats.csv_table import CsvRow, CsvTable, has_header, read_rows
+from ci_gen.metrics.formats.interface import Format
 from ci_gen.metrics.logged import NO_CONTEXT, RowContext, describes_row
 from ci_gen.metrics.rows import add_row
 from ci_gen.metrics.source import IN_ORDER
 
-IsHeader = Callable[[list[str]], object]
-Row = dict[str, str | None]
-Layout = Callable[[Row, Position], Row]
-
-_TITLE_LINES = 20
-_BLANKS = frozenset({"", "na", "n/a", "#n/a", "none", "null", "-"})
-_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_HEADER_DESCRIPTION = "a 'step' or 'label' column, or the one that METRIC_SOURCE gives as such"
+# In a table with a row for each value, the columns that may name the metric, in order of preference.
+_METRIC_NAME_COLUMNS = ("tag", "metric", "name")
 
 
-def has_header(head: str, is_header: IsHeader) -> bool:
-    return any(_header(line, is_header) for line in head.splitlines()[:_TITLE_LINES])
+class _Layout:
+    """What one header says about the rows below it. It turns them into rows with a cell for each metric."""
+
+    def __init__(self, header: list[str], collector: Collector, position: Position) -> None:
+        self.header = header
+        self.key_column = _key_column(header)
+        self._collector = collector
+
+        # Every row gets the step's field, so that a row which lacks the cell is an error.
+        self._empty_key: CsvRow = {}
+        key_field = find_key_field(header)
+        if key_field:
+            self._empty_key[key_field] = None
+
+        by_lower_case = {name.lower(): name for name in header if name}
+        self._value_column = by_lower_case.get("value")
+        self._name_columns = []
+        for lower_case in _METRIC_NAME_COLUMNS:
+            column = by_lower_case.get(lower_case)
+            if column and column not in collector.source.label:
+                self._name_columns.append(column)
+
+        self._wandb_metrics = wandb.metrics_by_column(header, collector, position)
+        self._requested_spellings = _requested_spellings(header, collector.requested_names)
+
+    def convert(self, row: CsvRow, position: Position) -> CsvRow:
+        """Return the row with a cell for each metric."""
+        if self._wandb_metrics:
+            return self._convert_wandb_row(row, position)
+        if self._name_columns and self._value_column:
+            return self._convert_single_value(row, self._value_column, position)
+        converted = dict(self._empty_key)
+        for column, cell in row.items():
+            converted[self._requested_spellings[column]] = cell
+        return converted
+
+    def _convert_wandb_row(self, row: CsvRow, position: Position) -> CsvRow:
+        for column, metric in self._wandb_metrics.items():
+            if self._collector.wants(metric) and wandb.is_merged_value(row, column):
+                self._collector.warn("W&B has merged several values into this one", position)
+                break
+        key_fields = (*self._empty_key, *self._collector.source.fields)
+        converted = {field: row.get(field) for field in key_fields}
+        for column, metric in self._wandb_metrics.items():
+            converted[metric] = row.get(column)
+        return converted
+
+    def _convert_single_value(self, row: CsvRow, value_column: str, position: Position) -> CsvRow:
+        """Convert a row in which one cell names the metric, and another holds its value."""
+        value = row.get(value_column)
+        filled_name_columns = [column for column in self._name_columns if row.get(column)]
+        if not filled_name_columns:
+            if value:
+                self._collector.warn("this row names no metric, and was left out", position)
+            return {}
+        name_column = filled_name_columns[0]
+
+        # The other columns are not metrics, but may distinguish this value from others of its step.
+        named_fields = self._collector.source.fields
+        converted = dict(self._empty_key)
+        for column, cell in row.items():
+            if column in (name_column, value_column):
+                continue
+            if column == self.key_column or column in named_fields or describes_row(column, cell):
+                converted[column] = cell
+        converted[str(row[name_column])] = value
+        return converted
 
 
 @dataclass
-class _Table:
-    titles: int = 0  # the lines above the header
-    headers: int = 0  # those after the first
-    delimiter: str = ","
-    names: list[str] = field(default_factory=list)
-    decimal_comma: bool = False
-    unfinished: str = ""  # a row whose quoted cell goes on in the next line
-    layout: Layout | None = None
+class _State:
+    layout: _Layout | None = None  # of the latest header
 
 
-def rows(cursor: Cursor, into: Collector, is_header: IsHeader, wanted: str) -> Iterator[tuple[Position, Row]]:
-    """Each row below the header, by column name. `wanted` describes the header."""
-    table = cursor.kept(_Table)
-    for position, line in cursor.data_lines():
-        if table.names:
-            cells = _cells(line, table, position)
-            if _is_later_header(cells, is_header):
-                table.headers += 1
-                _set_header(table, cells, position)
-            elif cells and _is_row(cells, line, table, into, position):
-                named = zip(table.names, cells, strict=False)
-                yield position, {name: _plain(cell, table.decimal_comma) for name, cell in named if name}
-        elif found := _header(line, is_header):
-            table.delimiter = found[0]
-            table.decimal_comma = _has_decimal_commas(cursor.path, table.delimiter)
-            _set_header(table, found[1], position)
-        else:
-            table.titles += 1
-            if table.titles == _TITLE_LINES:
-                break
-    if table.titles and not table.names and (table.titles == _TITLE_LINES or not cursor.is_growing):
-        raise bad_input("found no header row", f"The first row must name {wanted}.", Position(cursor.file))
-    if table.unfinished and not cursor.is_growing:
-        raise bad_input("a quote is never closed", "Check the quotes.", Position(cursor.file))
+def _requested_spellings(header: list[str], requested: set[str]) -> dict[str, str]:
+    """Return each column's name as it was asked for, since people retype a header in another case.
 
-
-def _is_later_header(cells: list[str], is_header: IsHeader) -> bool:
-    """Say whether a line is a header that a logger appended, as it does on a restart or for new columns."""
-    if len(cells) < 2 or any(to_number(cell) is not None for cell in cells):
-        return False
-    return bool(is_header(cells)) and not cells[0].startswith("#")
-
-
-def _set_header(table: _Table, names: list[str], position: Position) -> None:
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise bad_input(f"there are two columns '{twice[0]}'", "Rename or remove one.", position)
-    table.names, table.layout = names, None
-
-
-def _cells(line: str, table: _Table, position: Position) -> list[str]:
-    text, table.unfinished = table.unfinished + line, ""
-    if '"' not in text:
-        return [cell.strip() for cell in text.split(table.delimiter)]
-    reader = csv.reader([text, "\n"], delimiter=table.delimiter, skipinitialspace=True)
-    try:
-        cells = next(reader)
-    except csv.Error as error:
-        raise bad_input(f"invalid CSV: {error}", "Check the quotes.", position) from None
-    if reader.line_num > 1 and not text.startswith("#"):
-        table.unfinished = text
-        return []
-    return [cell.strip() for cell in cells]
-
-
-def _is_row(cells: list[str], line: str, table: _Table, into: Collector, position: Position) -> bool:
-    names = table.names
-    if not any(cells):
-        return False
-    # A label or a spreadsheet's blank may begin as a comment does.
-    if cells[0].startswith("#") and (
-        len(cells) != len(names)
-        or cells[0][1:2] in ("", " ")
-        or (to_number(cells[0][1:]) and names[0].lower() != "label")
-    ):
-        into.skipped["its comment lines"] = None
-        return False
-    if any(cells[len(names) :]):
-        raise bad_input(
-            f"this row has {len(cells)} cells, but the header has {len(names)}",
-            f"Put quotes round a cell that holds '{table.delimiter}'.",
-            position,
-        )
-    if any(names[len(cells) :]):
-        if not line.endswith("\n"):
-            into.warn("the last line is cut off, and was left out", position)
-            return False
-        into.warn("this row has fewer cells than the header", position)
-    return True
-
-
-def _header(line: str, is_header: IsHeader) -> tuple[str, list[str]] | None:
-    for delimiter in ",;\t|":
-        try:
-            cells = next(csv.reader([line.strip("\r\n")], delimiter=delimiter, skipinitialspace=True), [])
-        except csv.Error:
-            continue
-        names = [cell.strip() for cell in cells]
-        if len(names) > 1 and is_header(names):
-            return delimiter, names
-    return None
-
-
-def _plain(cell: str, decimal_comma: bool) -> str | None:
-    """None for a blank. Unless the file shows which it means, 1,234 stays text, and is refused if wanted."""
-    if cell.lower() in _BLANKS:
-        return None
-    if "," in cell and _DECIMAL_COMMA.fullmatch(cell) and (decimal_comma or not _THOUSANDS.fullmatch(cell)):
-        return cell.replace(",", ".")
-    return cell
-
-
-def _has_decimal_commas(path: Path, delimiter: str) -> bool:
-    start = "" if delimiter == "," else next(Cursor(path).blocks(), (1, ""))[1]
-    cells = (cell.strip('" ') for line in start.split("\n", 1000)[:1000] for cell in line.split(delimiter))
-    return any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells)
-
-
-def recognises(head: str) -> bool:
-    return has_header(head, _key_column)
-
-
-def has_columns(head: str, fields: Collection[str]) -> bool:
-    """Say whether the text is a table with a column that METRIC_SOURCE names."""
-    return has_header(head, lambda names: not set(fields).isdisjoint(names))
-
-
-def read(cursor: Cursor, into: Collector) -> None:
-    table = cursor.kept(_Table)
-    named = {*into.source.fields, *(into.source_names or () if into.source.step == IN_ORDER else ())}
-
-    def is_header(names: list[str]) -> bool:
-        return bool(_key_column(names)) or not named.isdisjoint(names)
-
-    wanted = "a 'step' or 'label' column, or the one that METRIC_SOURCE gives as such"
-    for position, row in rows(cursor, into, is_header, wanted):
-        table.layout = table.layout or _layout(table.names, into, Position(cursor.file))
-        launch = RowContext(launch=(str(table.headers),)) if table.headers else NO_CONTEXT
-        default_key = None if into.source.label else _key_column(table.names)
-        add_row(table.layout(row, position), into, position, around=launch, default_key=default_key)
+    If case alone distinguishes two columns or two requested names, all names stay as they are.
+    """
+    columns = [name for name in header if name]
+    requested_by_lower_case = {name.lower(): name for name in requested}
+    distinct_columns = {name.lower() for name in columns}
+    if len(distinct_columns) < len(columns) or len(requested_by_lower_case) < len(requested):
+        return {name: name for name in columns}
+    return {name: requested_by_lower_case.get(name.lower(), name) for name in columns}
 
 
 def _key_column(names: list[str]) -> str | None:
-    """A table with no step may have a row for each epoch."""
-    return key_name(names) or next((name for name in names if name.lower() == "epoch"), None)
+    """Return the column of the step or the label. A table with neither may have a row for each epoch."""
+    key_field = find_key_field(names)
+    if key_field:
+        return key_field
+    for name in names:
+        if name.lower() == "epoch":
+            return name
+    return None
 
 
-def _layout(header: list[str], into: Collector, at: Position) -> Layout:
-    """What turns a row of this table into one with a cell for each metric."""
-    key, folded = key_name(header), {name.lower(): name for name in header if name}
-    keyed: Row = {key: None} if key else {}
-    tags = [folded[name] for name in ("tag", "metric", "name") if name in folded]
-    tags = [tag for tag in tags if tag not in into.source.label]
-    exported = wandb.column_names(header, into, at)
-    # People retype a spreadsheet's header in another case.
-    spelling = {name.lower(): name for name in into.source_names or ()}
-    is_clear = len(folded) == sum(map(bool, header)) and len(spelling) == len(into.source_names or ())
-    names = {name: spelling.get(name.lower(), name) if is_clear else name for name in header}
+def has_any_column(head: str, columns: Collection[str]) -> bool:
+    """Return whether a text starts with a table that has one of these columns."""
+    return has_header(head, lambda names: any(name in columns for name in names))
 
-    def of_export(row: Row, position: Position) -> Row:
-        if any(into.wants(name) and wandb.is_sampled(row, column) for column, name in exported.items()):
-            into.warn("W&B has merged several values into this one", position)
-        step = {name: row.get(name) for name in (*keyed, *into.source.fields)}
-        return {**step, **{name: row.get(column) for column, name in exported.items()}}
 
-    def of_one_value(row: Row, position: Position) -> Row:
-        naming = next((tag for tag in tags if row.get(tag)), None)
-        value = row.get(folded["value"])
-        if naming is None:
-            if value:
-                into.warn("this row names no metric, and was left out", position)
-            return {}
-        # The other columns are no metrics, but may tell this value from others of its step.
-        describing = {
-            name: cell
-            for name, cell in row.items()
-            if name not in (naming, folded["value"])
-            and (name == _key_column(header) or name in into.source.fields or describes_row(name, cell))
-        }
-        return {**keyed, **describing, str(row[naming]): value}
+def _recognises(head: str) -> bool:
+    return has_header(head, lambda names: _key_column(names) is not None)
 
-    def of_columns(row: Row, _: Position) -> Row:
-        return {**keyed, **{names[name]: cell for name, cell in row.items()}}
 
-    return of_export if exported else of_one_value if tags and "value" in folded else of_columns
+def _read(cursor: Cursor, collector: Collector) -> None:
+    source = collector.source
+    expected_columns = set(source.fields)
+    if source.step == IN_ORDER:
+        expected_columns |= collector.requested_names
+
+    def is_header(names: list[str]) -> bool:
+        return _key_column(names) is not None or not expected_columns.isdisjoint(names)
+
+    table = cursor.state(CsvTable)
+    state = cursor.state(_State)
+    for position, row in read_rows(cursor, collector, is_header, _HEADER_DESCRIPTION):
+        if state.layout is None or state.layout.header is not table.column_names:
+            state.layout = _Layout(table.column_names, collector, Position(cursor.file))
+
+        # A logger writes its header again when the trainer restarts.
+        context = NO_CONTEXT
+        if table.later_headers:
+            context = RowContext(launch=(str(table.later_headers),))
+        default_key = None
+        if not source.label:
+            default_key = state.layout.key_column
+        cells = state.layout.convert(row, position)
+        add_row(cells, collector, position, file_context=context, default_key=default_key)
+
+
+FORMAT = Format(
+    name="csv",
+    recognises=_recognises,
+    read=_read,
+    is_log=False,
+    file_glob="*.csv",
+    has_fields=True,
+    priority=20,
+    may_begin_log=True,
+)

@@ -5,20 +5,29 @@ from __future__ import annotations
 import re
 
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.lines import Cursor
-from ci_gen.metrics.rows import printed_fields
+from ci_gen.metrics.cursor import Cursor
+from ci_gen.metrics.formats.interface import Format
+from ci_gen.metrics.formats.log_records import read_fields
 
-_START = re.compile(r"\b(?:iter|step) ([0-9]{1,15})(?=: (train )?loss )")
-_FIELD = re.compile(r"[:,] (loss|time|mfu|train loss|val loss) ([^\s,]+)")
-_WHOLE = re.compile(r"iter [0-9]+: loss \S+, time \S+ms|step [0-9]+: train loss \S+, val loss ")
-_NO_ESTIMATE = "-100.00%"  # the mfu of the first five iterations
-
-
-def recognises(block: str) -> bool:
-    return (", time " in block or ", val loss " in block) and bool(_WHOLE.search(block))
+_STEP = re.compile(r"\b(?:iter|step) (?P<step>[0-9]{1,15})(?=: (train )?loss )")
+_FIELD = re.compile(r"[:,] (?P<name>loss|time|mfu|train loss|val loss) (?P<value>[^\s,]+)")
+_TYPICAL_LINE = re.compile(r"iter [0-9]+: loss \S+, time \S+ms|step [0-9]+: train loss \S+, val loss ")
+_MFU_PLACEHOLDER = "-100.00%"  # printed for the first five iterations
 
 
-def read(cursor: Cursor, into: Collector) -> None:
-    for position, start, field in printed_fields(cursor, into, "loss ", _START, _FIELD):
-        if field[2] != _NO_ESTIMATE:
-            into.add_text(field[1], int(start[1]), field[2].removesuffix("ms").removesuffix("%"), position)
+def _recognises(block: str) -> bool:
+    # A search for plain text rules out most blocks far faster than the pattern does.
+    if ", time " not in block and ", val loss " not in block:
+        return False
+    return bool(_TYPICAL_LINE.search(block))
+
+
+def _read(cursor: Cursor, collector: Collector) -> None:
+    for position, start, field in read_fields(cursor, collector, "loss ", _STEP, _FIELD):
+        if field["value"] == _MFU_PLACEHOLDER:
+            continue
+        number = field["value"].removesuffix("ms").removesuffix("%")
+        collector.add_text(field["name"], int(start["step"]), number, position)
+
+
+FORMAT = Format(name="nanogpt", recognises=_recognises, read=_read)

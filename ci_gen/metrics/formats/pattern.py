@@ -1,155 +1,248 @@
-"""Any log, through a user's regular expressions. Each named group is a field of a row."""
+"""Any log, read with a user's regular expressions. Each named group is a field of a row."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ci_gen.base.errors import Position
 from ci_gen.metrics.collector import Collector
-from ci_gen.metrics.fields import key_name
-from ci_gen.metrics.lines import Cursor, to_number
+from ci_gen.metrics.cursor import Cursor
+from ci_gen.metrics.fields import find_key_field, to_number
+from ci_gen.metrics.formats.interface import Format
 from ci_gen.metrics.logged import NO_CONTEXT, PHASE_OF_LINE, RowContext, phase_in, role_of
 from ci_gen.metrics.rows import add_row
 from ci_gen.metrics.source import Source
-from ci_gen.metrics.units import read_quantity, unit_at
+from ci_gen.metrics.units import parse_quantity, unit_after_number
 
-_WORD = r"[-+]?(?<![A-Za-z_])(?i:nan|inf(?:inity)?)(?=(?:[mu]?s|[KMG]i?B)?(?![A-Za-z_]))"
-_NOT_FINITE = re.compile(_WORD)
+# NaN or infinity as a word of its own, perhaps with a unit behind it.
+_NOT_FINITE = re.compile(r"[-+]?(?<![A-Za-z_])(?i:nan|inf(?:inity)?)(?=(?:[mu]?s|[KMG]i?B)?(?![A-Za-z_]))")
 _ANY_NUMBER = r"\S{0,20}(?:[0-9]|(?i:nan|inf))\S{0,20}"
-_STAND_INS = ("0", *("0." + "0" * digits + end for digits in range(1, 9) for end in ("", "e+00")))
-_THOUSANDS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
-_POINT = re.compile(r"(?<![\w.])[0-9,]+\.[0-9]+(?![.0-9])")
+_WITH_THOUSANDS_COMMAS = re.compile(r"\s*[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
+_WITH_DECIMAL_POINT = re.compile(r"(?<![\w.])[0-9,]+\.[0-9]+(?![.0-9])")
+_REST_OF_NUMBER = re.compile(r"(?<=[0-9])(?:[0-9]|\.[0-9]|[eE][-+]?[0-9]|,[0-9]{3}(?![0-9.]))")
 _RANK = re.compile(r"(?i)(?<![a-z])(?:rank|default)[ :=]{0,2}([0-9]{1,6})")
 _EPOCH = re.compile(r"(?i)(?<![a-z])epoch[ :=\[]{0,4}([0-9]{1,9})(?![0-9]|\.[0-9])")
-_GOES_ON = re.compile(r"(?<=[0-9])(?:[0-9]|\.[0-9]|[eE][-+]?[0-9]|,[0-9]{3}(?![0-9.]))")
+
+
+def _spellings_of_zero() -> list[str]:
+    """Return zero with each number of decimals that a pattern may ask for, with and without an exponent."""
+    spellings = ["0"]
+    for decimals in range(1, 9):
+        spellings += [f"{0:.{decimals}f}", f"{0:.{decimals}e}"]
+    return spellings
+
+
+_ZEROS = _spellings_of_zero()
 
 
 @dataclass
-class _Seen:
-    decimal_point: bool = False
-    carried: dict[str, str] = field(default_factory=dict)  # the fields of the last lines that had no metric
-    carried_context: RowContext = NO_CONTEXT
-    no_number: set[str] = field(default_factory=set)  # the metrics whose first such text has been named
+class _LogState:
+    """What earlier lines of the log have shown."""
+
+    has_decimal_points: bool = False
+    # From the latest headings: lines that have no metric, but give their step or epoch to the lines below.
+    heading_fields: dict[str, str] = field(default_factory=dict)
+    heading_context: RowContext = NO_CONTEXT
+    # The metrics for which a text that is no number has been reported.
+    reported_metrics: set[str] = field(default_factory=set)
 
 
 class _Pattern:
+    """One of the user's regular expressions, with looser variants that find the values which it misses."""
+
     def __init__(self, text: str, source: Source) -> None:
-        self._plain = re.compile(text)
-        self._key = (
-            source.step_field
-            if source.step_field in self._plain.groupindex
-            else key_name(self._plain.groupindex)
-        )
-        self.metrics = metric_groups(self._plain.groupindex, source)
-        groups = rf"(?<!\\)\(\?P<(?:{'|'.join(self.metrics)})>"
-        self._widened = re.compile(re.sub(groups, lambda group: rf"{group[0]}[ \t]*{_WORD}|", text))
-        self._loose = re.compile(re.sub(groups, lambda group: f"{group[0]}{_ANY_NUMBER}|", text))
+        self._exact = re.compile(text)
+        groups = self._exact.groupindex
+        self._key_group = source.step_field
+        if self._key_group not in groups:
+            self._key_group = find_key_field(groups)
+        self.metrics = _metric_groups(groups, source)
+        self._accepting_nan = _with_alternative(text, self.metrics, rf"[ \t]*{_NOT_FINITE.pattern}")
+        self._accepting_any_number = _with_alternative(text, self.metrics, _ANY_NUMBER)
 
-    def matches(self, line: str, has_nan: bool) -> list[re.Match[str]]:
-        """With a step to tell them apart, a line may hold several records."""
-        pattern = self._widened if has_nan else self._plain
+    def find_records(self, line: str, has_nan: bool) -> list[re.Match[str]]:
+        """Return the matches in a line. There can be several only if a step distinguishes them."""
+        pattern = self._accepting_nan if has_nan else self._exact
         first = pattern.search(line)
-        if not (first and self._key):
-            return [first] if first else []
-        # One of an earlier step only looks back, as in "step 9 loss 2.2 (best: step 4 loss 2.1)".
-        found = pattern.finditer(line, first.start())
-        return [one for one in found if has_nan or not _is_before(one[self._key], first[self._key])]
+        if first is None:
+            return []
+        key = self._key_group
+        if not key:
+            return [first]
+        matches = list(pattern.finditer(line, first.start()))
+        if has_nan:
+            return matches
+        # A match with an earlier step only looks back, as in "step 9 loss 2.2 (best: step 4 loss 2.1)".
+        return [match for match in matches if not _is_earlier_step(match[key], first[key])]
 
-    def but_for_a_value(self, line: str) -> re.Match[str] | None:
-        """The match if a value could be written in any way, as in 1.0e+05 or tensor(nan)."""
-        return self._loose.search(line)
+    def find_near_match(self, line: str, has_nan: bool) -> re.Match[str] | None:
+        """Return the match that a line would give if its numbers were written as the pattern expects.
 
-    def but_for_nan(self, line: str) -> re.Match[str] | None:
-        """The match if numbers stood where the pattern captures nothing and the line has NaN or infinity."""
-        lines = (_NOT_FINITE.sub(number, line) for number in _STAND_INS)
-        return next(filter(None, map(self._plain.search, lines)), None)
-
-
-def metric_groups(groups: Collection[str], source: Source) -> list[str]:
-    """Return the groups that hold values. A pattern with none gives its fields to the lines that follow."""
-    keys = {key_name(groups), *source.fields}
-    others = [name for name in groups if name not in keys and name != "unit" and not name.endswith("_unit")]
-    is_heading = all(role_of(name) in ("epoch", "rank") for name in others) and len(source.patterns) > 1
-    return [] if is_heading else others
-
-
-def _is_before(key: str | None, other: str | None) -> bool:
-    return bool(key and other and key.isdecimal() and other.isdecimal() and int(key) < int(other))
+        A NaN may stand where the pattern has digits outside any group. A metric may be written in an
+        unexpected way, as in 1.0e+05 or tensor(nan).
+        """
+        if has_nan:
+            for zero in _ZEROS:
+                match = self._exact.search(_NOT_FINITE.sub(zero, line))
+                if match:
+                    return match
+        return self._accepting_any_number.search(line)
 
 
-def read(cursor: Cursor, into: Collector) -> None:
-    patterns, seen = [_Pattern(text, into.source) for text in into.source.patterns], cursor.kept(_Seen)
-    for first, block in cursor.blocks():
-        seen.decimal_point = seen.decimal_point or bool(_POINT.search(block))
-        folded = block.lower()
-        is_suspect = "nan" in folded or folded.count("inf") > folded.count("info")
-        for number, line in enumerate(block.split("\n"), first):
-            has_nan = is_suspect and bool(_NOT_FINITE.search(line))
+def _with_alternative(pattern: str, groups: list[str], alternative: str) -> re.Pattern[str]:
+    """Compile a pattern in which each of these named groups also matches the alternative."""
+    group_start = rf"(?<!\\)\(\?P<(?:{'|'.join(groups)})>"
+    widened = re.sub(group_start, lambda start: f"{start[0]}{alternative}|", pattern)
+    return re.compile(widened)
+
+
+def _metric_groups(groups: Collection[str], source: Source) -> list[str]:
+    """Return the groups that hold values. A pattern with none matches headings."""
+    key_groups = {find_key_field(groups), *source.fields}
+    metrics = []
+    for name in groups:
+        is_unit = name == "unit" or name.endswith("_unit")
+        if name not in key_groups and not is_unit:
+            metrics.append(name)
+    is_heading = len(source.patterns) > 1 and all(role_of(name) in ("epoch", "rank") for name in metrics)
+    if is_heading:
+        return []
+    return metrics
+
+
+def _is_earlier_step(step: str | None, other: str | None) -> bool:
+    if not step or not other:
+        return False
+    return step.isdecimal() and other.isdecimal() and int(step) < int(other)
+
+
+def _read(cursor: Cursor, collector: Collector) -> None:
+    patterns = [_Pattern(text, collector.source) for text in collector.source.patterns]
+    state = cursor.state(_LogState)
+    for first_number, block in cursor.blocks():
+        if not state.has_decimal_points:
+            state.has_decimal_points = bool(_WITH_DECIMAL_POINT.search(block))
+        block_may_have_nan = _may_have_nan(block)
+
+        for number, line in enumerate(block.split("\n"), first_number):
+            has_nan = block_may_have_nan and bool(_NOT_FINITE.search(line))
             for pattern in patterns:
-                matches = pattern.matches(line, has_nan)
-                for match in matches:
-                    if pattern.metrics:
-                        _add(match, pattern.metrics, seen, into, Position(cursor.file, number))
-                    else:
-                        _carry(match, seen)
-                if matches or not pattern.metrics:
+                matches = pattern.find_records(line, has_nan)
+                if not pattern.metrics:
+                    _note_headings(matches, state)
                     continue
-                near = (has_nan and pattern.but_for_nan(line)) or pattern.but_for_a_value(line)
-                if near and has_nan:
-                    row = (
-                        seen.carried
-                        | near.groupdict()
-                        | {name: "nan" for name in pattern.metrics if near[name]}
-                    )
-                    add_row(row, into, Position(cursor.file, number))
-                if near:
-                    cause = "a NaN or infinity" if has_nan else "the way a number is written; it was left out"
-                    into.warn(f"the pattern would match but for {cause}", Position(cursor.file, number))
+                for match in matches:
+                    _add_match(match, pattern.metrics, state, collector, Position(cursor.file, number))
+                if matches:
+                    continue
+                near_match = pattern.find_near_match(line, has_nan)
+                if near_match:
+                    position = Position(cursor.file, number)
+                    _add_near_match(near_match, pattern.metrics, has_nan, state, collector, position)
 
 
-def _carry(match: re.Match[str], seen: _Seen) -> None:
-    seen.carried |= {name: text.replace(",", "") for name, text in match.groupdict().items() if text}
-    seen.carried_context = _context_of_line(match, _Seen())
+def _may_have_nan(block: str) -> bool:
+    """Return False if a block surely has no NaN or infinity, which spares a search of each line."""
+    lower_case = block.lower()
+    return "nan" in lower_case or lower_case.count("inf") > lower_case.count("info")
 
 
-def _context_of_line(match: re.Match[str], seen: _Seen) -> RowContext:
-    """Return what the line's own words say, up to the end of the match: the rank, the epoch and the phase."""
-    text, above = match.string[: match.end()], seen.carried_context
-    rank, epoch = _RANK.search(text), _EPOCH.search(text)
+def _note_headings(matches: list[re.Match[str]], state: _LogState) -> None:
+    """Remember the fields and the context of lines without a metric, for the lines below them."""
+    for match in matches:
+        for name, text in match.groupdict().items():
+            if text:
+                state.heading_fields[name] = text.replace(",", "")
+        state.heading_context = _context_of_line(match, NO_CONTEXT)
+
+
+def _context_of_line(match: re.Match[str], heading: RowContext) -> RowContext:
+    """Return the rank, epoch and phase that a line names before the end of the match, or else its heading."""
+    text = match.string[: match.end()]
+
+    rank = heading.rank
+    rank_match = _RANK.search(text)
+    if rank_match:
+        rank = (rank_match[1],)
+
+    epoch = heading.epoch
+    epoch_match = _EPOCH.search(text)
+    if epoch_match:
+        epoch = int(epoch_match[1])
+
+    tags = heading.tags
     phase = phase_in(text)
-    return RowContext(
-        rank=(rank[1],) if rank else above.rank,
-        epoch=int(epoch[1]) if epoch else above.epoch,
-        tags=above.tags if phase == "train" and above.tags else ((PHASE_OF_LINE, phase),),
-    )
+    if phase != "train" or not tags:
+        tags = ((PHASE_OF_LINE, phase),)
+    return RowContext(rank=rank, epoch=epoch, tags=tags)
 
 
-def _add(
-    match: re.Match[str], metrics: Iterable[str], seen: _Seen, into: Collector, position: Position
+def _add_match(
+    match: re.Match[str], metrics: list[str], state: _LogState, collector: Collector, position: Position
 ) -> None:
+    """Add the groups of a match as a row, with the units that follow its numbers."""
     row = match.groupdict()
     for name, text in row.items():
-        if text and "," in text and _THOUSANDS.fullmatch(text):
-            if seen.decimal_point or text.count(",") > 1 or name not in metrics:
+        if not text:
+            continue
+        if "," in text and _WITH_THOUSANDS_COMMAS.fullmatch(text):
+            # In a metric, a single comma may be a decimal one, unless the log has decimal points.
+            if state.has_decimal_points or text.count(",") > 1 or name not in metrics:
                 row[name] = text.replace(",", "")
-        elif text and name in metrics and _GOES_ON.match(match.string, match.end(name)) and into.wants(name):
-            into.warn(f"the pattern takes only a part of the number for '{name}'", position)
+        elif name in metrics:
+            number_continues = _REST_OF_NUMBER.match(match.string, match.end(name))
+            if number_continues and collector.wants(name):
+                collector.warn(f"the pattern takes only a part of the number for '{name}'", position)
+
     units = {}
     for name in metrics:
-        text = row[name]
-        if text is None or to_number(text) is None:
+        if row[name] is None or to_number(row[name]) is None:
             continue
-        unit = unit_at(match.string, match.end(name))
+        unit = unit_after_number(match.string, match.end(name))
         if unit:
             units[name] = unit
-    around = _context_of_line(match, seen)
-    add_row(seen.carried | row, into, position, around=around, units=units)
-    for name in metrics if into.skipped else ():
+
+    context = _context_of_line(match, state.heading_context)
+    add_row(state.heading_fields | row, collector, position, file_context=context, units=units)
+    if collector.has_skipped:
+        _warn_of_non_numbers(row, metrics, state, collector, position)
+
+
+def _warn_of_non_numbers(
+    row: dict[str, str | None], metrics: list[str], state: _LogState, collector: Collector, position: Position
+) -> None:
+    """Warn, once for each metric, if its group captured something that is not a number."""
+    for name in metrics:
         text = row[name]
-        if text is None or to_number(text) is not None or read_quantity(text, name, "") is not None:
+        if text is None or to_number(text) is not None or parse_quantity(text, name, "") is not None:
             continue
-        if name not in seen.no_number and into.wants(name):
-            seen.no_number.add(name)
-            into.warn(f"the pattern takes {text[:40]!r} for '{name}', which is not a number", position)
+        if name not in state.reported_metrics and collector.wants(name):
+            state.reported_metrics.add(name)
+            collector.warn(f"the pattern takes {text[:40]!r} for '{name}', which is not a number", position)
+
+
+def _add_near_match(
+    match: re.Match[str],
+    metrics: list[str],
+    has_nan: bool,
+    state: _LogState,
+    collector: Collector,
+    position: Position,
+) -> None:
+    """Warn of a line that the pattern almost matches. If the line has a NaN, its metrics count as NaN."""
+    if not has_nan:
+        collector.warn(
+            "the pattern would match but for the way a number is written; it was left out", position
+        )
+        return
+    row = state.heading_fields | match.groupdict()
+    for name in metrics:
+        if match[name]:
+            row[name] = "nan"
+    add_row(row, collector, position)
+    collector.warn("the pattern would match but for a NaN or infinity", position)
+
+
+FORMAT = Format(name="pattern", read=_read, has_fields=True)

@@ -3,74 +3,111 @@
 from __future__ import annotations
 
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-_Field = descriptor_pb2.FieldDescriptorProto
+_Descriptor = descriptor_pb2.FieldDescriptorProto
 
-# For each message: a field's name, number and type. A star marks a repeated field.
-_MESSAGES: dict[str, list[tuple[str, int, Any]]] = {
+
+class _Field(NamedTuple):
+    name: str
+    number: int
+    type: Any  # one of protobuf's scalar types, or the name of a message
+    is_repeated: bool = False
+
+
+class _Storage(NamedTuple):
+    """The two ways in which a tensor of one dtype can hold its numbers."""
+
+    packed_layout: str  # of one number in the field `content`, for `struct`
+    list_field: str
+
+
+_MESSAGES = {
     "Tensor": [
-        ("dtype", 1, _Field.TYPE_INT32),
-        ("content", 4, _Field.TYPE_BYTES),
-        ("*floats", 5, _Field.TYPE_FLOAT),
-        ("*doubles", 6, _Field.TYPE_DOUBLE),
-        ("*ints", 7, _Field.TYPE_INT32),
-        ("*longs", 10, _Field.TYPE_INT64),
-        ("*halves", 13, _Field.TYPE_INT32),
+        _Field("dtype", 1, _Descriptor.TYPE_INT32),
+        _Field("content", 4, _Descriptor.TYPE_BYTES),
+        _Field("floats", 5, _Descriptor.TYPE_FLOAT, is_repeated=True),
+        _Field("doubles", 6, _Descriptor.TYPE_DOUBLE, is_repeated=True),
+        _Field("ints", 7, _Descriptor.TYPE_INT32, is_repeated=True),
+        _Field("longs", 10, _Descriptor.TYPE_INT64, is_repeated=True),
+        _Field("halves", 13, _Descriptor.TYPE_INT32, is_repeated=True),
     ],
-    "Value": [("tag", 1, _Field.TYPE_BYTES), ("simple", 2, _Field.TYPE_FLOAT), ("tensor", 8, "Tensor")],
-    "Summary": [("*values", 1, "Value")],
+    "Value": [
+        _Field("tag", 1, _Descriptor.TYPE_BYTES),
+        _Field("simple", 2, _Descriptor.TYPE_FLOAT),
+        _Field("tensor", 8, "Tensor"),
+    ],
+    "Summary": [_Field("values", 1, "Value", is_repeated=True)],
     "Event": [
-        ("wall_time", 1, _Field.TYPE_DOUBLE),
-        ("step", 2, _Field.TYPE_INT64),
-        ("summary", 5, "Summary"),
+        _Field("wall_time", 1, _Descriptor.TYPE_DOUBLE),
+        _Field("step", 2, _Descriptor.TYPE_INT64),
+        _Field("summary", 5, "Summary"),
     ],
 }
 
-FLOAT32, _BFLOAT16, _FLOAT16 = 1, 14, 19
-# For each dtype: its layout as packed content, and the field that holds it otherwise.
-_DTYPES = {
-    FLOAT32: ("<f", "floats"),
-    2: ("<d", "doubles"),
-    3: ("<i", "ints"),
-    9: ("<q", "longs"),
-    _BFLOAT16: ("<H", "halves"),
-    _FLOAT16: ("<H", "halves"),
+# TensorFlow's numbers for the dtypes.
+FLOAT32 = 1
+_FLOAT64 = 2
+_INT32 = 3
+_INT64 = 9
+_BFLOAT16 = 14
+_FLOAT16 = 19
+
+_STORAGE_BY_DTYPE = {
+    FLOAT32: _Storage("<f", "floats"),
+    _FLOAT64: _Storage("<d", "doubles"),
+    _INT32: _Storage("<i", "ints"),
+    _INT64: _Storage("<q", "longs"),
+    _BFLOAT16: _Storage("<H", "halves"),
+    _FLOAT16: _Storage("<H", "halves"),
 }
 
 
-def _event_class() -> Any:
+def _build_event_class() -> Any:
+    """Return the protobuf class of the message Event, built from _MESSAGES."""
     file = descriptor_pb2.FileDescriptorProto(name="event.proto", package="events")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for field_name, number, kind in fields:
-            label = _Field.LABEL_REPEATED if field_name[0] == "*" else _Field.LABEL_OPTIONAL
-            field = message.field.add(name=field_name.lstrip("*"), number=number, label=label)
-            if isinstance(kind, str):
-                field.type, field.type_name = _Field.TYPE_MESSAGE, f".events.{kind}"
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for field in fields:
+            descriptor = message.field.add(name=field.name, number=field.number)
+            if field.is_repeated:
+                descriptor.label = _Descriptor.LABEL_REPEATED
             else:
-                field.type = kind
+                descriptor.label = _Descriptor.LABEL_OPTIONAL
+            if isinstance(field.type, str):
+                descriptor.type = _Descriptor.TYPE_MESSAGE
+                descriptor.type_name = f".events.{field.type}"
+            else:
+                descriptor.type = field.type
+
     pool: Any = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("events.Event"))
 
 
-Event = _event_class()
+Event = _build_event_class()
 
 
 def tensor_scalar(tensor: Any) -> float | None:
-    """The value of a tensor that holds one number."""
-    if tensor.dtype not in _DTYPES:
+    """Return the value of a tensor that holds one number, or None for any other tensor."""
+    storage = _STORAGE_BY_DTYPE.get(tensor.dtype)
+    if storage is None:
         return None
-    layout, field = _DTYPES[tensor.dtype]
-    packed = len(tensor.content) == struct.calcsize(layout)
-    values = struct.unpack(layout, tensor.content) if packed else getattr(tensor, field)
+    if len(tensor.content) == struct.calcsize(storage.packed_layout):
+        values = struct.unpack(storage.packed_layout, tensor.content)
+    else:
+        values = getattr(tensor, storage.list_field)
     if len(values) != 1:
         return None
+
+    # The 16-bit types are stored as the integer that has their bits.
     if tensor.dtype == _FLOAT16:
-        values = struct.unpack("<e", struct.pack("<H", values[0] & 0xFFFF))
+        bits = struct.pack("<H", values[0] & 0xFFFF)
+        values = struct.unpack("<e", bits)
     elif tensor.dtype == _BFLOAT16:
-        values = struct.unpack("<f", struct.pack("<I", (values[0] & 0xFFFF) << 16))
+        # A bfloat16 is the upper half of a float32.
+        bits = struct.pack("<I", (values[0] & 0xFFFF) << 16)
+        values = struct.unpack("<f", bits)
     return float(values[0])

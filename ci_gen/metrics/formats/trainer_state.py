@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,91 +12,175 @@ from typing import Any
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.base.files import read_text
 from ci_gen.metrics.collector import Collector
+from ci_gen.metrics.cursor import Cursor
+from ci_gen.metrics.formats.interface import Format
 from ci_gen.metrics.json_forms import parse_object
-from ci_gen.metrics.lines import Cursor
 from ci_gen.metrics.rows import add_row
 
-NAME = "trainer_state.json"
-_CHECKPOINT = re.compile(r"checkpoint-([0-9]{1,18})")
-_SUMMARY = ("train_runtime", "train_samples_per_second", "train_steps_per_second", "train_loss", "total_flos")
+logger = logging.getLogger(__name__)
+
+FILE_NAME = "trainer_state.json"
+
+_CHECKPOINT_FOLDER = re.compile(r"checkpoint-([0-9]{1,18})")
+# What the Trainer logs once, when training ends.
+_SUMMARY_METRICS = (
+    "train_runtime",
+    "train_samples_per_second",
+    "train_steps_per_second",
+    "train_loss",
+    "total_flos",
+)
 
 
-def recognises(head: str) -> bool:
+def find_superseded(paths: Sequence[Path]) -> set[Path]:
+    """Return the state files that another one of the same output folder makes redundant.
+
+    Each checkpoint has the history up to its step. The last one counts, or the final file outside them.
+    """
+    paths_by_output: dict[Path, list[Path]] = {}
+    for path in paths:
+        paths_by_output.setdefault(_output_folder(path), []).append(path)
+
+    superseded: set[Path] = set()
+    for group in paths_by_output.values():
+        *earlier, latest = sorted(group, key=lambda path: (_saved_at(path), path))
+        is_final = _saved_at(latest) == math.inf
+        if earlier and is_final and _global_step(latest) < _saved_at(earlier[-1]):
+            # A final file that ends before the last checkpoint is of another run, so both stay candidates.
+            earlier.pop()
+        superseded.update(earlier)
+    return superseded
+
+
+def _saved_at(path: Path) -> float:
+    """Return the step of the checkpoint that holds a state file, or infinity for the final file."""
+    step = _checkpoint_step(path.parent)
+    if step is None:
+        return math.inf
+    return step
+
+
+def _global_step(path: Path) -> float:
+    """Return the step that a state file has reached, without parsing it, or infinity if it does not say."""
+    match = re.search(rb'"global_step": *([0-9]+)', path.read_bytes())
+    if match is None:
+        return math.inf
+    return int(match[1])
+
+
+def _checkpoint_step(folder: Path) -> int | None:
+    match = _CHECKPOINT_FOLDER.fullmatch(folder.name)
+    if match is None:
+        return None
+    return int(match[1])
+
+
+def _output_folder(path: Path) -> Path:
+    """Return the Trainer's output folder, given a state file in it or in one of its checkpoints."""
+    if _checkpoint_step(path.parent) is None:
+        return path.parent
+    return path.parent.parent
+
+
+def _recognises(head: str) -> bool:
     return head.lstrip().startswith("{") and bool(re.search(r'"log_history"\s*:\s*\[', head))
 
 
-def superseded(paths: Sequence[Path]) -> set[Path]:
-    """Each checkpoint has the history up to its step. The last one counts, or the Trainer's own file."""
-    by_output: dict[Path, list[tuple[float, Path]]] = {}
-    for path in paths:
-        step = _saved_at(path.parent)
-        by_output.setdefault(_output_of(path), []).append((float("inf") if step is None else step, path))
-    stale: set[Path] = set()
-    for states in map(sorted, by_output.values()):
-        # An own file that ends before the last checkpoint is of another run, so both stay candidates.
-        is_odd = len(states) > 1 and states[-1][0] == float("inf") and _reached(states[-1][1]) < states[-2][0]
-        stale.update(path for _, path in states[: -1 - is_odd])
-    return stale
-
-
-def _reached(path: Path) -> float:
-    found = re.search(rb'"global_step": *([0-9]+)', path.read_bytes())
-    return int(found[1]) if found else float("inf")
-
-
-def read(cursor: Cursor, into: Collector) -> None:
+def _read(cursor: Cursor, collector: Collector) -> None:
     position = Position(cursor.file)
     state = parse_object(read_text(cursor.path), position)
-    rows, step, planned = state.get("log_history"), state.get("global_step"), state.get("max_steps")
+    rows = state.get("log_history")
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise bad_input("'log_history' is not a list of rows", "Check that it is the right file.", position)
-    if isinstance(step, int) and isinstance(planned, int) and step < planned:
-        into.warn(f"it was saved at step {step} of {planned}, and has nothing of any later step")
-    asked = [name for name in _SUMMARY if name in (into.source_names or ()) and into.wants(name)]
-    if asked and not any(name in row for row in rows for name in _SUMMARY):
-        into.warn(
-            f"it was saved before the Trainer logged '{asked[0]}', as each checkpoint's copy is. "
+    _warn_if_saved_early(state, collector)
+    _warn_if_summary_is_missing(rows, collector)
+
+    # A Trainer that resumes takes over the checkpoint's history.
+    resume_step = collector.source.resumed_at
+    if resume_step is not None and _has_resumed(rows, resume_step, _output_folder(cursor.path)):
+        logger.debug("%s shows that the Trainer resumed from step %d", cursor.file, resume_step)
+        rows = [row for row in rows if not isinstance(row.get("step"), int) or row["step"] > resume_step]
+        collector.skip(f"the rows up to step {resume_step}, which came with the checkpoint")
+
+    for row in rows:
+        add_row(row, collector, position)
+
+
+def _warn_if_saved_early(state: dict[str, Any], collector: Collector) -> None:
+    step = state.get("global_step")
+    planned_steps = state.get("max_steps")
+    if isinstance(step, int) and isinstance(planned_steps, int) and step < planned_steps:
+        collector.warn(f"it was saved at step {step} of {planned_steps}, and has nothing of any later step")
+
+
+def _warn_if_summary_is_missing(rows: list[dict[str, Any]], collector: Collector) -> None:
+    requested = collector.requested_names
+    wanted = [name for name in _SUMMARY_METRICS if name in requested and collector.wants(name)]
+    if not wanted:
+        return
+    has_summary = any(not row.keys().isdisjoint(_SUMMARY_METRICS) for row in rows)
+    if not has_summary:
+        collector.warn(
+            f"it was saved before the Trainer logged '{wanted[0]}', as each checkpoint's copy is. "
             "Call trainer.save_state() after training, and keep the file that it writes in --output_dir"
         )
-    start = into.source.resumed_at
-    # A Trainer that resumes takes over the checkpoint's history.
-    if start is not None and _has_resumed(rows, start, _output_of(cursor.path)):
-        rows = [row for row in rows if not isinstance(row.get("step"), int) or row["step"] > start]
-        into.skipped[f"the rows up to step {start}, which came with the checkpoint"] = None
-    for row in rows:
-        add_row(row, into, position)
 
 
-def _has_resumed(rows: list[dict[str, Any]], start: int, output: Path) -> bool:
-    """One that began again from scratch can have the same rows, and must not pass for resumed."""
-    losses, summary = _column(rows, "loss"), _column(rows, "train_loss")
-    end = max(losses, default=0)
-    if end not in summary or start not in losses or end <= start:
-        saved = [step for folder in output.iterdir() if (step := _saved_at(folder)) is not None]
-        return bool(saved) and min(saved) > start
-    # `train_loss` sums only the steps that this run took. Versions differ in what they divide by.
-    sums = {
-        step: loss * (step - before)
-        for before, (step, loss) in zip([0, *losses], losses.items(), strict=False)
-    }
-    own = sum(part for step, part in sums.items() if step > start)
-    from_scratch, *resumed = (
-        abs(mean - summary[end]) for mean in (sum(sums.values()) / end, own / end, own / (end - start))
+def _has_resumed(rows: list[dict[str, Any]], resume_step: int, output_folder: Path) -> bool:
+    """Return whether the Trainer resumed. One that started from scratch can have the very same rows.
+
+    The closing `train_loss` shows which it was, since it sums only the steps that this run took.
+    """
+    losses = _values_by_step(rows, "loss")
+    train_losses = _values_by_step(rows, "train_loss")
+    last_step = max(losses, default=0)
+    if last_step not in train_losses or resume_step not in losses or last_step <= resume_step:
+        return _has_only_later_checkpoints(output_folder, resume_step)
+
+    # Each logged loss is the mean of the steps since the previous one.
+    interval_sums = {}
+    previous_step = 0
+    for step, loss in losses.items():
+        interval_sums[step] = loss * (step - previous_step)
+        previous_step = step
+    sum_from_scratch = sum(interval_sums.values())
+    sum_after_resume = sum(total for step, total in interval_sums.items() if step > resume_step)
+
+    train_loss = train_losses[last_step]
+    error_from_scratch = abs(sum_from_scratch / last_step - train_loss)
+    # Versions of the Trainer divide by all steps, or by those that it took itself.
+    error_if_resumed = min(
+        abs(sum_after_resume / last_step - train_loss),
+        abs(sum_after_resume / (last_step - resume_step) - train_loss),
     )
-    return min(resumed) < from_scratch
+    return error_if_resumed < error_from_scratch
 
 
-def _column(rows: list[dict[str, Any]], name: str) -> dict[int, float]:
-    return {
-        row["step"]: row[name]
-        for row in rows
-        if isinstance(row.get("step"), int) and row["step"] > 0 and isinstance(row.get(name), float)
-    }
+def _has_only_later_checkpoints(output_folder: Path, resume_step: int) -> bool:
+    """Return whether the run saved checkpoints, and all of them after this step."""
+    saved_steps = []
+    for folder in output_folder.iterdir():
+        step = _checkpoint_step(folder)
+        if step is not None:
+            saved_steps.append(step)
+    return bool(saved_steps) and min(saved_steps) > resume_step
 
 
-def _saved_at(folder: Path) -> int | None:
-    return int(match[1]) if (match := _CHECKPOINT.fullmatch(folder.name)) else None
+def _values_by_step(rows: list[dict[str, Any]], name: str) -> dict[int, float]:
+    values = {}
+    for row in rows:
+        step = row.get("step")
+        if isinstance(step, int) and step > 0 and isinstance(row.get(name), float):
+            values[step] = row[name]
+    return values
 
 
-def _output_of(path: Path) -> Path:
-    return path.parent if _saved_at(path.parent) is None else path.parent.parent
+FORMAT = Format(
+    name="trainer_state",
+    recognises=_recognises,
+    read=_read,
+    is_log=False,
+    is_incremental=False,
+    has_fields=True,
+    priority=50,
+)
