@@ -43,10 +43,13 @@ class _WatchedFile:
         """Read what is new. An error is kept, and ends the reading."""
         if self.error:
             return
+        collector = self.file.collector
         try:
             self.file.read(is_growing)
         except InputError as error:
             self.error = error
+        if self.file.collector is not collector:
+            self.counts_seen.clear()  # The file turned out to have another format, and was read again.
 
 
 class Follower:

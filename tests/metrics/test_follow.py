@@ -127,3 +127,11 @@ def test_a_rank_that_lags_is_not_taken_for_the_whole_run(tmp_path):
     log("tfevents.b", range(3, 6), 3)
     follower.new()
     assert values_of(follower.so_far()) == {LOSS: dict.fromkeys(range(1, 6), 2)}
+
+
+def test_a_log_that_began_like_another_format_loses_no_value(tmp_path):
+    follower, log = Follower(tmp_path, wanting(LOSS, path="out.txt")), tmp_path / "out.txt"
+    append(log, rows([(0, 11)]))
+    assert values_of(follower.new()) == {LOSS: {0: 11}}
+    append(log, megatron_line(1, "INF") + megatron_line(2, "5"))
+    assert values_of(follower.new()) == {LOSS: {1: math.inf, 2: 5}}
