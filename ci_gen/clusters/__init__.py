@@ -1,1 +1,1 @@
-"""One module a scheduler."""
+"""Runs a job on a scheduler. `backend.py` has the interface, and each built-in scheduler has a folder."""

@@ -158,7 +158,7 @@ def read_config(root: Path, file: Path | None) -> Config:
     document = Map()
     if file:
         document = load_yaml(file)
-        validate(document, _config_schema())
+        validate(document, _config_schema(document))
 
     accelerators = load_accelerators(document.get("accelerators"))
     platforms = _entries(document, "platforms")
@@ -194,10 +194,11 @@ def read_config(root: Path, file: Path | None) -> Config:
     )
 
 
-def _config_schema() -> dict[str, Any]:
+def _config_schema(document: Map) -> dict[str, Any]:
     """Return the schema of ci-gen.yaml, with the settings of each cluster type filled in."""
     schema = load_schema("config.json")
-    clusters = schema["properties"]["clusters"] | {"additionalProperties": cluster_schema()}
+    entry_schema = cluster_schema(document.get("clusters"))
+    clusters = schema["properties"]["clusters"] | {"additionalProperties": entry_schema}
     properties = schema["properties"] | {"clusters": clusters}
     return {**schema, "properties": properties}
 

@@ -123,7 +123,7 @@ def cluster_with_overrides(cluster: Cluster, test_options: Mapping[str, Any], op
     # A test's options are meant for its platform's scheduler, and must not stop a run on this machine.
     if test_options and not cluster.traits.is_this_machine:
         settings |= test_options
-        validate(settings, cluster_schema())
+        validate(settings, cluster_schema({cluster.name: settings}))
 
     flags = {"partition": options.partition, "account": options.account}
     for key, value in flags.items():

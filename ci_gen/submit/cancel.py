@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.errors import CiGenError, InputError, Problem, ServiceError
+from ci_gen.base.plugins import PluginError
 from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, open_backend
 from ci_gen.clusters.hosts.host import Busy, Host, Unreachable
 from ci_gen.clusters.hosts.local import HERE
@@ -65,7 +66,11 @@ class Search:
         """
         if not cluster.common.workdir:
             return
-        host = open_backend(cluster, env).host
+        try:
+            host = open_backend(cluster, env).host
+        except PluginError as error:  # It must not keep the jobs on other clusters from being cancelled.
+            self.errors.append(error)
+            return
         try:
             host.connect()
             run_folder = run_folder_in_workdir(cluster, host, root, self.results, run)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, State
+from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, State, open_backend
 
 _DAY_SECONDS = 86400
 
@@ -67,7 +67,7 @@ class _Poller(threading.Thread):
         self.done = threading.Event()
         self.subscriptions: dict[ClusterJob, _Subscription] = {}
         # A back end of its own, which the first job's stop does not interrupt.
-        self._backend = type(backend)(backend.cluster, backend.env, self.done)
+        self._backend = open_backend(backend.cluster, backend.env, self.done)
 
     def run(self) -> None:
         # The first rounds come sooner, so that a short job or a hopeless request is soon known.

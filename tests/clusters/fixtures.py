@@ -9,6 +9,7 @@ from tests.clusters.beds.kubernetes import kubernetes_bed
 from tests.clusters.beds.slurm import slurm_bed
 from tests.clusters.beds.ssh import ssh_bed
 from tests.clusters.harness import until
+from tests.clusters.installed_plugin import plugin_installer
 from tests.clusters.project import Project
 
 
@@ -60,6 +61,12 @@ def kubernetes(kubernetes_server, monkeypatch, root):
     """The image `trainer:1` holds the test's folder."""
     kubernetes_server.add_image("trainer:1", root)
     yield from use(kubernetes_server, monkeypatch)
+
+
+@pytest.fixture
+def install_plugin(tmp_path, monkeypatch):
+    with plugin_installer(tmp_path / "site", monkeypatch) as install:
+        yield install
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ from ci_gen.submit.session import ClusterSession
 def cluster(settings):
     """From the YAML of an entry of `clusters`."""
     parsed = parse_yaml(textwrap.dedent(settings), "ci-gen.yaml")
-    validate(parsed, cluster_schema())
+    validate(parsed, cluster_schema({"test": parsed}))
     return Cluster("test", parsed["type"], parsed)
 
 

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from ci_gen.clusters.local import tree
+from ci_gen.clusters.local import cleanup
 from tests.clusters.harness import Bash, Launcher, causes, is_running
 
 # Children that leave the process group, the session, the environment and their parent behind.
@@ -69,7 +69,7 @@ def test_a_script_is_told_to_stop_before_the_command_that_it_waits_for(monkeypat
     processes = [child for parent in parents for child in parent.children()] + parents
     terminate = psutil.Process.terminate
     monkeypatch.setattr(psutil.Process, "terminate", lambda one: (terminate(one), time.sleep(0.01)))
-    tree.end_all(lambda: processes)
+    cleanup.end_processes(lambda: processes)
     assert {shell.communicate()[0] for shell in shells} == {"told\n"}
 
 

@@ -1,4 +1,4 @@
-"""What only a real kubelet or Kueue would report, and parcels that did not survive the log."""
+"""What only a real kubelet or Kueue would report, and output archives that did not survive the log."""
 
 import base64
 import gzip
@@ -14,12 +14,12 @@ import yaml
 
 from ci_gen.base.errors import InputError
 from ci_gen.clusters.backend import ClusterJob, SubmitRequest
-from ci_gen.clusters.kubernetes.entrypoint import PRIVATE_SITE, carrier
+from ci_gen.clusters.kubernetes.entrypoint import UNSHARED_PATHS, render_entrypoint
 from ci_gen.clusters.kubernetes.logs import PodLogs
-from ci_gen.clusters.kubernetes.output_archive import unpack
+from ci_gen.clusters.kubernetes.output_archive import unpack_output
 from ci_gen.clusters.kubernetes.states import job_state
 from ci_gen.clusters.settings import Resources
-from ci_gen.clusters.xpk.states import workload_state
+from ci_gen.clusters.xpk.states import WorkloadStatus, workload_state
 from tests.clusters.harness import Bash, Launcher, cluster
 from tests.support import write_files
 
@@ -106,19 +106,21 @@ def test_on_the_hosts_network_a_pod_finds_its_master_on_a_port_of_its_own(root):
     assert "dnsPolicy" not in pod_of(root, "")
 
 
-def carried(node, name, body, secrets=(), settings=""):
+def entrypoint_log(node, name, body, secrets=(), settings=""):
     """The log of a pod whose /tmp is the node's."""
-    script = f"OUT={PRIVATE_SITE.output}\n{body}"
+    script = f"OUT={UNSHARED_PATHS.output}\n{body}"
     order = SubmitRequest(
-        ClusterJob(name, node, node, node), Resources(secrets=secrets), PRIVATE_SITE, script
+        ClusterJob(name, node, node, node), Resources(secrets=secrets), UNSHARED_PATHS, script
     )
-    text = carrier(cluster(f"type: kubernetes\n{settings}"), order, "").replace("/tmp/ci-gen/", f"{node}/")
+    text = render_entrypoint(cluster(f"type: kubernetes\n{settings}"), order, "").replace(
+        "/tmp/ci-gen/", f"{node}/"
+    )
     return subprocess.run(["bash", "-c", text], capture_output=True).stdout
 
 
 @pytest.mark.parametrize(("file", "is_alive"), [("metrics.jsonl", True), ("checkpoint.pt", False)])
 def test_a_quiet_pod_says_that_its_metrics_grow(tmp_path, file, is_alive):
-    log = carried(
+    log = entrypoint_log(
         tmp_path, "ci-a", f"sleep 0.5; echo 1 > $OUT/{file}; sleep 1.5", settings="hang_timeout: 4s"
     )
     assert (b"its metrics are growing" in log) == is_alive
@@ -126,11 +128,11 @@ def test_a_quiet_pod_says_that_its_metrics_grow(tmp_path, file, is_alive):
 
 @pytest.mark.parametrize("earlier", ["ci-same", "ci-other"])
 def test_what_an_earlier_pod_left_on_the_node_is_not_sent_home(tmp_path, earlier):
-    carried(tmp_path, earlier, "echo stale > $OUT/metrics.jsonl; kill -KILL $PPID")
+    entrypoint_log(tmp_path, earlier, "echo stale > $OUT/metrics.jsonl; kill -KILL $PPID")
     assert list(tmp_path.rglob("metrics.jsonl"))
-    *lines, _ = carried(tmp_path, "ci-same", "touch $OUT/new").splitlines()
+    *lines, _ = entrypoint_log(tmp_path, "ci-same", "touch $OUT/new").splitlines()
     sent = base64.b64decode(b"".join(line.split()[1] for line in lines))
-    assert unpack(io.BytesIO(sent), tmp_path / "output") and os.listdir(tmp_path / "output") == ["new"]
+    assert unpack_output(io.BytesIO(sent), tmp_path / "output") and os.listdir(tmp_path / "output") == ["new"]
     assert not (tmp_path / "ci-same").exists()
 
 
@@ -140,13 +142,13 @@ def test_after_a_restart_only_the_last_leaders_output_counts(tmp_path, first_try
     logs = PodLogs(job, ["sh", "-c", 'sed "s/^/2026-01-01T00:00:00Z /" "$0/$2"', str(tmp_path)], os.environ)
     pods = []
     for name, body in (("ci-a-slice-job-0-0-z", first_try), ("ci-a-slice-job-0-0-a", "touch $OUT/last")):
-        (tmp_path / name).write_bytes(carried(tmp_path / "node", "ci-a", body))
+        (tmp_path / name).write_bytes(entrypoint_log(tmp_path / "node", "ci-a", body))
         status = {"phase": "Running", "containerStatuses": [{"name": "jax-tpu", "state": {"running": {}}}]}
         metadata = {"name": name, "creationTimestamp": f"2026-01-01T00:00:0{len(pods)}Z"}
         pods.insert(
             0, {"metadata": metadata, "spec": {"containers": [{"name": "jax-tpu"}]}, "status": status}
         )
-        logs.follow(workload_state(("Admitted", ""), pods).pods)
+        logs.follow(workload_state(WorkloadStatus("Admitted", ""), pods).pods)
     logs.drain(time.monotonic() + 60, threading.Event(), finished_only=False)
     assert logs.close(unpacks=True)
     assert os.listdir(job.output) == ["last"]
@@ -160,7 +162,7 @@ def test_a_kubectl_with_no_cluster_is_not_waited_for(root):
         Launcher(root, Bash("true", image="train:1"), "type: kubernetes", {"PATH": f"{root}/bin"}).run()
 
 
-def parcel(*names):
+def output_archive(*names):
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w:gz") as archive:
         for name in names:
@@ -171,19 +173,19 @@ def parcel(*names):
 
 
 def test_nothing_is_unpacked_outside_the_output_folder(tmp_path):
-    assert unpack(io.BytesIO(parcel("./logs/a", "../b", f"{tmp_path}/c")), tmp_path / "output")
+    assert unpack_output(io.BytesIO(output_archive("./logs/a", "../b", f"{tmp_path}/c")), tmp_path / "output")
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["a"]
 
 
-def test_a_parcel_with_a_line_missing_gives_no_file_at_all(tmp_path):
-    whole = parcel("a", "b")
-    assert not unpack(io.BytesIO(whole[:7000] + whole[7057:]), tmp_path)
+def test_an_output_archive_with_a_line_missing_gives_no_file_at_all(tmp_path):
+    whole = output_archive("a", "b")
+    assert not unpack_output(io.BytesIO(whole[:7000] + whole[7057:]), tmp_path)
     assert os.listdir(tmp_path) == []
 
 
 def test_a_secret_in_an_output_file_does_not_travel_through_the_log(tmp_path, monkeypatch):
     monkeypatch.setenv("KEY", "made-up-value")
-    log = carried(tmp_path, "ci-a", 'echo "key: $KEY" > $OUT/config', secrets=("KEY",))
+    log = entrypoint_log(tmp_path, "ci-a", 'echo "key: $KEY" > $OUT/config', secrets=("KEY",))
     archive = base64.b64decode(b"".join(line.partition(b" ")[2] for line in log.splitlines()[:-1]))
     assert b"key: *************" in gzip.decompress(archive) and b"made-up" not in gzip.decompress(archive)
 

@@ -60,9 +60,9 @@ def containers_of(job):
 
 def check_workload(container, text):
     """That it runs the script that the dry run showed. Returns its variables."""
-    carried = base64.b64decode(re.search(r"echo (\S+) \| base64 -d", container["command"][2])[1]).decode()
-    assert "echo env: \"one\" 'two' {three}\npython3 train.py \\\n  run_name=$(date)\n" in carried
-    assert carried in text
+    entrypoint = base64.b64decode(re.search(r"echo (\S+) \| base64 -d", container["command"][2])[1]).decode()
+    assert "echo env: \"one\" 'two' {three}\npython3 train.py \\\n  run_name=$(date)\n" in entrypoint
+    assert entrypoint in text
     return {variable["name"]: variable.get("value") for variable in container["env"]}
 
 

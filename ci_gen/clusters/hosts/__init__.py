@@ -1,1 +1,1 @@
-"""The machine that has a cluster's commands and files: this one, or one behind SSH."""
+"""Runs commands and handles files on the machine that has a cluster's tools: this one, or one behind SSH."""

@@ -1,4 +1,4 @@
-"""This machine as a host."""
+"""The Host that is this machine."""
 
 from __future__ import annotations
 
@@ -17,18 +17,23 @@ from ci_gen.base.process import Reply, ask
 from ci_gen.clusters.hosts.host import LOCK_FILE, CodeToCopy, Host, this_launcher
 from ci_gen.clusters.settings import Timeouts
 
+_HOLDER_NAME_BYTES = 200
+_MKDIR_RETRIES = 3
+
 
 class LocalHost(Host):
+    """Runs commands and handles files on this machine. Host documents the methods."""
+
     def __init__(self, variables: Mapping[str, str], timeouts: Timeouts, stop: threading.Event) -> None:
         self.variables = variables
         self.timeouts = timeouts
         self.stop = stop
 
     def connect(self, on_wait: Callable[[str], None] | None = None) -> None:
-        pass
+        """Do nothing, since this machine needs no connection."""
 
     def has(self, program: str) -> bool:
-        return bool(shutil.which(program, path=self.variables.get("PATH")))
+        return shutil.which(program, path=self.variables.get("PATH")) is not None
 
     def run(
         self,
@@ -36,16 +41,23 @@ class LocalHost(Host):
         *,
         must_finish: bool = False,
         secrets: Sequence[str] = (),
-        turn: Path | None = None,
+        lock_file: Path | None = None,
     ) -> Reply:
-        # Here a command inherits the secrets, and is killed when we stop waiting for it.
+        """Run a command.
+
+        `secrets` and `lock_file` are not needed here. A command inherits the launcher's variables,
+        and it is killed when the launcher stops waiting for it.
+        """
         timeout = self.timeouts.command_timeout
         return ask(argv, env=self.variables, timeout=timeout, stop=self.stop, must_finish=must_finish)
 
     def read(self, file: Path, limit: int, offset: int = 0) -> bytes | None:
         try:
             with file.open("rb") as stream:
-                stream.seek(offset if offset >= 0 else max(0, stream.seek(0, os.SEEK_END) + offset))
+                if offset < 0:
+                    size = stream.seek(0, os.SEEK_END)
+                    offset = max(0, size + offset)
+                stream.seek(offset)
                 return stream.read(limit)
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -54,7 +66,8 @@ class LocalHost(Host):
 
     def size(self, path: Path) -> int | None:
         try:
-            descriptor = os.open(path, os.O_RDONLY)  # unlike stat, this makes NFS ask the server
+            # Unlike stat, opening a file makes NFS ask the server.
+            descriptor = os.open(path, os.O_RDONLY)
         except OSError:
             return None
         try:
@@ -63,7 +76,8 @@ class LocalHost(Host):
             os.close(descriptor)
 
     def list(self, folder: Path, pattern: str) -> Sequence[Path]:
-        return sorted(folder / name for name in glob.glob(pattern, root_dir=folder))
+        names = glob.glob(pattern, root_dir=folder)
+        return sorted(folder / name for name in names)
 
     def write(self, files: Mapping[Path, str], folders: Sequence[Path] = ()) -> None:
         for folder in folders:
@@ -72,29 +86,27 @@ class LocalHost(Host):
             write_atomic(file, text)
 
     def remove(self, paths: Sequence[Path], if_empty: Sequence[Path] = ()) -> Sequence[Path]:
-        found = [one for path in paths for one in self.list(path.parent, path.name)]
-        for path in found:
-            shutil.rmtree(path, ignore_errors=True)
-            if path.is_dir() and not path.is_symlink():
-                _make_folders_writable(path)
-                shutil.rmtree(path, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                path.unlink()
+        matches: list[Path] = []
+        for pattern in paths:
+            matches += self.list(pattern.parent, pattern.name)
+
+        for path in matches:
+            _try_to_remove(path)
         for folder in if_empty:
             with contextlib.suppress(OSError):
                 folder.rmdir()
-        return [path for path in found if path.exists()]
+        return [path for path in matches if path.exists()]
 
     def put(self, code: CodeToCopy, destination: Path, cache: Path) -> None:
         _make_folder(destination)
         code.export(destination)
 
     def link(self, folder: Path, destination: Path, own_files: Sequence[str]) -> None:
-        own = {str(folder / name) for name in own_files}
+        paths_to_copy = {str(folder / name) for name in own_files}
 
         def link_or_copy(source: str, target: str) -> None:
-            if source not in own:
-                with contextlib.suppress(OSError):
+            if source not in paths_to_copy:
+                with contextlib.suppress(OSError):  # The file system may have no hard links.
                     os.link(source, target)
                     return
             shutil.copy2(source, target)
@@ -110,7 +122,9 @@ class LocalHost(Host):
         try:
             shutil.copytree(folder, destination, symlinks=True, dirs_exist_ok=True)
         except shutil.Error as error:
-            return str(error.args[0][0][-1])
+            failures = error.args[0]  # Each is a source, a destination and a reason.
+            first_reason = failures[0][-1]
+            return str(first_reason)
         return None
 
     @contextlib.contextmanager
@@ -131,20 +145,25 @@ class LocalHost(Host):
         return shown(path)
 
     def _try_lock(self, path: Path) -> int | None:
-        """None if the last holder removed the file just as we locked it."""
+        """Lock a file and return its descriptor, or raise Busy.
+
+        Return None if the last holder removed the file just as it was locked. The caller must try again.
+        """
         _make_folder(path.parent)
         try:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
             raise file_error("write", path.parent, error) from None
+
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            holder = os.read(descriptor, 200).decode(errors="replace")
+            holder = os.read(descriptor, _HOLDER_NAME_BYTES).decode(errors="replace")
             os.close(descriptor)
-            raise self._busy(path.parent, holder) from None
+            raise self._busy_error(path.parent, holder) from None
         except OSError:
-            pass  # some cluster file systems are mounted without locks
+            pass  # Some cluster file systems are mounted without locks.
+
         with contextlib.suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(descriptor), path.stat()):
                 return descriptor
@@ -152,22 +171,34 @@ class LocalHost(Host):
         return None
 
 
-HERE = LocalHost(os.environ, Timeouts(), threading.Event())  # for the results folder
+# This machine, for work on the results folder that involves no cluster.
+HERE = LocalHost(os.environ, Timeouts(), threading.Event())
+
+
+def _try_to_remove(path: Path) -> None:
+    """Remove a file, a link or a folder with its contents, as far as that is possible."""
+    shutil.rmtree(path, ignore_errors=True)
+    if path.is_dir() and not path.is_symlink():
+        # Some build tools leave read-only folders, whose files cannot be removed.
+        _make_folders_writable(path)
+        shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        path.unlink()
 
 
 def _make_folders_writable(top: Path) -> None:
-    """Some build tools leave read-only folders, whose files cannot be removed."""
     for folder, _, _ in os.walk(top):
         with contextlib.suppress(OSError):
             os.chmod(folder, 0o700)
 
 
 def _make_folder(path: Path) -> None:
-    """Another job's clean-up may remove an empty parent at the same moment."""
+    """Create a folder and its parents. Retry, since another job's clean-up may remove an empty parent."""
     try:
-        for _ in range(3):
+        for _ in range(_MKDIR_RETRIES):
             with contextlib.suppress(FileNotFoundError):
-                return path.mkdir(parents=True, exist_ok=True)
-        return path.mkdir(parents=True, exist_ok=True)
+                path.mkdir(parents=True, exist_ok=True)
+                return
+        path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise file_error("write", path, error) from None

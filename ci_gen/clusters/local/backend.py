@@ -1,4 +1,4 @@
-"""The `local` cluster type."""
+"""The back end of the `local` cluster type. Each job runs under a supervisor process of its own."""
 
 from __future__ import annotations
 
@@ -20,118 +20,159 @@ from ci_gen.clusters.backend import (
     ClusterJob,
     JobPhase,
     State,
+    StateCode,
     SubmitCommand,
     SubmitRequest,
-    read_note,
     refusal,
 )
-from ci_gen.clusters.containers import refused_start
-from ci_gen.clusters.local import tree
+from ci_gen.clusters.containers import reject_if_container_did_not_start
+from ci_gen.clusters.local import cleanup
 from ci_gen.clusters.local.containers import TASK_FILE, LocalSettings, container_files
 from ci_gen.clusters.local.gpus import VISIBLE_VARIABLE
-from ci_gen.clusters.local.images import update_image
+from ci_gen.clusters.local.images import pull_if_newer
 from ci_gen.clusters.local.supervisor import CANCELLED, ENDING_FILE, PID_FILE, TIME_LIMIT, WAITING_FILE
+from ci_gen.clusters.settings import Cluster
 from ci_gen.results.result import Cause
 
-_PACKAGES = Path(__file__).parents[3]  # from here Python finds this very ci_gen, installed or not
-_ENDINGS = {
-    "0": (Cause.COMPLETED, ""),
-    TIME_LIMIT: (Cause.TIME_LIMIT, ""),
-    CANCELLED: (Cause.LOST, "someone else ended the job"),
-}
+# Started in this folder, Python imports this same ci_gen, whether or not it is installed.
+_IMPORT_ROOT = Path(__file__).parents[3]
+_CANCEL_SECONDS = 4  # How long a supervisor gets to end its job.
 
 
-class Local(Backend):
+class LocalBackend(Backend):
+    """Starts a supervisor for each job, and follows it through the files that it writes.
+
+    A job's id is the process id of its supervisor.
+    """
+
     address_keys = ("container",)
+
+    @classmethod
+    def environment(cls, cluster: Cluster, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the supervisor's variables. The cluster's 'env' may limit the GPUs that it hands out."""
+        variables = dict(env)
+        variables.pop("CI_GEN_NODE", None)
+        if VISIBLE_VARIABLE in cluster.common.env:
+            setting = Template(str(cluster.common.env[VISIBLE_VARIABLE]))
+            variables[VISIBLE_VARIABLE] = setting.safe_substitute(env)
+        return variables
 
     @property
     def engine(self) -> str | None:
+        """The cluster's container engine, "docker" or "podman", or None if it has none."""
         container = self.address.get("container")
-        return None if container == "none" else container
+        if container == "none":
+            return None
+        return container
 
     def check_programs(self) -> None:
-        if self.engine and not self.has(self.engine):
+        if self.engine and not self.host.has(self.engine):
             raise refusal(self.cluster, f"{self.engine} is not on PATH", "Install it, or change 'container'.")
 
-    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        own = {name: value for name, value in env.items() if name != "CI_GEN_NODE"}
-        if VISIBLE_VARIABLE in self.cluster.common.env:
-            setting = Template(str(self.cluster.common.env[VISIBLE_VARIABLE]))
-            own[VISIBLE_VARIABLE] = setting.safe_substitute(env)
-        return own
-
     def update_image(self, image: str, say: Callable[[str], None]) -> None:
-        own_options = " ".join(self.cluster.typed(LocalSettings).container_args)
-        if self.engine and self.has(self.engine) and "--pull" not in own_options:
-            update_image(self, self.engine, image, say)
+        container_args = " ".join(self.cluster.typed(LocalSettings).container_args)
+        if "--pull" in container_args:
+            return  # The user has chosen when to pull.
+        if self.engine and self.host.has(self.engine):
+            pull_if_newer(self, self.engine, image, say)
 
-    def render(self, order: SubmitRequest) -> SubmitCommand:
-        resources, files = order.resources, {SCRIPT_FILE: order.script}
-        engine = self.cluster.container(resources.image)
-        options = [f"--name={order.job.name}", f"--time-limit={resources.time_limit}"]
-        options += [f"--nodes={resources.nodes}", f"--tasks-per-node={resources.tasks_per_node}"]
+    def render(self, request: SubmitRequest) -> SubmitCommand:
+        resources = request.resources
+        script = request.job.folder / SCRIPT_FILE
+        files = {SCRIPT_FILE: request.script}
+        options = [
+            f"--name={request.job.name}",
+            f"--time-limit={resources.time_limit}",
+            f"--nodes={resources.nodes}",
+            f"--tasks-per-node={resources.tasks_per_node}",
+        ]
         if self.cluster.assigns_gpus:
             options.append(f"--gpus={resources.gpus}")
-        if engine:
-            files = container_files(engine, self.cluster, order, self.env) | files
-            options.append(f"--engine={engine}")
-        script = order.job.folder / (TASK_FILE if engine else SCRIPT_FILE)
-        if self.cluster.assigns_gpus and resources.gpus:
-            files[WAITING_FILE] = ""
-        return SubmitCommand(
-            (sys.executable, "-m", "ci_gen.clusters.local.supervisor", str(script), *options), files
-        )
+            if resources.gpus:
+                files[WAITING_FILE] = ""
 
-    def submit(self, job: ClusterJob, request: SubmitCommand) -> str:
+        engine = self.cluster.container(resources.image)
+        if engine:
+            script = request.job.folder / TASK_FILE
+            files = container_files(engine, self.cluster, request, self.env) | files
+            options.append(f"--engine={engine}")
+
+        argv = (sys.executable, "-m", "ci_gen.clusters.local.supervisor", str(script), *options)
+        return SubmitCommand(argv, files)
+
+    def submit(self, job: ClusterJob, command: SubmitCommand) -> str:
         with job.log.open("ab") as log:
-            supervisor = start(request.argv, stdout=log, stderr=log, cwd=_PACKAGES, env=self.env)
-        threading.Thread(target=supervisor.wait, daemon=True).start()
+            supervisor = start(command.argv, stdout=log, stderr=log, cwd=_IMPORT_ROOT, env=self.env)
+        threading.Thread(target=supervisor.wait, daemon=True).start()  # So that it leaves no zombie.
         return str(supervisor.pid)
 
     def find(self, job: ClusterJob) -> str | None:
-        return read_note(job.folder / PID_FILE)
+        return self.host.note(job.folder / PID_FILE)
 
     def poll(self, jobs: Sequence[ClusterJob]) -> Mapping[str, State]:
-        return {job.name: self._state(job) for job in jobs}
+        return {job.name: self._state_of(job) for job in jobs}
 
     def cancel(self, job: ClusterJob) -> None:
-        if supervisor := self._supervisor(job):
+        supervisor = self._live_supervisor(job)
+        if supervisor is not None:
             with contextlib.suppress(psutil.Error):
                 supervisor.terminate()
-            deadline = time.monotonic() + 4
-            while tree.is_alive(supervisor) and time.monotonic() < deadline:
+            deadline = time.monotonic() + _CANCEL_SECONDS
+            while cleanup.is_alive(supervisor) and time.monotonic() < deadline:
                 time.sleep(0.02)
-        self._end_strays(job)
+        self._clean_up_for_supervisor(job)
 
     def conclude(self, job: ClusterJob, state: State) -> State:
-        self._end_strays(job)
-        return refused_start(self.host, job, state) if self.engine else state
+        self._clean_up_for_supervisor(job)
+        if self.engine:
+            return reject_if_container_did_not_start(self.host, job, state)
+        return state
 
-    def _state(self, job: ClusterJob) -> State:
-        supervisor = self._supervisor(job)  # before the file is read, which it writes last of all
-        if ending := read_note(job.folder / ENDING_FILE):
-            cause, detail = _ENDINGS.get(ending, (Cause.APPLICATION_ERROR, f"exit code {ending}"))
-            return State(JobPhase.ENDED, detail, cause)
+    def _state_of(self, job: ClusterJob) -> State:
+        # The supervisor writes the ending last of all. Looking for the process first
+        # keeps one that exits in between from being taken for killed.
+        supervisor = self._live_supervisor(job)
+        ending = self.host.note(job.folder / ENDING_FILE)
+        if ending:
+            return _state_after(ending)
         if supervisor is None:
             return State(JobPhase.ENDED, "the process that watched over the job was killed", Cause.LOST)
         if (job.folder / WAITING_FILE).exists():
             return State(JobPhase.QUEUED, "waiting for free GPUs")
         return State(JobPhase.RUNNING)
 
-    def _supervisor(self, job: ClusterJob) -> psutil.Process | None:
+    def _live_supervisor(self, job: ClusterJob) -> psutil.Process | None:
+        """Return the job's supervisor, or None if it is not running."""
+        pid = job.id or self.find(job)
+        if not pid:
+            return None
         with contextlib.suppress(psutil.Error, ValueError):
-            process = psutil.Process(int(job.id or self.find(job) or ""))
+            process = psutil.Process(int(pid))
+            if not cleanup.is_alive(process):
+                return None
             # The id may have gone to another process since it was recorded.
-            if tree.is_alive(process) and (
-                process.ppid() == os.getpid() or f"--name={job.name}" in process.cmdline()
-            ):
+            if process.ppid() == os.getpid() or f"--name={job.name}" in process.cmdline():
                 return process
         return None
 
-    def _end_strays(self, job: ClusterJob) -> None:
-        if not (job.folder / ENDING_FILE).exists():
-            if self.engine and not self._supervisor(job):
-                tree.remove_containers(self.engine, job.name)
-            tree.end_all(lambda: tree.processes_of(job.name))
-            if not self._supervisor(job):
-                tree.give_files_back(job.folder)
+    def _clean_up_for_supervisor(self, job: ClusterJob) -> None:
+        """End what is left of a job whose supervisor was killed, or has not finished its own clean-up."""
+        if (job.folder / ENDING_FILE).exists():
+            return
+        if self.engine and self._live_supervisor(job) is None:
+            cleanup.remove_containers(self.engine, job.name)
+        cleanup.end_processes(lambda: cleanup.processes_of(job.name))
+        if self._live_supervisor(job) is None:
+            cleanup.restore_file_ownership(job.folder)
+
+
+def _state_after(ending: str) -> State:
+    """Return the state for the text of a supervisor's ENDING_FILE."""
+    if ending == "0":
+        return State(JobPhase.ENDED, cause=Cause.COMPLETED)
+    if ending == TIME_LIMIT:
+        return State(JobPhase.ENDED, cause=Cause.TIME_LIMIT)
+    if ending == CANCELLED:
+        detail = "someone else ended the job"
+        return State(JobPhase.ENDED, detail, Cause.LOST, code=StateCode.CANCELLED_BY_OTHER)
+    return State(JobPhase.ENDED, f"exit code {ending}", Cause.APPLICATION_ERROR)

@@ -1,4 +1,4 @@
-"""Finds this machine's GPUs, and waits until a job can have its own."""
+"""Finds this machine's GPUs, and waits until a job can have some to itself."""
 
 from __future__ import annotations
 
@@ -12,38 +12,46 @@ from ci_gen.base.text import short_hash
 from ci_gen.clusters.local.locks import Locks
 
 VISIBLE_VARIABLE = "CUDA_VISIBLE_DEVICES"
-UNLISTED = "all"  # stands for GPUs that nothing here can list, such as AMD's. Jobs take turns on those
-_LISTED_GPU = re.compile(r"^GPU (\d+):.*\(UUID: ([^)\s]+)\)", re.MULTILINE)
-_BUSY_MIB = 1024
+# Stands for all GPUs where nvidia-smi cannot list them, as with AMD's. Jobs then run one at a time.
+UNLISTED = "all"
+
+_GPU_LINE = re.compile(r"^GPU (\d+):.*\(UUID: ([^)\s]+)\)", re.MULTILINE)  # In `nvidia-smi -L`.
+_BUSY_MIB = 1024  # A GPU with more memory in use than this counts as busy.
 _POLL_SECONDS = 0.1
 
 
 def usable_gpus(env: Mapping[str, str]) -> list[str]:
     """Return the ids of the GPUs that this runner may use. They are UUIDs wherever those are known."""
-    by_index = dict(_LISTED_GPU.findall(_nvidia_smi("-L")))
+    uuid_by_index = dict(_GPU_LINE.findall(_nvidia_smi("-L")))
     if VISIBLE_VARIABLE not in env:
-        return list(by_index.values()) or [UNLISTED]
-    found = []
-    for entry in (entry.strip() for entry in env[VISIBLE_VARIABLE].split(",")):
-        if not entry or entry == "-1":
-            break  # CUDA ignores what comes after an invalid entry
-        # A UUID may be cut short.
-        matching = [uuid for uuid in by_index.values() if uuid.startswith(entry)]
-        found.append(by_index.get(entry) or (matching[0] if matching else entry))
-    return list(dict.fromkeys(found))
+        return list(uuid_by_index.values()) or [UNLISTED]
+
+    gpus = []
+    for text in env[VISIBLE_VARIABLE].split(","):
+        entry = text.strip()
+        if entry in ("", "-1"):
+            break  # CUDA ignores what comes after an invalid entry.
+        gpu = _uuid_of(entry, uuid_by_index)
+        if gpu not in gpus:
+            gpus.append(gpu)
+    return gpus
 
 
 def wait_for_gpus(
     usable: Sequence[str], wanted: int, locks: Locks, keep_waiting: Callable[[], bool]
 ) -> list[str] | None:
-    """Lock as many GPUs as are wanted, or all if there are fewer. Return None if told to give up."""
+    """Lock as many GPUs as are wanted, or all if there are fewer, and return them.
+
+    Return None as soon as `keep_waiting` returns False.
+    """
     count = min(wanted, len(usable))
-    # Only the job at the head of the queue takes GPUs, or small jobs could keep a large one out for ever.
-    queue = f"queue-{short_hash(repr(sorted(usable)))}"
-    while not locks.take(queue):
+    # Only the job that holds this lock takes GPUs. Otherwise small jobs could keep a large one out for ever.
+    queue_lock = f"queue-{short_hash(repr(sorted(usable)))}"
+    while not locks.take(queue_lock):
         if not keep_waiting():
             return None
         time.sleep(_POLL_SECONDS)
+
     try:
         while True:
             taken = _take_all_or_none(usable, count, locks)
@@ -53,29 +61,52 @@ def wait_for_gpus(
                 return None
             time.sleep(_POLL_SECONDS)
     finally:
-        locks.release(queue)
+        locks.release(queue_lock)
+
+
+def _uuid_of(entry: str, uuid_by_index: Mapping[str, str]) -> str:
+    """Return the UUID for an index or the start of a UUID. An entry that is neither stays as it is."""
+    if entry in uuid_by_index:
+        return uuid_by_index[entry]
+    for uuid in uuid_by_index.values():
+        if uuid.startswith(entry):
+            return uuid
+    return entry
 
 
 def _take_all_or_none(usable: Sequence[str], count: int, locks: Locks) -> list[str] | None:
-    free = [gpu for gpu in usable if locks.take(f"gpu-{gpu}")]
-    chosen: list[str] = []
-    if len(free) >= count:
-        # A program that takes no locks may be using some of them.
-        busy = _busy_gpus() if len(free) > count else set()
-        chosen = sorted(free, key=lambda gpu: gpu in busy)[:count]
-    for gpu in free:
-        if gpu not in chosen:
-            locks.release(f"gpu-{gpu}")
-    return chosen if len(chosen) == count else None
+    """Lock `count` GPUs and return them. If fewer are free, lock none and return None."""
+    free = []
+    for gpu in usable:
+        if locks.take(f"gpu-{gpu}"):
+            free.append(gpu)
+
+    if len(free) < count:
+        _release(free, locks)
+        return None
+
+    if len(free) > count:
+        # A program that takes no locks may be using some of them, so those come last.
+        busy = _busy_gpus()
+        free.sort(key=lambda gpu: gpu in busy)
+    _release(free[count:], locks)
+    return free[:count]
+
+
+def _release(gpus: Sequence[str], locks: Locks) -> None:
+    for gpu in gpus:
+        locks.release(f"gpu-{gpu}")
 
 
 def _busy_gpus() -> set[str]:
-    listed = _nvidia_smi("--query-gpu=uuid,memory.used", "--format=csv,noheader,nounits")
-    used = re.findall(r"^(\S+), *(\d+)", listed, re.MULTILINE)
-    return {uuid for uuid, mebibytes in used if int(mebibytes) > _BUSY_MIB}
+    """Return the UUIDs of the GPUs whose memory is in use."""
+    table = _nvidia_smi("--query-gpu=uuid,memory.used", "--format=csv,noheader,nounits")
+    rows = re.findall(r"^(\S+), *(\d+)", table, re.MULTILINE)
+    return {uuid for uuid, used_mib in rows if int(used_mib) > _BUSY_MIB}
 
 
 def _nvidia_smi(*arguments: str) -> str:
+    """Return what nvidia-smi prints, or "" if it is not installed."""
     if not shutil.which("nvidia-smi"):
         return ""
     return call(["nvidia-smi", *arguments], timeout=60).stdout

@@ -10,118 +10,162 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base.files import write_atomic
 from ci_gen.base.process import start
-from ci_gen.clusters.local import gpus, tree
+from ci_gen.clusters.local import cleanup
+from ci_gen.clusters.local.gpus import UNLISTED, VISIBLE_VARIABLE, usable_gpus, wait_for_gpus
 from ci_gen.clusters.local.locks import Locks
 from ci_gen.results.names import TOLD_FILE
 
+# The files in the job's folder through which the back end follows the supervisor.
 PID_FILE = ".pid"
-WAITING_FILE = ".waiting"  # is there until the job has its GPUs
-ENDING_FILE = ".ending"  # holds an exit code, or one of these words:
+WAITING_FILE = ".waiting"  # Exists until the job has its GPUs.
+ENDING_FILE = ".ending"  # Written last. It holds an exit code, TIME_LIMIT or CANCELLED.
+
 TIME_LIMIT = "time limit"
 CANCELLED = "cancelled"
-GPUS_VARIABLE = "ci_gen_gpus"  # tells a container's command which GPUs its task has
+
+_GPUS_VARIABLE = "ci_gen_gpus"  # Tells the script that starts a container which GPUs its task has.
 
 
 @dataclass
 class Supervisor:
-    script: Path
+    """Waits for a job's GPUs, starts its tasks, and ends all of them when one fails or time is up."""
+
+    script: Path  # What each task runs. It lies in the job's folder.
     name: str
-    nodes: int
+    nodes: int  # They are only simulated: all tasks run here.
     tasks_per_node: int
-    gpus: int | None  # for each node; None leaves the GPUs alone
+    gpus: int | None  # For each node. None means that GPUs are not assigned at all.
     time_limit: int
-    engine: str | None
-    _signals: list[int] = field(default_factory=list)
+    engine: str | None  # The container engine, if the tasks use one.
+    _is_cancelled: bool = False
 
     def supervise(self) -> None:
+        """Run the job, clean up, and write how it ended to ENDING_FILE."""
+        folder = self.script.parent
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda received, _: self._signals.append(received))
-        write_atomic(self.script.with_name(PID_FILE), str(os.getpid()))
-        has_all_as_descendants = tree.adopt_orphans()
-        try:
-            ending = self._run()
-            if ending in (CANCELLED, TIME_LIMIT):
-                with contextlib.suppress(OSError):
-                    self.script.with_name(TOLD_FILE).touch(exist_ok=False)
-        finally:
-            self._clean_up(has_all_as_descendants)
-        if self.script.parent.is_dir():
-            write_atomic(self.script.with_name(ENDING_FILE), ending)
+            signal.signal(number, self._on_signal)
+        write_atomic(folder / PID_FILE, str(os.getpid()))
+        adopts_orphans = cleanup.adopt_orphans()
 
-    def _run(self) -> str:
+        try:
+            ending = self._run_tasks()
+            if ending in (CANCELLED, TIME_LIMIT):
+                # This file's time says when the job was told to stop. An earlier one is kept.
+                with contextlib.suppress(OSError):
+                    (folder / TOLD_FILE).touch(exist_ok=False)
+        finally:
+            self._clean_up(adopts_orphans)
+
+        if folder.is_dir():
+            write_atomic(folder / ENDING_FILE, ending)
+
+    def _on_signal(self, _number: int, _frame: object) -> None:
+        self._is_cancelled = True
+
+    def _run_tasks(self) -> str:
+        """Start the tasks once the GPUs are free, and return the text for ENDING_FILE."""
         locks = Locks(os.environ)
-        own_gpus = self._own_gpus(locks)
-        if own_gpus is None:
+        job_gpus = self._wait_for_gpus(locks)
+        if job_gpus is None:
             return CANCELLED
+
         deadline = time.monotonic() + self.time_limit
-        environments = self._environments(own_gpus, locks.take_port())
-        command = ["bash", str(self.script)]
-        started = [start(command, cwd=self.script.parent, env=env) for env in environments]
-        running = {child.pid for child in started}
-        while running:
-            if self._signals:
+        port = locks.take_port()
+        # The objects are kept, or subprocess would collect the exit status of a task that ends early.
+        tasks = []
+        for number in range(self.nodes * self.tasks_per_node):
+            env = self._task_environment(number, job_gpus, port)
+            tasks.append(start(["bash", str(self.script)], cwd=self.script.parent, env=env))
+        return self._wait_for_tasks({task.pid for task in tasks}, deadline)
+
+    def _wait_for_tasks(self, running_pids: set[int], deadline: float) -> str:
+        """Wait until all tasks have succeeded, one has failed, or the job must stop. Return the ending."""
+        while running_pids:
+            if self._is_cancelled:
                 return CANCELLED
             if time.monotonic() > deadline:
                 return TIME_LIMIT
-            # Waiting for any child also clears away the orphans that we adopted.
+
+            # Waiting for any child also reaps the orphans that this process has adopted.
             pid, status = os.waitpid(-1, os.WNOHANG)
-            code = os.waitstatus_to_exitcode(status) if pid in running else 0
-            if code:
-                return str(code if code > 0 else 128 - code)
-            running.discard(pid)
-            if not pid:
+            if pid == 0:
                 time.sleep(0.02)
+            elif pid in running_pids:
+                running_pids.remove(pid)
+                exit_code = _shell_exit_code(status)
+                if exit_code != 0:
+                    return str(exit_code)
         return "0"
 
-    def _own_gpus(self, locks: Locks) -> list[str] | None:
-        """Wait for the job's GPUs. Return None if it is cancelled meanwhile."""
+    def _wait_for_gpus(self, locks: Locks) -> list[str] | None:
+        """Lock the job's GPUs and return them. Return None if the job is cancelled meanwhile."""
         if not self.gpus:
             return []
-        waiting = self.script.with_name(WAITING_FILE)
+        waiting_file = self.script.with_name(WAITING_FILE)
 
         def keep_waiting() -> bool:
-            return waiting.exists() and not self._signals
+            return waiting_file.exists() and not self._is_cancelled
 
         try:
-            return gpus.wait_for_gpus(
-                gpus.usable_gpus(os.environ), self.nodes * self.gpus, locks, keep_waiting
-            )
+            return wait_for_gpus(usable_gpus(os.environ), self.nodes * self.gpus, locks, keep_waiting)
         finally:
-            waiting.unlink(missing_ok=True)
+            waiting_file.unlink(missing_ok=True)
 
-    def _environments(self, own_gpus: Sequence[str], port: int) -> Iterator[dict[str, str]]:
-        """Yield the variables of each task."""
-        shared = {**os.environ, tree.NAME_VARIABLE: self.name}
-        shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-        for task in range(self.nodes * self.tasks_per_node):
-            env = {**shared, "CI_GEN_TASK": str(task)}
-            if self.gpus is not None:
-                env[GPUS_VARIABLE] = ",".join(self._gpus_of_node(task // self.tasks_per_node, own_gpus))
-                if env[GPUS_VARIABLE] != gpus.UNLISTED:
-                    env[gpus.VISIBLE_VARIABLE] = env[GPUS_VARIABLE]
-            yield env
+    def _task_environment(self, task: int, job_gpus: Sequence[str], port: int) -> dict[str, str]:
+        env = {
+            **os.environ,
+            cleanup.JOB_NAME_VARIABLE: self.name,
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(port),
+            "CI_GEN_TASK": str(task),
+        }
+        if self.gpus is not None:
+            node = task // self.tasks_per_node
+            task_gpus = ",".join(self._gpus_of_node(node, job_gpus))
+            env[_GPUS_VARIABLE] = task_gpus
+            if task_gpus != UNLISTED:
+                env[VISIBLE_VARIABLE] = task_gpus
+        return env
 
-    def _gpus_of_node(self, node: int, own_gpus: Sequence[str]) -> Sequence[str]:
-        each = self.gpus or 0
-        has_enough = len(own_gpus) == self.nodes * each
-        return own_gpus[node * each : (node + 1) * each] if has_enough else own_gpus[:each]
+    def _gpus_of_node(self, node: int, job_gpus: Sequence[str]) -> Sequence[str]:
+        """Return a node's part of the job's GPUs. If the machine has too few, all nodes get the same."""
+        per_node = self.gpus or 0
+        if len(job_gpus) < self.nodes * per_node:
+            return job_gpus[:per_node]
+        first = node * per_node
+        return job_gpus[first : first + per_node]
 
-    def _clean_up(self, has_all_as_descendants: bool) -> None:
-        if self.engine:  # first, while the engine's own processes live to record that
-            tree.remove_containers(self.engine, self.name)
-        tree.end_all(tree.descendants if has_all_as_descendants else lambda: tree.processes_of(self.name))
+    def _clean_up(self, adopts_orphans: bool) -> None:
+        """End the job's containers and processes, and reap the latter."""
         if self.engine:
-            tree.remove_containers(self.engine, self.name)  # one that was still being created
-            tree.give_files_back(self.script.parent)
+            # Containers come first, while the engine's own processes are alive to record their end.
+            cleanup.remove_containers(self.engine, self.name)
+
+        if adopts_orphans:
+            cleanup.end_processes(cleanup.descendants)
+        else:
+            cleanup.end_processes(lambda: cleanup.processes_of(self.name))
+
+        if self.engine:
+            cleanup.remove_containers(self.engine, self.name)  # One may still have been starting.
+            cleanup.restore_file_ownership(self.script.parent)
+
         with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
+            while os.waitpid(-1, os.WNOHANG)[0] != 0:
                 pass
+
+
+def _shell_exit_code(wait_status: int) -> int:
+    """Return a process's exit code as a shell gives it: 128 plus the signal for one that was killed."""
+    if os.WIFSIGNALED(wait_status):
+        return 128 + os.WTERMSIG(wait_status)
+    return os.WEXITSTATUS(wait_status)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Jobs through sbatch, squeue, sacct and scancel."""
+"""Runs jobs on Slurm, through sbatch, squeue, sacct, sinfo and scancel."""

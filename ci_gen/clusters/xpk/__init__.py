@@ -1,1 +1,1 @@
-"""Jobs on Google Kubernetes Engine through xpk, plain or with Pathways."""
+"""Runs jobs on Google Kubernetes Engine through xpk, with or without Pathways."""

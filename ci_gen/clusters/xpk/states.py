@@ -1,65 +1,106 @@
-"""Reads the state of a workload from xpk's table and from its pods."""
+"""Reads a workload's state from the table that `xpk workload list` prints, and from its pods."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 from ci_gen.clusters.backend import JobPhase, State
-from ci_gen.clusters.kubernetes import states as kubernetes
-from ci_gen.clusters.kubernetes.states import Object, Pod, PodsState
+from ci_gen.clusters.kubernetes.states import (
+    ApiObject,
+    Pod,
+    PodsState,
+    eviction_state,
+    failure_state,
+    has_started,
+    is_finished,
+    waiting_state,
+    with_pod_details,
+)
 from ci_gen.results.result import Cause
 
-_LEADER = re.compile(r".*-(slice-job|pathways-head)-0-0-\w+")
-_USER_CONTAINER = re.compile(r"(jax-tpu|gpu-image)(-1)?")
-_FAILED_PODS_SHOWN = 2
+# The leader is the pod on the first VM, or the Pathways head. After each of xpk's restarts there is another.
+_LEADER_NAME = re.compile(r".*-(slice-job|pathways-head)-0-0-\w+")
+_USER_CONTAINER = re.compile(r"(jax-tpu|gpu-image)(-1)?")  # xpk's names for the one that runs our command.
+_FAILED_PODS_LOGGED = 2
 
 
-def statuses(output: str) -> dict[str, tuple[str, str]] | None:
-    """Each workload's status and its message; None if the output has no table."""
-    table = [re.split(r" {3,}", line.strip()) for line in output.splitlines()]
-    header = next((row for row in table if row[0] == "Jobset Name" and "Status" in row), None)
-    if header is None:
+@dataclass(frozen=True)
+class WorkloadStatus:
+    """Two columns of a workload's row in xpk's table."""
+
+    status: str
+    message: str
+
+
+def parse_workload_list(output: str) -> dict[str, WorkloadStatus] | None:
+    """Return the status of each workload by its name, or None if xpk's output has no table."""
+    rows = [re.split(r" {3,}", line.strip()) for line in output.splitlines()]
+    headers = [row for row in rows if row[0] == "Jobset Name" and "Status" in row]
+    if not headers:
         return None
-    column = header.index("Status")
-    return {row[0]: (row[column], row[column + 1]) for row in table if len(row) > column + 1}
+
+    status_column = headers[0].index("Status")
+    message_column = status_column + 1
+    workloads = {}
+    for row in rows:
+        if len(row) > message_column:
+            workloads[row[0]] = WorkloadStatus(row[status_column], row[message_column])
+    return workloads
 
 
-def workload_state(listed: tuple[str, str], pods: Sequence[Object]) -> PodsState:
-    """Every VM runs the same script. The first one's log is saved, and those of the first to fail."""
-    names = (container["name"] for pod in pods for container in pod["spec"]["containers"])
-    container = next(filter(_USER_CONTAINER.fullmatch, names), "")
-    started = {pod["metadata"]["name"]: pod for pod in pods if kubernetes.has_started(pod, container)}
-    oldest_first = sorted(started, key=lambda name: started[name]["metadata"].get("creationTimestamp", ""))
-    leaders = list(filter(_LEADER.fullmatch, oldest_first))
-    failed = [
-        name for name, pod in started.items() if name not in leaders and kubernetes.failure([pod], container)
-    ]
-    logs = (
-        *(
-            Pod(name, container, "", kubernetes.is_finished(started[name]), replaces_others=True)
-            for name in leaders
-        ),
-        *(
-            Pod(name, container, f"{name}: ", True, brings_output=False)
-            for name in failed[:_FAILED_PODS_SHOWN]
-        ),
-    )
-    state = _phase(*listed, pods, container, is_running=bool(leaders))
-    image_id = kubernetes.image_id_of(pods, container)
-    return PodsState(**vars(replace(state, nodes=kubernetes.nodes_of(pods))), pods=logs, image_id=image_id)
+def workload_state(workload: WorkloadStatus, pods: Sequence[ApiObject]) -> PodsState:
+    """Return a workload's state, with the pods whose logs are to be saved.
+
+    Every VM runs the same script. So only the leader's log is saved, and those of a few pods that failed.
+    """
+    container = _user_container(pods)
+    started_pods = [pod for pod in pods if has_started(pod, container)]
+    leaders = [pod for pod in started_pods if _is_leader(pod)]
+    leaders.sort(key=lambda pod: pod["metadata"].get("creationTimestamp", ""))
+    failed_workers = [pod for pod in started_pods if not _is_leader(pod) and failure_state([pod], container)]
+
+    logged_pods = []
+    for pod in leaders:
+        name = pod["metadata"]["name"]
+        logged_pods.append(Pod(name, container, "", is_finished(pod), replaces_others=True))
+    for pod in failed_workers[:_FAILED_PODS_LOGGED]:
+        name = pod["metadata"]["name"]
+        logged_pods.append(Pod(name, container, f"{name}: ", is_finished=True, sends_output=False))
+
+    state = _translate_status(workload, pods, container, has_leader=bool(leaders))
+    return with_pod_details(state, pods, container, logged_pods)
 
 
-def _phase(status: str, message: str, pods: Sequence[Object], container: str, is_running: bool) -> State:
-    if status == "Finished":
-        # How it failed, if it did; the back end asks xpk whether it did.
-        unexplained = State(JobPhase.ENDED, f"the workload failed: {message}", Cause.APPLICATION_ERROR)
-        return kubernetes.disruption(pods) or kubernetes.failure(pods, container) or unexplained
-    if status == "Evicted":
-        return State(JobPhase.QUEUED, message)
-    if is_running:
+def _translate_status(
+    workload: WorkloadStatus, pods: Sequence[ApiObject], container: str, has_leader: bool
+) -> State:
+    if workload.status == "Finished":
+        # This says how it failed, assuming that it did. The back end then asks xpk whether it did.
+        unexplained = State(
+            JobPhase.ENDED, f"the workload failed: {workload.message}", Cause.APPLICATION_ERROR
+        )
+        return eviction_state(pods) or failure_state(pods, container) or unexplained
+    if workload.status == "Evicted":
+        return State(JobPhase.QUEUED, workload.message)
+    if has_leader:
         return State(JobPhase.RUNNING)
-    if pods or status == "Admitted":  # also between two of xpk's own restarts
-        return kubernetes.waiting(pods, JobPhase.PAUSED)
-    return State(JobPhase.QUEUED, "" if message == "<none>" else message)
+    if pods or workload.status == "Admitted":  # This is also the case between two of xpk's own restarts.
+        return waiting_state(pods, JobPhase.PAUSED)
+    if workload.message == "<none>":
+        return State(JobPhase.QUEUED)
+    return State(JobPhase.QUEUED, workload.message)
+
+
+def _user_container(pods: Sequence[ApiObject]) -> str:
+    """Return the name of the container that runs the job's command, or "" if no pod has one."""
+    for pod in pods:
+        for container in pod["spec"]["containers"]:
+            if _USER_CONTAINER.fullmatch(container["name"]):
+                return str(container["name"])
+    return ""
+
+
+def _is_leader(pod: ApiObject) -> bool:
+    return _LEADER_NAME.fullmatch(pod["metadata"]["name"]) is not None
