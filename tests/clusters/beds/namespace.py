@@ -15,7 +15,7 @@ from tests.support import require_program, unavailable
 class Namespace:
     """Servers run inside. Clients reach them through wrappers in `bin`, which also list each call."""
 
-    def __init__(self, folder, hidden=()):
+    def __init__(self, folder, hidden=(), hostname=None):
         """Inside, each `hidden` subfolder is a file system of its own, so neither side sees the other's."""
         self.folder = Path(folder)
         self.bin = self.folder / "bin"
@@ -27,18 +27,21 @@ class Namespace:
         # Slurm's name look-ups fail where 127.0.0.1 is the only address.
         hold = f"{ip} link set lo up && {ip} addr add 127.0.0.2/8 dev lo && echo up && exec cat"
         mount = ["--mount"] if hidden else []
+        uts = ["--uts"] if hostname else []
+        if hostname:
+            hold = f"{require_program('hostname')} {hostname} && {hold}"
         for name in hidden:
             (self.folder / name).mkdir()
             hold = f"mount -t tmpfs -o mode=755 none {self.folder / name} && {hold}"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         self.holder = subprocess.Popen(
-            [unshare, "--net", *mount, *as_root, "sh", "-c", hold], text=True, **pipes
+            [unshare, "--net", *mount, *uts, *as_root, "sh", "-c", hold], text=True, **pipes
         )
         if (said := self.holder.stdout.readline().strip()) != "up":
             unavailable(f"cannot make a network namespace: {said}")
         user = ["--user", "--preserve-credentials"] if as_root else []
         self.enter_network = [nsenter, f"--target={self.holder.pid}", "--net", *user]
-        self.enter = [*self.enter_network, *mount]
+        self.enter = [*self.enter_network, *mount, *uts]
         self._plain_path = os.environ["PATH"]
 
     @property
