@@ -171,7 +171,7 @@ class BisectEvidence:
 
     def metric_of(self, quantity: str) -> str:
         """Return the metric that one of the `quantities` stands for."""
-        return max((name for name in self.metrics if name in quantity), key=len)
+        return self.quantities[quantity].metric
 
     def _is_only_cut(self, probe: Probe) -> bool:
         return is_cut(probe) and not self.failure(probe)
@@ -200,7 +200,7 @@ class BisectEvidence:
                 for (probe, _), value in zip(runs, values, strict=True):
                     each.setdefault(probe, []).append(value)
                 seen = [(probe.at, statistics.median(own)) for probe, own in each.items()]
-                found[name] = Quantity(seen, least)
+                found[name] = Quantity(seen, least, metric)
         return found
 
     @cached_property

@@ -23,11 +23,12 @@ class Quantity:
 
     seen: Sequence[Observation]
     least_noise: float  # as a share of the values
+    metric: str = ""  # the one that it was derived from
 
     def between(self, first: int, last: int) -> Quantity:
         """Return the values of these commits alone, with the first of them numbered 0."""
         seen = [(at - first, value) for at, value in self.seen if first <= at <= last]
-        return Quantity(seen, self.least_noise)
+        return Quantity(seen, self.least_noise, self.metric)
 
 
 def noisy_search(

@@ -249,3 +249,17 @@ def test_it_finds_what_the_rule_fails_although_the_median_stays(rule, slow_steps
             run = run_of(flat(1.0, 40) | (slow_steps if at >= 5 else {}), TIME)
             probes.append(Probe(at, Path(), Result("job", Status.PASSED), (run,)))
     assert decision.state.candidates == (5,)
+
+
+def test_a_label_that_contains_the_name_of_another_metric_does_not_get_its_rule():
+    commits = [Commit(f"{number:010}", "") for number in range(9)]
+    question, probes = BisectQuestion(commits, Checks(("latency", "throughput")), "", None, 4), []
+    decision = decide(question, probes)
+    while decision.state.probes and len(probes) < 60:
+        for at in decision.state.probes:
+            latency = Series({"max_throughput": 1.5 if at >= 5 else 1.0, "single_request": 1.0})
+            run = Measurements({"latency": latency, "throughput": Series({"run": 100.0})})
+            probes.append(Probe(at, Path(), Result("job", Status.PASSED), (run,)))
+        decision = decide(question, probes, decision.located)
+    assert decision.state.candidates == (5,)
+    assert decision.reason.startswith("latency of max_throughput went from")
