@@ -1,4 +1,4 @@
-"""How often `bisect` finds a crash that comes only in some runs, and whether its confidence is deserved.
+"""Measures how often `bisect` finds an intermittent crash, and whether its confidence is deserved.
 
 It drives the real search over 32 commits, one run at a time.
 Usage: python benchmarks/bisect_crashes.py [trials [seed]]
@@ -18,59 +18,81 @@ from ci_gen.compare.checks import Checks
 from ci_gen.metrics.series import Measurements, Series
 from ci_gen.results.result import Result, Status
 
-COMMITS = [Commit(f"{number:010}", "") for number in range(33)]
-MAX_RUNS = 60
-RACE = "RuntimeError: CUDA error: an illegal memory access was encountered"
-# What the culprit brings in: how a run then ends, and in which share of the runs.
-FAULTS = {
-    "another loss": (None, 1),
-    "an import error": ("ImportError: cannot import name 'fused'", 1),
-    "a crash in every run": (RACE, 1),
-    "a crash in 80% of runs": (RACE, 0.8),
-    "a crash in 50% of runs": (RACE, 0.5),
-    "a crash in 20% of runs": (RACE, 0.2),
-}
+
+class Fault(NamedTuple):
+    """What the culprit introduces."""
+
+    error: str | None  # None stands for a different loss, without a crash.
+    rate: float  # The fraction of the runs that it affects.
 
 
 class Trial(NamedTuple):
+    """The result of one simulated bisection. One that names no commit is neither right nor wrong."""
+
     is_right: bool
     is_wrong: bool
-    confidence: float  # as stated, if it named a commit
+    confidence: float  # As it stated, or 0 if it named no commit.
     runs: int
 
 
-def run(at, is_hit, error):
-    if is_hit and error:
-        return Probe(at, Path(), Result("job", Status.CRASHED, reason=error))
-    loss = Series({1: 2.0 if is_hit else 1.0})
-    return Probe(at, Path(), Result("job", Status.PASSED), (Measurements({"loss": loss}),))
+COMMITS = [Commit(f"{number:010}", "") for number in range(33)]
+MAX_RUNS = 60
+DEFAULT_TRIALS = 1000
+RACE = "RuntimeError: CUDA error: an illegal memory access was encountered"
+FAULTS = {
+    "another loss": Fault(None, 1),
+    "an import error": Fault("ImportError: cannot import name 'fused'", 1),
+    "a crash in every run": Fault(RACE, 1),
+    "a crash in 80% of runs": Fault(RACE, 0.8),
+    "a crash in 50% of runs": Fault(RACE, 0.5),
+    "a crash in 20% of runs": Fault(RACE, 0.2),
+}
 
 
-def trial(error, rate, rng):
+def simulate_probe(index, is_affected, fault):
+    """Return the probe that a run of this commit would give."""
+    if is_affected and fault.error:
+        return Probe(index, Path(), Result("job", Status.CRASHED, reason=fault.error))
+    loss = 2.0 if is_affected else 1.0
+    run = Measurements({"loss": Series({1: loss})})
+    return Probe(index, Path(), Result("job", Status.PASSED), (run,))
+
+
+def run_trial(fault, rng):
+    """Bisect a history in which a random commit introduces the fault."""
     culprit = rng.randint(1, len(COMMITS) - 1)
-    question, probes = BisectQuestion(COMMITS, Checks(("loss",)), "", None, 1), []
+    question = BisectQuestion(COMMITS, Checks(("loss",)), metric="", parallel=None, usual_parallel=1)
+    probes = []
     state = decide(question, probes).state
-    while state.probes and len(probes) < MAX_RUNS:
-        probes += [run(at, at >= culprit and rng.random() < rate, error) for at in state.probes]
+    while state.next_commits and len(probes) < MAX_RUNS:
+        for index in state.next_commits:
+            is_affected = index >= culprit and rng.random() < fault.rate
+            probes.append(simulate_probe(index, is_affected, fault))
         state = decide(question, probes).state
-    is_named = not state.probes and len(state.candidates) == 1
-    is_right = is_named and state.candidates == (culprit,)
-    return Trial(is_right, is_named and not is_right, state.confidence if is_named else 0, len(probes))
+
+    if state.next_commits or len(state.candidates) != 1:
+        return Trial(is_right=False, is_wrong=False, confidence=0, runs=len(probes))
+    is_right = state.candidates == (culprit,)
+    return Trial(is_right, not is_right, state.confidence, len(probes))
 
 
-def measure(fault, trials, seed=0):
+def measure(fault_name, trials=DEFAULT_TRIALS, seed=0):
+    """Return the trials for one of the `FAULTS`."""
     rng = random.Random(seed)
-    return [trial(*FAULTS[fault], rng) for _ in range(trials)]
+    return [run_trial(FAULTS[fault_name], rng) for _ in range(trials)]
 
 
 def main():
-    numbers = [int(word) for word in sys.argv[1:]] or [1000]
+    arguments = [int(word) for word in sys.argv[1:]]
     print(f"{'the culprit brings':24}{'right':>8}{'wrong':>8}{'runs':>7}{'stated':>9}{'deserved':>10}")
-    for fault in FAULTS:
-        trials = measure(fault, *numbers)
-        right, wrong, _, runs = map(statistics.fmean, zip(*trials, strict=True))
-        stated = statistics.fmean(one.confidence for one in trials if one.confidence)
-        print(f"{fault:24}{right:8.1%}{wrong:8.1%}{runs:7.1f}{stated:9.1%}{right / (right + wrong):10.1%}")
+    for fault_name in FAULTS:
+        trials = measure(fault_name, *arguments)
+        right = statistics.fmean(trial.is_right for trial in trials)
+        wrong = statistics.fmean(trial.is_wrong for trial in trials)
+        runs = statistics.fmean(trial.runs for trial in trials)
+        stated = statistics.fmean(trial.confidence for trial in trials if trial.confidence)
+        deserved = right / (right + wrong)
+        print(f"{fault_name:24}{right:8.1%}{wrong:8.1%}{runs:7.1f}{stated:9.1%}{deserved:10.1%}")
 
 
 if __name__ == "__main__":

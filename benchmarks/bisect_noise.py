@@ -1,4 +1,4 @@
-"""How often `bisect` finds a slowdown under real run-to-run noise, and at what cost.
+"""Measures how often `bisect` finds a slowdown under real run-to-run noise, and at what cost.
 
 It drives the real search over 64 commits, 4 at once. Usage: python benchmarks/bisect_noise.py [trials [seed]]
 """
@@ -10,29 +10,53 @@ import random
 import statistics
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
-from ci_gen.bisect.noisy import Quantity, noisy_search
+from ci_gen.bisect.noisy_model import next_noisy_state
+from ci_gen.bisect.noisy_quantities import Quantity
 
 SHARED = Path(os.environ.get("CI_GEN_SHARED", Path(__file__).resolve().parents[2] / "shared"))
-COMMITS, PARALLEL, MAX_RUNS = 64, 4, 60
+COMMITS = 64
+PARALLEL = 4
+MAX_RUNS = 60
+DEFAULT_TRIALS = 400
 
 
-def trial(noise, slowdown, rng):
-    """Whether it named a culprit, whether that was the right one, and its runs and rounds."""
+class Trial(NamedTuple):
+    """The result of one simulated bisection, or the mean of several."""
+
+    named_a_commit: float
+    is_right: float
+    runs: float
+    rounds: float
+
+
+def run_trial(noise, slowdown, rng):
+    """Bisect a history in which a random commit causes the slowdown. `noise` has samples of log(time)."""
     culprit = rng.randint(1, COMMITS)
-    seen, rounds, probes = [], 0, (0, COMMITS) * (PARALLEL // 2)
-    while probes and len(seen) < MAX_RUNS:
-        seen += [(at, (1 + slowdown * (at >= culprit)) * math.exp(rng.choice(noise))) for at in probes]
-        step = noisy_search(COMMITS + 1, [Quantity(seen, 0.001)], (), PARALLEL)
-        rounds, probes = rounds + 1, step.probes
-    is_named = not probes and len(step.candidates) == 1
-    return is_named, is_named and step.candidates == (culprit,) and slowdown > 0, len(seen), rounds
+    observations = []
+    rounds = 0
+    next_commits = (0, COMMITS) * (PARALLEL // 2)
+    while next_commits and len(observations) < MAX_RUNS:
+        for index in next_commits:
+            level = 1 + slowdown if index >= culprit else 1
+            observations.append((index, level * math.exp(rng.choice(noise))))
+        quantity = Quantity(observations, min_noise=0.001)
+        state = next_noisy_state(COMMITS + 1, [quantity], broken=(), parallel=PARALLEL)
+        next_commits = state.next_commits
+        rounds += 1
+
+    named_a_commit = not next_commits and len(state.candidates) == 1
+    is_right = named_a_commit and slowdown > 0 and state.candidates == (culprit,)
+    return Trial(named_a_commit, is_right, len(observations), rounds)
 
 
-def measure(noise, slowdown, trials, seed=0):
+def measure(noise, slowdown, trials=DEFAULT_TRIALS, seed=0):
+    """Return the mean of each field over this many trials."""
     rng = random.Random(seed)
-    rows = [trial(noise, slowdown, rng) for _ in range(trials)]
-    return [statistics.fmean(column) for column in zip(*rows, strict=True)]
+    results = [run_trial(noise, slowdown, rng) for _ in range(trials)]
+    means = [statistics.fmean(column) for column in zip(*results, strict=True)]
+    return Trial(*means)
 
 
 def main():
@@ -40,10 +64,11 @@ def main():
     if not path.exists():
         print(f"bisect: skipped, since {path} is not there")
         return
-    noise, numbers = json.loads(path.read_text()), [int(word) for word in sys.argv[1:]] or [400]
+    noise = json.loads(path.read_text())
+    arguments = [int(word) for word in sys.argv[1:]]
     print(f"{'slowdown':10}{'named':>8}{'right':>8}{'runs':>7}{'rounds':>8}")
     for slowdown in (0.05, 0):
-        named, right, runs, rounds = measure(noise, slowdown, *numbers)
+        named, right, runs, rounds = measure(noise, slowdown, *arguments)
         print(f"{slowdown:<10.0%}{named:8.1%}{right:8.1%}{runs:7.1f}{rounds:8.1f}")
 
 

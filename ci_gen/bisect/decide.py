@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ci_gen.bisect.crash_search import search_crash, search_intermittent_values
+from ci_gen.bisect.deterministic_search import search_deterministic
 from ci_gen.bisect.evidence import BisectEvidence
-from ci_gen.bisect.exact_changes import decide_exact
-from ci_gen.bisect.failure_change import decide_crash, decide_wrong_values
-from ci_gen.bisect.noisy_changes import decide_noisy
+from ci_gen.bisect.noisy_search import search_noisy
 from ci_gen.bisect.probes import Probe
-from ci_gen.bisect.question import BisectDecision, BisectQuestion, FoundChange, first_to_blame
-from ci_gen.bisect.search import SearchState
+from ci_gen.bisect.question import BisectDecision, BisectQuestion, FoundChange, change_to_blame
+from ci_gen.bisect.search_state import SearchState
 from ci_gen.results.result import Status
 
-# How often the bad commit must run well before it is cleared. A failure in half of the runs then shows in
-# 98% of the searches; with the second number, one in a fifth of the runs shows in 99%.
+logger = logging.getLogger(__name__)
+
+# How often the bad commit must run without a failure before it is cleared. With the first number, a failure
+# in half of the runs shows in 98% of the searches. With the second, one in a fifth of the runs shows in 99%.
 _RUNS_TO_CLEAR = 6
 _RUNS_TO_CLEAR_AFTER_CRASH = 21
 
@@ -23,90 +26,119 @@ _RUNS_TO_CLEAR_AFTER_CRASH = 21
 def decide(
     question: BisectQuestion, probes: Sequence[Probe], located: Sequence[FoundChange] = ()
 ) -> BisectDecision:
-    """`located` is what the previous decision of this bisection gave under that name."""
-    last = question.last
+    """Return the commits to run next and the answer so far, given all runs so far.
+
+    `located` is the field of that name in the previous decision of this bisection.
+    """
     probes = [probe for probe in probes if probe.is_evidence]
-    tested = {probe.at for probe in probes}
-    ends = dict.fromkeys(end for stretch in question.stretches for end in stretch if end not in tested)
-    if ends:
+    untested = _untested_endpoints(question, probes)
+    if untested:
+        all_commits = tuple(range(1, question.last + 1))
         return BisectDecision(
-            SearchState(tuple(ends), tuple(range(1, last + 1))), "the ends have not both run"
+            SearchState(untested, all_commits), "the good and bad commits have not both run"
         )
 
-    checks = replace(question.checks, metrics=(question.metric,)) if question.metric else question.checks
-    evidence = BisectEvidence(probes, last, checks, checks.approximate)
-    obstacle = _obstacle(question, evidence)
+    checks = question.checks
+    if question.metric:
+        checks = replace(checks, metrics=(question.metric,))
+    evidence = BisectEvidence(probes, question.last, checks, is_noisy=checks.approximate)
+    obstacle = _why_no_search_can_start(question, evidence)
     if obstacle:
-        words = {probe: evidence.failure(probe) or "ran" for probe in probes}
-        return BisectDecision(SearchState(), obstacle, words)
+        descriptions = {probe: evidence.failure(probe) or "ran" for probe in probes}
+        return BisectDecision(SearchState(), obstacle, descriptions)
 
     decision = _search(question, evidence, located)
-    absent = [name for name in checks.metrics if name not in evidence.metrics and evidence.good.runs]
-    notes = [f"The good commit does not log {name}, which is left out." for name in absent]
+    notes = []
+    for name in checks.metrics:
+        if evidence.good.runs and name not in evidence.metrics:
+            notes.append(f"The good commit does not log {name}, which is left out.")
     return replace(decision, notes=(*notes, *decision.notes))
 
 
-def _obstacle(question: BisectQuestion, evidence: BisectEvidence) -> str | None:
-    """Say why no search can start."""
+def _untested_endpoints(question: BisectQuestion, probes: Sequence[Probe]) -> tuple[int, ...]:
+    """Return the first and last commits of each comparable range that have not run yet."""
+    tested = {probe.index for probe in probes}
+    untested = []
+    for commit_range in question.comparable_ranges:
+        for index in (commit_range.first, commit_range.last):
+            if index not in tested and index not in untested:
+                untested.append(index)
+    return tuple(untested)
+
+
+def _why_no_search_can_start(question: BisectQuestion, evidence: BisectEvidence) -> str | None:
+    """Return why the runs of the good and bad commits allow no search, or None if they allow one."""
     failure = evidence.failure(evidence.good)
     if failure:
         return f"the good commit does not run well either: {failure}"
-    if (question.metric or evidence.good.runs) and not evidence.metrics:
+
+    expects_values = question.metric or evidence.good.runs
+    if expects_values and not evidence.metrics:
         return f"the good commit does not log {' or '.join(evidence.checks.metrics)}"
-    if (
-        question.metric
-        and evidence.bad.result.status is Status.CRASHED
-        and not evidence.has_run_well(question.last)
-    ):
-        return "the bad commit crashes; leave out --metric to find out since when"
+
+    if question.metric:
+        bad_commit_crashed = evidence.bad.result.status is Status.CRASHED
+        if bad_commit_crashed and not evidence.has_successful_run(question.last):
+            return "the bad commit crashes; leave out --metric to find out since when"
     return None
 
 
 def _search(
     question: BisectQuestion, evidence: BisectEvidence, located: Sequence[FoundChange]
 ) -> BisectDecision:
-    """Look for a crash first, then for other exact values, and then for another level of a noisy one."""
-    if question.metric:
-        evidence = replace(evidence, seeks_failure=not evidence.has_run_well(question.last))
+    """Search for a crash first, then for a deterministic change, and then for a change in a noisy value."""
+    if question.metric and evidence.has_successful_run(question.last):
+        # The user asked about the metric, so a failure in some of the bad commit's runs is beside the point.
+        evidence = replace(evidence, seeks_failure=False)
     if evidence.sought_failure:
-        return decide_crash(question, evidence)
+        logger.debug("the bad commit fails, so the search is for that failure")
+        return search_crash(question, evidence)
 
     notes: tuple[str, ...] = ()
-    varying = evidence.varying_commit
-    if varying is not None and not evidence.is_noisy:
-        decision = decide_wrong_values(question, evidence)
+    if evidence.inconsistent_commit is not None and not evidence.is_noisy:
+        commit = question.commits[evidence.inconsistent_commit]
+        decision = search_intermittent_values(question, evidence)
         if decision:
+            logger.debug("two runs of %s differ, so the search is for values that are wrong at times", commit)
             return decision
-        notes = (f"Two runs of {question.commits[varying].short} differ, so the test is not deterministic.",)
+        logger.debug("two runs of the good commit differ, so its values are searched as noisy ones")
+        notes = (f"Two runs of {commit.short} differ, so the test is not deterministic.",)
         evidence = replace(evidence, is_noisy=True)
-        varying = evidence.varying_commit
-    if varying is not None:
-        reason = f"the test is flaky: two runs of {question.commits[varying].short} disagree"
+
+    if evidence.inconsistent_commit is not None:
+        # What differs now cannot be treated as noise. It may be the generated tokens, for example.
+        commit = question.commits[evidence.inconsistent_commit]
+        reason = f"the test is flaky: two runs of {commit.short} disagree"
         return BisectDecision(SearchState(), reason, notes=notes)
 
-    decision = decide_exact(question, evidence)
-    if not (decision.state.probes or decision.state.candidates) and evidence.quantities:
-        decision = decide_noisy(question, evidence, located, decision.changes)
-    if not (decision.state.probes or decision.state.candidates):
-        decision = _without_culprit(question, evidence, decision)
+    decision = search_deterministic(question, evidence)
+    if decision.state.found_nothing and evidence.quantities:
+        logger.debug("no deterministic change is to blame, so the search is for a noisy one")
+        decision = search_noisy(question, evidence, located, decision.changes)
+    if decision.state.found_nothing:
+        decision = _conclude_without_culprit(question, evidence, decision)
     return replace(decision, notes=notes)
 
 
-def _without_culprit(
+def _conclude_without_culprit(
     question: BisectQuestion, evidence: BisectEvidence, decision: BisectDecision
 ) -> BisectDecision:
-    assert first_to_blame(decision.changes) is None
+    """Say why no commit is to blame, or run the bad commit again in case its failure is intermittent."""
+    assert change_to_blame(decision.changes) is None
     if decision.changes:
-        return replace(
-            decision, reason="each change came with a golden update, was undone, or is an improvement"
-        )
+        reason = "each change came with a golden update, was undone, or is an improvement"
+        return replace(decision, reason=reason)
     if question.metric:
         return decision
 
-    # What the user has seen may be a failure that comes only in some runs.
-    wanted = _RUNS_TO_CLEAR_AFTER_CRASH if question.has_crashed else _RUNS_TO_CLEAR
-    runs = sum(probe.at == question.last for probe in evidence.probes)
-    probes = (question.last,) * min(wanted - runs, question.parallel or 1)
-    confidence = min(decision.state.confidence, 1 - 0.5**runs)
-    reason = f"{decision.reason}, and the bad commit did not fail in {runs} runs"
-    return replace(decision, state=SearchState(probes, (), confidence), reason=reason)
+    runs_wanted = _RUNS_TO_CLEAR
+    if question.has_crashed:
+        runs_wanted = _RUNS_TO_CLEAR_AFTER_CRASH
+    runs_made = sum(probe.index == question.last for probe in evidence.probes)
+    runs_in_next_round = min(runs_wanted - runs_made, question.parallel or 1)
+    next_commits = (question.last,) * max(runs_in_next_round, 0)
+
+    # This is the probability that a failure in half of the runs would have shown by now.
+    confidence = min(decision.state.confidence, 1 - 0.5**runs_made)
+    reason = f"{decision.reason}, and the bad commit did not fail in {runs_made} runs"
+    return replace(decision, state=SearchState(next_commits, (), confidence), reason=reason)

@@ -1,11 +1,15 @@
-"""Runs the job at some commits. Each probe has a results folder, which is all that resuming needs."""
+"""Runs the job at chosen commits. One such run is a probe.
+
+Each probe has a results folder of its own. An interrupted bisection resumes from those folders alone.
+"""
 
 from __future__ import annotations
 
 import itertools
+import logging
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,105 +27,161 @@ from ci_gen.plan.project import Project
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Result, Status
 
-GOOD_COMMIT = "the good commit"  # what messages call the reference of a probe
+logger = logging.getLogger(__name__)
+
+GOOD_COMMIT = "the good commit"  # What messages call the reference that a probe is compared with.
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    at: int  # the commit's number
+    """One launch of the job at one commit. Probes are compared and hashed by identity."""
+
+    index: int  # Of the commit, where 0 is the good commit.
     folder: Path
     result: Result
-    runs: tuple[Measurements, ...] = ()  # its complete repeats
+    runs: tuple[Measurements, ...] = ()  # The values of its complete repeats.
 
     @property
     def is_evidence(self) -> bool:
+        """Whether it says anything about the commit. A fault of the cluster does not."""
         return self.result.status is not Status.CLUSTER_FAULT
+
+    @property
+    def was_stopped_early(self) -> bool:
+        """Whether it was stopped at its first wrong value, before any repeat was complete."""
+        return self.result.stopped and not self.runs
 
 
 @dataclass(frozen=True)
 class Prober:
+    """Launches the probes of one bisection, and finds those that an earlier invocation left."""
+
     job: Job
     project: Project
     working_tree: Snapshot
     options: RunOptions
     commits: Sequence[Commit]
-    folder: Path
+    folder: Path  # It holds the results folder of each probe, named COMMIT-NUMBER.
     stop: threading.Event
     on_status: Callable[[Commit, str], None]
-    with_same_as: bool = False
+    with_same_as: bool = False  # Each probe compares the job with its SAME_AS job at the same commit.
 
-    def earlier(self) -> list[Probe]:
-        """Those that an interrupted bisection finished."""
-        found = []
-        for at, place in self._places():
+    def finished_probes(self) -> list[Probe]:
+        """Return the probes that an interrupted bisection finished, oldest first."""
+        probes = []
+        for index, folder in self._probe_folders():
             try:
-                probe = self._read(at, place, JobFolder.of(place, self.job.id).read_result())
+                result = JobFolder.of(folder, self.job.id).read_result()
+                probe = self._read_probe(index, folder, result)
             except InputError:
                 continue
-            if probe.result.status is not Status.CANCELLED:
-                found.append(probe)
-        return sorted(found, key=lambda probe: (probe.result.finished_at, probe.result.finished_ms))
+            if result.status is not Status.CANCELLED:
+                probes.append(probe)
+        return sorted(probes, key=lambda probe: (probe.result.finished_at, probe.result.finished_ms))
 
-    def live(self) -> list[int]:
-        """The commits of those that it left on the cluster, if it was killed."""
-        return [
-            at for at, place in self._places() if JobFolder.of(place, self.job.id).submission_file.exists()
-        ]
+    def commits_on_cluster(self) -> list[int]:
+        """Return the commits whose jobs a killed bisection left on the cluster."""
+        return [index for index, folder in self._probe_folders() if self._is_on_cluster(folder)]
 
-    def forget(self) -> None:
-        """One that is still on the cluster keeps its record, by which the launcher ends it."""
-        for _, place in self._places():
-            if not JobFolder.of(place, self.job.id).submission_file.exists():
-                shutil.rmtree(place)
+    def delete_probes(self) -> None:
+        """Delete the folders of earlier probes.
+
+        A job that is still on the cluster keeps its folder, since the launcher needs its record to end it.
+        """
+        for _, folder in self._probe_folders():
+            if not self._is_on_cluster(folder):
+                shutil.rmtree(folder)
 
     def run(
-        self, wanted: Sequence[int], done: Sequence[Probe], parallel: int, reference: tuple[Measurements, ...]
+        self,
+        indices: Sequence[int],
+        finished: Sequence[Probe],
+        parallel: int,
+        reference: tuple[Measurements, ...],
     ) -> list[Probe]:
-        """With a reference, a run ends at its first value that differs."""
-        taken, places = {probe.folder for probe in done}, []
-        for at in wanted:
-            numbered = (
-                self.folder / f"{self.commits[at].folder_name}-{number}" for number in itertools.count(1)
-            )
-            places.append(next(place for place in numbered if place not in taken))
-            taken.add(places[-1])
-        with ThreadPoolExecutor(parallel) as pool:
-            return list(filter(None, pool.map(self._one, wanted, places, itertools.repeat(reference))))
+        """Run the job at these commits, `parallel` at a time, and return the probes that were not cancelled.
 
-    def request(self, commit: Commit, place: Path, reference: tuple[Measurements, ...] = ()) -> ProbeRequest:
+        The folders of the `finished` probes are left alone. If there is a reference, a run is stopped at its
+        first value that differs from it.
+        """
+        taken = {probe.folder for probe in finished}
+        folders = []
+        for index in indices:
+            folder = self._free_folder(index, taken)
+            folders.append(folder)
+            taken.add(folder)
+        with ThreadPoolExecutor(parallel) as pool:
+            probes = pool.map(self._run_probe, indices, folders, itertools.repeat(reference))
+            return [probe for probe in probes if probe is not None]
+
+    def request(self, commit: Commit, folder: Path, reference: tuple[Measurements, ...] = ()) -> ProbeRequest:
+        """Return the launcher's request for a run of the job at a commit, with its results in `folder`."""
         return ProbeRequest(
-            commit.hash, place, self.working_tree, reference, GOOD_COMMIT, self.with_same_as, commit.as_today
+            commit.hash, folder, self.working_tree, reference, GOOD_COMMIT, self.with_same_as, commit.as_today
         )
 
-    def _one(self, at: int, place: Path, reference: tuple[Measurements, ...]) -> Probe | None:
+    def _run_probe(self, index: int, folder: Path, reference: tuple[Measurements, ...]) -> Probe | None:
+        """Run the job at one commit, and turn an error of that commit alone into a failed probe.
+
+        Returns None if the bisection was interrupted.
+        """
         if self.stop.is_set():
             return None
-        commit, options = self.commits[at], replace(self.options, fail_fast=bool(reference))
-        status = run_jobs.StatusOnly(lambda text: self.on_status(commit, text))
-        probe = self.request(commit, place, reference)
         try:
-            for result in run_jobs.run_jobs(
-                [self.job], self.project, options, self.stop, status, probe=probe
-            ):
-                if not isinstance(result, Result):
-                    raise result
-                return None if result.status is Status.CANCELLED else self._read(at, place, result)
-        except BaseException as error:
-            # What keeps an end from running would keep all commits from it.
-            is_bad_input = isinstance(error, InputError)
-            if not isinstance(error, CiGenError) or (is_bad_input and at in (0, len(self.commits) - 1)):
-                self.stop.set()  # so that no job outlives the command
+            result = self._launch(self.commits[index], folder, reference)
+            if result is None or result.status is Status.CANCELLED:
+                return None
+            return self._read_probe(index, folder, result)
+        except InputError as error:
+            if index in (0, len(self.commits) - 1):
+                # What keeps the good or the bad commit from running would keep all commits from it.
+                self.stop.set()
                 raise
-            ending = Status.CRASHED if is_bad_input else Status.CLUSTER_FAULT
-            return Probe(at, place, Result(self.job.id, ending, reason=error.problems[0].message))
+            return self._failed_probe(index, folder, Status.CRASHED, error)
+        except CiGenError as error:
+            return self._failed_probe(index, folder, Status.CLUSTER_FAULT, error)
+        except BaseException:
+            self.stop.set()  # No job may outlive the command.
+            raise
+
+    def _launch(self, commit: Commit, folder: Path, reference: tuple[Measurements, ...]) -> Result | None:
+        """Launch the job at a commit and wait for its result. Raise the error if it could not be launched."""
+        options = replace(self.options, fail_fast=bool(reference))
+        display = run_jobs.StatusOnly(lambda text: self.on_status(commit, text))
+        request = self.request(commit, folder, reference)
+        for result in run_jobs.run_jobs([self.job], self.project, options, self.stop, display, probe=request):
+            if not isinstance(result, Result):
+                raise result
+            return result
         return None
 
-    def _places(self) -> Iterator[tuple[int, Path]]:
-        numbers = {commit.folder_name: at for at, commit in enumerate(self.commits)}
-        for place in sorted(self.folder.glob("*-*")):
-            if (short := place.name.partition("-")[0]) in numbers:
-                yield numbers[short], place
+    def _failed_probe(self, index: int, folder: Path, status: Status, error: CiGenError) -> Probe:
+        logger.debug("%s could not be launched, which counts as %s", self.commits[index].short, status.value)
+        return Probe(index, folder, Result(self.job.id, status, reason=error.problems[0].message))
 
-    def _read(self, at: int, place: Path, result: Result) -> Probe:
-        folder = JobFolder.of(place, self.job.id).path
-        return Probe(at, place, result, tuple(read_measurements(folder / name) for name in result.candidates))
+    def _read_probe(self, index: int, folder: Path, result: Result) -> Probe:
+        job_folder = JobFolder.of(folder, self.job.id).path
+        runs = tuple(read_measurements(job_folder / name) for name in result.candidates)
+        return Probe(index, folder, result, runs)
+
+    def _free_folder(self, index: int, taken: Collection[Path]) -> Path:
+        """Return the commit's lowest-numbered folder that is not taken.
+
+        It may exist already. That is how the launcher attaches to a job that is still on the cluster.
+        """
+        prefix = self.commits[index].folder_name
+        number = 1
+        while self.folder / f"{prefix}-{number}" in taken:
+            number += 1
+        return self.folder / f"{prefix}-{number}"
+
+    def _probe_folders(self) -> Iterator[tuple[int, Path]]:
+        """Yield the commit's index and the folder of each probe that is on disk."""
+        indices = {commit.folder_name: index for index, commit in enumerate(self.commits)}
+        for folder in sorted(self.folder.glob("*-*")):
+            prefix = folder.name.partition("-")[0]
+            if prefix in indices:
+                yield indices[prefix], folder
+
+    def _is_on_cluster(self, folder: Path) -> bool:
+        return JobFolder.of(folder, self.job.id).submission_file.exists()

@@ -1,10 +1,10 @@
-"""A bisection from its first probe to its answer."""
+"""The main loop of a bisection: decide which commits to run, run them, and repeat until it has an answer."""
 
 from __future__ import annotations
 
-import shutil
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ci_gen.base.errors import bad_input, shown
@@ -15,109 +15,164 @@ from ci_gen.bisect.commits import Commit
 from ci_gen.bisect.decide import decide
 from ci_gen.bisect.probes import Probe, Prober
 from ci_gen.bisect.question import BisectDecision, BisectQuestion
-from ci_gen.bisect.requirements import with_requirements_noted
-from ci_gen.bisect.resume import Resumption
+from ci_gen.bisect.resume import resume_probes
 from ci_gen.clusters.hosts.host import Busy
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
+from ci_gen.plan.shared_changes import changed_requirements
 from ci_gen.results.folder import create_results_folder
 
-_FRUITLESS_ROUNDS = 3  # in a row, each after the launcher's own retries
-_ANSWERED = "answered"
+logger = logging.getLogger(__name__)
+
+# The bisection gives up after this many consecutive rounds in which the cluster failed every run, each time
+# after the launcher's own retries.
+_MAX_LOST_ROUNDS = 3
+_ANSWERED_MARKER = "answered"  # A file in the folder of a bisection that has reached its answer.
 
 
 @dataclass(frozen=True)
 class BisectResult:
+    """The runs that a bisection made, and its last decision."""
+
     commits: Sequence[Commit]
     probes: Sequence[Probe]
     decision: BisectDecision
     folder: Path
-    unfinished: str = ""  # why it stopped before it was sure
+    unfinished: str = ""  # Why it stopped before it had an answer, if it did.
 
     @property
     def candidates(self) -> list[Commit]:
-        return [self.commits[at] for at in self.decision.state.candidates]
+        """The commits that may have made the change."""
+        return [self.commits[index] for index in self.decision.state.candidates]
 
     @property
     def culprit(self) -> Commit | None:
-        return self.candidates[0] if len(self.candidates) == 1 and not self.unfinished else None
+        """The commit that made the change, if the search finished with exactly one candidate."""
+        if self.unfinished or len(self.candidates) != 1:
+            return None
+        return self.candidates[0]
 
 
 def folder_for(
     results: Path, job: Job, options: RunOptions, commits: Sequence[Commit], with_same_as: bool
 ) -> Path:
-    """The same question gets the same folder, however many runs it may make at once or in all."""
-    asked = (job.id, job.scope, options.arguments(), commits[0].hash, commits[-1].hash, with_same_as)
-    return results / ".bisect" / short_hash(repr(asked))
+    """Return the folder for a bisection's runs.
+
+    The same question gets the same folder, whatever --parallel and --max-runs are, so that it can resume.
+    """
+    identity = (job.id, job.scope, options.arguments(), commits[0].hash, commits[-1].hash, with_same_as)
+    return results / ".bisect" / short_hash(repr(identity))
 
 
 def bisect(
     question: BisectQuestion, prober: Prober, max_runs: int, say: Callable[[str], None]
 ) -> BisectResult:
+    """Run a bisection, or resume an unfinished one, and return its result. `say` prints its progress."""
     folder = prober.folder
+    marker = folder / _ANSWERED_MARKER
     create_results_folder(prober.project.config.results)
     try:
         with HERE.lock(folder):
-            # The machines and the data may have changed since, and the user asks again for a reason.
-            if (folder / _ANSWERED).exists():
-                prober.forget()
-                (folder / _ANSWERED).unlink()
-            answer = _search(question, prober, max_runs, say)
-            if not answer.unfinished:
-                write_atomic(folder / _ANSWERED, "")
-            return answer
+            if marker.exists():
+                # The machines and the data may have changed since, and the user asks again for a reason.
+                logger.debug("this bisection was answered before, so it starts afresh")
+                prober.delete_probes()
+                marker.unlink()
+            result = _run_rounds(question, prober, max_runs, say)
+            if not result.unfinished:
+                write_atomic(marker, "")
+            return result
     except Busy:
         raise bad_input(f"this bisection is already running, in {shown(folder)}", "Wait for it.") from None
 
 
-def _still_valid(prober: Prober, say: Callable[[str], None]) -> list[Probe]:
-    """Return the earlier runs whose inputs have not changed. Any other would put the blame on a commit."""
-    resumption = Resumption(prober)
-    changes = {probe: resumption.what_changed(probe) for probe in prober.earlier()}
-    outdated = [probe for probe, change in changes.items() if change]
-    for probe in outdated:
-        shutil.rmtree(probe.folder)
-    if outdated:
-        what = some(list(dict.fromkeys(changes[probe] for probe in outdated)), 3)
-        say(f"Dropping {counted(len(outdated), 'earlier run')}; what changed: {what}.")
-    return [probe for probe, change in changes.items() if not change]
-
-
-def _search(
+def _run_rounds(
     question: BisectQuestion, prober: Prober, max_runs: int, say: Callable[[str], None]
 ) -> BisectResult:
-    probes, live, fruitless = _still_valid(prober, say), prober.live(), 0
-    if probes or live:
+    """Run rounds of probes until the search ends, is interrupted, reaches `max_runs` or the cluster fails."""
+    probes = resume_probes(prober, say)
+    on_cluster = prober.commits_on_cluster()
+    if probes or on_cluster:
         say(f"Going on from {counted(len(probes), 'earlier run')}.")
-    decision = decide(question, [])
-    for count in range(1, len(probes) + 1):
-        decision = decide(question, probes[:count], decision.located)
+    decision = _replay(question, probes)
+
+    lost_rounds = 0
     while True:
-        wanted = live or decision.state.probes[: max(max_runs - len(probes), 0)]
-        if not wanted or fruitless == _FRUITLESS_ROUNDS or prober.stop.is_set():
+        wanted: Sequence[int]
+        if on_cluster:
+            # Attach to all the jobs that a killed bisection left, before submitting any more.
+            wanted = on_cluster
+            parallel = len(on_cluster)
+            on_cluster = []
+        else:
+            runs_left = max(max_runs - len(probes), 0)
+            wanted = decision.state.next_commits[:runs_left]
+            parallel = question.parallel or question.usual_parallel
+        if not wanted or lost_rounds == _MAX_LOST_ROUNDS or prober.stop.is_set():
             break
-        at_once = len(live) or question.parallel or question.usual_parallel
-        new, live = prober.run(wanted, probes, at_once, decision.reference), []
-        fruitless = 0 if any(probe.is_evidence for probe in new) else fruitless + 1
-        probes, left = probes + new, len(decision.state.candidates)
+
+        logger.debug("running commits %s of 0 to %d, %d at once", list(wanted), question.last, parallel)
+        new_probes = prober.run(wanted, probes, parallel, decision.reference)
+        if any(probe.is_evidence for probe in new_probes):
+            lost_rounds = 0
+        else:
+            lost_rounds += 1
+
+        first_number = len(probes) + 1
+        candidates_before = len(decision.state.candidates)
+        probes = probes + new_probes
         decision = decide(question, probes, decision.located)
-        for number, probe in enumerate(new, len(probes) - len(new) + 1):
-            say(f"run {number}: {question.commits[probe.at].short} {probe_words(probe, decision)}")
-        if decision.state.probes and len(decision.state.candidates) not in (0, left):
-            say(f"  {counted(len(decision.state.candidates), 'commit')} left")
-    unfinished = ""
-    if decision.state.probes and prober.stop.is_set():
+
+        for number, probe in enumerate(new_probes, first_number):
+            say(f"run {number}: {question.commits[probe.index].short} {decision.describe(probe)}")
+        candidates_left = len(decision.state.candidates)
+        if decision.state.next_commits and candidates_left not in (0, candidates_before):
+            say(f"  {counted(candidates_left, 'commit')} left")
+
+    if not decision.state.next_commits:
+        unfinished = ""
+    elif prober.stop.is_set():
         unfinished = "It was interrupted. The same command goes on from here."
-    elif decision.state.probes and wanted:
+    elif wanted:
         unfinished = "The cluster keeps failing. The same command goes on from here."
-    elif decision.state.probes:
+    else:
         unfinished = f"It stopped at --max-runs {max_runs}. With a higher one, it goes on from here."
-    decision = with_requirements_noted(decision, prober, probes)
+    decision = _note_untested_requirements(decision, prober, probes)
     return BisectResult(question.commits, probes, decision, prober.folder, unfinished)
 
 
-def probe_words(probe: Probe, decision: BisectDecision) -> str:
-    if not probe.is_evidence:
-        return f"lost to the cluster, which is no evidence: {probe.result.reason}"
-    return decision.words.get(probe) or probe.result.reason or "ran"
+def _replay(question: BisectQuestion, probes: Sequence[Probe]) -> BisectDecision:
+    """Return the decision after these probes. They are added one by one, as decisions build on each other."""
+    decision = decide(question, [])
+    for count in range(1, len(probes) + 1):
+        decision = decide(question, probes[:count], decision.located)
+    return decision
+
+
+def _note_untested_requirements(
+    decision: BisectDecision, prober: Prober, probes: Sequence[Probe]
+) -> BisectDecision:
+    """Add a note if the project's requirements changed, but every run had the same packages installed.
+
+    That change was not tested, so the bisection cannot claim that no commit is to blame.
+    """
+    good = prober.commits[0].hash
+    bad = prober.commits[-1].hash
+    good_files = prober.working_tree.files_at(good) or {}
+    bad_files = prober.working_tree.files_at(bad) or {}
+    changed = changed_requirements(prober.project.config, good, good_files, bad_files, bad)
+
+    environments = [probe.result.environment for probe in probes if probe.runs]
+    distinct = {repr((environment.image_id, environment.packages)) for environment in environments}
+    if not changed or len(distinct) != 1:
+        return decision
+
+    note = (
+        f"{some(changed, 3)} changed between the two commits, but every run had the same packages installed, "
+        "so that change was not tested. A set-up step can install each commit's own."
+    )
+    state = decision.state
+    if not state.candidates:
+        state = replace(state, confidence=0.0)
+    return replace(decision, state=state, notes=(*decision.notes, note))

@@ -28,10 +28,10 @@ def search(
     commits = [Commit(f"{number:010}", "") for number in range(count + 1)]
     question, probes = BisectQuestion(commits, Checks(metrics, approximate), metric, parallel, 4), []
     decision = decide(question, probes)
-    while decision.state.probes and len(probes) < 60:
-        probes += [probe(at, measure(at), metrics) for at in decision.state.probes]
+    while decision.state.next_commits and len(probes) < 60:
+        probes += [probe(at, measure(at), metrics) for at in decision.state.next_commits]
         decision = decide(question, probes, decision.located)
-    return decision, [one.at for one in probes]
+    return decision, [one.index for one in probes]
 
 
 def probe(at, outcome, metrics):
@@ -135,7 +135,7 @@ def test_the_metric_decides_which_change_is_sought():
 def test_broken_commits_hide_a_slowdown_too():
     jitter = noise(4)
     decision, _ = search(30, lambda at: "no" if at in (12, 13) else (1, jitter() * (1.08 if at >= 13 else 1)))
-    assert (decision.state.candidates, decision.state.probes) == ((12, 13, 14), ())
+    assert (decision.state.candidates, decision.state.next_commits) == ((12, 13, 14), ())
 
 
 def test_neither_side_is_starved_of_runs():
@@ -173,7 +173,7 @@ def test_every_change_of_the_values_is_reported_and_the_first_is_blamed():
 
 def test_values_that_change_at_every_commit_do_not_use_up_the_runs():
     decision, runs = search(200, lambda at: (1 + at,), metrics=("lm loss",))
-    assert (decision.state.candidates, decision.state.probes) == ((1,), ()) and len(runs) < 20
+    assert (decision.state.candidates, decision.state.next_commits) == ((1,), ()) and len(runs) < 20
 
 
 @pytest.mark.parametrize(
@@ -244,8 +244,8 @@ def test_the_benchmark_holds_on_a_few_trials():
 def test_it_finds_what_the_rule_fails_although_the_median_stays(rule, slow_steps):
     commits = [Commit(f"{number:010}", "") for number in range(9)]
     question, probes = BisectQuestion(commits, checks_of(TIME, rule=rule), "", None, 4), []
-    while (decision := decide(question, probes)).state.probes and len(probes) < 60:
-        for at in decision.state.probes:
+    while (decision := decide(question, probes)).state.next_commits and len(probes) < 60:
+        for at in decision.state.next_commits:
             run = run_of(flat(1.0, 40) | (slow_steps if at >= 5 else {}), TIME)
             probes.append(Probe(at, Path(), Result("job", Status.PASSED), (run,)))
     assert decision.state.candidates == (5,)
@@ -255,8 +255,8 @@ def test_a_label_that_contains_the_name_of_another_metric_does_not_get_its_rule(
     commits = [Commit(f"{number:010}", "") for number in range(9)]
     question, probes = BisectQuestion(commits, Checks(("latency", "throughput")), "", None, 4), []
     decision = decide(question, probes)
-    while decision.state.probes and len(probes) < 60:
-        for at in decision.state.probes:
+    while decision.state.next_commits and len(probes) < 60:
+        for at in decision.state.next_commits:
             latency = Series({"max_throughput": 1.5 if at >= 5 else 1.0, "single_request": 1.0})
             run = Measurements({"latency": latency, "throughput": Series({"run": 100.0})})
             probes.append(Probe(at, Path(), Result("job", Status.PASSED), (run,)))
