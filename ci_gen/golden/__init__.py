@@ -1,1 +1,1 @@
-"""Golden files: reading, writing, refreshing and comparing two versions."""
+"""Golden files, which hold a test's expected values: reading, refreshing, writing and comparing them."""

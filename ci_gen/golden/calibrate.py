@@ -1,13 +1,14 @@
-"""One golden series, with its noise band, from the same metric of several runs."""
+"""Makes one golden series, with its noise band, from the same metric of several runs."""
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ci_gen.compare import noise_band
 from ci_gen.compare.kinds import MetricKind
@@ -19,166 +20,279 @@ from ci_gen.compare.window import is_pooled, window
 from ci_gen.compare.wording import at, percent
 from ci_gen.metrics.series import Key, Series, Value
 
-# How far apart runs must be before one is called odd, and how far apart is odd in any case.
-_LOSS_LIMITS = (0.0005, 0.02)
-_OTHER_LIMITS = (0.1, 0.25)
-_ODD_FACTOR = 5
-_BLOWN_UP = 10  # times the band of the runs that agree
+
+class _OutlierLimits(NamedTuple):
+    """Mean relative distances between a run and the typical run."""
+
+    never_below: float  # A run that is closer than this is never an outlier.
+    always_above: float  # A run that is further away than this always is.
+
+
+_LOSS_LIMITS = _OutlierLimits(never_below=0.0005, always_above=0.02)
+_OTHER_LIMITS = _OutlierLimits(never_below=0.1, always_above=0.25)
+_OUTLIER_FACTOR = 5  # Between the limits, an outlier is this many times as far away as the nearest run.
+_BLOWN_UP_FACTOR = 10  # A band has blown up if it is this many times that of the runs that agree.
+
+# The search for the typical run is quadratic, so it looks at no more than this many values and other runs.
+_SAMPLED_VALUES = 1000
+_SAMPLED_RUNS = 20
 
 
 @dataclass(frozen=True)
 class GoldenMetric:
+    """What a golden is to hold for one metric."""
+
     series: Series
     band: Band | None = None
     warnings: tuple[str, ...] = ()
-    blown_up: str = ""  # how a run that diverged has widened the band
+    blown_up: str = ""  # How a run that diverged has widened the band, if one has.
+
+
+@dataclass(frozen=True)
+class _JudgedValues:
+    """The numbers that the rule judges, for the golden and for each run."""
+
+    keys: Sequence[Key]  # Steps, labels, or the name of one statistic.
+    centre: Sequence[float]  # The golden's number at each key.
+    runs: Runs  # For each run, its number at each key.
+    run_names: Sequence[str]
+
+
+class _RankedRun(NamedTuple):
+    distance: float  # From the typical run.
+    position: int  # In the list of runs.
 
 
 def summarise(
     metric: str, runs: Sequence[Series], names: Sequence[str], rule: Rule, noisy: bool
 ) -> GoldenMetric:
-    """The runs have the same keys. `noisy` says that the test allows its numerics to vary."""
-    varies = len(runs) > 1 and (noisy or not rule.kind.is_numerics)
-    centre = _centre(runs if varies else runs[:1], rule)
-    keys = window(centre, rule)
-    if not (varies and keys):
+    """Return the golden series for a metric and, if its values vary between the runs, its noise band.
+
+    The runs must have the same keys. `names` are what messages call the runs. `noisy` says that the test
+    allows its numerics to vary.
+    """
+    may_vary = noisy or not rule.kind.is_numerics
+    if len(runs) < 2 or not may_vary:
+        return GoldenMetric(_central_series(runs[:1], rule))
+
+    centre = _central_series(runs, rule)
+    values = _judged_values(centre, runs, names, rule)
+    if values is None:
         return GoldenMetric(centre)
-    middle, *rows = (column(series, keys, rule) for series in (centre, *runs))
-    if not all(map(are_numbers, (middle, *rows))):
-        return GoldenMetric(centre)
-    if is_pooled(centre, rule):
-        keys, middle, rows = (
-            [name_of(rule)],
-            [statistic_of(middle, rule)],
-            [[statistic_of(row, rule)] for row in rows],
-        )
-    order = _by_distance(rows)
-    warnings = tuple(_disagreements(metric, order, names, rule))
+
+    ranking = _rank_by_distance(values.runs)
+    warnings = _outlier_warnings(metric, ranking, names, rule)
     if not rule.noise_band:
-        return GoldenMetric(centre, None, warnings)
-    band = _band(keys, middle, rows, rule)
-    if rule.kind.is_speed and isinstance(keys[0], str):
-        band = noise_band.without_unlucky_runs(band, middle, rows, max(rule.rel_tol, SPEED_TOLERANCE))
-    blown_up = _blown_up(metric, band, keys, rows, order, names, rule)
-    if (limited := band.limited_for(rule)) != band:
-        warnings += (
+        return GoldenMetric(centre, None, tuple(warnings))
+
+    band = _measure_band(values, rule)
+    if rule.kind.is_speed and isinstance(values.keys[0], str):
+        tolerance = max(rule.rel_tol, SPEED_TOLERANCE)
+        band = noise_band.without_unlucky_runs(band, values.centre, values.runs, tolerance)
+    blown_up = _describe_blow_up(metric, band, values, ranking, rule)
+
+    capped = band.limited_for(rule)
+    if capped != band:
+        warnings.append(
             f"{metric} is too noisy to judge well: its band of {percent(band.widest)} "
-            f"is cut to {percent(limited.widest)}. Measure it on a quieter machine.",
+            f"is capped at {percent(capped.widest)}. Measure it on a quieter machine."
         )
     elif band.widest > wide_for(rule.kind):
-        warnings += (
+        warnings.append(
             f"the band of {metric} is {percent(band.widest)} wide, and will miss most bugs. "
-            f"{_strays_most(band, keys, middle, rows, names)}.",
+            f"{_describe_largest_deviation(band, values)}."
         )
-    return GoldenMetric(centre, limited, warnings, blown_up)
+    return GoldenMetric(centre, capped, tuple(warnings), blown_up)
 
 
-def _band(keys: Sequence[Key], middle: Sequence[float], rows: Runs, rule: Rule) -> Band:
-    if isinstance(keys[0], int):
-        return noise_band.curve_band(keys, middle, rows)
-    sigmas = noise_band.MEDIAN_SIGMAS if rule.statistic is Statistic.MEDIAN else noise_band.SIGMAS
-    return noise_band.separate_band(keys, middle, rows, sigmas)
+def _judged_values(
+    centre: Series, runs: Sequence[Series], names: Sequence[str], rule: Rule
+) -> _JudgedValues | None:
+    """Return the numbers that the rule judges, or None if there are none or the values are not numbers."""
+    keys = window(centre, rule)
+    if not keys:
+        return None
+    centre_row = column(centre, keys, rule)
+    rows = [column(run, keys, rule) for run in runs]
+    if not all(are_numbers(row) for row in (centre_row, *rows)):
+        return None
+
+    if is_pooled(centre, rule):
+        # The rule judges one statistic of all the steps.
+        keys = [name_of(rule)]
+        centre_row = [statistic_of(centre_row, rule)]
+        rows = [[statistic_of(row, rule)] for row in rows]
+    return _JudgedValues(keys, centre_row, rows, names)
 
 
-def _blown_up(
-    metric: str,
-    band: Band,
-    keys: Sequence[Key],
-    rows: Runs,
-    order: Sequence[tuple[float, int]],
-    names: Sequence[str],
-    rule: Rule,
+def _measure_band(values: _JudgedValues, rule: Rule) -> Band:
+    """Return the noise band: along the curve if the keys are steps, and else for each key on its own."""
+    if isinstance(values.keys[0], int):
+        return noise_band.curve_band(values.keys, values.centre, values.runs)
+    sigmas = noise_band.SIGMAS
+    if rule.statistic is Statistic.MEDIAN:
+        sigmas = noise_band.MEDIAN_SIGMAS
+    return noise_band.separate_band(values.keys, values.centre, values.runs, sigmas)
+
+
+def _describe_blow_up(
+    metric: str, band: Band, values: _JudgedValues, ranking: Sequence[_RankedRun], rule: Rule
 ) -> str:
-    """The band is held against that of the majority. Of two runs, neither is that: only their gap tells."""
-    is_curve_of_loss = rule.kind is MetricKind.LOSS and len(keys) > 1
-    if band.widest <= wide_for(rule.kind) / (5 if is_curve_of_loss else 1):
+    """Return how a run that diverged has widened the band, or an empty string if none has.
+
+    The band is compared with the one that the majority of the runs would give.
+    """
+    too_wide = wide_for(rule.kind)
+    harmless = too_wide
+    if rule.kind is MetricKind.LOSS and len(values.keys) > 1:
+        harmless = too_wide / 5
+    if band.widest <= harmless:
         return ""
-    words = f"the band of {metric} would be {percent(band.widest)} wide"
-    if len(rows) == 2:
-        is_apart = order[-1][0] > _limits(rule)[1] or band.widest > 1
-        if is_apart and band.widest > wide_for(rule.kind) and not rule.kind.is_speed:
-            return f"{words}, since {names[0]} and {names[1]} diverge"
+    text = f"the band of {metric} would be {percent(band.widest)} wide"
+
+    if len(values.runs) == 2:
+        # Two runs have no majority, so only the gap between them can show a divergence.
+        are_far_apart = ranking[-1].distance > _outlier_limits(rule).always_above or band.widest > 1
+        if are_far_apart and band.widest > too_wide and not rule.kind.is_speed:
+            return f"{text}, since {values.run_names[0]} and {values.run_names[1]} diverge"
         return ""
-    majority = [rows[index] for _, index in order[: len(rows) // 2 + 1]]
-    middle = _means(majority)
-    usual = _band(keys, middle, majority, rule)
-    if band.widest <= _BLOWN_UP * usual.widest:
+
+    majority_size = len(values.runs) // 2 + 1
+    majority = [values.runs[ranked.position] for ranked in ranking[:majority_size]]
+    around_majority = replace(values, centre=_column_means(majority))
+    majority_band = _measure_band(replace(around_majority, runs=majority), rule)
+    if band.widest <= _BLOWN_UP_FACTOR * majority_band.widest:
         return ""
-    stray = _strays_most(usual, keys, middle, rows, names)
-    return f"{words}, where the runs that agree need {percent(usual.widest)}: {stray}"
+    deviation = _describe_largest_deviation(majority_band, around_majority)
+    return f"{text}, where the runs that agree need {percent(majority_band.widest)}: {deviation}"
 
 
-def _strays_most(
-    band: Band, keys: Sequence[Key], middle: Sequence[float], rows: Runs, names: Sequence[str]
-) -> str:
-    """One spike in one run is enough to widen a band, and hardly shows in that run's mean distance."""
-    _, run, index = max(
-        (abs(value - centre) / (band.scale(centre) or 1), run, index)
-        for run, row in enumerate(rows)
-        for index, (value, centre) in enumerate(zip(row, middle, strict=True))
-    )
-    return f"{names[run]} strays most,{at(keys[index]) if len(keys) > 1 else ' as a whole'}"
+def _describe_largest_deviation(band: Band, values: _JudgedValues) -> str:
+    """Name the run that has the single largest deviation from the centre, and say where.
+
+    One spike in one run is enough to widen a band, and it hardly shows in that run's mean distance.
+    """
+    scales = [scale or 1 for scale in band.scales(values.centre)]
+    largest_by_run = []
+    for run_index, row in enumerate(values.runs):
+        points = zip(row, values.centre, scales, strict=True)
+        deviations = [abs(value - centre) / scale for value, centre, scale in points]
+        largest, key_index = max(zip(deviations, itertools.count()))
+        largest_by_run.append((largest, run_index, key_index))
+    _, run_index, key_index = max(largest_by_run)
+
+    name = values.run_names[run_index]
+    if len(values.keys) == 1:
+        return f"{name} strays most, as a whole"
+    return f"{name} strays most,{at(values.keys[key_index])}"
 
 
-def _centre(runs: Sequence[Series], rule: Rule) -> Series:
+def _central_series(runs: Sequence[Series], rule: Rule) -> Series:
+    """Return the series that stands for the runs, at the precision of the first."""
     first = runs[0]
-    rows: list[list[Any]] = [
-        [run.values[key] for key in first.values] if first.is_labelled else list(run.values.values())
-        for run in runs
-    ]
-    if not all(map(are_numbers, rows)):
-        middle = [_middle_output(values, rule) for values in zip(*rows, strict=True)]
-    elif len(rows) == 1:
-        middle = rows[0]
-    elif rule.kind is MetricKind.MEMORY:
-        middle = list(map(max, *rows))
-    elif rule.statistic is Statistic.MEDIAN and len(rows) > 2:
-        low, high = (len(rows) - 1) // 2, len(rows) // 2
-        middle = [one[low] / 2 + one[high] / 2 for one in map(sorted, zip(*rows, strict=True))]
-    else:
-        middle = list(_means(rows))
-    if isinstance(first.precision, int):
-        middle = [round(one, first.precision) if isinstance(one, float) else one for one in middle]
-    is_mean = first.precision == "float32" and middle != rows[0]
-    values = dict(zip(first.values, middle, strict=True))
-    return replace(first, values=values, precision="full" if is_mean else first.precision)
+    rows: list[list[Any]] = []
+    for run in runs:
+        if first.is_labelled:
+            rows.append([run.values[label] for label in first.values])  # Their order may differ.
+        else:
+            rows.append(list(run.values.values()))
+
+    centre = _central_row(rows, rule)
+    precision = first.precision
+    if isinstance(precision, int):
+        for index, value in enumerate(centre):
+            if isinstance(value, float):
+                centre[index] = round(value, precision)
+    elif precision == "float32" and centre != rows[0]:
+        precision = "full"  # A mean of float32 values need not be a float32 value.
+    return replace(first, values=dict(zip(first.values, centre, strict=True)), precision=precision)
 
 
-def _means(rows: Runs) -> list[float]:
-    """From the differences to the first run, so that the mean of equal values is that very value."""
-    means, count = list(rows[0]), len(rows)
+def _central_row(rows: Sequence[Sequence[Any]], rule: Rule) -> list[Any]:
+    """Return one value per position: the maximum for memory, the median if that is judged, else the mean."""
+    if not all(are_numbers(row) for row in rows):
+        return [_central_output(values, rule) for values in zip(*rows, strict=True)]
+    if len(rows) == 1:
+        return list(rows[0])
+    if rule.kind is MetricKind.MEMORY:
+        return list(map(max, *rows))
+    if rule.statistic is Statistic.MEDIAN and len(rows) > 2:
+        lower = (len(rows) - 1) // 2
+        upper = len(rows) // 2
+        sorted_columns = map(sorted, zip(*rows, strict=True))
+        return [values[lower] / 2 + values[upper] / 2 for values in sorted_columns]
+    return _column_means(rows)
+
+
+def _column_means(rows: Runs) -> list[float]:
+    """Return the mean of the runs at each position.
+
+    It adds up the differences from the first run, so that the mean of equal values is exactly that value.
+    """
+    count = len(rows)
+    means = list(rows[0])
     for row in rows[1:]:
-        changes = map(operator.sub, row, rows[0])
-        means = [mean + change / count for mean, change in zip(means, changes, strict=True)]
-    return means if all(map(math.isfinite, means)) else list(map(statistics.mean, zip(*rows, strict=True)))
+        differences = map(operator.sub, row, rows[0])
+        means = [mean + difference / count for mean, difference in zip(means, differences, strict=True)]
+    if all(map(math.isfinite, means)):
+        return means
+    # A difference has overflowed. This is much slower, but exact.
+    return [statistics.mean(values) for values in zip(*rows, strict=True)]
 
 
-def _middle_output(values: Sequence[Value], rule: Rule) -> Value:
-    if rule.is_pooled and all(are_numbers([reduced(value, rule)]) for value in values):
-        return sorted(values, key=lambda samples: float(str(reduced(samples, rule))))[len(values) // 2]
-    return values[0]
+def _central_output(values: Sequence[Value], rule: Rule) -> Value:
+    """Choose one of the runs' values where they are not plain numbers.
+
+    Of lists of samples, it is the one with the median statistic. Of text or tokens, it is the first run's.
+    """
+    if not rule.is_pooled:
+        return values[0]
+    statistic_by_run: list[Any] = [reduced(value, rule) for value in values]
+    if not are_numbers(statistic_by_run):
+        return values[0]
+    positions = sorted(range(len(values)), key=lambda position: float(statistic_by_run[position]))
+    return values[positions[len(values) // 2]]
 
 
-def _by_distance(rows: Runs) -> list[tuple[float, int]]:
-    """Each run's distance from the usual one, which is the nearest to all others, and its index."""
-    sample = [row[:: len(row) // 1000 + 1] for row in rows]
-    usual = min(range(len(rows)), key=lambda index: sum(distance(sample[index], row) for row in sample[:20]))
-    others = ((distance(row, rows[usual]), index) for index, row in enumerate(rows) if index != usual)
-    return [(0.0, usual), *sorted(others)]
+def _rank_by_distance(rows: Runs) -> list[_RankedRun]:
+    """Return the typical run, which is the nearest to all others, and then the rest by distance from it."""
+    samples = []
+    for row in rows:
+        stride = len(row) // _SAMPLED_VALUES + 1
+        samples.append(row[::stride])
+
+    def total_distance(position: int) -> float:
+        return sum(distance(samples[position], other) for other in samples[:_SAMPLED_RUNS])
+
+    typical = min(range(len(rows)), key=total_distance)
+    others = []
+    for position, row in enumerate(rows):
+        if position != typical:
+            others.append(_RankedRun(distance(row, rows[typical]), position))
+    return [_RankedRun(0.0, typical), *sorted(others)]
 
 
-def _limits(rule: Rule) -> tuple[float, float]:
-    return _LOSS_LIMITS if rule.kind in (MetricKind.LOSS, MetricKind.OTHER) else _OTHER_LIMITS
+def _outlier_limits(rule: Rule) -> _OutlierLimits:
+    if rule.kind in (MetricKind.LOSS, MetricKind.OTHER):
+        return _LOSS_LIMITS
+    return _OTHER_LIMITS
 
 
-def _disagreements(
-    metric: str, order: Sequence[tuple[float, int]], names: Sequence[str], rule: Rule
-) -> Iterator[str]:
-    (least, most), (_, usual), *others = _limits(rule), *order
-    limit = min(max(_ODD_FACTOR * others[0][0], least), most)
-    for away, index in others:
-        if away > limit:
-            yield (
-                f"{names[index]} disagrees with {names[usual]} on {metric}, by {percent(away)} "
-                "on average. If that is no noise, run again, or give 'ci-gen golden calibrate' the others."
+def _outlier_warnings(
+    metric: str, ranking: Sequence[_RankedRun], names: Sequence[str], rule: Rule
+) -> list[str]:
+    """Return a warning for each run that is much further from the typical run than the others are."""
+    typical, *others = ranking
+    limits = _outlier_limits(rule)
+    threshold = _OUTLIER_FACTOR * others[0].distance
+    threshold = min(max(threshold, limits.never_below), limits.always_above)
+
+    warnings = []
+    for run in others:
+        if run.distance > threshold:
+            warnings.append(
+                f"{names[run.position]} disagrees with {names[typical.position]} on {metric}, "
+                f"by {percent(run.distance)} on average. "
+                "If that is not noise, run again, or give 'ci-gen golden calibrate' the others."
             )
+    return warnings

@@ -1,4 +1,4 @@
-"""A golden file as it is before a refresh."""
+"""Reads the golden file that a refresh will replace, and locks its folder until it has been replaced."""
 
 from __future__ import annotations
 
@@ -21,24 +21,30 @@ from ci_gen.metrics.series import Series
 
 
 @dataclass(frozen=True)
-class Previous:
+class PreviousGolden:
+    """A golden file as it is before a refresh. It may be missing or unreadable."""
+
     path: Path
     platform: str | None
     text: str = ""
-    data: Mapping[str, Any] = field(default_factory=dict)  # the whole file
+    data: Mapping[str, Any] = field(default_factory=dict)  # The entire file, with any other platforms' parts.
     golden: Golden | None = None
-    series: Mapping[str, Series] = field(default_factory=dict)  # of the judged metrics
+    series: Mapping[str, Series] = field(default_factory=dict)  # Of the judged metrics.
     bands: Mapping[str, Band | None] = field(default_factory=dict)
-    fault: str = ""  # why a file that is there gave no golden
+    error: str = ""  # Why a file that exists gave no golden.
 
     @property
     def reference(self) -> Reference:
+        """The old values, as something that a run can be compared with."""
         return Reference.of_golden(self.series, self.bands)
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Others that change files in this folder wait. The lock is on the folder itself, so nothing is left."""
+    """Hold an exclusive lock on a folder, creating it if necessary and waiting for any other holder.
+
+    The lock is on the folder itself, so it leaves no file behind.
+    """
     try:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
@@ -51,26 +57,38 @@ def locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def read_previous(path: Path, platform: str | None, checks: Checks) -> Previous:
+def read_previous(path: Path, platform: str | None, checks: Checks) -> PreviousGolden:
+    """Return whatever can be read of the file that is about to be replaced.
+
+    Raises a Refusal for a baselines file that is not valid JSON, since it also holds other platforms' values.
+    """
     if not path.exists():
-        return Previous(path, platform)
-    text, data, golden = "", {}, None
+        return PreviousGolden(path, platform)
+
+    text = ""
+    data: dict[str, Any] = {}
     try:
         text = read_text(path)
         data = parse_object(text, Position.of(path))
     except InputError as error:
         if path.name == BASELINES_FILE:
-            cause = f"{error.problems[0].message}, so other platforms' baselines would be lost"
-            raise Refusal(
-                Problem(cause, "Mend the file, or delete it.", error.problems[0].position)
-            ) from None
+            problem = error.problems[0]
+            message = f"{problem.message}, so other platforms' baselines would be lost"
+            raise Refusal(Problem(message, "Fix the file, or delete it.", problem.position)) from None
+
+    golden = None
     try:
         golden = load_golden(path, platform, checks.wanted)
         reference = golden.reference(checks.metrics)
     except InputError as error:
-        is_new_part = form_of(data) is Form.BASELINES and golden is None
-        fault = "" if is_new_part or not text.strip("{} \n") else error.problems[0].message
-        return Previous(path, platform, text, data, fault=fault)
+        is_new_platform = form_of(data) is Form.BASELINES and golden is None
+        is_empty = not text.strip("{} \n")
+        if is_new_platform or is_empty:
+            return PreviousGolden(path, platform, text, data)  # Nothing is lost.
+        return PreviousGolden(path, platform, text, data, error=error.problems[0].message)
+
     if golden.is_converted:
-        text, data = "", golden.document.data
-    return Previous(path, platform, text, data, golden, reference.series, reference.bands)
+        # The file will be rewritten as a step map, so its own layout does not matter.
+        text = ""
+        data = golden.document.data
+    return PreviousGolden(path, platform, text, data, golden, reference.series, reference.bands)

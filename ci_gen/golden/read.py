@@ -1,6 +1,9 @@
-"""Reads golden files. Opening one only parses it; a metric is decoded and checked when it is used.
+"""Reads golden files, and answers questions about the metrics that one has.
 
-Whatever else reads as a run is converted here to the step map, so nothing further in knows another shape.
+Opening a golden only parses it. A metric is decoded and checked when it is used.
+
+Any other file that can be read as a run can serve as a golden too. It is converted here to a step map, which
+is the form that ci-gen writes, so that no other module has to know its format.
 """
 
 from __future__ import annotations
@@ -37,12 +40,12 @@ from ci_gen.metrics.json_forms import (
     platform_key,
 )
 from ci_gen.metrics.logged import Ambiguous
-from ci_gen.metrics.series import Series, is_finite
+from ci_gen.metrics.series import Key, Measurements, Series, Value, is_finite
 from ci_gen.metrics.source import Source
 
-_RECORD_IT = "Delete it, run the test, and then record its values with 'ci-gen golden accept'."
+_RECORD_AGAIN_HINT = "Delete it, run the test, and then record its values with 'ci-gen golden accept'."
 # What Megatron-LM records beside its metrics: timers, copies on another axis, and single requests' times.
-_INCIDENTAL = re.compile(
+_INCIDENTAL_METRICS = re.compile(
     r"^(forward|backward|optimizer|layernorm|embedding|all-grads|params|batch)-.*time$"
     r"|(?i:timestamp)$| vs samples$|^lm loss validation|^(loss-scale|latency|ttft|tpot)$"
 )
@@ -50,10 +53,12 @@ _INCIDENTAL = re.compile(
 
 @dataclass(frozen=True)
 class Golden:
+    """A parsed golden file, or one platform's part of a baselines file."""
+
     platform: str | None
     document: Document
-    is_converted: bool = False  # its file has a shape that ci-gen reads, but does not write
-    notes: tuple[str, ...] = ()  # what the conversion dropped
+    is_converted: bool = False  # Its file has a format that ci-gen reads, but does not write.
+    notes: tuple[str, ...] = ()  # What the conversion dropped.
 
     @property
     def form(self) -> Form:
@@ -65,203 +70,277 @@ class Golden:
 
     @cached_property
     def last_step(self) -> int | None:
-        """None for lists and labels, which have no steps."""
-        entries = self.document.records.values() if self.form is Form.SERIES else ()
-        return max((step for step in map(_last_step, entries) if step is not None), default=None)
+        """The last step of any metric. None if it has only lists and labelled values, which have no steps."""
+        if self.form is not Form.SERIES:
+            return None
+        last_steps = [_last_step(entry) for entry in self.document.records.values()]
+        return max((step for step in last_steps if step is not None), default=None)
 
     def is_calibrated(self, metric: str) -> bool:
+        """Return whether the metric has a noise band."""
         return "noise" in self.document.extras(metric)
 
     def is_ours(self, metric: str) -> bool:
+        """Return whether ci-gen recorded the metric, rather than another tool or a person."""
         return "origin" in self.document.extras(metric)
 
     def origin(self, metric: str) -> Mapping[str, Any]:
         """Return where the metric's values came from: the commit, the job, the environment and the reason."""
-        origin = self.document.extras(metric).get("origin") if metric in self.metric_names else None
-        return origin if isinstance(origin, dict) else {}
+        if metric not in self.metric_names:
+            return {}
+        origin = self.document.extras(metric).get("origin")
+        if not isinstance(origin, dict):
+            return {}
+        return origin
 
     def hardware(self, metric: str) -> str | None:
+        """Return the hardware that the metric was measured on, if that was recorded."""
         origin = self.origin(metric)
-        return str(origin["hardware"]) if "hardware" in origin else None
+        if "hardware" not in origin:
+            return None
+        return str(origin["hardware"])
 
     def reason(self, metric: str) -> str | None:
         """Return what `golden accept --reason` said when the metric's values were recorded."""
-        origin = self.origin(metric)
-        return str(origin["reason"]) if origin.get("reason") else None
+        reason = self.origin(metric).get("reason")
+        if not reason:
+            return None
+        return str(reason)
 
     def reference(self, metrics: Sequence[str]) -> Reference:
-        """Raises if one of these metrics is damaged."""
+        """Return those of the metrics that it has, to compare a run with. Raise if one of them is damaged."""
         series = {name: self.series(name) for name in metrics if name in self.metric_names}
-        return Reference.of_golden(series, {name: self.band(name) for name in series}, notes=self.notes)
+        bands = {name: self.band(name) for name in series}
+        return Reference.of_golden(series, bands, notes=self.notes)
 
     def series(self, metric: str) -> Series:
-        """Without the steps that hold NaN, which some files have as padding."""
+        """Return the metric's values, all of which are finite. Raise if they are damaged."""
         series = self.document.series(metric)
         if all_finite(series):
             return series
         if self.is_converted:
-            series = without_skipped_steps(metric, series, Checks().rule(metric))
-            failure = not_finite(metric, series)
-            if failure is None:
-                return series
+            return self._without_skipped_steps(metric, series)
+        return self._without_padding(metric, series)
+
+    def _without_skipped_steps(self, metric: str, series: Series) -> Series:
+        """Drop the steps that the trainer skipped from a run's series. Raise if a NaN or infinity remains."""
+        series = without_skipped_steps(metric, series, Checks().rule(metric))
+        failure = not_finite(metric, series)
+        if failure is not None:
             hint = "A run that went wrong cannot serve as a golden."
             raise bad_input(f"'{metric}' {failure.summary}", hint, self.document.position)
-        padding = [key for key, value in series.values.items() if value != value and isinstance(key, int)]
-        values = {
-            key: value for key, value in series.values.items() if value == value or isinstance(key, str)
-        }
-        for key, value in values.items():
-            if not is_finite(value):
-                raise bad_input(f"'{metric}' is not finite at {key!r}", _RECORD_IT, self.document.position)
+        return series
+
+    def _without_padding(self, metric: str, series: Series) -> Series:
+        """Drop the steps that hold NaN, which some files use as padding. Raise for other non-finite ones."""
+        values: dict[Key, Value] = {}
+        padding = []
+        for key, value in series.values.items():
+            is_nan = value != value
+            if is_nan and isinstance(key, int):
+                padding.append(key)
+            elif is_finite(value):
+                values[key] = value
+            else:
+                message = f"'{metric}' is not finite at {key!r}"
+                raise bad_input(message, _RECORD_AGAIN_HINT, self.document.position)
         return replace(series, values=values, unlogged=(*series.unlogged, *padding))
 
     def band_for(self, metric: str, rule: Rule) -> Band | None:
-        """Its band, unless the rule wants none or the band was made for other steps or another statistic."""
-        if not (band := self.band(metric)):
+        """Return the noise band that applies under a rule.
+
+        None applies if the rule uses no band, or if the band was made for other steps or another statistic.
+        """
+        band = self.band(metric)
+        if band is None:
             return None
         series = self.series(metric)
-        return band_in_force(rule, band, series, window(series, rule))[1]
+        _, applied_band = band_in_force(rule, band, series, window(series, rule))
+        return applied_band
 
     def band(self, metric: str) -> Band | None:
+        """Return the metric's noise band as it is stored, if it has one. Raise if it is damaged."""
         extras = self.document.extras(metric)
-        labelled = self.form is not Form.SERIES or extras.get("keyed_by") == "label"
+        if "noise" not in extras:
+            return None
+        is_labelled = self.form is not Form.SERIES or extras.get("keyed_by") == "label"
         try:
-            return Band.from_json(extras["noise"], labelled) if "noise" in extras else None
+            return Band.from_json(extras["noise"], is_labelled)
         except BadValue as error:
             raise bad_input(f"'{metric}' {error}", "Calibrate it again.", self.document.position) from None
 
 
+def _last_step(entry: dict[str, Any]) -> int | None:
+    """Return the last step of a metric's JSON object without decoding its values. None if it has no steps."""
+    values = entry.get("values")
+    if not isinstance(values, dict) or not values or "keyed_by" in entry:
+        return None
+    end_step = entry.get("end_step")
+    last_key = next(reversed(values))
+    if isinstance(end_step, int) and last_key == str(end_step):
+        return end_step
+    # The limit on the length keeps int() from rejecting an absurd key.
+    steps = [int(key) for key in values if key.isdecimal() and len(key) < 20]
+    return max(steps, default=None)
+
+
 def load_golden(path: Path, platform: str | None = None, source: Source | None = None) -> Golden:
-    """`source` says how to read a file that is a run, and gives lines of `step value` their name."""
-    position, fault = Position.of(path), None
+    """Read a golden file, or a run's output that is to serve as one. Raise InputError if it is neither.
+
+    `platform` chooses the part of a baselines file. `source` says how to read a run's output, and gives lines
+    of `step value` their metric's name.
+    """
+    position = Position.of(path)
+    json_error = None
     try:
         data = parse_object(read_text(path), position)
     except InputError as error:
-        fault = error
+        json_error = error
     else:
         if not data or form_of(data):
-            return golden_of(data, position, platform)
+            return golden_from_data(data, position, platform)
+
     try:
-        return _converted(path, position, platform, source or Checks(metrics=()).wanted)
+        return _golden_from_run(path, position, platform, source)
     except InputError as error:
-        is_broken_json = fault and path.suffix == ".json" and not isinstance(error, Ambiguous)
-        raise (fault if fault and is_broken_json else error) from None
+        if json_error and path.suffix == ".json" and not isinstance(error, Ambiguous):
+            raise json_error from None  # It was meant to be JSON, so that error is the helpful one.
+        raise error from None
 
 
 def parse_golden(
     text: str, position: Position, platform: str | None = None, source: Source | None = None
 ) -> Golden:
+    """Read a golden as `load_golden` does, but from text, such as a file's content at another commit."""
     try:
         data = parse_object(text, position)
         if not data or form_of(data):
-            return golden_of(data, position, platform)
-        fault = bad_input("the file holds no values in a known form", _RECORD_IT, position)
+            return golden_from_data(data, position, platform)
+        json_error = bad_input("the file holds no values in a known form", _RECORD_AGAIN_HINT, position)
     except InputError as error:
-        fault = error
+        json_error = error
+
+    # It may be a run's output, and the readers for those take files.
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "golden.json")).write_text(text, errors="replace")
+        path = Path(folder, "golden.json")
+        path.write_text(text, errors="replace")
         try:
-            return _converted(path, position, platform, source or Checks(metrics=()).wanted)
+            return _golden_from_run(path, position, platform, source)
         except InputError:
-            raise fault from None
+            raise json_error from None
 
 
-def golden_of(data: dict[str, Any], position: Position, platform: str | None) -> Golden:
-    document = document_of(data, position, platform) if data else None
-    if document is None or _is_hollow(document.data):
-        raise bad_input("the golden is empty", _RECORD_IT, position)
+def golden_from_data(data: dict[str, Any], position: Position, platform: str | None) -> Golden:
+    """Return the golden that parsed JSON holds. Raise InputError if it is empty or has no metric."""
+    document = None
+    if data:
+        document = document_of(data, position, platform)
+    if document is None or _has_only_empty_objects(document.data):
+        raise bad_input("the golden is empty", _RECORD_AGAIN_HINT, position)
     if not document.names:
         hint = 'Give each metric a key at the top, as in {"loss": [10.8, 10.7]}.'
         raise bad_input("found no metric in the golden", hint, position)
     return Golden(platform, document)
 
 
-def _is_hollow(data: Any) -> bool:
-    return isinstance(data, dict) and all(map(_is_hollow, data.values()))
+def _has_only_empty_objects(data: Any) -> bool:
+    return isinstance(data, dict) and all(_has_only_empty_objects(value) for value in data.values())
 
 
-def _converted(path: Path, position: Position, platform: str | None, source: Source) -> Golden:
-    from ci_gen.metrics.read import read_measurements, refuse_ambiguous
-
-    # The golden need not be in the format of the test's runs.
-    plain = Source(rename=source.rename, metrics=source.metrics, traits_of=source.traits_of)
-    try:
-        run = read_measurements(path, source, platform)
-    except InputError as error:
-        if source == plain or isinstance(error, Ambiguous):
-            raise
-        run = None
-    if not run and source != plain:
-        run = read_measurements(path, plain, platform)
-    if run is not None:
-        refuse_ambiguous(run)
-    if run is None or not (run or run.others):
-        hint = " ".join(run.hints if run else ()) or "Name a golden file, or what a run has logged."
+def _golden_from_run(path: Path, position: Position, platform: str | None, source: Source | None) -> Golden:
+    """Read a file as a run's output, and convert its values to a golden."""
+    run = _read_run(path, platform, source or Checks(metrics=()).wanted)
+    if not run and not run.others:
+        hint = "Name a golden file, or what a run has logged."
         raise bad_input("found no values to serve as a golden", hint, position)
     data = {name: series_entry(series) for name, series in run.series.items()}
     notes = tuple(f"in the golden: {warning}" for warning in run.warnings)
     return Golden(platform, Document(Form.SERIES, data, position), is_converted=True, notes=notes)
 
 
+def _read_run(path: Path, platform: str | None, source: Source) -> Measurements:
+    """Read a file in the format of the test's runs, or else in any format that can be detected."""
+    # Imported here, since loading the readers of all formats would slow the start of every command.
+    from ci_gen.metrics.read import read_measurements, refuse_ambiguous
+
+    any_format = Source(rename=source.rename, metrics=source.metrics, traits_of=source.traits_of)
+    can_fall_back = source != any_format
+    try:
+        run = read_measurements(path, source, platform)
+    except InputError as error:
+        if not can_fall_back or isinstance(error, Ambiguous):
+            raise
+        run = Measurements()
+    if not run and can_fall_back:
+        run = read_measurements(path, any_format, platform)
+    refuse_ambiguous(run)
+    return run
+
+
 def has_platform(path: Path, platform: str) -> bool:
-    """False only for a baselines file that lacks the platform. `load_golden` explains a broken one."""
+    """Return False only for a baselines file that is missing or lacks the platform.
+
+    A broken file counts as having it, so that `load_golden` gets to explain what is wrong.
+    """
     if path.name != BASELINES_FILE:
         return True
     try:
         data = parse_object(read_text(path), Position.of(path), unique_keys=False)
     except InputError:
         return path.exists()
-    return form_of(data) is not Form.BASELINES or platform_key(data, platform) is not None
+    if form_of(data) is not Form.BASELINES:
+        return True
+    return platform_key(data, platform) is not None
 
 
 def missing_metrics(golden: Golden, checks: Checks) -> list[str]:
+    """Return the metrics that are to be compared with the golden, but that it lacks."""
     return [name for name in checks.metrics if name not in golden.metric_names and checks.rule(name).golden]
 
 
 def needs_calibration(golden: Golden, checks: Checks) -> list[str]:
-    """The metrics that are judged by a stand-in tolerance, for want of a noise band."""
+    """Return the metrics that are judged by a provisional tolerance, because the golden has no noise band."""
     if not checks.approximate:
         return []
-    rules = {name: checks.rule(name) for name in checks.metrics if name in golden.metric_names}
-    return [
-        name
-        for name, rule in rules.items()
-        if rule.golden and rule.provisional and rule.noise_band and not golden.band_for(name, rule)
-    ]
+    uncalibrated = []
+    for name in dict.fromkeys(checks.metrics):
+        if name not in golden.metric_names:
+            continue
+        rule = checks.rule(name)
+        wants_band = rule.golden and rule.provisional and rule.noise_band
+        if wants_band and not golden.band_for(name, rule):
+            uncalibrated.append(name)
+    return uncalibrated
 
 
 def rules_in_words(golden: Golden | None, checks: Checks) -> dict[str, str]:
-    """For each judged metric, the rule that a run would get."""
-    words = {name: rule_words(checks.rule(name)) for name in checks.metrics}
-    reference = golden.reference(checks.metrics) if golden else Reference.of_missing_golden()
+    """Return, for each judged metric, a description of the rule that a run would be judged by."""
+    descriptions = {name: rule_words(checks.rule(name)) for name in checks.metrics}
+    if golden is None:
+        return descriptions
+    reference = golden.reference(checks.metrics)
     for name, series in reference.series.items():
         rule = checks.rule(name)
-        rule, band = band_in_force(rule, reference.bands[name], series, window(series, rule))
-        words[name] = rule_words(rule, band, series.precision)
-    return words
+        applied_rule, band = band_in_force(rule, reference.bands[name], series, window(series, rule))
+        descriptions[name] = rule_words(applied_rule, band, series.precision)
+    return descriptions
 
 
 def known_metrics(golden: Golden) -> tuple[str, ...]:
-    """What to judge when no model config says."""
-    names = golden.metric_names
-    known = tuple(
-        name
-        for name in names
-        if golden.is_ours(name)
-        or ((kind_of(name) or derived_timing(name) or is_doubtful(name)) and not is_incidental(name))
-    )
-    return known or names
+    """Return the metrics to judge when no model config names any.
+
+    They are those that ci-gen recorded or recognises by name, or else all that the golden has.
+    """
+    known = tuple(name for name in golden.metric_names if golden.is_ours(name) or _is_recognised(name))
+    return known or golden.metric_names
+
+
+def _is_recognised(metric: str) -> bool:
+    """Return whether the metric's name suggests a kind that is worth judging."""
+    has_known_name = kind_of(metric) or derived_timing(metric) or is_doubtful(metric)
+    return bool(has_known_name) and not is_incidental(metric)
 
 
 def is_incidental(metric: str) -> bool:
-    return bool(_INCIDENTAL.search(metric))
-
-
-def _last_step(entry: dict[str, Any]) -> int | None:
-    values = entry.get("values")
-    if not isinstance(values, dict) or not values or "keyed_by" in entry:
-        return None
-    end = entry.get("end_step")
-    if isinstance(end, int) and next(reversed(values)) == str(end):
-        return end
-    return max((int(key) for key in values if key.isdecimal() and len(key) < 20), default=None)
+    """Return whether it is one of the values that Megatron-LM logs, but that are not judged by default."""
+    return bool(_INCIDENTAL_METRICS.search(metric))

@@ -54,7 +54,7 @@ def test_a_broken_golden_is_not_taken_for_another_shape(cli, root, text):
     assert outcome.code == 2 and outcome.err.startswith(("g.json", "error: g.json"))
 
 
-def test_a_long_curve_is_thinned_and_a_nan_between_its_samples_still_fails(tmp_path, monkeypatch):
+def test_a_long_curve_is_downsampled_and_a_nan_between_its_samples_still_fails(tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "_GOLDEN_STEPS", 100)
     monkeypatch.setattr(write, "CANDIDATE_VALUES", 600)
     path, candidate, checks = tmp_path / "g.json", tmp_path / "candidate.json", checks_of()
@@ -64,7 +64,7 @@ def test_a_long_curve_is_thinned_and_a_nan_between_its_samples_still_fails(tmp_p
         return refresh(path, [read_measurements(candidate)], checks, {}, None, force=False)
 
     made = accepted(curve(1000))
-    assert made.notes == ("lm loss is thinned to 64 of its steps. A NaN between them still fails.",)
+    assert made.notes == ("lm loss is downsampled to 64 of its steps. A NaN between them still fails.",)
     runs = (curve(1000), curve(1000) | {18: NAN}, curve(1000) | {17: 1}, curve(999))
     assert [compare(made.new, run_of(run), checks).passed for run in runs] == [True, False, False, False]
     path.write_text(made.text)
@@ -82,7 +82,7 @@ def test_a_golden_too_large_to_read_is_not_written(cli, root, monkeypatch):
 
 def test_the_layout_is_that_of_json_dumps():
     data = {"a": {"v": {"1": 1.5, "é\n": "nan"}, "e": {}, "l": [[1, 2], [], {"x": None}]}, "b": [True]}
-    assert write._indented(data, "\t") == json.dumps(data, indent="\t")
+    assert write._dump_indented(data, "\t") == json.dumps(data, indent="\t")
 
 
 def test_what_was_dropped_from_a_run_that_serves_as_the_golden_is_said(cli, root):
