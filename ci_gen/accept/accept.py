@@ -1,64 +1,63 @@
-"""Turns the candidates in the results folder into goldens, with no second run."""
+"""Turns the candidates in the results folder into goldens, without running the jobs again."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from ci_gen.accept.candidates import JobCandidates, load_candidates, matching_metrics, refresh_from
+from ci_gen.accept.metric_lines import metric_lines
 from ci_gen.accept.offers import Offer
-from ci_gen.accept.refusals import check_length, check_result, check_up_to_date
-from ci_gen.accept.summary import metric_lines
-from ci_gen.accept.targets import current_golden, has_other_platforms, own_golden, platform_golden, readers
-from ci_gen.base.errors import CiGenError, Problem, Refusal, bad_input, suggest
+from ci_gen.accept.refusals import check_length
+from ci_gen.accept.shared_goldens import assign_targets, group_by_golden
+from ci_gen.accept.targets import golden_readers
+from ci_gen.base.errors import CiGenError, bad_input, suggest
 from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.git import head_commit
 from ci_gen.base.text import matching
-from ci_gen.compare.runs import compare_repeats
 from ci_gen.golden.diff import metric_changes
 from ci_gen.golden.previous import locked
-from ci_gen.golden.refresh import Refreshed, refresh
+from ci_gen.golden.refresh import Refreshed
 from ci_gen.golden.write import link_warnings
-from ci_gen.metrics.json_forms import BASELINES_FILE
-from ci_gen.metrics.read import read_measurements
-from ci_gen.metrics.series import Measurements, Series
-from ci_gen.plan.case import Case
+from ci_gen.metrics.series import Series
 from ci_gen.plan.case_loader import Cases
 from ci_gen.plan.project import Project
-from ci_gen.results.result import Result
 
-
-@dataclass(frozen=True)
-class _Source:
-    offer: Offer
-    case: Case
-    runs: tuple[Measurements, ...]
-    golden: Path  # the file that the job reads now, or is to get
-    own_golden: Path  # the most specific file that its run can stand for
-    only: tuple[str, ...]  # the metrics that were named
-    origin: Mapping[str, Any]
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class GoldenUpdate:
+    """What was done to one golden file, or would be done without --dry-run."""
+
     path: Path
-    ids: tuple[str, ...]
+    ids: tuple[str, ...]  # Of the jobs whose values it takes.
     is_new: bool
-    is_same: bool  # the values are those that it has already
+    is_same: bool  # It has these values already, so it is not written.
     notes: tuple[str, ...]
     warnings: tuple[str, ...] = ()
-    replaced: bool = False  # some old values are now others
-    numerics: Mapping[str, Series] = field(
-        default_factory=dict
-    )  # those of them that no machine's speed moves
+    replaced: bool = False  # Some of its old values have changed.
+    # The old values of the metrics that changed, except speed and memory, which depend on the machine.
+    old_numerics: dict[str, Series] = field(default_factory=dict)
+
+
+class RefusedJobs(NamedTuple):
+    """Jobs whose values were not accepted, and why."""
+
+    ids: tuple[str, ...]
+    error: CiGenError
 
 
 @dataclass(frozen=True)
 class Acceptance:
+    """The result of `golden accept`."""
+
     changes: tuple[GoldenUpdate, ...]
-    refusals: tuple[tuple[tuple[str, ...], CiGenError], ...]  # with the ids that each concerns
+    refusals: tuple[RefusedJobs, ...]
 
 
 def accept(
@@ -71,195 +70,138 @@ def accept(
     reason: str = "",
     bystanders: Sequence[Offer] = (),
 ) -> Acceptance:
-    """`metrics` are the names or globs of the only ones to change. Jobs that judge none are passed over.
+    """Write the offered values to their golden files. If one job is refused, the others are still accepted.
 
-    `bystanders` are the records of other jobs of the same test cases, whose goldens must stay right.
+    `metrics` are names or globs. If there are any, only those metrics change, and jobs that judge none of
+    them are skipped. `bystanders` are the records of the other jobs of the same test cases, whose goldens
+    must stay right.
     """
     cases = Cases(project.config)
     if metrics:
-        offered = _judging(metrics, offered, cases)
-    groups: dict[tuple[Path, str], list[_Source]] = {}
-    changes: list[GoldenUpdate] = []
-    refusals: list[tuple[tuple[str, ...], CiGenError]] = []
+        offered = _offers_that_judge(metrics, offered, cases)
+
+    loaded = []
+    refusals = []
     for offer in offered:
         try:
-            source = _source(offer, project, cases, force, metrics, reason)
+            loaded.append(load_candidates(offer, project, cases, force, metrics, reason))
         except CiGenError as error:
-            refusals.append(((offer.job.id,), error))
-            continue
-        part = offer.job.platform.name if source.golden.name == BASELINES_FILE else ""
-        groups.setdefault((source.golden, part), []).append(source)
-    reading = list(readers(project, cases))
-    for (golden, _), group in groups.items():
-        others = {job.id for job, path in reading if path == golden} - {one.offer.job.id for one in group}
+            refusals.append(RefusedJobs((offer.job.id,), error))
+
+    readers = list(golden_readers(project, cases))
+    updates = []
+    for group in group_by_golden(loaded):
         try:
-            targets = _by_target(group, bool(others), force)
-            targets = _apart_by_platform(targets, [one for one in bystanders if one.job.id in others])
+            targets = assign_targets(group, readers, bystanders, force)
         except CiGenError as error:
-            refusals.append((tuple(one.offer.job.id for one in group), error))
+            refusals.append(RefusedJobs(_job_ids(group), error))
             continue
-        for target, sources in targets.items():
+        for target, jobs in targets.items():
+            logger.debug("the values of %s go to %s", ", ".join(_job_ids(jobs)), target)
             try:
                 with locked(target.parent):
-                    changes.append(_refresh(target, sources, force, dry_run))
+                    updates.append(_update_golden(target, jobs, force, dry_run))
             except CiGenError as error:
-                refusals.append((tuple(one.offer.job.id for one in sources), error))
-    return Acceptance(tuple(changes), tuple(refusals))
+                refusals.append(RefusedJobs(_job_ids(jobs), error))
+    return Acceptance(tuple(updates), tuple(refusals))
 
 
-def _judging(patterns: Sequence[str], offered: Sequence[Offer], cases: Cases) -> list[Offer]:
-    known = {name for offer in offered for name in cases.of(offer.job).checks.metrics}
+def _job_ids(jobs: Sequence[JobCandidates]) -> tuple[str, ...]:
+    return tuple(job.offer.job.id for job in jobs)
+
+
+def _offers_that_judge(patterns: Sequence[str], offered: Sequence[Offer], cases: Cases) -> list[Offer]:
+    """Return the offers whose job judges a metric that matches a pattern. Raise if a pattern matches none."""
+    judged: set[str] = set()
+    for offer in offered:
+        judged.update(cases.of(offer.job).checks.metrics)
     for pattern in patterns:
-        if not matching(pattern, known):
-            raise bad_input(f"none of these jobs judges '{pattern}'", suggest(pattern, known))
-    return [offer for offer in offered if _named(patterns, cases.of(offer.job))]
+        if not matching(pattern, judged):
+            raise bad_input(f"none of these jobs judges '{pattern}'", suggest(pattern, judged))
+    return [offer for offer in offered if matching_metrics(patterns, cases.of(offer.job))]
 
 
-def _named(patterns: Sequence[str], case: Case) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for one in patterns for name in matching(one, case.checks.metrics)))
+def _update_golden(target: Path, jobs: Sequence[JobCandidates], force: bool, dry_run: bool) -> GoldenUpdate:
+    """Write the jobs' values to `target`, unless the golden that they read has those values already.
 
-
-def _by_target(group: list[_Source], has_other_readers: bool, force: bool) -> dict[Path, list[_Source]]:
-    """Jobs that share a golden pool their runs if they are all here and agree.
-
-    Otherwise each gets a file of its own where it can have one, and the shared file stays right for the rest.
+    `target` is that golden, or a more specific file that will take its place for these jobs.
     """
-    golden = group[0].golden
-    by_own: dict[Path, list[_Source]] = {}
-    for source in group:
-        by_own.setdefault(source.own_golden, []).append(source)
-    # Runs are pooled under one set of rules.
-    if has_other_readers or len({source.case.checks for source in group}) > 1:
-        return by_own
-    try:
-        return by_own if len(by_own) > 1 and not _refreshed(group, force).runs_agree else {golden: group}
-    except Refusal:
-        return by_own
-
-
-def _apart_by_platform(
-    targets: dict[Path, list[_Source]], other_readers: Sequence[Offer]
-) -> dict[Path, list[_Source]]:
-    """Give a run its platform's own file, where another platform measured other values for the same one.
-
-    This is for runs on a stand-in, such as this machine, which otherwise keep to the file that all read.
-    """
-    apart: dict[Path, list[_Source]] = {}
-    for target, sources in targets.items():
-        others = [*other_readers, *(source.offer for source in sources)]
-        for source in sources:
-            is_contested = any(_disagrees(source, other) for other in others)
-            path = platform_golden(source.offer.job, target) if is_contested else target
-            apart.setdefault(path, []).append(source)
-    return apart
-
-
-def _disagrees(source: _Source, other: Offer) -> bool:
-    """Say whether another platform ran the same code, and got other values where they should be equal."""
-    if other.job.platform == source.offer.job.platform or other.out_of_date or not other.result.has_values:
-        return False
-    try:
-        theirs = read_measurements(other.record.folder.candidate(1), source.case.checks.wanted)
-    except CiGenError:
-        return False
-    verdict = compare_repeats(source.runs[0], theirs, source.case.checks, repeat=2)
-    return verdict is not None and not verdict.passed
-
-
-def _source(
-    offer: Offer, project: Project, cases: Cases, force: bool, metrics: Sequence[str], reason: str
-) -> _Source:
-    job, result, case = offer.job, offer.result, cases.of(offer.job)
-    only = _named(metrics, case)
-    check_up_to_date(offer, force)
-    check_result(result, replace(case.checks, metrics=only or case.checks.metrics), force)
-    if case.folder is None:
-        raise Refusal(Problem("the test has no folder for a golden", "Give it a model config."))
-    candidates = map(offer.record.folder.candidate, range(1, len(result.candidates) + 1))
-    runs = tuple(read_measurements(path, case.checks.wanted) for path in candidates)
-    if absent := [name for name in only or case.checks.metrics if name not in runs[0].series]:
-        hint = (
-            "Only what METRICS named at the time is kept. If the run logged it, read its files again: "
-            f"{result.reproduce} --judge-again"
+    current = jobs[0].golden
+    checks = jobs[0].case.checks
+    refreshed = refresh_from(jobs, force)
+    changes = metric_changes(refreshed.old, refreshed.new, checks)
+    notes = [*metric_lines(refreshed, changes, checks, jobs[0].only), *refreshed.notes]
+    warnings = _collect_warnings(jobs, refreshed, force)
+    if _has_same_values(current, refreshed.text):
+        return GoldenUpdate(
+            current, _job_ids(jobs), is_new=False, is_same=True, notes=tuple(notes), warnings=warnings
         )
-        raise Refusal(Problem(f"the result has no values of {', '.join(absent)}", hint))
-    clusters = cases.config.clusters
-    cluster = clusters.get(result.hardware.cluster) or clusters[job.platform.cluster]
-    has_siblings = has_other_platforms(job, cases.rows(project))
-    golden = current_golden(job, case.folder, cluster, result.hardware, has_siblings, force)
-    own = own_golden(job, golden, result.hardware, has_siblings)
-    image = result.image if result.job_inputs or cluster.container(result.image) else None
-    return _Source(offer, case, runs, golden, own, only, _origin(result, image, reason))
 
+    if target != current and current.exists():
+        notes.append(f"{current.name} stays as it is, for the other jobs that read it.")
+    notes += _other_commit_notes(jobs, head_commit(current.parent))
 
-def _refreshed(sources: list[_Source], force: bool) -> Refreshed:
-    first = sources[0]
-    names = [
-        f"repeat {number}" + (f" of {one.offer.job.id}" if len(sources) > 1 else "")
-        for one in sources
-        for number in range(1, len(one.runs) + 1)
-    ]
-    runs = [run for one in sources for run in one.runs]
-    origin, platform = first.origin, first.offer.job.platform.name
-    checks, only = first.case.checks, first.only
-    return refresh(
-        first.golden, runs, checks, origin, platform, force=force, names=names, accepting=True, only=only
+    changed_metrics = [change.metric for change in changes if change.changed]
+    old_numerics = {}
+    for name in changed_metrics:
+        if refreshed.old and checks.rule(name).kind.is_numerics:
+            old_numerics[name] = refreshed.old.series(name)
+
+    update = GoldenUpdate(
+        target,
+        _job_ids(jobs),
+        is_new=not target.exists(),
+        is_same=False,
+        notes=tuple(notes),
+        warnings=warnings + link_warnings(target),
+        replaced=bool(changed_metrics),
+        old_numerics=old_numerics,
     )
-
-
-def _refresh(path: Path, sources: list[_Source], force: bool, dry_run: bool) -> GoldenUpdate:
-    refreshed, golden, checks = _refreshed(sources, force), sources[0].golden, sources[0].case.checks
-    ids, old = tuple(one.offer.job.id for one in sources), refreshed.old
-    changes = metric_changes(old, refreshed.new, checks)
-    notes = (*metric_lines(refreshed, changes, checks, sources[0].only), *refreshed.notes)
-    # What the readers dropped or doubted is in the result, and not in the candidates.
-    results = [one.offer.result for one in sources]
-    read = [note for result in results for verdict in result.verdicts for note in verdict.notes]
-    read += [note for result in results for note in result.notes]
-    short = [
-        warning
-        for one in sources
-        for warning in check_length(one.offer.result, one.runs, one.case.train_steps, force)
-    ]
-    doubts = [text for one in sources for text in (one.offer.out_of_date, *one.offer.warnings) if text]
-    warnings = tuple(dict.fromkeys((*doubts, *refreshed.warnings, *short, *read)))
-    if _has_same_values(golden, refreshed.text):
-        return GoldenUpdate(golden, ids, False, True, notes, warnings)
-    warnings += link_warnings(path)
-    if path != golden and golden.exists():
-        notes += (f"{golden.name} stays as it is, for the other jobs that read it.",)
-    commits, head = {one.offer.result.commit for one in sources}, head_commit(golden.parent)
-    notes += tuple(f"Measured at commit {one[:10]}, not at HEAD." for one in commits - {head} if one and head)
-    moved = [change.metric for change in changes if change.changed]
-    numerics = {name: old.series(name) for name in moved if old and checks.rule(name).kind.is_numerics}
-    change = GoldenUpdate(path, ids, not path.exists(), False, notes, warnings, bool(moved), numerics)
     if not dry_run:
-        write_atomic(path, refreshed.text)
-    return change
+        write_atomic(target, refreshed.text)
+    return update
 
 
-def _origin(result: Result, image: str | None, reason: str) -> dict[str, Any]:
-    hardware = result.hardware
-    promised = hardware.accelerator if hardware.is_platform else None
-    origin = {
-        "commit": result.commit,
-        "dirty": result.dirty,
-        "job": result.job_url or result.id,
-        "image": image,
-        "environment": result.environment.provenance(),
-        "reason": reason,
-        "driver": hardware.driver,
-        "hardware": ", ".join(hardware.detected) or promised or "no GPU",
-    }
-    return {key: value for key, value in origin.items() if value}
+def _collect_warnings(jobs: Sequence[JobCandidates], refreshed: Refreshed, force: bool) -> tuple[str, ...]:
+    """Return all that casts doubt on the new values, each warning once. Raise if a run ended too early."""
+    warnings = []
+    for job in jobs:
+        if job.offer.out_of_date:
+            warnings.append(job.offer.out_of_date)
+        warnings += job.offer.warnings
+    warnings += refreshed.warnings
+    for job in jobs:
+        warnings += check_length(job.offer.result, job.runs, job.case.train_steps, force)
+
+    # What the metric readers dropped or doubted is in the result, and not in the candidates.
+    for job in jobs:
+        for verdict in job.offer.result.verdicts:
+            warnings += verdict.notes
+    for job in jobs:
+        warnings += job.offer.result.notes
+    return tuple(dict.fromkeys(warnings))
+
+
+def _other_commit_notes(jobs: Sequence[JobCandidates], head: str | None) -> list[str]:
+    """Return a note for each commit other than HEAD that one of the jobs ran at."""
+    if not head:
+        return []
+    notes = []
+    for commit in dict.fromkeys(job.offer.result.commit for job in jobs):
+        if commit and commit != head:
+            notes.append(f"Measured at commit {commit[:10]}, not at HEAD.")
+    return notes
 
 
 def _has_same_values(path: Path, text: str) -> bool:
+    """Return whether the file holds the same JSON as the text, apart from where the values came from."""
+
     def without_origin(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return {key: value for key, value in pairs if key != "origin"}
 
     try:
-        old, new = (json.loads(one, object_pairs_hook=without_origin) for one in (read_text(path), text))
+        old = json.loads(read_text(path), object_pairs_hook=without_origin)
+        new = json.loads(text, object_pairs_hook=without_origin)
     except (CiGenError, ValueError, RecursionError):
         return False
     return bool(old == new)

@@ -1,19 +1,16 @@
-"""Downloads the results and candidates of a CI run. Any merge request can have written its archives."""
+"""Downloads the results and candidates of a CI run into the results folder, for `ci-gen golden fetch`."""
 
 from __future__ import annotations
 
-import re
+import logging
 import shutil
 import tempfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
-from typing import IO
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
+from ci_gen.accept.artifact_zip import BadArchive, PackedJob, unpack_jobs
 from ci_gen.accept.swap import clear_litter, replace_folder
-from ci_gen.base import limits
 from ci_gen.base.errors import bad_input, suggest
 from ci_gen.base.limits import MIB
 from ci_gen.base.process import call
@@ -23,84 +20,111 @@ from ci_gen.forges import api
 from ci_gen.forges.runs import CiRun, find_run
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.outcome import is_red
-from ci_gen.results.folder import RESULT_FILE, JobFolder, create_results_folder
+from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.records import keep_latest
-from ci_gen.results.result import Result, parse_result
+from ci_gen.results.result import Result
 
-_OTHER_JOB_BYTES = 100 * MIB  # a larger archive is opened only if its job is named as a test
+logger = logging.getLogger(__name__)
+
+_MAX_OTHER_JOB_BYTES = 100 * MIB  # A larger archive is downloaded only if its CI job is named like a test.
 
 
 @dataclass(frozen=True)
 class Fetched:
-    results: list[Result] = field(default_factory=list)
-    lost: dict[str, str] = field(default_factory=dict)  # by name: why a test's result is not among them
+    """The result of `golden fetch`."""
+
+    results: list[Result]  # Those that are now in the results folder.
+    lost: dict[str, str]  # For each test whose result is not among them, why, by the test's name.
 
 
 def locate(text: str, root: Path, env: Mapping[str, str]) -> CiRun:
-    remote = shutil.which("git") and call(["git", "remote", "get-url", "origin"], timeout=30, cwd=root)
-    return find_run(text.strip(), env, remote.stdout.strip() if remote and remote.ok else None)
+    """Return the CI run that an address names, or that an id names in the project of the remote 'origin'."""
+    remote_url = None
+    if shutil.which("git"):
+        remote = call(["git", "remote", "get-url", "origin"], timeout=30, cwd=root)
+        if remote.ok:
+            remote_url = remote.stdout.strip()
+    return find_run(text.strip(), env, remote_url)
 
 
 def fetch(
     run: CiRun, ids: Sequence[str], failed_only: bool, results: Path, tell: Callable[[str], None]
 ) -> Fetched:
-    """Everything is downloaded before anything is replaced, so a failure on the way changes nothing."""
+    """Download the run's results, and put each in its job's folder under `results`.
+
+    `ids` are job ids or globs; with none, all jobs are fetched. `tell` prints progress. Everything is
+    downloaded before anything is replaced, so a failure on the way changes nothing.
+    """
     clear_litter(results)
-    fetched = Fetched()
-    jobs: dict[str, PackedJob] = {}
     with api.connect(run.server, run.project) as forge:
         archives = forge.archives(run.number)
-        wanted = _narrowed(archives, {forge.archive_name(job_id) for job_id in ids}, failed_only)
+        archive_names = {forge.archive_name(job_id) for job_id in ids}
+        wanted = _archives_to_download(archives, archive_names, failed_only)
         tell(f"Reading the artifacts of {counted(len(wanted), 'job')} of {run.url}")
-        for job in _unpacked(forge, wanted, fetched.lost, tell):
-            earlier = jobs.get(job.result.id)
-            if earlier is None or earlier.result.finished_at <= job.result.finished_at:
-                jobs[job.result.id] = job
-    if not jobs and not fetched.lost and not (failed_only and any(each.is_test for each in archives)):
+        jobs, lost = _download_all(forge, wanted, tell)
+
+    all_tests_may_have_passed = failed_only and any(archive.is_test for archive in archives)
+    if not jobs and not lost and not all_tests_may_have_passed:
         raise bad_input(f"{run.url} has no results of ci-gen", "Check that its tests ran and have finished.")
 
-    # An id that is not there may be one of those that were lost.
-    for job_id in _chosen(list(jobs), ids, strict=not fetched.lost):
+    fetched = []
+    # An id that matches no job may be one of those that were lost.
+    for job_id in _matching_ids(list(jobs), ids, must_match=not lost):
         job = jobs[job_id]
-        folder = JobFolder.of(results, job_id)
         if failed_only and not is_red(job.result):
             continue
+        folder = JobFolder.of(results, job_id)
         if folder.submission_file.exists():
-            fetched.lost[job_id] = "it is being run from this folder; wait for that, or 'ci-gen cancel'"
-        else:
-            create_results_folder(results)
-            keep_latest(folder)
-            replace_folder(folder.path, job.files)
-            fetched.results.append(job.result)
-    return fetched
+            lost[job_id] = "it is being run from this folder; wait for that, or 'ci-gen cancel'"
+            continue
+        create_results_folder(results)
+        keep_latest(folder)
+        replace_folder(folder.path, job.files)
+        fetched.append(job.result)
+    return Fetched(fetched, lost)
 
 
-def _narrowed(archives: list[api.Archive], names: set[str], failed_only: bool) -> list[api.Archive]:
-    """Spares downloads where the listing alone can tell."""
-    if names and names <= {archive.name for archive in archives}:
-        archives = [archive for archive in archives if archive.name in names]
-    elif failed_only and not names:
+def _archives_to_download(
+    archives: list[api.Archive], names: set[str], failed_only: bool
+) -> list[api.Archive]:
+    """Return the archives that may be needed, judging by the listing. `names` are those of the named jobs."""
+    if names:
+        # A name that is not listed may be a glob, or a job inside an archive of another name.
+        listed_names = {archive.name for archive in archives}
+        if names <= listed_names:
+            archives = [archive for archive in archives if archive.name in names]
+    elif failed_only:
         archives = [archive for archive in archives if not archive.passed]
+    # A test's unavailable archive stays in the list, to be reported as lost.
     return [archive for archive in archives if archive.is_test or not archive.unavailable]
 
 
-def _unpacked(
-    forge: api.Forge, archives: list[api.Archive], lost: dict[str, str], tell: Callable[[str], None]
-) -> Iterator[PackedJob]:
+def _download_all(
+    forge: api.Forge, archives: Sequence[api.Archive], tell: Callable[[str], None]
+) -> tuple[dict[str, PackedJob], dict[str, str]]:
+    """Return the newest result of each job by its id, and why each unusable archive is so by its name."""
+    jobs: dict[str, PackedJob] = {}
+    lost = {}
     for archive in archives:
-        if not archive.is_test and archive.size > _OTHER_JOB_BYTES:
-            tell(f"note: passed over '{one_line(archive.name)}', which is large and is not named as a test")
+        if not archive.is_test and archive.size > _MAX_OTHER_JOB_BYTES:
+            tell(f"note: skipped '{one_line(archive.name)}', which is large and is not named as a test")
             continue
         try:
-            jobs = _download(forge, archive)
-            if archive.is_test and not jobs:
-                raise BadArchive("it left no result")
-            yield from jobs
+            packed_jobs = _download(forge, archive)
         except BadArchive as error:
             lost[archive.name] = str(error)
+            continue
+
+        logger.debug("the archive %r holds %d results", archive.name, len(packed_jobs))
+        for job in packed_jobs:
+            earlier = jobs.get(job.result.id)
+            if earlier is None or earlier.result.finished_at <= job.result.finished_at:
+                jobs[job.result.id] = job
+    return jobs, lost
 
 
 def _download(forge: api.Forge, archive: api.Archive) -> list[PackedJob]:
+    """Return the jobs in one archive. Raise BadArchive if it is unavailable, or a test left no result."""
     if archive.unavailable:
         raise BadArchive(archive.unavailable)
     with tempfile.TemporaryFile() as file:
@@ -110,92 +134,20 @@ def _download(forge: api.Forge, archive: api.Archive) -> list[PackedJob]:
             if error.status not in (404, 410):
                 raise
             raise BadArchive("its artifacts have expired") from None
-        return unpack(file)
+        jobs = unpack_jobs(file)
+    if archive.is_test and not jobs:
+        raise BadArchive("it left no result")
+    return jobs
 
 
-def _chosen(known: list[str], patterns: Sequence[str], strict: bool) -> list[str]:
-    chosen = set() if patterns else set(known)
+def _matching_ids(known: list[str], patterns: Sequence[str], must_match: bool) -> list[str]:
+    """Return the known ids that match a pattern, sorted, or all of them if there is no pattern."""
+    if not patterns:
+        return sorted(known)
+    chosen: set[str] = set()
     for pattern in patterns:
         matches = matching(pattern, known)
-        if strict and not matches:
+        if must_match and not matches:
             raise bad_input(f"that run has no job '{pattern}'", suggest(pattern, known))
         chosen.update(matches)
     return sorted(chosen)
-
-
-_CANDIDATE = re.compile(r"candidate-[0-9]{1,6}\.json")
-_UNPACKED_BYTES = 8 * limits.JSON_BYTES  # of all that is taken from one archive
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
-
-
-class BadArchive(Exception):
-    """Its text reads on from the name of the CI job."""
-
-
-@dataclass(frozen=True)
-class PackedJob:
-    result: Result
-    files: Mapping[str, bytes]  # by their name in the job's folder
-
-
-def unpack(file: IO[bytes]) -> list[PackedJob]:
-    """Nothing is extracted by the archive's own names; even so, one that leads outside spoils it."""
-    try:
-        with zipfile.ZipFile(file) as archive:
-            return _Reader(archive).jobs()
-    except _DAMAGE as error:
-        raise BadArchive(f"its archive is damaged: {error}") from None
-
-
-class _Reader:
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self.archive = archive
-        self.room = _UNPACKED_BYTES
-        for name in archive.namelist():
-            if _leads_outside(name):
-                raise BadArchive(f"its archive has a path that leaves the folder: {name!r}")
-        self.members = {PurePosixPath(member.filename): member for member in archive.infolist()}
-
-    def jobs(self) -> list[PackedJob]:
-        jobs: dict[PurePosixPath, PackedJob] = {}
-        for path in sorted(self.members, key=lambda path: len(path.parts)):
-            # What lies deeper in a job's folder is its workload's output, whatever it is called.
-            is_result = path.name == RESULT_FILE and not jobs.keys() & set(path.parents)
-            if is_result and (job := self._job(path)):
-                jobs[path.parent] = job
-        return list(jobs.values())
-
-    def _job(self, path: PurePosixPath) -> PackedJob | None:
-        content = self._read(path)
-        if b'"format_version"' not in content:
-            return None  # another tool's file of that name
-        try:
-            result = parse_result(content)
-        except ValueError as error:
-            raise BadArchive(f"its {RESULT_FILE} cannot be read: {error}") from None
-        if result.golden is not None and (
-            _leads_outside(result.golden) or not result.golden.endswith(".json")
-        ):
-            raise BadArchive(
-                f"its result names a golden that is no JSON file in the project: {result.golden!r}"
-            )
-        files = {RESULT_FILE: content}
-        for name in result.candidates:
-            if not _CANDIDATE.fullmatch(name) or path.parent / name not in self.members:
-                raise BadArchive(f"its archive lacks the candidate {name!r}")
-            files[name] = self._read(path.parent / name)
-        return PackedJob(result, files)
-
-    def _read(self, path: PurePosixPath) -> bytes:
-        member = self.members[path]
-        self.room -= member.file_size
-        if member.file_size > limits.JSON_BYTES or self.room < 0:
-            raise BadArchive(f"its archive unpacks to more than a result can hold, at {member.filename!r}")
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise BadArchive(f"its archive packs {member.filename!r} in a way that no CI runner does")
-        with self.archive.open(member) as file:
-            return file.read(member.file_size + 1)
-
-
-def _leads_outside(name: str) -> bool:
-    return bool(re.match(r"[/\\]|[A-Za-z]:", name)) or ".." in re.split(r"[/\\]", name)

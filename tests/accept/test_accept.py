@@ -65,7 +65,7 @@ def test_what_nobody_can_intend_is_refused_even_with_force(ran, root, cli, flags
 
 def test_a_broken_resume_is_refused(ran, cli):
     ran(project={"model_config": "TEST_TYPE: ckpt-resume\nTRAIN_STEPS: 10"}, IGNORE_CHECKPOINT="1")
-    assert "no golden mends that" in cli("golden", "accept", "--force").err
+    assert "no golden fixes that" in cli("golden", "accept", "--force").err
 
 
 def test_fewer_steps_or_metrics_need_force(ran, root, cli):

@@ -146,7 +146,7 @@ def test_names_tests_that_are_unfinished_and_large_jobs_that_it_passes_over(forg
     outcome = fetch()
     assert outcome.code == 1
     assert "a/red/dev: it has not finished" in outcome.err
-    assert "passed over 'build 1/2'" in outcome.err
+    assert "skipped 'build 1/2'" in outcome.err
     assert "lint" not in outcome.err
 
 

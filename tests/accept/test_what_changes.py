@@ -141,7 +141,7 @@ def test_an_impossible_value_is_refused_until_its_kind_is_mended(measure, cli, r
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"against": "abc123"}, "held against abc123"), ({"stopped": True}, "without --fail-fast")],
+    [({"against": "abc123"}, "compared with abc123"), ({"stopped": True}, "without --fail-fast")],
 )
 def test_a_result_that_was_not_for_a_golden_is_refused(measure, cli, root, change, words):
     measure(logged())
