@@ -59,6 +59,8 @@ def find_accepting_commit(
 
 def _was_updated(metric: str, rule: Rule, old: Golden, new: Golden, runs: Sequence[Measurements]) -> bool:
     """Return whether the new golden has other values for the metric, and one of the runs passes them."""
+    if metric not in old.metric_names or metric not in new.metric_names:
+        return False  # Like a test's first golden, a metric's first values are not an update.
     try:
         before = old.reference([metric])
         after = new.reference([metric])

@@ -15,7 +15,7 @@ from ci_gen.bisect.question import BisectQuestion
 from ci_gen.compare.checks import Checks
 from ci_gen.metrics.series import Measurements, Series
 from ci_gen.results.result import Result, Status
-from tests.makers import TIME, checks_of, flat, run_of
+from tests.makers import TIME, checks_of, entry, flat, golden_from, run_of
 from tests.support import REPO, SHARED, needs_shared
 
 FAULT = object()
@@ -263,3 +263,21 @@ def test_a_label_that_contains_the_name_of_another_metric_does_not_get_its_rule(
         decision = decide(question, probes, decision.located)
     assert decision.state.candidates == (5,)
     assert decision.reason.startswith("latency of max_throughput went from")
+
+
+@pytest.mark.parametrize("added_at", [5, 99], ids=["added with the change", "never added"])
+def test_a_golden_that_lacks_the_changed_metric_does_not_excuse_the_change(added_at):
+    def golden_at(commit):
+        entries = {"lm loss": entry(flat(1.0, 8))}
+        if int(commit.hash) >= added_at:
+            entries[TIME] = entry(flat(1.5, 8))
+        return golden_from(entries)
+
+    commits, metrics = [Commit(f"{number:010}", "") for number in range(9)], ("lm loss", TIME)
+    question, probes = BisectQuestion(commits, Checks(metrics), "", None, 4, golden_at), []
+    decision = decide(question, probes)
+    while decision.state.next_commits and len(probes) < 60:
+        probes += [probe(at, (1, 1.5 if at >= 5 else 1), metrics) for at in decision.state.next_commits]
+        decision = decide(question, probes, decision.located)
+    assert decision.state.candidates == (5,)
+    assert decision.changes[0].accepted_at is None
