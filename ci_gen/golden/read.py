@@ -251,7 +251,7 @@ def _golden_from_run(path: Path, position: Position, platform: str | None, sourc
     """Read a file as a run's output, and convert its values to a golden."""
     run = _read_run(path, platform, source or Checks(metrics=()).wanted)
     if not run and not run.others:
-        hint = "Name a golden file, or what a run has logged."
+        hint = " ".join(run.hints) or "Name a golden file, or what a run has logged."
         raise bad_input("found no values to serve as a golden", hint, position)
     data = {name: series_entry(series) for name, series in run.series.items()}
     notes = tuple(f"in the golden: {warning}" for warning in run.warnings)

@@ -90,3 +90,11 @@ def test_what_was_dropped_from_a_run_that_serves_as_the_golden_is_said(cli, root
     Path("g.jsonl").write_text("".join(f'{{"step": {step}, "loss": {loss}}}\n' for step, loss in steps))
     outcome = cli("compare", "g.jsonl", write_jsonl("run.jsonl", {"loss": [3, 2, 1, 1, 1]}))
     assert outcome.code == 0 and "in the golden:" in outcome.text
+
+
+def test_a_folder_that_gives_no_golden_names_the_file_that_could_not_be_read(cli, root):
+    Path("old").mkdir()
+    Path("old/metrics.json").write_text('{"lm loss": {"values": {"1": 3, ')
+    outcome = cli("compare", "old", write_jsonl("run.jsonl", {LOSS: [3]}), "--metric", LOSS)
+    assert outcome.code == 2 and "found no values to serve as a golden" in outcome.err
+    assert "old/metrics.json" in outcome.err
