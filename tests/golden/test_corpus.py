@@ -97,6 +97,7 @@ def test_the_empty_goldens_are_bad_input():
 
 def test_accepting_a_goldens_own_values_changes_none_of_them():
     small = [path for path in USABLE if path.stat().st_size < 60_000]
+    refreshed = 0
     for path, golden in goldens(
         small[::25] + [path for path in small if "inference" in str(path) or "perf" in str(path)]
     ):
@@ -109,3 +110,5 @@ def test_accepting_a_goldens_own_values_changes_none_of_them():
         new = golden_from(made.text, golden.platform)
         assert (new.form, new.metric_names) == (golden.form, golden.metric_names), path
         assert {name: new.series(name) for name in run} == run, path
+        refreshed += 1
+    assert refreshed > 20
