@@ -1,3 +1,3 @@
 """Regression CI for GPU training code. The modules are internal; the command line is the interface."""
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"

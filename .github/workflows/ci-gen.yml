@@ -1,4 +1,5 @@
 # Runs ci-gen's tests. Make "ci-gen gate" a required check: it is red unless every planned job passed.
+# Written by 'ci-gen init' 2.0.0. It is yours to edit.
 name: ci-gen
 
 on:

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ci_gen import __version__
 from ci_gen.base.errors import ServiceError
 from ci_gen.base.text import matches
 from ci_gen.pipelines import commands
@@ -28,7 +29,9 @@ from ci_gen.results.names import folder_name
 
 logger = logging.getLogger(__name__)
 
-_HEADER = "# Written by 'ci-gen generate'. To change it, change the recipes or ci-gen.yaml.\n\n"
+_HEADER = (
+    f"# Written by 'ci-gen generate' {__version__}. To change it, change the recipes or ci-gen.yaml.\n\n"
+)
 _WARM_UP_STAGE = "warm-up"
 _REPORT_STAGE = "report"
 _REPORT_JOB = "report"

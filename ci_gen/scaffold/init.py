@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from ci_gen import __version__
 from ci_gen.base.errors import shown
 from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.scalars import as_list
@@ -37,6 +38,14 @@ TRAINERS = sorted(path.name for path in _STARTERS.iterdir() if path.name != _EXA
 
 _PROJECT_FOLDERS = ("recipes", "test_cases", "templates", "results")
 _GITLAB_MAIN_FILE = ".gitlab-ci.yml"
+# A 'workflow' in a later include, or in .gitlab-ci.yml itself, takes this one's place.
+_GITLAB_WORKFLOW = """
+# The tests run in merge request pipelines, and GitLab then lets only those block a merge. Without this,
+# your jobs that have no 'rules' would stay out of them, and could fail unnoticed.
+workflow:
+  rules:
+    - when: always
+"""
 _GITLAB_INCLUDED_FILE = ".gitlab/ci-gen.yml"
 _GITHUB_WORKFLOW_FILE = ".github/workflows/ci-gen.yml"
 _CI_IMAGE = "python:3.12"
@@ -209,6 +218,7 @@ def github_workflow(config: Config, paths: ProjectPaths) -> str:
     set_up = commands.set_up_lines(config.install_lines, paths, "GITHUB_WORKSPACE")
     return _render(
         _TEMPLATES / "github.yml",
+        version=__version__,
         set_up="\n".join(set_up),
         runs_on=runs_on,
         contents=contents_permission,
@@ -223,7 +233,10 @@ def _add_gitlab_files(scaffold: Scaffold, config: Config, paths: ProjectPaths, t
     included_path = top / _GITLAB_INCLUDED_FILE
     if main_path.exists():
         main_file = read_gitlab_ci_file(main_path)
-        scaffold.add(included_path, _gitlab_jobs(config, paths, main_file.stage_for_tests()))
+        jobs = _gitlab_jobs(config, paths, main_file.stage_for_tests())
+        if not main_file.has("workflow"):
+            jobs += _GITLAB_WORKFLOW
+        scaffold.add(included_path, jobs)
         _add_include(scaffold, main_file)
     else:
         scaffold.add(included_path, _gitlab_jobs(config, paths, "test"))
@@ -250,11 +263,6 @@ def _add_include(scaffold: Scaffold, main_file: GitLabCiFile) -> None:
             "If a file that you include sets 'stages' without 'test', "
             f"change 'stage' in {_GITLAB_INCLUDED_FILE}."
         )
-    if not main_file.has("workflow"):
-        scaffold.notes.append(
-            "The tests run in merge request pipelines. Your other jobs join those only if they have "
-            f"'rules', or if {_GITLAB_MAIN_FILE} has 'workflow:rules'."
-        )
 
 
 def _gitlab_jobs(config: Config, paths: ProjectPaths, stage: str) -> str:
@@ -280,6 +288,7 @@ def _gitlab_jobs(config: Config, paths: ProjectPaths, stage: str) -> str:
         further_options="\n".join(options),
         stage=yaml_scalar(stage),
         runner=_gitlab_runner_keywords(config),
+        version=__version__,
         set_up="\n".join(set_up),
         child=yaml_scalar(str(paths.results / "child.yml")),
         child_in_project=commands.quote(str(paths.results_in_project / "child.yml")),

@@ -181,3 +181,18 @@ def test_stages_that_may_lie_in_an_included_file_get_a_note(root, cli):
 
 def test_the_example_runs_in_lightweight_mode(root, cli):
     assert cli("init").code == 0 and cli("run", "--scope", "mr", "--enable-lightweight-mode").code == 0
+
+
+@pytest.mark.parametrize("workflow", ["", "workflow: {rules: [{if: $CI_MERGE_REQUEST_ID}]}\n"])
+def test_a_repositorys_own_jobs_go_on_blocking_its_merge_requests(root, cli, workflow):
+    (root / ".gitlab-ci.yml").write_text(f"{workflow}unit: {{script: make test}}\n")
+    cli("init")
+    assert ("\nworkflow:" in (root / ".gitlab/ci-gen.yml").read_text()) == (not workflow)
+
+
+def test_the_pipelines_name_the_version_that_wrote_them(root, cli):
+    cli("init", "--to", "gitlab")
+    cli("init", "--to", "github")
+    version = cli("--version").out.split()[-1]
+    texts = [(root / name).read_text() for name in (".gitlab/ci-gen.yml", ".github/workflows/ci-gen.yml")]
+    assert all(f"' {version}. " in text for text in [*texts, cli("generate").out])

@@ -1,4 +1,5 @@
 # Runs ci-gen's tests in a child pipeline. A schedule or a manual run can set these variables.
+# Written by 'ci-gen init' @version@. It is yours to edit.
 variables:
   FUNCTIONAL_TEST: {value: "yes", options: ["yes", "no"], description: Whether the tests run.}
   FUNCTIONAL_TEST_SCOPE: {value: "", description: "Which tests run. Empty means mr, or nightly in a schedule."}
