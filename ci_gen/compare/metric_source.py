@@ -12,7 +12,6 @@ from ci_gen.base.scalars import as_texts
 from ci_gen.base.yamlfile import position_of
 from ci_gen.metrics.source import Source
 
-_FORMATS_WITH_FIELDS = ("jsonl", "json", "csv", "trainer_state")
 _PATTERN_HINT = r"Name a group for each metric, as in 'step (?P<step>\d+): loss (?P<loss>\S+)'."
 
 
@@ -49,12 +48,11 @@ def read_metric_source(settings: Mapping[str, Any] | None) -> Source | None:
         label=_plain_strings(labels),
         where=tuple(conditions),
     )
-    if format_name and source.fields and format_name not in _FORMATS_WITH_FIELDS:
-        raise bad_input(
-            f"the format '{format_name}' has no field '{source.fields[0]}'",
-            "Take 'step', 'label' and 'where' out, or read the file with a pattern.",
-            position_of(format_name),
-        )
+    if source.format:
+        # The registry imports every reader, which most model configs do not need.
+        from ci_gen.metrics.formats.registry import check_format_setting
+
+        check_format_setting(source.format, source.fields, position_of(format_name))
     _check_patterns(patterns, source)
     return source
 

@@ -258,3 +258,13 @@ def test_a_setting_is_checked_without_importing_the_plugin_unless_it_names_field
         registry.check_format_setting("fairseq", ("mode",), position)
     with pytest.raises(InputError, match="yaml:3: unknown format 'pattern'"):
         registry.check_format_setting("pattern", (), position)
+
+
+def test_a_model_config_can_name_its_fields_and_lint_finds_a_misspelt_format(install, cli, root):
+    install("kv", TABLE)
+    make_project(root, "METRIC_SOURCE: {format: kv, step: it}")
+    assert cli("show", "*").code == 0
+    make_project(root, "METRIC_SOURCE: {format: megatorn}")
+    outcome = cli("lint")
+    assert outcome.code != 0
+    assert "Did you mean 'megatron'" in outcome.text
