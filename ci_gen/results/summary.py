@@ -22,6 +22,7 @@ class MetricSummary:
     better: Better
     value: float  # the median of the repeats
     statistic: str = ""  # only where the rule names another than its kind's usual one
+    unit: str = ""  # where the log named one, and the same in every repeat
 
 
 def summarize(repeats: Sequence[Measurements], checks: Checks) -> tuple[MetricSummary, ...]:
@@ -35,10 +36,15 @@ def summarize(repeats: Sequence[Measurements], checks: Checks) -> tuple[MetricSu
         values = [main_level(one, rule) for one in found if one]
         if values:
             statistic = _unusual_statistic(logged[0], rule)
-            summaries.append(
-                MetricSummary(metric, rule.kind, rule.better, statistics.median_low(values), statistic)
-            )
+            value = statistics.median_low(values)
+            summaries.append(MetricSummary(metric, rule.kind, rule.better, value, statistic, _unit(logged)))
     return tuple(summaries)
+
+
+def _unit(repeats: Sequence[Series]) -> str:
+    """Return the unit that all the repeats have, or "" if they name none or differ."""
+    units = {series.unit or "" for series in repeats}
+    return units.pop() if len(units) == 1 else ""
 
 
 def _unusual_statistic(series: Series, rule: Rule) -> str:
