@@ -1,1 +1,1 @@
-"""What earlier runs measured: the store, and what can be found in it."""
+"""The history of earlier runs: how it is stored, and the shifts, flaky tests and bad nodes found in it."""

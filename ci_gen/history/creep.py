@@ -7,63 +7,89 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean, median
 
-from ci_gen.history.changepoints import ChangePoint, change_points, ranks_of
+from ci_gen.history.changepoints import ChangePoint, centered_ranks, change_points
 
-_LENGTHS = (100, 80, 64, 50, 40, 32, 25, 20, 16)  # of the stretches of newest runs that are tried
-_LEAST_CHANGE = 0.02
-_LEAST_SHARE = (
-    0.15  # of the rise from the first quarter to the last, for each quarter; a step has none in two
-)
-_LEAST_Z = 3.7  # of the rank correlation with time
-_FURTHER_STEP = 0.95  # each step after the first must cut the error by this factor, since it also fits noise
+_MIN_LENGTH = 16
+_LENGTHS = (100, 80, 64, 50, 40, 32, 25, 20, _MIN_LENGTH)  # how many of the newest runs to try
+_MIN_CHANGE = 0.02
+# Each quarter must add this share of the rise from the first quarter to the last. A step adds none in two.
+_MIN_SHARE_OF_RISE = 0.15
+_MIN_Z_SCORE = 3.7  # of the rank correlation with time
+# Each step after the first must reduce the error by this factor, since more steps also fit the noise better.
+_EXTRA_STEP_FACTOR = 0.95
 
 
 def level_changes(values: Sequence[float]) -> list[ChangePoint]:
     """Return the steps of a series in order, and last any creep that its newest runs show."""
     steps = change_points(values)
-    lengths = dict.fromkeys(min(length, len(values)) for length in _LENGTHS)
-    for length in lengths:
-        creep = _creep(values, len(values) - length, steps) if length >= _LENGTHS[-1] else None
+    if len(values) < _MIN_LENGTH:
+        return steps
+    distinct_lengths = dict.fromkeys(min(length, len(values)) for length in _LENGTHS)
+    for length in distinct_lengths:
+        creep = _find_creep(values, len(values) - length, steps)
         if creep:
-            return [*(step for step in steps if step.at < creep.at), creep]
+            earlier_steps = [step for step in steps if step.at < creep.at]
+            return [*earlier_steps, creep]
     return steps
 
 
-def _creep(values: Sequence[float], start: int, steps: Sequence[ChangePoint]) -> ChangePoint | None:
-    stretch = values[start:]
-    size = len(stretch)
-    quarters = [median(stretch[size * part // 4 : size * (part + 1) // 4]) for part in range(4)]
-    rise = quarters[-1] - quarters[0]
-    slope = rise / (0.75 * size)  # the middles of the outer quarters are that far apart
-    if abs(slope * size) < _LEAST_CHANGE * quarters[0]:
-        return None
-    if any((later - earlier) / rise < _LEAST_SHARE for earlier, later in pairwise(quarters)):
-        return None
-    if abs(_rank_correlation(stretch)) * math.sqrt(size - 1) < _LEAST_Z:
+def _find_creep(values: Sequence[float], start: int, steps: Sequence[ChangePoint]) -> ChangePoint | None:
+    """Return the creep from `start` to the end, if a line fits those runs about as well as the steps do."""
+    segment = values[start:]
+    slope = _steady_slope(segment)
+    if slope is None:
         return None
 
-    first = median(value - slope * run for run, value in enumerate(stretch))
-    line_error = fmean(abs(value - first - slope * run) for run, value in enumerate(stretch))
-    cuts = [step.at - start for step in steps if step.at > start]
-    allowed = _FURTHER_STEP ** max(len(cuts) - 1, 0)
-    if first <= 0 or _step_error(stretch, cuts) < allowed * line_error:
+    first_level = median(value - slope * run for run, value in enumerate(segment))
+    if first_level <= 0:
         return None
-    last = first + slope * (size - 1)
-    return ChangePoint(start + 1, start + 1, len(values) - 1, first, last, is_certain=True, is_gradual=True)
+    line_error = fmean(abs(value - first_level - slope * run) for run, value in enumerate(segment))
+    splits = [step.at - start for step in steps if step.at > start]
+    extra_steps = max(len(splits) - 1, 0)
+    if _step_error(segment, splits) < _EXTRA_STEP_FACTOR**extra_steps * line_error:
+        return None
 
-
-def _rank_correlation(values: Sequence[float]) -> float:
-    ranks = ranks_of(values)
-    times = range(1 - len(values), len(values), 2)
-    return sum(rank * time for rank, time in zip(ranks, times, strict=True)) / (
-        math.hypot(*ranks) * math.hypot(*times)
+    return ChangePoint(
+        at=start + 1,
+        earliest=start + 1,
+        latest=len(values) - 1,
+        before=first_level,
+        after=first_level + slope * (len(segment) - 1),
+        is_certain=True,
+        is_gradual=True,
     )
 
 
-def _step_error(values: Sequence[float], cuts: Sequence[int]) -> float:
-    """Return the mean distance of the values from the median of their own stretch."""
+def _steady_slope(values: Sequence[float]) -> float | None:
+    """Return the change per run, or None unless the values move far enough, steadily and beyond chance."""
+    size = len(values)
+    quarters = [median(values[size * part // 4 : size * (part + 1) // 4]) for part in range(4)]
+    rise = quarters[-1] - quarters[0]
+    slope = rise / (0.75 * size)  # The middles of the outer quarters are that far apart.
+    if abs(slope * size) < _MIN_CHANGE * quarters[0]:
+        return None
+    for earlier, later in pairwise(quarters):
+        if (later - earlier) / rise < _MIN_SHARE_OF_RISE:
+            return None
+    z_score = abs(_rank_correlation(values)) * math.sqrt(size - 1)
+    if z_score < _MIN_Z_SCORE:
+        return None
+    return slope
+
+
+def _rank_correlation(values: Sequence[float]) -> float:
+    """Return Spearman's correlation between the values and their order."""
+    ranks = centered_ranks(values)
+    time_ranks = range(1 - len(values), len(values), 2)
+    covariance = sum(rank * time for rank, time in zip(ranks, time_ranks, strict=True))
+    return covariance / (math.hypot(*ranks) * math.hypot(*time_ranks))
+
+
+def _step_error(values: Sequence[float], splits: Sequence[int]) -> float:
+    """Return the mean distance of the values from the median of their own segment between two splits."""
     total = 0.0
-    for low, high in pairwise([0, *cuts, len(values)]):
-        level = median(values[low:high])
-        total += sum(abs(value - level) for value in values[low:high])
+    for start, end in pairwise([0, *splits, len(values)]):
+        segment = values[start:end]
+        level = median(segment)
+        total += sum(abs(value - level) for value in segment)
     return total / len(values)

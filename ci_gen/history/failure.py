@@ -1,7 +1,8 @@
-"""How a job failed, in a form that tells whether two runs failed in the same way."""
+"""A fingerprint of how a job failed, which tells whether two runs failed in the same way."""
 
 from __future__ import annotations
 
+import math
 import re
 from typing import NamedTuple
 
@@ -10,48 +11,67 @@ from ci_gen.compare.verdict import MetricVerdict
 from ci_gen.results.result import Result
 
 # Folders, addresses, ids and numbers differ between two crashes of one kind.
-_INCIDENTAL = re.compile(r"\S*/|0x\w+|\b[0-9a-f][0-9a-f-]{7,}\b|[0-9]+")
-_ALIKE_SIZES = 1.5  # times
+_VARYING_TEXT = re.compile(r"\S*/|0x\w+|\b[0-9a-f][0-9a-f-]{7,}\b|[0-9]+")
+_MAX_SIZE_RATIO = 1.5  # between two failures that count as the same
 
 
 class Failure(NamedTuple):
+    """The fingerprint of a failure. Records store it, so the digest must stay as it is."""
+
     kind: str  # a digest of what failed; of the values too, where those are exact
     size: float  # the relative change of the first failed metric whose values vary; 0 if there is none
 
     @classmethod
     def of(cls, result: Result) -> Failure:
-        failed: dict[str, MetricVerdict] = {}
+        """Return the fingerprint of a result's failed metrics or, if none failed, of its reason."""
+        failed_metrics: dict[str, MetricVerdict] = {}
         for verdict in result.verdicts:
             for metric in verdict.failures:
-                failed.setdefault(metric.metric, metric)
-        if not failed:
-            return cls(short_hash(_INCIDENTAL.sub("", result.reason)), 0.0)
-        parts, sizes = [], []
-        for name, metric in sorted(failed.items()):
-            is_exact = metric.rule.startswith("exact")
-            values = [(point.key, point.expected, point.actual) for point in metric.points if point.bad]
-            parts.append((name, metric.finding.value, values if is_exact else None))
-            if not is_exact:
-                sizes.append(_change(metric))
-        return cls(short_hash(repr(parts)), float(f"{sizes[0]:.3g}") if sizes else 0.0)
+                failed_metrics.setdefault(metric.metric, metric)
+        if not failed_metrics:
+            return cls(short_hash(_VARYING_TEXT.sub("", result.reason)), 0.0)
+
+        parts = []
+        changes = []
+        for name, metric in sorted(failed_metrics.items()):
+            exact_values = None
+            if metric.rule.startswith("exact"):
+                bad_points = [point for point in metric.points if point.bad]
+                exact_values = [(point.key, point.expected, point.actual) for point in bad_points]
+            else:
+                changes.append(_mean_change(metric))
+            parts.append((name, metric.finding.value, exact_values))
+
+        size = 0.0
+        if changes:
+            size = float(f"{changes[0]:.3g}")
+        return cls(short_hash(repr(parts)), size)
 
     def is_like(self, other: Failure) -> bool:
+        """Return whether the same thing failed in both, by about as much."""
         if self.kind != other.kind:
             return False
-        if not (self.size and other.size):
+        if not self.size or not other.size:
             return self.size == other.size
-        return 1 / _ALIKE_SIZES <= self.size / other.size <= _ALIKE_SIZES
+        return 1 / _MAX_SIZE_RATIO <= self.size / other.size <= _MAX_SIZE_RATIO
 
 
-def _change(metric: MetricVerdict) -> float:
-    """Return the mean relative change over the values that failed."""
-    points = [metric.overall] if metric.overall else [point for point in metric.points if point.bad]
-    changes = [
-        (point.actual - point.expected) / abs(point.expected)
-        for point in points
-        if isinstance(point.actual, (int, float))
-        and isinstance(point.expected, (int, float))
-        and point.expected
-    ]
-    finite = [change for change in changes if abs(change) < float("inf")]
-    return sum(finite) / len(finite) if finite else 0.0
+def _mean_change(metric: MetricVerdict) -> float:
+    """Return the mean relative change of the values that failed, or 0 if none has a finite one."""
+    if metric.overall:
+        points = [metric.overall]
+    else:
+        points = [point for point in metric.points if point.bad]
+
+    changes = []
+    for point in points:
+        actual = point.actual
+        expected = point.expected
+        if not isinstance(actual, (int, float)) or not isinstance(expected, (int, float)) or not expected:
+            continue
+        change = (actual - expected) / abs(expected)
+        if math.isfinite(change):
+            changes.append(change)
+    if not changes:
+        return 0.0
+    return sum(changes) / len(changes)

@@ -1,4 +1,7 @@
-"""The file that the store keeps for one pipeline or local run."""
+"""The record: the JSON file that the store keeps for one pipeline or local run.
+
+The field names of the classes here are the keys in that file.
+"""
 
 from __future__ import annotations
 
@@ -22,16 +25,21 @@ from ci_gen.results.names import LOCAL_RUN
 from ci_gen.results.result import Cause, Result, Status
 
 FORMAT_VERSION = 1
-NAME = re.compile(r"[0-9]{4}-[0-9]{2}/[0-9]{8}T[0-9]{6}Z-.*\.json")
-
+RECORD_NAME = re.compile(r"[0-9]{4}-[0-9]{2}/[0-9]{8}T[0-9]{6}Z-.*\.json")
 DIGEST_LENGTH = 6
-_REPLACING_OPTIONS = ("--container-image", "--container-tag", "--time-limit")
+
+_OVERRIDE_OPTIONS = ("--container-image", "--container-tag", "--time-limit")
+_UNRECORDED_OPTIONS = frozenset({"--against", "--enable-lightweight-mode"})
+_UNRECORDED_STATUSES = (Status.SKIPPED, Status.CANCELLED, Status.MISSING)
+_ALWAYS_WRITTEN = ("seconds", "repeats", "metrics", "finished_at")  # other fields are left out if empty
 _STATUSES = {status.value: status for status in Status}
-_CAUSES = {None: None} | {cause.value: cause for cause in Cause}
+_CAUSES = {cause.value: cause for cause in Cause}
 
 
 @dataclass(frozen=True, eq=False)
 class RecordedPipeline:
+    """The pipeline or local run that a record is about. It is compared by identity, which is fast."""
+
     run: str
     commit: str | None = None
     committed_at: int = 0  # in seconds since 1970
@@ -45,10 +53,13 @@ class RecordedPipeline:
 
 @dataclass(frozen=True)
 class Metric:
+    """What one of a sample's values measures."""
+
     name: str
     kind: MetricKind
     better: Better
     statistic: str = ""  # as in a result's summary
+    unit: str = ""  # empty if it is not known
 
 
 @dataclass(frozen=True)
@@ -62,21 +73,21 @@ class Fault:
 
 
 class Sample(NamedTuple):
-    """One job in one pipeline. A tuple, since a store has hundreds of thousands."""
+    """One job in one pipeline. It is a tuple, since a store has hundreds of thousands."""
 
     pipeline: RecordedPipeline
     id: str
-    key: str  # tells it from the job's other samples
+    key: str  # unique among the job's samples
     status: Status
     cause: Cause | None
     finished_at: str
-    seconds: float  # that its last attempt ran
+    seconds: float  # how long its last attempt ran
     repeats: int
     cluster: str
     nodes: tuple[str, ...]
-    inputs: str  # empty where nothing is known to have had the same
+    inputs: str  # a digest; empty if the inputs are not known
     metrics: tuple[Metric, ...]
-    values: tuple[float, ...]
+    values: tuple[float, ...]  # one for each metric
     url: str
     faults: tuple[Fault, ...]
     is_quarantined: bool
@@ -84,76 +95,48 @@ class Sample(NamedTuple):
     test: str = ""  # of what the test runs
     rules: str = ""
     options: str = ""  # of those that replace its image or its time limit
-    variables: str = ""  # outside CI
+    variables: str = ""  # only outside CI
     failure: Failure | None = None
     is_reused: bool = False
     finished_ms: int = 0
 
     @property
     def is_deadlocked(self) -> bool:
-        """Whether every attempt hung. Each looked like a fault of the cluster, but together they do not."""
-        is_lost = self.status is Status.CLUSTER_FAULT
-        return is_lost and bool(self.faults) and all(fault.is_hang for fault in self.faults)
+        """Return whether every attempt hung. Each looked like a cluster fault, but together they do not."""
+        if self.status is not Status.CLUSTER_FAULT or not self.faults:
+            return False
+        return all(fault.is_hang for fault in self.faults)
 
     @property
     def is_red(self) -> bool:
-        """By the job's own doing."""
+        """Return whether the job failed through its own fault, and not the cluster's."""
         return self.status in (Status.FAILED, Status.CRASHED) or self.is_deadlocked
 
     @property
     def is_judged(self) -> bool:
+        """Return whether the outcome says something about the job, which a cluster fault does not."""
         return self.status is not Status.CLUSTER_FAULT or self.is_deadlocked
 
+    @property
+    def hid_a_hang(self) -> bool:
+        """Return whether an attempt hung, although the job did not end up red."""
+        return not self.is_red and any(fault.is_hang for fault in self.faults)
 
-def is_new_sample(result: Result) -> bool:
-    """Say whether the job was judged as it is defined, and came to an end."""
-    is_other_run = {"--against", "--enable-lightweight-mode"}.intersection(result.options)
-    is_over = result.status not in (Status.SKIPPED, Status.CANCELLED, Status.MISSING)
-    return is_over and not (is_other_run or result.was_edited_meanwhile)
+
+# From a result to a sample
+
+
+def is_recordable(result: Result) -> bool:
+    """Return whether a result belongs in the history: the job ran as it is defined, and came to an end."""
+    if result.status in _UNRECORDED_STATUSES or result.was_edited_meanwhile:
+        return False
+    return _UNRECORDED_OPTIONS.isdisjoint(result.options)
 
 
 def key_of(result: Result) -> str:
-    """An attempt's name has a random end."""
-    names = [attempt.name for attempt in result.attempts]
-    return short_hash(repr((result.id, result.run, result.commit, result.finished_at, names)), 12)
-
-
-def sample_of(result: Result, pipeline: RecordedPipeline) -> Sample:
-    last = result.attempts[-1] if result.attempts else None
-    clean_commit = "" if result.dirty or not result.commit else short_hash(f"{result.commit}{result.options}")
-    inputs, is_reused = result.job_inputs, result.reused_from is not None
-    summaries = () if is_reused else result.summaries  # the history has those from the run that measured them
-    options = [pair for pair in pairwise(result.options) if pair[0] in _REPLACING_OPTIONS]
-    is_local = result.run == LOCAL_RUN
-    return Sample(
-        pipeline=pipeline,
-        id=result.id,
-        key=key_of(result),
-        status=result.status,
-        cause=result.cause,
-        finished_at=result.finished_at,
-        seconds=(last and last.run_seconds) or result.seconds,
-        repeats=result.n_repeat,
-        cluster=result.hardware.cluster,
-        nodes=last.nodes if last else (),
-        inputs=result.inputs or clean_commit,
-        metrics=tuple(Metric(one.metric, one.kind, one.better, one.statistic) for one in summaries),
-        values=tuple(one.value for one in summaries),
-        url=result.job_url or "",
-        faults=tuple(
-            Fault(attempt.cause, attempt.suspect_nodes or attempt.nodes, attempt.is_hang, attempt.run_seconds)
-            for attempt in result.attempts
-            if attempt.cause.is_cluster_fault
-        ),
-        is_quarantined=result.quarantine is not None,
-        test=definition_digest(inputs.settings) if inputs else "",
-        rules=result.judged_by.rules[:DIGEST_LENGTH] if result.judged_by else "",
-        options=short_hash(repr(options), DIGEST_LENGTH) if options else "",
-        variables=inputs.variables.get(ALL_VARIABLES, "")[:DIGEST_LENGTH] if inputs and is_local else "",
-        failure=Failure.of(result) if inputs and result.status.exit_code else None,
-        is_reused=is_reused,
-        finished_ms=result.finished_ms,
-    )
+    """Return an id that differs for each run of a job, as the names of attempts have a random suffix."""
+    attempt_names = [attempt.name for attempt in result.attempts]
+    return short_hash(repr((result.id, result.run, result.commit, result.finished_at, attempt_names)), 12)
 
 
 def definition_digest(settings: Mapping[str, str]) -> str:
@@ -161,96 +144,213 @@ def definition_digest(settings: Mapping[str, str]) -> str:
     return short_hash(f"{settings.get(COMMAND)} {settings.get(SIZE)}", DIGEST_LENGTH)
 
 
-def stamp(finished_at: str) -> str:
-    """How a record's name begins, so that names sort by time."""
+def sample_of(result: Result, pipeline: RecordedPipeline) -> Sample:
+    """Return what the history keeps of a result."""
+    seconds = result.seconds
+    nodes: tuple[str, ...] = ()
+    if result.attempts:
+        seconds = result.attempts[-1].run_seconds or result.seconds
+        nodes = result.attempts[-1].nodes
+
+    is_reused = result.reused_from is not None
+    metrics = []
+    values = []
+    if not is_reused:  # Otherwise the history has them from the run that measured them.
+        for summary in result.summaries:
+            metrics.append(
+                Metric(summary.metric, summary.kind, summary.better, summary.statistic, summary.unit)
+            )
+            values.append(summary.value)
+
+    test = ""
+    variables = ""
+    failure = None
+    if result.job_inputs:
+        test = definition_digest(result.job_inputs.settings)
+        if result.run == LOCAL_RUN:
+            variables = result.job_inputs.variables.get(ALL_VARIABLES, "")[:DIGEST_LENGTH]
+        if result.status.exit_code:
+            failure = Failure.of(result)
+    rules = ""
+    if result.judged_by:
+        rules = result.judged_by.rules[:DIGEST_LENGTH]
+
+    return Sample(
+        pipeline=pipeline,
+        id=result.id,
+        key=key_of(result),
+        status=result.status,
+        cause=result.cause,
+        finished_at=result.finished_at,
+        seconds=seconds,
+        repeats=result.n_repeat,
+        cluster=result.hardware.cluster,
+        nodes=nodes,
+        inputs=_inputs_digest(result),
+        metrics=tuple(metrics),
+        values=tuple(values),
+        url=result.job_url or "",
+        faults=_faults_of(result),
+        is_quarantined=result.quarantine is not None,
+        test=test,
+        rules=rules,
+        options=_overrides_digest(result),
+        variables=variables,
+        failure=failure,
+        is_reused=is_reused,
+        finished_ms=result.finished_ms,
+    )
+
+
+def _inputs_digest(result: Result) -> str:
+    """Return the digest of a result's inputs. Earlier releases stored none; a clean commit stands in."""
+    if result.inputs:
+        return result.inputs
+    if result.commit and not result.dirty:
+        return short_hash(f"{result.commit}{result.options}")
+    return ""
+
+
+def _overrides_digest(result: Result) -> str:
+    """Return a digest of the options that replaced the job's image or time limit, or "" if none did."""
+    overrides = [(option, value) for option, value in pairwise(result.options) if option in _OVERRIDE_OPTIONS]
+    if not overrides:
+        return ""
+    return short_hash(repr(overrides), DIGEST_LENGTH)
+
+
+def _faults_of(result: Result) -> tuple[Fault, ...]:
+    faults = []
+    for attempt in result.attempts:
+        if attempt.cause.is_cluster_fault:
+            nodes = attempt.suspect_nodes or attempt.nodes
+            faults.append(Fault(attempt.cause, nodes, attempt.is_hang, attempt.run_seconds))
+    return tuple(faults)
+
+
+# Writing
+
+
+def name_prefix(finished_at: str) -> str:
+    """Return how the name of a record from that time begins, so that names sort by time."""
     digits = re.sub("[^0-9]", "", finished_at).ljust(14, "0")
     return f"{digits[:4]}-{digits[4:6]}/{digits[:8]}T{digits[8:14]}Z"
 
 
 def record_name(samples: Sequence[Sample]) -> str:
+    """Return the file name for one pipeline's samples. The same samples always get the same name."""
+    prefix = name_prefix(max(sample.finished_at for sample in samples))
     run = re.sub(r"[^A-Za-z0-9_-]+", "_", samples[0].pipeline.run)[:40]
     digest = short_hash(repr(sorted(sample.key for sample in samples)), 12)
-    return f"{stamp(max(sample.finished_at for sample in samples))}-{run}-{digest}.json"
+    return f"{prefix}-{run}-{digest}.json"
 
 
 def record_text(samples: Sequence[Sample]) -> str:
-    """A line for each job. The names of nodes and metrics stand once, and jobs give their positions."""
-    nodes: dict[str, int] = {}
-    metrics: dict[tuple[Metric, ...], int] = {}
-    jobs = []
+    """Return the record of one pipeline's samples, as JSON with a line for each job.
+
+    Nodes and sets of metrics are listed once, in the first line, and jobs refer to them by index.
+    """
+    node_indexes: dict[str, int] = {}
+    metric_set_indexes: dict[tuple[Metric, ...], int] = {}
+    job_lines = []
     for sample in sorted(samples, key=lambda sample: sample.id):
-        job = sample._asdict() | {
-            "pipeline": None,
-            "nodes": [nodes.setdefault(node, len(nodes)) for node in sample.nodes],
-            "metrics": metrics.setdefault(sample.metrics, len(metrics)),
-            "values": [float(f"{value:.7g}") for value in sample.values],
-        }
-        jobs.append(_compact({name: value for name, value in job.items() if value or name in _ALWAYS}))
-    head = {"format_version": FORMAT_VERSION, **to_json(samples[0].pipeline)}
-    head |= {"nodes": list(nodes), "metrics": list(metrics)}
-    return _compact(head)[:-1] + ',"jobs":[\n' + ",\n".join(jobs) + "\n]}\n"
+        fields = sample._asdict()
+        del fields["pipeline"]
+        fields["nodes"] = [node_indexes.setdefault(node, len(node_indexes)) for node in sample.nodes]
+        fields["metrics"] = metric_set_indexes.setdefault(sample.metrics, len(metric_set_indexes))
+        fields["values"] = [float(f"{value:.7g}") for value in sample.values]
+        written = {name: value for name, value in fields.items() if value or name in _ALWAYS_WRITTEN}
+        job_lines.append(_compact_json(written))
+
+    header = {
+        "format_version": FORMAT_VERSION,
+        **to_json(samples[0].pipeline),
+        "nodes": list(node_indexes),
+        "metrics": list(metric_set_indexes),
+    }
+    unclosed_header = _compact_json(header).removesuffix("}")
+    return unclosed_header + ',"jobs":[\n' + ",\n".join(job_lines) + "\n]}\n"
 
 
-_ALWAYS = ("seconds", "repeats", "metrics", "finished_at")
+def _compact_json(data: Any) -> str:
+    return json.dumps(to_json(data), separators=(",", ":"))
+
+
+# Reading
 
 
 def parse_record(content: bytes, is_wanted: Callable[[str], bool] | None = None) -> list[Sample]:
-    """Raises ValueError, which says why."""
+    """Return a record's samples whose job id is wanted. Raise ValueError, saying why, if it is unreadable."""
+    damaged = "it is damaged, or no record of ci-gen's"
     try:
         data = json.loads(content)
         if data["format_version"] <= FORMAT_VERSION:
-            pipeline = from_json(RecordedPipeline, data)
-            nodes = [str(node) for node in data["nodes"]]
-            metrics = [_metrics(json.dumps(row)) for row in data["metrics"]]
-            jobs = [job for job in data["jobs"] if not is_wanted or is_wanted(str(job["id"]))]
-            return [_sample(job, pipeline, nodes, metrics) for job in jobs]
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        cause = f" ({error})" if isinstance(error, ValueError) else ""
-        cause = f" (it lacks {error})" if isinstance(error, KeyError) else cause
-        raise ValueError(f"it is damaged, or no record of ci-gen's{cause}") from None
+            return _parse_samples(data, is_wanted)
+    except KeyError as error:
+        raise ValueError(f"{damaged} (it lacks {error})") from None
+    except ValueError as error:
+        raise ValueError(f"{damaged} ({error})") from None
+    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise ValueError(damaged) from None
     raise ValueError(f"its format version {data['format_version']} takes a newer ci-gen")
 
 
+def _parse_samples(data: dict[str, Any], is_wanted: Callable[[str], bool] | None) -> list[Sample]:
+    pipeline = from_json(RecordedPipeline, data)
+    nodes = [str(node) for node in data["nodes"]]
+    metric_sets = [_parse_metric_set(json.dumps(metrics)) for metrics in data["metrics"]]
+    jobs = data["jobs"]
+    if is_wanted:
+        jobs = [job for job in jobs if is_wanted(str(job["id"]))]
+    return [_parse_sample(job, pipeline, nodes, metric_sets) for job in jobs]
+
+
 @functools.cache
-def _metrics(text: str) -> tuple[Metric, ...]:
-    """Records share them, which makes them quick to compare."""
-    return tuple(from_json(Metric, one) for one in json.loads(text))
+def _parse_metric_set(text: str) -> tuple[Metric, ...]:
+    """Parse a JSON list of metrics. The cache makes records share one tuple, which is quick to compare."""
+    return tuple(from_json(Metric, metric) for metric in json.loads(text))
 
 
-def _sample(
-    job: dict[str, Any], pipeline: RecordedPipeline, nodes: list[str], sets: list[tuple[Metric, ...]]
+def _parse_sample(
+    job: dict[str, Any], pipeline: RecordedPipeline, nodes: list[str], metric_sets: list[tuple[Metric, ...]]
 ) -> Sample:
-    """By hand, since `from_json` would take most of the time that `history` has."""
-    get, metrics = job.get, sets[job["metrics"]]
-    values, seconds = tuple(map(float, get("values", ()))), float(job["seconds"])
+    """Convert one job's JSON by hand, since `from_json` would take most of the command's time."""
+    metrics = metric_sets[job["metrics"]]
+    values = tuple(map(float, job.get("values", ())))
+    seconds = float(job["seconds"])
     if len(values) != len(metrics) or not math.isfinite(sum(values, seconds)):
         raise ValueError(f"the values of {job['id']} do not fit its metrics")
+
+    faults: tuple[Fault, ...] = ()
+    if "faults" in job:
+        faults = tuple(from_json(Fault, fault) for fault in job["faults"])
+    failure = None
+    if "failure" in job:
+        failure = Failure(str(job["failure"][0]), float(job["failure"][1]))
+
+    # Positional arguments are faster, and interning saves memory.
     return Sample(
         pipeline,
         intern(job["id"]),
         str(job["key"]),
         _STATUSES[job["status"]],
-        _CAUSES.get(get("cause")),  # a later ci-gen may know more
+        _CAUSES.get(job.get("cause", "")),  # A later ci-gen may know more causes.
         str(job["finished_at"]),
         seconds,
         int(job["repeats"]),
-        intern(get("cluster", "")),
-        tuple(map(nodes.__getitem__, get("nodes", ()))),
-        str(get("inputs", "")),
+        intern(job.get("cluster", "")),
+        tuple(map(nodes.__getitem__, job.get("nodes", ()))),
+        str(job.get("inputs", "")),
         metrics,
         values,
-        str(get("url", "")),
-        tuple(from_json(Fault, one) for one in job["faults"]) if "faults" in job else (),
+        str(job.get("url", "")),
+        faults,
         "is_quarantined" in job,
-        intern(get("test", "")),
-        intern(get("rules", "")),
-        intern(get("options", "")),
-        intern(get("variables", "")),
-        Failure(str(job["failure"][0]), float(job["failure"][1])) if "failure" in job else None,
+        intern(job.get("test", "")),
+        intern(job.get("rules", "")),
+        intern(job.get("options", "")),
+        intern(job.get("variables", "")),
+        failure,
         "is_reused" in job,
-        int(get("finished_ms", 0)),
+        int(job.get("finished_ms", 0)),
     )
-
-
-def _compact(data: Any) -> str:
-    return json.dumps(to_json(data), separators=(",", ":"))

@@ -1,242 +1,340 @@
-"""What the history holds that needs attention, in words that every format shows."""
+"""Turns the history into findings, in the words that every format of `ci-gen history` shows."""
 
 from __future__ import annotations
 
 import json
 import shlex
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from ci_gen.base.scalars import counted, format_duration, percent
 from ci_gen.base.text import some
 from ci_gen.compare.kinds import MetricKind
-from ci_gen.history.flaky import Flaky, failing_since, flakiness, healthy_runs
+from ci_gen.history.flaky import Flaky, failing_streak, find_flakiness, healthy_streak
 from ci_gen.history.golden_log import GoldenLog
-from ci_gen.history.nodes import BadNode, bad_nodes
+from ci_gen.history.golden_updates import GoldenCommit
+from ci_gen.history.nodes import BadNode, find_bad_nodes
 from ci_gen.history.read import History, JobHistory
 from ci_gen.history.record import RecordedPipeline, Sample
 from ci_gen.history.shifts import SharedShift, Shift, Trend, shared_shifts, trends_of
 from ci_gen.plan.job import Job
+from ci_gen.reports.escaping import gpu_hours
 from ci_gen.results.result import Status
+
+_FAILURES_OF_FLAKY_JOB = 3  # in a row, before a flaky job also counts as failing
 
 
 @dataclass(frozen=True)
 class HistoryAlert:
-    label: str
+    """One finding, ready to be shown."""
+
+    label: str  # such as "slower" or "flaky"
     title: str
     lines: Sequence[str] = ()
-    commands: Sequence[tuple[str, str]] = ()  # each with its label
+    commands: Sequence[tuple[str, str]] = ()  # each is a label and a command
     ids: Sequence[str] = ()
-    pipeline: RecordedPipeline | None = None
+    pipeline: RecordedPipeline | None = None  # where it began
     needs_attention: bool = True
+    # What the page links to. For failing jobs, it is the first red run of each.
+    evidence: SharedShift | Flaky | BadNode | list[Sample] | None = None
 
 
 @dataclass(frozen=True)
 class HistoryReport:
+    """The history and its findings, which every format is rendered from."""
+
     history: History
-    rows: Mapping[str, Job]  # today's, by id; the history may know others too
-    asked: Sequence[str] = ()  # the ids to show one by one
-    goldens: Mapping[str, GoldenLog] = field(default_factory=dict)
+    rows: Mapping[str, Job]  # the recipes' jobs, by id; the history may know others too
+    requested_ids: Sequence[str] = ()  # the jobs to show one by one
+    golden_logs: Mapping[str, GoldenLog] = field(default_factory=dict)  # of the requested jobs
+    golden_updates: Mapping[str, Sequence[GoldenCommit]] = field(default_factory=dict)  # only for the page
+    is_shallow: bool = False  # whether the clone is, so that golden updates may be missing
 
     @cached_property
     def trends(self) -> dict[str, list[Trend]]:
+        """Return each job's trends, by id."""
         return {job.id: trends_of(job) for job in self.history.jobs}
 
     @cached_property
     def shifts(self) -> list[SharedShift]:
-        return shared_shifts(self.history, (trend for own in self.trends.values() for trend in own))
+        """Return the shifts, grouped by their likely cause."""
+        return shared_shifts(self.history, self._all_trends())
+
+    @cached_property
+    def bad_nodes(self) -> list[BadNode]:
+        """Return the nodes that have more faults, or run slower, than others."""
+        return find_bad_nodes(self.history.jobs, self._all_trends())
+
+    @cached_property
+    def quarantined_ids(self) -> set[str]:
+        """Return the jobs in quarantine: by their recipe or, if that is not known, by their last run."""
+        ids = set()
+        for job in self.history.jobs:
+            is_quarantined = job.samples[-1].is_quarantined and not job.is_removed
+            if job.id in self.rows:
+                is_quarantined = bool(self.rows[job.id].block.quarantine)
+            if is_quarantined:
+                ids.add(job.id)
+        return ids
 
     @cached_property
     def healthy(self) -> dict[str, int]:
-        """Quarantined jobs, each with how many runs in a row passed."""
-        runs = {job.id: healthy_runs(job) for job in self.history.jobs if job.id in self._quarantined}
-        return {job_id: count for job_id, count in runs.items() if count}
+        """Return the quarantined jobs that have recovered, each with how many runs in a row passed."""
+        streaks = {}
+        for job in self.history.jobs:
+            if job.id in self.quarantined_ids:
+                streaks[job.id] = healthy_streak(job)
+        return {job_id: streak for job_id, streak in streaks.items() if streak}
 
     @cached_property
     def flaky(self) -> list[Flaky]:
-        found = (flakiness(job) for job in self.history.jobs if job.id not in self.healthy)
-        return sorted(filter(None, found), key=lambda one: (-self.wasted(one), -one.wasted_seconds))
+        """Return the flaky jobs, the most wasteful first."""
+        flaky_jobs = []
+        for job in self.history.jobs:
+            if job.id in self.healthy:
+                continue
+            flaky = find_flakiness(job)
+            if flaky:
+                flaky_jobs.append(flaky)
+        return sorted(flaky_jobs, key=lambda flaky: (-self.wasted_gpu_hours(flaky), -flaky.wasted_seconds))
 
     @cached_property
     def failing(self) -> dict[str, Sample]:
-        """Jobs that are red on the default branch for no known reason, each with its first red run."""
-        flaky = {one.id for one in self.flaky}
-        jobs = (job for job in self.history.jobs if job.id in self.rows and job.id not in self._quarantined)
-        streaks = {job.id: failing_since(job.on_default) for job in jobs if _may_still_fail(job)}
-        return {
-            job_id: red[0] for job_id, red in streaks.items() if len(red) >= (3 if job_id in flaky else 1)
-        }
-
-    @cached_property
-    def nodes(self) -> list[BadNode]:
-        return bad_nodes(self.history.jobs, (trend for own in self.trends.values() for trend in own))
+        """Return the first red run of each job that is failing on the default branch for no known reason."""
+        flaky_ids = {flaky.id for flaky in self.flaky}
+        first_red_runs = {}
+        for job in self.history.jobs:
+            if job.id not in self.rows or job.id in self.quarantined_ids or not _last_run_is_current(job):
+                continue
+            streak = failing_streak(job.on_default)
+            may_be_bad_luck = job.id in flaky_ids and len(streak) < _FAILURES_OF_FLAKY_JOB
+            if streak and not may_be_bad_luck:
+                first_red_runs[job.id] = streak[0]
+        return first_red_runs
 
     @cached_property
     def findings(self) -> list[HistoryAlert]:
-        """Those that need attention come first."""
-        since: dict[str | None, list[Sample]] = {}
-        for first in self.failing.values():
-            since.setdefault(first.pipeline.commit, []).append(first)
-        found = [
-            *map(self._failing, since.values()),
-            *map(self._shift, self.shifts),
-            *map(self._flaky, self.flaky),
-            *map(self._healthy, self.healthy),
-            *(HistoryAlert("bad node", f"{one.node} on {one.cluster} {one.reason}") for one in self.nodes),
-        ]
-        return sorted(found, key=lambda finding: not finding.needs_attention)
+        """Return all findings, with those that need attention first."""
+        failing_by_commit: dict[str | None, list[Sample]] = {}
+        for first_red in self.failing.values():
+            failing_by_commit.setdefault(first_red.pipeline.commit, []).append(first_red)
+
+        findings = [self._failing_alert(runs) for runs in failing_by_commit.values()]
+        findings += [self._shift_alert(shared) for shared in self.shifts]
+        findings += [self._flaky_alert(flaky) for flaky in self.flaky]
+        findings += [self._healthy_alert(job_id) for job_id in self.healthy]
+        findings += [_bad_node_alert(bad) for bad in self.bad_nodes]
+        return sorted(findings, key=lambda finding: not finding.needs_attention)
 
     @property
     def headline(self) -> str:
+        """Return the state of the history in a few words."""
         if not self.history.runs:
             return "The history has no runs yet"
         count = sum(finding.needs_attention for finding in self.findings)
-        return f"{counted(count, 'finding')} to look at" if count else "Nothing needs attention"
+        if not count:
+            return "Nothing needs attention"
+        return f"{counted(count, 'finding')} to look at"
 
     @property
     def extent(self) -> str:
+        """Return how many jobs and runs the history has, and from which days; or "" if it is empty."""
         history = self.history
-        days = sorted(job.samples[end].finished_at[:10] for job in history.jobs for end in (0, -1))
-        when = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
+        if not history.jobs:
+            return ""
+        first_day = min(job.samples[0].finished_at[:10] for job in history.jobs)
+        last_day = max(job.samples[-1].finished_at[:10] for job in history.jobs)
+        period = first_day
+        if last_day != first_day:
+            period += f" to {last_day}"
         runs = f"{counted(history.runs, 'run')} ({len(history.pipelines):,} on {history.branch})"
-        return f"{counted(len(history.jobs), 'job')}, {runs}, {when}" if days else ""
+        return f"{counted(len(history.jobs), 'job')}, {runs}, {period}"
 
-    def wasted(self, flaky: Flaky) -> float:
-        """In GPU-hours."""
+    def wasted_gpu_hours(self, flaky: Flaky) -> float:
+        """Return what a flaky job's failures cost, or 0 if no recipe says how many GPUs it has."""
         row = self.rows.get(flaky.id)
-        return flaky.wasted_seconds * row.nodes * row.gpus / 3600 if row else 0.0
-
-    def is_quarantined(self, job_id: str) -> bool:
-        return job_id in self._quarantined
+        if row is None:
+            return 0.0
+        return flaky.wasted_seconds * row.nodes * row.gpus / 3600
 
     def bisect_command(self, shift: Shift) -> str | None:
-        trend, good, bad = shift.trend, shift.good.commit, shift.bad.commit
-        if not (good and bad) or good == bad or shift.point.is_gradual:
+        """Return the command that finds a shift's commit, or None if no single commit can be the cause."""
+        good = shift.good.commit
+        bad = shift.bad.commit
+        if not good or not bad or good == bad or shift.point.is_gradual:
             return None
-        words = ["--good", good[:10], "--bad", bad[:10], "--metric", trend.metric.name]
-        return self._bisect(shift.first, *words)
+        return self._bisect_command(shift.first, good, bad, shift.trend.metric.name)
 
-    def _bisect(self, sample: Sample, *words: str) -> str:
+    def _all_trends(self) -> list[Trend]:
+        all_trends = []
+        for trends in self.trends.values():
+            all_trends += trends
+        return all_trends
+
+    def _bisect_command(self, sample: Sample, good: str, bad: str, metric: str | None = None) -> str:
+        """Return the command that bisects the sample's job, on the cluster that the sample ran on."""
+        words = ["ci-gen", "bisect", sample.id, "--good", good[:10], "--bad", bad[:10]]
+        if metric is not None:
+            words += ["--metric", metric]
         row = self.rows.get(sample.id)
-        is_elsewhere = row and sample.cluster not in ("", row.platform.cluster)
-        return shlex.join(
-            ["ci-gen", "bisect", sample.id, *words, *["--cluster", sample.cluster] * bool(is_elsewhere)]
-        )
+        if row and sample.cluster not in ("", row.platform.cluster):
+            words += ["--cluster", sample.cluster]
+        return shlex.join(words)
 
-    def _failing(self, firsts: Sequence[Sample]) -> HistoryAlert:
-        first, ids = firsts[0], [sample.id for sample in firsts]
-        title = f"{ids[0] if len(ids) == 1 else counted(len(ids), 'job')} on {self.history.branch}"
-        line = f"since {first.finished_at[:10]}, at {commit_words(first.pipeline)}"
-        earlier = next(job.on_default for job in self.history.jobs if job.id == first.id)
-        passed = [one.pipeline.commit for one in earlier if one.status is Status.PASSED]
-        good, bad = passed[-1] if passed else None, first.pipeline.commit
-        commands = (
-            [("bisect", self._bisect(first, "--good", good[:10], "--bad", bad[:10]))] if good and bad else []
-        )
-        lines = [line, "every attempt hung, waiting for another rank"] if first.is_deadlocked else [line]
-        return HistoryAlert("failing", title, lines, commands if good != bad else [], ids, first.pipeline)
+    def _failing_alert(self, first_red_runs: list[Sample]) -> HistoryAlert:
+        """Describe the jobs that have been failing since one commit."""
+        example = first_red_runs[0]
+        ids = [sample.id for sample in first_red_runs]
+        lines = [f"since {example.finished_at[:10]}, at {describe_commit(example.pipeline)}"]
+        if example.is_deadlocked:
+            lines.append("every attempt hung, waiting for another rank")
 
-    @cached_property
-    def _quarantined(self) -> set[str]:
-        return {
-            job.id
-            for job in self.history.jobs
-            if (self.rows[job.id].block.quarantine if job.id in self.rows else job.samples[-1].is_quarantined)
-        }
+        good = None
+        for sample in self.history.jobs_by_id[example.id].on_default:
+            if sample.status is Status.PASSED:
+                good = sample.pipeline.commit
+        bad = example.pipeline.commit
+        commands = []
+        if good and bad and good != bad:
+            commands.append(("bisect", self._bisect_command(example, good, bad)))
 
-    def _shift(self, shared: SharedShift) -> HistoryAlert:
-        example, ids = shared.example, shared.ids
-        sizes = some((f"{name} {_size(changes)}" for name, changes in shared.changes().items()), 3)
-        where = ids[0] if len(ids) == 1 else counted(len(ids), "job")
-        command = self.bisect_command(example)
+        title = f"{_name_or_count(ids)} on {self.history.branch}"
+        return HistoryAlert("failing", title, lines, commands, ids, example.pipeline, evidence=first_red_runs)
+
+    def _shift_alert(self, shared: SharedShift) -> HistoryAlert:
+        """Describe the shifts that one commit can explain."""
+        label = _shift_label(shared.example)
+        if shared.example.is_worse and not shared.needs_attention:
+            label = "undone"
+
+        sizes = []
+        for metric, changes in shared.changes_by_metric().items():
+            sizes.append(f"{metric} {percent(statistics.median(changes), '+')}")
+        title = f"{some(sizes, 3)} in {_name_or_count(shared.ids)}"
+        if not shared.is_certain:
+            title += " (not yet certain)"
+
+        commands = []
+        command = self.bisect_command(shared.example)
+        if command:
+            commands.append(("bisect", command))
+        lines = _shift_lines(shared, self.history)
         return HistoryAlert(
-            shift_label(example) if shared.needs_attention or not example.is_worse else "undone",
-            f"{sizes} in {where}" + ("" if shared.is_certain else " (not yet certain)"),
-            list(_shift_lines(shared)),
-            [("bisect", command)] if command else [],
-            ids,
-            shared.pipeline,
-            shared.needs_attention,
+            label, title, lines, commands, shared.ids, shared.pipeline, shared.needs_attention, shared
         )
 
-    def _flaky(self, flaky: Flaky) -> HistoryAlert:
-        row, hours, last = self.rows.get(flaky.id), self.wasted(flaky), flaky.failed[-1]
-        cost = (
-            f"{hours:,.{1 if hours >= 1 else 3}f} GPU-hours"
-            if hours
-            else format_duration(flaky.wasted_seconds)
-        )
-        lines = [f"{flaky.words}; that wasted {cost}"]
-        lines.append(f"last on {last.finished_at[:10]}: {_failure_words(last)}")
-        if self.is_quarantined(flaky.id):
-            return HistoryAlert(
-                "flaky", f"{flaky.id} (in quarantine)", lines, (), [flaky.id], needs_attention=False
-            )
+    def _flaky_alert(self, flaky: Flaky) -> HistoryAlert:
+        """Describe a flaky job, and how to quarantine it unless that has been done."""
+        hours = self.wasted_gpu_hours(flaky)
+        cost = gpu_hours(hours) if hours else format_duration(flaky.wasted_seconds)
+        last = flaky.failed[-1]
+        lines = [
+            f"{flaky.description}; that wasted {cost}",
+            f"last on {last.finished_at[:10]}: {_describe_failure(last)}",
+        ]
+        if flaky.id in self.quarantined_ids:
+            title = f"{flaky.id} (in quarantine)"
+            return HistoryAlert("flaky", title, lines, ids=[flaky.id], needs_attention=False, evidence=flaky)
+
+        row = self.rows.get(flaky.id)
         if row:
+            where = f"its row is at {row.source}"
             others = sum(other.block is row.block for other in self.rows.values()) - 1
-            shared = f", in a block with {counted(others, 'other job')}: give it one of its own" * bool(
-                others
-            )
-            lines.append(f"its row is at {row.source}{shared}")
-        return HistoryAlert("flaky", flaky.id, lines, [("add", quarantine_line(flaky))], [flaky.id])
+            if others:
+                where += f", in a block with {counted(others, 'other job')}: give it one of its own"
+            lines.append(where)
+        commands = [("add", quarantine_line(flaky))]
+        return HistoryAlert("flaky", flaky.id, lines, commands, [flaky.id], evidence=flaky)
 
-    def _healthy(self, job_id: str) -> HistoryAlert:
-        row = self.rows.get(job_id)
-        lines = [f"passed its last {self.healthy[job_id]} runs on {self.history.branch}"]
-        lines.append("remove its quarantine" + (f"; its row is at {row.source}" if row else ""))
-        return HistoryAlert("healthy", job_id, lines, (), [job_id])
-
-
-def _may_still_fail(job: JobHistory) -> bool:
-    """Say whether the job's last run on the default branch was of today's test and golden."""
-    return not job.is_accepted and bool(job.of_todays_test(job.on_default[-1:]))
+    def _healthy_alert(self, job_id: str) -> HistoryAlert:
+        """Describe a quarantined job that has recovered."""
+        advice = "remove its quarantine"
+        if job_id in self.rows:
+            advice += f"; its row is at {self.rows[job_id].source}"
+        lines = [f"passed its last {self.healthy[job_id]} runs on {self.history.branch}", advice]
+        return HistoryAlert("healthy", job_id, lines, ids=[job_id])
 
 
 def quarantine_line(flaky: Flaky) -> str:
-    return "quarantine: " + json.dumps(f"flaky, failed {len(flaky.failed)} of {flaky.runs} runs")
+    """Return the line of YAML that puts a flaky job in quarantine."""
+    reason = f"flaky, failed {len(flaky.failed)} of {len(flaky.runs)} runs"
+    return f"quarantine: {json.dumps(reason)}"
 
 
-def _failure_words(sample: Sample) -> str:
+def describe_commit(pipeline: RecordedPipeline) -> str:
+    """Return a pipeline's short commit and its subject, or the run's name if it has no commit."""
+    if not pipeline.commit:
+        return f"run {pipeline.run}"
+    return f"{pipeline.commit[:10]} {pipeline.subject}".strip()
+
+
+def format_value(value: float) -> str:
+    """Return a value with five significant digits, or a large one in full with separators."""
+    if 1e4 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:.5g}"
+
+
+def _last_run_is_current(job: JobHistory) -> bool:
+    """Return whether the job's last run on the default branch was of its current definition and golden."""
+    if job.is_accepted:
+        return False
+    return bool(job.only_current_definition(job.on_default[-1:]))
+
+
+def _bad_node_alert(bad: BadNode) -> HistoryAlert:
+    return HistoryAlert("bad node", f"{bad.node} on {bad.cluster} {bad.reason}", evidence=bad)
+
+
+def _name_or_count(ids: Sequence[str]) -> str:
+    """Return the id of a single job, or else the number of jobs."""
+    if len(ids) == 1:
+        return ids[0]
+    return counted(len(ids), "job")
+
+
+def _describe_failure(sample: Sample) -> str:
+    """Return the cause of one of a flaky job's failures. One that is not red is a hang that a retry hid."""
     if sample.is_deadlocked or not sample.is_red:
         return "a hang"
-    return sample.cause.words if sample.cause else "failed"
+    if sample.cause:
+        return sample.cause.words
+    return "failed"
 
 
-def shift_label(shift: Shift) -> str:
+def _shift_label(shift: Shift) -> str:
     if shift.trend.metric.kind is MetricKind.MEMORY:
         return "more memory" if shift.point.change > 0 else "less memory"
     return "slower" if shift.is_worse else "faster"
 
 
-def commit_words(pipeline: RecordedPipeline) -> str:
-    return f"{pipeline.commit[:10]} {pipeline.subject}".strip() if pipeline.commit else f"run {pipeline.run}"
+def _shift_lines(shared: SharedShift, history: History) -> list[str]:
+    """Return when a shift began, where its cause lies, and the two levels in one of its jobs."""
+    example = shared.example
+    trend = example.trend
+    point = example.point
+    first_run = shared.first_run_of(example, history)
+    start = f"{first_run.finished_at[:10]}, at {describe_commit(shared.pipeline)}"
+    runs_since = counted(len(trend.samples) - trend.samples.index(first_run), "run")
 
-
-def value_words(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"
-
-
-def _size(changes: Sequence[float]) -> str:
-    return percent(statistics.median(changes), "+")
-
-
-def _shift_lines(shared: SharedShift) -> Iterator[str]:
-    example, point = shared.example, shared.example.point
-    levels = f"from {value_words(point.before)} to {value_words(point.after)}"
-    runs = counted(len(example.trend.values) - point.at, "run")
-    whose = f" in {example.trend.id}" if len(shared.ids) > 1 else ""
+    levels = f"{trend.metric.name} went from {format_value(point.before)} to {format_value(point.after)}"
+    if trend.unit:
+        levels += f" {trend.unit}"
+    if len(shared.ids) > 1:
+        levels += f" in {trend.id}"
     if point.is_gradual:
-        yield f"a steady creep since {example.first.finished_at[:10]}, at {commit_words(shared.pipeline)}"
-        yield f"{example.trend.metric.name} went {levels}{whose} over {runs}; no one commit is the cause"
-        return
-    yield f"first seen on {example.first.finished_at[:10]}, at {commit_words(shared.pipeline)}"
-    good, bad = example.good.commit, example.bad.commit
+        return [f"a steady creep since {start}", f"{levels} over {runs_since}; no one commit is the cause"]
+
+    lines = [f"first seen on {start}"]
+    good = example.good.commit
+    bad = example.bad.commit
     if good and good == bad:
-        yield "that commit ran at both levels, so look at the machines, the image and the data"
+        lines.append("that commit ran at both levels, so look at the machines, the image and the data")
     elif good and example.bad.parent == good:
-        yield "the commit before it ran at the old level"
+        lines.append("the commit before it ran at the old level")
     elif good and bad:
-        yield f"the cause is after {good[:10]}, and no later than {bad[:10]}"
-    yield f"{example.trend.metric.name} went {levels}{whose}, {runs} ago"
+        lines.append(f"the cause is after {good[:10]}, and no later than {bad[:10]}")
+    lines.append(f"{levels}, {runs_since} ago")
+    return lines

@@ -1,11 +1,12 @@
-"""The history as text for a terminal, as Markdown and as JSON."""
+"""Renders the history as text for a terminal, as Markdown and as JSON."""
 
 from __future__ import annotations
 
 import json
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -13,220 +14,341 @@ import click
 from ci_gen.base.errors import shown
 from ci_gen.base.scalars import counted, percent
 from ci_gen.base.text import some
-from ci_gen.history.golden_log import GoldenLog, Move
+from ci_gen.history.flaky import Flaky
+from ci_gen.history.golden_log import GoldenLog, LevelChange
 from ci_gen.history.read import JobHistory
 from ci_gen.history.record import Sample
-from ci_gen.history.shifts import Trend
+from ci_gen.history.shifts import Shift, Trend
 from ci_gen.reports.escaping import code, duration, fenced, one_line, prose, shortened
-from ci_gen.reports.history_findings import HistoryAlert, HistoryReport, quarantine_line, value_words
+from ci_gen.reports.history_findings import HistoryAlert, HistoryReport, format_value, quarantine_line
 
-_IN_FULL = 10  # findings of each label
-_IN_BRIEF = 5
-_ROWS = 10
-_BARS = "▁▂▃▄▅▆▇█"
-_WIDTH = 50
-
-
-def terminal(report: HistoryReport) -> str:
-    def full(finding: HistoryAlert) -> str:
-        label = click.style(
-            finding.label.upper(), fg="green" if finding.label == "healthy" else "red", bold=True
-        )
-        lines = [*_lines(finding), *(f"{name}: {command}" for name, command in finding.commands)]
-        return "\n".join([f"{label} {one_line(finding.title)}", *(f"  {one_line(line)}" for line in lines)])
-
-    shown_in_full, brief = _chosen(report)
-    jobs = ["\n".join([click.style(one, bold=True), *job_lines(report, one)]) for one in report.asked]
-    return "\n\n".join(filter(None, [*jobs, *map(full, shown_in_full), "\n".join(brief), _last_line(report)]))
+_MAX_FULL_FINDINGS = 10  # of each label
+_MAX_BRIEF_FINDINGS = 5
+_MAX_TABLE_ROWS = 10
+_MAX_TABLE_METRICS = 4
+_SPARKLINE_BARS = "▁▂▃▄▅▆▇█"
+_SPARKLINE_WIDTH = 50
 
 
-def markdown(report: HistoryReport) -> str:
-    def full(finding: HistoryAlert) -> str:
-        lines = [*map(prose, _lines(finding)), *(f"{name}: {code(one)}" for name, one in finding.commands)]
-        return "\n".join(
-            [f"- **{finding.label}** {prose(finding.title)}", *(f"  - {line}" for line in lines)]
-        )
+def render_terminal(report: HistoryReport) -> str:
+    """Return the requested jobs, the findings and a last line that sums them up, with colours."""
+    paragraphs = []
+    for job_id in report.requested_ids:
+        paragraphs.append([click.style(job_id, bold=True), *_job_lines(report, job_id)])
 
-    shown_in_full, brief = _chosen(report)
-    jobs = [f"### {code(one)}\n\n{fenced(job_lines(report, one))}" for one in report.asked]
-    findings = "\n".join([*map(full, shown_in_full), *(f"- {prose(line)}" for line in brief)])
-    return "\n\n".join(filter(None, [f"## {report.headline}", prose(report.extent), findings, *jobs]))
+    full_findings, brief_lines = _select_findings(report)
+    for finding in full_findings:
+        colour = "green" if finding.label == "healthy" else "red"
+        label = click.style(finding.label.upper(), fg=colour, bold=True)
+        details = _detail_lines(finding)
+        details += [f"{name}: {command}" for name, command in finding.commands]
+        indented = [f"  {one_line(line)}" for line in details]
+        paragraphs.append([f"{label} {one_line(finding.title)}", *indented])
+    if brief_lines:
+        paragraphs.append(brief_lines)
+
+    if report.extent:
+        paragraphs.append([f"{click.style(report.headline, bold=True)}: {one_line(report.extent)}."])
+    elif not report.requested_ids:
+        paragraphs.append([f"{report.headline}."])
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)
 
 
-def _last_line(report: HistoryReport) -> str:
-    if not report.extent:
-        return "" if report.asked else f"{report.headline}."
-    return f"{click.style(report.headline, bold=True)}: {one_line(report.extent)}."
+def render_markdown(report: HistoryReport) -> str:
+    """Return a heading, the findings as a list, and then the requested jobs."""
+    full_findings, brief_lines = _select_findings(report)
+    items = []
+    for finding in full_findings:
+        items.append(f"- **{finding.label}** {prose(finding.title)}")
+        items += [f"  - {prose(line)}" for line in _detail_lines(finding)]
+        items += [f"  - {name}: {code(command)}" for name, command in finding.commands]
+    items += [f"- {prose(line)}" for line in brief_lines]
+
+    paragraphs = [f"## {report.headline}"]
+    if report.extent:
+        paragraphs.append(prose(report.extent))
+    if items:
+        paragraphs.append("\n".join(items))
+    for job_id in report.requested_ids:
+        paragraphs += [f"### {code(job_id)}", fenced(_job_lines(report, job_id))]
+    return "\n\n".join(paragraphs)
 
 
-def _chosen(report: HistoryReport) -> tuple[list[HistoryAlert], list[str]]:
-    """The findings to show in full, and lines for the others."""
-    full, seen = [], Counter[str]()
+def _select_findings(report: HistoryReport) -> tuple[list[HistoryAlert], list[str]]:
+    """Return the findings to show in full, and short lines that stand for the others."""
+    full = []
+    count_by_label: Counter[str] = Counter()
     for finding in report.findings:
-        seen[finding.label] += finding.needs_attention
-        if finding.needs_attention and seen[finding.label] <= _IN_FULL:
+        if finding.needs_attention and count_by_label[finding.label] < _MAX_FULL_FINDINGS:
+            count_by_label[finding.label] += 1
             full.append(finding)
-    others = [finding for finding in report.findings if not finding.needs_attention][:_IN_BRIEF]
-    brief = [
-        one_line(f"{one.label}: {one.title}")
-        + (f", at {one.pipeline.commit[:10]}" if one.pipeline and one.pipeline.commit else "")
-        for one in others
-    ]
-    if rest := len(report.findings) - len(full) - len(others):
-        brief.append(f"{rest:,} more are in --format html and json.")
-    return full, brief
+
+    minor = [finding for finding in report.findings if not finding.needs_attention]
+    brief_lines = []
+    for finding in minor[:_MAX_BRIEF_FINDINGS]:
+        line = one_line(f"{finding.label}: {finding.title}")
+        if finding.pipeline and finding.pipeline.commit:
+            line += f", at {finding.pipeline.commit[:10]}"
+        brief_lines.append(line)
+
+    left_out = len(report.findings) - len(full) - len(brief_lines)
+    if left_out:
+        brief_lines.append(f"{left_out:,} more are in --format html and json.")
+    return full, brief_lines
 
 
-def _lines(finding: HistoryAlert) -> list[str]:
-    return [*finding.lines, *([f"jobs: {some(finding.ids, 3)}"] if len(finding.ids) > 1 else [])]
+def _detail_lines(finding: HistoryAlert) -> list[str]:
+    """Return a finding's lines, and one that names its jobs if its title only counts them."""
+    lines = list(finding.lines)
+    if len(finding.ids) > 1:
+        lines.append(f"jobs: {some(finding.ids, 3)}")
+    return lines
 
 
-def job_lines(report: HistoryReport, job_id: str) -> list[str]:
-    job = next((job for job in report.history.jobs if job.id == job_id), None)
-    lines = [*_run_lines(report, job), ""] if job else []
-    lines += golden_lines(report.goldens[job_id]) if job_id in report.goldens else ["It has no golden."]
+# One job over time
+
+
+def _job_lines(report: HistoryReport, job_id: str) -> list[str]:
+    """Return indented lines on a job's trends, its newest runs and its golden."""
+    lines = []
+    job = report.history.jobs_by_id.get(job_id)
+    if job:
+        lines.append(_outcome_counts(job, report.history.branch))
+        lines += _trend_table(report.trends[job_id])
+        lines.append("")
+        lines += _run_table(job.samples[-_MAX_TABLE_ROWS:])
+        lines.append("")
+    if job_id in report.golden_logs:
+        lines += golden_lines(report.golden_logs[job_id])
+    else:
+        lines.append("It has no golden.")
     return [f"  {line}".rstrip() for line in lines]
 
 
-def _run_lines(report: HistoryReport, job: JobHistory) -> Iterator[str]:
-    outcomes = Counter(outcome_words(sample) for sample in job.on_default)
-    counts = ", ".join(f"{count:,} {words}" for words, count in outcomes.most_common()) or "no runs"
-    yield f"On {one_line(report.history.branch)}: {counts}."
-    trends = report.trends[job.id]
-    has_several = len({trend.cluster for trend in trends}) > 1
-    yield from _table(
-        [[one.metric.name + f" on {one.cluster}" * has_several, *_course(one)] for one in trends]
-    )
-    yield ""
-    metrics = list(dict.fromkeys(metric.name for one in job.samples[-_ROWS:] for metric in one.metrics))[:4]
+def _outcome_counts(job: JobHistory, branch: str) -> str:
+    """Return a sentence such as "On main: 18 passed, 2 failed."."""
+    outcomes = Counter(describe_status(sample) for sample in job.on_default)
+    counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
+    return f"On {one_line(branch)}: {counts or 'no runs'}."
+
+
+def _trend_table(trends: Sequence[Trend]) -> list[str]:
+    """Return a line for each trend, with a sparkline and its change from first to last."""
+    rows = []
+    for trend in trends:
+        heights = sparkline_heights(trend.values, _SPARKLINE_WIDTH)
+        bars = [_SPARKLINE_BARS[int(height * (len(_SPARKLINE_BARS) - 1))] for height in heights]
+        change = LevelChange(trend.metric.name, *trend.first_and_last_level)
+        rows.append([trend_name(trend, trends), "".join(bars), _describe_change(change)])
+    return _table(rows)
+
+
+def _run_table(samples: Sequence[Sample]) -> list[str]:
+    """Return a table with a row for each run, and a column for each of the first few metrics."""
+    names = []
+    for sample in samples:
+        names += [metric.name for metric in sample.metrics]
+    metrics = list(dict.fromkeys(names))[:_MAX_TABLE_METRICS]
+
     rows = [["finished", "commit", "branch", "outcome", "time", *metrics]]
-    for sample in job.samples[-_ROWS:]:
-        pipeline, values = sample.pipeline, _values(sample)
-        commit = (pipeline.commit or "")[:10] + " edited" * pipeline.dirty
-        rows.append([sample.finished_at[:16].replace("T", " "), commit, shortened(pipeline.branch, 20)])
-        rows[-1] += [outcome_words(sample), duration(sample.seconds)]
-        rows[-1] += [value_words(values[name]) if name in values else "" for name in metrics]
-    yield from _table(rows)
+    for sample in samples:
+        finished = sample.finished_at[:16].replace("T", " ")
+        commit = (sample.pipeline.commit or "")[:10]
+        if sample.pipeline.dirty:
+            commit += " edited"
+        branch = shortened(sample.pipeline.branch, 20)
+        values = {name: format_value(value) for name, value in _values_by_name(sample).items()}
+        row = [finished, commit, branch, describe_status(sample), duration(sample.seconds)]
+        row += [values.get(name, "") for name in metrics]
+        rows.append(row)
+    return _table(rows)
 
 
-def outcome_words(sample: Sample) -> str:
+def trend_name(trend: Trend, trends_of_job: Sequence[Trend]) -> str:
+    """Return the name of a trend's metric, with its cluster if the job has run on several."""
+    if any(other.cluster != trend.cluster for other in trends_of_job):
+        return f"{trend.metric.name} on {trend.cluster}"
+    return trend.metric.name
+
+
+def describe_status(sample: Sample) -> str:
+    """Return a run's status in words, such as "cluster fault"."""
     return sample.status.value.replace("_", " ")
 
 
-def _course(trend: Trend) -> list[str]:
-    bars = "".join(_BARS[int(height * (len(_BARS) - 1))] for height in smoothed(trend.values, _WIDTH))
-    return [bars, move_words(Move(trend.metric.name, *trend.ends))]
+def sparkline_heights(values: Sequence[float], max_count: int) -> list[float]:
+    """Downsample the values to heights from 0 to 1. A range under 5% of the level does not fill that."""
+    size = len(values)
+    count = min(size, max_count)
+    medians = []
+    for part in range(count):
+        medians.append(statistics.median(values[size * part // count : size * (part + 1) // count]))
 
-
-def smoothed(values: Sequence[float], most: int) -> list[float]:
-    """At most that many heights from 0 to 1, for a small picture. A range under 5% does not fill it."""
-    size, count = len(values), min(len(values), most)
-    parts = [
-        statistics.median(values[size * part // count : size * (part + 1) // count]) for part in range(count)
-    ]
-    low, high = min(parts), max(parts)
+    low = min(medians)
+    high = max(medians)
+    middle = (low + high) / 2
     span = max(high - low, abs(high) * 0.05) or 1
-    return [min(max(0.5 + (part - (low + high) / 2) / span, 0), 1) for part in parts]
-
-
-def move_words(move: Move) -> str:
-    if move.before == move.after:
-        return f"{value_words(move.after)}, unchanged"
-    change = f" ({percent(move.change, '+')})" if move.change else ""
-    return f"{value_words(move.before)} to {value_words(move.after)}{change}"
+    heights = [0.5 + (median - middle) / span for median in medians]
+    return [min(max(height, 0), 1) for height in heights]  # Rounding can put one just outside.
 
 
 def golden_lines(log: GoldenLog) -> list[str]:
-    since = f" since {log.versions[0].date}" if log.versions[0].date else ""
-    lines = [f"The golden {shown(log.path)} has had {counted(len(log.versions), 'version')}{since}. In all:"]
-    lines += _table([[move.metric, move_words(move)] for move in log.total()])
-    rows = []
-    first_shown = 0 if log.versions[0].reasons else 1
-    for number in range(max(len(log.versions) - _ROWS, first_shown), len(log.versions)):
-        version, moves = log.versions[number], log.moves(number)
-        sizes = [f"{move.metric} {percent(move.change, '+') if move.change else 'changed'}" for move in moves]
-        what = some(sizes, 3) or ("the same level" if version.numbers else "unreadable")
-        if number == 0:
-            what = "the first version"
-        what += "".join(f"; reason: {shortened(reason, 200)}" for reason in version.reasons)
-        rows.append([version.date, (version.commit or "")[:10], shortened(version.subject, 40), what])
-    lines += ["", *_table(rows)] if rows else []
+    """Return lines that say how far a golden has moved in all, and with each of its newest versions."""
+    versions = counted(len(log.versions), "version")
+    if log.versions[0].date:
+        versions += f" since {log.versions[0].date}"
+    lines = [f"The golden {shown(log.path)} has had {versions}. In all:"]
+    lines += _table([[change.metric, _describe_change(change)] for change in log.total_changes()])
+
+    # The first version changed nothing, so it only gets a row if it has a reason to show.
+    first_index = 0 if log.versions[0].reasons else 1
+    first_index = max(first_index, len(log.versions) - _MAX_TABLE_ROWS)
+    rows = [_version_row(log, index) for index in range(first_index, len(log.versions))]
+    if rows:
+        lines += ["", *_table(rows)]
+
     if log.unfetched:
-        versions = counted(log.unfetched, "more version")
-        lines.append(f"Git LFS could not fetch {versions}: 'git lfs fetch --all'.")
-    return (
-        lines + ["The clone is shallow, so it may have had more: 'git fetch --unshallow'."] * log.is_shallow
-    )
+        unfetched = counted(log.unfetched, "more version")
+        lines.append(f"Git LFS could not fetch {unfetched}: 'git lfs fetch --all'.")
+    if log.is_shallow:
+        lines.append("The clone is shallow, so it may have had more: 'git fetch --unshallow'.")
+    return lines
+
+
+def _version_row(log: GoldenLog, index: int) -> list[str]:
+    """Return the date, commit and subject of a golden's version, and what it changed."""
+    version = log.versions[index]
+    sizes = []
+    for change in log.changes_in(index):
+        size = percent(change.change, "+") if change.change else "changed"
+        sizes.append(f"{change.metric} {size}")
+
+    if index == 0:
+        description = "the first version"
+    elif sizes:
+        description = some(sizes, 3)
+    elif version.series:
+        description = "the same level"
+    else:
+        description = "unreadable"
+    for reason in version.reasons:
+        description += f"; reason: {shortened(reason, 200)}"
+    return [version.date, (version.commit or "")[:10], shortened(version.subject, 40), description]
+
+
+def _describe_change(change: LevelChange) -> str:
+    """Return a text such as "90 to 99 (+10%)"."""
+    if change.before == change.after:
+        return f"{format_value(change.after)}, unchanged"
+    text = f"{format_value(change.before)} to {format_value(change.after)}"
+    if change.change:
+        text += f" ({percent(change.change, '+')})"
+    return text
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [list(map(one_line, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    """Return the rows as indented lines with aligned columns."""
+    clean_rows = [list(map(one_line, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*clean_rows, strict=True)]
+    lines = []
+    for row in clean_rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  " + "  ".join(cells).rstrip())
+    return lines
 
 
-def _values(sample: Sample) -> dict[str, float]:
+def _values_by_name(sample: Sample) -> dict[str, float]:
     return {metric.name: value for metric, value in zip(sample.metrics, sample.values, strict=True)}
 
 
-def as_json(report: HistoryReport) -> str:
+# JSON
+
+
+def render_json(report: HistoryReport) -> str:
+    """Return all findings, and the runs and golden of each requested job. docs/history.md lists the keys."""
+    shifts = []
+    for number, shared in enumerate(report.shifts, 1):
+        shifts += [_shift_json(report, shift, number) for shift in shared.shifts]
+
     data: dict[str, Any] = {
         "runs": report.history.runs,
-        "shifts": [
-            {
-                "id": shift.trend.id,
-                "metric": shift.trend.metric.name,
-                "commit": shift.first.pipeline.commit,
-                "change": shift.point.change,
-                "before": shift.point.before,
-                "after": shift.point.after,
-                "good": shift.good.commit,
-                "bad": shift.bad.commit,
-                "cluster": shift.trend.cluster,
-                "worse": shift.is_worse,
-                "certain": shift.point.is_certain,
-                "gradual": shift.point.is_gradual,
-                "undone": shift.is_undone,
-                "finding": number,
-                "bisect": report.bisect_command(shift),
-            }
-            for number, shared in enumerate(report.shifts, 1)
-            for shift in shared.shifts
-        ],
-        "flaky": [
-            {
-                "id": flaky.id,
-                "runs": flaky.runs,
-                "failures": len(flaky.failed),
-                "wasted_gpu_hours": report.wasted(flaky),
-                "quarantined": report.is_quarantined(flaky.id),
-                "quarantine": quarantine_line(flaky),
-            }
-            for flaky in report.flaky
-        ],
-        "failing": [{"id": one.id, "commit": one.pipeline.commit} for one in report.failing.values()],
+        "shifts": shifts,
+        "flaky": [_flaky_json(report, flaky) for flaky in report.flaky],
+        "failing": [{"id": run.id, "commit": run.pipeline.commit} for run in report.failing.values()],
         "healthy": [{"id": job_id, "runs": runs} for job_id, runs in report.healthy.items()],
-        "nodes": list(map(vars, report.nodes)),
+        "nodes": [asdict(bad) for bad in report.bad_nodes],
     }
-    if report.asked:
-        data["jobs"] = [_job_json(report, job_id) for job_id in report.asked]
+    if report.requested_ids:
+        data["jobs"] = [_job_json(report, job_id) for job_id in report.requested_ids]
     return json.dumps(data, indent=2)
 
 
+def _shift_json(report: HistoryReport, shift: Shift, finding_number: int) -> dict[str, Any]:
+    return {
+        "id": shift.trend.id,
+        "metric": shift.trend.metric.name,
+        "commit": shift.first.pipeline.commit,
+        "change": shift.point.change,
+        "before": shift.point.before,
+        "after": shift.point.after,
+        "good": shift.good.commit,
+        "bad": shift.bad.commit,
+        "cluster": shift.trend.cluster,
+        "worse": shift.is_worse,
+        "certain": shift.point.is_certain,
+        "gradual": shift.point.is_gradual,
+        "undone": shift.is_undone,
+        "finding": finding_number,
+        "bisect": report.bisect_command(shift),
+    }
+
+
+def _flaky_json(report: HistoryReport, flaky: Flaky) -> dict[str, Any]:
+    return {
+        "id": flaky.id,
+        "runs": len(flaky.runs),
+        "failures": len(flaky.failed),
+        "wasted_gpu_hours": report.wasted_gpu_hours(flaky),
+        "quarantined": flaky.id in report.quarantined_ids,
+        "quarantine": quarantine_line(flaky),
+    }
+
+
 def _job_json(report: HistoryReport, job_id: str) -> dict[str, Any]:
-    samples = [sample for job in report.history.jobs if job.id == job_id for sample in job.samples]
-    runs = [
-        {name: getattr(sample.pipeline, name) for name in ("run", "commit", "branch", "dirty", "is_default")}
-        | {name: getattr(sample, name) for name in ("finished_at", "seconds", "cluster", "nodes", "url")}
-        | {"status": sample.status.value, "cause": sample.cause and sample.cause.value}
-        | {"values": _values(sample)}
-        for sample in samples
-    ]
-    golden: dict[str, Any] | None = None
-    if log := report.goldens.get(job_id):
-        total = [{**vars(move), "change": move.change} for move in log.total()]
-        golden = {"path": shown(log.path), "commits": [one.commit for one in log.versions], "total": total}
-        golden["reasons"] = [
-            {"commit": one.commit, "reason": text} for one in log.versions for text in one.reasons
-        ]
+    runs = []
+    if job_id in report.history.jobs_by_id:
+        runs = [_run_json(sample) for sample in report.history.jobs_by_id[job_id].samples]
+    golden = None
+    if job_id in report.golden_logs:
+        golden = _golden_json(report.golden_logs[job_id])
     return {"id": job_id, "runs": runs, "golden": golden}
+
+
+def _run_json(sample: Sample) -> dict[str, Any]:
+    return {
+        "run": sample.pipeline.run,
+        "commit": sample.pipeline.commit,
+        "branch": sample.pipeline.branch,
+        "dirty": sample.pipeline.dirty,
+        "is_default": sample.pipeline.is_default,
+        "finished_at": sample.finished_at,
+        "seconds": sample.seconds,
+        "cluster": sample.cluster,
+        "nodes": sample.nodes,
+        "url": sample.url,
+        "status": sample.status.value,
+        "cause": sample.cause.value if sample.cause else None,
+        "values": _values_by_name(sample),
+    }
+
+
+def _golden_json(log: GoldenLog) -> dict[str, Any]:
+    reasons = []
+    for version in log.versions:
+        reasons += [{"commit": version.commit, "reason": reason} for reason in version.reasons]
+    return {
+        "path": shown(log.path),
+        "commits": [version.commit for version in log.versions],
+        "total": [{**asdict(change), "change": change.change} for change in log.total_changes()],
+        "reasons": reasons,
+    }

@@ -1,6 +1,7 @@
 """Results and stores for the history's tests."""
 
 import hashlib
+import json
 from dataclasses import replace
 
 from ci_gen.compare.kinds import MetricKind
@@ -23,6 +24,10 @@ def commit_of(number):
     return hashlib.sha1(str(number).encode()).hexdigest()
 
 
+def job_named(test_case):
+    return JOB.replace("tiny", test_case)
+
+
 def result(job=JOB, time=1.0, status=Status.PASSED, nodes=("n1",), faults=(), cluster="local", **fields):
     """`faults` holds the nodes of each earlier attempt."""
     attempts = [Attempt(1, Cause.NODE_FAILURE, nodes=tuple(lost)) for lost in faults]
@@ -37,9 +42,17 @@ def result(job=JOB, time=1.0, status=Status.PASSED, nodes=("n1",), faults=(), cl
     return Result(job, status, cause=_CAUSES[status], **facts | fields)
 
 
-def write_store(root, pipelines, start=0, branch="main", subject="Change", **project):
-    """Each pipeline is a result or a list of them, at a commit of its own unless they name one."""
+def write_store(root, pipelines, start=0, branch="main", subject="Change", others=(), **project):
+    """Each pipeline is a result or a list of them, at a commit of its own unless they name one.
+
+    `others` are the test cases that the recipes have besides JOB's. `job_named` gives their ids.
+    """
     make_project(root, config=CONFIG, **project)
+    if others:
+        row = f"test_case: {json.dumps(list(others))}, environment: dev, scope: mr, platforms: dgx_h100"
+        recipe = f"spec: {{model: gpt, command: bash train.sh, gpus: 0}}\nproducts:\n  - {{{row}}}\n"
+        cases = {f"test_cases/gpt/{name}/model_config.yaml": "" for name in others}
+        write_files(root, {"recipes/others.yaml": recipe, **cases})
     for number, results in enumerate(pipelines, start):
         results = results if isinstance(results, list) else [results]
         commit, finished = (

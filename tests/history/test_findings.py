@@ -13,7 +13,7 @@ from ci_gen.history.changepoints import change_points
 from ci_gen.history.lookup import background, expected_seconds, good_commits
 from ci_gen.results.result import Cause, Status
 from ci_gen.results.summary import MetricSummary
-from tests.history.samples import commit_of, found, result, write_store
+from tests.history.samples import commit_of, found, job_named, result, write_store
 from tests.projects import GOLDEN, JOB, golden_text, make_project
 from tests.support import REPO, SHARED, commit_all, git, needs_shared, write_files
 
@@ -61,12 +61,11 @@ def test_a_quiet_history_is_one_line(root, cli):
 
 
 def test_a_shift_of_many_jobs_is_one_finding_and_another_is_its_own(root, cli):
-    jobs = {f"gpt/{n}": noisy([1] * 20 + [1.03] * 30, seed=n) for n in range(5)} | {
-        JOB: noisy([2] * 35 + [2.2] * 15)
-    }
-    write_store(
-        root, [[result(job, times[run], cluster="other") for job, times in jobs.items()] for run in range(50)]
-    )
+    others = [f"t{n}" for n in range(5)]
+    jobs = {job_named(name): noisy([1] * 20 + [1.03] * 30, seed=n) for n, name in enumerate(others)}
+    jobs[JOB] = noisy([2] * 35 + [2.2] * 15)
+    runs = [[result(job, times[run], cluster="other") for job, times in jobs.items()] for run in range(50)]
+    write_store(root, runs, others=others)
     shifts = {shift["id"]: shift for shift in found(cli)["shifts"]}
     assert {job: one["commit"] for job, one in shifts.items()} == {
         job: commit_of(35 if job == JOB else 20) for job in jobs
@@ -117,15 +116,15 @@ def test_flaky_tests_are_ranked_by_what_they_waste(root, cli):
 
         return [
             one(JOB, run == 4),
-            one("cpu", run in (2, 6)),
-            one("mended", run < 4),
-            one("unlucky", run == 4, status=Status.CLUSTER_FAULT),
+            one(job_named("cpu"), run in (2, 6)),
+            one(job_named("fixed"), run < 4),
+            one(job_named("unlucky"), run == 4, status=Status.CLUSTER_FAULT),
         ]
 
-    write_store(root, map(pipeline, range(10)), row="gpus: 8")
+    write_store(root, map(pipeline, range(10)), row="gpus: 8", others=["cpu", "fixed", "unlucky"])
     assert [
         (one["id"], one["runs"], one["failures"], one["wasted_gpu_hours"]) for one in found(cli)["flaky"]
-    ] == [(JOB, 10, 1, 2), ("cpu", 10, 2, 0)]
+    ] == [(JOB, 10, 1, 2), (job_named("cpu"), 10, 2, 0)]
     line = found(cli)["flaky"][0]["quarantine"]
     assert line in cli("history").out
     write_files(
@@ -216,7 +215,7 @@ def test_reports_learn_what_fails_on_the_default_branch_and_what_is_flaky(root, 
     red = [result(job, status=Status.FAILED) for job in (JOB, "flaky", "fine")]
     assert background(root, STORE, red, pytest.fail) == {
         JOB: (f"also failing on main, since {commit_of(4)[:10]} (3 runs)",),
-        "flaky": ("known to be flaky: failed 1 of 7 runs, and passed on the same inputs",),
+        "flaky": ("known to be flaky: failed 1 of its last 7 runs, and passed on the same inputs",),
     }
     assert (
         background(root, STORE, [replace(red[1], status=Status.CRASHED, cause=Cause.HANG)], pytest.fail) == {}
@@ -295,3 +294,44 @@ def test_another_statistic_is_no_shift(root, cli, statistic, shifts):
         root, [result()] * 20 + [result(summaries=later)] * 20, model_config="METRICS: [iteration-time]"
     )
     assert len(found(cli)["shifts"]) == shifts
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_job_that_was_removed_from_the_recipes_is_no_finding(root, cli, is_removed):
+    def pipeline(run):
+        flaky = Status.FAILED if run == 24 else Status.PASSED
+        return [
+            result(job_named("slower"), 1.1 if run >= 15 else 1.0),
+            result(job_named("flaky"), status=flaky, inputs="same"),
+            result(job_named("healthy"), quarantine="flaky"),
+        ]
+
+    write_store(root, map(pipeline, range(30)), others=["slower", "flaky", "healthy"])
+    recipe = root / "recipes/others.yaml"
+    recipe.write_text(recipe.read_text().replace("scope: mr", "scope: mr, quarantine: flaky"))
+    if is_removed:
+        recipe.unlink()
+    findings = found(cli)
+    assert [bool(findings[kind]) for kind in ("shifts", "flaky", "healthy")] == [not is_removed] * 3
+
+
+def test_a_flaky_test_says_which_runs_count_and_a_short_one_costs_minutes(root, cli):
+    statuses = [Status.FAILED if run % 50 == 10 else Status.PASSED for run in range(150)]
+    write_store(root, [result(status=status, inputs="same") for status in statuses], row="gpus: 1")
+    text = cli("history").out
+    assert "failed 2 of its last 100 runs" in text and "that wasted 30 GPU-minutes" in text
+
+
+@pytest.mark.parametrize(
+    ("earlier_unit", "words"), [("", "to 1.1 ms,"), ("ms", "to 1.1 ms,"), ("s", "to 1.1,")]
+)
+def test_a_unit_is_shown_unless_the_runs_disagree_on_it(root, cli, earlier_unit, words):
+    def timed(value, unit):
+        return result(
+            summaries=(MetricSummary("step-time", MetricKind.TIME, Better.LOWER, value, unit=unit),)
+        )
+
+    write_store(root, [timed(1.0, earlier_unit)] * 10 + [timed(1.1, "ms")] * 10)
+    for record in root.glob("store/*/*.json"):  # Earlier releases wrote no such key.
+        record.write_text(record.read_text().replace(',"unit":""', ""))
+    assert words in cli("history").out

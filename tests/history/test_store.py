@@ -159,7 +159,7 @@ def test_a_store_out_of_reach_gives_a_note_and_changes_no_verdict(root, cli, con
 
 
 def test_a_refused_push_names_the_token(root, cli, monkeypatch):
-    monkeypatch.setattr("ci_gen.history.branch.time.sleep", lambda _: None)
+    monkeypatch.setattr("ci_gen.history.branch_store.time.sleep", lambda _: None)
     head, remote = with_remote(root)
     write_files(remote, {"hooks/pre-receive": "#!/bin/sh\necho protected branch; exit 1\n"})
     (remote / "hooks/pre-receive").chmod(0o755)
@@ -259,3 +259,20 @@ def test_a_fault_of_the_cluster_is_kept_with_its_cause(root, cli):
     make_project(root, config=CONFIG)
     add(cli, root, result(status=Status.CLUSTER_FAULT, summaries=()))
     assert [(run["cause"], run["values"]) for run in runs(cli)] == [("node_failure", {})]
+
+
+def test_a_record_keeps_the_unit_that_the_log_named(root, cli):
+    source = "METRIC_SOURCE: {pattern: 'step=(?P<step>[0-9]+) step_time=(?P<step_time>[0-9]+)'}"
+    metrics = f"{source}\nMETRICS: [step_time]\nCHECKS: {{step_time: {{max: 500}}}}"
+    command = """command: 'for step in $(seq 9); do echo "step=$step step_time=400ms"; done'"""
+    make_project(root, model_config=metrics, spec=command, config=CONFIG, golden=False)
+    cli("run")
+    (record,) = root.glob("store/*/*.json")
+    assert [metric["unit"] for metric in json.loads(record.read_text())["metrics"][0]] == ["ms"]
+
+
+def test_the_page_of_a_job_that_never_ran_shows_its_golden(root, cli):
+    make_project(root, config=CONFIG)
+    commit_all(root)
+    page = cli("history", JOB, "--format", "html").out
+    assert "It has not run on the default branch." in page and "has had 1 version" in page

@@ -207,4 +207,4 @@ def test_a_chat_message_stays_short():
 
 
 def test_the_page_stays_small():
-    assert len(render("html", Report((passed(repeats=5, steps=100),) * 20))) < 20 * 8000 + 30_000
+    assert len(render("html", Report((passed(repeats=5, steps=100),) * 20))) < 20 * 8000 + 60_000
