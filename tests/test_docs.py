@@ -1,5 +1,6 @@
 """The manual's examples run, and it names what the product has."""
 
+import os
 import re
 import shlex
 import shutil
@@ -26,6 +27,8 @@ PAGES = [
 ]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 GUIDES_WITH_SESSIONS = [page for page in sorted(DOCS.glob("guides/*.md")) if "```console" in page.read_text()]
+PLUG_IN_GUIDE = DOCS / "guides/plug-ins.md"
+GUIDES_WITH_SESSIONS.remove(PLUG_IN_GUIDE)  # it has a test of its own
 
 
 def commands(command=top, words=()):
@@ -50,6 +53,28 @@ def test_the_tutorial_and_each_guide_go_as_printed(after_tutorial, tmp_path, pag
     root = tmp_path / "project"
     shutil.copytree(after_tutorial, root, symlinks=True)
     assert follow(page, root) > 0
+
+
+@pytest.mark.real  # pip downloads what it builds the package with
+@pytest.mark.xdist_group("manual")
+def test_the_guide_for_plug_ins_goes_as_printed(after_tutorial, tmp_path):
+    root = tmp_path / "project"
+    shutil.copytree(after_tutorial, root, symlinks=True)
+    site = str(tmp_path / "site")
+    assert follow(PLUG_IN_GUIDE, root, os.environ | {"PIP_TARGET": site, "PYTHONPATH": site}) > 0
+
+
+@pytest.mark.real
+@pytest.mark.xdist_group("slurm")
+def test_the_guide_for_clusters_submits_to_slurm(slurm, project, tmp_path, monkeypatch):
+    guide = DOCS / "guides/cluster.md"
+    write_files(project.root, named_files(DOCS / "tutorial.md") | named_files(guide))
+    write_files(tmp_path, {"bin/nvidia-smi": "#!/bin/sh\nyes 'NVIDIA H100' | head -8"})
+    (tmp_path / "bin/nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    doctor, launch = shell_lines(guide)
+    project.start(*doctor).exits(0)
+    assert "NO GOLDEN" in project.start(*launch).exits(1).text
 
 
 def test_the_readmes_first_commands_end_green(root, cli):
