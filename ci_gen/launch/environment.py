@@ -1,4 +1,7 @@
-"""Reads the environment that a job saw, and looks at the same environment again without running a job."""
+"""Reads the environment that a job saw, and inspects the same environment again without running a job.
+
+The environment is the image, the Pythons and their packages, the built programs and the hardware.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import re
 import shlex
 import shutil
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,177 +32,254 @@ from ci_gen.runscript.render import observer_library
 
 # A record may have been downloaded, so it must not be able to name just any program to start.
 _PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*t?")
+_IMAGE_DIGEST = re.compile(r"@(sha256:[0-9a-f]{64})$")
 
 
-class EnvironmentProbe:
-    """Observes environments for one command. Each question is asked once, however many jobs have it."""
+class EnvironmentInspector:
+    """Inspects the environments of one command's jobs. The jobs share the output of each shell command."""
 
     def __init__(self, snapshot: Snapshot, env: Mapping[str, str]) -> None:
         self._location = snapshot.location
         self._code_files = snapshot.files.keys()
         self._env = env
-        self._answers: dict[tuple[str, ...], str | None] = {}
+        self._command_outputs: dict[tuple[str, ...], str | None] = {}  # by host and arguments
         self._lock = threading.Lock()
 
-    def read(self, spec: JobSpec, attempt: Path, image_id: str | None) -> Environment:
-        """Return what an attempt's files say of its environment. `image_id` is what the launcher saw."""
+    # What a job saw
+
+    def read_attempt(self, spec: JobSpec, attempt: Path, image_id: str | None) -> Environment:
+        """Return the environment that is recorded in an attempt's folder.
+
+        `image_id` is the id that the launcher saw, if any. It takes precedence over the recorded one.
+        """
         output = attempt / "output" / spec.output_folder
         folder = output / "environment"
-        reported = self._reports(sorted(folder.glob("python-*")))
-        # Of several Pythons, the trainer's is taken to be the one with the most packages.
-        reported.sort(key=lambda report: -len(report.packages))
-        asked = self._reports(sorted(folder.glob("asked-*")))
-        use = spec.python
-        reports = reported if use.may_go_unseen else reported + asked
+        reports = self._python_reports(spec, folder)
+
+        python = spec.python
+        lacks_report = python.is_expected and not reports
+        is_complete = folder.is_dir() and not python.may_go_unseen and not lacks_report
+        gpus = detected_gpus(output, spec.job.tasks)
         environment = Environment(
             image_id=image_id or read_note(attempt / IMAGE_FILE),
-            gpu=", ".join(detected_gpus(output, spec.job.tasks)) or None,
+            gpu=", ".join(gpus) or None,
             driver=detected_driver(output, spec.job.tasks),
             cpu=read_note(folder / "cpu") or None,
-            is_complete=folder.is_dir() and not use.may_go_unseen and bool(reports or not use.is_expected),
-            programs=self._programs(spec),
+            is_complete=is_complete,
+            programs=self._program_ids(spec),
         )
-        environment = with_pythons(environment, [self._with_origin(spec, report) for report in reports])
-        if spec.cluster.common.host:
-            return environment
-        if spec.cluster.traits.is_this_machine:
-            is_visible = (
-                bool(environment.image_id)
-                if spec.image
-                else all(map(self._outlasts_job, environment.interpreters))
-            )
-        else:
-            # A scheduler's nodes share this machine's Python only if it looks the same from here.
-            now = self.look_again(spec, environment)
-            is_visible = now is not None and now.digest() == environment.digest()
-        return replace(environment, is_visible=is_visible)
+        reports = [self._mark_if_from_path(spec, report) for report in reports]
+        environment = with_pythons(environment, reports)
+        return replace(environment, is_visible=self._is_visible(spec, environment))
 
-    def look_again(self, spec: JobSpec, recorded: Environment) -> Environment | None:
+    def _python_reports(self, spec: JobSpec, folder: Path) -> list[PythonReport]:
+        """Return the reports on the job's Pythons, with the trainer's first."""
+        reports = self._read_reports(folder, "python-*")  # from the Pythons that the job started
+        # Of several Pythons, the trainer's is taken to be the one with the most packages.
+        reports.sort(key=lambda report: -len(report.packages))
+        if not spec.python.may_go_unseen:
+            reports += self._read_reports(folder, "asked-*")  # from those that the run script asked
+        return reports
+
+    def _read_reports(self, folder: Path, pattern: str) -> list[PythonReport]:
+        reports = []
+        for file in sorted(folder.glob(pattern)):
+            content = HERE.read(file, MIB) or b""
+            report = self._parse_report(os.fsdecode(content))
+            if report:
+                reports.append(report)
+        return reports
+
+    def _parse_report(self, text: str) -> PythonReport | None:
+        return PythonReport.parse(text, self._location.root, self._location.top)
+
+    def _mark_if_from_path(self, spec: JobSpec, report: PythonReport) -> PythonReport:
+        """Return the report, noting whether the job got this Python through the launcher's PATH."""
+        if spec.image or spec.cluster.common.host:
+            return report
+        executable = self._location.root.resolve() / report.interpreter.executable
+        on_path = self._which(executable.name)
+        is_on_path = on_path is not None and _in_same_folder(on_path, executable)
+
+        bin_folder = f"{executable.parent.parent.name}/bin/"  # such as ".venv/bin/"
+        is_named_by_job = any(bin_folder in text for text in job_texts(spec.job, spec.case))
+
+        interpreter = replace(report.interpreter, is_from_path=is_on_path and not is_named_by_job)
+        return replace(report, interpreter=interpreter)
+
+    def _is_visible(self, spec: JobSpec, environment: Environment) -> bool:
+        """Return whether this machine has the job's image or Pythons, and so would see them change."""
+        if spec.cluster.common.host:
+            return False
+        if not spec.cluster.traits.is_this_machine:
+            # A scheduler's nodes share this machine's Python only if it looks the same from here.
+            current = self.inspect_now(spec, environment)
+            return current is not None and current.digest() == environment.digest()
+        if spec.image:
+            return bool(environment.image_id)
+        return all(self._still_exists(interpreter) for interpreter in environment.interpreters)
+
+    def _still_exists(self, interpreter: Interpreter) -> bool:
+        """Return whether the Python is still there. One in the job's scratch space or copy is not."""
+        if not _is_python(interpreter.executable):
+            return False
+        names = (interpreter.executable, *interpreter.package_folders)
+        return all(os.path.exists(self._location.root / name) for name in names)
+
+    # What a job would see now
+
+    def inspect_now(self, spec: JobSpec, recorded: Environment) -> Environment | None:
         """Return a recorded environment as it is now, or None if it cannot be seen from here.
 
         The GPUs and the driver of a scheduler's nodes cannot be seen, and are taken to be as they were.
         """
-        recorded = replace(recorded, programs=self._programs(spec))
-        now: Environment | None = recorded
+        current = replace(recorded, programs=self._program_ids(spec))
         if spec.image:
             image_id = self.image_id(spec)
-            now = replace(recorded, image_id=image_id) if image_id else None
-        elif recorded.interpreters:
-            reports = [self._ask_python(spec, interpreter) for interpreter in recorded.interpreters]
-            now = with_pythons(recorded, [report for report in reports if report]) if all(reports) else None
-        if now is None or not spec.cluster.traits.is_this_machine:
-            return now
-        now = replace(now, cpu=self._bash(spec, "ci_gen_cpu") or None)
-        if recorded.gpu:
-            now = replace(
-                now, gpu=self._gpu_fact(spec, "name"), driver=self._gpu_fact(spec, "driver_version")
-            )
-        return now
+            if not image_id:
+                return None
+            current = replace(current, image_id=image_id)
+        else:
+            reports = []
+            for interpreter in recorded.interpreters:
+                report = self._inspect_python(spec, interpreter)
+                if report is None:
+                    return None
+                reports.append(report)
+            current = with_pythons(current, reports)
 
-    def image_id(self, spec: JobSpec, *, afresh: bool = False) -> str | None:
-        """Return what identifies the content of the job's image, if that can be known without a job."""
+        if not spec.cluster.traits.is_this_machine:
+            return current
+        cpu = self._run_with_observer(spec, "ci_gen_cpu")
+        current = replace(current, cpu=cpu or None)
+        if recorded.gpu:
+            gpu = self._query_gpus(spec, "name")
+            driver = self._query_gpus(spec, "driver_version")
+            current = replace(current, gpu=gpu, driver=driver)
+        return current
+
+    def image_id(self, spec: JobSpec, *, refresh: bool = False) -> str | None:
+        """Return what identifies the content of the job's image, if that can be known without a job.
+
+        With `refresh`, the container engine is asked again even if it has answered before.
+        """
         image = spec.image
         if not image:
             return None
+
         if spec.cluster.traits.is_this_machine:
             engine = spec.cluster.common.container
-            found = self._run(spec, engine, "image", "inspect", "--format", "{{.Id}}", image, afresh=afresh)
-            return f"sha256:{found.removeprefix('sha256:')}" if found else None
-        if pinned := re.search(r"@(sha256:[0-9a-f]{64})$", image):
+            command = (engine, "image", "inspect", "--format", "{{.Id}}", image)
+            engine_id = self._run(spec, command, refresh=refresh)
+            if not engine_id:
+                return None
+            return "sha256:" + engine_id.removeprefix("sha256:")
+
+        pinned = _IMAGE_DIGEST.search(image)
+        if pinned:
             return pinned[1]
+
         if is_image_file(image) and not spec.cluster.common.host:
-            # Hashing many gigabytes for each job would cost more than it tells.
+            # Its time and size stand for its content, since hashing many gigabytes for each job is too slow.
             stamp = stamp_of(self._location.root / image, follow_links=True)
-            return f"file:{stamp.modified // 1000:x}-{stamp.size:x}" if stamp else None
+            if stamp:
+                return f"file:{stamp.modified // 1000:x}-{stamp.size:x}"
         return None
 
-    def _programs(self, spec: JobSpec) -> dict[str, str] | None:
+    def _program_ids(self, spec: JobSpec) -> dict[str, str] | None:
         """Return the ids of the built programs that the job names. They are no part of the snapshot."""
         if not spec.uses_checkout:
             return None
-        found = {}
+        ids = {}
         for name in sorted(set(named_paths(spec.job, spec.case))):
-            path = self._location.root / name
-            if name in self._code_files:
+            if name in self._code_files or os.path.isabs(name):
                 continue
-            if os.path.isabs(name) or not os.path.isfile(path) or _PYTHON_NAME.fullmatch(path.name):
+            path = self._location.root / name
+            if not os.path.isfile(path) or _is_python(path.name):
                 continue
             if name.endswith((*SOURCE_SUFFIXES, ".so")) or os.access(path, os.X_OK):
-                found[name] = content_id(path)
-        return found
+                ids[name] = content_id(path)
+        return ids
 
-    def _outlasts_job(self, interpreter: Interpreter) -> bool:
-        """Say whether the Python is still there. One in the job's scratch space or copy is not."""
-        paths = (
-            self._location.root / name for name in (interpreter.executable, *interpreter.package_folders)
-        )
-        return bool(_PYTHON_NAME.fullmatch(os.path.basename(interpreter.executable))) and all(
-            map(os.path.exists, paths)
-        )
-
-    def _with_origin(self, spec: JobSpec, report: PythonReport) -> PythonReport:
-        if spec.image or spec.cluster.common.host:
-            return report
-        executable = self._location.root.resolve() / report.interpreter.executable
-        on_path = self._on_path(executable.name)
-        is_named = any(
-            f"{executable.parent.parent.name}/bin/" in text for text in job_texts(spec.job, spec.case)
-        )
-        is_from_path = on_path is not None and _is_same_path(on_path, executable) and not is_named
-        return replace(report, interpreter=replace(report.interpreter, is_from_path=is_from_path))
-
-    def _on_path(self, program: str) -> Path | None:
-        found = shutil.which(program, path=self._env.get("PATH"))
-        return Path(found) if found else None
-
-    def _reports(self, files: list[Path]) -> list[PythonReport]:
-        texts = (os.fsdecode(HERE.read(file, MIB) or b"") for file in files)
-        return [report for report in map(self._parse, texts) if report]
-
-    def _parse(self, text: str) -> PythonReport | None:
-        return PythonReport.parse(text, self._location.root, self._location.top)
-
-    def _ask_python(self, spec: JobSpec, interpreter: Interpreter) -> PythonReport | None:
-        if not _PYTHON_NAME.fullmatch(os.path.basename(interpreter.executable)):
+    def _inspect_python(self, spec: JobSpec, interpreter: Interpreter) -> PythonReport | None:
+        """Return a new report on the Python that the job would use in place of the recorded one."""
+        if not _is_python(interpreter.executable):
             return None
-
-        def path(name: str) -> str:
-            return shlex.quote(os.path.normpath(self._location.root.resolve() / name))
-
-        executable = self._location.root.resolve() / interpreter.executable
-        on_path = self._on_path(executable.name) if interpreter.is_from_path else executable
-        if on_path is None:
+        command = self._report_command(interpreter)
+        if command is None:
             return None
-        if not _is_same_path(on_path, executable):  # another environment is active
-            return self._parse(self._bash(spec, f'{shlex.quote(str(on_path))} -c "$ci_gen_observer"') or "")
-        # A folder that is gone was the job's own, such as one in its scratch space.
-        checks = [f"[[ -d {path(folder)} ]]" for folder in interpreter.package_folders]
-        folders = " ".join(map(path, interpreter.folders))
-        command = f'{path(interpreter.executable)} -I -S -c "$ci_gen_observer" {folders}'
-        return self._parse(self._bash(spec, " && ".join([*checks, command])) or "")
+        return self._parse_report(self._run_with_observer(spec, command))
 
-    def _gpu_fact(self, spec: JobSpec, name: str) -> str | None:
-        listed = self._run(spec, "nvidia-smi", f"--query-gpu={name}", "--format=csv,noheader") or ""
-        return ", ".join(dict.fromkeys(line.strip() for line in listed.splitlines())) or None
+    def _report_command(self, interpreter: Interpreter) -> str | None:
+        """Return the shell command that prints a Python's report, or None if PATH no longer has it."""
+        root = self._location.root.resolve()
+        if interpreter.is_from_path:
+            executable = root / interpreter.executable
+            on_path = self._which(executable.name)
+            if on_path is None:
+                return None
+            if not _in_same_folder(on_path, executable):
+                # Another virtual environment is active, so the job would use that one.
+                return f'{shlex.quote(str(on_path))} -c "$ci_gen_observer"'
 
-    def _bash(self, spec: JobSpec, command: str) -> str | None:
-        return self._run(spec, "bash", "-c", f"{observer_library()}\n{command}")
+        def quoted_path(name: str) -> str:
+            return shlex.quote(os.path.normpath(root / name))
 
-    def _run(self, spec: JobSpec, *argv: str, afresh: bool = False) -> str | None:
-        """Return what a command prints on the cluster's host, or None if it fails."""
+        # The command must fail if a folder is gone. It was the job's own, such as one in its scratch space.
+        steps = [f"[[ -d {quoted_path(folder)} ]]" for folder in interpreter.package_folders]
+        search_path = " ".join(quoted_path(folder) for folder in interpreter.folders)
+        steps.append(f'{quoted_path(interpreter.executable)} -I -S -c "$ci_gen_observer" {search_path}')
+        return " && ".join(steps)
+
+    def _query_gpus(self, spec: JobSpec, field: str) -> str | None:
+        """Return the distinct values that nvidia-smi gives for one field of the GPUs, joined by commas."""
+        command = ("nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader")
+        output = self._run(spec, command) or ""
+        values = dict.fromkeys(line.strip() for line in output.splitlines())
+        return ", ".join(values) or None
+
+    # Running commands
+
+    def _which(self, program: str) -> Path | None:
+        """Return where the launcher's PATH finds the program."""
+        path = shutil.which(program, path=self._env.get("PATH"))
+        if not path:
+            return None
+        return Path(path)
+
+    def _run_with_observer(self, spec: JobSpec, command: str) -> str:
+        """Return what a bash command prints, or "" if it fails. It can use the definitions in observe.sh."""
+        script = f"{observer_library()}\n{command}"
+        return self._run(spec, ("bash", "-c", script)) or ""
+
+    def _run(self, spec: JobSpec, argv: Sequence[str], *, refresh: bool = False) -> str | None:
+        """Return what a command prints on the cluster's host, or None if it fails. The answer is cached."""
         key = (spec.cluster.common.host, *argv)
         with self._lock:
-            if afresh or key not in self._answers:
-                try:
-                    host = open_backend(spec.cluster, self._env).host
-                    host.connect()
-                    reply = host.run(argv)
-                    self._answers[key] = os.fsdecode(reply.output).strip() if reply.ok else None
-                except (CiGenError, Unreachable):
-                    self._answers[key] = None
-            return self._answers[key]
+            if refresh or key not in self._command_outputs:
+                self._command_outputs[key] = self._run_uncached(spec, argv)
+            return self._command_outputs[key]
+
+    def _run_uncached(self, spec: JobSpec, argv: Sequence[str]) -> str | None:
+        try:
+            host = open_backend(spec.cluster, self._env).host
+            host.connect()
+            reply = host.run(argv)
+        except (CiGenError, Unreachable):
+            return None
+        if not reply.ok:
+            return None
+        return os.fsdecode(reply.output).strip()
 
 
-def _is_same_path(first: Path, second: Path) -> bool:
-    """Compare their folders. The Pythons of two virtual environments are links to the same program."""
+def _is_python(executable: str) -> bool:
+    """Return whether the file has the name of a Python interpreter."""
+    return bool(_PYTHON_NAME.fullmatch(os.path.basename(executable)))
+
+
+def _in_same_folder(first: Path, second: Path) -> bool:
+    """Return whether two programs are in the same folder.
+
+    Comparing the files would not do: the Pythons of two virtual environments are links to the same one.
+    """
     return first.parent.resolve() == second.parent.resolve()

@@ -8,7 +8,8 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base import git
@@ -21,182 +22,257 @@ from ci_gen.plan.spec import JobSpec
 from ci_gen.results.environment import Environment
 from ci_gen.results.names import OTHER_IDS_FILE
 
-_MOST_FILES = 250_000
-_CACHES = frozenset(
+_MAX_FILES = 250_000
+_CACHE_FOLDERS = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".gitlab-ci-local"}
 )
 # An absolute path of two parts or more, one from the home folder or the parent, or a log's name.
 _NAMED_PATH = re.compile(r"(?<![\w$}./:-])(?:(?:/[\w.+@-]+|~|\.\.)(?:/[\w.+@-]+)+|[\w./+@-]+\.(?:log|err)\b)")
-_OF_THE_SYSTEM = ("/dev/", "/proc/", "/sys/")
+_SYSTEM_FOLDERS = ("/dev/", "/proc/", "/sys/")
+_LIBRARY_SUFFIXES = (*SOURCE_SUFFIXES, ".so")
 
 
 class TooManyFiles(Exception):
     """The job can read more files than can be looked at in a few seconds."""
 
 
+@dataclass(frozen=True)
+class _Scan:
+    """The other files of a job, as they were when the command began."""
+
+    stamps: dict[str, Stamp]
+    digests: dict[str, str]  # of each group of files, by the words that name the group in a message
+
+
 class OtherFiles:
-    """The other files of one command's jobs, as they were when the command began."""
+    """The files beyond the snapshot that one command's jobs can read, as they were when it began.
+
+    A file's name is its path from the project's root if it lies in the repository, and else absolute.
+    """
 
     def __init__(self, planner: InputPlanner, specs: Sequence[JobSpec]) -> None:
+        config = planner.resolver.project.config
         self._planner = planner
         self._snapshot = planner.snapshot
-        config = planner.resolver.project.config
         self._root = config.root.resolve()
-        self._own_folders = tuple(
-            f"{folder.resolve()}/"
-            for folder in config.own_folders
-            if not self._root.is_relative_to(folder.resolve())
-        )
-        self._ids = ContentIds(config.results / OTHER_IDS_FILE)
-        self._stamps: dict[tuple[str, ...], dict[str, Stamp] | None] = {}
-        self._digests: dict[tuple[str, ...], dict[str, str]] = {}
-        self._first_ids: dict[str, str] = {}
-        self._libraries: dict[tuple[str, ...], dict[str, Stamp]] = {}
-        self._keys = {
-            spec.job.id: (str(spec.uses_checkout), *paths_beyond_code(spec, self._root)) for spec in specs
-        }
+        self._skipped_folders: tuple[str, ...] = _SYSTEM_FOLDERS
+        for folder in config.own_folders:
+            if not self._root.is_relative_to(folder.resolve()):
+                self._skipped_folders += (f"{folder.resolve()}/",)
+
+        self._content_ids = ContentIds(config.results / OTHER_IDS_FILE)
+        self._initial_ids: dict[str, str] = {}
+        self._libraries: dict[tuple[str, ...], dict[str, Stamp]] = {}  # by the folders that were searched
+        self._scans: dict[str, _Scan | None] = {}  # by job id; None if the job has too many files
+
+        # Jobs that can read the same places share one scan.
+        shared_scans: dict[tuple[object, ...], _Scan | None] = {}
         for spec in specs:
-            key = self._keys[spec.job.id]
-            if key not in self._stamps:
-                self._identify(spec, key)
-        self._ids.save()
+            places = (spec.uses_checkout, *paths_beyond_code(spec, self._root))
+            if places not in shared_scans:
+                shared_scans[places] = self._scan(spec)
+            self._scans[spec.job.id] = shared_scans[places]
+        self._content_ids.save()
 
     def digests(self, spec: JobSpec) -> dict[str, str]:
-        """Return digests of the job's other files, by their names in a message. Raises TooManyFiles."""
-        key = self._keys[spec.job.id]
-        if key not in self._digests:
-            raise TooManyFiles
-        return self._digests[key]
+        """Return a digest of each group of the job's other files, by its description. Raises TooManyFiles."""
+        return self._initial_scan(spec).digests
 
     def edits(self, spec: JobSpec) -> list[str]:
-        """Return those that changed since the command began, and are no job's output. Raises TooManyFiles."""
-        before = self._stamps[self._keys[spec.job.id]] or {}
+        """Return the files that changed since the command began, and are no output. Raises TooManyFiles."""
         outputs = self._snapshot.outputs
         assert outputs is not None
 
         def has_same_content(name: str) -> bool:
-            return not os.path.isabs(name) and content_id(self._root / name) == self._first_ids.get(name)
+            if os.path.isabs(name):
+                return False  # Its content was never read.
+            return content_id(self._root / name) == self._initial_ids.get(name)
 
-        return outputs.find_edits(FileChanges(before, self._list(spec), has_same_content, are_ignored=True))
+        before = self._initial_scan(spec).stamps
+        after = self._list_files(spec)
+        return outputs.find_edits(FileChanges(before, after, has_same_content, are_ignored=True))
 
-    def libraries(self, spec: JobSpec, environment: Environment, *, afresh: bool = False) -> dict[str, Stamp]:
-        """Return the stamps of the source files outside the project that the job's Python can import."""
+    def libraries(
+        self, spec: JobSpec, environment: Environment, *, refresh: bool = False
+    ) -> dict[str, Stamp]:
+        """Return the stamps of the source files outside the project that the job's Python can import.
+
+        The answer is cached, unless `refresh` is set. Raises TooManyFiles.
+        """
         if spec.image or spec.cluster.common.host:
             return {}
-        folders = [name for one in environment.interpreters for name in (*one.folders, *one.editable)]
-        if self._planner.is_in_ci:
-            # A runner installs packages anew for each job, and nobody edits them there.
-            folders = [name for name in folders if not name.endswith("-packages")]
-        outside = tuple(sorted({name for name in folders if os.path.isabs(name)}))
-        if afresh or outside not in self._libraries:
-            self._libraries[outside] = _bounded(self._source_files(outside))
-        return self._libraries[outside]
+        outside_folders = set()
+        for interpreter in environment.interpreters:
+            for folder in (*interpreter.folders, *interpreter.editable):
+                if self._planner.is_in_ci and folder.endswith("-packages"):
+                    continue  # A runner installs packages anew for each job, and nobody edits them there.
+                if os.path.isabs(folder):
+                    outside_folders.add(folder)
 
-    def _identify(self, spec: JobSpec, key: tuple[str, ...]) -> None:
+        folders = tuple(sorted(outside_folders))
+        if refresh or folders not in self._libraries:
+            self._libraries[folders] = _collect(self._importable_files(folders))
+        return self._libraries[folders]
+
+    def _initial_scan(self, spec: JobSpec) -> _Scan:
+        scan = self._scans[spec.job.id]
+        if scan is None:
+            raise TooManyFiles
+        return scan
+
+    def _scan(self, spec: JobSpec) -> _Scan | None:
+        """List and identify the job's other files. Return None if there are too many."""
         try:
-            stamps = self._stamps[key] = self._list(spec)
+            stamps = self._list_files(spec)
         except TooManyFiles:
-            self._stamps[key] = None
-            return
+            return None
+        return _Scan(stamps, self._group_digests(stamps))
+
+    def _group_digests(self, stamps: Mapping[str, Stamp]) -> dict[str, str]:
+        """Return a digest of the files in each top-level folder, and remember each file's id."""
         outputs = self._snapshot.outputs
         groups: dict[str, list[tuple[str, str]]] = {}
         for name, stamp in sorted(stamps.items()):
             if outputs and outputs.is_output(name, stamp):
                 continue
-            place = "outside the project" if name.startswith(("/", "../")) else f"in {name.partition('/')[0]}"
-            file_id = self._first_ids[name] = self._id_of(name, stamp)
-            groups.setdefault(f"ignored or linked files {place}", []).append((name, file_id))
-        self._digests[key] = {group: short_hash(repr(files), 32) for group, files in groups.items()}
+            file_id = self._file_id(name, stamp)
+            self._initial_ids[name] = file_id
+            groups.setdefault(_group_of(name), []).append((name, file_id))
+        return {group: short_hash(repr(files), 32) for group, files in groups.items()}
 
-    def _id_of(self, name: str, stamp: Stamp) -> str:
-        """A fresh checkout builds its files anew, so their content counts. Data elsewhere keeps its times."""
+    def _file_id(self, name: str, stamp: Stamp) -> str:
+        """Identify a file in the repository by its content, and any other by its size and times.
+
+        A fresh checkout builds its files anew, which changes their times. Data elsewhere keeps them.
+        """
         if os.path.isabs(name):
             return f"{stamp.size} {stamp.modified} {stamp.changed}"
-        return self._ids.of(self._root / name, stamp)
+        return self._content_ids.of(self._root / name, stamp)
 
-    def _list(self, spec: JobSpec) -> dict[str, Stamp]:
-        named = paths_beyond_code(spec, self._root)
-        starts = [*self._link_targets, *named]
+    def _list_files(self, spec: JobSpec) -> dict[str, Stamp]:
+        """Return the job's other files as they are now. Raises TooManyFiles."""
+        named_paths = paths_beyond_code(spec, self._root)
+        starts = [*self._link_targets, *named_paths]
         if spec.uses_checkout:
             starts += self._ignored_paths()
-        return _bounded(self._files_under(starts, named))
+        return _collect(self._files_under(starts, named_paths))
 
     def _ignored_paths(self) -> list[str]:
+        """Return what git ignores in the repository and its submodules. Without git, that is just .venv."""
         listing = self._snapshot.listing
-        if listing and listing.repositories:
-            top = self._snapshot.location.top.resolve()
-            folders = [top, *listing.repositories[1:]]
-            return [str(folder / name) for folder in folders for name in git.ignored_paths(folder)]
-        return [str(self._root / ".venv")]
+        if not listing or not listing.repositories:
+            return [str(self._root / ".venv")]
+        top = self._snapshot.location.top.resolve()
+        submodules = listing.repositories[1:]
+        paths = []
+        for repository in (top, *submodules):
+            for name in git.ignored_paths(repository):
+                paths.append(str(repository / name))
+        return paths
 
     @functools.cached_property
     def _link_targets(self) -> list[str]:
-        links = (name for name, file_id in self._snapshot.files.items() if file_id.startswith(git.LINK))
-        return [os.path.realpath(self._root / name) for name in links if not self._is_untested(name)]
+        """Where the snapshot's symbolic links lead."""
+        targets = []
+        for name, file_id in self._snapshot.files.items():
+            if file_id.startswith(git.LINK) and not self._is_untested(name):
+                targets.append(os.path.realpath(self._root / name))
+        return targets
 
-    def _files_under(self, starts: Iterable[str], named: Collection[str]) -> Iterator[tuple[str, Stamp]]:
-        """Yield each file with its name: from the project's root if it lies in the code, else absolute."""
+    def _files_under(
+        self, starts: Iterable[str], named_paths: Collection[str]
+    ) -> Iterator[tuple[str, Stamp]]:
+        """Yield the name and stamp of each file under these paths that the snapshot lacks, following links.
+
+        Caches and untested paths are left out. So are logs, unless they are among `named_paths`.
+        """
         top = f"{self._snapshot.location.top.resolve()}/"
         root = f"{self._root}/"
-        pending, seen = [os.path.normpath(path) for path in starts], set[str]()
+        pending = [os.path.normpath(path) for path in starts]
+        seen: set[str] = set()
         while pending:
             path = pending.pop()
-            if path in seen or os.path.basename(path) in _CACHES:
+            if path in seen or os.path.basename(path) in _CACHE_FOLDERS:
                 continue
-            if f"{path}/".startswith((*_OF_THE_SYSTEM, *self._own_folders)):
+            if f"{path}/".startswith(self._skipped_folders):
                 continue
             seen.add(path)
+
             name = path.removeprefix(root)
             if name == path and path.startswith(top):
                 name = os.path.relpath(path, root)
             if not os.path.isabs(name) and self._is_untested(name):
                 continue
+
             stamp = stamp_of(path)
-            if stamp is None:
+            if stamp is None:  # It is a folder, or it is missing.
                 pending += _children(path)
                 continue
-            if name not in self._snapshot.stamps and (path in named or not is_litter(name)):
+            if name not in self._snapshot.stamps and (path in named_paths or not is_litter(name)):
                 yield name, stamp
             if os.path.islink(path):
                 pending.append(os.path.realpath(path))
 
-    def _source_files(self, folders: Iterable[str]) -> Iterator[tuple[str, Stamp]]:
+    def _importable_files(self, search_path: Iterable[str]) -> Iterator[tuple[str, Stamp]]:
+        """Yield the path and stamp of each source file or extension in these folders' packages."""
         top = str(self._snapshot.location.top.resolve())
-        for start in folders:
+        for start in search_path:
             for folder, subfolders, names in os.walk(start):
-                importable = (name for name in subfolders if name.isidentifier() and name not in _CACHES)
-                subfolders[:] = [name for name in importable if f"{folder}/{name}" != top]
-                for path in (
-                    f"{folder}/{name}" for name in names if name.endswith((*SOURCE_SUFFIXES, ".so"))
-                ):
-                    if stamp := stamp_of(path, follow_links=True):
+                packages = [name for name in subfolders if name.isidentifier() and name not in _CACHE_FOLDERS]
+                # The snapshot covers the repository itself.
+                subfolders[:] = [name for name in packages if f"{folder}/{name}" != top]
+                for name in names:
+                    if not name.endswith(_LIBRARY_SUFFIXES):
+                        continue
+                    path = f"{folder}/{name}"
+                    stamp = stamp_of(path, follow_links=True)
+                    if stamp:
                         yield path, stamp
 
     def _is_untested(self, name: str) -> bool:
-        return bool(self._planner.reach.untested.matching(name))
+        return bool(self._planner.impact.untested.matching(name))
 
 
 def paths_beyond_code(spec: JobSpec, root: Path) -> list[str]:
-    """Return the paths in the job's settings that may lead beyond the code, if this machine has them."""
+    """Return the paths in the job's settings that may lead beyond the code, if it sees this machine's files.
+
+    The project's root and the folders above it are left out.
+    """
     if spec.image or spec.cluster.common.host:
         return []
-    text = " ".join([*job_texts(spec.job, spec.case), *map(str, spec.env.values())])
-    words = _NAMED_PATH.findall(os.path.expandvars(text))
-    paths = {os.path.realpath(root / os.path.expanduser(word)) for word in words}
-    return sorted(path for path in paths if not root.is_relative_to(path))
+    texts = list(job_texts(spec.job, spec.case))
+    texts += [str(value) for value in spec.env.values()]
+    expanded_text = os.path.expandvars(" ".join(texts))
+
+    paths = set()
+    for word in _NAMED_PATH.findall(expanded_text):
+        path = os.path.realpath(root / os.path.expanduser(word))
+        if not root.is_relative_to(path):
+            paths.add(path)
+    return sorted(paths)
+
+
+def _group_of(name: str) -> str:
+    """Return the words that name a file's group in a message. They are also a key of stored inputs."""
+    if name.startswith(("/", "../")):
+        return "ignored or linked files outside the project"
+    top_folder = name.partition("/")[0]
+    return f"ignored or linked files in {top_folder}"
 
 
 def _children(folder: str) -> list[str]:
+    """Return the paths in a folder, or none if it cannot be listed."""
     try:
         return [f"{folder}/{name}" for name in os.listdir(folder)]
     except OSError:
         return []
 
 
-def _bounded(files: Iterable[tuple[str, Stamp]]) -> dict[str, Stamp]:
-    found = {}
+def _collect(files: Iterable[tuple[str, Stamp]]) -> dict[str, Stamp]:
+    """Return the stamps by name. Raise TooManyFiles as soon as there are more than the limit."""
+    stamps = {}
     for name, stamp in files:
-        found[name] = stamp
-        if len(found) > _MOST_FILES:
+        stamps[name] = stamp
+        if len(stamps) > _MAX_FILES:
             raise TooManyFiles
-    return found
+    return stamps

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import os
 import threading
 from collections.abc import Sequence
@@ -19,8 +20,8 @@ from ci_gen.base.yamlfile import position_of
 from ci_gen.golden.read import Golden, load_golden
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.launch.checkout import take_snapshot
+from ci_gen.launch.code_versions import CodeVersions
 from ci_gen.launch.measure import workload_of
-from ci_gen.launch.versions import CodeVersions
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.at_commit import ProjectAtCommit, open_commit
 from ci_gen.plan.job import Job
@@ -34,17 +35,22 @@ from ci_gen.results.names import run_id
 from ci_gen.submit.interface import SubmitContext
 from ci_gen.submit.session import ClusterSession
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class ProbeRequest:
-    """Asks for a job at another commit, which reads no golden and leaves the job's own records alone."""
+    """Asks for a job to be run at another commit, as `bisect` and `explain` do.
+
+    Such a probe reads no golden, and leaves the job's own records alone.
+    """
 
     commit: str
-    results: Path
+    results: Path  # takes the place of the project's results folder
     working_tree: Snapshot
-    reference: tuple[Measurements, ...]
+    reference: tuple[Measurements, ...]  # the runs that it is compared with
     reference_name: str
-    with_same_as: bool = False  # such a job is compared with its reference at that commit
+    with_same_as: bool = False  # a job with SAME_AS is compared with its reference at that commit
     as_today: bool = False  # it runs today's definition of the test, even if the commit has its own
     is_of_working_tree: bool = False  # it runs a copy of the working tree, to be compared with the commit
     tracing: Tracing | None = None
@@ -52,23 +58,30 @@ class ProbeRequest:
 
 @dataclass(frozen=True)
 class ResolvedJob:
+    """A job whose settings are resolved and checked."""
+
     spec: JobSpec
     own_spec: JobSpec  # without the other side of --against; it is what the job's inputs are made from
-    request: str  # what would be submitted
+    request: str  # what would be submitted, as a dry run prints it
 
 
 def dry_run(jobs: Sequence[Job], project: Project, options: RunOptions) -> list[ResolvedJob]:
     """Resolve the jobs as a run would. The code's files are read only if a copy needs their names."""
     config = project.config
     may_need_copy = options.against or any(job.recipe.script for job in jobs)
-    snapshot = take_snapshot(config) if may_need_copy else Snapshot(CodeLocation.find(config.root))
-    return resolve_jobs(
-        [(job, options) for job in jobs], Resolver(project), snapshot, base_commit(project, options)
-    )
+    if may_need_copy:
+        snapshot = take_snapshot(config)
+    else:
+        snapshot = Snapshot(CodeLocation.find(config.root))
+    requests = [(job, options) for job in jobs]
+    return resolve_jobs(requests, Resolver(project), snapshot, base_commit(project, options))
 
 
 def base_commit(project: Project, options: RunOptions) -> str | None:
-    return git.branch_point(project.config.root, options.against) if options.against else None
+    """Return the commit that --against compares with, or None without that option."""
+    if not options.against:
+        return None
+    return git.branch_point(project.config.root, options.against)
 
 
 def resolve_jobs(
@@ -79,27 +92,46 @@ def resolve_jobs(
     probe: ProbeRequest | None = None,
     stop: threading.Event | None = None,
 ) -> list[ResolvedJob]:
-    """Resolve each job that is not skipped. Raises the problems of all jobs at once."""
+    """Resolve each job that is not skipped. Raise one InputError with the problems of all jobs.
+
+    `base` is the commit that --against compares with.
+    """
     project = resolver.project
     results = probe.results if probe else project.config.results
+    revision = probe.commit if probe else base
     context = new_context(project, Exporter(snapshot), threading.Event())
+
+    @functools.cache
+    def code_paths() -> CodePaths:
+        return CodePaths.of(snapshot, snapshot.location.top.resolve())
+
+    def resolve_job(job: Job, options: RunOptions, commit: ProjectAtCommit | None) -> ResolvedJob:
+        todays_spec = resolver.resolve(job, options)
+        Signatures(todays_spec.cluster.common.fault_signatures)  # This raises for an invalid pattern.
+
+        spec = todays_spec
+        if commit and probe:
+            spec = _probe_spec(todays_spec, commit, resolver, probe)
+        elif commit and not todays_spec.case.not_compared:
+            spec = against_commit(todays_spec, commit, resolver)
+        if any(needs_own_copy(submitted) for submitted in spec.with_reference):
+            spec = in_own_copy(spec, code_paths())
+
+        request = _render_request(spec, JobFolder.of(results, job.id), context)
+        own_spec = spec if probe else todays_spec
+        return ResolvedJob(spec, own_spec, request)
+
     resolved = []
     problems: list[Problem] = []
     with contextlib.ExitStack() as stack:
-        revision = probe.commit if probe else base
-        commit = stack.enter_context(open_commit(project, snapshot, revision, stop)) if revision else None
-        code_paths = functools.cache(lambda: CodePaths.of(snapshot, snapshot.location.top.resolve()))
+        commit = None
+        if revision:
+            commit = stack.enter_context(open_commit(project, snapshot, revision, stop))
         for job, options in jobs:
             if job.skip:
                 continue
             try:
-                today = resolver.resolve(job, options)
-                Signatures(today.cluster.common.fault_signatures)  # raises for a pattern that is invalid
-                spec = _with_commit(today, commit, resolver, probe) if commit else today
-                if any(map(needs_own_copy, spec.with_reference)):
-                    spec = in_own_copy(spec, code_paths())
-                request = _request(spec, JobFolder.of(results, job.id), context)
-                resolved.append(ResolvedJob(spec, spec if probe else today, request))
+                resolved.append(resolve_job(job, options, commit))
             except InputError as error:
                 problems += error.problems
     if problems:
@@ -107,61 +139,74 @@ def resolve_jobs(
     return resolved
 
 
+def _probe_spec(
+    todays_spec: JobSpec, commit: ProjectAtCommit, resolver: Resolver, probe: ProbeRequest
+) -> JobSpec:
+    """Return the spec of the job as the probe asks for it: in a copy of the commit or of the working tree."""
+    if probe.is_of_working_tree:
+        spec = beside_commit(todays_spec, commit, resolver)
+    else:
+        spec = at_commit(todays_spec, commit, resolver, probe.as_today)
+    spec = replace(spec, tracing=probe.tracing)
+    if probe.with_same_as and todays_spec.same_as:
+        same_as = at_commit(todays_spec.same_as, commit, resolver, probe.as_today)
+        spec = replace(spec, same_as=same_as)
+    return spec
+
+
+def _render_request(spec: JobSpec, folder: JobFolder, context: SubmitContext) -> str:
+    """Return the text of what would be submitted for the job, after that for its SAME_AS reference."""
+    versions = CodeVersions(context.exporter, [spec], folder.path.parent)
+    requests = []
+    for submitted in spec.with_reference:
+        session = ClusterSession(workload_of(submitted, versions), folder, context)
+        requests.append(session.dry_run)
+    return "\n".join(requests)
+
+
 def check_hosts(specs: Sequence[JobSpec]) -> None:
-    """Refuse the jobs whose script would alter a machine that others use too."""
+    """Raise if a job's script was written for a container, but would run directly on a machine."""
     problems = []
-    for spec in (one for job in specs for one in job.with_reference):
-        if spec.endangers_host:
-            message = (
-                f"the script of {spec.job.id} was written for a container, and would alter this machine: "
-                f"{spec.job.recipe.container_sign}"
-            )
-            hint = (
-                f"Give the job an image, and cluster '{spec.cluster.name}' a 'container'. If the machine is "
-                "itself a throw-away container, set 'disposable: true' on the cluster."
-            )
-            problems.append(Problem(message, hint, position_of(spec.job.recipe.script) or spec.job.source))
+    for spec in specs:
+        for submitted in spec.with_reference:
+            if submitted.endangers_host:
+                problems.append(_missing_container_problem(submitted))
     if problems:
         raise InputError(*problems)
 
 
+def _missing_container_problem(spec: JobSpec) -> Problem:
+    job = spec.job
+    message = (
+        f"the script of {job.id} was written for a container, and would alter this machine: "
+        f"{job.recipe.container_sign}"
+    )
+    hint = (
+        f"Give the job an image, and cluster '{spec.cluster.name}' a 'container'. If the machine is "
+        "itself a throw-away container, set 'disposable: true' on the cluster."
+    )
+    return Problem(message, hint, position_of(job.recipe.script) or job.source)
+
+
 def golden_of(spec: JobSpec) -> Golden | None:
-    """Read the job's golden. Raises for whatever would keep a run from being judged."""
+    """Return the job's golden, or None if it has none. Raise for whatever would keep it from being judged."""
     case = spec.case
     case.check_metrics()
     if spec.golden_path is None:
         return None
     try:
         golden = load_golden(spec.golden_path, spec.job.platform.name, case.checks.wanted)
-        golden.reference(case.checks.metrics)
+        golden.reference(case.checks.metrics)  # This raises if the golden does not fit the test.
     except InputError:
-        if spec.base:
-            return None  # --against needs no golden, so one that does not fit counts as none
-        raise
+        if not spec.base:
+            raise
+        logger.debug("%s: its golden is unusable, and --against does without it", spec.job.id)
+        return None
     return golden
 
 
 def new_context(project: Project, exporter: Exporter, stop: threading.Event) -> SubmitContext:
+    """Return the context for submitting a project's jobs with this process's variables."""
     config = project.config
-    return SubmitContext(config.root, exporter, run_id(os.environ), os.environ, stop, results=config.results)
-
-
-def _with_commit(
-    today: JobSpec, commit: ProjectAtCommit, resolver: Resolver, probe: ProbeRequest | None
-) -> JobSpec:
-    if probe is None:
-        return today if today.case.not_compared else against_commit(today, commit, resolver)
-    if probe.is_of_working_tree:
-        spec = beside_commit(today, commit, resolver)
-    else:
-        spec = at_commit(today, commit, resolver, probe.as_today)
-    spec = replace(spec, tracing=probe.tracing)
-    if probe.with_same_as and today.same_as:
-        return replace(spec, same_as=at_commit(today.same_as, commit, resolver, probe.as_today))
-    return spec
-
-
-def _request(spec: JobSpec, folder: JobFolder, context: SubmitContext) -> str:
-    versions = CodeVersions(context.exporter, [spec], folder.path.parent)
-    sessions = (ClusterSession(workload_of(one, versions), folder, context) for one in spec.with_reference)
-    return "\n".join(session.dry_run for session in sessions)
+    run = run_id(os.environ)
+    return SubmitContext(config.root, exporter, run, os.environ, stop, results=config.results)

@@ -20,63 +20,92 @@ from ci_gen.plan.spec import JobSpec
 
 @dataclass(frozen=True)
 class StoredRun:
-    text: str  # as in a candidate
+    """The values of one run of the trainer. It is stored as JSON."""
+
+    text: str  # as in a candidate file
     warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class StoredValues:
+    """The values of all runs of a job. It is stored as JSON."""
+
     metrics: tuple[str, ...]
     source: str  # the METRIC_SOURCE that they were read with
     runs: tuple[tuple[StoredRun, ...], ...]  # for each repeat the full run, and then any resumed one
 
     @classmethod
     def of(cls, spec: JobSpec, judgement: Judgement) -> StoredValues | None:
-        """Return None unless every run finished, and its stored form would have all of its values."""
-        checks, schedule = spec.case.checks, spec.schedule
-        expected = schedule.loops * (1 if judgement.is_overwritten else schedule.repeats_expected)
-        if judgement.crash or judgement.is_stopped or judgement.score.is_cut:
+        """Return an attempt's values, or None unless every run finished and can be stored without loss."""
+        if not _has_all_repeats(spec, judgement):
             return None
-        if not len(judgement.score.complete) == len(judgement.repeats) >= expected:
-            return None
-        stored = []
+        checks = spec.case.checks
+        stored_repeats = []
         for repeat in judgement.repeats:
-            runs = [repeat.full, repeat.resumed] if spec.case.kind.resumes else [repeat.full]
-            usable = [run for run in runs if run and _can_be_stored(run, checks, judgement.is_rejected)]
-            if len(usable) < len(runs):
-                return None
-            stored.append(
-                tuple(StoredRun(candidate_text(run.values, checks), run.values.warnings) for run in usable)
-            )
-        return cls(checks.metrics, repr(checks.source), tuple(stored))
+            runs: list[Measured | None] = [repeat.full]
+            if spec.case.kind.resumes:
+                runs.append(repeat.resumed)
+
+            stored_runs = []
+            for run in runs:
+                if run is None or not _can_be_stored(run, checks, judgement.is_rejected):
+                    return None
+                stored_runs.append(StoredRun(candidate_text(run.values, checks), run.values.warnings))
+            stored_repeats.append(tuple(stored_runs))
+        return cls(checks.metrics, repr(checks.source), tuple(stored_repeats))
 
     @classmethod
     def parse(cls, text: str) -> StoredValues:
-        """Raises ValueError for text that does not hold such values."""
+        """Read what `text()` wrote. Raise ValueError for any other text."""
         return from_json(cls, json.loads(text))
 
     def text(self) -> str:
+        """Return the values as JSON."""
         return json.dumps(to_json(self))
 
     def can_be_judged_by(self, checks: Checks) -> bool:
+        """Return whether these values have each metric that the checks judge, from the same source."""
         return self.source == repr(checks.source) and set(checks.metrics) <= set(self.metrics)
 
     def repeats(self, checks: Checks) -> tuple[Repeat, ...]:
+        """Return the values as if they had been read from the output of a job that ended well."""
         repeats = []
         for number, runs in enumerate(self.runs, 1):
-            full, *resumed = (_measured(run, checks) for run in runs)
-            repeats.append(Repeat(number, full, resumed[0] if resumed else None))
+            full = _read_run(runs[0], checks)
+            resumed = None
+            if len(runs) > 1:
+                resumed = _read_run(runs[1], checks)
+            repeats.append(Repeat(number, full, resumed))
         return tuple(repeats)
 
 
+def _has_all_repeats(spec: JobSpec, judgement: Judgement) -> bool:
+    """Return whether each repeat that was planned began, and each one that began is complete."""
+    if judgement.crash or judgement.is_stopped or judgement.score.is_cut:
+        return False
+    expected = spec.schedule.loops
+    if not judgement.is_overwritten:
+        expected *= spec.schedule.repeats_expected
+    begun = len(judgement.repeats)
+    return begun >= expected and len(judgement.score.complete) == begun
+
+
 def _can_be_stored(run: Measured, checks: Checks, is_rejected_by_script: bool) -> bool:
-    series = run.values.series
-    # The text of a longer curve would be downsampled, and a rule could then miss a value.
-    fits = all(len(one.values) <= CANDIDATE_VALUES // len(checks.metrics) for one in series.values())
-    return fits and set(checks.metrics) <= series.keys() and (run.is_finished or is_rejected_by_script)
+    """Return whether the run got to its end, has each judged metric, and fits into a candidate file."""
+    if not run.is_finished and not is_rejected_by_script:
+        return False
+    all_series = run.values.series
+    if not set(checks.metrics) <= all_series.keys():
+        return False
+    for series in all_series.values():
+        # The text of a longer curve would be downsampled, and a rule could then miss a value.
+        if len(series.values) > CANDIDATE_VALUES // len(checks.metrics):
+            return False
+    return True
 
 
-def _measured(run: StoredRun, checks: Checks) -> Measured:
+def _read_run(run: StoredRun, checks: Checks) -> Measured:
+    """Read a stored run back. It goes through a file, since the readers of metrics take only those."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "candidate.json")
         path.write_text(run.text, encoding="utf-8")

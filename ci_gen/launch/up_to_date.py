@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,181 +21,243 @@ from ci_gen.results.folder import JobFolder
 from ci_gen.results.records import Record, records_of
 from ci_gen.results.result import Cause, Result, Status
 
+logger = logging.getLogger(__name__)
+
 
 def as_of_now(
     results: Sequence[Result], results_folder: Path, planner: InputPlanner, has_faults: bool
 ) -> list[Result]:
-    """Return what the records say of each job for the working tree.
+    """Return, for each job's latest result, the result that stands for the working tree.
 
+    That is the result itself, the same marked as out of date, or an earlier one that had today's inputs.
     `has_faults` says that some recipes could not be read, so that a job may only seem to be gone.
     """
     checked = []
     for result in results:
         folder = folder_of(results_folder, result.id) or JobFolder.of(results_folder, result.id)
-        is_gone = result.snapshot and result.status is Status.PASSED and not planner.rows_of(result.id)
-        if not is_gone or _ran_this_very_commit(result, planner):
-            checked.append(_as_of_now(Record(result, folder), planner))
-        elif has_faults:
-            checked.append(_out_of_date(result, "its recipe cannot be read now"))
-        else:
-            checked.append(replace(_out_of_date(result, "no recipe has this job now"), status=Status.SKIPPED))
-    checked = [_with_todays_quarantine(result, planner) for result in checked]
-    if planner.snapshot.commit is None and planner.is_in_ci:
+        current = _current_result(Record(result, folder), planner, has_faults)
+        checked.append(_with_todays_quarantine(current, planner))
+    if planner.is_in_ci and planner.snapshot.commit is None:
+        # Without git, the results could not be compared with this checkout.
         return as_of_newest(checked)
     return checked
 
 
 def as_of_newest(results: Sequence[Result]) -> list[Result]:
     """Mark the passes that ran other code than the newest result, for a report with no project at hand."""
-    known = [result for result in results if result.job_inputs]
-    if not known:
+    results_with_inputs = [result for result in results if result.job_inputs]
+    if not results_with_inputs:
         return list(results)
-    newest = max(known, key=lambda result: (result.finished_at, result.finished_ms))
-    reason = f"it ran other code than {newest.id}, which finished last"
-    return [
-        _out_of_date(result, reason)
-        if result.status is Status.PASSED and result.job_inputs and _version(result) != _version(newest)
-        else result
-        for result in results
-    ]
+    newest = max(results_with_inputs, key=lambda result: (result.finished_at, result.finished_ms))
+
+    checked = []
+    for result in results:
+        is_checked_pass = result.status is Status.PASSED and result.job_inputs
+        if is_checked_pass and _code_version(result) != _code_version(newest):
+            result = _out_of_date(result, f"it ran other code than {newest.id}, which finished last")
+        checked.append(result)
+    return checked
 
 
 def matches_todays_golden(record: Record, spec: JobSpec) -> bool:
-    """Say whether the record's values pass against the job's golden as it is now."""
+    """Return whether the record's values pass against the job's golden as it is now."""
     checks = spec.case.checks
     try:
         golden = golden_of(spec)
-        runs = [
-            read_measurements(record.folder.path / Path(name).name, checks.wanted)
-            for name in record.result.candidates
-        ]
-        if golden is None or not runs:
+        if golden is None or not record.result.candidates:
             return False
         reference = golden.reference(checks.metrics)
-        return all(compare(reference, run, checks, length=spec.case.train_steps).passed for run in runs)
+        for name in record.result.candidates:
+            run = read_measurements(record.folder.path / Path(name).name, checks.wanted)
+            verdict = compare(reference, run, checks, length=spec.case.train_steps)
+            if not verdict.passed:
+                return False
     except InputError:
         return False
+    return True
 
 
-def _as_of_now(latest: Record, planner: InputPlanner) -> Result:
+def _current_result(latest: Record, planner: InputPlanner, has_faults: bool) -> Result:
+    """Return the result that stands for one job now, given its latest record."""
     result = latest.result
-    if result.status is Status.MISSING or _ran_this_very_commit(result, planner):
+    if result.status is Status.MISSING:
         return result
+    if _ran_this_checkout_in_ci(result, planner):
+        logger.debug("%s is up to date: a CI job ran this very checkout", result.id)
+        return result
+
+    rows = planner.rows_of(result.id)
     if result.status is Status.SKIPPED:
-        rows = planner.rows_of(result.id)
-        is_still_skipped = not rows or any(row.skip for row in rows)
-        return result if is_still_skipped else _out_of_date(result, "it was skipped, and no longer would be")
-    if result.status is Status.PASSED:
-        return _checked_pass(latest, planner)
+        if rows and not any(row.skip for row in rows):
+            return _out_of_date(result, "it was skipped, and no longer would be")
+        return result
+    if result.status is not Status.PASSED:
+        return _check_failure(latest, planner)
+
+    if result.snapshot and not rows:
+        if has_faults:
+            return _out_of_date(result, "its recipe cannot be read now")
+        removed = _out_of_date(result, "no recipe has this job now")
+        return replace(removed, status=Status.SKIPPED)
+    return _check_pass(latest, planner)
+
+
+def _check_failure(latest: Record, planner: InputPlanner) -> Result:
+    """Return the failure, with a note if its inputs have changed, or else an earlier pass with today's."""
+    result = latest.result
     changes = planner.differences_from_now(result)
     if not changes:
         return result
-    if earlier := _earlier_pass(latest, planner):
-        return earlier
-    note = f"it ran with other inputs than today's; what changed: {changes}"
-    can_be_accepted = planner.is_in_ci or not changes.in_working_tree
-    return replace(result, notes=(note, *result.notes), accept=result.accept if can_be_accepted else None)
+    logger.debug("%s did not pass, but had other inputs: %s", result.id, changes)
+    earlier_pass = _earlier_pass(latest, planner)
+    if earlier_pass:
+        return earlier_pass
+
+    result = _with_note(result, f"it ran with other inputs than today's; what changed: {changes}")
+    if changes.in_working_tree and not planner.is_in_ci:
+        result = replace(result, accept=None)
+    return result
 
 
-def _checked_pass(latest: Record, planner: InputPlanner) -> Result:
+def _check_pass(latest: Record, planner: InputPlanner) -> Result:
+    """Return the pass if it still stands, and otherwise what takes its place."""
     result = latest.result
-    if reason := _why_out_of_date(latest, planner):
+    reason = _why_out_of_date(latest, planner)
+    if reason:
         return _earlier_pass(latest, planner) or _out_of_date(result, reason)
-    earlier = next(_earlier_runs(latest, planner), None)
+
+    logger.debug("%s is up to date: no change was found in its inputs, rules or golden", result.id)
+    earlier = _earlier_run_with_todays_inputs(latest, planner)
     if earlier is None or earlier.result.status is Status.PASSED:
         return result
-    has_same_criteria = not _has_other_criteria(earlier.result, planner)
-    if result.is_lightweight and has_same_criteria:
-        return _in_place_of(latest, earlier, "its latest run was lightweight, and compared nothing")
-    if result.is_lightweight:
-        return _out_of_date(
-            earlier.result, "it failed, and has had only a lightweight run since its golden or rules changed"
-        )
-    if has_same_criteria and earlier.result.cause is not Cause.MISSING_GOLDEN:
-        note = (
-            f"the run before it failed on the same code: {earlier.result.reason} ({earlier.result.reproduce})"
-        )
-        return replace(result, notes=(note, *result.notes))
-    return result
+    return _pass_after_failure(latest, earlier, planner)
+
+
+def _pass_after_failure(latest: Record, failed: Record, planner: InputPlanner) -> Result:
+    """Return the result of a job that has passed, after a full run with the same inputs had failed."""
+    failure = failed.result
+    spec = planner.spec_of(failure)
+    has_same_criteria = spec is None or planner.criteria(spec) == failure.judged_by
+
+    if latest.result.is_lightweight:
+        if has_same_criteria:
+            return _in_place_of(latest, failed, "its latest run was lightweight, and compared nothing")
+        reason = "it failed, and has had only a lightweight run since its golden or rules changed"
+        return _out_of_date(failure, reason)
+
+    if has_same_criteria and failure.cause is not Cause.MISSING_GOLDEN:
+        note = f"the run before it failed on the same code: {failure.reason} ({failure.reproduce})"
+        return _with_note(latest.result, note)
+    return latest.result
+
+
+def _why_out_of_date(record: Record, planner: InputPlanner) -> str | None:
+    """Return why a pass no longer stands, or None if it does."""
+    result = record.result
+    if result.was_edited_meanwhile:
+        return f"{some(result.changed_while_running, 3)} changed while it ran"
+
+    changes = planner.differences_from_now(result)
+    if changes:
+        passed = "it passed"
+        if result.commit:
+            passed += f" at {result.commit[:10]}"
+            if result.dirty:
+                passed += " with edits"
+        return f"{passed}, but with other inputs; what changed: {changes}"
+
+    if result.judged_by is None:
+        return None
+    spec = planner.spec_of(result)
+    if spec is None:
+        return None
+    criteria = planner.criteria(spec)
+    if criteria.rules != result.judged_by.rules:
+        return "it passed under other rules; add --judge-again to apply today's without a new run"
+    depends_on_golden = result.golden is not None or result.against is None
+    has_other_golden = criteria.golden != result.judged_by.golden
+    if depends_on_golden and has_other_golden and not matches_todays_golden(record, spec):
+        return "it passed against another golden; add --judge-again to apply today's without a new run"
+    return None
 
 
 def _earlier_pass(latest: Record, planner: InputPlanner) -> Result | None:
     """Return the newest run with today's inputs if that passed, as after a switch back to a branch."""
-    earlier = next(_earlier_runs(latest, planner), None)
-    if earlier is None or earlier.result.status is not Status.PASSED or _why_out_of_date(earlier, planner):
+    earlier = _earlier_run_with_todays_inputs(latest, planner)
+    if earlier is None or earlier.result.status is not Status.PASSED:
+        return None
+    if _why_out_of_date(earlier, planner):
         return None
     return _in_place_of(latest, earlier, "its latest run had other inputs")
 
 
-def _with_todays_quarantine(result: Result, planner: InputPlanner) -> Result:
-    rows = [row for row in planner.rows_of(result.id) if row.scope == result.scope]
-    if not (rows and result.job_inputs):
-        return result
-    quarantine = rows[0].block.quarantine
-    return replace(result, blocking=rows[0].blocking, quarantine=str(quarantine) if quarantine else None)
-
-
-def _ran_this_very_commit(result: Result, planner: InputPlanner) -> bool:
-    """Say whether a CI job had this very checkout. The report's runner may be unable to resolve the job."""
-    code = result.job_inputs.code if result.job_inputs else None
-    snapshot = planner.snapshot
-    if code is None or not (code.is_ci_checkout and code.commit):
-        return False
-    return code.commit == snapshot.commit and code.edits == snapshot.edits
-
-
-def _why_out_of_date(record: Record, planner: InputPlanner) -> str:
-    result = record.result
-    if result.was_edited_meanwhile:
-        return f"{some(result.changed_while_running, 3)} changed while it ran"
-    if changes := planner.differences_from_now(result):
-        where = f" at {result.commit[:10]}{' with edits' if result.dirty else ''}" if result.commit else ""
-        return f"it passed{where}, but with other inputs; what changed: {changes}"
-    spec = planner.spec_of(result) if result.judged_by else None
-    if spec is None or result.judged_by is None:
-        return ""
-    now = planner.criteria(spec)
-    if now.rules != result.judged_by.rules:
-        return "it passed under other rules; add --judge-again to apply today's without a new run"
-    reads_golden = result.golden is not None or result.against is None
-    if reads_golden and now.golden != result.judged_by.golden and not matches_todays_golden(record, spec):
-        return "it passed against another golden; add --judge-again to apply today's without a new run"
-    return ""
-
-
-def _has_other_criteria(result: Result, planner: InputPlanner) -> bool:
-    spec = planner.spec_of(result)
-    return spec is not None and planner.criteria(spec) != result.judged_by
-
-
-def _earlier_runs(latest: Record, planner: InputPlanner) -> Iterator[Record]:
-    """Yield the earlier full runs of the same pipeline that had today's inputs, the newest first."""
-    for record in itertools.islice(records_of(latest.folder), 1, None):
+def _earlier_run_with_todays_inputs(latest: Record, planner: InputPlanner) -> Record | None:
+    """Return the newest full run before the latest that is of the same pipeline and had today's inputs."""
+    earlier_records = itertools.islice(records_of(latest.folder), 1, None)
+    for record in earlier_records:
         result = record.result
-        is_judged = result.status in (Status.PASSED, Status.FAILED, Status.CRASHED)
-        is_full_run = is_judged and not result.is_lightweight and not result.was_edited_meanwhile
-        if not (is_full_run and result.job_inputs and result.run == latest.result.run):
+        if result.status not in (Status.PASSED, Status.FAILED, Status.CRASHED):
+            continue
+        if result.is_lightweight or result.was_edited_meanwhile:
+            continue
+        if result.job_inputs is None or result.run != latest.result.run:
             continue
         if not planner.differences_from_now(result):
-            yield record
+            return record
+    return None
 
 
-def _in_place_of(latest: Record, earlier: Record, why: str) -> Result:
+def _ran_this_checkout_in_ci(result: Result, planner: InputPlanner) -> bool:
+    """Return whether a CI job had the same commit and edits as this checkout.
+
+    Such a result is not checked further, since the report's runner may be unable to resolve the job.
+    """
+    if result.job_inputs is None:
+        return False
+    code = result.job_inputs.code
+    if not code.is_ci_checkout or not code.commit:
+        return False
+    return code.commit == planner.snapshot.commit and code.edits == planner.snapshot.edits
+
+
+def _code_version(result: Result) -> object:
+    """Return a value that is equal for results of the same code. In CI, untracked files do not count."""
+    if result.job_inputs and result.is_from_ci:
+        return result.commit, result.job_inputs.code.edits
+    return result.snapshot
+
+
+def _with_todays_quarantine(result: Result, planner: InputPlanner) -> Result:
+    """Return the result as blocking or quarantined according to today's recipe."""
+    if result.job_inputs is None:
+        return result
+    for row in planner.rows_of(result.id):
+        if row.scope == result.scope:
+            quarantine = str(row.block.quarantine) if row.block.quarantine else None
+            return replace(result, blocking=row.blocking, quarantine=quarantine)
+    return result
+
+
+def _in_place_of(latest: Record, earlier: Record, reason: str) -> Result:
+    """Return the earlier record's result, with paths that lead to its files from the latest one's folder."""
     result = earlier.result
-    way = os.path.relpath(earlier.folder.path, latest.folder.path)
-    return replace(
-        result,
-        attempts=tuple(replace(attempt, log=f"{way}/{attempt.log}") for attempt in result.attempts),
-        candidates=(),  # the report would look for them in the latest run's folder
-        notes=(
-            f"{why}, so this is the run of {result.finished_at}, in {shown(earlier.folder.path)}",
-            *result.notes,
-        ),
-    )
+    logger.debug("%s: the run of %s is reported, since %s", result.id, result.finished_at, reason)
+    relative_folder = os.path.relpath(earlier.folder.path, latest.folder.path)
+    attempts = tuple(replace(attempt, log=f"{relative_folder}/{attempt.log}") for attempt in result.attempts)
+    # The report would look for candidates in the latest run's folder.
+    result = replace(result, attempts=attempts, candidates=())
+    note = f"{reason}, so this is the run of {result.finished_at}, in {shown(earlier.folder.path)}"
+    return _with_note(result, note)
+
+
+def _with_note(result: Result, note: str) -> Result:
+    """Return the result with this note before its others."""
+    return replace(result, notes=(note, *result.notes))
 
 
 def _out_of_date(result: Result, reason: str) -> Result:
-    """Its verdicts and notes are left out, since they would read as today's."""
+    """Return the result marked as out of date, without verdicts and notes that would read as today's."""
+    logger.debug("%s is out of date: %s", result.id, reason)
     return replace(
         result,
         status=Status.OUT_OF_DATE,
@@ -205,9 +268,3 @@ def _out_of_date(result: Result, reason: str) -> Result:
         notes=(),
         accept=None,
     )
-
-
-def _version(result: Result) -> object:
-    if result.job_inputs and result.is_from_ci:
-        return result.commit, result.job_inputs.code.edits
-    return result.snapshot

@@ -257,7 +257,7 @@ def test_a_change_to_data_outside_the_repository_runs(root, runs, tmp_path, way)
 
 
 def test_too_many_ignored_files_run_until_they_are_declared_untested(root, runs, monkeypatch):
-    monkeypatch.setattr("ci_gen.launch.other_files._MOST_FILES", 3)
+    monkeypatch.setattr("ci_gen.launch.other_files._MAX_FILES", 3)
     monkeypatch.setattr("ci_gen.launch.other_files.OtherFiles.libraries", lambda *_, **__: {})
     write_files(root, {f"ignored/{number}": "" for number in range(5)})
     assert [runs(), runs()] == [(0, True), (0, True)] and "too many ignored" in flat(runs.outcome.out)
@@ -301,3 +301,12 @@ def test_a_reused_result_can_be_judged_again_also_in_a_fresh_checkout(root, cli,
 def test_the_users_gitignore_in_the_store_stays(root, runs):
     write_files(root, {".reuse/.gitignore": "*\n!README\n"})
     assert runs() == (0, True) and (root / ".reuse/.gitignore").read_text() == "*\n!README\n"
+
+
+def test_verbose_says_why_a_job_is_reused_run_or_out_of_date(root, cli, runs):
+    assert runs("-v") == (0, True) and "no values are stored for it" in runs.outcome.err
+    assert runs("-v") == (0, False) and f"{JOB} reuses the values of run local" in runs.outcome.err
+    assert runs("-v", "--no-reuse") == (0, True) and "--no-reuse was given" in runs.outcome.err
+    write_files(root, {"new.py": ""})
+    assert f"{JOB} is out of date: it passed at" in cli("report", "-v").err
+    assert runs("-v") == (0, True) and "does not reuse run local: what changed: the code" in runs.outcome.err
