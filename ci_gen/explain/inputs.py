@@ -1,9 +1,9 @@
-"""Lists what two runs were given differently, apart from their code."""
+"""Lists how the inputs of two runs differ, apart from their code."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 from ci_gen.explain.runs import TracedRun
 from ci_gen.plan.digests import RUNNER_SETUP, settings_digests
@@ -12,20 +12,49 @@ from ci_gen.results.environment import environment_changes
 
 
 def changed_inputs(good: TracedRun, bad: TracedRun) -> list[str]:
-    """Describe each difference, as in "--lr: 0.1 -> 0.2"."""
-    changes = list(_changes(_settings(good.spec), _settings(bad.spec)))
+    """Describe each difference in the runs' settings and environments, as in "--lr: 0.1 -> 0.2"."""
+    changes = _changed_settings(good.spec, bad.spec)
     if not changes:
-        before, after = settings_digests(good.spec), settings_digests(bad.spec)
-        changes = [name for name in after if before.get(name) != after[name] and name != RUNNER_SETUP]
+        changes = _changed_digests(good.spec, bad.spec)
     return changes + environment_changes(good.result.environment, bad.result.environment)
 
 
-def _settings(spec: JobSpec) -> dict[str, str | None]:
-    job, step = spec.job, spec.case.judged_step
-    variables = {f"${name}": value for name, value in {**spec.env, **step.env}.items()}
+def _changed_settings(good: JobSpec, bad: JobSpec) -> list[str]:
+    """Describe each setting that differs, with its two values."""
+    before = _readable_settings(good)
+    after = _readable_settings(bad)
+    changes = []
+    for name in {**before, **after}:
+        old = before.get(name)
+        new = after.get(name)
+        if old != new:
+            changes.append(f"{name}: {_describe_value(old)} -> {_describe_value(new)}")
+    return changes
+
+
+def _describe_value(value: str | None) -> str:
+    if value is None:
+        return "not set"
+    return value
+
+
+def _changed_digests(good: JobSpec, bad: JobSpec) -> list[str]:
+    """Name the groups of settings that differ. This also covers those whose values cannot be shown."""
+    before = settings_digests(good)
+    after = settings_digests(bad)
+    # The runner's set-up is left out, since both runs are launched from the same machine.
+    return [name for name in after if name != RUNNER_SETUP and before.get(name) != after[name]]
+
+
+def _readable_settings(spec: JobSpec) -> dict[str, str | None]:
+    """Return the job's command, options, variables, image and size, by the names that a message uses."""
+    job = spec.job
+    step = spec.case.judged_step
+    env = {**spec.env, **step.env}
+    variables = {f"${name}": value for name, value in env.items()}
     return {
         "command": step.command or job.recipe.command,
-        **_arguments(step.arguments),
+        **_options_of(step.arguments),
         **variables,
         "image": spec.image,
         "nodes": str(job.nodes),
@@ -34,22 +63,18 @@ def _settings(spec: JobSpec) -> dict[str, str | None]:
     }
 
 
-def _arguments(words: Sequence[str]) -> dict[str, str]:
-    """Return each option with the words that follow it."""
+def _options_of(arguments: Sequence[str]) -> dict[str, str]:
+    """Return each option or `key=value` setting with the words that follow it, or "set" for a flag."""
     values: dict[str, list[str]] = {}
-    option = "arguments"
-    for word in words:
+    option = "arguments"  # for the words before the first option
+    for word in arguments:
         is_option = word.startswith("--") or (word.startswith("-") and word[1:2].isalpha())
-        if is_option or "=" in word:
-            option, has_value, value = word.partition("=")
-            values[option] = [value] if has_value else []
+        if "=" in word:
+            option, _, value = word.partition("=")
+            values[option] = [value]
+        elif is_option:
+            option = word
+            values[option] = []
         else:
             values.setdefault(option, []).append(word)
     return {option: shlex.join(words) or "set" for option, words in values.items()}
-
-
-def _changes(before: Mapping[str, str | None], after: Mapping[str, str | None]) -> Iterator[str]:
-    for name in {**before, **after}:
-        old, new = before.get(name), after.get(name)
-        if old != new:
-            yield f"{name}: {'not set' if old is None else old} -> {'not set' if new is None else new}"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
+import logging
 import shutil
 from dataclasses import dataclass
 
 from ci_gen.base.errors import InputError, bad_input, shown
+from ci_gen.base.snapshot import Snapshot
 from ci_gen.clusters.hosts.host import Busy
 from ci_gen.clusters.hosts.local import HERE
 from ci_gen.explain import search
@@ -15,74 +16,116 @@ from ci_gen.explain.search import Explanation, Subject
 from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.result import Cause, Result
 
+logger = logging.getLogger(__name__)
+
+_DEFAULT_LAST_STEP = 8  # most changes show in the first steps
+
 
 @dataclass(frozen=True)
 class ExplainQuestion:
+    """What the command line asks of `ci-gen explain`."""
+
     good: CodeVersion
     bad: CodeVersion
-    is_good_given: bool  # then the user asks about the versions, whatever else is wrong
+    is_good_given: bool  # if so, the user asks about the versions, whatever else is wrong
     resume_step: int | None  # of a resume test
     wants_hunks: bool
 
 
 def answer(question: ExplainQuestion, runner: Runner) -> Explanation:
+    """Make the runs that answer the question. Raise if another command is explaining the same job."""
     create_results_folder(runner.project.config.results)
     try:
         with HERE.lock(runner.folder):
-            for earlier in runner.folder.glob("run-*"):
-                # One that is still on the cluster keeps its record, by which the launcher ends it.
-                if not JobFolder.of(earlier, runner.job.id).submission_file.exists():
-                    shutil.rmtree(earlier)
-            found = _find(question, runner)
-            if question.wants_hunks and found.subject is Subject.VERSIONS and found.differs:
-                return search.with_hunks(runner, found)
-            return found
+            _remove_earlier_runs(runner)
+            explanation = _explain(question, runner)
+            if question.wants_hunks and explanation.subject is Subject.VERSIONS and explanation.differs:
+                return search.with_hunks(runner, explanation)
+            return explanation
     except Busy:
         raise bad_input(f"this job is being explained already, in {shown(runner.folder)}", "Wait.") from None
 
 
-def _find(question: ExplainQuestion, runner: Runner) -> Explanation:
-    good, bad = question.good, question.bad
+def _remove_earlier_runs(runner: Runner) -> None:
+    for run_folder in runner.folder.glob("run-*"):
+        # One that is still on the cluster keeps its record, by which the launcher ends it.
+        if not JobFolder.of(run_folder, runner.job.id).submission_file.exists():
+            shutil.rmtree(run_folder)
+
+
+def _explain(question: ExplainQuestion, runner: Runner) -> Explanation:
+    """Compare what is most likely to be wrong: the resumed run, two repeats, or the two versions."""
+    good = question.good
+    bad = question.bad
     latest = _latest_result(runner)
-    last_step = _last_step(latest)
-    is_same_code = _has_same_files(good, bad, runner)
-    asks_for_versions = (question.is_good_given or question.wants_hunks) and not is_same_code
+    last_step = _initial_step_limit(latest)
 
-    if question.resume_step and not asks_for_versions:
-        found = search.explain_resume(runner, bad, question.resume_step)
-        if found.differs or is_same_code:
-            return found
-    was_noisy = latest is not None and latest.cause is Cause.NOT_REPRODUCIBLE
-    if is_same_code:
+    if _have_same_files(good, bad, runner.working_tree):
+        if question.resume_step:
+            logger.debug("explaining the resumed run, since both versions have the same files")
+            return search.explain_resume(runner, bad, question.resume_step)
         runner.say(f"{bad.name} has the same files as {good.name}, so it is compared with itself.")
-    if is_same_code or (was_noisy and not asks_for_versions):
-        found = search.explain_repeats(runner, bad, last_step)
-        if found.differs or is_same_code:
-            return found
+        return search.explain_repeats(runner, bad, last_step)
 
-    found = search.explain_versions(runner, good, bad, last_step)
-    is_only_red = not (found.tensor or found.value) and found.bad.failure is not None
-    if question.resume_step and asks_for_versions and not question.wants_hunks and is_only_red:
-        return search.explain_resume(runner, bad, question.resume_step)
-    return found
+    asks_about_versions = question.is_good_given or question.wants_hunks
+    if not asks_about_versions:
+        explanation = _explain_bad_version_alone(question, runner, latest, last_step)
+        if explanation:
+            return explanation
+
+    logger.debug("comparing %s with %s, at first up to step %d", good.name, bad.name, last_step)
+    explanation = search.explain_versions(runner, good, bad, last_step)
+    has_same_numbers = not explanation.tensor and not explanation.value
+    has_unexplained_failure = has_same_numbers and explanation.bad.failure is not None
+    if question.resume_step and question.is_good_given and not question.wants_hunks:
+        if has_unexplained_failure:
+            logger.debug("explaining the resumed run, since the bad version fails with the same numbers")
+            return search.explain_resume(runner, bad, question.resume_step)
+    return explanation
 
 
-def _latest_result(runner: Runner) -> Result | None:
-    with contextlib.suppress(InputError):
-        return JobFolder.of(runner.project.config.results, runner.job.id).last_result()
+def _explain_bad_version_alone(
+    question: ExplainQuestion, runner: Runner, latest: Result | None, last_step: int
+) -> Explanation | None:
+    """Return how the bad version differs from itself, after a resume or between repeats, if it does."""
+    if question.resume_step:
+        logger.debug("checking the resumed run first, since this is a resume test")
+        explanation = search.explain_resume(runner, question.bad, question.resume_step)
+        if explanation.differs:
+            return explanation
+    if latest and latest.cause is Cause.NOT_REPRODUCIBLE:
+        logger.debug("comparing two repeats first, since the latest result was not reproducible")
+        explanation = search.explain_repeats(runner, question.bad, last_step)
+        if explanation.differs:
+            return explanation
     return None
 
 
-def _last_step(latest: Result | None) -> int:
+def _latest_result(runner: Runner) -> Result | None:
+    """Return the job's latest ordinary result, or None if it has no readable one."""
+    try:
+        return JobFolder.of(runner.project.config.results, runner.job.id).last_result()
+    except InputError:
+        return None
+
+
+def _initial_step_limit(latest: Result | None) -> int:
     """Return the step up to which the first runs go. A tensor differs no later than a metric does."""
-    failures = [metric for verdict in latest.verdicts for metric in verdict.failures] if latest else []
-    steps = [metric.difference.begins if metric.difference else metric.first_bad for metric in failures]
-    known = [step for step in steps if isinstance(step, int)]
-    if not known:
-        return search.USUAL_LAST_STEP
-    return max(min(known) + 1, 2)  # a trainer may count its steps from 0
+    if latest is None:
+        return _DEFAULT_LAST_STEP
+    failing_steps = []
+    for verdict in latest.verdicts:
+        for failure in verdict.failures:
+            step = failure.difference.begins if failure.difference else failure.first_bad
+            if isinstance(step, int):
+                failing_steps.append(step)
+    if not failing_steps:
+        return _DEFAULT_LAST_STEP
+    return max(min(failing_steps) + 1, 2)  # A trainer may count its steps from 0.
 
 
-def _has_same_files(good: CodeVersion, bad: CodeVersion, runner: Runner) -> bool:
-    tree = runner.working_tree
-    return tree.files_at(good.commit) == (tree.files if bad.is_working_tree else tree.files_at(bad.commit))
+def _have_same_files(good: CodeVersion, bad: CodeVersion, working_tree: Snapshot) -> bool:
+    good_files = working_tree.files_at(good.commit)
+    if bad.is_working_tree:
+        return good_files == working_tree.files
+    return good_files == working_tree.files_at(bad.commit)

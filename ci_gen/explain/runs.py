@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ci_gen.base.errors import CiGenError, Interrupted, Problem, ServiceError
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.explain.trace import Program, Trace, read_programs
+from ci_gen.explain.trace import Program, read_programs
 from ci_gen.launch.resolve import ProbeRequest, resolve_jobs
 from ci_gen.launch.run_jobs import StatusOnly, run_jobs
 from ci_gen.metrics.read import read_measurements
@@ -35,20 +35,23 @@ class CodeVersion:
 
 @dataclass(frozen=True)
 class TracedRun:
+    """What one run of the job with the tracer left."""
+
     version: CodeVersion
     spec: JobSpec
     result: Result
-    programs: Sequence[Program]
+    programs: Sequence[Program]  # the traces of each start of the trainer; a resume test has two
     values: Measurements | None  # None if it did not run to its end
     log: Path
 
     @property
-    def traces(self) -> list[Trace]:
-        return [trace for program in self.programs for trace in program.values()]
-
-    @property
     def notes(self) -> set[str]:
-        return {note for trace in self.traces for note in trace.notes}
+        """The codes that the tracer noted in any process, such as "stopped" or "full"."""
+        notes: set[str] = set()
+        for program in self.programs:
+            for trace in program.values():
+                notes |= trace.notes
+        return notes
 
     @property
     def was_stopped(self) -> bool:
@@ -57,13 +60,14 @@ class TracedRun:
 
     @property
     def failure(self) -> str | None:
-        """Why it crashed or was red. What follows the tracer's stop does not count."""
+        """Why it crashed or failed, or None. What follows the tracer's stop does not count."""
         if self.was_stopped or self.result.status is Status.PASSED:
             return None
         return self.result.reason
 
     @property
     def has_crashed(self) -> bool:
+        """Whether it crashed, other than by the tracer's stop."""
         return self.result.status is Status.CRASHED and not self.was_stopped
 
 
@@ -77,38 +81,57 @@ class Runner:
     options: RunOptions
     folder: Path
     stop: threading.Event
-    say: Callable[[str], None]
+    say: Callable[[str], None]  # shows a line of progress
     on_status: Callable[[str, str], None]  # takes the name of a run and its status on the cluster
-    count: int = 0
+    count: int = 0  # of the runs so far
 
-    def run(self, version: CodeVersion, tracing: Tracing, purpose: str = "") -> TracedRun:
+    def run(self, version: CodeVersion, tracing: Tracing, *, is_control: bool = False) -> TracedRun:
+        """Run this version of the job. Raise if the cluster fails it, or the command is interrupted."""
         self.count += 1
-        extent = f", up to step {tracing.last_step}" if tracing.last_step else ""
-        self.say(f"run {self.count}: {version.name}{extent}{purpose}")
-        place = self.folder / f"run-{self.count}"
-        probe = ProbeRequest(version.commit, place, self.working_tree, (), "the other run")
-        probe = replace(probe, is_of_working_tree=version.is_working_tree, tracing=tracing)
+        name = f"run {self.count}"
+        announcement = f"{name}: {version.name}"
+        if tracing.last_step:
+            announcement += f", up to step {tracing.last_step}"
+        if is_control:
+            announcement += ", as a control"
+        self.say(announcement)
+
+        probe = ProbeRequest(
+            commit=version.commit,
+            results=self.folder / f"run-{self.count}",
+            working_tree=self.working_tree,
+            reference=(),
+            reference_name="the other run",
+            is_of_working_tree=version.is_working_tree,
+            tracing=tracing,
+        )
         requests = [(self.job, self.options)]
         (resolved,) = resolve_jobs(requests, Resolver(self.project), self.working_tree, probe=probe)
+        result = self._launch(probe, name)
 
-        status = StatusOnly(functools.partial(self.on_status, f"run {self.count}"))
-        outcomes = run_jobs([self.job], self.project, self.options, self.stop, status, probe=probe)
+        run = _read_run(version, resolved.spec, result, JobFolder.of(probe.results, self.job.id))
+        if result.status is Status.CLUSTER_FAULT and not run.was_stopped:
+            raise ServiceError(Problem(f"the cluster failed {name}: {result.reason}", "Try again."))
+        return run
+
+    def _launch(self, probe: ProbeRequest, name: str) -> Result:
+        """Run the probe and return its result, or raise the error that ended it."""
+        progress = StatusOnly(functools.partial(self.on_status, name))
+        outcomes = run_jobs([self.job], self.project, self.options, self.stop, progress, probe=probe)
         if self.stop.is_set() or not outcomes:
             raise Interrupted
-        result = outcomes[0]
-        if isinstance(result, CiGenError):
-            raise result
-        run = _read_run(version, resolved.spec, result, JobFolder.of(place, self.job.id))
-        if result.status is Status.CLUSTER_FAULT and not run.was_stopped:
-            raise ServiceError(Problem(f"the cluster failed run {self.count}: {result.reason}", "Try again."))
-        return run
+        outcome = outcomes[0]
+        if isinstance(outcome, CiGenError):
+            raise outcome
+        return outcome
 
 
 def _read_run(version: CodeVersion, spec: JobSpec, result: Result, folder: JobFolder) -> TracedRun:
+    """Read the traces and the metrics of a job's last attempt, and locate its trainer's log."""
     output = folder.output(result.attempts[-1].number)
-    trainer = next(phase for phase in spec.schedule.repeated if phase.judged)
-    log = ScheduledRun(trainer, repeat=1).log(output, task=0)
-    run = TracedRun(version, spec, result, read_programs(output), None, log)
+    judged_phases = [phase for phase in spec.schedule.repeated if phase.judged]
+    log = ScheduledRun(judged_phases[0], repeat=1).log(output, task=0)
+    run = TracedRun(version, spec, result, read_programs(output), values=None, log=log)
     if run.was_stopped or not result.candidates:
         return run
     return replace(run, values=read_measurements(folder.path / result.candidates[0]))

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from ci_gen.explain.pairing import differing_pairs
-from ci_gen.explain.trace import Program, Tensor, TensorPlace, TensorRole, Trace, relative_distance
+from ci_gen.explain.trace import Program, StateKey, Tensor, TensorPlace, TensorRole, Trace, relative_distance
 
-# A refactoring shows other tensors on the way. So a step differs only if one of these does.
-_RESULTS = (
+# A refactoring changes which tensors are seen along the way. So a step differs only if one of these does.
+_DECISIVE_ROLES = (
     TensorRole.INITIAL,
     TensorRole.PREDICTION,
     TensorRole.LOSS,
     TensorRole.FINAL_GRADIENT,
     TensorRole.WEIGHT,
 )
+# The order of the roles within a step.
 _STAGES = {
     TensorRole.INITIAL: 0,
     TensorRole.INITIAL_BUFFER: 0,
@@ -23,126 +24,182 @@ _STAGES = {
     TensorRole.WEIGHT: 3,
     TensorRole.BUFFER: 4,
 }
-_PASSES = 1  # the stage of all other roles
-_AT_START = {TensorRole.WEIGHT: TensorRole.INITIAL, TensorRole.BUFFER: TensorRole.INITIAL_BUFFER}
+_STAGE_OF_PASSES = 1  # for all other roles, which belong to the forward and backward passes
+_INITIAL_ROLES = {TensorRole.WEIGHT: TensorRole.INITIAL, TensorRole.BUFFER: TensorRole.INITIAL_BUFFER}
 
 
 @dataclass(frozen=True)
 class TensorDifference:
+    """A tensor that has other values in the bad run than in the good one."""
+
     step: int  # in which it was recorded, counted as the good run does
     rank: int
     good: Tensor
     bad: Tensor
-    size: float | None  # relative; None if the tensors are not finite or have other sizes
-    new_module: TensorPlace | None  # one that only the bad run has, and that computed this tensor
-    # What differed before it, by kind and name: the random generators, or the optimizer's settings or state.
-    states: dict[tuple[str, str], tuple[str, str]]
+    relative_size: float | None = None  # of the difference; None if not finite, or the lengths differ
+    new_module: TensorPlace | None = None  # one that only the bad run has, and that computed this tensor
+    # The good and the bad value of each state that differed in this step, and so may be the cause.
+    states: dict[StateKey, tuple[str, str]] = field(default_factory=dict)
     program: int = 0  # 1 for a resume test's second run
 
     @property
     def phase(self) -> str:
+        """The part of the step that the tensor belongs to, such as "forward"."""
         return self.bad.role.phase
 
     @property
     def shown_step(self) -> int:
-        return 0 if self.phase == "init" and self.step == 1 else self.step
+        """The step as a user sees it: 0 for the initial weights, which are recorded in step 1."""
+        if self.phase == "init" and self.step == 1:
+            return 0
+        return self.step
 
     @property
     def place(self) -> TensorPlace:
         """Where the difference arose. Code between two modules belongs to the one that calls them."""
-        is_from_outside = self.bad.role in (TensorRole.INPUT, TensorRole.OUTPUT_GRADIENT)
-        return self.new_module or (self.bad.place.caller if is_from_outside else None) or self.bad.place
+        if self.new_module:
+            return self.new_module
+        recorded_at = self.bad.place
+        comes_from_caller = self.bad.role in (TensorRole.INPUT, TensorRole.OUTPUT_GRADIENT)
+        if comes_from_caller and recorded_at.caller:
+            return recorded_at.caller
+        return recorded_at
 
     @property
     def order(self) -> tuple[int, int, int, float]:
-        """Sorts a cause before its effects, also where those are on another rank."""
-        return self.program, self.step, _STAGES.get(self.bad.role, _PASSES), self.bad.time
+        """A key that sorts a cause before its effects, also where those are on another rank."""
+        stage = _STAGES.get(self.bad.role, _STAGE_OF_PASSES)
+        return self.program, self.step, stage, self.bad.time
 
 
 def first_difference(good: Sequence[Program], bad: Sequence[Program]) -> TensorDifference | None:
-    for number, programs in enumerate(zip(good, bad, strict=False)):
-        found = _first_in_program(*programs)
-        if found:
-            return replace(found, program=number)
+    """Return the first tensor that differs between two jobs, each with one or more runs of the trainer."""
+    for index, (good_program, bad_program) in enumerate(zip(good, bad, strict=False)):
+        difference = _first_in_program(good_program, bad_program)
+        if difference:
+            return replace(difference, program=index)
     return None
 
 
 def first_after_resume(full: Program, resumed: Program, resume_step: int) -> TensorDifference | None:
-    """Compare a resumed run with what the uninterrupted run did after the checkpoint."""
-    rank = min(full.keys() & resumed.keys(), default=None)
-    if rank is None:
+    """Return the first tensor in which a resumed run differs from the uninterrupted one."""
+    shared_ranks = full.keys() & resumed.keys()
+    if not shared_ranks:
         return None
-    checkpoint = _checkpoint_step(full[rank], resumed[rank], resume_step)
-    rest = {rank: _after_step(trace, checkpoint) for rank, trace in full.items()}
-    found = _first_in_program(rest, resumed)
-    return replace(found, step=found.step + checkpoint) if found else None
+    first_rank = min(shared_ranks)
+    checkpoint_step = _checkpoint_step(full[first_rank], resumed[first_rank], resume_step)
+    after_checkpoint = {rank: _after_step(trace, checkpoint_step) for rank, trace in full.items()}
+    difference = _first_in_program(after_checkpoint, resumed)
+    if difference is None:
+        return None
+    return replace(difference, step=difference.step + checkpoint_step)
 
 
 def _first_in_program(good: Program, bad: Program) -> TensorDifference | None:
+    """Return the first difference in one run of the trainer, over the ranks and steps that both have."""
     ranks = sorted(good.keys() & bad.keys())
-    steps = {step for rank in ranks for step in good[rank].steps.keys() & bad[rank].steps.keys()}
+    steps: set[int] = set()
+    for rank in ranks:
+        steps |= good[rank].steps.keys() & bad[rank].steps.keys()
+
     for step in sorted(steps):
-        differences = [found for rank in ranks for found in _in_step(good[rank], bad[rank], step)]
-        if not any(found.bad.role in _RESULTS for found in differences):
-            continue
-        first = min(differences, key=lambda found: found.order)
-        # Ranks that do the same work differ at about the same time. The lowest stands for them all.
-        firsts = [
-            min((found for found in differences if found.rank == rank), key=lambda found: found.order)
-            for rank in sorted({found.rank for found in differences})
-        ]
-        where = (first.bad.role, first.bad.place.name)
-        first = next(found for found in firsts if (found.bad.role, found.bad.place.name) == where)
-        return _with_details(first, good[first.rank], bad[first.rank])
+        first_of_each_rank = []
+        is_decisive = False
+        for rank in ranks:
+            differences = _differences_in_step(good[rank], bad[rank], step)
+            if not differences:
+                continue
+            first_of_each_rank.append(min(differences, key=lambda difference: difference.order))
+            if any(difference.bad.role in _DECISIVE_ROLES for difference in differences):
+                is_decisive = True
+        if is_decisive:
+            first = _earliest(first_of_each_rank)
+            return _with_details(first, good[first.rank], bad[first.rank])
     return None
 
 
-def _in_step(good: Trace, bad: Trace, step: int) -> Iterator[TensorDifference]:
-    for before, after in differing_pairs(good.steps.get(step, ()), bad.steps.get(step, ())):
-        yield TensorDifference(step, bad.rank, before, after, size=None, new_module=None, states={})
+def _differences_in_step(good: Trace, bad: Trace, step: int) -> list[TensorDifference]:
+    pairs = differing_pairs(good.steps.get(step, ()), bad.steps.get(step, ()))
+    return [TensorDifference(step, bad.rank, before, after) for before, after in pairs]
 
 
-def _with_details(found: TensorDifference, good: Trace, bad: Trace) -> TensorDifference:
-    size = None
-    if found.good.size == found.bad.size:
-        size = relative_distance(good.sketch(found.good), bad.sketch(found.bad))
+def _earliest(first_of_each_rank: Sequence[TensorDifference]) -> TensorDifference:
+    """Return the earliest of these differences, which are sorted by rank.
 
-    states = {}
-    good_states = good.states.get(found.step, {})
-    for key, values in bad.states.get(found.step, {}).items():
-        if sorted(values) != sorted(good_states.get(key, values)):
-            states[key] = (good_states[key][0], values[0])
+    Ranks that do the same work differ at about the same time, so the lowest stands for them all.
+    """
+    earliest = min(first_of_each_rank, key=lambda difference: difference.order)
+    for difference in first_of_each_rank:
+        tensor = difference.bad
+        if tensor.role is earliest.bad.role and tensor.place.name == earliest.bad.place.name:
+            return difference
+    return earliest
+
+
+def _with_details(difference: TensorDifference, good: Trace, bad: Trace) -> TensorDifference:
+    """Return the difference with its size and its possible causes, from the traces of its rank."""
+    relative_size = None
+    if difference.good.size == difference.bad.size:
+        relative_size = relative_distance(good.sketch(difference.good), bad.sketch(difference.bad))
+    step = difference.step
+    states = _changed_states(good.states.get(step, {}), bad.states.get(step, {}))
+    new_module = _new_module_behind(difference.bad, good.steps[step], bad.steps[step])
+    return replace(difference, relative_size=relative_size, states=states, new_module=new_module)
+
+
+def _changed_states(
+    good: Mapping[StateKey, list[str]], bad: Mapping[StateKey, list[str]]
+) -> dict[StateKey, tuple[str, str]]:
+    """Return the first good and the first bad value of each state that differs in one step."""
+    changed = {}
+    for key, bad_values in bad.items():
+        if key in good and sorted(good[key]) != sorted(bad_values):
+            changed[key] = (good[key][0], bad_values[0])
     # An optimizer that was not restored has no state at all.
-    for key in good_states.keys() - bad.states.get(found.step, {}).keys():
-        if key[0] == "optimizer":
-            states[key] = (good_states[key][0], "")
+    for key in good.keys() - bad.keys():
+        kind, _name = key
+        if kind == "optimizer":
+            changed[key] = (good[key][0], "")
+    return changed
 
-    known = {(tensor.place.name, tensor.place.class_name) for tensor in good.steps[found.step]}
-    new_modules = [
-        tensor.place
-        for tensor in bad.steps[found.step]
-        if tensor.role is TensorRole.OUTPUT
-        and tensor.hash == found.bad.hash
-        and tensor.time < found.bad.time
-        and (tensor.place.name, tensor.place.class_name) not in known
-    ]
-    return replace(found, size=size, states=states, new_module=next(iter(new_modules), None))
+
+def _new_module_behind(
+    differing: Tensor, good_step: Sequence[Tensor], bad_step: Sequence[Tensor]
+) -> TensorPlace | None:
+    """Return the first module that only the bad run has, and whose output is the differing tensor."""
+    good_modules = {(tensor.place.name, tensor.place.class_name) for tensor in good_step}
+    for tensor in bad_step:
+        if tensor.role is not TensorRole.OUTPUT or tensor.hash != differing.hash:
+            continue
+        is_new = (tensor.place.name, tensor.place.class_name) not in good_modules
+        if is_new and tensor.time < differing.time:
+            return tensor.place
+    return None
 
 
 def _checkpoint_step(full: Trace, resumed: Trace, resume_step: int) -> int:
-    """Find the step by its weights, since a test's RESUME_STEP may count epochs."""
-    loaded = sorted(tensor.hash for tensor in resumed.steps[1] if tensor.role is TensorRole.INITIAL)
-    for step, tensors in sorted(full.steps.items()):
-        weights = sorted(tensor.hash for tensor in tensors if tensor.role is TensorRole.WEIGHT)
-        if step >= resume_step and weights == loaded:
+    """Return the step of the full run that ended with the weights which the resumed run loaded.
+
+    That need not be `resume_step`, since a test's RESUME_STEP may count epochs. It is the fallback.
+    """
+    loaded_weights = _hashes_of(resumed.steps[1], TensorRole.INITIAL)
+    for step in sorted(full.steps):
+        if step >= resume_step and _hashes_of(full.steps[step], TensorRole.WEIGHT) == loaded_weights:
             return step
     return resume_step
+
+
+def _hashes_of(tensors: Sequence[Tensor], role: TensorRole) -> list[str]:
+    return sorted(tensor.hash for tensor in tensors if tensor.role is role)
 
 
 def _after_step(trace: Trace, last: int) -> Trace:
     """Return the rest of a trace, as if a run had begun with the weights of that step's end."""
     steps = {step - last: tensors for step, tensors in trace.steps.items() if step > last}
     states = {step - last: values for step, values in trace.states.items() if step > last}
-    weights = [tensor for tensor in trace.steps.get(last, ()) if tensor.role in _AT_START]
-    steps[1] = [*(replace(tensor, role=_AT_START[tensor.role]) for tensor in weights), *steps.get(1, ())]
+    initial_weights = []
+    for tensor in trace.steps.get(last, ()):
+        if tensor.role in _INITIAL_ROLES:
+            initial_weights.append(replace(tensor, role=_INITIAL_ROLES[tensor.role]))
+    steps[1] = initial_weights + steps.get(1, [])
     return replace(trace, steps=steps, states=states)

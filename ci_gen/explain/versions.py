@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 
 from ci_gen.base import git
@@ -10,42 +11,70 @@ from ci_gen.explain.runs import CodeVersion
 from ci_gen.golden.read import Golden
 from ci_gen.plan.config import Config
 
+logger = logging.getLogger(__name__)
+
 
 def named_version(config: Config, revision: str, commit: str | None = None) -> CodeVersion:
+    """Return the version that the user named as `revision`. Give `commit` if that is already resolved."""
     commit = commit or git.require_commit(config.root, revision)
-    name = commit[:10] if commit.startswith(revision) else f"{revision} ({commit[:10]})"
-    return CodeVersion(name, commit)
+    if commit.startswith(revision):
+        return CodeVersion(commit[:10], commit)
+    return CodeVersion(f"{revision} ({commit[:10]})", commit)
 
 
 def usual_good_version(
     config: Config, golden: Golden | None, golden_path: Path | None, bad: str
 ) -> CodeVersion:
-    """Return the commit that the golden was recorded at, or else the merge base with the default branch."""
-    root = config.root
-    head = git.resolve(root, bad)
-    if head is None:
-        git.top_level(root)
+    """Return the version to compare the revision `bad` with, if the user names none.
+
+    That is the commit that the golden was recorded at, or else the merge base with the default branch,
+    or else `bad` itself.
+    """
+    bad_commit = git.resolve(config.root, bad)
+    if bad_commit is None:
+        git.top_level(config.root)  # This raises a better error if there is no repository at all.
         raise bad_input("this repository has no commit to compare with", "Commit the code that was good.")
-    recorded = _commit_of_golden(config, golden, golden_path) if golden and golden_path else None
-    if recorded:
-        return CodeVersion(f"the golden's commit ({recorded[:10]})", recorded)
-    branch = (config.document.get("history") or {}).get("default_branch") or git.default_branch(root)
-    for revision in (f"origin/{branch}", branch) if branch else ():
-        base = git.output(root, "merge-base", revision, head, check=False)
-        if base:
-            return CodeVersion(f"{revision} ({base[:10]})", base)
-    return named_version(config, bad)
+
+    if golden and golden_path:
+        commit = _commit_of_golden(config, golden, golden_path)
+        if commit:
+            return CodeVersion(f"the golden's commit ({commit[:10]})", commit)
+
+    logger.debug("no golden gives a good commit, so looking for the merge base with the default branch")
+    return _merge_base_version(config, bad_commit) or named_version(config, bad)
 
 
 def _commit_of_golden(config: Config, golden: Golden, path: Path) -> str | None:
-    origins = [golden.origin(metric) for metric in golden.metric_names]
-    origins = [origin for origin in origins if origin.get("commit")]
-    if not origins:
+    """Return the commit whose code gave the golden's values, or None if the golden records no commit."""
+    commits = set()
+    had_edits = False
+    for metric in golden.metric_names:
+        origin = golden.origin(metric)
+        if not origin.get("commit"):
+            continue
+        commits.add(str(origin["commit"]))
+        if origin.get("dirty"):
+            had_edits = True
+    if not commits:
         return None
-    commits = {str(origin["commit"]) for origin in origins}
-    if len(commits) == 1 and not any(origin.get("dirty") for origin in origins):
+
+    if len(commits) == 1 and not had_edits:
         commit = git.resolve(config.root, commits.pop())
         if commit:
             return commit
     # It was recorded with edits, or on a branch that was squashed. That code was committed with the golden.
+    logger.debug("the golden names no single clean commit of this clone, so taking the one that changed it")
     return git.output(config.root, "log", "-1", "--format=%H", "--", str(path), check=False) or None
+
+
+def _merge_base_version(config: Config, commit: str) -> CodeVersion | None:
+    """Return the commit's merge base with the default branch, preferring the remote's copy of that."""
+    history = config.document.get("history") or {}
+    branch = history.get("default_branch") or git.default_branch(config.root)
+    if not branch:
+        return None
+    for revision in (f"origin/{branch}", branch):
+        base = git.output(config.root, "merge-base", revision, commit, check=False)
+        if base:
+            return CodeVersion(f"{revision} ({base[:10]})", base)
+    return None

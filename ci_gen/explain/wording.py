@@ -36,6 +36,7 @@ _SENTENCES = {
     TensorRole.WEIGHT: "Its gradient is identical. Its value after the step {differs}.",
     TensorRole.BUFFER: "Its value after the step {differs}.",
 }
+# What a trace lacks, by the code that the tracer noted.
 _NOT_TRACED = {
     "compiled": "the inside of compiled code",
     "cuda_graph": "the inside of CUDA graphs",
@@ -46,23 +47,32 @@ _NOT_TRACED = {
 
 
 def position(difference: TensorDifference) -> str:
-    step = f"step {difference.shown_step}" if difference.shown_step else "before training"
-    run = " of the resumed run" if difference.program else ""
-    return f"{step}{run}, rank {difference.rank}, {_PHASE_NAMES[difference.phase]}"
+    """Return when the difference arose, as in "step 3, rank 0, forward pass"."""
+    when = "before training"
+    if difference.shown_step:
+        when = f"step {difference.shown_step}"
+    if difference.program:
+        when += " of the resumed run"
+    return f"{when}, rank {difference.rank}, {_PHASE_NAMES[difference.phase]}"
 
 
 def tensor_lines(difference: TensorDifference) -> Iterator[str]:
-    """Yield the module or parameter, and what differs about it."""
-    place, role = difference.place, difference.bad.role
-    about = [text for text in (place.class_name, place.file) if text and text != place.name]
-    yield f"{place.name}   ({', '.join(about)})" if about else place.name
+    """Yield the module or parameter, what differs about it, and any state that may be the cause."""
+    place = difference.place
+    details = [text for text in (place.class_name, place.file) if text and text != place.name]
+    if details:
+        yield f"{place.name}   ({', '.join(details)})"
+    else:
+        yield place.name
 
-    sentence = _SENTENCES[role]
+    tensor = difference.bad
     if difference.new_module:
         sentence = "It is new, or of another class. With it, what follows {differs}."
-    elif role is TensorRole.INPUT and place is not difference.bad.place:
+    elif tensor.role is TensorRole.INPUT and place is not tensor.place:
         sentence = "The difference arises in its own code: what it passes to {name} {differs}."
-    yield sentence.format(name=difference.bad.place.name, differs=_differs(difference))
+    else:
+        sentence = _SENTENCES[tensor.role]
+    yield sentence.format(name=tensor.place.name, differs=_how_it_differs(difference))
 
     if difference.phase == "optimizer":
         for (kind, name), (before, after) in difference.states.items():
@@ -72,60 +82,89 @@ def tensor_lines(difference: TensorDifference) -> Iterator[str]:
         yield "The random number generator was in another state when the step began."
 
 
+def _how_it_differs(difference: TensorDifference) -> str:
+    """Return the end of a sentence whose subject is the tensor, such as "differs by about 2%"."""
+    if difference.good.size != difference.bad.size:
+        return f"has {difference.bad.size:,} values in place of {difference.good.size:,}"
+    if difference.relative_size is None:
+        return "differs, and holds a NaN or an infinity"
+    if difference.relative_size == 0:
+        return "differs in its type or in the sign of a zero"
+    return f"differs by about {percent(difference.relative_size)}"
+
+
 def state_not_restored(difference: TensorDifference) -> str:
     """Name the state that a resumed run lacks, going by its first difference."""
-    kinds: dict[str, list[str]] = {}
-    for kind, name in sorted(difference.states):
-        kinds.setdefault(kind, []).append(name.partition(" of ")[0])
+    has_other_random_state = bool(_changed_state_names(difference, "random"))
     if difference.phase == "init":
-        what = "buffer" if difference.bad.role is TensorRole.INITIAL_BUFFER else "weight"
-        return f"the {what} {difference.place.name}"
+        if difference.bad.role is TensorRole.INITIAL_BUFFER:
+            return f"the buffer {difference.place.name}"
+        return f"the weight {difference.place.name}"
     if difference.phase == "data":
-        cause = ", or the random number generator that shuffles it" if "random" in kinds else ""
-        return f"the position in the data{cause}"
-    if difference.phase == "optimizer" and ("setting" in kinds or "optimizer" in kinds):
-        missing = []
-        if "optimizer" in kinds:
-            missing.append(f"the optimizer's state ({some(dict.fromkeys(kinds['optimizer']), 4)})")
-        if "setting" in kinds:
-            names = dict.fromkeys(kinds["setting"])
-            owner = "the learning rate scheduler" if "lr" in names else "the optimizer's settings"
-            missing.append(f"{owner} ({some(names, 4)})")
-        return " and ".join(missing)
-    if "random" in kinds:
+        if has_other_random_state:
+            return "the position in the data, or the random number generator that shuffles it"
+        return "the position in the data"
+    if difference.phase == "optimizer":
+        optimizer_parts = _changed_optimizer_parts(difference)
+        if optimizer_parts:
+            return " and ".join(optimizer_parts)
+    if has_other_random_state:
         return "the random number generator"
     return f"something that {difference.place.name} uses, and that is no weight, buffer or optimizer state"
 
 
+def _changed_optimizer_parts(difference: TensorDifference) -> list[str]:
+    """Name the optimizer's state and its settings, as far as they differ."""
+    parts = []
+    state_names = _changed_state_names(difference, "optimizer")
+    if state_names:
+        parts.append(f"the optimizer's state ({some(state_names, 4)})")
+    setting_names = _changed_state_names(difference, "setting")
+    if "lr" in setting_names:
+        parts.append(f"the learning rate scheduler ({some(setting_names, 4)})")
+    elif setting_names:
+        parts.append(f"the optimizer's settings ({some(setting_names, 4)})")
+    return parts
+
+
+def _changed_state_names(difference: TensorDifference, wanted_kind: str) -> list[str]:
+    """Return the distinct names of the differing states of one kind. Of "NAME of OWNER", only NAME counts."""
+    names = []
+    for kind, full_name in sorted(difference.states):
+        name = full_name.partition(" of ")[0]
+        if kind == wanted_kind and name not in names:
+            names.append(name)
+    return names
+
+
 def coverage(good: TracedRun, bad: TracedRun) -> Iterator[str]:
-    """Yield sentences that say what was compared, and what was not."""
-    if not (good.programs and bad.programs):
+    """Yield a sentence that says what was traced, and then one that says what was not, if anything."""
+    if not good.programs or not bad.programs:
         yield (
             "No tensor was traced: that needs a trainer that calls PyTorch 2.3 or later, in a Python "
             "that reads $PYTHONPATH."
         )
         return
-    ranks = good.programs[0].keys() & bad.programs[0].keys()
+
+    good_ranks = good.programs[0].keys()
+    bad_ranks = bad.programs[0].keys()
     steps = min(_trained_steps(good), _trained_steps(bad))
     extent = counted(steps, "step") if steps else "the forward passes"
-    yield f"Traced: {extent} on {counted(len(ranks), 'rank')}, at each module and parameter."
-    gaps = [text for code, text in _NOT_TRACED.items() if code in good.notes | bad.notes]
-    if good.programs[0].keys() != bad.programs[0].keys():
+    yield f"Traced: {extent} on {counted(len(good_ranks & bad_ranks), 'rank')}, at each module and parameter."
+
+    notes = good.notes | bad.notes
+    gaps = [text for code, text in _NOT_TRACED.items() if code in notes]
+    if good_ranks != bad_ranks:
         gaps.append("the ranks that only one run has")
     if gaps:
         yield f"Not traced: {'; '.join(gaps)}."
 
 
 def _trained_steps(run: TracedRun) -> int:
-    trace = next(iter(run.programs[0].values()))
-    return sum(any(tensor.role is TensorRole.LOSS for tensor in tensors) for tensors in trace.steps.values())
-
-
-def _differs(difference: TensorDifference) -> str:
-    if difference.good.size != difference.bad.size:
-        return f"has {difference.bad.size:,} values in place of {difference.good.size:,}"
-    if difference.size is None:
-        return "differs, and holds a NaN or an infinity"
-    if difference.size == 0:
-        return "differs in its type or in the sign of a zero"
-    return f"differs by about {percent(difference.size)}"
+    """Return in how many steps the run's first process computed a loss."""
+    first_trace = next(iter(run.programs[0].values()))
+    count = 0
+    for tensors in first_trace.steps.values():
+        if any(tensor.role is TensorRole.LOSS for tensor in tensors):
+            count += 1
+    return count

@@ -1,8 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ci_gen.explain.hunks import Diff
-from ci_gen.explain.smallest import HunkOutcome, smallest_set
+from ci_gen.explain.hunks import Diff, HunkOutcome, smallest_set
 from tests.support import commit_all, git
 
 HUNKS = list(range(30))

@@ -1,4 +1,4 @@
-"""Finds the first metric that differs between two runs. This works for any trainer."""
+"""Finds the first metric that differs between two runs. Unlike tracing, this works for any trainer."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from ci_gen.metrics.series import Key, Value
 
 @dataclass(frozen=True)
 class ValueDifference:
+    """One value of a metric that differs between two runs. The field names are JSON keys."""
+
     metric: str
     step: Key
     good: Value | None  # None: that run did not log it
@@ -17,7 +19,10 @@ class ValueDifference:
 
     @property
     def order(self) -> int:
-        return self.step if isinstance(self.step, int) else 0
+        """A key that sorts by step. A value that has a label in place of a step comes first."""
+        if isinstance(self.step, int):
+            return self.step
+        return 0
 
 
 def first_value_difference(good: TracedRun, bad: TracedRun) -> ValueDifference | None:
@@ -25,11 +30,13 @@ def first_value_difference(good: TracedRun, bad: TracedRun) -> ValueDifference |
     if good.values is None or bad.values is None:
         return None
     checks = bad.spec.case.checks
+    shared_metrics = good.values.series.keys() & bad.values.series.keys()
     differences = []
-    for metric in sorted(good.values.series.keys() & bad.values.series.keys()):
+    for metric in sorted(shared_metrics):
         if not checks.rule(metric).kind.is_numerics:
             continue
-        before, after = good.values.series[metric].values, bad.values.series[metric].values
+        before = good.values.series[metric].values
+        after = bad.values.series[metric].values
         for step in {**before, **after}:
             if before.get(step) != after.get(step):
                 differences.append(ValueDifference(metric, step, before.get(step), after.get(step)))
