@@ -42,6 +42,8 @@ _FIELDS_OF_THE_RUN = (
     "image",
     "settings",
     "reused_from",
+    "reused_commit",
+    "reused_finished_at",
     "saved_gpu_hours",
 )
 _HINT = "Run it without --judge-again."

@@ -310,3 +310,14 @@ def test_verbose_says_why_a_job_is_reused_run_or_out_of_date(root, cli, runs):
     write_files(root, {"new.py": ""})
     assert f"{JOB} is out of date: it passed at" in cli("report", "-v").err
     assert runs("-v") == (0, True) and "does not reuse run local: what changed: the code" in runs.outcome.err
+
+
+def test_judging_reused_values_again_keeps_the_commit_and_time_of_their_run(root, cli, runs):
+    assert runs() == (0, True)
+    measured = result(root)
+    shutil.rmtree(root / "results")  # as on another runner
+    assert runs() == (0, False)
+    assert runs("--judge-again") == (0, False)
+    again = result(root)
+    assert again["reused_commit"] == measured["commit"]
+    assert again["reused_finished_at"] == measured["finished_at"]
