@@ -125,10 +125,10 @@ def test_without_a_recorded_commit_it_takes_the_merge_base(root, cli, project):
     assert explained(cli)["good"] == base
 
 
-def test_a_crash_gets_no_such_command(root, cli, project, monkeypatch):
+def test_a_crash_is_offered_the_search_for_hunks(root, cli, project, monkeypatch):
     project()
     monkeypatch.setenv("AT_END", "exit 1")
-    assert "explain" not in cli("launch").out
+    assert f"ci-gen explain {JOB} --scope mr --hunks" in cli("launch").out
 
 
 def test_bad_input_is_named_before_anything_runs(root, cli, project):
