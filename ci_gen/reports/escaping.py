@@ -1,4 +1,8 @@
-"""Makes text from tests and logs fit to show, and keeps it from being read as Markdown, HTML or a mention."""
+"""Makes values fit to show in a report.
+
+Text from tests and logs is cleaned, shortened, and kept from being read as Markdown, a link or a mention.
+Durations and GPU time get a unit that suits their size.
+"""
 
 from __future__ import annotations
 
@@ -9,39 +13,58 @@ from urllib.parse import quote
 from ci_gen.base.scalars import format_duration
 from ci_gen.base.text import without_colours
 
-# Controls, marks that reorder text, and what UTF-8 or XML cannot hold.
+# Control characters, marks that reorder text, and what UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_REDRAWN = re.compile(r"^.*\r(?=.)", re.MULTILINE)
+# The part of a line that a carriage return lets later text overwrite.
+_OVERWRITTEN = re.compile(r"^.*\r(?=.)", re.MULTILINE)
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|~&$#!{}]")
+# The character that starts a mention, a reference, an emoji or a link. GitLab and GitHub look for these in
+# the rendered text, so a backslash does not stop them.
+_REFERENCE_START = re.compile(r"([@#!~%&$:])(?=[\w/])|(?<=www)(\.)")
+_ZERO_WIDTH_SPACE = "\u200b"
 
 
 def printable(text: str) -> str:
-    """The text without colours or control characters. Of a redrawn progress bar, the last state is kept."""
+    """Return the text without colours or control characters. A redrawn progress bar keeps its last state."""
     if text.isprintable():
         return text
-    return _UNPRINTABLE.sub("", _REDRAWN.sub("", without_colours(re.sub(r"\r+\n", "\n", text))))
+    text = re.sub(r"\r+\n", "\n", text)
+    text = without_colours(text)
+    text = _OVERWRITTEN.sub("", text)
+    return _UNPRINTABLE.sub("", text)
 
 
 def one_line(text: str) -> str:
+    """Return the printable text with spaces for its line breaks and tabs, and none at its ends."""
     return re.sub("[\n\t\u2028\u2029]+", " ", printable(text)).strip()
 
 
 def table_line(line: str) -> str:
-    """One line that keeps its indent."""
-    return " " * (len(line) - len(line.lstrip(" "))) + one_line(line)
+    """Return the text as one printable line that keeps its indent."""
+    indent = len(line) - len(line.lstrip(" "))
+    return " " * indent + one_line(line)
 
 
 def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 3] + "..."
+    """Return the text, truncated to `length` characters with "..." at the end if it is longer."""
+    if len(text) <= length:
+        return text
+    return text[: length - 3] + "..."
 
 
 def tail(log: str, lines: int, width: int = 400) -> list[str]:
-    return [shortened(line.rstrip(), width) for line in printable(log).strip("\n").splitlines()[-lines:]]
+    """Return the last lines of a log, each printable and at most `width` characters long."""
+    all_lines = printable(log).strip("\n").splitlines()
+    return [shortened(line.rstrip(), width) for line in all_lines[-lines:]]
 
 
 def duration(seconds: float) -> str:
+    """Return a duration as text, with tenths if it is under ten seconds, or "?" if it is implausible."""
     if not 0 <= seconds < 1e9:
         return "?"
-    return f"{seconds:.1f}s" if seconds < 9.95 else format_duration(seconds)
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    return format_duration(seconds)
 
 
 def gpu_hours(hours: float, sign: str = "") -> str:
@@ -57,45 +80,59 @@ def gpu_hours(hours: float, sign: str = "") -> str:
     return f"{hours * 3600:{sign}.2g} GPU-seconds"
 
 
-_MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$#!{}]")
-# The forges find mentions, references, emoji and links in the rendered text, where a backslash is gone.
-_REFERENCE = re.compile(r"([@#!~%&$:])(?=[\w/])|(?<=www)(\.)")
-
-
 def inert(text: str) -> str:
-    """One line in which a zero-width space breaks whatever would notify someone or become a link."""
-    return _REFERENCE.sub("\\g<0>\u200b", one_line(text))
+    """Return one line in which a zero-width space breaks whatever would notify someone or become a link."""
+    return _REFERENCE_START.sub(r"\g<0>" + _ZERO_WIDTH_SPACE, one_line(text))
 
 
 def prose(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", inert(text))
+    """Return the text as one line of Markdown that shows it literally, with no mentions or links."""
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", inert(text))
 
 
 def with_code(sentence: str, plain: Callable[[str], str], as_code: Callable[[str], str]) -> str:
-    """For our own sentences, which put names between backticks."""
-    parts = sentence.split("`")
-    return "".join(as_code(part) if n % 2 else plain(f".{part}.")[1:-1] for n, part in enumerate(parts))
+    """Render one of ci-gen's own sentences: names between backticks by `as_code`, and the rest by `plain`."""
+    rendered = []
+    for index, part in enumerate(sentence.split("`")):
+        is_between_backticks = index % 2 == 1
+        if is_between_backticks:
+            rendered.append(as_code(part))
+        else:
+            # The dots keep `plain` from stripping the spaces at the part's ends.
+            padded = plain(f".{part}.")
+            rendered.append(padded[1:-1])
+    return "".join(rendered)
 
 
 def code(text: str) -> str:
+    """Return the text as a Markdown code span, whatever backticks it contains."""
     text = one_line(text)
-    ticks, space = _ticks(text, 1), " " if "`" in text or not text else ""
-    return f"{ticks}{space}{text}{space}{ticks}"
+    delimiter = _backtick_delimiter(text, min_length=1)
+    if "`" in text or not text:
+        text = f" {text} "  # Otherwise backticks could run into the delimiter.
+    return f"{delimiter}{text}{delimiter}"
 
 
 def fenced(lines: Sequence[str]) -> str:
-    # GitLab runs a line that starts with a slash as a quick action; indenting rules that out.
-    text = "\n".join(f" {line}" if line.startswith("/") else line for line in lines)
-    fence = _ticks(text, 3)
+    """Return the lines as a Markdown code block that nothing in them can end."""
+    safe_lines = []
+    for line in lines:
+        if line.startswith("/"):
+            line = f" {line}"  # GitLab would run it as a quick action.
+        safe_lines.append(line)
+    text = "\n".join(safe_lines)
+    fence = _backtick_delimiter(text, min_length=3)
     return f"{fence}text\n{text}\n{fence}"
 
 
 def web_address(url: str | None) -> str | None:
-    """The address in a form that cannot break out of a link, or None if it is not a web address."""
+    """Return the address in a form that cannot break out of a link, or None if it is not a web address."""
     if not url or not re.match(r"https?://", url):
         return None
     return quote(one_line(url), safe="%/:?=&#+@,;~")
 
 
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+def _backtick_delimiter(text: str, min_length: int) -> str:
+    """Return a row of backticks that is longer than any in the text."""
+    longest = max((len(backticks) for backticks in re.findall("`+", text)), default=0)
+    return "`" * max(min_length, longest + 1)

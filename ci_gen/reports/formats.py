@@ -1,4 +1,4 @@
-"""The table of report formats. Each is a module here with `render(report) -> str`."""
+"""The formats of a report. Each is the module of that name in this package, with `render(report) -> str`."""
 
 from __future__ import annotations
 
@@ -8,15 +8,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ci_gen.reports.report import Report
 
-FORMATS = {
-    "terminal": "terminal",
-    "junit": "junit",
-    "markdown": "markdown",
-    "html": "html",
-    "json": "json",
-}
+FORMATS = ("terminal", "junit", "markdown", "html", "json")
 
 
 def render(output_format: str, report: Report) -> str:
-    text: str = importlib.import_module(f"ci_gen.reports.{FORMATS[output_format]}").render(report)
+    """Return the report in one of the `FORMATS`. Only that format's module is imported."""
+    module = importlib.import_module(f"ci_gen.reports.{output_format}")
+    text: str = module.render(report)
     return text

@@ -1,4 +1,4 @@
-"""Changed goldens as a reviewer reads them."""
+"""Renders changed goldens for a reviewer: a table for each file, or an overview if there are many."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ci_gen.base.scalars import counted, percent
 from ci_gen.base.text import more, some
@@ -17,169 +18,281 @@ from ci_gen.golden.diff import ChangeKind, GoldenChange, MetricChange
 from ci_gen.reports.escaping import code, fenced, one_line, prose, shortened, table_line
 from ci_gen.reports.verdict_text import aligned
 
-_TABLES = 5  # files; more than these get an overview
-_LISTED = 7
-_MOVED, _SCATTER = "moved", "scatter"
-_TITLES = ("metric", "first at", "largest", "mean", "old band", "")
-_BAND_WORDS = {True: "inside", False: "OUTSIDE", None: "none"}
+_MAX_TABLES = 5  # If more files changed, they get an overview.
+_MAX_FILES_IN_OVERVIEW = 7
+_MAX_REASON_LENGTH = 200
+_COLUMN_TITLES = ("metric", "first at", "largest", "mean", "old band", "")
+_MARKDOWN_ALIGNMENTS = ("---", "---:", "---:", "---:", "---", "---")
+_WORD_FOR_INSIDE_BAND = {True: "inside", False: "OUTSIDE", None: "none"}
+
+
+@dataclass(frozen=True)
+class _ClearChange:
+    """A golden with changes that a reviewer should look at."""
+
+    golden: GoldenChange
+    metrics: list[MetricChange]  # only those with such a change, the most serious first
 
 
 def terminal(changes: Sequence[GoldenChange], revision: str, show_all: bool = False) -> str:
-    lines = [_summary(changes, revision)]
-    if len(changes) > _TABLES and not show_all:
+    """Return the changes since a revision as plain text. With `show_all`, every file gets its table."""
+    lines = [_headline(changes, revision)]
+    if len(changes) > _MAX_TABLES and not show_all:
         return "\n".join([*lines, "", *_overview(changes)])
     for change in changes:
-        lines += ["", one_line(change.file + _remark(change))]
+        lines += ["", one_line(change.file + _file_remark(change))]
         if _has_table(change):
-            rows = [_TITLES, *([one_line(cell) for cell in _cells(metric)] for metric in change.metrics)]
-            lines += [f"  {row}" for row in aligned(rows, left=(0, 4, 5)) if row.strip() != _TITLES[0]]
+            lines += _text_table(change)
     return "\n".join(lines)
 
 
 def markdown(changes: Sequence[GoldenChange], revision: str, show_all: bool = False) -> str:
-    lines = [f"### {prose(_summary(changes, revision))}"]
-    if len(changes) > _TABLES and not show_all:
+    """Return the changes since a revision as Markdown. With `show_all`, every file gets its table."""
+    lines = [f"### {prose(_headline(changes, revision))}"]
+    if len(changes) > _MAX_TABLES and not show_all:
         return "\n".join([*lines, "", fenced(_overview(changes))])
     for change in changes:
-        lines += ["", code(change.file) + _escaped(_remark(change))]
+        heading = code(change.file)
+        remark = _file_remark(change)
+        if remark:
+            heading += f" {prose(remark)}"
+        lines += ["", heading]
         if _has_table(change):
-            rows: list[tuple[str, ...]] = [_TITLES, ("---", "---:", "---:", "---:", "---", "---")]
-            rows += [tuple(map(prose, _cells(metric))) for metric in change.metrics]
-            lines += ["", *(f"| {' | '.join(row)} |" for row in rows)]
+            lines += ["", *_markdown_table(change)]
     return "\n".join(lines)
 
 
-def _overview(changes: Sequence[GoldenChange]) -> list[str]:
-    """One screen: the real changes, the most serious first, and a line for each kind of the rest."""
-    folder = os.path.commonpath([os.path.dirname(os.path.dirname(change.file)) for change in changes])
-    real: list[tuple[GoldenChange, list[MetricChange]]] = []
-    rest: dict[str, list[GoldenChange]] = {}
-    for change in changes:
-        metrics = sorted((one for one in change.metrics if one.is_real), key=_rank)
-        if metrics and change.status is not ChangeKind.REMOVED:
-            real.append((change, metrics))
-        else:
-            is_compared = _has_table(change) or change.status is ChangeKind.CHANGED
-            kind = _MOVED if change.is_moved else _SCATTER if is_compared else change.status.value
-            rest.setdefault(kind, []).append(change)
-    real.sort(key=lambda pair: _rank(pair[1][0]))
-
-    def name(change: GoldenChange) -> str:
-        return os.path.relpath(change.file, folder or ".") + _remark(change)
-
-    lines = [f"{counted(len(real), 'clear change')}{f', under {folder}/' if folder else ''}:"] * bool(real)
-    for change, metrics in real[:_LISTED]:
-        lines += [f"  {name(change)}", f"      {metrics[0].metric} {_words(metrics[0])}{more(metrics, 1)}"]
-    if later := Counter(metrics[0].metric for _, metrics in real[_LISTED:]):
-        counts = some((f"{count:,} in {metric}" for metric, count in later.most_common()), 3)
-        lines.append(f"  and {later.total():,} more: {counts}")
-    for status in (ChangeKind.UNREADABLE, ChangeKind.REMOVED, ChangeKind.ADDED):
-        if files := rest.get(status.value):
-            first = os.path.relpath(files[0].file, folder or ".")
-            lines.append(f"{len(files):,} {status.value}: {first}{more(files, 1)}")
-    if moved := rest.get(_MOVED):
-        lines.append(
-            f"{sum(one.status is not ChangeKind.REMOVED for one in moved):,} {_MOVED}, with the same values"
-        )
-    if scatter := rest.get(_SCATTER):
-        lines.append(_scatter(scatter))
-    return [*map(table_line, lines), "'ci-gen golden diff --all' has a table for each."]
+def _headline(changes: Sequence[GoldenChange], revision: str) -> str:
+    """Return how many goldens changed, and how many of them got worse."""
+    if not changes:
+        return f"No golden value changed since {revision}"
+    text = f"{counted(len(changes), 'golden')} changed since {revision}"
+    worse = [change for change in changes if _got_worse(change)]
+    if worse:
+        text += f", {len(worse)} for the worse"
+    return text
 
 
-def _rank(change: MetricChange) -> tuple[bool, bool, float]:
-    """A loss that moves by 0.1% says more than a time that moves by 10%."""
-    is_minor = change.kind is MetricKind.COUNT or not change.kind.is_numerics
-    size = abs(change.net) if change.net is not None else math.inf
-    return is_minor and not change.looser, not change.changed, -size
+def _got_worse(change: GoldenChange) -> bool:
+    return any(metric.direction == "worse" and metric.is_real for metric in change.metrics)
 
 
-def _words(change: MetricChange) -> str:
-    if not change.changed:
-        return "; ".join(change.looser) or change.status.value
-    if change.difference:
-        moved = change.difference.words
-    elif change.net is not None and change.largest is not None:
-        moved = percent(
-            change.net if change.kind.is_speed and isinstance(change.first_changed, int) else change.largest,
-            "+",
-        )
-    else:
-        moved = f"{change.changed} of {change.compared} differ"
-    return "; ".join([moved + f" ({change.direction})" * bool(change.direction), *change.looser])
+def _file_remark(change: GoldenChange) -> str:
+    """Return what follows a file's name, such as " (added, only moved)", or an empty string."""
+    parts = []
+    if change.platform:
+        parts.append(change.platform)
+    if change.status is not ChangeKind.CHANGED:
+        parts.append(change.status.value)
+    if change.is_moved:
+        parts.append("only moved")
+    if change.note:
+        parts.append(change.note)
+    for reason in change.reasons:
+        parts.append(f"reason: {shortened(reason, _MAX_REASON_LENGTH)}")
+    if not parts:
+        return ""
+    return f" ({', '.join(parts)})"
 
 
-def _scatter(changes: Sequence[GoldenChange]) -> str:
-    """With the typical change of speed, since many small ones to one side are a real one."""
-    metrics = [one for change in changes for one in change.metrics if one.is_judged]
-    losses = [abs(one.largest) for one in metrics if one.largest and one.kind is MetricKind.LOSS]
-    slower = [
-        one.net * (1 if one.kind is MetricKind.TIME else -1)
-        for one in metrics
-        if one.net and one.kind.is_speed
-    ]
-    facts = [f"losses by up to {percent(max(losses))}"] if losses else []
-    if slower:
-        typical = statistics.median(slower)
-        facts.append(f"typically {percent(abs(typical))} {'slower' if typical > 0 else 'faster'}")
-    return (
-        f"{len(changes):,} changed by little and to neither side, or only in what is not judged"
-        + f" ({'; '.join(facts)})" * bool(facts)
-    )
+# A table for each file
 
 
 def _has_table(change: GoldenChange) -> bool:
-    is_compared = change.status is ChangeKind.CHANGED or any(
-        metric.status is ChangeKind.CHANGED for metric in change.metrics
-    )
-    return is_compared and bool(change.metrics)
+    """Say whether the file has metrics to list and old values that they were compared with."""
+    if not change.metrics:
+        return False
+    if change.status is ChangeKind.CHANGED:
+        return True
+    return any(metric.status is ChangeKind.CHANGED for metric in change.metrics)
 
 
-def _summary(changes: Sequence[GoldenChange], revision: str) -> str:
-    if not changes:
-        return f"No golden value changed since {revision}"
-    worse = sum(any(one.direction == "worse" and one.is_real for one in change.metrics) for change in changes)
-    return f"{counted(len(changes), 'golden')} changed since {revision}" + f", {worse} for the worse" * bool(
-        worse
-    )
+def _text_table(change: GoldenChange) -> list[str]:
+    rows: list[Sequence[str]] = [_COLUMN_TITLES]
+    for metric in change.metrics:
+        rows.append([one_line(cell) for cell in _table_cells(metric)])
+    lines = aligned(rows, left=(0, 4, 5))
+    # Empty columns are left out. If that leaves only the title "metric", the row of titles goes too.
+    return [f"  {line}" for line in lines if line.strip() != _COLUMN_TITLES[0]]
 
 
-def _remark(change: GoldenChange) -> str:
-    parts = [
-        change.platform,
-        change.status.value if change.status is not ChangeKind.CHANGED else "",
-        "only moved" * change.is_moved,
-        change.note,
-        *(f"reason: {shortened(reason, 200)}" for reason in change.reasons),
-    ]
-    text = ", ".join(filter(None, parts))
-    return f" ({text})" if text else ""
+def _markdown_table(change: GoldenChange) -> list[str]:
+    rows: list[Sequence[str]] = [_COLUMN_TITLES, _MARKDOWN_ALIGNMENTS]
+    for metric in change.metrics:
+        rows.append([prose(cell) for cell in _table_cells(metric)])
+    return [f"| {' | '.join(row)} |" for row in rows]
 
 
-def _escaped(remark: str) -> str:
-    return f" {prose(remark)}" if remark else ""
-
-
-def _cells(change: MetricChange) -> list[str]:
+def _table_cells(change: MetricChange) -> list[str]:
+    """Return a metric's row, with a cell for each of the `_COLUMN_TITLES`."""
     if not change.changed:
-        words = change.status.value if change.status is not ChangeKind.CHANGED else "same values"
-        return [change.metric, "", "", "", "", "; ".join((words, *change.notes))]
-    measured = change.largest is not None
-    # The largest change may point the other way than the whole does.
-    is_mixed = change.direction and change.net and change.largest and (change.net > 0) != (change.largest > 0)
-    overall = f"{change.direction}, {percent(change.net, '+')} overall" if is_mixed and change.net else None
-    remarks = [
-        (overall or change.direction) if measured else f"{change.changed} of {change.compared} differ",
-        "above and below" if change.difference and change.difference.shape is Shape.SCATTER else "",
-        "" if change.is_judged else "not judged",
-        *change.notes,
-    ]
-    return [
-        change.metric,
-        f"step {change.first_changed}"
-        if isinstance(change.first_changed, int)
-        else label(str(change.first_changed)),
-        percent(change.largest, "+") if change.largest else "",
-        percent(change.mean) if change.mean else "",
-        _BAND_WORDS[change.inside_old_band],
-        "; ".join(filter(None, remarks)),
-    ]
+        status = change.status.value
+        if change.status is ChangeKind.CHANGED:
+            status = "same values"
+        return [change.metric, "", "", "", "", "; ".join([status, *change.notes])]
+
+    if isinstance(change.first_changed, int):
+        first_at = f"step {change.first_changed}"
+    else:
+        first_at = label(str(change.first_changed))
+    largest = percent(change.largest, "+") if change.largest else ""
+    mean = percent(change.mean) if change.mean else ""
+    old_band = _WORD_FOR_INSIDE_BAND[change.inside_old_band]
+    return [change.metric, first_at, largest, mean, old_band, _metric_remarks(change)]
+
+
+def _metric_remarks(change: MetricChange) -> str:
+    """Return the last cell for a metric whose values changed: the direction, and anything else of note."""
+    remarks = []
+    if change.largest is None:
+        remarks.append(f"{change.changed} of {change.compared} differ")
+    elif change.direction:
+        remark = change.direction
+        # The largest change may point the other way than the net change, which decides the direction.
+        if change.net and change.largest and (change.net > 0) != (change.largest > 0):
+            remark += f", {percent(change.net, '+')} overall"
+        remarks.append(remark)
+
+    if change.difference and change.difference.shape is Shape.SCATTER:
+        remarks.append("above and below")
+    if not change.is_judged:
+        remarks.append("not judged")
+    remarks += [text for text in change.notes if text]
+    return "; ".join(remarks)
+
+
+# The overview of many files
+
+
+def _overview(changes: Sequence[GoldenChange]) -> list[str]:
+    """Return one screen of lines: the clear changes, most serious first, and a line for each other kind."""
+    clear_changes = []
+    others = []
+    for change in changes:
+        metrics = [metric for metric in change.metrics if metric.is_real]
+        if metrics and change.status is not ChangeKind.REMOVED:
+            clear_changes.append(_ClearChange(change, sorted(metrics, key=_most_serious_first)))
+        else:
+            others.append(change)
+    clear_changes.sort(key=lambda clear: _most_serious_first(clear.metrics[0]))
+
+    # Names are shown below a common folder, but always with the folder of their test case.
+    parents_of_cases = [os.path.dirname(os.path.dirname(change.file)) for change in changes]
+    common_folder = os.path.commonpath(parents_of_cases)
+    lines = _clear_change_lines(clear_changes, common_folder) + _other_change_lines(others, common_folder)
+    lines = [table_line(line) for line in lines]
+    return [*lines, "'ci-gen golden diff --all' has a table for each."]
+
+
+def _most_serious_first(change: MetricChange) -> tuple[bool, bool, float]:
+    """Return a sort key in which a loss that moves by 0.1% comes before a time that moves by 10%."""
+    is_minor_kind = change.kind is MetricKind.COUNT or not change.kind.is_numerics
+    is_minor = is_minor_kind and not change.looser
+    has_same_values = not change.changed
+    size = math.inf
+    if change.net is not None:
+        size = abs(change.net)
+    return is_minor, has_same_values, -size
+
+
+def _clear_change_lines(clear_changes: Sequence[_ClearChange], common_folder: str) -> list[str]:
+    """Return the first few files, each with its most serious change, and a count of the rest by metric."""
+    if not clear_changes:
+        return []
+    heading = counted(len(clear_changes), "clear change")
+    if common_folder:
+        heading += f", under {common_folder}/"
+    lines = [f"{heading}:"]
+
+    for clear in clear_changes[:_MAX_FILES_IN_OVERVIEW]:
+        worst = clear.metrics[0]
+        lines.append(f"  {_relative_name(clear.golden, common_folder)}{_file_remark(clear.golden)}")
+        lines.append(f"      {worst.metric} {_describe_briefly(worst)}{more(clear.metrics, 1)}")
+
+    unlisted = clear_changes[_MAX_FILES_IN_OVERVIEW:]
+    if unlisted:
+        files_by_metric = Counter(clear.metrics[0].metric for clear in unlisted)
+        counts = [f"{count:,} in {metric}" for metric, count in files_by_metric.most_common()]
+        lines.append(f"  and {len(unlisted):,} more: {some(counts, 3)}")
+    return lines
+
+
+def _describe_briefly(change: MetricChange) -> str:
+    """Return how a metric changed in a few words, such as "+4% (worse)", and how it now checks less."""
+    if not change.changed:
+        return "; ".join(change.looser) or change.status.value
+
+    if change.difference:
+        text = change.difference.words
+    elif change.net is None or change.largest is None:
+        text = f"{change.changed} of {change.compared} differ"
+    elif change.kind.is_speed and isinstance(change.first_changed, int):
+        text = percent(change.net, "+")  # The speed of a single step says little.
+    else:
+        text = percent(change.largest, "+")
+    if change.direction:
+        text += f" ({change.direction})"
+    return "; ".join([text, *change.looser])
+
+
+def _other_change_lines(changes: Sequence[GoldenChange], common_folder: str) -> list[str]:
+    """Return a line for each kind of change that needs no close look, with the number of its files."""
+    moved = []
+    within_noise = []
+    by_status: dict[ChangeKind, list[GoldenChange]] = {}
+    for change in changes:
+        if change.is_moved:
+            moved.append(change)
+        elif change.status is ChangeKind.CHANGED or _has_table(change):
+            within_noise.append(change)
+        else:
+            by_status.setdefault(change.status, []).append(change)
+
+    lines = []
+    for status in (ChangeKind.UNREADABLE, ChangeKind.REMOVED, ChangeKind.ADDED):
+        files = by_status.get(status)
+        if files:
+            first_name = _relative_name(files[0], common_folder)
+            lines.append(f"{len(files):,} {status.value}: {first_name}{more(files, 1)}")
+    if moved:
+        # A moved file appears twice, as removed and as added.
+        destinations = [change for change in moved if change.status is not ChangeKind.REMOVED]
+        lines.append(f"{len(destinations):,} moved, with the same values")
+    if within_noise:
+        lines.append(_describe_small_changes(within_noise))
+    return lines
+
+
+def _describe_small_changes(changes: Sequence[GoldenChange]) -> str:
+    """Return one line for all the files whose changes look like noise.
+
+    It gives the typical change of speed, since many small changes to one side are a real one.
+    """
+    loss_changes = []
+    slowdowns = []
+    for change in changes:
+        for metric in change.metrics:
+            if not metric.is_judged:
+                continue
+            if metric.kind is MetricKind.LOSS and metric.largest:
+                loss_changes.append(abs(metric.largest))
+            if metric.kind.is_speed and metric.net:
+                # A time rises as a job gets slower, and a throughput falls.
+                slowdowns.append(metric.net if metric.kind is MetricKind.TIME else -metric.net)
+
+    facts = []
+    if loss_changes:
+        facts.append(f"losses by up to {percent(max(loss_changes))}")
+    if slowdowns:
+        typical = statistics.median(slowdowns)
+        direction = "slower" if typical > 0 else "faster"
+        facts.append(f"typically {percent(abs(typical))} {direction}")
+
+    line = f"{len(changes):,} changed by little and to neither side, or only in what is not judged"
+    if facts:
+        line += f" ({'; '.join(facts)})"
+    return line
+
+
+def _relative_name(change: GoldenChange, folder: str) -> str:
+    return os.path.relpath(change.file, folder or ".")

@@ -1,4 +1,4 @@
-"""The groups that every report keeps apart, and their totals."""
+"""The outcomes that every report sorts jobs into, and their totals."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ci_gen.results.result import Cause, Result, Status
 
 
 class Outcome(enum.Enum):
-    """Worst first. Each has a label for one job, and words for a total."""
+    """How a job ended, worst first. It is the job's status, with two special cases told apart."""
 
     FAILED = ("FAILED", "failed")
     NO_GOLDEN = ("NO GOLDEN", "without a golden")
@@ -27,12 +27,13 @@ class Outcome(enum.Enum):
     PASSED = ("PASSED", "passed")
 
     def __init__(self, label: str, words: str) -> None:
-        self.label = label
-        self.words = words
-        self.key = self.name.lower()
+        self.label = label  # stands before one job's id
+        self.words = words  # follow a count, as in "3 without a golden"
+        self.key = self.name.lower()  # for JSON and CSS
 
     @classmethod
     def of(cls, result: Result) -> Outcome:
+        """Return the outcome of a result."""
         if result.status is Status.PASSED and not result.compared:
             return cls.NOT_COMPARED
         if result.status is Status.FAILED and result.cause is Cause.MISSING_GOLDEN:
@@ -44,34 +45,47 @@ _RANK = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 
 def is_red(result: Result) -> bool:
+    """Say whether a job neither passed nor was skipped."""
     return result.status.exit_code != 0
 
 
 def blocks(result: Result) -> bool:
+    """Say whether a job fails the pipeline: it is red, and not allowed to fail."""
     return is_red(result) and result.blocking
 
 
 def worst_first(results: Iterable[Result]) -> list[Result]:
-    return sorted(results, key=lambda result: (not blocks(result), _RANK[Outcome.of(result)], result.id))
+    """Sort results: those that fail the pipeline first, then by outcome, and then by id."""
+
+    def sort_key(result: Result) -> tuple[bool, int, str]:
+        return not blocks(result), _RANK[Outcome.of(result)], result.id
+
+    return sorted(results, key=sort_key)
 
 
 def totals(results: Iterable[Result]) -> dict[Outcome, int]:
-    counts = Counter(map(Outcome.of, results))
+    """Return the number of jobs with each outcome that occurs, worst first."""
+    counts = Counter(Outcome.of(result) for result in results)
     return {outcome: counts[outcome] for outcome in Outcome if counts[outcome]}
 
 
 def totals_text(results: Sequence[Result]) -> str:
-    """Such as "12 jobs: 1 failed, 2 crashed (1 not blocking), 9 passed"."""
+    """Return the totals in one line, such as "12 jobs: 1 failed, 2 crashed (1 not blocking), 9 passed"."""
     if not results:
         return "No jobs were planned, so nothing was checked."
-    excused = totals(result for result in results if is_red(result) and not result.blocking)
-    parts = [
-        f"{count} {outcome.words}" + (f" ({excused[outcome]} not blocking)" if outcome in excused else "")
-        for outcome, count in totals(results).items()
-    ]
-    return "; ".join(
-        filter(None, [f"{counted(len(results), 'job')}: {', '.join(parts)}", reuse_text(results)])
-    )
+    allowed_failures = totals(result for result in results if is_red(result) and not result.blocking)
+    parts = []
+    for outcome, count in totals(results).items():
+        part = f"{count} {outcome.words}"
+        if outcome in allowed_failures:
+            part += f" ({allowed_failures[outcome]} not blocking)"
+        parts.append(part)
+
+    text = f"{counted(len(results), 'job')}: {', '.join(parts)}"
+    reuse = reuse_text(results)
+    if reuse:
+        text += f"; {reuse}"
+    return text
 
 
 def reuse_text(results: Sequence[Result]) -> str:
@@ -79,9 +93,11 @@ def reuse_text(results: Sequence[Result]) -> str:
     reused = [result for result in results if result.reused_from is not None]
     if not reused:
         return ""
-    runs = list(dict.fromkeys(one_line(result.reused_from or "") for result in reused))
-    noun = "runs" if len(runs) > 1 else "run"
-    text = f"{len(reused):,} reused from {noun} {some(runs, 3)}"
+    runs = [one_line(result.reused_from or "") for result in reused]
+    distinct_runs = list(dict.fromkeys(runs))
+    noun = "runs" if len(distinct_runs) > 1 else "run"
+    text = f"{len(reused):,} reused from {noun} {some(distinct_runs, 3)}"
+
     saved_hours = sum(result.saved_gpu_hours for result in reused)
     if saved_hours:
         text += f", saving {gpu_hours(saved_hours)}"

@@ -1,4 +1,4 @@
-"""What holds for many jobs or files is said once, with their names."""
+"""Remarks that hold for many jobs or files. Each is shown once, with their names."""
 
 from __future__ import annotations
 
@@ -9,48 +9,65 @@ from dataclasses import dataclass
 from ci_gen.base.text import more, some
 from ci_gen.reports.escaping import code, one_line, prose, shortened
 
-_NAMED = 3
-_LONGEST = 400
+_MAX_NAMES_SHOWN = 3
+_MAX_TEXT_LENGTH = 400
 
 
 @dataclass(frozen=True)
 class Remark:
+    """A text, and the jobs or files that it holds for."""
+
     text: str
     subjects: tuple[str, ...]  # ids or files
 
     @property
     def words(self) -> str:
-        return shortened(one_line(self.text), _LONGEST)
+        """The text as one printable line of limited length."""
+        return shortened(one_line(self.text), _MAX_TEXT_LENGTH)
 
 
-def grouped(found: Iterable[tuple[str, str]]) -> tuple[Remark, ...]:
-    """From pairs of a subject and a text."""
-    subjects: dict[str, dict[str, None]] = {}
-    for subject, text in found:
-        subjects.setdefault(text, {})[subject] = None
-    return tuple(Remark(text, tuple(names)) for text, names in subjects.items())
+def grouped(subjects_and_texts: Iterable[tuple[str, str]]) -> tuple[Remark, ...]:
+    """Return one remark for each distinct text, with the distinct subjects that it was paired with."""
+    subjects_by_text: dict[str, list[str]] = {}
+    for subject, text in subjects_and_texts:
+        subjects_by_text.setdefault(text, []).append(subject)
+
+    remarks = []
+    for text, subjects in subjects_by_text.items():
+        distinct_subjects = tuple(dict.fromkeys(subjects))
+        remarks.append(Remark(text, distinct_subjects))
+    return tuple(remarks)
 
 
 def remark_lines(remarks: Iterable[Remark]) -> list[str]:
-    return [f"  {one_line(some(remark.subjects, _NAMED))}: {remark.words}" for remark in remarks]
+    """Return an indented line of plain text for each remark."""
+    lines = []
+    for remark in remarks:
+        names = one_line(some(remark.subjects, _MAX_NAMES_SHOWN))
+        lines.append(f"  {names}: {remark.words}")
+    return lines
 
 
 def markdown_item(remark: Remark) -> str:
-    named = ", ".join(map(code, remark.subjects[:_NAMED]))
-    return f"- {named}{more(remark.subjects, _NAMED)}: {prose(remark.words)}"
+    """Return a remark as an item of a Markdown list."""
+    names = ", ".join(code(subject) for subject in remark.subjects[:_MAX_NAMES_SHOWN])
+    names += more(remark.subjects, _MAX_NAMES_SHOWN)
+    return f"- {names}: {prose(remark.words)}"
 
 
 def html_list(remarks: Iterable[Remark]) -> str:
-    def item(remark: Remark) -> str:
-        names = [f"<code>{html.escape(one_line(name))}</code>" for name in remark.subjects]
-        return f"<li><b>{html.escape(remark.words)}</b> {html_names(names)}</li>"
-
-    return f"<ul>{''.join(map(item, remarks))}</ul>"
+    """Return the remarks as an HTML list."""
+    items = []
+    for remark in remarks:
+        names = [f"<code>{html.escape(one_line(subject))}</code>" for subject in remark.subjects]
+        items.append(f"<li><b>{html.escape(remark.words)}</b> {html_names(names)}</li>")
+    return f"<ul>{''.join(items)}</ul>"
 
 
 def html_names(names: list[str]) -> str:
-    """The first few, and the others behind a fold."""
-    if len(names) <= 2 * _NAMED:
+    """Join names that are already HTML. If there are many, all but the first few are folded away."""
+    if len(names) <= 2 * _MAX_NAMES_SHOWN:
         return ", ".join(names)
-    rest = f"<details><summary>{more(names, _NAMED)}</summary>{', '.join(names[_NAMED:])}</details>"
-    return ", ".join(names[:_NAMED]) + rest
+    visible = ", ".join(names[:_MAX_NAMES_SHOWN])
+    folded = ", ".join(names[_MAX_NAMES_SHOWN:])
+    return f"{visible}<details><summary>{more(names, _MAX_NAMES_SHOWN)}</summary>{folded}</details>"

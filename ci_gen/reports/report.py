@@ -1,4 +1,4 @@
-"""What every format is given."""
+"""The report that every format renders: the results, and what is known about the run that made them."""
 
 from __future__ import annotations
 
@@ -13,31 +13,37 @@ from ci_gen.reports.review import Review
 from ci_gen.reports.summary import FetchableRun, Summary, summarize
 from ci_gen.results.result import Result
 
+_SHORT_COMMIT_LENGTH = 10
+
 
 @dataclass(frozen=True)
 class ReportedCode:
-    """The code that a report is about. A pass on any other is out of date."""
+    """The code that a report is about. A pass on any other code is out of date."""
 
     commit: str
-    dirty: bool
+    dirty: bool  # It has edits that are not committed.
 
     @property
     def short(self) -> str:
-        return one_line(self.commit)[:10]
+        """The abbreviated commit."""
+        return _abbreviate(self.commit)
 
     @property
     def remark(self) -> str:
+        """The words that follow the commit if the code has edits, or an empty string."""
         return " with edits" if self.dirty else ""
 
 
 @dataclass(frozen=True)
 class Report:
+    """Everything that a format may show."""
+
     results: tuple[Result, ...]
     title: str = ""
-    run_url: str | None = None  # the pipeline or workflow run
+    run_url: str | None = None  # of the pipeline or workflow run
     page_url: str | None = None  # where the HTML page will be found
     ci_run: FetchableRun | None = None  # if the report is written in CI
-    review: Review | None = None  # where the run is for a change to some base
+    review: Review | None = None  # if the run is for a change to some base, as in a merge request
     folder: Path | None = None  # of the results, with their logs and candidates
     code: ReportedCode | None = None
 
@@ -48,43 +54,60 @@ class Report:
 
     @property
     def name(self) -> str:
+        """The title as one line, or "ci-gen" if there is none."""
         return one_line(self.title) or "ci-gen"
 
     @property
     def is_red(self) -> bool:
-        return any(map(blocks, self.results))
+        """Whether any job fails the pipeline."""
+        return any(blocks(result) for result in self.results)
 
     @property
     def needs_review(self) -> bool:
+        """Whether the change may make its own tests check less."""
         return bool(self.review and self.review.checks_less)
 
     @property
-    def headline(self) -> str:
-        """The state of the whole run in a few words. It claims a pass only for what was compared."""
-        concerns = self.review.checks_less if self.review else ()
-        if any(concern.certain for concern in concerns):
-            joint = "and" if self.is_red else "but"
-            return f"{self._state}, {joint} this change checks less"
-        if concerns:
-            return f"{self._state}, with {counted(len(concerns), 'test change')} to review"
-        return self._state
+    def commits(self) -> list[str]:
+        """The distinct commits that the jobs ran, abbreviated and sorted."""
+        return sorted({_abbreviate(result.commit) for result in self.results if result.commit})
 
     @property
-    def _state(self) -> str:
-        count = len(self.results)
-        red, blocking = sum(map(is_red, self.results)), sum(map(blocks, self.results))
-        if blocking:
-            excused = f" ({red - blocking} not blocking)" if red > blocking else ""
-            return f"{red} of {counted(count, 'job')} did not pass{excused}"
-        if not count:
+    def headline(self) -> str:
+        """The state of the jobs in a few words, and whether the change may check less."""
+        state = self._describe_jobs()
+        if not self.review or not self.review.checks_less:
+            return state
+        concerns = self.review.checks_less
+        if any(concern.certain for concern in concerns):
+            conjunction = "and" if self.is_red else "but"
+            return f"{state}, {conjunction} this change checks less"
+        return f"{state}, with {counted(len(concerns), 'test change')} to review"
+
+    def _describe_jobs(self) -> str:
+        """Return how the jobs did in a few words. It claims a pass only for jobs that were compared."""
+        total = len(self.results)
+        if not total:
             return "no jobs were planned"
+        red = sum(is_red(result) for result in self.results)
+        blocking = sum(blocks(result) for result in self.results)
         passed = sum(Outcome.of(result) is Outcome.PASSED for result in self.results)
-        if passed == count:
-            return f"all {count} jobs passed" if count > 1 else "the job passed"
+
+        if blocking:
+            text = f"{red} of {counted(total, 'job')} did not pass"
+            if red > blocking:
+                text += f" ({red - blocking} not blocking)"
+            return text
         if red:
             return "no blocking job failed"
-        return f"{passed} of {count} jobs passed, and none failed" if passed else "nothing was compared"
+        if not passed:
+            return "nothing was compared"
+        if passed < total:
+            return f"{passed} of {total} jobs passed, and none failed"
+        if total == 1:
+            return "the job passed"
+        return f"all {total} jobs passed"
 
-    @property
-    def commits(self) -> list[str]:
-        return sorted({one_line(result.commit)[:10] for result in self.results if result.commit})
+
+def _abbreviate(commit: str) -> str:
+    return one_line(commit)[:_SHORT_COMMIT_LENGTH]
