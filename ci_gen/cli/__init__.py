@@ -1,1 +1,1 @@
-"""One module a command. The only code that prints or picks an exit code."""
+"""The command line, with one module for each command. No other package prints or chooses an exit code."""

@@ -1,4 +1,4 @@
-"""`ci-gen explain`."""
+"""`ci-gen explain`: says what differs between two versions of a job."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from dataclasses import replace
 import click
 
 from ci_gen.base import git
-from ci_gen.base.errors import InputError, Interrupted, bad_input, shown
+from ci_gen.base.errors import InputError, Interrupted, shown
 from ci_gen.base.scalars import counted
 from ci_gen.base.text import some
 from ci_gen.cli.options import run_options_hiding
 from ci_gen.cli.output import emit, emit_json, format_option, note
 from ci_gen.cli.progress import SlowRunStatuses
-from ci_gen.cli.selection import choose_rows, only_job, open_project
+from ci_gen.cli.selection import choose_runnable_job, open_project
 from ci_gen.cli.signals import stop_on_signals
 from ci_gen.explain.answer import answer_json, answer_lines, heading
 from ci_gen.explain.question import ExplainQuestion, answer
@@ -25,12 +25,14 @@ from ci_gen.explain.versions import named_version, usual_good_version
 from ci_gen.golden.read import Golden
 from ci_gen.launch.checkout import take_snapshot
 from ci_gen.launch.resolve import golden_of
+from ci_gen.plan.config import Config
 from ci_gen.plan.options import RunOptions
-from ci_gen.plan.selection import Selection, refuse_faulty
 from ci_gen.plan.spec import JobSpec, Resolver
 from ci_gen.reports.escaping import table_line
 from ci_gen.results.environment import Environment, environment_changes
 from ci_gen.results.folder import JobFolder
+
+_MAX_ENVIRONMENT_CHANGES_SHOWN = 6
 
 
 @click.command("explain")
@@ -38,11 +40,12 @@ from ci_gen.results.folder import JobFolder
 @click.option(
     "--good",
     metavar="REV",
-    help="The version to compare with. Default: the golden's commit, or else the merge base.",
+    help="Compare with this version. The default is the commit that the golden was recorded at, "
+    "or else the merge base.",
 )
-@click.option("--bad", metavar="REV", help="The version to explain. Default: the working tree.")
+@click.option("--bad", metavar="REV", help="Explain this version. The default is the working tree.")
 @click.option("--hunks", is_flag=True, help="Also find the hunks of the diff that cause the difference.")
-@click.option("--scope", default="", metavar="NAME", help="Take the job's row of this scope.")
+@click.option("--scope", default="", metavar="NAME", help="Use the settings that the job has in this scope.")
 @run_options_hiding("n_repeat", "fail_fast", "no_reuse", "record_checkpoints", "run_name")
 @format_option("terminal", "json")
 def command(
@@ -56,7 +59,8 @@ def command(
 ) -> int:
     """Say what differs between two versions of a job, down to the first tensor.
 
-    Exits 0 if it finds a difference, and 1 if not.
+    It runs the job at a good and a bad version of the code, and compares what the two compute. It exits with
+    0 if it finds a difference, and with 1 if not.
 
     \b
     Examples:
@@ -65,68 +69,112 @@ def command(
     """
     project = open_project()
     config = project.config
-    once = replace(options, n_repeat=1, against="", fail_fast=False)
-    rows = choose_rows(project, Selection((job_id,), scope), once)
-    job = only_job(list({row.id: row for row in reversed(rows)}.values()), "Name one by its id.")
-    refuse_faulty([job])
-    if job.skip:
-        raise bad_input(f"{job.id} cannot run: {job.skip}", position=job.source)
-    spec = Resolver(project).resolve(job, once)
-    golden = _golden(spec)
+    single_run_options = replace(options, n_repeat=1, against="", fail_fast=False)
+    job = choose_runnable_job(project, job_id, scope, single_run_options)
+    spec = Resolver(project).resolve(job, single_run_options)
+    golden = _readable_golden(spec)
+    question = _make_question(config, spec, golden, good=good, bad=bad, against=options.against, hunks=hunks)
 
-    bad_version = named_version(config, bad) if bad else None
-    if good:
-        good_version = named_version(config, good)
-    elif options.against:
-        good_version = named_version(config, options.against, git.branch_point(config.root, options.against))
-    else:
-        good_version = usual_good_version(config, golden, spec.golden_path, bad or "HEAD")
-    question = ExplainQuestion(
-        good_version,
-        bad_version or CodeVersion("your working tree", good_version.commit, is_working_tree=True),
-        is_good_given=bool(good or options.against),
-        resume_step=spec.case.resume_step if spec.case.kind.resumes else None,
-        wants_hunks=hunks,
-    )
-
-    folder = config.results / ".explain" / JobFolder.of(config.results, job.id).path.name
+    folder_name = JobFolder.of(config.results, job.id).path.name
+    folder = config.results / ".explain" / folder_name
     with stop_on_signals() as stop, contextlib.closing(SlowRunStatuses(note)) as statuses:
         runner = Runner(
-            job, project, take_snapshot(config), once, folder, stop.event, statuses.say_result, statuses.add
+            job,
+            project,
+            take_snapshot(config),
+            single_run_options,
+            folder,
+            stop.event,
+            statuses.print_result,
+            statuses.add,
         )
         try:
-            found = answer(question, runner)
+            explanation = answer(question, runner)
         except Interrupted:
             return stop.exit_code or 130
 
     if output_format == "json":
-        emit_json(answer_json(job.id, found, runner.count))
-        return 0 if found.differs else 1
-    lines = [*answer_lines(found), *_since_golden(found, golden)]
-    lines.append(f"The logs of {counted(runner.count, 'run')} are in {shown(folder)}")
-    if found.subject is Subject.VERSIONS and found.differs and not hunks:
-        given = {"--good": good, "--bad": bad, "--scope": scope}
-        words = [word for option, value in given.items() if value for word in (option, value)]
-        again = ["ci-gen", "explain", job.id, *words, *options.arguments(), "--hunks"]
-        lines.append(f"Find the line:  {shlex.join(again)}")
-    emit(
-        "\n".join(
-            [click.style(heading(job.id, found), bold=True), *(f"  {table_line(one)}" for one in lines)]
-        )
-    )
-    return 0 if found.differs else 1
+        emit_json(answer_json(job.id, explanation, runner.count))
+    else:
+        lines = [*answer_lines(explanation), *_environment_lines(explanation, golden)]
+        lines.append(f"The logs of {counted(runner.count, 'run')} are in {shown(folder)}")
+        if explanation.subject is Subject.VERSIONS and explanation.differs and not hunks:
+            lines.append(f"Find the line:  {_command_with_hunks(job.id, good, bad, scope, options)}")
+        title = click.style(heading(job.id, explanation), bold=True)
+        indented_lines = [f"  {table_line(line)}" for line in lines]
+        emit("\n".join([title, *indented_lines]))
+    return 0 if explanation.differs else 1
 
 
-def _golden(spec: JobSpec) -> Golden | None:
-    with contextlib.suppress(InputError):
+def _readable_golden(spec: JobSpec) -> Golden | None:
+    """Return the job's golden, or None if it has none or the file cannot be read."""
+    try:
         return golden_of(spec)
-    return None
+    except InputError:
+        return None
 
 
-def _since_golden(found: Explanation, golden: Golden | None) -> list[str]:
-    """Both runs have today's packages and hardware, so those are a cause that no run can show."""
-    if golden is None or found.differs or not golden.metric_names:
+def _make_question(
+    config: Config,
+    spec: JobSpec,
+    golden: Golden | None,
+    *,
+    good: str | None,
+    bad: str | None,
+    against: str,
+    hunks: bool,
+) -> ExplainQuestion:
+    """Return what is to be explained, with defaults for the versions that the options do not name."""
+    bad_version = None
+    if bad:
+        bad_version = named_version(config, bad)
+
+    if good:
+        good_version = named_version(config, good)
+    elif against:
+        good_version = named_version(config, against, git.branch_point(config.root, against))
+    else:
+        good_version = usual_good_version(config, golden, spec.golden_path, bad or "HEAD")
+    if bad_version is None:
+        bad_version = CodeVersion("your working tree", good_version.commit, is_working_tree=True)
+
+    resume_step = None
+    if spec.case.kind.resumes:
+        resume_step = spec.case.resume_step
+    return ExplainQuestion(
+        good_version,
+        bad_version,
+        is_good_given=bool(good or against),
+        resume_step=resume_step,
+        wants_hunks=hunks,
+    )
+
+
+def _environment_lines(explanation: Explanation, golden: Golden | None) -> list[str]:
+    """Return a line on the packages and hardware that changed since the golden, if the runs did not differ.
+
+    Both runs have today's packages and hardware, so those are a cause that no run can show.
+    """
+    if explanation.differs or golden is None or not golden.metric_names:
         return []
-    recorded = Environment.from_provenance(golden.origin(next(iter(golden.metric_names))))
-    changes = environment_changes(recorded, found.bad.result.environment)
-    return [f"Since the golden was recorded, these have changed: {some(changes, 6)}"] if changes else []
+    first_metric = next(iter(golden.metric_names))
+    recorded = Environment.from_provenance(golden.origin(first_metric))
+    changes = environment_changes(recorded, explanation.bad.result.environment)
+    if not changes:
+        return []
+    listed = some(changes, _MAX_ENVIRONMENT_CHANGES_SHOWN)
+    return [f"Since the golden was recorded, these have changed: {listed}"]
+
+
+def _command_with_hunks(
+    job_id: str, good: str | None, bad: str | None, scope: str, options: RunOptions
+) -> str:
+    """Return the command line that repeats this one with `--hunks`."""
+    words = ["ci-gen", "explain", job_id]
+    if good:
+        words += ["--good", good]
+    if bad:
+        words += ["--bad", bad]
+    if scope:
+        words += ["--scope", scope]
+    return shlex.join([*words, *options.arguments(), "--hunks"])

@@ -1,9 +1,11 @@
-"""`ci-gen generate`."""
+"""`ci-gen generate`: writes the GitLab child pipeline or the GitHub matrix for a selection of jobs."""
 
 from __future__ import annotations
 
 import itertools
+import logging
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,34 +15,55 @@ from ci_gen.base import git
 from ci_gen.base.errors import bad_input, shown
 from ci_gen.base.scalars import counted
 from ci_gen.cli.options import run_options, selection_options
-from ci_gen.cli.output import emit, note, output_path_option, warn
+from ci_gen.cli.output import emit, is_standard_output, note, output_path_option, warn
 from ci_gen.cli.selection import choose_jobs, open_project
 from ci_gen.pipelines.long_jobs import long_jobs
 from ci_gen.pipelines.project_paths import layout_of
-from ci_gen.pipelines.request import Request, title_of
+from ci_gen.pipelines.request import GeneratedPipeline, Request, title_of
 from ci_gen.plan.case_files import absent_model_configs
 from ci_gen.plan.config import Config
+from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
+from ci_gen.plan.project import Project
 from ci_gen.plan.selection import Selection
 from ci_gen.results.ci_environment import CiEnvironment
 
-_NAMED_ABSENCES = 5
+logger = logging.getLogger(__name__)
+
+_MAX_MISSING_CONFIGS_SHOWN = 5
 
 
 @click.command("generate")
-@click.option("--to", "service", type=click.Choice(["gitlab", "github"]), default="gitlab", show_default=True)
+@click.option(
+    "--to",
+    "service",
+    type=click.Choice(["gitlab", "github"]),
+    default="gitlab",
+    show_default=True,
+    help="Write the jobs for this CI service.",
+)
 @output_path_option
 @selection_options
 @run_options
-@click.option("--title", default="", help="Names the report and its comment. Default: the selection.")
 @click.option(
-    "--dependent-job", default="", metavar="NAME", help="GitLab: test jobs get this parent job's artifacts."
+    "--title",
+    default="",
+    help="Give the report and its comment this title. The default describes the selection.",
 )
-@click.option("--enable-warmup/--no-enable-warmup", help="GitLab: run one job first, to fill the caches.")
+@click.option(
+    "--dependent-job",
+    default="",
+    metavar="NAME",
+    help="On GitLab, give the test jobs the artifacts of this job of the parent pipeline.",
+)
+@click.option(
+    "--enable-warmup/--no-enable-warmup",
+    help="On GitLab, run one job before the others, so that it fills the caches.",
+)
 @click.option(
     "--step-outputs",
     type=click.Path(dir_okay=False, path_type=Path),
-    help='GitHub: add the plan job\'s outputs to this file, which is "$GITHUB_OUTPUT".',
+    help='On GitHub, append the outputs of the plan job to this file, which should be "$GITHUB_OUTPUT".',
 )
 def command(
     service: str,
@@ -68,44 +91,69 @@ def command(
         raise bad_input("--step-outputs is for GitHub", "Give --to github too.")
 
     project = open_project()
-    options = _settled(options, project.config)
+    options = _pin_options(options, project.config)
     jobs = choose_jobs(project, selection, options)
-    layout, long = layout_of(project.config), long_jobs(jobs, project, options)
-    request = Request(project, layout, jobs, long, options, title or title_of(selection))
-    if service == "gitlab":
-        from ci_gen.pipelines.gitlab import gitlab_pipeline
+    request = Request(
+        project,
+        layout_of(project.config),
+        jobs,
+        long_jobs(jobs, project, options),
+        options,
+        title or title_of(selection),
+    )
+    pipeline = _generate(service, request, dependent_job, enable_warmup)
 
-        version = os.environ.get("CI_SERVER_VERSION", "")
-        pipeline = gitlab_pipeline(
-            request, dependent_job=dependent_job, warm_up=enable_warmup, server_version=version
-        )
-    else:
-        from ci_gen.pipelines.github import github_matrix
-
-        pipeline = github_matrix(request)
-
-    warn([*pipeline.warnings, *itertools.islice(absent_model_configs(jobs, project.config), _NAMED_ABSENCES)])
+    missing_configs = itertools.islice(absent_model_configs(jobs, project.config), _MAX_MISSING_CONFIGS_SHOWN)
+    warn([*pipeline.warnings, *missing_configs])
     emit(pipeline.text, output_path)
     if step_outputs:
         with step_outputs.open("a", encoding="utf-8") as file:
             file.write(pipeline.step_outputs)
     if not jobs:
         note("No job matches this selection, so nothing will be tested.")
-    elif output_path and str(output_path) != "-":
-        from ci_gen.launch.costs import estimate_costs, past_durations
-        from ci_gen.reports.job_list import total_text
-
-        total = total_text(jobs, estimate_costs(jobs, project, options, past_durations(project, jobs, note)))
-        note(f"Wrote {shown(output_path)}: {counted(len(jobs), 'job')}, {total}.")
+    elif output_path and not is_standard_output(output_path):
+        cost = _describe_cost(jobs, project, options)
+        note(f"Wrote {shown(output_path)}: {counted(len(jobs), 'job')}, {cost}.")
 
 
-def _settled(options: RunOptions, config: Config) -> RunOptions:
-    """What the jobs could not find out as well: a branch may move meanwhile, and a child sees no schedule."""
+def _pin_options(options: RunOptions, config: Config) -> RunOptions:
+    """Return the options with everything decided that the generated jobs could not decide for themselves."""
     if options.against:
         from ci_gen.changes.review import tested_base
 
+        # The branch may move before the jobs start, so they are given a commit.
         base = tested_base(config.root, options.against, os.environ)
-        options = replace(options, against=git.branch_point(config.root, base))
+        commit = git.branch_point(config.root, base)
+        logger.debug("the jobs will compare against the commit %s", commit)
+        options = replace(options, against=commit)
+
     if config.document.get("reuse") and CiEnvironment.of(os.environ).is_scheduled:
+        # A child pipeline cannot see that a schedule started its parent.
+        logger.debug("the jobs will reuse no results, since this pipeline is scheduled")
         options = replace(options, no_reuse=True)
     return options
+
+
+def _generate(service: str, request: Request, dependent_job: str, enable_warmup: bool) -> GeneratedPipeline:
+    """Return the GitHub matrix or the GitLab pipeline. Only that service's generator is imported."""
+    if service == "github":
+        from ci_gen.pipelines.github import github_matrix
+
+        return github_matrix(request)
+
+    from ci_gen.pipelines.gitlab import gitlab_pipeline
+
+    server_version = os.environ.get("CI_SERVER_VERSION", "")
+    return gitlab_pipeline(
+        request, dependent_job=dependent_job, warm_up=enable_warmup, server_version=server_version
+    )
+
+
+def _describe_cost(jobs: Sequence[Job], project: Project, options: RunOptions) -> str:
+    """Return what the jobs cost together, such as "at most 12.0 GPU-hours"."""
+    from ci_gen.launch.costs import estimate_costs, past_durations
+    from ci_gen.reports.job_list import total_text
+
+    durations = past_durations(project, jobs, note)
+    costs = estimate_costs(jobs, project, options, durations)
+    return total_text(jobs, costs)

@@ -1,22 +1,24 @@
-"""`ci-gen golden`."""
+"""`ci-gen golden`: the group of commands for golden values. Each has a module `golden_NAME.py`."""
 
 from __future__ import annotations
 
 import click
 
-from ci_gen.cli.lazy import LazyGroup
+from ci_gen.cli.lazy import LazyGroup, Subcommand
 
 COMMANDS = {
-    "accept": ("golden_accept", "Make the candidates in the results folder the goldens."),
-    "diff": ("golden_diff", "Show how the goldens changed since a revision."),
-    "calibrate": ("golden_calibrate", "Make a golden file from one run, or with noise bands from several."),
-    "fetch": ("golden_fetch", "Download the candidates of a pipeline or workflow run."),
+    "accept": Subcommand("golden_accept", "Make the values that jobs measured their new goldens."),
+    "diff": Subcommand("golden_diff", "Show how the goldens changed since a revision."),
+    "calibrate": Subcommand(
+        "golden_calibrate", "Make a golden file from one run, or with noise bands from several."
+    ),
+    "fetch": Subcommand("golden_fetch", "Download the values that a CI run measured."),
 }
 
 
-@click.group("golden", cls=LazyGroup, modules=COMMANDS)
+@click.group("golden", cls=LazyGroup, subcommands=COMMANDS)
 def command() -> None:
-    """Accept, review, calibrate and fetch golden values.
+    """Accept, review, calibrate and fetch golden values, which are the numbers that a job must reproduce.
 
     \b
     Example:

@@ -1,4 +1,4 @@
-"""`ci-gen golden diff`."""
+"""`ci-gen golden diff`: shows how the goldens changed since a revision."""
 
 from __future__ import annotations
 
@@ -15,11 +15,16 @@ from ci_gen.reports import golden_diff
 
 @click.command("diff")
 @click.argument("revision", metavar="[REV]", default="HEAD")
-@click.option("--all", "show_all", is_flag=True, help="A table for every file, also where many changed.")
+@click.option(
+    "--all",
+    "show_all",
+    is_flag=True,
+    help="Show a table for every file, even if so many changed that they would get an overview.",
+)
 @format_option("terminal", "markdown", "json")
 @output_path_option
 def command(revision: str, show_all: bool, output_format: str, output_path: Path | None) -> int:
-    """Show how the goldens changed since REV (default: HEAD), largest change first.
+    """Show how the goldens changed since REV, with the largest change first. REV is HEAD by default.
 
     \b
     Example:
@@ -28,7 +33,8 @@ def command(revision: str, show_all: bool, output_format: str, output_path: Path
     changes = changed_goldens(load_config(Path.cwd()), revision)
     if output_format == "json":
         emit_json(to_json(changes), output_path)
+    elif output_format == "markdown":
+        emit(golden_diff.markdown(changes, revision, show_all), output_path)
     else:
-        render = golden_diff.markdown if output_format == "markdown" else golden_diff.terminal
-        emit(render(changes, revision, show_all), output_path)
+        emit(golden_diff.terminal(changes, revision, show_all), output_path)
     return 0

@@ -1,4 +1,4 @@
-"""`ci-gen init`."""
+"""`ci-gen init`: adds ci-gen to a repository."""
 
 from __future__ import annotations
 
@@ -14,13 +14,16 @@ from ci_gen.base.text import some
 from ci_gen.cli.output import emit
 from ci_gen.scaffold.init import TRAINERS, install_from, own_origin, plan_scaffold
 
+_MAX_NAMES_SHOWN = 3
+
 
 @click.command("init")
 @click.option(
     "--to",
     "service",
     type=click.Choice(["gitlab", "github"]),
-    help="Default: github if the repository has .github/ and no .gitlab-ci.yml, else gitlab.",
+    help="Set up this CI service. The default is github if the repository has .github/ and no "
+    ".gitlab-ci.yml, and otherwise gitlab.",
 )
 @click.option(
     "--trainer",
@@ -30,8 +33,8 @@ from ci_gen.scaffold.init import TRAINERS, install_from, own_origin, plan_scaffo
 def command(service: str | None, trainer: str | None) -> None:
     """Add ci-gen to a repository: a config, a first test, and the pipeline or workflow.
 
-    Nothing is overwritten. An existing .gitlab-ci.yml gets one 'include'. Where there is a ci-gen.yaml
-    already, only the pipeline or workflow is added, and the tests of --trainer.
+    It overwrites nothing, and adds one 'include' to an existing .gitlab-ci.yml. If there is a ci-gen.yaml
+    already, it adds only the pipeline or workflow, and the tests that --trainer asks for.
 
     \b
     Example:
@@ -39,16 +42,27 @@ def command(service: str | None, trainer: str | None) -> None:
     """
     scaffold = plan_scaffold(Path.cwd(), service, install_from(own_origin()), trainer)
     scaffold.write()
-    for verb, paths in (("wrote", scaffold.new), ("edited", scaffold.edited), ("kept", scaffold.kept)):
-        for path in paths:
-            emit(f"{verb:6} {shown(path)}")
+
+    for path in scaffold.new:
+        emit(f"wrote  {shown(path)}")
+    for path in scaffold.edited:
+        emit(f"edited {shown(path)}")
+    for path in scaffold.kept:
+        emit(f"kept   {shown(path)}")
     for note in scaffold.notes:
         emit("\n" + textwrap.fill(note, 80, break_long_words=False, break_on_hyphens=False))
-    ignored = git.ignoring_rules(Path.cwd(), list(scaffold.new))
-    if ignored:
-        rules = some(list(dict.fromkeys(ignored.values())), 3)
-        emit(f"\ngit ignores {some([shown(path) for path in ignored], 3)} ({rules}).")
-        emit("CI needs these files, so add them all the same:")
-        emit("  " + shlex.join(["git", "add", "-f", *map(shown, ignored)]))
+    _print_ignored_files(list(scaffold.new))
     emit("\nNext, run the tests. One that has no golden values yet fails, and says how to\naccept them:")
     emit("  ci-gen run --scope mr")
+
+
+def _print_ignored_files(new_files: list[Path]) -> None:
+    """Print the new files that git ignores, if any, with the command that adds them."""
+    rule_by_file = git.ignoring_rules(Path.cwd(), new_files)
+    if not rule_by_file:
+        return
+    files = [shown(path) for path in rule_by_file]
+    rules = list(dict.fromkeys(rule_by_file.values()))
+    emit(f"\ngit ignores {some(files, _MAX_NAMES_SHOWN)} ({some(rules, _MAX_NAMES_SHOWN)}).")
+    emit("CI needs these files, so add them all the same:")
+    emit("  " + shlex.join(["git", "add", "-f", *files]))

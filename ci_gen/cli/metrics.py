@@ -1,35 +1,52 @@
-"""`ci-gen metrics`."""
+"""`ci-gen metrics`: finds and reads the runs that a path or a job's id stands for.
+
+`reports/metric_listing.py` describes them. What only a job needs is imported late, so that a file is quick.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import math
+import functools
+import logging
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from ci_gen.base.errors import InputError, Position, bad_input, closest, shown
+from ci_gen.base.errors import InputError, Position, bad_input, shown
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import some
-from ci_gen.cli.compare import metric_option, model_config_option, platform_option
+from ci_gen.cli.metric_options import metric_option, model_config_option, platform_option, with_named_metrics
 from ci_gen.cli.output import emit, emit_json, format_option
 from ci_gen.compare.checks import Checks, read_checks
-from ci_gen.compare.wording import rule_words
 from ci_gen.golden.read import Golden, load_golden, rules_in_words
 from ci_gen.metrics.read import read_each_place, read_measurements, sentence
-from ci_gen.metrics.series import Measurements, Series, Value, is_finite
+from ci_gen.metrics.series import Measurements
 from ci_gen.metrics.source import Source
-from ci_gen.reports.escaping import one_line, printable
-from ci_gen.reports.verdict_text import aligned
+from ci_gen.reports.metric_listing import list_run, listing_text
 
-Runs = dict[str, Measurements | str]  # for each run's title, its values or why they cannot be read
-Reader = Callable[[Checks], Runs]
+if TYPE_CHECKING:
+    from ci_gen.plan.case import Case
+    from ci_gen.plan.config import Config
+    from ci_gen.plan.job import Job
+    from ci_gen.results.folder import JobFolder
 
-_UNJUDGED_SHOWN = 40
+logger = logging.getLogger(__name__)
+
+_Runs = dict[str, Measurements | str]  # for each run's title, its values or why they cannot be read
+
+_MIN_PARTS_OF_ID = 4  # model/test case/environment/platform
+
+
+@dataclass(frozen=True)
+class _RunReader:
+    """Reads the runs that the command's argument stands for."""
+
+    read: Callable[[Checks], _Runs]
+    checks: Checks  # those that apply if no option changes them
+    golden: Golden | None = None
 
 
 @click.command("metrics")
@@ -37,7 +54,11 @@ _UNJUDGED_SHOWN = 40
 @metric_option
 @model_config_option
 @click.option(
-    "--pattern", "patterns", multiple=True, metavar="REGEX", help="Try this pattern on a log. Repeatable."
+    "--pattern",
+    "patterns",
+    multiple=True,
+    metavar="REGEX",
+    help="Read the metrics from a log with this regular expression. Repeat the option to give several.",
 )
 @platform_option
 @format_option("terminal", "json")
@@ -49,213 +70,185 @@ def command(
     platform: str | None,
     output_format: str,
 ) -> int:
-    """Show what ci-gen reads from a file, a run's folder or a job's results, and each metric's rule.
+    """Show the metrics that ci-gen reads from a file, a run's folder or a job's results, and their rules.
 
-    A job is named by its folder or its id, and is read with its model config as that is now.
-    Exits 2 if there is nothing to read.
+    For a job, give its id or its results folder. Its output is then read with its current model config, so
+    you can try out a change without running it again. The command exits with 2 if there is nothing to read.
 
     \b
     Examples:
       ci-gen metrics results/gpt.tiny.dev.dgx_h100
       ci-gen metrics train.log --pattern 'step (?P<step>\\d+): loss (?P<loss>\\S+)'
     """
-    checks, read, golden = _job_reader(path) or (Checks(metrics=()), _path_reader(path, platform), None)
+    reader = _reader_for_job(path)
+    if reader is None:
+        _refuse_folder_of_jobs(path)
+        reader = _RunReader(functools.partial(_read_path, path, platform), Checks(metrics=()))
+
+    checks = reader.checks
     if model_config:
         from ci_gen.plan.model_config import checks_from_file
 
         checks = checks_from_file(model_config)
     if patterns:
-        given = read_checks({"METRIC_SOURCE": {"pattern": list(patterns)}}).wanted
-        checks = replace(
-            checks, source=replace(checks.source or Source(), format=None, path=None, patterns=given.patterns)
-        )
-    checks = replace(checks, metrics=tuple(dict.fromkeys(metrics)) or checks.metrics)
-    runs, whole = read(checks), {}
+        checks = _with_patterns(checks, patterns)
+    checks = with_named_metrics(checks, metrics)
+
+    runs = reader.read(checks)
+    unfiltered_runs: _Runs = {}
     if checks.metrics and not metrics:
+        # The metrics that the model config does not judge are listed too.
         with contextlib.suppress(InputError):
-            whole = read(replace(checks, metrics=()))
-    rules = rules_in_words(golden, checks)
-    described = [_described(title, run, whole.get(title), checks, rules) for title, run in runs.items()]
+            unfiltered_runs = reader.read(replace(checks, metrics=()))
+    rules = rules_in_words(reader.golden, checks)
+    listed_runs = []
+    for title, run in runs.items():
+        listed_runs.append(list_run(title, run, unfiltered_runs.get(title), checks, rules))
+
     if output_format == "json":
-        emit_json({"runs": described})
+        emit_json({"runs": [asdict(run) for run in listed_runs]})
     else:
-        emit("\n\n".join("\n".join(map(printable, _lines(run))) for run in described))
-    return 0 if all(run["metrics"] or run["others"] for run in described) else 2
+        emit(listing_text(listed_runs))
+    all_have_metrics = all(run.metrics or run.others for run in listed_runs)
+    return 0 if all_have_metrics else 2
 
 
-def _path_reader(path: Path, platform: str | None) -> Reader:
-    def read(checks: Checks) -> Runs:
-        try:
-            return {shown(path): read_measurements(path, checks.wanted, platform)}
-        except InputError as error:
-            places = read_each_place(path, checks.wanted) if path.is_dir() else {}
-            if not places:
-                raise
-            return {
-                **{shown(place): run for place, run in places.items()},
-                f"{shown(path)}/": sentence(error),
-            }
-
-    return read
+def _with_patterns(checks: Checks, patterns: Sequence[str]) -> Checks:
+    """Return the checks with these patterns in place of the format and the path of their source."""
+    # They are read as a model config's would be, which also validates them.
+    parsed = read_checks({"METRIC_SOURCE": {"pattern": list(patterns)}}).wanted
+    source = checks.source or Source()
+    source = replace(source, format=None, path=None, patterns=parsed.patterns)
+    return replace(checks, source=source)
 
 
-def _job_reader(path: Path) -> tuple[Checks, Reader, Golden | None] | None:
-    """None unless the path is a job's id, its folder, one of its attempts, or an attempt's output."""
-    attempt = path.absolute().parent if path.name == "output" else path.absolute()
-    is_attempt = bool(re.fullmatch(r"attempt-[0-9]+", attempt.name)) and attempt.is_dir()
-    folder = attempt.parent if is_attempt else path
-    is_job = is_attempt or (folder / "result.json").exists() or (folder / "attempt-1").is_dir()
-    if not is_job and (path.exists() or len(path.parts) < 4):
-        if jobs := sorted(path.glob("*/result.json")):
-            hint = f"Name one job's folder, such as {shown(jobs[0].parent)}."
-            raise bad_input(f"it holds the results of {counted(len(jobs), 'job')}", hint, Position.of(path))
+def _refuse_folder_of_jobs(path: Path) -> None:
+    """Raise if the path is a results folder, which holds the folders of jobs."""
+    result_files = sorted(path.glob("*/result.json"))
+    if result_files:
+        message = f"it holds the results of {counted(len(result_files), 'job')}"
+        hint = f"Name one job's folder, such as {shown(result_files[0].parent)}."
+        raise bad_input(message, hint, Position.of(path))
+
+
+def _read_path(path: Path, platform: str | None, checks: Checks) -> _Runs:
+    """Read a file or a folder as one run.
+
+    For a folder that cannot be read as one, return each run below it, followed by the error.
+    """
+    try:
+        return {shown(path): read_measurements(path, checks.wanted, platform)}
+    except InputError as error:
+        if not path.is_dir():
+            raise
+        run_by_path = read_each_place(path, checks.wanted)
+        if not run_by_path:
+            raise
+        runs: _Runs = {shown(run_path): run for run_path, run in run_by_path.items()}
+        runs[f"{shown(path)}/"] = sentence(error)
+        return runs
+
+
+def _reader_for_job(path: Path) -> _RunReader | None:
+    """Return a reader if the path is a job's id, its folder, one of its attempts, or an attempt's output."""
+    attempt = _attempt_folder(path)
+    folder = attempt.parent if attempt else path
+    is_job_folder = attempt or (folder / "result.json").exists() or (folder / "attempt-1").is_dir()
+    may_be_id = not path.exists() and len(path.parts) >= _MIN_PARTS_OF_ID
+    if not is_job_folder and not may_be_id:
         return None
 
-    from ci_gen.judge.output import read_attempt
-    from ci_gen.plan.case_files import find_golden
     from ci_gen.plan.case_loader import Cases
     from ci_gen.plan.project import load_project
     from ci_gen.plan.selection import Selection, select
     from ci_gen.results.folder import JobFolder
 
-    try:
+    if is_job_folder:
         project = load_project(Path.cwd())
-        rows = select(project, Selection(ids=() if is_job else (path.as_posix(),)))
-    except InputError:
-        if is_job:
-            raise
-        return None  # no job's id, so a file that is not there
-    results = JobFolder(folder) if is_job else JobFolder.of(project.config.results, rows[0].id)
-    result = results.last_result()
-    name = results.path.absolute().name
-    rows = [row for row in rows if JobFolder.of(results.path.parent, row.id).path.name == name]
-    if not rows:
+        rows = select(project, Selection())
+        job_folder = JobFolder(folder)
+    else:
+        try:
+            project = load_project(Path.cwd())
+            rows = select(project, Selection(ids=(path.as_posix(),)))
+        except InputError:
+            return None  # It is no job's id, so it is a file that does not exist.
+        job_folder = JobFolder.of(project.config.results, rows[0].id)
+
+    job = _job_of_folder(rows, job_folder)
+    if job is None:
         hint = "Run this in its project, or name a run's folder below it."
         raise bad_input("no job of this project has these results", hint, Position.of(folder))
-    job = next((row for row in rows if result and row.scope == result.scope), rows[0])
-    job = replace(job, n_repeat=result.n_repeat) if result else job
     case = Cases(project.config).of(job)
-    attempts = [attempt] if is_attempt else results.path.glob("attempt-[0-9]*")
-    output = max(attempts, key=lambda one: (len(one.name), one.name), default=results.attempt(1)) / "output"
-
-    def read(checks: Checks) -> Runs:
-        runs: Runs = {}
-        for repeat in read_attempt(job, replace(case, checks=checks), output):
-            for run, ending in ((repeat.full, ""), (repeat.resumed, ", resumed")):
-                if run:
-                    runs[f"{job.id}, repeat {repeat.number}{ending}"] = run.unreadable or run.values
-        if not runs:
-            hint = f"Run it with 'ci-gen launch {job.id}'. Its candidate-N.json files can be named too."
-            raise bad_input("no run of the job has left its files here", hint, Position.of(results.path))
-        return runs
-
-    golden = None
-    with contextlib.suppress(InputError):  # it only lends its noise bands to the rules
-        if found := find_golden(job, case.folder, project.config.clusters[job.platform.cluster]):
-            golden = load_golden(found, job.platform.name)
-    return case.checks, read, golden
+    output_folder = (attempt or _last_attempt(job_folder)) / "output"
+    logger.debug("reading %s as the output of %s", output_folder, job.id)
+    read = functools.partial(_read_job_output, job, case, job_folder, output_folder)
+    return _RunReader(read, case.checks, _readable_golden(job, case, project.config))
 
 
-def _described(
-    title: str,
-    run: Measurements | str,
-    whole: Measurements | str | None,
-    checks: Checks,
-    rules: dict[str, str],
-) -> dict[str, Any]:
-    """`whole` also has the metrics that are not judged."""
-    error, run = (run, Measurements()) if isinstance(run, str) else (None, run)
-    whole = whole if isinstance(whole, Measurements) and not error else run
-    judged = {name: run for name, series in run.series.items() if series.values}
-    homes = judged | {name: whole for name, one in whole.series.items() if one.values and name not in judged}
-    metrics = [
-        {
-            "name": name,
-            "judged": name in judged,
-            "source": ", ".join(home.sources.get(name, ())),
-            **_extent(home.series[name]),
-            "unit": home.series[name].unit,
-            "kind": checks.rule(name).kind.value,
-            "rule": rules.get(name) or rule_words(checks.rule(name)),
-        }
-        for name, home in homes.items()
-    ]
-    return {
-        "run": title,
-        "error": error,
-        "metrics": metrics,
-        "missing": [] if error else [name for name in checks.metrics if name not in judged],
-        "others": [name for name in dict.fromkeys((*run.others, *whole.others)) if name not in homes],
-        "warnings": list(run.warnings),
-        "skipped": list(dict.fromkeys((*run.skipped, *whole.skipped))),
-        "hints": list(dict.fromkeys((*run.hints, *_settings_needed(whole)))),
-    }
+def _attempt_folder(path: Path) -> Path | None:
+    """Return the `attempt-N` folder that the path is, or whose `output` folder it is. Otherwise None."""
+    folder = path.absolute()
+    if path.name == "output":
+        folder = folder.parent
+    if re.fullmatch(r"attempt-[0-9]+", folder.name) and folder.is_dir():
+        return folder
+    return None
 
 
-def _settings_needed(run: Measurements) -> Iterator[str]:
-    """Say why metrics cannot be judged as they are, once for each cause."""
-    by_hint: dict[str, list[str]] = {}
-    for name, problem in run.ambiguous.items():
-        by_hint.setdefault(problem.hint.replace(f"/{name}'", ""), []).append(name)
-    for first, *others in by_hint.values():
-        likewise = f" The same goes for {some(others, 5)}." if others else ""
-        yield sentence(InputError(run.ambiguous[first])) + likewise
+def _last_attempt(job_folder: JobFolder) -> Path:
+    """Return the folder of the attempt with the highest number, or where the first would be."""
+    attempts = list(job_folder.path.glob("attempt-[0-9]*"))
+    if not attempts:
+        return job_folder.attempt(1)
+    return max(attempts, key=lambda attempt: (len(attempt.name), attempt.name))
 
 
-def _extent(series: Series) -> dict[str, Any]:
-    first, last = next(iter(series.values)), list(series.values)[-1]
-    return {
-        "keyed_by": "label" if series.is_labelled else "position" if series.sampling else "step",
-        "count": len(series.values),
-        "first_step": first,
-        "last_step": last,
-        "first": _plain(series.values[first]),
-        "last": _plain(series.values[last]),
-        "not_finite_at": next((key for key, value in series.values.items() if not is_finite(value)), None),
-    }
+def _job_of_folder(rows: Sequence[Job], job_folder: JobFolder) -> Job | None:
+    """Return the row that a job's folder belongs to, with the scope and the repeats of its last result."""
+    from ci_gen.results.folder import JobFolder
+
+    result = job_folder.last_result()
+    folder_name = job_folder.path.absolute().name
+    results_folder = job_folder.path.parent
+    own_rows = [row for row in rows if JobFolder.of(results_folder, row.id).path.name == folder_name]
+    if not own_rows:
+        return None
+    if not result:
+        return own_rows[0]
+    rows_of_scope = [row for row in own_rows if row.scope == result.scope]
+    candidates = rows_of_scope or own_rows
+    return replace(candidates[0], n_repeat=result.n_repeat)
 
 
-def _plain(value: Value) -> float | str:
-    if isinstance(value, (int, float)):
-        return value if math.isfinite(value) else str(value)
-    return value[:20] if isinstance(value, str) else counted(len(value), "item")
+def _read_job_output(
+    job: Job, case: Case, job_folder: JobFolder, output_folder: Path, checks: Checks
+) -> _Runs:
+    """Read each run of each repeat of an attempt. Raise if there is none."""
+    from ci_gen.judge.output import read_attempt
+
+    runs: _Runs = {}
+    for repeat in read_attempt(job, replace(case, checks=checks), output_folder):
+        title = f"{job.id}, repeat {repeat.number}"
+        if repeat.full:
+            runs[title] = repeat.full.unreadable or repeat.full.values
+        if repeat.resumed:
+            runs[f"{title}, resumed"] = repeat.resumed.unreadable or repeat.resumed.values
+    if not runs:
+        hint = f"Run it with 'ci-gen launch {job.id}'. Its candidate-N.json files can be named too."
+        raise bad_input("no run of the job has left its files here", hint, Position.of(job_folder.path))
+    return runs
 
 
-def _lines(run: dict[str, Any]) -> Iterator[str]:
-    judged = [metric for metric in run["metrics"] if metric["judged"]]
-    unjudged = [metric for metric in run["metrics"] if not metric["judged"]]
-    listed = judged + unjudged[:_UNJUDGED_SHOWN]
-    yield one_line(run["run"])
-    for source in dict.fromkeys(metric["source"] for metric in listed):
-        rows = [_row(metric) for metric in listed if metric["source"] == source]
-        yield f"  from {source}"
-        table = aligned([("metric", "steps", "values", "first", "last", "rule"), *rows], left=(0, 1, 5))
-        yield from (f"    {line}" for line in table)
-    others = [*(metric["name"] for metric in unjudged[_UNJUDGED_SHOWN:]), *run["others"]]
-    if others:
-        yield f"  also there: {one_line(some(others, 20))}"
-    if run["error"]:
-        yield f"  cannot be read: {run['error']}"
-    elif not (listed or others):
-        yield "  no metrics were read"
-    known = [*(metric["name"] for metric in run["metrics"]), *run["others"]]
-    for name in run["missing"]:
-        nearest = closest(name, known)
-        yield f"  missing: {one_line(name)}" + (f". Did you mean '{one_line(nearest)}'?" if nearest else "")
-    for word in ("skipped", "warnings", "hints"):
-        yield from (f"  {word.removesuffix('s')}: {text}" for text in run[word])
+def _readable_golden(job: Job, case: Case, config: Config) -> Golden | None:
+    """Return the job's golden, or None if it has none or the file cannot be read.
 
+    It only adds its noise bands to the rules that are shown, so the command can do without it.
+    """
+    from ci_gen.plan.case_files import find_golden
 
-def _row(metric: dict[str, Any]) -> tuple[str, ...]:
-    first, last, bad = metric["first_step"], metric["last_step"], metric["not_finite_at"]
-    steps = str(first) if first == last else f"{first} to {last}"
-    if metric["keyed_by"] != "step" and first != last:
-        steps = f"by {metric['keyed_by']}"
-    values = (
-        f"{end:.7g}" if isinstance(end, float) else str(end) for end in (metric["first"], metric["last"])
-    )
-    rule = metric["rule"] if metric["judged"] else "not judged"
-    if bad is not None:
-        rule += f"; not finite at {bad}"
-    name = f"{metric['name']} ({metric['unit']})" if metric["unit"] else metric["name"]
-    return tuple(map(one_line, (name, steps, f"{metric['count']:,}", *values, rule)))
+    with contextlib.suppress(InputError):
+        path = find_golden(job, case.folder, config.clusters[job.platform.cluster])
+        if path:
+            return load_golden(path, job.platform.name)
+    return None

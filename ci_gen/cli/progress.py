@@ -1,10 +1,8 @@
-"""The progress of jobs: a line an event, or on a terminal a live block under the finished jobs."""
+"""Shows the progress of running jobs: for one job, for many, and for the runs of a search."""
 
 from __future__ import annotations
 
-import os
 import shutil
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -13,76 +11,106 @@ import click
 
 from ci_gen.base.errors import CiGenError
 from ci_gen.base.scalars import format_duration
-from ci_gen.cli.output import emit
+from ci_gen.cli.output import emit, is_interactive_terminal
 from ci_gen.reports.outcome import Outcome
 from ci_gen.results.result import Result
 
-_SHOWN_JOBS = 8
+_MAX_ACTIVE_JOBS_SHOWN = 8
 
 
 class LogDisplay:
-    """For one job: its log, with a line for each event."""
+    """Shows the progress of one job: its log, and a line for each change of its status."""
 
     def __init__(self) -> None:
-        self.on_log: Callable[[str], None] | None = lambda text: click.echo(text, nl=False, color=True)
+        self.on_log: Callable[[str], None] | None = _print_log_text
 
     def status(self, job_id: str, text: str) -> None:
+        """Print the job's new status."""
         emit(f"ci-gen: {text}")
 
     def finished(self, job_id: str, outcome: Result | CiGenError) -> None:
-        pass
+        """Do nothing, since the command prints the result itself."""
+
+
+def _print_log_text(text: str) -> None:
+    """Print a piece of a job's log as it is, with its colours."""
+    click.echo(text, nl=False, color=True)
 
 
 class ProgressDisplay:
-    on_log: Callable[[str], None] | None = None
+    """Shows the progress of many jobs, with a line for each job that finishes.
+
+    On a terminal, the active jobs stand in a block below those lines, which is redrawn at each event.
+    Elsewhere, each change of status gets a line. The jobs' threads may call the methods at any time.
+    """
+
+    on_log: Callable[[str], None] | None = None  # The jobs' logs are not shown.
 
     def __init__(self, total: int) -> None:
-        self.total = total
-        self.done = 0
-        self.active: dict[str, str] = {}
-        self.is_live = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-        self.block_lines = 0
-        self.lock = threading.Lock()
+        self._total = total
+        self._done = 0
+        self._status_by_job: dict[str, str] = {}  # of the active jobs
+        self._is_live = is_interactive_terminal()
+        self._block_height = 0
+        self._lock = threading.Lock()
 
     def status(self, job_id: str, text: str) -> None:
-        with self.lock:
-            self.active[job_id] = text
-            self._show(None if self.is_live else f"{job_id}: {text}")
+        """Show a job's new status."""
+        with self._lock:
+            self._status_by_job[job_id] = text
+            if self._is_live:
+                self._erase_block()
+                self._draw_block()
+            else:
+                emit(f"{job_id}: {text}")
 
     def finished(self, job_id: str, outcome: Result | CiGenError) -> None:
-        with self.lock:
-            self.active.pop(job_id, None)
-            self.done += 1
-            if isinstance(outcome, Result):
-                label = click.style(
-                    Outcome.of(outcome).label, fg="red" if outcome.status.exit_code else "green"
-                )
-                what = f"{label} {job_id} ({format_duration(outcome.seconds)})"
-            else:
-                what = f"{click.style('ERROR', fg='red', bold=True)} {job_id}"
-            self._show(f"[{self.done:>{len(str(self.total))}}/{self.total}] {what}")
+        """Print the line of a job that has finished."""
+        with self._lock:
+            self._status_by_job.pop(job_id, None)
+            self._done += 1
+            digits = len(str(self._total))
+            self._erase_block()
+            emit(f"[{self._done:>{digits}}/{self._total}] {_describe_outcome(job_id, outcome)}")
+            if self._is_live:
+                self._draw_block()
 
     def close(self) -> None:
-        with self.lock:
-            self._erase()
+        """Erase the block of active jobs."""
+        with self._lock:
+            self._erase_block()
 
-    def _show(self, line: str | None) -> None:
-        self._erase()
-        if line:
-            emit(line)
-        if self.is_live and self.done < self.total:
-            waiting = self.total - self.done - len(self.active)
-            block = [f"  {job_id}: {text}" for job_id, text in list(self.active.items())[:_SHOWN_JOBS]]
-            block.append(f"{self.done} of {self.total} done, {len(self.active)} active, {waiting} waiting")
-            # A line that wrapped could not be erased again.
-            width = shutil.get_terminal_size().columns - 1
-            emit("\n".join(click.style(text[:width], dim=True) for text in block))
-            self.block_lines = len(block)
+    def _draw_block(self) -> None:
+        """Print the active jobs and the totals, unless all jobs are done."""
+        if self._done >= self._total:
+            return
+        active = list(self._status_by_job.items())
+        waiting = self._total - self._done - len(active)
+        lines = [f"  {job_id}: {text}" for job_id, text in active[:_MAX_ACTIVE_JOBS_SHOWN]]
+        lines.append(f"{self._done} of {self._total} done, {len(active)} active, {waiting} waiting")
 
-    def _erase(self) -> None:
-        if self.block_lines:
-            click.echo(f"\x1b[{self.block_lines}F\x1b[J", nl=False, color=True)
-            self.block_lines = 0
+        # A line that wrapped could not be erased again.
+        width = shutil.get_terminal_size().columns - 1
+        emit("\n".join(click.style(line[:width], dim=True) for line in lines))
+        self._block_height = len(lines)
+
+    def _erase_block(self) -> None:
+        if not self._block_height:
+            return
+        move_up = f"\x1b[{self._block_height}F"
+        erase_below = "\x1b[J"
+        click.echo(move_up + erase_below, nl=False, color=True)
+        self._block_height = 0
+
+
+def _describe_outcome(job_id: str, outcome: Result | CiGenError) -> str:
+    """Return a coloured label and the job's id, with its duration if it has a result."""
+    if not isinstance(outcome, Result):
+        label = click.style("ERROR", fg="red", bold=True)
+        return f"{label} {job_id}"
+    color = "red" if outcome.status.exit_code else "green"
+    label = click.style(Outcome.of(outcome).label, fg=color)
+    return f"{label} {job_id} ({format_duration(outcome.seconds)})"
 
 
 class SlowRunStatuses:
@@ -91,8 +119,8 @@ class SlowRunStatuses:
     A quick search thus prints one line for each run, and a job that is stuck in a queue still shows.
     """
 
-    def __init__(self, say: Callable[[str], None], quiet_seconds: float = 60.0) -> None:
-        self._say = say
+    def __init__(self, print_line: Callable[[str], None], quiet_seconds: float = 60.0) -> None:
+        self._print_line = print_line
         self._quiet_seconds = quiet_seconds
         self._unprinted: dict[str, str] = {}
         self._last_printed = time.monotonic()
@@ -101,27 +129,28 @@ class SlowRunStatuses:
         threading.Thread(target=self._print_when_quiet, daemon=True).start()
 
     def add(self, run: str, status: str) -> None:
-        """Note a run's newest status."""
+        """Remember a run's newest status."""
         with self._lock:
             self._unprinted[run] = status
 
-    def say_result(self, line: str) -> None:
-        """Print one of the search's own lines, which makes the statuses so far old news."""
+    def print_result(self, line: str) -> None:
+        """Print one of the search's own lines, and forget the statuses so far, which it supersedes."""
         with self._lock:
             self._unprinted.clear()
             self._last_printed = time.monotonic()
-            self._say(line)
+            self._print_line(line)
 
     def close(self) -> None:
         """Stop printing statuses."""
         self._closed.set()
 
     def _print_when_quiet(self) -> None:
+        """Print the remembered statuses whenever it has been quiet for long enough, until closed."""
         while not self._closed.wait(self._quiet_seconds / 10):
             with self._lock:
                 if time.monotonic() - self._last_printed < self._quiet_seconds:
                     continue
                 for run, status in self._unprinted.items():
-                    self._say(f"  {run}: {status}")
+                    self._print_line(f"  {run}: {status}")
                     self._last_printed = time.monotonic()
                 self._unprinted.clear()

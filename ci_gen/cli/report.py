@@ -1,11 +1,16 @@
-"""`ci-gen report`."""
+"""`ci-gen report`: reports on the results folder in one or more formats, and posts the report in CI.
+
+Most imports are inside the functions, since a report needs only some of them, and `ci-gen run` imports this.
+"""
 
 from __future__ import annotations
 
 import datetime
+import logging
 import os
 import sys
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,17 +20,27 @@ from click.core import ParameterSource
 from ci_gen.base.errors import CiGenError, InputError, Position, Problem, bad_input, suggest
 from ci_gen.base.files import decode, read_text
 from ci_gen.base.scalars import as_texts
-from ci_gen.cli.output import emit, format_option, note, output_path_option, warn
+from ci_gen.cli.output import emit, format_option, is_standard_output, note, output_path_option, warn
 from ci_gen.reports.formats import FORMATS, render
 from ci_gen.results.names import run_id
 
 if TYPE_CHECKING:
     from ci_gen.plan.config import Config
-    from ci_gen.reports.report import ReportedCode
+    from ci_gen.reports.report import Report, ReportedCode
     from ci_gen.reports.review import Review
     from ci_gen.results.result import Result
 
-_BY_SUFFIX = {".html": "html", ".xml": "junit", ".md": "markdown", ".json": "json"}
+logger = logging.getLogger(__name__)
+
+_FORMAT_BY_SUFFIX = {".html": "html", ".xml": "junit", ".md": "markdown", ".json": "json"}
+
+
+@dataclass(frozen=True)
+class _Output:
+    """A format of the report, and where it goes."""
+
+    format: str
+    path: Path | None  # None for standard output
 
 
 @click.command("report")
@@ -33,24 +48,33 @@ _BY_SUFFIX = {".html": "html", ".xml": "junit", ".md": "markdown", ".json": "jso
     "--results",
     "folder",
     type=click.Path(file_okay=False, path_type=Path),
-    help="The results folder.  [default: the project's]",
+    help="Read the results from this folder. The default is the project's results folder.",
 )
 @click.option(
     "--planned",
     metavar="FILE",
-    help="The ids that this run planned, one a line ('-' for standard input). "
-    "One with no result of this run is missing, and fails the report.",
+    help="Read the ids of the jobs that this CI run planned from this file, one on each line, or from "
+    "standard input for '-'. A job with no result from this run counts as missing, and fails the report.",
 )
-@click.option("--title", default="", help="Names the report. Each title has a comment of its own.")
+@click.option(
+    "--title", default="", help="Give the report this title. With --post, each title gets its own comment."
+)
 @click.option(
     "--base",
     metavar="REV",
-    help="Also show what the change since REV does to its own tests.  [default: a merge request's base]",
+    help="Also show what the change since REV does to its own tests. In a merge request, the default is "
+    "its base.",
 )
 @format_option(*FORMATS)
 @output_path_option
-@click.option("--write", "writes", metavar="FORMAT=PATH", multiple=True, help="Also write this. Repeatable.")
-@click.option("--post", is_flag=True, help="In CI: post the comment, the step summary and the chat message.")
+@click.option(
+    "--write",
+    "writes",
+    metavar="FORMAT=PATH",
+    multiple=True,
+    help="Also write the report in this format to this file. Repeat the option to write several.",
+)
+@click.option("--post", is_flag=True, help="In CI, post the comment, the step summary and the chat message.")
 def command(
     folder: Path | None,
     planned: str | None,
@@ -61,10 +85,11 @@ def command(
     writes: tuple[str, ...],
     post: bool,
 ) -> int:
-    """Report on the results folder.
+    """Report on the jobs in the results folder: which did not pass, why, and what to do next.
 
-    Exits as the worst blocking job did: 1 for wrong numbers or a missing result, else 3 for a crash,
-    else 75 for a fault of the cluster.
+    Without --format, the suffix of --output-path chooses the format. The exit code is that of the worst job
+    that is not allowed to fail: 1 for wrong numbers or a missing result, otherwise 3 for a crash, and
+    otherwise 75 for a fault of the cluster.
 
     \b
     Examples:
@@ -72,131 +97,211 @@ def command(
       ci-gen report --format html --output-path report.html
       ci-gen report --planned ids.txt --post --write junit=junit.xml
     """
+    from ci_gen.plan.config import load_config
+    from ci_gen.reports import publish
     from ci_gen.reports.outcome import totals_text
-    from ci_gen.reports.publish import make_report
     from ci_gen.results import collect
     from ci_gen.results.result import worst_exit_code
 
-    if click.get_current_context().get_parameter_source("output_format") is ParameterSource.DEFAULT:
-        output_format = _BY_SUFFIX.get(output_path.suffix, output_format) if output_path else output_format
-    outputs = [*map(_parse_write, writes), (output_format, output_path)]
-    folder = folder or _project_results()
-    plan: dict[str, bool] = {}
+    outputs = [_parse_write_option(text) for text in writes]
+    outputs.append(_Output(_main_format(output_format, output_path), output_path))
+    if folder is None:
+        folder = load_config(Path.cwd()).results
+
+    # The command's own inputs and outputs must not count as edits to the code.
+    own_files = [folder]
+    own_files += [output.path for output in outputs if output.path]
+    blocking_by_id: dict[str, bool] = {}
     if planned is None:
         results = collect.all_results(folder)
     else:
-        plan = collect.parse_plan(*_read(planned))
-        results = collect.planned_results(folder, plan, run_id(os.environ))
-    own_files = [folder, *(path for _, path in outputs if path)]
-    if planned not in (None, "-"):
-        own_files.append(Path(str(planned)))
-    results, reported_code = _as_of_now(results, folder, own_files)
-    # What the plan allows to fail does not block, whatever its recipe says.
-    results = [replace(result, blocking=result.blocking and plan.get(result.id, True)) for result in results]
-    results = with_background(results)
-    page = next((path for kind, path in outputs if kind == "html"), None)
-    report = replace(
-        make_report(results, title, page, os.environ), review=_review(base), folder=folder, code=reported_code
-    )
+        blocking_by_id = _read_plan(planned)
+        results = collect.planned_results(folder, blocking_by_id, run_id(os.environ))
+        if planned != "-":
+            own_files.append(Path(planned))
 
-    # A file that cannot be written must not cost the other outputs, or hide a red verdict.
-    code = worst_exit_code(results)
-    for kind, path in outputs:
-        try:
-            emit(render(kind, report), path)
-        except CiGenError as error:
-            note(str(error))
-            code = code or error.exit_code
-    if output_path and str(output_path) != "-":
+    results, reported_code = _mark_out_of_date(results, folder, own_files)
+    results = _apply_allowed_failures(results, blocking_by_id)
+    results = add_notes_from_history(results)
+    report = publish.make_report(results, title, _html_path(outputs), os.environ)
+    report = replace(report, review=_review_changes(base), folder=folder, code=reported_code)
+
+    write_exit_code = _write_outputs(report, outputs)
+    if not is_standard_output(output_path):
         note(totals_text(results))
     if post:
-        from ci_gen.reports import publish
-
         publish.post(report, os.environ, note)
-    return code
+    # A file that cannot be written must not hide a job that did not pass.
+    return worst_exit_code(results) or write_exit_code
 
 
-def _as_of_now(
+def add_notes_from_history(results: list[Result]) -> list[Result]:
+    """Return the results with what the project's history knows of each failure put before its notes."""
+    from ci_gen.plan.config import load_config
+
+    has_failure = any(result.status.exit_code for result in results)
+    if not has_failure:
+        return results
+    try:
+        config = load_config(Path.cwd())
+    except InputError:
+        return results  # A report needs no project.
+    history_setting = config.document.get("history")
+    if not history_setting:
+        return results
+
+    from ci_gen.history.lookup import background
+    from ci_gen.plan.change_impact import untested_filter
+
+    notes_by_id = background(config.root, history_setting, results, note, untested_filter(config))
+    annotated = []
+    for result in results:
+        history_notes = notes_by_id.get(result.id, ())
+        annotated.append(replace(result, notes=(*history_notes, *result.notes)))
+    return annotated
+
+
+def _main_format(output_format: str, output_path: Path | None) -> str:
+    """Return the format that `--format` names or, if that was not given, that the path's suffix implies."""
+    source = click.get_current_context().get_parameter_source("output_format")
+    if source is ParameterSource.DEFAULT and output_path:
+        return _FORMAT_BY_SUFFIX.get(output_path.suffix, output_format)
+    return output_format
+
+
+def _parse_write_option(text: str) -> _Output:
+    """Parse a value of `--write`, such as "html=report.html"."""
+    output_format, _, path = text.partition("=")
+    if not path:
+        raise bad_input(f"--write {text} names no file", "Write it as FORMAT=PATH, such as html=report.html.")
+    if output_format not in FORMATS:
+        raise bad_input(f"--write {text}: unknown format '{output_format}'", suggest(output_format, FORMATS))
+    return _Output(output_format, Path(path))
+
+
+def _html_path(outputs: Sequence[_Output]) -> Path | None:
+    """Return the file that the first HTML output goes to, if there is one."""
+    for output in outputs:
+        if output.format == "html":
+            return output.path
+    return None
+
+
+def _read_plan(file_name: str) -> dict[str, bool]:
+    """Read the file of `--planned`, and return for each id whether its failure fails the report."""
+    from ci_gen.results.collect import parse_plan
+
+    if file_name == "-":
+        text = decode(sys.stdin.buffer.read(), Path("standard input"))
+        return parse_plan(text, "standard input")
+    path = Path(file_name)
+    return parse_plan(read_text(path), Position.of(path).file)
+
+
+def _apply_allowed_failures(results: Sequence[Result], blocking_by_id: Mapping[str, bool]) -> list[Result]:
+    """Mark each job that the plan allows to fail as not blocking, whatever its recipe says."""
+    updated = []
+    for result in results:
+        is_blocking = result.blocking and blocking_by_id.get(result.id, True)
+        updated.append(replace(result, blocking=is_blocking))
+    return updated
+
+
+def _mark_out_of_date(
     results: list[Result], folder: Path, own_files: list[Path]
 ) -> tuple[list[Result], ReportedCode | None]:
-    """Mark the passes that are out of date, and say which code the report is on."""
+    """Return the results with passes on other code marked as out of date, and the code that is reported on.
+
+    That code is the working tree or, where there is no project, that of the newest result.
+    """
     from ci_gen.launch.checkout import take_snapshot
     from ci_gen.launch.inputs import InputPlanner
     from ci_gen.launch.up_to_date import as_of_newest, as_of_now
-    from ci_gen.plan.config import load_config
-    from ci_gen.plan.project import read_project, recipe_files
+    from ci_gen.plan.project import read_project
     from ci_gen.plan.spec import Resolver
     from ci_gen.reports.report import ReportedCode
 
-    config = None
-    try:
-        config = load_config(Path.cwd())
-        recipe_files(config)
-    except InputError:
-        # A report needs no project. But where there is one, a pass must be checked against it.
-        has_project = config is None or config.file is not None
-        if has_project and any(result.snapshot and not result.status.exit_code for result in results):
-            raise
-        newest = max(results, key=lambda result: result.finished_at, default=None)
-        code = ReportedCode(newest.commit, newest.dirty) if newest and newest.commit else None
-        return as_of_newest(results), code
+    config = _config_to_check_against(results)
+    if config is None:
+        logger.debug("no project can be read, so the report is on the code of the newest result")
+        return as_of_newest(results), _code_of_newest(results)
+
     faults: list[Problem] = []
     project = read_project(config, faults)
     warn(faults)
     snapshot = take_snapshot(config, own_files)
     planner = InputPlanner(Resolver(project), snapshot, os.environ)
-    code = ReportedCode(snapshot.commit, planner.is_dirty) if snapshot.commit else None
-    return as_of_now(results, folder, planner, bool(faults)), code
+    reported_code = None
+    if snapshot.commit:
+        reported_code = ReportedCode(snapshot.commit, planner.is_dirty)
+    return as_of_now(results, folder, planner, bool(faults)), reported_code
 
 
-def with_background(results: list[Result]) -> list[Result]:
-    """Adds what the project's history knows of each failure to its notes."""
+def _config_to_check_against(results: Sequence[Result]) -> Config | None:
+    """Return the config of the project in the current folder, or None if the report can do without it.
+
+    A report needs no project. But where there is one, a pass must be checked against it, so a project
+    that cannot be read raises if any job passed.
+    """
     from ci_gen.plan.config import load_config
+    from ci_gen.plan.project import recipe_files
 
+    has_pass_to_check = any(result.snapshot and not result.status.exit_code for result in results)
     try:
-        config = load_config(Path.cwd()) if any(result.status.exit_code for result in results) else None
+        config = load_config(Path.cwd())
     except InputError:
-        return results  # a report needs no project
-    if config is None or not (setting := config.document.get("history")):
-        return results
-    from ci_gen.history.lookup import background
-    from ci_gen.plan.change_impact import untested_filter
+        if has_pass_to_check:
+            raise
+        return None
+    try:
+        recipe_files(config)
+    except InputError:
+        # A folder with neither recipes nor a ci-gen.yaml is no project at all.
+        if has_pass_to_check and config.file is not None:
+            raise
+        return None
+    return config
 
-    known = background(config.root, setting, results, note, untested_filter(config))
-    return [replace(result, notes=(*known.get(result.id, ()), *result.notes)) for result in results]
+
+def _code_of_newest(results: Sequence[Result]) -> ReportedCode | None:
+    """Return the commit that the last job to finish ran, if it is known."""
+    from ci_gen.reports.report import ReportedCode
+
+    if not results:
+        return None
+    newest = max(results, key=lambda result: result.finished_at)
+    if not newest.commit:
+        return None
+    return ReportedCode(newest.commit, newest.dirty)
 
 
-def _review(base: str | None) -> Review | None:
+def _review_changes(base: str | None) -> Review | None:
+    """Review the change since `--base` or a merge request's base. Return None if there is neither."""
     from ci_gen.changes.review import base_in_ci, review
 
     revision = base or base_in_ci(Path.cwd(), os.environ)
-    return None if revision is None else review(Path.cwd(), revision, _lint)
+    if revision is None:
+        return None
+    return review(Path.cwd(), revision, _lint_problems)
 
 
-def _lint(config: Config) -> list[Problem]:
+def _lint_problems(config: Config) -> list[Problem]:
+    """Return what `ci-gen lint` finds in a project, without the codes that its config ignores."""
     from ci_gen.lint.project import lint
 
-    ignored = as_texts((config.document.get("lint") or {}).get("ignore"))
-    return [one.problem for one in lint(config, datetime.date.today()) if one.code.value not in ignored]
+    lint_settings = config.document.get("lint") or {}
+    ignored = as_texts(lint_settings.get("ignore"))
+    findings = lint(config, datetime.date.today())
+    return [finding.problem for finding in findings if finding.code.value not in ignored]
 
 
-def _project_results() -> Path:
-    from ci_gen.plan.config import load_config
-
-    return load_config(Path.cwd()).results
-
-
-def _parse_write(text: str) -> tuple[str, Path]:
-    kind, _, path = text.partition("=")
-    if not path:
-        raise bad_input(f"--write {text} names no file", "Write it as FORMAT=PATH, such as html=report.html.")
-    if kind not in FORMATS:
-        raise bad_input(f"--write {text}: unknown format '{kind}'", suggest(kind, FORMATS))
-    return kind, Path(path)
-
-
-def _read(name: str) -> tuple[str, str]:
-    """The text, and what a message calls its source."""
-    if name == "-":
-        return decode(sys.stdin.buffer.read(), Path("standard input")), "standard input"
-    return read_text(Path(name)), Position.of(Path(name)).file
+def _write_outputs(report: Report, outputs: Sequence[_Output]) -> int:
+    """Write each output, even if an earlier one fails. Return the exit code of the first failure, or 0."""
+    exit_code = 0
+    for output in outputs:
+        try:
+            emit(render(output.format, report), output.path)
+        except CiGenError as error:
+            note(str(error))
+            exit_code = exit_code or error.exit_code
+    return exit_code

@@ -182,7 +182,7 @@ def test_a_search_shows_statuses_only_after_a_silence():
     lines = []
     statuses = SlowRunStatuses(lines.append, quiet_seconds=0.2)
     statuses.add("first", "running")
-    statuses.say_result("first is good")
+    statuses.print_result("first is good")
     statuses.add("second", "queued")
     deadline = time.monotonic() + 20
     while len(lines) < 2 and time.monotonic() < deadline:
