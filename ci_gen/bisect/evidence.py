@@ -20,7 +20,7 @@ from ci_gen.compare.metric import judge
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
-from ci_gen.results.result import Status
+from ci_gen.results.result import Result, Status
 
 # The parts of a failure's reason that differ between two occurrences of the same failure.
 _VARYING_PARTS = re.compile(
@@ -28,9 +28,7 @@ _VARYING_PARTS = re.compile(
     r"|0x\w+"  # addresses
     r"|\b[0-9a-f][0-9a-f-]{7,}\b"  # ids
     r"|\btmp[\w.]{6,}"  # temporary names
-    # Numbers, except exit codes. A result has no field for its exit code, so this relies on the words
-    # "exited with code N" in its reason.
-    r"|(?<!code )(?<![0-9])[0-9]+"
+    r"|[0-9]+"  # numbers
 )
 
 
@@ -153,7 +151,7 @@ class BisectEvidence:
             return result.against
         if self._bad_commit_fails_in_varying_words:
             return result.status, ""  # The text cannot tell two failures apart.
-        return result.status, _VARYING_PARTS.sub("", failure)
+        return result.status, _error_signature(result, failure)
 
     @cached_property
     def _bad_commit_fails_in_varying_words(self) -> bool:
@@ -161,7 +159,7 @@ class BisectEvidence:
         for probe in self._probes_of(self.last):
             failure = self.failure(probe)
             if failure:
-                texts.add(_VARYING_PARTS.sub("", failure))
+                texts.add(_error_signature(probe.result, failure))
         return len(texts) > 1
 
     def _standalone_failures(self, probe: Probe) -> list[MetricVerdict]:
@@ -357,3 +355,9 @@ def _find_differences(
 def _as_reference(probe: Probe) -> Reference:
     name = GOOD_COMMIT if probe.index == 0 else "the commit before it"
     return Reference.of_other_commit(probe.runs[0].series, {}, probe.runs, name)
+
+
+def _error_signature(result: Result, failure: str) -> tuple[int | None, str]:
+    """Return what two occurrences of the same failure share: the exit code, and the gist of the error."""
+    exit_code = result.attempts[-1].exit_code if result.attempts else None
+    return exit_code, _VARYING_PARTS.sub("", result.error_line or failure)

@@ -10,7 +10,7 @@ from ci_gen.base.text import some
 from ci_gen.explain import wording
 from ci_gen.explain.hunks import Hunk
 from ci_gen.explain.inputs import changed_inputs
-from ci_gen.explain.logs import LogDifference, first_log_difference
+from ci_gen.explain.logs import LogDifference, excerpt, first_log_difference
 from ci_gen.explain.runs import CodeVersion
 from ci_gen.explain.search import Explanation, Subject
 from ci_gen.explain.tensors import TensorDifference
@@ -122,9 +122,9 @@ def _log_lines(explanation: Explanation) -> Iterator[str]:
         return
     yield "First difference in the logs:"
     if difference.good is not None:
-        yield f"  - {difference.good[:_MAX_LINE_WIDTH]}"
+        yield f"  - {excerpt(difference.good, difference.bad, _MAX_LINE_WIDTH)}"
     if difference.bad is not None:
-        yield f"  + {difference.bad[:_MAX_LINE_WIDTH]}"
+        yield f"  + {excerpt(difference.bad, difference.good, _MAX_LINE_WIDTH)}"
 
 
 def _log_difference(explanation: Explanation) -> LogDifference | None:

@@ -10,12 +10,14 @@ from pathlib import Path
 from ci_gen.base.text import without_colours
 
 _MAX_CHARACTERS = 4_000_000  # that are read of each log
+_LEAD_CHARACTERS = 40  # that an excerpt shows before the number that differs
 _NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _IGNORED_LINE = re.compile(r"^ci-gen: |\d+%\|.*\||it/s|s/it")  # ci-gen's own lines, and progress bars
 _ALWAYS_DIFFERENT = re.compile(
     r"\S*/(?:\.explain|\.code|\.scratch|attempt-\d+)/\S*"  # each run's own folders
     r"|\d{4}[-/]\d\d[-/]\d\d(?:[ T_]\d\d[-:]\d\d[-:]\d\d[.,\d]*)?|\d+:\d\d:\d\d[.,\d]*"  # dates and times
-    r"|\b0x[0-9a-f]{6,}|\b[0-9a-f]{7,40}\b(?<!\d{7})"  # addresses and commits
+    r"|\b0x[0-9a-f]{6,}"  # addresses
+    r"|\b(?!\d+e[-+]\d)[0-9a-f]{7,40}\b(?<!\d{7})"  # commits, but not the end of 6.942856E+00
     r"|[\d.]+ ?(?:[mµun]?s|secs?|seconds)\b|[\d.]+ ?\w+/s\b"  # durations and rates
     r"|(?:time|elapsed|throughput|per_second|mfu|pid|port)\b[^\d|,\n]{0,25}[\d.e+-]+",  # numbers so labelled
     re.IGNORECASE,
@@ -43,7 +45,7 @@ _Log = dict[tuple[str, int], _Line]
 
 
 def first_log_difference(good: Path, bad: Path, control: Path) -> LogDifference | None:
-    """Return the first line of the bad log that is new or has other numbers, or else one that is gone.
+    """Return the first line of the bad log that has other numbers, or else one that is new or gone.
 
     `control` is a second log of the bad version. Whatever differs between those two is noise.
     """
@@ -55,13 +57,16 @@ def first_log_difference(good: Path, bad: Path, control: Path) -> LogDifference 
     good_patterns = {line.pattern for line in good_lines}
     bad_patterns = {line.pattern for line in bad_log.values()}
 
-    for index, (key, line) in enumerate(bad_log.items()):
+    # Other numbers say more than other words, which a harmless edit may have changed.
+    for key, line in bad_log.items():
         partner = good_log.get(key)
         if partner:
             for position in _differing_positions(partner, line):
                 if (line.pattern, position) not in noisy_numbers:
                     return LogDifference(partner.text, line.text)
-        elif key in control_log and line.pattern not in good_patterns:
+
+    for index, (key, line) in enumerate(bad_log.items()):
+        if key in control_log and line.pattern not in good_patterns:
             # The line is new. It may have replaced the good log's line in the same place.
             if index < len(good_lines) and good_lines[index].pattern not in bad_patterns:
                 return LogDifference(good_lines[index].text, line.text)
@@ -73,6 +78,19 @@ def first_log_difference(good: Path, bad: Path, control: Path) -> LogDifference 
         if line.pattern not in bad_patterns:
             return LogDifference(line.text, None)
     return None
+
+
+def excerpt(text: str, other: str | None, width: int) -> str:
+    """Return at most `width` characters of a line, with the first number in which it differs from `other`."""
+    if len(text) <= width:
+        return text
+    numbers = _NUMBER.findall(_ALWAYS_DIFFERENT.sub("", text))
+    other_numbers = _NUMBER.findall(_ALWAYS_DIFFERENT.sub("", other or ""))
+    for number, other_number in zip(numbers, other_numbers, strict=False):
+        start = text.find(number) - _LEAD_CHARACTERS
+        if number != other_number and start > 0:
+            return "..." + text[start : start + width - 3]
+    return text[:width]
 
 
 def _noisy_numbers(log: _Log, control_log: _Log) -> set[tuple[str, int]]:

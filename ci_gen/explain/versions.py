@@ -45,7 +45,7 @@ def usual_good_version(
 
 
 def _commit_of_golden(config: Config, golden: Golden, path: Path) -> str | None:
-    """Return the commit whose code gave the golden's values, or None if the golden records no commit."""
+    """Return the commit whose code gave the golden's values, or None if another tool recorded them."""
     commits = set()
     had_edits = False
     for metric in golden.metric_names:
@@ -55,14 +55,15 @@ def _commit_of_golden(config: Config, golden: Golden, path: Path) -> str | None:
         commits.add(str(origin["commit"]))
         if origin.get("dirty"):
             had_edits = True
-    if not commits:
+    if not any(golden.is_ours(metric) for metric in golden.metric_names):
         return None
 
     if len(commits) == 1 and not had_edits:
         commit = git.resolve(config.root, commits.pop())
         if commit:
             return commit
-    # It was recorded with edits, or on a branch that was squashed. That code was committed with the golden.
+    # It was recorded with edits, before the first commit, or on a branch that was squashed.
+    # That code was committed together with the golden.
     logger.debug("the golden names no single clean commit of this clone, so taking the one that changed it")
     return git.output(config.root, "log", "-1", "--format=%H", "--", str(path), check=False) or None
 

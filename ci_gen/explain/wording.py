@@ -90,7 +90,8 @@ def _how_it_differs(difference: TensorDifference) -> str:
         return "differs, and holds a NaN or an infinity"
     if difference.relative_size == 0:
         return "differs in its type or in the sign of a zero"
-    return f"differs by about {percent(difference.relative_size)}"
+    size = float(f"{difference.relative_size:.2g}")  # it is only an estimate
+    return f"differs by about {percent(size)}"
 
 
 def state_not_restored(difference: TensorDifference) -> str:
@@ -141,7 +142,7 @@ def coverage(good: TracedRun, bad: TracedRun) -> Iterator[str]:
     """Yield a sentence that says what was traced, and then one that says what was not, if anything."""
     if not good.programs or not bad.programs:
         yield (
-            "No tensor was traced: that needs a trainer that calls PyTorch 2.3 or later, in a Python "
+            "No tensor was traced: that needs a trainer that calls a recent PyTorch, in a Python "
             "that reads $PYTHONPATH."
         )
         return

@@ -23,19 +23,19 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, result: Result) -> Failure:
-        """Return the fingerprint of a result's failed metrics or, if none failed, of its reason."""
+        """Return the fingerprint of a result's failed metrics or, if none failed, of its error."""
         failed_metrics: dict[str, MetricVerdict] = {}
         for verdict in result.verdicts:
             for metric in verdict.failures:
                 failed_metrics.setdefault(metric.metric, metric)
         if not failed_metrics:
-            return cls(short_hash(_VARYING_TEXT.sub("", result.reason)), 0.0)
+            return cls(short_hash(_VARYING_TEXT.sub("", result.error_line or result.reason)), 0.0)
 
         parts = []
         changes = []
         for name, metric in sorted(failed_metrics.items()):
             exact_values = None
-            if metric.rule.startswith("exact"):
+            if metric.is_exact:
                 bad_points = [point for point in metric.points if point.bad]
                 exact_values = [(point.key, point.expected, point.actual) for point in bad_points]
             else:

@@ -231,9 +231,11 @@ class Judge:
 
         crash = None
         error_line = ""
+        exit_code = None
         if has_crashed:
             crash = ending.claim.detail or ending.claim.cause.words
             error_line = ending.error_line()
+            exit_code = ending.exit_code()
         judged_attempt = replace(
             attempt,
             cause=claim.cause,
@@ -241,6 +243,7 @@ class Judge:
             suspect_nodes=claim.suspects,
             is_hang=is_hang,
             error_line=error_line,
+            exit_code=exit_code,
         )
         return Judgement(
             judged_attempt,

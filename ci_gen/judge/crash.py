@@ -67,6 +67,13 @@ class AttemptEnding:
             line = _last_error_message(run.first_failed_log)
         return _SHELL_PREFIX.sub("", line or "")
 
+    def exit_code(self) -> int | None:
+        """Return the exit code of the first task that failed, if one did."""
+        run = self.failed_run
+        if run is None or not run.failed_tasks:
+            return None
+        return run.exit_codes[run.failed_tasks[0]]
+
 
 def read_ending(
     attempt: Attempt,

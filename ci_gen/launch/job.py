@@ -37,7 +37,7 @@ from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.inputs import PlannedInputs
 from ci_gen.results.records import clear_run_files, keep_latest, prune
 from ci_gen.results.result import Result, Status
-from ci_gen.submit.interface import Attaching, SubmitContext
+from ci_gen.submit.interface import Attaching, SubmitContext, WarningStatus
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Launcher:
         folder = self._archive_latest_record(spec.job.id)
         folder.set_aside()
         for warning in before_running(spec):
-            context.on_status(f"warning: {warning}")
+            context.on_status(WarningStatus(f"warning: {warning}"))
 
         # This comes before reuse, which would take a stale image's values for those of the new one.
         for submitted in spec.with_reference:

@@ -93,6 +93,7 @@ class Attempt:
     log: str = ""  # relative to the job's folder
     is_hang: bool = False  # it ended in a collective's timeout, which may be the code's fault
     error_line: str = ""  # the line of the log that says why it crashed, in the workload's own words
+    exit_code: int | None = None  # of the first task that failed, if it crashed
 
 
 FORMAT_VERSION = 1

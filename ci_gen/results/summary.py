@@ -17,26 +17,34 @@ from ci_gen.metrics.series import Measurements, Series
 
 @dataclass(frozen=True)
 class MetricSummary:
+    """The level of one metric in one job, such as its median step time or its last loss."""
+
     metric: str
     kind: MetricKind
     better: Better
     value: float  # the median of the repeats
-    statistic: str = ""  # only where the rule names another than its kind's usual one
-    unit: str = ""  # where the log named one, and the same in every repeat
+    statistic: str = ""  # only if the rule names another one than is usual for its kind
+    unit: str = ""  # only if the log named one, and the same in every repeat
 
 
 def summarize(repeats: Sequence[Measurements], checks: Checks) -> tuple[MetricSummary, ...]:
+    """Return a summary of each judged metric that the repeats logged."""
     summaries = []
     for metric in checks.metrics:
         rule = checks.rule(metric)
-        logged = [
-            without_skipped_steps(metric, run.series[metric], rule) for run in repeats if metric in run.series
-        ]
-        found = [levels(series, rule) for series in logged]
-        values = [main_level(one, rule) for one in found if one]
+        logged = []
+        values = []
+        for run in repeats:
+            if metric not in run.series:
+                continue
+            series = without_skipped_steps(metric, run.series[metric], rule)
+            logged.append(series)
+            series_levels = levels(series, rule)
+            if series_levels:
+                values.append(main_level(series_levels, rule))
         if values:
-            statistic = _unusual_statistic(logged[0], rule)
             value = statistics.median_low(values)
+            statistic = _unusual_statistic(logged[0], rule)
             summaries.append(MetricSummary(metric, rule.kind, rule.better, value, statistic, _unit(logged)))
     return tuple(summaries)
 
@@ -48,5 +56,13 @@ def _unit(repeats: Sequence[Series]) -> str:
 
 
 def _unusual_statistic(series: Series, rule: Rule) -> str:
-    usual = "median" if rule.kind.is_speed else "p100" if rule.kind is MetricKind.MEMORY else "last"
-    return name_of(rule) if is_pooled(series, rule) and name_of(rule) != usual else ""
+    """Return the name of the rule's statistic, or "" if it is the one that its kind usually gets."""
+    if rule.kind.is_speed:
+        usual = "median"
+    elif rule.kind is MetricKind.MEMORY:
+        usual = "p100"
+    else:
+        usual = "last"
+    if is_pooled(series, rule) and name_of(rule) != usual:
+        return name_of(rule)
+    return ""

@@ -58,3 +58,7 @@ class SubmitContext:
     @property
     def snapshot(self) -> Snapshot:
         return self.exporter.snapshot
+
+
+class WarningStatus(str):
+    """A status line that is a warning. It is shown even by a command that hides the passing statuses."""
