@@ -14,10 +14,10 @@ from types import SimpleNamespace
 
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.reference import Reference
-from ci_gen.golden.calibrate import summarise
+from ci_gen.golden.calibrate import calibrate_metric
 from ci_gen.judge.confirmation import needs_confirmation, needs_third_run
-from ci_gen.judge.numbers import Scorer
 from ci_gen.judge.output import Measured, Repeat
+from ci_gen.judge.scoring import Scorer
 from ci_gen.metrics.series import Measurements, Series
 
 SHARED = Path(os.environ.get("CI_GEN_SHARED", Path(__file__).resolve().parent.parent.parent / "shared"))
@@ -30,7 +30,7 @@ GOALS = {1: ("3%", "84%"), 5: ("0.5%", "91%")}
 
 def golden_from(runs):
     names = [str(number) for number in range(len(runs))]
-    recorded = summarise(METRIC, runs, names, CHECKS.rule(METRIC), noisy=False)
+    recorded = calibrate_metric(METRIC, runs, names, CHECKS.rule(METRIC), noisy=False)
     return Reference.of_golden({METRIC: recorded.series}, {METRIC: recorded.band})
 
 

@@ -20,11 +20,11 @@ from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.git import head_commit
 from ci_gen.base.text import matching
 from ci_gen.golden.diff import metric_changes
-from ci_gen.golden.previous import locked
-from ci_gen.golden.refresh import Refreshed
+from ci_gen.golden.previous import lock_folder
+from ci_gen.golden.refresh import RefreshedGolden
 from ci_gen.golden.write import link_warnings
 from ci_gen.metrics.series import Series
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.project import Project
 
 logger = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ def accept(
     them are skipped. `bystanders` are the records of the other jobs of the same test cases, whose goldens
     must stay right.
     """
-    cases = Cases(project.config)
+    cases = CaseLoader(project.config)
     if metrics:
         offered = _offers_that_judge(metrics, offered, cases)
 
@@ -99,7 +99,7 @@ def accept(
         for target, jobs in targets.items():
             logger.debug("the values of %s go to %s", ", ".join(_job_ids(jobs)), target)
             try:
-                with locked(target.parent):
+                with lock_folder(target.parent):
                     updates.append(_update_golden(target, jobs, force, dry_run))
             except CiGenError as error:
                 refusals.append(RefusedJobs(_job_ids(jobs), error))
@@ -110,7 +110,7 @@ def _job_ids(jobs: Sequence[JobCandidates]) -> tuple[str, ...]:
     return tuple(job.offer.job.id for job in jobs)
 
 
-def _offers_that_judge(patterns: Sequence[str], offered: Sequence[Offer], cases: Cases) -> list[Offer]:
+def _offers_that_judge(patterns: Sequence[str], offered: Sequence[Offer], cases: CaseLoader) -> list[Offer]:
     """Return the offers whose job judges a metric that matches a pattern. Raise if a pattern matches none."""
     judged: set[str] = set()
     for offer in offered:
@@ -162,7 +162,9 @@ def _update_golden(target: Path, jobs: Sequence[JobCandidates], force: bool, dry
     return update
 
 
-def _collect_warnings(jobs: Sequence[JobCandidates], refreshed: Refreshed, force: bool) -> tuple[str, ...]:
+def _collect_warnings(
+    jobs: Sequence[JobCandidates], refreshed: RefreshedGolden, force: bool
+) -> tuple[str, ...]:
     """Return all that casts doubt on the new values, each warning once. Raise if a run ended too early."""
     warnings = []
     for job in jobs:

@@ -12,11 +12,11 @@ from ci_gen.accept.refusals import check_has_metrics, check_result, check_up_to_
 from ci_gen.accept.targets import current_golden, has_other_platforms, own_golden
 from ci_gen.base.errors import Problem, Refusal
 from ci_gen.base.text import matching
-from ci_gen.golden.refresh import Refreshed, refresh
+from ci_gen.golden.refresh import RefreshedGolden, refresh
 from ci_gen.metrics.read import read_measurements
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.case import Case
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.project import Project
 from ci_gen.results.result import Result
 
@@ -35,7 +35,7 @@ class JobCandidates:
 
 
 def load_candidates(
-    offer: Offer, project: Project, cases: Cases, force: bool, patterns: Sequence[str], reason: str
+    offer: Offer, project: Project, cases: CaseLoader, force: bool, patterns: Sequence[str], reason: str
 ) -> JobCandidates:
     """Read an offer's candidate files and find its golden. Raise a Refusal if its result is unfit for one.
 
@@ -100,7 +100,7 @@ def _origin(result: Result, image: str | None, reason: str) -> dict[str, Any]:
     return {key: value for key, value in origin.items() if value}
 
 
-def refresh_from(jobs: Sequence[JobCandidates], force: bool) -> Refreshed:
+def refresh_from(jobs: Sequence[JobCandidates], force: bool) -> RefreshedGolden:
     """Return the golden that all runs of these jobs give together, under the first job's rules and origin."""
     runs = []
     names = []

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.accept.artifact_zip import BadArchive, PackedJob, unpack_jobs
-from ci_gen.accept.swap import clear_litter, replace_folder
+from ci_gen.accept.replace_folder import clean_up_killed_fetch, replace_folder
 from ci_gen.base.errors import bad_input, suggest
 from ci_gen.base.limits import MIB
 from ci_gen.base.process import call
@@ -37,7 +37,7 @@ class Fetched:
     lost: dict[str, str]  # For each test whose result is not among them, why, by the test's name.
 
 
-def locate(text: str, root: Path, env: Mapping[str, str]) -> CiRun:
+def locate_ci_run(text: str, root: Path, env: Mapping[str, str]) -> CiRun:
     """Return the CI run that an address names, or that an id names in the project of the remote 'origin'."""
     remote_url = None
     if shutil.which("git"):
@@ -55,7 +55,7 @@ def fetch(
     `ids` are job ids or globs; with none, all jobs are fetched. `tell` prints progress. Everything is
     downloaded before anything is replaced, so a failure on the way changes nothing.
     """
-    clear_litter(results)
+    clean_up_killed_fetch(results)
     with api.connect(run.server, run.project) as forge:
         archives = forge.archives(run.number)
         archive_names = {forge.archive_name(job_id) for job_id in ids}
@@ -130,7 +130,7 @@ def _download(forge: api.Forge, archive: api.Archive) -> list[PackedJob]:
     with tempfile.TemporaryFile() as file:
         try:
             forge.download(archive, file)
-        except api.Denied as error:
+        except api.RequestDenied as error:
             if error.status not in (404, 410):
                 raise
             raise BadArchive("its artifacts have expired") from None

@@ -7,21 +7,21 @@ from collections.abc import Iterator, Sequence
 from ci_gen.base.scalars import percent
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.rules import Rule, Statistic
-from ci_gen.compare.wording import at
+from ci_gen.compare.wording import at_key
 from ci_gen.golden.diff import ChangeKind, MetricChange
-from ci_gen.golden.read import rules_in_words
-from ci_gen.golden.refresh import Refreshed
+from ci_gen.golden.read import describe_rules
+from ci_gen.golden.refresh import RefreshedGolden
 
 
 def metric_lines(
-    refreshed: Refreshed, changes: Sequence[MetricChange], checks: Checks, only: Sequence[str]
+    refreshed: RefreshedGolden, changes: Sequence[MetricChange], checks: Checks, only: Sequence[str]
 ) -> Iterator[str]:
     """Yield a line for each judged or dropped metric, and another for each whose new values are held back.
 
     `only` names the metrics that were to change. If it is empty, all were.
     """
     changes_by_metric = {change.metric: change for change in changes}
-    rules = rules_in_words(refreshed.new, checks)
+    rules = describe_rules(refreshed.new, checks)
     for name, rule_text in rules.items():
         change = changes_by_metric.get(name)
         held_back = refreshed.held_back.get(name)
@@ -66,5 +66,5 @@ def _describe_size(change: MetricChange, rule: Rule) -> str:
     where = "in the median" if rule.statistic is Statistic.MEDIAN else "overall"
     text = f"{percent(change.net, '+')} {where}"
     if percent(change.largest) != percent(change.net):
-        text += f", and {percent(change.largest, '+')}{at(change.largest_at)}"
+        text += f", and {percent(change.largest, '+')}{at_key(change.largest_at)}"
     return text

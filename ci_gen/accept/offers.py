@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ci_gen.base.errors import InputError
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.compare.verdict import Finding
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.up_to_date import matches_todays_golden
@@ -52,10 +52,10 @@ class _ComparedRecord:
     def out_of_date(self) -> str:
         """Why its values are not those of the working tree, or an empty string if they are."""
         if self.result.was_edited_meanwhile:
-            return f"{some(self.result.changed_while_running, _MAX_LISTED)} changed while it ran"
+            return f"{list_some(self.result.changed_while_running, _MAX_LISTED)} changed while it ran"
         if self.differences is None or not self.differences.in_working_tree:
             return ""
-        listed = some([*self.differences.files, *self.differences.settings], _MAX_LISTED)
+        listed = list_some([*self.differences.files, *self.differences.settings], _MAX_LISTED)
         return f"no run matches the working tree. The newest one differs in: {listed}"
 
 
@@ -164,7 +164,7 @@ def _offer_newest(job: Job, matching: Sequence[_ComparedRecord], planner: InputP
     if chosen.differences is None:
         warnings.append("its result does not say exactly which code ran. Check that it was this code.")
     elif chosen.differences:
-        listed = some(chosen.differences.environment, _MAX_LISTED)
+        listed = list_some(chosen.differences.environment, _MAX_LISTED)
         warnings.append(f"the environment has changed since it ran: {listed}")
     return Offer(job, chosen.record, warnings=tuple(warnings), fails_now=_fails_now(chosen.record, planner))
 

@@ -11,7 +11,7 @@ from ci_gen.accept.targets import golden_readers
 from ci_gen.base.errors import InputError
 from ci_gen.golden.read import load_golden
 from ci_gen.metrics.series import Series, Value
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.job import Job
 from ci_gen.plan.project import Project
 from ci_gen.results.folder import JobFolder
@@ -34,7 +34,7 @@ class _ChangedJob:
     update: GoldenUpdate
 
 
-def left_behind(project: Project, changes: Sequence[GoldenUpdate]) -> Iterator[StaleGolden]:
+def find_stale_goldens(project: Project, changes: Sequence[GoldenUpdate]) -> Iterator[StaleGolden]:
     """Yield the goldens that have no result and may be stale, in the environments in which others changed."""
     jobs_by_id = {job.id: job for job in project.jobs}
     changed = []
@@ -44,7 +44,7 @@ def left_behind(project: Project, changes: Sequence[GoldenUpdate]) -> Iterator[S
     if not changed:
         return
 
-    readers = list(golden_readers(project, Cases(project.config)))
+    readers = list(golden_readers(project, CaseLoader(project.config)))
     handled = {update.path for update in changes}
     for job, path in readers:
         if JobFolder.of(project.config.results, job.id).result_file.exists():

@@ -15,7 +15,7 @@ from ci_gen.clusters.settings import Cluster
 from ci_gen.metrics.json_forms import BASELINES_FILE
 from ci_gen.plan import megatron
 from ci_gen.plan.case_files import find_golden, golden_name, is_for_any_platform
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.job import Job
 from ci_gen.plan.project import Project
 from ci_gen.results.result import Hardware
@@ -71,7 +71,7 @@ def has_other_platforms(job: Job, rows_by_test: Mapping[tuple[str | None, ...], 
     return any(row.environment == job.environment and row.platform.name != job.platform.name for row in rows)
 
 
-def golden_readers(project: Project, cases: Cases) -> Iterator[tuple[Job, Path]]:
+def golden_readers(project: Project, cases: CaseLoader) -> Iterator[tuple[Job, Path]]:
     """Yield each row of the project that has a golden, with that file."""
     for job in project.jobs:
         if job.skip:

@@ -10,7 +10,7 @@ that a back end must pass.
 """
 
 from ci_gen.base.errors import InputError
-from ci_gen.base.process import Reply
+from ci_gen.base.process import CommandResult
 from ci_gen.clusters.backend import (
     FORGOTTEN,
     SCRIPT_FILE,
@@ -27,7 +27,7 @@ from ci_gen.clusters.backend import (
     rejected,
     split_arguments,
 )
-from ci_gen.clusters.backend import refusal as settings_error
+from ci_gen.clusters.backend import settings_error as settings_error
 from ci_gen.clusters.hosts.host import Host, Unreachable
 from ci_gen.clusters.registry import ClusterType, standard_settings
 from ci_gen.clusters.settings import Cluster, NodePaths, Resources, Seconds, Timeouts
@@ -41,13 +41,13 @@ __all__ = [
     "Cluster",
     "ClusterJob",
     "ClusterType",
+    "CommandResult",
     "Host",
     "InputError",
     "JobPhase",
     "NodePaths",
     "QueueFull",
     "Rejected",
-    "Reply",
     "Resources",
     "Seconds",
     "State",

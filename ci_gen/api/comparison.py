@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from ci_gen.base.errors import Position, bad_input, suggest
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.compare import runs
 from ci_gen.compare.checks import Checks, read_checks
@@ -75,7 +75,7 @@ class ComparisonVerdict:
         if not self.metrics:
             lines.append("FAILED: the golden has no metric, so nothing was compared")
         if self.not_judged:
-            lines.append(f"Not judged, unless named with --metric: {one_line(some(self.not_judged, 5))}")
+            lines.append(f"Not judged, unless named with --metric: {one_line(list_some(self.not_judged, 5))}")
         return "\n".join(lines)
 
 

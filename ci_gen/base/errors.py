@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base import limits
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 
 
 @dataclass(frozen=True, order=True)
@@ -105,7 +105,7 @@ def suggest(word: str, known: Iterable[str], lead: str = "Known") -> str:
     nearest = closest(word, names)
     if nearest:
         return f"Did you mean '{nearest}'?"
-    return f"{lead}: {some(names, 12)}."
+    return f"{lead}: {list_some(names, 12)}."
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

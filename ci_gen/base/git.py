@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ci_gen.base import lfs
 from ci_gen.base.errors import bad_input
-from ci_gen.base.process import Reply, call, call_until_stopped
+from ci_gen.base.process import CommandResult, call, call_until_stopped
 
 # The modes that git gives these.
 SUBMODULE = "160000"
@@ -60,7 +60,7 @@ def version() -> tuple[int, ...]:
     return tuple(map(int, numbers[:2]))
 
 
-def _run(folder: Path, *arguments: str) -> Reply:
+def _run(folder: Path, *arguments: str) -> CommandResult:
     return call(["git", *arguments], timeout=None, cwd=folder)
 
 
@@ -71,7 +71,7 @@ def _entries(folder: Path, *arguments: str) -> list[str]:
     return [os.fsdecode(entry) for entry in reply.output.split(b"\0") if entry]
 
 
-def _raise_if_failed(reply: Reply) -> None:
+def _raise_if_failed(reply: CommandResult) -> None:
     if not reply.ok:
         raise bad_input(f"git failed: {reply.stderr.strip()}")
 
@@ -351,7 +351,7 @@ def file_content(repository: Path, name: str, file_id: str) -> bytes | None:
     return reply.output
 
 
-def link_end(commit: str, path: Path, top: Path, modes: Mapping[str, str]) -> Path:
+def resolve_links_at(commit: str, path: Path, top: Path, modes: Mapping[str, str]) -> Path:
     """Follow the links in a path as they were at a commit. The result may lie outside the repository.
 
     `modes` is what `files_at` returns for that commit.

@@ -30,7 +30,7 @@ _MAX_WRITERS = 8
 _ANY_JOB = "*"
 
 
-def is_litter(name: str) -> bool:
+def is_log_or_editor_file(name: str) -> bool:
     """Return whether an untracked file of this name is a log, or an editor's working file."""
     if name.endswith(_LOG_AND_EDITOR_SUFFIXES):
         return True
@@ -162,7 +162,7 @@ class JobOutputs:
         is_source = name.endswith(SOURCE_SUFFIXES) and not files.are_ignored
         is_config = name.endswith(_CONFIG_SUFFIXES)
 
-        if not is_tracked and is_litter(name):
+        if not is_tracked and is_log_or_editor_file(name):
             return output
 
         is_new = not is_tracked and (before is None or before.size == 0)

@@ -35,7 +35,7 @@ _command_numbers = itertools.count(1)
 
 
 @dataclass(frozen=True)
-class Reply:
+class CommandResult:
     """A command's exit code and what it printed."""
 
     code: int | None  # None if it did not end in time
@@ -58,7 +58,7 @@ def call(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     stdin: str = "",
-) -> Reply:
+) -> CommandResult:
     """Run a program in our own process group and wait for it. Kill it after `timeout` seconds."""
     log = _CommandLog(argv)
     try:
@@ -67,17 +67,17 @@ def call(
         )
     except subprocess.TimeoutExpired:
         log.note("timed out and was killed")
-        return Reply(None, b"", f"{argv[0]} gave no answer within {timeout:g} s")
+        return CommandResult(None, b"", f"{argv[0]} gave no answer within {timeout:g} s")
     except OSError as error:
         log.note("could not be started")
         raise _cannot_run(argv[0], error) from None
     log.note_exit(finished.returncode)
-    return Reply(finished.returncode, finished.stdout, finished.stderr.decode(errors="replace"))
+    return CommandResult(finished.returncode, finished.stdout, finished.stderr.decode(errors="replace"))
 
 
 def call_until_stopped(
     argv: Sequence[str], *, stop: threading.Event, cwd: Path, env: Mapping[str, str], stdin: str = ""
-) -> Reply:
+) -> CommandResult:
     """Run a program for as long as it takes. On a stop, kill it with its children and raise Interrupted."""
     if stop.is_set():
         raise Interrupted
@@ -93,7 +93,7 @@ def call_until_stopped(
                     os.killpg(child.pid, signal.SIGKILL)
                 raise
         stderr.seek(0)
-        return Reply(child.returncode, output, stderr.read().decode(errors="replace"))
+        return CommandResult(child.returncode, output, stderr.read().decode(errors="replace"))
 
 
 def _read_output(child: subprocess.Popen[bytes], stop: threading.Event) -> bytes:
@@ -105,7 +105,7 @@ def _read_output(child: subprocess.Popen[bytes], stop: threading.Event) -> bytes
     raise Interrupted
 
 
-def ask(
+def run_stoppable(
     argv: Sequence[str],
     *,
     env: Mapping[str, str],
@@ -113,7 +113,7 @@ def ask(
     stop: threading.Event,
     must_finish: bool = False,
     stdin: bytes = b"",
-) -> Reply:
+) -> CommandResult:
     """Run a program in a session of its own, and wait until it ends, times out or outlasts a stop.
 
     After a stop it gets a moment more, and is then killed with its children. With `must_finish` it is left
@@ -139,11 +139,13 @@ def ask(
                 child.log.note("gave no answer")
                 os.killpg(child.pid, signal.SIGKILL)
                 child.wait()
-            return Reply(None, b"", f"{argv[0]} gave no answer within {time.monotonic() - began:.0f} s")
+            return CommandResult(
+                None, b"", f"{argv[0]} gave no answer within {time.monotonic() - began:.0f} s"
+            )
 
         stdout.seek(0)
         stderr.seek(0)
-        return Reply(child.returncode, stdout.read(), stderr.read().decode(errors="replace"))
+        return CommandResult(child.returncode, stdout.read(), stderr.read().decode(errors="replace"))
 
 
 def _wait_until(child: subprocess.Popen[bytes], deadline: float, stop: threading.Event, grace: float) -> None:

@@ -24,13 +24,13 @@ def matching(pattern: str, names: Collection[str]) -> list[str]:
     return [name for name in names if fnmatchcase(name, pattern)]
 
 
-def some(items: Iterable[str], most: int) -> str:
+def list_some(items: Iterable[str], most: int) -> str:
     """Join the first `most` items and count the rest, as in "a, b and 3 more"."""
     listed = list(items)
-    return ", ".join(listed[:most]) + more(listed, most)
+    return ", ".join(listed[:most]) + and_n_more(listed, most)
 
 
-def more(items: Sequence[object], shown: int) -> str:
+def and_n_more(items: Sequence[object], shown: int) -> str:
     """Return an ending such as " and 3 more" for a list of which only `shown` items are printed."""
     if len(items) <= shown:
         return ""

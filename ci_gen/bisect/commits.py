@@ -12,9 +12,9 @@ from pathlib import Path
 from ci_gen.base import git
 from ci_gen.base.errors import bad_input
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.plan.at_commit import open_commit, project_at
-from ci_gen.plan.other_commit import is_defined_as_today
+from ci_gen.plan.job_at_commit import is_defined_as_today
 from ci_gen.plan.project import Project
+from ci_gen.plan.project_at_commit import open_commit, project_at
 from ci_gen.plan.spec import JobSpec
 
 logger = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ def with_first_definition(
     return [*commits[:first_with_job], replace(adding_commit, as_today=True), *commits[first_with_job:]]
 
 
-def is_before(root: Path, commit: str, other: str) -> bool:
+def is_ancestor(root: Path, commit: str, other: str) -> bool:
     """Return whether `commit` is an ancestor of `other`, and not the same commit. Both are full hashes."""
     if commit == other:
         return False

@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ci_gen.bisect.accepted import find_accepting_commit
 from ci_gen.bisect.evidence import BisectEvidence
+from ci_gen.bisect.golden_updates import find_accepting_commit
 from ci_gen.bisect.question import BisectDecision, BisectQuestion, CommitRange, FoundChange, change_to_blame
 from ci_gen.bisect.search_state import SearchState, choose_split_points
 from ci_gen.metrics.series import Measurements

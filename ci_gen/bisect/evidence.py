@@ -16,7 +16,7 @@ from ci_gen.bisect.noisy_quantities import Quantity, quantities_of
 from ci_gen.bisect.probes import GOOD_COMMIT, Probe
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.kinds import MetricKind
-from ci_gen.compare.metric import judge
+from ci_gen.compare.metric import judge_metric
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
@@ -272,7 +272,7 @@ class BisectEvidence:
         reference = _as_reference(earlier)
         for name in self.deterministic_metrics:
             without_bounds = replace(self.checks.rule(name), min=None, max=None)
-            if not judge(name, later.runs[0], without_bounds, reference).passed:
+            if not judge_metric(name, later.runs[0], without_bounds, reference).passed:
                 return False
         return True
 
@@ -323,7 +323,7 @@ def _find_standalone_failures(probe: Probe, checks: Checks, metrics: tuple[str, 
     failures = []
     for run in probe.runs:
         for name in metrics:
-            metric_verdict = judge(name, run, checks.rule(name), None)
+            metric_verdict = judge_metric(name, run, checks.rule(name), None)
             if not metric_verdict.passed:
                 failures.append(metric_verdict)
 
@@ -346,7 +346,7 @@ def _find_differences(
     differences = []
     for name in metrics:
         two_sided = replace(checks.rule(name), better=Better.NEITHER, min=None, max=None)
-        verdict = judge(name, second.runs[0], two_sided, _as_reference(first))
+        verdict = judge_metric(name, second.runs[0], two_sided, _as_reference(first))
         if not verdict.passed:
             differences.append(verdict)
     return differences

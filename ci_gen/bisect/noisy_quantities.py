@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from ci_gen.bisect.probes import Probe
 from ci_gen.compare.levels import OVERALL, levels, main_level
-from ci_gen.compare.rules import Rule, name_of
+from ci_gen.compare.rules import Rule, statistic_name
 from ci_gen.compare.skipped_steps import without_skipped_steps
 from ci_gen.metrics.series import Key
 
@@ -80,7 +80,7 @@ def _reduce_runs(
     if not keys:
         return
 
-    statistic = name_of(rule)
+    statistic = statistic_name(rule)
     if statistic in keys:
         yield metric, [run[statistic] for run in runs]
         if OVERALL in keys and _has_stalls(runs, rule):
@@ -121,5 +121,5 @@ def _has_stalls(runs: Sequence[Mapping[Key, float]], rule: Rule) -> bool:
 
     A stall moves the overall level, which counts every step, but not a statistic such as the median.
     """
-    ratios = [run[OVERALL] / run[name_of(rule)] for run in runs]
+    ratios = [run[OVERALL] / run[statistic_name(rule)] for run in runs]
     return max(ratios) > min(ratios) * (rule.max_total or 1)

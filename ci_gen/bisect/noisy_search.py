@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ci_gen.base.scalars import counted, percent
-from ci_gen.bisect.accepted import find_accepting_commit
 from ci_gen.bisect.evidence import BisectEvidence
+from ci_gen.bisect.golden_updates import find_accepting_commit
 from ci_gen.bisect.noisy_model import (
     TARGET_CONFIDENCE,
     change_belief,

@@ -12,7 +12,7 @@ from pathlib import Path
 from ci_gen.base.errors import InputError, shown
 from ci_gen.base.scalars import counted
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.bisect.probes import Probe, Prober
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.other_files import paths_beyond_code
@@ -42,7 +42,7 @@ def resume_probes(prober: Prober, say: Callable[[str], None]) -> list[Probe]:
         shutil.rmtree(probe.folder)
     if outdated:
         changes = list(dict.fromkeys(outdated.values()))
-        say(f"Dropping {counted(len(outdated), 'earlier run')}; what changed: {some(changes, 3)}.")
+        say(f"Dropping {counted(len(outdated), 'earlier run')}; what changed: {list_some(changes, 3)}.")
     return valid
 
 

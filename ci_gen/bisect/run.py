@@ -10,14 +10,14 @@ from pathlib import Path
 from ci_gen.base.errors import bad_input, shown
 from ci_gen.base.files import write_atomic
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import short_hash, some
+from ci_gen.base.text import list_some, short_hash
 from ci_gen.bisect.commits import Commit
 from ci_gen.bisect.decide import decide
 from ci_gen.bisect.probes import Probe, Prober
 from ci_gen.bisect.question import BisectDecision, BisectQuestion
 from ci_gen.bisect.resume import resume_probes
-from ci_gen.clusters.hosts.host import Busy
-from ci_gen.clusters.hosts.local import HERE
+from ci_gen.clusters.hosts.host import FolderBusy
+from ci_gen.clusters.hosts.local import THIS_MACHINE
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.shared_changes import changed_requirements
@@ -54,7 +54,7 @@ class BisectResult:
         return self.candidates[0]
 
 
-def folder_for(
+def bisection_folder(
     results: Path, job: Job, options: RunOptions, commits: Sequence[Commit], with_same_as: bool
 ) -> Path:
     """Return the folder for a bisection's runs.
@@ -73,7 +73,7 @@ def bisect(
     marker = folder / _ANSWERED_MARKER
     create_results_folder(prober.project.config.results)
     try:
-        with HERE.lock(folder):
+        with THIS_MACHINE.lock(folder):
             if marker.exists():
                 # The machines and the data may have changed since, and the user asks again for a reason.
                 logger.debug("this bisection was answered before, so it starts afresh")
@@ -83,7 +83,7 @@ def bisect(
             if not result.unfinished:
                 write_atomic(marker, "")
             return result
-    except Busy:
+    except FolderBusy:
         raise bad_input(f"this bisection is already running, in {shown(folder)}", "Wait for it.") from None
 
 
@@ -169,7 +169,7 @@ def _note_untested_requirements(
         return decision
 
     note = (
-        f"{some(changed, 3)} changed between the two commits, but every run had the same packages installed, "
+        f"{list_some(changed, 3)} changed between the two commits, but every run had the same packages installed, "
         "so that change was not tested. A set-up step can install each commit's own."
     )
     state = decision.state

@@ -14,7 +14,7 @@ from typing import Any
 from ci_gen.changes import harmless
 from ci_gen.changes.edits import Edit, find_edits, is_reordered, only_in_first
 from ci_gen.changes.findings import Conclusion, Effect, ReviewFinding, classify, not_weaker, unknown, weaker
-from ci_gen.changes.jobs import JobVersion
+from ci_gen.changes.revisions import JobVersion
 from ci_gen.changes.shell_text import normalized_lines
 from ci_gen.changes.verdict_edits import verdict_conclusions
 from ci_gen.plan.case import Case, TestType
@@ -232,7 +232,7 @@ def _compare_order(old: Case, new: Case, edits: Sequence[Edit]) -> Iterator[Conc
     for old_step, new_step in _paired_steps(old, new):
         first_run_differs = _arguments_differ(old_step.arguments, new_step.arguments, ignored_flags)
         second_run_differs = compare_second_run and _arguments_differ(
-            old_step.second_arguments, new_step.second_arguments, ignored_flags
+            old_step.resumed_run_arguments, new_step.resumed_run_arguments, ignored_flags
         )
         flag_sets_differ = _rendered_flag_sets(old_step) != _rendered_flag_sets(new_step)
         if first_run_differs or second_run_differs or flag_sets_differ:

@@ -10,9 +10,9 @@ from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 from typing import Any
 
-from ci_gen.base.text import more
+from ci_gen.base.text import and_n_more
 from ci_gen.reports.escaping import shortened
-from ci_gen.reports.settings import value_change
+from ci_gen.reports.settings_text import describe_value_change
 
 Key = tuple[str, ...]  # the path to a nested setting, such as ("clusters", "site", "retries")
 
@@ -50,7 +50,7 @@ class Edit:
     def describe(self) -> str:
         """Return the edit in words: both values if they are short, and otherwise the parts that differ."""
         if _is_short(self.before) and _is_short(self.after):
-            return value_change(self.name, _short_text(self.before), _short_text(self.after))
+            return describe_value_change(self.name, _short_text(self.before), _short_text(self.after))
         passages = _describe_changed_passages(_words(self.before), _words(self.after))
         return f"{self.name} {passages}"
 
@@ -190,7 +190,7 @@ def _describe_changed_passages(old: tuple[str, ...], new: tuple[str, ...]) -> st
 
     if not passages:
         return "changed"
-    return "; ".join(passages[:_MAX_PASSAGES]) + more(passages, _MAX_PASSAGES)
+    return "; ".join(passages[:_MAX_PASSAGES]) + and_n_more(passages, _MAX_PASSAGES)
 
 
 def _quote_passage(words: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from ci_gen.changes.edits import Edit, Key, as_text
 from ci_gen.changes.shell_text import new_ways_to_succeed
-from ci_gen.reports.remarks import Remark, grouped
+from ci_gen.reports.remarks import Remark, group_remarks
 from ci_gen.reports.review import Concern
 
 # Selects edits: one edit, a pattern such as "clusters/*/retries", or the literal first parts of a key.
@@ -93,7 +93,7 @@ def classify(
             yield ReviewFinding(subject, _describe_with_warning(edit), Effect.UNKNOWN)
 
 
-def concerns(findings: Sequence[ReviewFinding]) -> tuple[Concern, ...]:
+def group_concerns(findings: Sequence[ReviewFinding]) -> tuple[Concern, ...]:
     """Group the findings that are not known to be harmless. Those that certainly check less come first."""
     listed = []
     for remark in group_findings(findings, Effect.WEAKER):
@@ -105,7 +105,7 @@ def concerns(findings: Sequence[ReviewFinding]) -> tuple[Concern, ...]:
 
 def group_findings(findings: Sequence[ReviewFinding], effect: Effect) -> tuple[Remark, ...]:
     """Return the findings with this effect. Those that differ only in their subject become one remark."""
-    return grouped((finding.subject, finding.text) for finding in findings if finding.effect is effect)
+    return group_remarks((finding.subject, finding.text) for finding in findings if finding.effect is effect)
 
 
 def _is_accounted_for(edit: Edit, conclusions: Iterable[Conclusion]) -> bool:

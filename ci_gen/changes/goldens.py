@@ -19,7 +19,7 @@ from ci_gen.golden.diff import ChangeKind, GoldenChange, metric_changes, new_rea
 from ci_gen.golden.read import Golden, parse_golden
 from ci_gen.metrics.json_forms import Form, form_of, parse_object
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, is_golden_name
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config
 from ci_gen.plan.model_config import checks_from_file
 from ci_gen.plan.project import read_project
@@ -57,7 +57,7 @@ class _BaseCommit:
 
     def link_target(self, path: Path) -> Path:
         """Return where a path led at the commit, after following all symbolic links."""
-        return git.link_end(self.commit, path, self.top, self._files)
+        return git.resolve_links_at(self.commit, path, self.top, self._files)
 
     def content(self, path: Path) -> OldContent:
         """Return a file's content at the commit. A link is followed if it led to another of its files."""
@@ -152,7 +152,7 @@ def _checks_with_recipe_rules(config: Config) -> dict[Path, Checks]:
 
     The keys are the test cases' folders. What cannot be read is left out, since lint reports it.
     """
-    cases = Cases(config)
+    cases = CaseLoader(config)
     try:
         jobs = read_project(config, []).jobs
     except InputError:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ci_gen.base.errors import InputError, Problem
 from ci_gen.base.files import read_text
 from ci_gen.plan.config import Config
-from ci_gen.reports.remarks import Remark, grouped
+from ci_gen.reports.remarks import Remark, group_remarks
 
 Lint = Callable[[Config], Iterable[Problem]]
 
@@ -57,7 +57,7 @@ def new_lint_problems(old: Config | None, new: Config, lint: Lint) -> tuple[Rema
             unmatched_fingerprints[problem.fingerprint] -= 1
         else:
             files_and_messages.append((problem.file, problem.message))
-    return grouped(files_and_messages)
+    return group_remarks(files_and_messages)
 
 
 def _subtract(problems: list[_LintProblem], others: list[_LintProblem]) -> list[_LintProblem]:

@@ -84,7 +84,7 @@ def _is_looser(name: str, old: Rule, new: Rule) -> bool:
     if name == "better":
         return new.better is not Better.NEITHER  # Any change in that direction now passes.
     if name == "statistic":
-        return not old.is_pooled  # Each step was judged, and now only an aggregate is.
+        return not old.uses_statistic  # Each step was judged, and now only an aggregate is.
     if name not in _ORDERED_FIELDS:
         return False
     return _looseness(name, getattr(new, name)) > _looseness(name, getattr(old, name))
@@ -93,8 +93,8 @@ def _is_looser(name: str, old: Rule, new: Rule) -> bool:
 def _is_proven_as_strict(name: str, new: Rule) -> bool:
     """Return whether a change to this field, which is not looser, is certainly at least as strict."""
     if name == "statistic":
-        return not new.is_pooled and not new.outliers
-    if name in _WINDOW_FIELDS and new.is_pooled:
+        return not new.uses_statistic and not new.outliers
+    if name in _WINDOW_FIELDS and new.uses_statistic:
         return False  # Further steps can pull an aggregate either way.
     if name == "until" and new.last:
         return False  # The last steps are different ones now.

@@ -48,7 +48,7 @@ class PipelineFiles:
         stored_files = git.files_at(top, commit)
 
         def read(name: str) -> bytes:
-            target = git.link_end(commit, top / name, top, stored_files)
+            target = git.resolve_links_at(commit, top / name, top, stored_files)
             if not target.is_relative_to(top):
                 return b""
             return git.file_at(commit, target, top) or b""

@@ -11,7 +11,7 @@ from ci_gen.base.scalars import counted
 from ci_gen.changes.case_edits import case_findings
 from ci_gen.changes.config_edits import config_findings
 from ci_gen.changes.findings import Effect, ReviewFinding
-from ci_gen.changes.jobs import JobVersion, Revision, RowKey, resolved_settings, row_key
+from ci_gen.changes.revisions import JobVersion, Revision, RowKey, resolved_settings, row_key
 from ci_gen.changes.row_edits import row_findings
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions

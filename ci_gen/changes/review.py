@@ -10,15 +10,15 @@ from typing import Any
 
 from ci_gen.base import git
 from ci_gen.base.errors import CiGenError, Problem
-from ci_gen.changes.findings import Effect, ReviewFinding, concerns, group_findings
+from ci_gen.changes.findings import Effect, ReviewFinding, group_concerns, group_findings
 from ci_gen.changes.goldens import changed_goldens
-from ci_gen.changes.jobs import Revision
 from ci_gen.changes.lint_problems import Lint, new_lint_problems
-from ci_gen.changes.pipeline_files import pipeline_findings
+from ci_gen.changes.pipeline_edits import pipeline_findings
 from ci_gen.changes.project_edits import project_findings
+from ci_gen.changes.revisions import Revision
 from ci_gen.golden.diff import ChangeKind, GoldenChange
-from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.project import load_project
+from ci_gen.plan.project_at_commit import project_at
 from ci_gen.plan.selection import Selection, select
 from ci_gen.reports.remarks import Remark
 from ci_gen.reports.review import Review
@@ -86,7 +86,7 @@ def _read_github_event(env: Mapping[str, str]) -> Any:
     return json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())
 
 
-def review(start: Path, revision: str, lint: Lint) -> Review:
+def review_changes(start: Path, revision: str, lint: Lint) -> Review:
     """Review the working tree of the project at `start` against its merge base with `revision`.
 
     A failed review must not prevent the report. So this does not raise, and instead says in the review's
@@ -143,7 +143,7 @@ def _review_against(start: Path, base: str, lint: Lint) -> Review:
     ]
     return Review(
         base,
-        checks_less=concerns(findings),
+        checks_less=group_concerns(findings),
         goldens=tuple(goldens),
         lint=lint_remarks,
         others=group_findings(findings, Effect.NOT_WEAKER),

@@ -10,7 +10,7 @@ from ci_gen.base.scalars import is_true
 from ci_gen.changes import harmless
 from ci_gen.changes.edits import find_edits, only_in_first
 from ci_gen.changes.findings import Conclusion, ReviewFinding, classify, not_weaker, unknown, weaker
-from ci_gen.changes.jobs import JobVersion
+from ci_gen.changes.revisions import JobVersion
 from ci_gen.changes.shell_text import normalized_lines
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, image_of

@@ -11,8 +11,8 @@ from pathlib import Path
 from ci_gen.base.errors import InputError
 from ci_gen.changes.edits import Edit, as_text, only_in_first
 from ci_gen.changes.findings import Conclusion, not_weaker, unknown, weaker
-from ci_gen.changes.jobs import JobVersion, row_key
 from ci_gen.changes.looser_rules import compare_rules
+from ci_gen.changes.revisions import JobVersion, row_key
 from ci_gen.golden.read import load_golden
 from ci_gen.plan import megatron
 from ci_gen.plan.case import Case, TestType

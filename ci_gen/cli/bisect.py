@@ -13,27 +13,27 @@ import click
 from ci_gen.base import git
 from ci_gen.base.errors import InputError, bad_input, suggest
 from ci_gen.base.scalars import counted
-from ci_gen.bisect.accepted import read_golden_at
-from ci_gen.bisect.answer import answer_json, answer_lines
-from ci_gen.bisect.commits import commits_between, is_before, with_first_definition
+from ci_gen.bisect.commits import commits_between, is_ancestor, with_first_definition
+from ci_gen.bisect.golden_updates import read_golden_at
+from ci_gen.bisect.output import answer_json, answer_lines
 from ci_gen.bisect.probes import Prober
 from ci_gen.bisect.question import BisectQuestion
-from ci_gen.bisect.run import bisect, folder_for
+from ci_gen.bisect.run import bisect, bisection_folder
 from ci_gen.cli.options import run_options_hiding
 from ci_gen.cli.output import emit, emit_json, format_option, note
 from ci_gen.cli.progress import SlowRunStatuses
 from ci_gen.cli.selection import choose_runnable_job, open_project
 from ci_gen.cli.signals import stop_on_signals
-from ci_gen.explain.versions import usual_good_version
+from ci_gen.explain.versions import default_good_version
 from ci_gen.history.lookup import expected_seconds, good_commits
 from ci_gen.launch.checkout import take_snapshot
-from ci_gen.launch.resolve import golden_of
-from ci_gen.plan.case_loader import Cases
+from ci_gen.launch.resolve import read_golden_of
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of
 from ci_gen.plan.spec import JobSpec, Resolver
-from ci_gen.reports.escaping import gpu_hours, one_line
+from ci_gen.reports.escaping import format_gpu_hours, one_line
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Status
 
@@ -112,7 +112,7 @@ def command(
     config = project.config
     probe_options = replace(options, n_repeat=options.n_repeat or 1)
     job = choose_runnable_job(project, job_id, scope, probe_options)
-    case = Cases(config).of(job, lightweight=options.enable_lightweight_mode)
+    case = CaseLoader(config).of(job, lightweight=options.enable_lightweight_mode)
     if metric and metric not in case.checks.metrics:
         raise bad_input(f"{job.id} has no metric '{metric}'", suggest(metric, case.checks.metrics))
     print_line = functools.partial(_print_progress, output_format)
@@ -154,7 +154,7 @@ def command(
             working_tree,
             probe_options,
             commits,
-            folder_for(config.results, job, probe_options, commits, with_same_as),
+            bisection_folder(config.results, job, probe_options, commits, with_same_as),
             stop.event,
             lambda commit, status: statuses.add(commit.short, status),
             with_same_as,
@@ -189,7 +189,7 @@ def _good_commit_from_history(
     bad_commit = git.require_commit(config.root, bad)
     history_setting = config.document.get("history")
     for candidate in good_commits(config.root, history_setting, job.id, metric, note):
-        if is_before(config.root, candidate.commit, bad_commit):
+        if is_ancestor(config.root, candidate.commit, bad_commit):
             print_line(f"The history gives {candidate.commit[:10]} as the good commit, {candidate.reason}.")
             return candidate.commit
     return None
@@ -197,9 +197,9 @@ def _good_commit_from_history(
 
 def _good_commit_from_golden(config: Config, spec: JobSpec, bad: str, print_line: _Printer) -> str:
     """Return the commit that the job's golden was recorded at, or else the merge base, as `explain` does."""
-    version = usual_good_version(config, golden_of(spec), spec.golden_path, bad)
+    version = default_good_version(config, read_golden_of(spec), spec.golden_path, bad)
     bad_commit = git.require_commit(config.root, bad)
-    if not is_before(config.root, version.commit, bad_commit):
+    if not is_ancestor(config.root, version.commit, bad_commit):
         message = f"neither the history nor the golden gives a good commit of {spec.job.id} before {bad}"
         raise bad_input(message, "Name one with --good.")
     print_line(f"Taking {version.name} as the good commit.")
@@ -241,10 +241,10 @@ def _describe_cost_of_run(config: Config, job: Job) -> str:
     """Return a sentence on the GPU time that a run takes at most and, with a history, usually."""
     history_setting = config.document.get("history")
     seconds_by_id = expected_seconds(config.root, history_setting, {job.id: job.n_repeat}, note)
-    text = f"A run costs at most {gpu_hours(job.gpu_hours)}"
+    text = f"A run costs at most {format_gpu_hours(job.gpu_hours)}"
     if seconds_by_id:
         usual_hours = seconds_by_id[job.id] * job.nodes * job.gpus / 3600
-        text += f", and usually {gpu_hours(usual_hours)}"
+        text += f", and usually {format_gpu_hours(usual_hours)}"
     return f"{text}."
 
 

@@ -15,12 +15,12 @@ from ci_gen.base.errors import CiGenError, InputError, Problem, ServiceError
 from ci_gen.base.text import matching
 from ci_gen.cli.output import emit, note
 from ci_gen.clusters.hosts.host import Unreachable
-from ci_gen.clusters.hosts.local import HERE
+from ci_gen.clusters.hosts.local import THIS_MACHINE
 from ci_gen.launch.checkout import take_snapshot
 from ci_gen.plan.config import Config, load_config
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, run_id
-from ci_gen.submit.cancel import Search, SubmittedJob, cancel_recorded
+from ci_gen.submit.cancel import SubmissionSearch, SubmittedJob, cancel_recorded
 from ci_gen.submit.copies import remove_unused
 from ci_gen.submit.record import origin_of
 
@@ -53,7 +53,7 @@ def command(ids: tuple[str, ...]) -> int:
 
     # Copies of the code that no job needs any more.
     for folder in (config.results, *config.results.glob(".bisect/*/*")):
-        remove_unused(HERE, folder)
+        remove_unused(THIS_MACHINE, folder)
     for error in errors:
         note(str(error))
     if not ids and not submitted and not errors:
@@ -61,9 +61,9 @@ def command(ids: tuple[str, ...]) -> int:
     return max((error.exit_code for error in errors), default=0)
 
 
-def _search_for_submissions(config: Config, ids: Sequence[str]) -> Search:
+def _search_for_submissions(config: Config, ids: Sequence[str]) -> SubmissionSearch:
     """Look for submitted jobs in the results folder, and in the workdir of each cluster."""
-    search = Search(config.results)
+    search = SubmissionSearch(config.results)
     run = run_id(os.environ)
     # Generated CI jobs call this command after every launch, and need not log in to every host for that.
     are_all_on_record = bool(ids) and all(_was_launched_here(job_id, search, run) for job_id in ids)
@@ -78,7 +78,7 @@ def _search_for_submissions(config: Config, ids: Sequence[str]) -> Search:
     return search
 
 
-def _was_launched_here(job_id: str, search: Search, run: str) -> bool:
+def _was_launched_here(job_id: str, search: SubmissionSearch, run: str) -> bool:
     """Say whether the results folder has a record of whatever the job left on a cluster.
 
     That is so if it has a result of the current pipeline, or a submission record and no result.

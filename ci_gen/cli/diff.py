@@ -12,24 +12,24 @@ import click
 from ci_gen.base import git
 from ci_gen.base.errors import Problem
 from ci_gen.base.records import to_json
-from ci_gen.changes.findings import concerns
-from ci_gen.changes.jobs import JobChange, Revision, job_changes
-from ci_gen.changes.pipeline_files import pipeline_findings
+from ci_gen.changes.findings import group_concerns
+from ci_gen.changes.pipeline_edits import pipeline_findings
 from ci_gen.changes.project_edits import project_findings
+from ci_gen.changes.revisions import JobChange, Revision, job_changes
 from ci_gen.cli.options import selection_options
 from ci_gen.cli.output import emit, emit_json, format_option, note, warn
 from ci_gen.cli.selection import open_project
 from ci_gen.launch.costs import estimate_costs, past_durations
-from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
+from ci_gen.plan.project_at_commit import project_at
 from ci_gen.plan.selection import Selection, select
-from ci_gen.reports.escaping import gpu_hours
+from ci_gen.reports.escaping import format_gpu_hours
 from ci_gen.reports.job_list import Cost
 from ci_gen.reports.remarks import remark_lines
 from ci_gen.reports.review import Concern, unproven_heading
-from ci_gen.reports.settings import value_change
+from ci_gen.reports.settings_text import describe_value_change
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~"}
 _COLORS = {"added": "green", "removed": "red", "changed": "yellow"}
@@ -66,7 +66,7 @@ def command(revision: str, selection: Selection, output_format: str) -> None:
         findings = list(project_findings(before, after, selection))
         cost_changes = _cost_changes(changes, old_project, project)
     findings += pipeline_findings(project.config, base)
-    all_concerns = concerns(findings)
+    all_concerns = group_concerns(findings)
 
     if output_format == "json":
         jobs = [_job_json(change, cost) for change, cost in zip(changes, cost_changes, strict=True)]
@@ -126,7 +126,7 @@ def _print_changes(changes: Sequence[JobChange], cost_changes: Sequence[Cost]) -
             details += f", {_cost_text(cost)}"
         emit(f"{name} ({details})")
         for setting, (before, after) in change.settings.items():
-            emit(f"    {value_change(setting, before, after)}")
+            emit(f"    {describe_value_change(setting, before, after)}")
 
     counts = Counter(change.kind for change in changes)
     totals = ", ".join(f"{counts[kind]} {kind}" for kind in _MARKS)
@@ -146,10 +146,10 @@ def _print_concerns(all_concerns: Sequence[Concern]) -> None:
 
 
 def _cost_text(cost_change: Cost) -> str:
-    most = gpu_hours(cost_change.most, "+")
+    most = format_gpu_hours(cost_change.most, "+")
     if cost_change.expected is None:
         return most
-    return f"{most} at most, {gpu_hours(cost_change.expected, '+')} expected"
+    return f"{most} at most, {format_gpu_hours(cost_change.expected, '+')} expected"
 
 
 def _cost_json(cost_change: Cost) -> dict[str, float]:

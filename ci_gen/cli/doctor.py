@@ -28,7 +28,7 @@ from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.runscript.render import render
 from ci_gen.submit.cancel import DOCTOR_FOLDER
 from ci_gen.submit.doctor.checks import Doctor
-from ci_gen.submit.doctor.probe import Check, Level
+from ci_gen.submit.doctor.probe import CheckLevel, DoctorCheck
 from ci_gen.submit.interface import Workload
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def command(cluster: str | None, submit: bool) -> int:
         cluster_names = _clusters_in_use(project)
     create_results_folder(config.results)
 
-    levels: set[Level] = set()
+    levels: set[CheckLevel] = set()
     with stop_on_signals() as stop:
         for name in cluster_names:
             if stop.event.is_set():
@@ -83,7 +83,7 @@ def _clusters_in_use(project: Project) -> list[str]:
     return names or [LOCAL]
 
 
-def _check_cluster(project: Project, name: str, submit: bool, stop: threading.Event) -> set[Level]:
+def _check_cluster(project: Project, name: str, submit: bool, stop: threading.Event) -> set[CheckLevel]:
     """Run and print the checks of one cluster, and return the levels that they ended with.
 
     With `submit`, a tiny job follows if those checks pass.
@@ -110,11 +110,11 @@ def _check_cluster(project: Project, name: str, submit: bool, stop: threading.Ev
     return levels
 
 
-def _exit_code(levels: Collection[Level]) -> int:
+def _exit_code(levels: Collection[CheckLevel]) -> int:
     """Return 2 if a check failed, 75 if a cluster did not answer, and otherwise 0."""
-    if Level.FAILED in levels:
+    if CheckLevel.FAILED in levels:
         return 2
-    if Level.UNREACHABLE in levels:
+    if CheckLevel.UNREACHABLE in levels:
         return 75
     return 0
 
@@ -156,7 +156,7 @@ def _empty_workload(cluster: Cluster) -> Workload:
     return Workload("", cluster, resources, lambda _: "")
 
 
-def _print_checks(checks: Iterable[Check]) -> set[Level]:
+def _print_checks(checks: Iterable[DoctorCheck]) -> set[CheckLevel]:
     """Print each check as soon as it ends, and return the levels that they ended with."""
     levels = set()
     for check in checks:
@@ -167,10 +167,10 @@ def _print_checks(checks: Iterable[Check]) -> set[Level]:
     return levels
 
 
-def _label(level: Level) -> str:
+def _label(level: CheckLevel) -> str:
     """Return a coloured word for a level, four characters wide."""
-    if level is Level.OK:
+    if level is CheckLevel.OK:
         return click.style("ok  ", fg="green")
-    if level is Level.WARNING:
+    if level is CheckLevel.WARNING:
         return click.style("warn", fg="yellow")
     return click.style("FAIL", fg="red")

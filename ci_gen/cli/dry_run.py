@@ -9,7 +9,7 @@ import click
 from ci_gen.base.errors import InputError, Problem
 from ci_gen.cli.output import emit, warn
 from ci_gen.launch import resolve
-from ci_gen.launch.notes import before_running
+from ci_gen.launch.notes import settings_warnings
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
@@ -42,12 +42,12 @@ def _print_warnings(specs: Sequence[JobSpec]) -> None:
     golden_problems: list[Problem] = []
     for spec in specs:
         try:
-            resolve.golden_of(spec)
+            resolve.read_golden_of(spec)
         except InputError as error:
             golden_problems += error.problems
     warn(golden_problems)
 
     warnings: list[Problem | str] = []
     for spec in specs:
-        warnings += before_running(spec)
+        warnings += settings_warnings(spec)
     warn(warnings)

@@ -11,24 +11,24 @@ import click
 from ci_gen.base import git
 from ci_gen.base.errors import InputError, Interrupted, shown
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.cli.options import run_options_hiding
 from ci_gen.cli.output import emit, emit_json, format_option, note
 from ci_gen.cli.progress import SlowRunStatuses
 from ci_gen.cli.selection import choose_runnable_job, open_project
 from ci_gen.cli.signals import stop_on_signals
-from ci_gen.explain.answer import answer_json, answer_lines, heading
-from ci_gen.explain.question import ExplainQuestion, answer
-from ci_gen.explain.runs import CodeVersion, Runner
+from ci_gen.explain.output import answer_json, answer_lines, heading
+from ci_gen.explain.question import ExplainQuestion, answer_question
+from ci_gen.explain.runs import CodeVersion, TracingRunner
 from ci_gen.explain.search import Explanation, Subject
-from ci_gen.explain.versions import named_version, usual_good_version
+from ci_gen.explain.versions import default_good_version, named_version
 from ci_gen.golden.read import Golden
 from ci_gen.launch.checkout import take_snapshot
-from ci_gen.launch.resolve import golden_of
+from ci_gen.launch.resolve import read_golden_of
 from ci_gen.plan.config import Config
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.spec import JobSpec, Resolver
-from ci_gen.reports.escaping import table_line
+from ci_gen.reports.escaping import indented_line
 from ci_gen.results.environment import Environment, environment_changes
 from ci_gen.results.folder import JobFolder
 
@@ -78,7 +78,7 @@ def command(
     folder_name = JobFolder.of(config.results, job.id).path.name
     folder = config.results / ".explain" / folder_name
     with stop_on_signals() as stop, contextlib.closing(SlowRunStatuses(note)) as statuses:
-        runner = Runner(
+        runner = TracingRunner(
             job,
             project,
             take_snapshot(config),
@@ -89,7 +89,7 @@ def command(
             statuses.add,
         )
         try:
-            explanation = answer(question, runner)
+            explanation = answer_question(question, runner)
         except Interrupted:
             return stop.exit_code or 130
 
@@ -101,7 +101,7 @@ def command(
         if explanation.subject is Subject.VERSIONS and explanation.differs and not hunks:
             lines.append(f"Find the line:  {_command_with_hunks(job.id, good, bad, scope, options)}")
         title = click.style(heading(job.id, explanation), bold=True)
-        indented_lines = [f"  {table_line(line)}" for line in lines]
+        indented_lines = [f"  {indented_line(line)}" for line in lines]
         emit("\n".join([title, *indented_lines]))
     return 0 if explanation.differs else 1
 
@@ -109,7 +109,7 @@ def command(
 def _readable_golden(spec: JobSpec) -> Golden | None:
     """Return the job's golden, or None if it has none or the file cannot be read."""
     try:
-        return golden_of(spec)
+        return read_golden_of(spec)
     except InputError:
         return None
 
@@ -134,7 +134,7 @@ def _make_question(
     elif against:
         good_version = named_version(config, against, git.branch_point(config.root, against))
     else:
-        good_version = usual_good_version(config, golden, spec.golden_path, bad or "HEAD")
+        good_version = default_good_version(config, golden, spec.golden_path, bad or "HEAD")
     if bad_version is None:
         bad_version = CodeVersion("your working tree", good_version.commit, is_working_tree=True)
 
@@ -162,7 +162,7 @@ def _environment_lines(explanation: Explanation, golden: Golden | None) -> list[
     changes = environment_changes(recorded, explanation.bad.result.environment)
     if not changes:
         return []
-    listed = some(changes, _MAX_ENVIRONMENT_CHANGES_SHOWN)
+    listed = list_some(changes, _MAX_ENVIRONMENT_CHANGES_SHOWN)
     return [f"Since the golden was recorded, these have changed: {listed}"]
 
 

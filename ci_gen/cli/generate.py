@@ -17,10 +17,10 @@ from ci_gen.base.scalars import counted
 from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, is_standard_output, note, output_path_option, warn
 from ci_gen.cli.selection import choose_jobs, open_project
-from ci_gen.pipelines.long_jobs import long_jobs
-from ci_gen.pipelines.project_paths import layout_of
-from ci_gen.pipelines.request import GeneratedPipeline, Request, title_of
-from ci_gen.plan.case_files import absent_model_configs
+from ci_gen.pipelines.long_jobs import find_long_jobs
+from ci_gen.pipelines.project_paths import project_paths_of
+from ci_gen.pipelines.request import GeneratedPipeline, PipelineRequest, default_title
+from ci_gen.plan.case_files import missing_model_config_problems
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
@@ -93,17 +93,19 @@ def command(
     project = open_project()
     options = _pin_options(options, project.config)
     jobs = choose_jobs(project, selection, options)
-    request = Request(
+    request = PipelineRequest(
         project,
-        layout_of(project.config),
+        project_paths_of(project.config),
         jobs,
-        long_jobs(jobs, project, options),
+        find_long_jobs(jobs, project, options),
         options,
-        title or title_of(selection),
+        title or default_title(selection),
     )
     pipeline = _generate(service, request, dependent_job, enable_warmup)
 
-    missing_configs = itertools.islice(absent_model_configs(jobs, project.config), _MAX_MISSING_CONFIGS_SHOWN)
+    missing_configs = itertools.islice(
+        missing_model_config_problems(jobs, project.config), _MAX_MISSING_CONFIGS_SHOWN
+    )
     warn([*pipeline.warnings, *missing_configs])
     emit(pipeline.text, output_path)
     if step_outputs:
@@ -134,7 +136,9 @@ def _pin_options(options: RunOptions, config: Config) -> RunOptions:
     return options
 
 
-def _generate(service: str, request: Request, dependent_job: str, enable_warmup: bool) -> GeneratedPipeline:
+def _generate(
+    service: str, request: PipelineRequest, dependent_job: str, enable_warmup: bool
+) -> GeneratedPipeline:
     """Return the GitHub matrix or the GitLab pipeline. Only that service's generator is imported."""
     if service == "github":
         from ci_gen.pipelines.github import github_matrix

@@ -12,11 +12,11 @@ import click
 
 from ci_gen.accept.accept import GoldenUpdate, accept
 from ci_gen.accept.offers import Offer, offers
-from ci_gen.accept.stale import left_behind
-from ci_gen.accept.swap import clear_litter
+from ci_gen.accept.replace_folder import clean_up_killed_fetch
+from ci_gen.accept.stale import find_stale_goldens
 from ci_gen.base.errors import bad_input, shown
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import more
+from ci_gen.base.text import and_n_more
 from ci_gen.cli.options import like_option, selection_options
 from ci_gen.cli.output import emit, note
 from ci_gen.cli.selection import choose_rows, narrow_to_failures_like, open_project
@@ -87,7 +87,7 @@ def accept_and_print(
     the results that were just downloaded are taken, whichever code is checked out.
     """
     project = open_project()
-    clear_litter(project.config.results)
+    clean_up_killed_fetch(project.config.results)
     planner = InputPlanner(Resolver(project), take_snapshot(project.config), os.environ)
 
     chosen = []
@@ -154,7 +154,7 @@ def _offers_of_selection(planner: InputPlanner, selection: Selection, only_lates
     out_of_date = [offer for offer in available if offer.out_of_date]
     if out_of_date and not wanted:
         example = out_of_date[0]
-        emit(f"{example.job.id}{more(out_of_date, 1)}: {printable(example.out_of_date)}")
+        emit(f"{example.job.id}{and_n_more(out_of_date, 1)}: {printable(example.out_of_date)}")
     return wanted
 
 
@@ -207,7 +207,7 @@ def _verb_for_update(update: GoldenUpdate, dry_run: bool) -> str:
 
 def _print_stale_goldens(project: Project, updates: Sequence[GoldenUpdate]) -> None:
     """Print the goldens that were not updated, although the same change probably affects them."""
-    stale_goldens = list(left_behind(project, updates))
+    stale_goldens = list(find_stale_goldens(project, updates))
     if not stale_goldens:
         return
     emit(f"\n{counted(len(stale_goldens), 'golden')} had no run here, and may be stale for the same reason:")

@@ -11,12 +11,12 @@ import click
 from ci_gen.base.errors import InputError, Position, Problem, Refusal, bad_input, shown
 from ci_gen.base.files import write_atomic
 from ci_gen.base.scalars import counted, percent
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.cli.metric_options import checks_from_options, metric_option, model_config_option, platform_option
 from ci_gen.cli.output import emit, warn
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.window import window
-from ci_gen.golden.previous import locked
+from ci_gen.compare.window import judged_keys_of
+from ci_gen.golden.previous import lock_folder
 from ci_gen.golden.read import Golden, is_incidental, load_golden
 from ci_gen.golden.refresh import refresh
 from ci_gen.golden.write import link_warnings
@@ -24,7 +24,7 @@ from ci_gen.metrics.read import read_measurements, refuse_ambiguous
 from ci_gen.metrics.series import Measurements, Series
 from ci_gen.plan.case_files import is_golden_name
 from ci_gen.reports.escaping import one_line
-from ci_gen.reports.verdict_text import aligned
+from ci_gen.reports.verdict_text import align_table
 
 _MAX_LEFT_OUT_SHOWN = 5
 
@@ -78,7 +78,7 @@ def command(
 
     run_names = [shown(path) for path in paths]
     origin = {"by": "ci-gen golden calibrate"}
-    with locked(output_path.parent):
+    with lock_folder(output_path.parent):
         refreshed = refresh(output_path, runs, checks, origin, platform, force=force, names=run_names)
         warnings = (*refreshed.warnings, *link_warnings(output_path))
         write_atomic(output_path, refreshed.text)
@@ -90,7 +90,7 @@ def command(
     for text in refreshed.notes:
         emit(f"  {one_line(text)}")
     if left_out:
-        emit(f"  Left out, unless named with --metric: {one_line(some(left_out, _MAX_LEFT_OUT_SHOWN))}")
+        emit(f"  Left out, unless named with --metric: {one_line(list_some(left_out, _MAX_LEFT_OUT_SHOWN))}")
     return 0
 
 
@@ -137,7 +137,7 @@ def _default_metrics(runs: Sequence[Measurements], checks: Checks) -> tuple[str,
     incidental. Either step is skipped if it would leave nothing.
     """
     logged = _logged_metrics(runs)
-    usable = [name for name, series in logged.items() if window(series, checks.rule(name))]
+    usable = [name for name, series in logged.items() if judged_keys_of(series, checks.rule(name))]
     if not usable:
         usable = list(logged)
     essential = [name for name in usable if not is_incidental(name)]
@@ -160,4 +160,4 @@ def _noise_table(golden: Golden, checks: Checks) -> list[str]:
             if band.shift:
                 shift = percent(band.shift)
         rows.append([one_line(name), checks.rule(name).kind.value, widths, shift])
-    return aligned(rows, left=(0, 1))
+    return align_table(rows, left=(0, 1))

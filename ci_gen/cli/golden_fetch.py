@@ -70,7 +70,7 @@ def command(
         if value and not accept:
             raise click.UsageError(f"{flag} goes with --accept.")
 
-    from ci_gen.accept.fetch import fetch, locate
+    from ci_gen.accept.fetch import fetch, locate_ci_run
     from ci_gen.launch.job import prune_records
     from ci_gen.plan.config import load_config
     from ci_gen.reports.alike import failed_like
@@ -79,7 +79,7 @@ def command(
     from ci_gen.results.folder import JobFolder
 
     config = load_config(Path.cwd())
-    ci_run = locate(run, config.root, os.environ)
+    ci_run = locate_ci_run(run, config.root, os.environ)
     only_failed = failed or bool(like)
     fetched = fetch(ci_run, ids, only_failed, config.results, note)
     results = fetched.results

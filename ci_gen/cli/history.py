@@ -18,7 +18,7 @@ from ci_gen.base.errors import CiGenError, InputError, bad_input, suggest
 from ci_gen.base.scalars import counted
 from ci_gen.base.text import matches, matching
 from ci_gen.cli.output import emit, format_option, note, output_path_option, warn
-from ci_gen.history.add import keep
+from ci_gen.history.add import add_to_history
 from ci_gen.history.current_tests import with_current_tests
 from ci_gen.history.golden_log import GoldenLog, read_golden_log
 from ci_gen.history.golden_updates import GoldenOfJob, find_golden_updates
@@ -27,7 +27,7 @@ from ci_gen.history.record import DIGEST_LENGTH, definition_digest
 from ci_gen.history.store import Setting, open_store
 from ci_gen.plan.case import Case
 from ci_gen.plan.case_files import find_golden
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config, load_config
 from ci_gen.plan.digests import definition_digests, rules_digest
 from ci_gen.plan.job import Job
@@ -72,7 +72,7 @@ def add(folder: Path | None) -> int:
         note(f"note: nothing was added to the history: {error}")
         return 0
 
-    added = keep(config.root, setting, results, os.environ, note)
+    added = add_to_history(config.root, setting, results, os.environ, note)
     if added:
         store = open_store(config.root, setting)
         emit(f"Added {counted(len(added), 'result')} to {store.describe()}.")
@@ -205,7 +205,7 @@ def _resolve_ids(patterns: Sequence[str], known_ids: Collection[str]) -> list[st
 
 def _load_cases(config: Config, jobs: Sequence[Job]) -> list[_LoadedJob]:
     """Load each job's test case. One that is broken gives a warning, and is left out."""
-    cases = Cases(config)
+    cases = CaseLoader(config)
     loaded = []
     for job in jobs:
         try:

@@ -10,9 +10,9 @@ import click
 
 from ci_gen.base import git
 from ci_gen.base.errors import shown
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.cli.output import emit
-from ci_gen.scaffold.init import TRAINERS, install_from, own_origin, plan_scaffold
+from ci_gen.scaffold.init import TRAINERS, install_lines_from, own_install_record, plan_scaffold
 
 _MAX_NAMES_SHOWN = 3
 
@@ -40,7 +40,7 @@ def command(service: str | None, trainer: str | None) -> None:
     Example:
       ci-gen init --to github --trainer hf
     """
-    scaffold = plan_scaffold(Path.cwd(), service, install_from(own_origin()), trainer)
+    scaffold = plan_scaffold(Path.cwd(), service, install_lines_from(own_install_record()), trainer)
     scaffold.write()
 
     for path in scaffold.new:
@@ -63,6 +63,6 @@ def _print_ignored_files(new_files: list[Path]) -> None:
         return
     files = [shown(path) for path in rule_by_file]
     rules = list(dict.fromkeys(rule_by_file.values()))
-    emit(f"\ngit ignores {some(files, _MAX_NAMES_SHOWN)} ({some(rules, _MAX_NAMES_SHOWN)}).")
+    emit(f"\ngit ignores {list_some(files, _MAX_NAMES_SHOWN)} ({list_some(rules, _MAX_NAMES_SHOWN)}).")
     emit("CI needs these files, so add them all the same:")
     emit("  " + shlex.join(["git", "add", "-f", *files]))

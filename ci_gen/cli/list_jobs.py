@@ -60,13 +60,13 @@ def _json_with_one_record_a_line(records: Sequence[dict[str, Any]]) -> str:
 
 def _print_reasons(selection: Selection, options: RunOptions, output_format: str) -> None:
     """Print why `--changed-since` keeps or drops each job."""
-    from ci_gen.changes.affected import decide
+    from ci_gen.changes.changed_since import decide_jobs
 
     if not selection.changed_since:
         raise bad_input("--why explains --changed-since", "Give --changed-since REV too.")
     project = open_project()
     check_clusters(project.config, options)
-    decisions = decide(project, selection, options)
+    decisions = decide_jobs(project, selection, options)
 
     if output_format == "json":
         records = []

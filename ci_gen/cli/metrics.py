@@ -21,8 +21,8 @@ from ci_gen.base.scalars import counted
 from ci_gen.cli.metric_options import metric_option, model_config_option, platform_option, with_named_metrics
 from ci_gen.cli.output import emit, emit_json, format_option
 from ci_gen.compare.checks import Checks, read_checks
-from ci_gen.golden.read import Golden, load_golden, rules_in_words
-from ci_gen.metrics.read import read_each_place, read_measurements, sentence
+from ci_gen.golden.read import Golden, describe_rules, load_golden
+from ci_gen.metrics.read import error_on_one_line, read_each_place, read_measurements
 from ci_gen.metrics.series import Measurements
 from ci_gen.metrics.source import Source
 from ci_gen.reports.metric_listing import list_run, listing_text
@@ -100,7 +100,7 @@ def command(
         # The metrics that the model config does not judge are listed too.
         with contextlib.suppress(InputError):
             unfiltered_runs = reader.read(replace(checks, metrics=()))
-    rules = rules_in_words(reader.golden, checks)
+    rules = describe_rules(reader.golden, checks)
     listed_runs = []
     for title, run in runs.items():
         listed_runs.append(list_run(title, run, unfiltered_runs.get(title), checks, rules))
@@ -145,7 +145,7 @@ def _read_path(path: Path, platform: str | None, checks: Checks) -> _Runs:
         if not run_by_path:
             raise
         runs: _Runs = {shown(run_path): run for run_path, run in run_by_path.items()}
-        runs[f"{shown(path)}/"] = sentence(error)
+        runs[f"{shown(path)}/"] = error_on_one_line(error)
         return runs
 
 
@@ -158,7 +158,7 @@ def _reader_for_job(path: Path) -> _RunReader | None:
     if not is_job_folder and not may_be_id:
         return None
 
-    from ci_gen.plan.case_loader import Cases
+    from ci_gen.plan.case_loader import CaseLoader
     from ci_gen.plan.project import load_project
     from ci_gen.plan.selection import Selection, select
     from ci_gen.results.folder import JobFolder
@@ -179,7 +179,7 @@ def _reader_for_job(path: Path) -> _RunReader | None:
     if job is None:
         hint = "Run this in its project, or name a run's folder below it."
         raise bad_input("no job of this project has these results", hint, Position.of(folder))
-    case = Cases(project.config).of(job)
+    case = CaseLoader(project.config).of(job)
     output_folder = (attempt or _last_attempt(job_folder)) / "output"
     logger.debug("reading %s as the output of %s", output_folder, job.id)
     read = functools.partial(_read_job_output, job, case, job_folder, output_folder)

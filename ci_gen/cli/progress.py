@@ -14,6 +14,7 @@ from ci_gen.base.scalars import format_duration
 from ci_gen.cli.output import emit, is_interactive_terminal
 from ci_gen.reports.outcome import Outcome
 from ci_gen.results.result import Result
+from ci_gen.submit.interface import WarningStatus
 
 _MAX_ACTIVE_JOBS_SHOWN = 8
 
@@ -129,9 +130,12 @@ class SlowRunStatuses:
         threading.Thread(target=self._print_when_quiet, daemon=True).start()
 
     def add(self, run: str, status: str) -> None:
-        """Remember a run's newest status."""
+        """Remember a run's newest status, or print it at once if it is a warning."""
         with self._lock:
-            self._unprinted[run] = status
+            if isinstance(status, WarningStatus):
+                self._print_line(f"  {run}: {status}")
+            else:
+                self._unprinted[run] = status
 
     def print_result(self, line: str) -> None:
         """Print one of the search's own lines, and forget the statuses so far, which it supersedes."""

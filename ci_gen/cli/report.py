@@ -150,10 +150,10 @@ def add_notes_from_history(results: list[Result]) -> list[Result]:
     if not history_setting:
         return results
 
-    from ci_gen.history.lookup import background
+    from ci_gen.history.lookup import notes_from_history
     from ci_gen.plan.change_impact import untested_filter
 
-    notes_by_id = background(config.root, history_setting, results, note, untested_filter(config))
+    notes_by_id = notes_from_history(config.root, history_setting, results, note, untested_filter(config))
     annotated = []
     for result in results:
         history_notes = notes_by_id.get(result.id, ())
@@ -216,7 +216,7 @@ def _mark_out_of_date(
     """
     from ci_gen.launch.checkout import take_snapshot
     from ci_gen.launch.inputs import InputPlanner
-    from ci_gen.launch.up_to_date import as_of_newest, as_of_now
+    from ci_gen.launch.up_to_date import results_for_newest_code, results_for_working_tree
     from ci_gen.plan.project import read_project
     from ci_gen.plan.spec import Resolver
     from ci_gen.reports.report import ReportedCode
@@ -224,7 +224,7 @@ def _mark_out_of_date(
     config = _config_to_check_against(results)
     if config is None:
         logger.debug("no project can be read, so the report is on the code of the newest result")
-        return as_of_newest(results), _code_of_newest(results)
+        return results_for_newest_code(results), _code_of_newest(results)
 
     faults: list[Problem] = []
     project = read_project(config, faults)
@@ -234,7 +234,7 @@ def _mark_out_of_date(
     reported_code = None
     if snapshot.commit:
         reported_code = ReportedCode(snapshot.commit, planner.is_dirty)
-    return as_of_now(results, folder, planner, bool(faults)), reported_code
+    return results_for_working_tree(results, folder, planner, bool(faults)), reported_code
 
 
 def _config_to_check_against(results: Sequence[Result]) -> Config | None:
@@ -277,12 +277,12 @@ def _code_of_newest(results: Sequence[Result]) -> ReportedCode | None:
 
 def _review_changes(base: str | None) -> Review | None:
     """Review the change since `--base` or a merge request's base. Return None if there is neither."""
-    from ci_gen.changes.review import base_in_ci, review
+    from ci_gen.changes.review import base_in_ci, review_changes
 
     revision = base or base_in_ci(Path.cwd(), os.environ)
     if revision is None:
         return None
-    return review(Path.cwd(), revision, _lint_problems)
+    return review_changes(Path.cwd(), revision, _lint_problems)
 
 
 def _lint_problems(config: Config) -> list[Problem]:

@@ -22,7 +22,7 @@ from ci_gen.launch import run_jobs
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
-from ci_gen.plan.selection import Selection, distinct, refuse_faulty
+from ci_gen.plan.selection import Selection, check_jobs_can_run, one_row_per_id
 from ci_gen.reports.terminal import summary_text
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.records import records_of
@@ -72,8 +72,8 @@ def command(
     rows = choose_rows(project, selection, options)
     if failed or like:
         rows = _rows_that_last_failed(rows, project.config.results, options)
-    refuse_faulty(rows)
-    jobs = distinct(rows, selection.scope)
+    check_jobs_can_run(rows)
+    jobs = one_row_per_id(rows, selection.scope)
     if not jobs:
         emit("No job of this selection has a red result." if failed else "No job matches this selection.")
         return 0
@@ -92,9 +92,9 @@ def command(
 
     history_setting = project.config.document.get("history")
     if history_setting and not judge_again:
-        from ci_gen.history.add import keep
+        from ci_gen.history.add import add_to_history
 
-        keep(project.config.root, history_setting, results, os.environ, note)
+        add_to_history(project.config.root, history_setting, results, os.environ, note)
     return stop.exit_code or _exit_code(results, errors)
 
 

@@ -12,7 +12,7 @@ from ci_gen.cli.output import note, warn
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options, check_clusters
 from ci_gen.plan.project import Project, load_project
-from ci_gen.plan.selection import Selection, distinct, refuse_faulty, select, take_shard
+from ci_gen.plan.selection import Selection, check_jobs_can_run, one_row_per_id, select, take_shard
 
 _MAX_IDS_SHOWN = 8
 
@@ -40,9 +40,9 @@ def choose_rows(project: Project, selection: Selection, options: RunOptions) -> 
 
 def _rows_affected_by_changes(project: Project, selection: Selection, options: RunOptions) -> list[Job]:
     """Return the rows that `--changed-since` keeps, and print how many they are."""
-    from ci_gen.changes.affected import decide
+    from ci_gen.changes.changed_since import decide_jobs
 
-    decisions = decide(project, selection, options)
+    decisions = decide_jobs(project, selection, options)
     rows = [decision.job for decision in decisions if decision.keep]
     total = counted(len(decisions), "job")
     note(f"Changes since {selection.changed_since} affect {len(rows):,} of {total}.")
@@ -52,15 +52,15 @@ def _rows_affected_by_changes(project: Project, selection: Selection, options: R
 def choose_jobs(project: Project, selection: Selection, options: RunOptions) -> list[Job]:
     """Return the jobs to generate or run, each id once. Raise if one of them has a fault."""
     rows = choose_rows(project, selection, options)
-    refuse_faulty(rows)
-    return distinct(rows, selection.scope)
+    check_jobs_can_run(rows)
+    return one_row_per_id(rows, selection.scope)
 
 
 def choose_runnable_job(project: Project, job_id: str, scope: str, options: RunOptions) -> Job:
     """Return the one job that an id names. Raise if it has a fault or is skipped."""
     rows = choose_rows(project, Selection(ids=(job_id,), scope=scope), options)
     job = first_row_of_only_job(rows)
-    refuse_faulty([job])
+    check_jobs_can_run([job])
     if job.skip:
         raise bad_input(f"{job.id} cannot run: {job.skip}", position=job.source)
     return job

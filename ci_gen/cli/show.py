@@ -10,16 +10,16 @@ from ci_gen.cli.options import run_options, selection_options
 from ci_gen.cli.output import emit, emit_json, format_option, note, warn
 from ci_gen.cli.selection import choose_rows, first_row_of_only_job, open_project
 from ci_gen.clusters.settings import Cluster
-from ci_gen.golden.read import has_platform, load_golden, rules_in_words
+from ci_gen.golden.read import describe_rules, has_platform, load_golden
 from ci_gen.plan.case import Case
 from ci_gen.plan.case_files import find_golden
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.job import Job
+from ci_gen.plan.job_settings import Setting, case_settings, job_settings
 from ci_gen.plan.options import RunOptions, cluster_of
 from ci_gen.plan.project import Project
-from ci_gen.plan.resolved import Setting, case_settings, job_settings
 from ci_gen.plan.selection import Selection
-from ci_gen.reports.settings import settings_text
+from ci_gen.reports.settings_text import settings_text
 
 
 @click.command("show")
@@ -55,7 +55,7 @@ def _all_settings(job: Job, project: Project, options: RunOptions) -> list[Setti
     A model config that is missing gives only a warning. One that is invalid raises.
     """
     settings = list(job_settings(job, project, options))
-    cases = Cases(project.config)
+    cases = CaseLoader(project.config)
     try:
         case = cases.of(job, lightweight=options.enable_lightweight_mode)
         settings += case_settings(job, case, project, options)
@@ -71,14 +71,14 @@ def _rule_settings(job: Job, case: Case, cluster: Cluster) -> list[Setting]:
     """Return each metric's rule in words, with the noise band of the job's golden where it has one."""
     if case.not_compared:
         return []
-    rules = rules_in_words(None, case.checks)
+    rules = describe_rules(None, case.checks)
     golden_path = None
     if not case.same_as:
         golden_path = find_golden(job, case.folder, cluster)
     try:
         if golden_path and has_platform(golden_path, job.platform.name):
             golden = load_golden(golden_path, job.platform.name, case.checks.wanted)
-            rules = rules_in_words(golden, case.checks)
+            rules = describe_rules(golden, case.checks)
     except InputError as error:
         warn(error.problems)
     return [Setting("rule", metric, rule, "") for metric, rule in rules.items()]

@@ -16,10 +16,10 @@ from typing import Any, ClassVar
 
 from ci_gen.base.errors import InputError, Problem, bad_input
 from ci_gen.base.plugins import plugin_error
-from ci_gen.base.process import Reply
+from ci_gen.base.process import CommandResult
 from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.hosts.host import Host, Unreachable
-from ci_gen.clusters.hosts.local import HERE, LocalHost
+from ci_gen.clusters.hosts.local import THIS_MACHINE, LocalHost
 from ci_gen.clusters.plugin_guard import blame_plugin, guard_method
 from ci_gen.clusters.registry import BUILT_IN_TYPES, PLUGIN_GROUP, load_cluster_type
 from ci_gen.clusters.settings import Cluster, NodePaths, Resources
@@ -213,7 +213,7 @@ class Backend(abc.ABC):
         """Complete an ended job's log and output, free what it holds, and return its final state."""
         return state
 
-    def try_out(self, request: SubmitRequest, command: SubmitCommand) -> str | None:
+    def check_request(self, request: SubmitRequest, command: SubmitCommand) -> str | None:
         """Ask the scheduler whether it would accept a job, for `ci-gen doctor`. Raise Rejected if not.
 
         Return the answer in a few words, or None if the scheduler cannot be asked.
@@ -245,7 +245,7 @@ class Backend(abc.ABC):
         if problems:
             raise InputError(*problems)
 
-    def ask(self, *argv: str, must_finish: bool = False) -> Reply:
+    def ask(self, *argv: str, must_finish: bool = False) -> CommandResult:
         """Run a command on the host, and return its exit code and output. See `Host.run`."""
         return self.host.run(argv, must_finish=must_finish)
 
@@ -253,13 +253,15 @@ class Backend(abc.ABC):
         login_node = self.cluster.common.host
         if login_node:
             hint = "Add it to PATH in ~/.bash_profile there, or name a login node that has it."
-            return refusal(self.cluster, f"{program} is not on the PATH of a login on {login_node}", hint)
+            return settings_error(
+                self.cluster, f"{program} is not on the PATH of a login on {login_node}", hint
+            )
 
         hint = "Launch from a machine that has it, "
         if "host" in self.cluster.traits.keys:
             hint += "set 'host' to reach one over SSH, "
         hint += "or run here with '--cluster local'."
-        return refusal(self.cluster, f"{program} is not on PATH", hint)
+        return settings_error(self.cluster, f"{program} is not on PATH", hint)
 
 
 def open_backend(cluster: Cluster, env: Mapping[str, str], stop: threading.Event | None = None) -> Backend:
@@ -330,7 +332,7 @@ _RESULT_CHECKS: dict[Callable[..., Any], Callable[[Any], bool]] = {
     Backend.cancel: lambda result: True,
     Backend.observe: lambda result: isinstance(result, State),
     Backend.conclude: lambda result: isinstance(result, State),
-    Backend.try_out: lambda result: isinstance(result, str | None),
+    Backend.check_request: lambda result: isinstance(result, str | None),
     Backend.update_image: lambda result: True,
     Backend.site: lambda result: isinstance(result, NodePaths),
     Backend.check_programs: lambda result: True,
@@ -338,7 +340,7 @@ _RESULT_CHECKS: dict[Callable[..., Any], Callable[[Any], bool]] = {
 }
 
 
-def refusal(cluster: Cluster, message: str, hint: str, setting: object = None) -> InputError:
+def settings_error(cluster: Cluster, message: str, hint: str, setting: object = None) -> InputError:
     """Return the error for a job that does not fit its cluster's settings.
 
     If `setting` is a value from those settings, the error points to its line.
@@ -354,7 +356,7 @@ def rejected(cluster: Cluster, reason: str, hint: str = "") -> Rejected:
     return Rejected(Problem(f"the job can never start on cluster '{cluster.name}': {reason}", hint))
 
 
-def error_output(reply: Reply) -> str:
+def error_output(reply: CommandResult) -> str:
     """Return the end of what a failed command printed, on one line, or else its exit status."""
     text = reply.stderr.strip() or reply.stdout
     line = " ".join(text.split())
@@ -382,10 +384,12 @@ def split_arguments(cluster: Cluster, setting: Iterable[str]) -> list[str]:
         try:
             words += shlex.split(entry)
         except ValueError as error:
-            raise refusal(cluster, f"cannot split '{entry}': {error}", "Check its quotes.", entry) from None
+            raise settings_error(
+                cluster, f"cannot split '{entry}': {error}", "Check its quotes.", entry
+            ) from None
     return words
 
 
-def read_note(file: Path) -> str | None:
+def read_small_file(file: Path) -> str | None:
     """Return the text of a small file that a job left on this machine, or None if there is no such file."""
-    return HERE.note(file)
+    return THIS_MACHINE.note(file)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from ci_gen.clusters.backend import ClusterJob, JobPhase, State, SubmitRequest, refusal
+from ci_gen.clusters.backend import ClusterJob, JobPhase, State, SubmitRequest, settings_error
 from ci_gen.clusters.hosts.host import Host, UnexpandedVariables
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.result import Cause
@@ -60,7 +60,7 @@ def all_mounts(cluster: Cluster, request: SubmitRequest, env: Mapping[str, str])
         paths = mount.source + mount.target
         if ":" in paths or "," in paths:
             message = f"cannot mount {mount.source} at {mount.target}"
-            raise refusal(cluster, message, "Use paths with no ':' or ','.")
+            raise settings_error(cluster, message, "Use paths with no ':' or ','.")
     return mounts
 
 
@@ -89,7 +89,7 @@ def check_script_setup(cluster: Cluster, script: str, env: Mapping[str, str]) ->
         target = re.escape(mount.target.rstrip("/"))
         if re.search(rf"\brm\b[^\n;&|]*\s{target}(?![\w-])", script):
             message = f"the recipe's script_setup would delete what is mounted at {mount.target}"
-            raise refusal(cluster, message, "Remove that mount, or 'run_script_setup'.")
+            raise settings_error(cluster, message, "Remove that mount, or 'run_script_setup'.")
 
 
 def is_image_file(image: str) -> bool:
@@ -132,7 +132,7 @@ def _artifact_mounts(cluster: Cluster, request: SubmitRequest) -> Iterator[Mount
     for target, source in request.resources.artifacts.items():
         if not artifact_root and not posixpath.isabs(source):
             hint = "Set 'artifact_root' to the folder that holds it."
-            raise refusal(cluster, f"the recipe's artifact '{source}' has no place here", hint)
+            raise settings_error(cluster, f"the recipe's artifact '{source}' has no place here", hint)
         yield Mount(posixpath.join(artifact_root or "/", source), target)
 
 
@@ -145,10 +145,10 @@ def _expand(cluster: Cluster, text: str, variables: Mapping[str, str], setting: 
         message = f"the mount '{setting}' names ${error.args[0]}, which is not set"
         if cluster.common.host:
             message += f" on {cluster.common.host}"
-        raise refusal(cluster, message, "Set the variable, or write the path out.", setting) from None
+        raise settings_error(cluster, message, "Set the variable, or write the path out.", setting) from None
     except ValueError:
         hint = "Write $NAME or ${NAME} for a variable, and $$ for a dollar sign."
-        raise refusal(cluster, f"cannot read the mount '{setting}'", hint, setting) from None
+        raise settings_error(cluster, f"cannot read the mount '{setting}'", hint, setting) from None
 
 
 def _absolute_source(source: str, root: str) -> str:

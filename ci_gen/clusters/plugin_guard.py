@@ -51,7 +51,7 @@ def guard_method(
 def _location(error: BaseException) -> str:
     """Return " at FILE:LINE" for the line of the plug-in that ci-gen called, or "" if it is not known."""
     for frame in traceback.extract_tb(error.__traceback__):
-        is_ours = Path(frame.filename).is_relative_to(_CI_GEN_FOLDER)
-        if not is_ours and frame.filename != contextlib.__file__:
+        is_recorded_by_ci_gen = Path(frame.filename).is_relative_to(_CI_GEN_FOLDER)
+        if not is_recorded_by_ci_gen and frame.filename != contextlib.__file__:
             return f" at {frame.filename}:{frame.lineno}"
     return ""

@@ -19,11 +19,11 @@ T = TypeVar("T")
 Seconds = Annotated[float, "a duration"]
 
 # The seconds that a job gets to leave the cluster after the launcher has ended it.
-WIND_DOWN = 120
+WIND_DOWN_SECONDS = 120
 
 # The arguments with which `find` picks a run's metric files.
 # W&B's own files are left out, because they go on growing when the trainer hangs.
-METRIC_FILES = (
+FIND_METRIC_FILES = (
     "-name wandb -prune -o -type f "
     r"\( -name '*tfevents*' -o -name '*.json*' -o -name '*.csv' -o -name '*.db' -o -name '*.log' "
     r"-o -name '*.txt' -o -path '*/metrics/*' \)"
@@ -128,7 +128,7 @@ class Cluster:
             return int(attempts * per_attempt + _OVERHEAD_SECONDS)
 
         polling = 2 * timeouts.poll_interval
-        per_attempt = timeouts.queue_timeout + time_limit + polling + WIND_DOWN + _OVERHEAD_SECONDS
+        per_attempt = timeouts.queue_timeout + time_limit + polling + WIND_DOWN_SECONDS + _OVERHEAD_SECONDS
         return int(attempts * per_attempt + timeouts.outage_timeout)
 
 

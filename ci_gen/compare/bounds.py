@@ -11,13 +11,13 @@ from typing import Any
 
 from ci_gen.base.errors import suggest
 from ci_gen.base.scalars import counted
-from ci_gen.compare.inference import summary
-from ci_gen.compare.levels import reduced, statistic_of
+from ci_gen.compare.inference import display_value
+from ci_gen.compare.levels import reduce_samples, statistic_of
 from ci_gen.compare.points import indexes_to_keep, is_within
-from ci_gen.compare.rules import Rule, can_be_negative, name_of
+from ci_gen.compare.rules import Rule, can_be_negative, statistic_name
 from ci_gen.compare.verdict import Finding, MetricVerdict, Note, NoteCode, Point
-from ci_gen.compare.window import is_pooled, window
-from ci_gen.compare.wording import at, describe_bounds, describe_statistic
+from ci_gen.compare.window import judged_keys_of, uses_statistic
+from ci_gen.compare.wording import at_key, describe_bounds, describe_statistic
 from ci_gen.metrics.series import Key, Measurements, Series, Value, is_finite
 
 
@@ -62,7 +62,7 @@ def all_finite(series: Series) -> bool:
     return all(map(math.isfinite, values))  # A step's value is always a number, and this is faster.
 
 
-def not_finite(metric: str, series: Series, expected: Series | None = None) -> MetricVerdict | None:
+def check_all_finite(metric: str, series: Series, expected: Series | None = None) -> MetricVerdict | None:
     """Return a failure if the series holds NaN or infinity. `expected` is only shown beside it."""
     if all_finite(series):
         return None
@@ -78,14 +78,16 @@ def not_finite(metric: str, series: Series, expected: Series | None = None) -> M
         key = keys[index]
         shown_expected = None
         if key in expected_values:
-            shown_expected = summary(expected_values[key])
-        points.append(Point(key, shown_expected, summary(values[index]), bad=not is_finite(values[index])))
+            shown_expected = display_value(expected_values[key])
+        points.append(
+            Point(key, shown_expected, display_value(values[index]), bad=not is_finite(values[index]))
+        )
 
     first_bad = keys[bad[0]]
     return MetricVerdict(
         metric,
         Finding.NOT_FINITE,
-        _describe_non_finite(values[bad[0]]) + at(first_bad),
+        _describe_non_finite(values[bad[0]]) + at_key(first_bad),
         rule="finite",
         compared=len(keys),
         bad=len(bad),
@@ -120,7 +122,7 @@ def check_possible(
     expected_numbers: dict[Key, float] = {}
     if expected:
         expected_numbers = dict(zip(*_judged_numbers(expected, rule), strict=True))
-    by_statistic = is_pooled(series, rule)
+    by_statistic = uses_statistic(series, rule)
 
     if expected_numbers:
         forbids_negative = min(expected_numbers.values()) >= 0
@@ -130,7 +132,7 @@ def check_possible(
         for key, number in zip(keys, numbers, strict=True):
             if number < 0:
                 point = Point(key, expected_numbers.get(key), number, bad=True)
-                return _impossible_verdict(metric, rule, point, f"is {number:g}{at(key)}")
+                return _impossible_verdict(metric, rule, point, f"is {number:g}{at_key(key)}")
 
     if by_statistic:
         if partial:
@@ -141,7 +143,7 @@ def check_possible(
         for key, number in zip(keys, numbers, strict=True):
             if number == 0 and expected_numbers.get(key, 0) > 0:
                 point = Point(key, expected_numbers[key], number, bad=True)
-                return _impossible_verdict(metric, rule, point, f"is 0{at(key)}")
+                return _impossible_verdict(metric, rule, point, f"is 0{at_key(key)}")
     return None
 
 
@@ -158,7 +160,7 @@ def _check_statistic_is_possible(
         is_impossible = actual < 0
     if not is_impossible:
         return None
-    point = Point(name_of(rule), expected, actual, bad=True)
+    point = Point(statistic_name(rule), expected, actual, bad=True)
     return _impossible_verdict(metric, rule, point, f"has a {describe_statistic(rule)} of {actual:g}")
 
 
@@ -180,7 +182,7 @@ def judge_bounds(metric: str, series: Series, rule: Rule, partial: bool) -> Metr
         return _finite_verdict(metric, series)
 
     keys, numbers = _judged_numbers(series, rule)
-    by_statistic = is_pooled(series, rule)
+    by_statistic = uses_statistic(series, rule)
     # A statistic and the last steps are known only when the run has ended.
     if partial and (by_statistic or rule.last or not numbers):
         return unjudged_verdict(metric)
@@ -189,7 +191,7 @@ def judge_bounds(metric: str, series: Series, rule: Rule, partial: bool) -> Metr
 
     compared = len(numbers)
     if by_statistic:
-        keys = [name_of(rule)]
+        keys = [statistic_name(rule)]
         numbers = [statistic_of(numbers, rule)]
     bad = [index for index, number in enumerate(numbers) if not is_within(number, rule.min, rule.max)]
     points = []
@@ -215,7 +217,7 @@ def judge_bounds(metric: str, series: Series, rule: Rule, partial: bool) -> Metr
     if by_statistic:
         message = f"has its {describe_statistic(rule)} out of bounds"
     else:
-        message = f"is out of bounds{at(first_bad)}"
+        message = f"is out of bounds{at_key(first_bad)}"
     return MetricVerdict(
         metric,
         Finding.MISMATCH,
@@ -232,7 +234,7 @@ def _finite_verdict(metric: str, series: Series) -> MetricVerdict:
     """Return the pass for a series that only had to be finite."""
     keys = list(series.values)
     kept_keys = [keys[index] for index in indexes_to_keep(len(keys))]
-    points = tuple(Point(key, None, summary(series.values[key])) for key in kept_keys)
+    points = tuple(Point(key, None, display_value(series.values[key])) for key in kept_keys)
     return MetricVerdict(metric, Finding.MATCH, "is finite", rule="finite", compared=len(keys), points=points)
 
 
@@ -248,7 +250,7 @@ def _judged_numbers(series: Series, rule: Rule) -> tuple[Sequence[Key], Sequence
 
     A list has its key once for each of its numbers. Text and routing are left out.
     """
-    judged_keys = window(series, rule)
+    judged_keys = judged_keys_of(series, rule)
     if not series.is_labelled:
         values: list[Any] = list(map(series.values.__getitem__, judged_keys))
         return judged_keys, values
@@ -256,7 +258,7 @@ def _judged_numbers(series: Series, rule: Rule) -> tuple[Sequence[Key], Sequence
     keys: list[Key] = []
     numbers: list[float] = []
     for key in judged_keys:
-        value = reduced(series.values[key], rule)
+        value = reduce_samples(series.values[key], rule)
         if isinstance(value, tuple):
             keys.extend([key] * len(value))
             numbers.extend(value)

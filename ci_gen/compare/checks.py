@@ -62,7 +62,7 @@ class Checks:
             if better is Better.NEITHER:
                 better = better_side(rule.kind)
             worst = "highest" if better is Better.LOWER else "lowest"
-        return Traits(rule.kind.value, worst, can_be_negative(metric, rule.kind), rule.is_pooled)
+        return Traits(rule.kind.value, worst, can_be_negative(metric, rule.kind), rule.uses_statistic)
 
     def applies_between_jobs(self, metric: str) -> bool:
         """Return whether SAME_AS judges the metric. Speed and memory may differ, unless CHECKS names them."""

@@ -13,9 +13,9 @@ from dataclasses import replace
 
 from ci_gen.base.scalars import counted
 from ci_gen.compare.levels import levels, main_level
-from ci_gen.compare.rules import Better, Rule, name_of
+from ci_gen.compare.rules import Better, Rule, statistic_name
 from ci_gen.compare.verdict import Finding, MetricVerdict
-from ci_gen.compare.window import window
+from ci_gen.compare.window import judged_keys_of
 from ci_gen.metrics.series import Series
 
 _STUDENT_T = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31)  # for 95%, with 1 to 8 degrees of freedom
@@ -32,7 +32,7 @@ def add_confidence_interval(
     after = _log_levels(runs, reference_runs[0], rule)
     if not verdict.finding.has_usable_values or not before or not after:
         return verdict
-    is_stall = verdict.overall is not None and verdict.overall.key != name_of(rule)
+    is_stall = verdict.overall is not None and verdict.overall.key != statistic_name(rule)
     if is_stall or not rule.kind.is_speed:
         return verdict  # It judged a stall or a memory peak, and the interval would be of another number.
 
@@ -88,7 +88,7 @@ def _log_levels(runs: Sequence[Series], reference: Series, rule: Rule) -> list[f
 
     Only the judged keys of `reference` that every run has are used.
     """
-    keys = window(reference, rule)
+    keys = judged_keys_of(reference, rule)
     for run in runs:
         keys = [key for key in keys if key in run.values]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ci_gen.compare.points import allowed_deviations, compare_point
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.verdict import Point
-from ci_gen.compare.wording import label
+from ci_gen.compare.wording import describe_label
 from ci_gen.metrics.series import Key, Routing, Value
 
 _EXCERPT_LENGTH = 24
@@ -15,17 +15,17 @@ _EXCERPT_LENGTH = 24
 
 def compare_output(key: Key, expected: Value, actual: Value, rule: Rule) -> Point:
     """Compare two outputs and return one point. If they differ, its key says where they first do."""
-    name = label(str(key))
+    name = describe_label(str(key))
     if isinstance(expected, str) and isinstance(actual, str):
         return _compare_text(name, expected, actual)
     if isinstance(expected, tuple) and isinstance(actual, tuple):
         return _compare_sequence(name, expected, actual, rule)
     if isinstance(expected, Mapping) and isinstance(actual, Mapping):
         return _compare_routing(name, expected, actual)
-    return Point(name, summary(expected), summary(actual), bad=True)  # They have different types.
+    return Point(name, display_value(expected), display_value(actual), bad=True)  # They have different types.
 
 
-def summary(value: Value) -> float | str:
+def display_value(value: Value) -> float | str:
     """Return a value in a form that fits a table's cell. A number stays as it is."""
     if isinstance(value, str):
         return repr(value[:_EXCERPT_LENGTH])
@@ -39,10 +39,12 @@ def summary(value: Value) -> float | str:
 def _compare_text(name: str, expected: str, actual: str) -> Point:
     """Compare two texts. If they differ, the point has excerpts from around the first difference."""
     if expected == actual:
-        return Point(name, summary(expected), summary(actual))
+        return Point(name, display_value(expected), display_value(actual))
     index = _common_prefix_length(expected, actual)
     start = max(index - _EXCERPT_LENGTH // 3, 0)
-    return Point(f"{name}, character {index}", summary(expected[start:]), summary(actual[start:]), bad=True)
+    return Point(
+        f"{name}, character {index}", display_value(expected[start:]), display_value(actual[start:]), bad=True
+    )
 
 
 def _common_prefix_length(first: str, second: str) -> int:
@@ -60,7 +62,7 @@ def _compare_sequence(name: str, expected: tuple[float, ...], actual: tuple[floa
             point = compare_point(f"{name}, token {index}", old, new, allowed[index], rule)
             if point.bad:
                 return point
-    return Point(name, summary(expected), summary(actual), bad=len(expected) != len(actual))
+    return Point(name, display_value(expected), display_value(actual), bad=len(expected) != len(actual))
 
 
 def _compare_routing(name: str, expected: Routing, actual: Routing) -> Point:
@@ -74,7 +76,7 @@ def _compare_routing(name: str, expected: Routing, actual: Routing) -> Point:
             if old != new:
                 key = f"{name}, token {token}, layer {layer}"
                 return Point(key, _format_experts(old), _format_experts(new), bad=True)
-    return Point(name, summary(expected), summary(expected))
+    return Point(name, display_value(expected), display_value(expected))
 
 
 def _format_experts(experts: tuple[float, ...]) -> str:

@@ -12,8 +12,8 @@ from typing import Any
 
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.points import are_numbers, mean_of
-from ci_gen.compare.rules import Rule, Statistic, name_of
-from ci_gen.compare.window import is_pooled, window
+from ci_gen.compare.rules import Rule, Statistic, statistic_name
+from ci_gen.compare.window import judged_keys_of, uses_statistic
 from ci_gen.metrics.series import Key, Series, Value
 
 OVERALL = "overall"  # the level that shows stalls: the mean time, or the throughput of all steps together
@@ -25,14 +25,14 @@ def levels(series: Series, rule: Rule, keys: Sequence[Key] | None = None) -> dic
     It is empty unless the values are finite numbers. `keys` narrows it to those that two series share.
     """
     if keys is None:
-        keys = window(series, rule)
-    values = column(series, keys, rule)
+        keys = judged_keys_of(series, rule)
+    values = values_at(series, keys, rule)
     if not (values and are_numbers(values) and all(map(math.isfinite, values))):
         return {}
-    if not is_pooled(series, rule):
+    if not uses_statistic(series, rule):
         return dict(zip(keys, values, strict=True))
 
-    by_name: dict[Key, float] = {name_of(rule): statistic_of(values, rule)}
+    by_name: dict[Key, float] = {statistic_name(rule): statistic_of(values, rule)}
     if rule.max_total and rule.kind.is_speed and min(values) > 0:
         step_time = mean_time(values, rule)
         if rule.kind is MetricKind.TIME:
@@ -44,8 +44,8 @@ def levels(series: Series, rule: Rule, keys: Sequence[Key] | None = None) -> dic
 
 def main_level(series_levels: Mapping[Key, float], rule: Rule) -> float:
     """Return the one number that stands for a series' levels, as in a trend. They must not be empty."""
-    if name_of(rule) in series_levels:
-        return series_levels[name_of(rule)]
+    if statistic_name(rule) in series_levels:
+        return series_levels[statistic_name(rule)]
 
     values = list(series_levels.values())
     is_labelled = isinstance(next(iter(series_levels)), str)
@@ -61,11 +61,11 @@ def main_level(series_levels: Mapping[Key, float], rule: Rule) -> float:
     return values[-1]
 
 
-def column(series: Series, keys: Sequence[Key], rule: Rule) -> list[Any]:
+def values_at(series: Series, keys: Sequence[Key], rule: Rule) -> list[Any]:
     """Return the values at these keys, with each list of samples reduced to the rule's statistic."""
     values = list(map(series.values.__getitem__, keys))
     if series.is_labelled:
-        return [reduced(value, rule) for value in values]
+        return [reduce_samples(value, rule) for value in values]
     return values
 
 
@@ -96,12 +96,12 @@ def mean_time(values: Sequence[float], rule: Rule) -> float:
     return mean_of([1 / throughput if throughput else math.inf for throughput in values])
 
 
-def reduced(value: Value, rule: Rule) -> Value:
+def reduce_samples(value: Value, rule: Rule) -> Value:
     """Return the rule's statistic of a list of repeated samples. Any other value stays as it is.
 
     A list counts as samples only under a rule with a statistic. Its first sample is warm-up by default.
     """
-    if not (isinstance(value, tuple) and value and rule.is_pooled):
+    if not (isinstance(value, tuple) and value and rule.uses_statistic):
         return value
     warmup = 1 if rule.warmup is None else rule.warmup
     samples = value[warmup:]

@@ -10,20 +10,20 @@ from dataclasses import replace
 
 from ci_gen.base.scalars import counted
 from ci_gen.compare.bounds import (
+    check_all_finite,
     check_possible,
     empty_window_verdict,
     judge_bounds,
     missing_metric_verdict,
-    not_finite,
     unjudged_verdict,
 )
-from ci_gen.compare.inference import summary
+from ci_gen.compare.inference import display_value
 from ci_gen.compare.kinds import MetricKind, is_doubtful
-from ci_gen.compare.levels import column
-from ci_gen.compare.noise_band import Band, too_wide
+from ci_gen.compare.levels import values_at
+from ci_gen.compare.noise_band import Band, excessive_width
 from ci_gen.compare.points import are_numbers, indexes_to_keep, mean_of
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import Rule, name_of
+from ci_gen.compare.rules import Rule, statistic_name
 from ci_gen.compare.skipped_steps import (
     describe_skipped_steps,
     differently_skipped_steps,
@@ -32,7 +32,14 @@ from ci_gen.compare.skipped_steps import (
 from ci_gen.compare.stalls import check_stalls, check_stalls_by_bound
 from ci_gen.compare.tolerance import AlignedValues, judge_each_value, judge_statistic
 from ci_gen.compare.verdict import Finding, MetricVerdict, Note, NoteCode, Point
-from ci_gen.compare.window import Extent, by_position, find_extra_values, is_pooled, shortfall, window
+from ci_gen.compare.window import (
+    Extent,
+    by_position,
+    find_extra_values,
+    find_missing_values,
+    judged_keys_of,
+    uses_statistic,
+)
 from ci_gen.compare.wording import percent
 from ci_gen.metrics.series import Key, Measurements, Series
 from ci_gen.metrics.units import in_unit
@@ -40,7 +47,7 @@ from ci_gen.metrics.units import in_unit
 _IMPLAUSIBLE_GAIN = 500  # times better than the reference
 
 
-def judge(
+def judge_metric(
     metric: str, run: Measurements, rule: Rule, reference: Reference | None, partial: bool = False
 ) -> MetricVerdict:
     """Return the verdict on one metric. With no reference, or a rule that takes none, it is judged alone."""
@@ -85,7 +92,9 @@ def _judge_values(
     partial: bool,
 ) -> MetricVerdict:
     """Check that the values are finite and possible, then judge them by the reference and the bounds."""
-    failure = not_finite(metric, actual, expected) or check_possible(metric, actual, rule, expected, partial)
+    failure = check_all_finite(metric, actual, expected) or check_possible(
+        metric, actual, rule, expected, partial
+    )
     if failure:
         return failure
     if reference is None or not reference.exists or not rule.golden:
@@ -112,7 +121,7 @@ def _judge_without_reference(metric: str, actual: Series, rule: Rule, partial: b
     only_bounds = rule.has_bounds and not rule.golden
     verdict = replace(judge_bounds(metric, actual, rule, partial), only_bounds=only_bounds)
     if verdict.passed and only_bounds and rule.kind.is_speed and actual.steps and not partial:
-        values = column(actual, window(actual, rule), rule)
+        values = values_at(actual, judged_keys_of(actual, rule), rule)
         return check_stalls_by_bound(values, rule, verdict)
     return verdict
 
@@ -129,8 +138,8 @@ def band_in_force(
 
     if expected.is_labelled:
         needed_keys = keys
-    elif rule.is_pooled:
-        needed_keys = [name_of(rule)]
+    elif rule.uses_statistic:
+        needed_keys = [statistic_name(rule)]
     else:
         needed_keys = keys[-1:]  # A band that covers the last step covers the earlier ones.
     if any(band.width(key) is None for key in needed_keys):
@@ -149,7 +158,7 @@ def _compare_series(
         if are_numbers(expected.values.values()) and are_numbers(actual.values.values()):
             expected = expected.as_steps()
             actual = actual.as_steps()
-    keys = window(expected, rule)
+    keys = judged_keys_of(expected, rule)
 
     if actual.skipped_steps or expected.skipped_steps:
         failure = _check_skipped_steps(metric, expected, actual, rule, reference)
@@ -162,7 +171,7 @@ def _compare_series(
         actual, step_of_position = by_position(actual)
 
     if partial:
-        if rule.is_pooled:
+        if rule.uses_statistic:
             return unjudged_verdict(metric)  # The statistic is known only when the run has ended.
         keys = [key for key in keys if key in actual.values]
         if not keys:
@@ -172,12 +181,12 @@ def _compare_series(
         if failure:
             return failure
 
-    expected_values = column(expected, keys, rule)
+    expected_values = values_at(expected, keys, rule)
     if all(value in ("", (), {}) for value in expected_values):
         message = f"is empty in {reference.name}, so nothing was compared"
         return MetricVerdict(metric, Finding.INCOMPLETE, message)
 
-    rule, band = band_in_force(rule, reference.bands.get(metric), expected, window(expected, rule))
+    rule, band = band_in_force(rule, reference.bands.get(metric), expected, judged_keys_of(expected, rule))
     aligned = AlignedValues(
         metric=metric,
         rule=rule,
@@ -187,7 +196,7 @@ def _compare_series(
         reference=reference,
         keys=keys,
         expected=expected_values,
-        actual=column(actual, keys, rule),
+        actual=values_at(actual, keys, rule),
         step_of_position=step_of_position,
     )
     return _judge_aligned(aligned, expected, actual, partial)
@@ -214,7 +223,7 @@ def _check_complete(
     """Return a failure if there are no keys to judge, or the run lacks one or stops early."""
     if not keys:
         return empty_window_verdict(metric, expected, rule)
-    gap = shortfall(expected, actual, keys, rule, reference.extent)
+    gap = find_missing_values(expected, actual, keys, rule, reference.extent)
     if gap is None:
         return None
 
@@ -222,9 +231,9 @@ def _check_complete(
     points = []
     for index in indexes_to_keep(len(keys), missing):
         key = keys[index]
-        shown_expected = summary(expected.values[key])
+        shown_expected = display_value(expected.values[key])
         if key in actual.values:
-            points.append(Point(key, shown_expected, summary(actual.values[key])))
+            points.append(Point(key, shown_expected, display_value(actual.values[key])))
         else:
             points.append(Point(key, shown_expected, None, bad=True))
     return MetricVerdict(
@@ -235,7 +244,7 @@ def _check_complete(
 def _judge_aligned(aligned: AlignedValues, expected: Series, actual: Series, partial: bool) -> MetricVerdict:
     """Judge the values by their tolerance, apply the checks that need a complete run, and add notes."""
     rule = aligned.rule
-    if is_pooled(expected, rule):
+    if uses_statistic(expected, rule):
         verdict = judge_statistic(aligned)
     else:
         verdict = judge_each_value(aligned, partial)
@@ -248,7 +257,7 @@ def _judge_aligned(aligned: AlignedValues, expected: Series, actual: Series, par
         if verdict.passed and verdict.gain:
             verdict = _check_gain_is_plausible(aligned, verdict)
 
-    wide_band = too_wide(aligned.band, expected, rule)
+    wide_band = excessive_width(aligned.band, expected, rule)
     notes = _rule_notes(aligned, expected, wide_band, verdict.passed)
     # The reference's other metrics may go on for longer, in which case the extra steps were no failure.
     if verdict.passed and not partial and find_extra_values(expected, actual, rule, Extent(), ""):
@@ -265,7 +274,7 @@ def _values_at_every_step(aligned: AlignedValues, expected: Series, actual: Seri
     unlogged = set(expected.unlogged)
     if unlogged:
         steps = [step for step in steps if step not in unlogged]
-    return column(actual, steps, aligned.rule)
+    return values_at(actual, steps, aligned.rule)
 
 
 def _check_extra_values(

@@ -144,7 +144,7 @@ def _read_width(value: Any) -> float:
     return width
 
 
-def wide_for(kind: MetricKind) -> float:
+def max_useful_width(kind: MetricKind) -> float:
     """Return the width above which a band for this kind of metric misses most bugs."""
     if kind is MetricKind.COUNT:
         return 0.5
@@ -153,12 +153,12 @@ def wide_for(kind: MetricKind) -> float:
     return 0.05  # A loss with no band at all is allowed this much.
 
 
-def too_wide(band: Band | None, series: Series, rule: Rule) -> float | None:
+def excessive_width(band: Band | None, series: Series, rule: Rule) -> float | None:
     """Return the band's effective width if it is too wide to catch most bugs, and otherwise None."""
     if band is None:
         return None
     width = band.effective_width(series)
-    if width > wide_for(rule.kind):
+    if width > max_useful_width(rule.kind):
         return width
     return None
 
@@ -227,7 +227,7 @@ def _usual_size(runs: Runs) -> float:
     return size
 
 
-def separate_band(keys: Sequence[Key], centre: Sequence[float], runs: Runs, sigmas: float) -> Band:
+def per_key_band(keys: Sequence[Key], centre: Sequence[float], runs: Runs, sigmas: float) -> Band:
     """Return the band for values that do not form a curve: statistics, and labelled values.
 
     Each key gets its own width, but none counts as less noisy than the median key.
@@ -247,7 +247,7 @@ def separate_band(keys: Sequence[Key], centre: Sequence[float], runs: Runs, sigm
     return Band(len(runs), widths)
 
 
-def without_unlucky_runs(band: Band, centre: Sequence[float], runs: Runs, tolerance: float) -> Band:
+def limit_timing_band(band: Band, centre: Sequence[float], runs: Runs, tolerance: float) -> Band:
     """Limit a timing's band to the tolerance, unless the typical run strays further than that.
 
     Most timings lie close together, and a few far out. Those few are dealt with by running the job again.

@@ -118,7 +118,7 @@ def indexes_to_keep(count: int, bad: Sequence[int] = ()) -> Sequence[int]:
     return sorted(kept)
 
 
-def thinned(points: Sequence[Point]) -> tuple[Point, ...]:
+def downsample_points(points: Sequence[Point]) -> tuple[Point, ...]:
     """Downsample the points to as many as a verdict keeps, preferring the bad ones."""
     bad = [index for index, point in enumerate(points) if point.bad]
     return tuple(points[index] for index in indexes_to_keep(len(points), bad))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.kinds import MetricKind
-from ci_gen.compare.metric import judge
+from ci_gen.compare.metric import judge_metric
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.run_length import check_run_length
@@ -137,7 +137,7 @@ class _RunPair:
 
         rule = self.checks.rule(metric)
         reference = self._make_reference(metric, expected)
-        verdict = judge(metric, self.resumed, rule, reference, self.partial)
+        verdict = judge_metric(metric, self.resumed, rule, reference, self.partial)
 
         steps = _steps_of(self.resumed, metric)
         if steps and steps[0] == checkpoint_step and self._other_metric_shows_resume(metric):

@@ -66,7 +66,7 @@ class Rule:
     provisional: bool = False  # exactness and tolerances only stand in until the golden has a band
 
     @property
-    def is_pooled(self) -> bool:
+    def uses_statistic(self) -> bool:
         """Whether it compares a statistic of the values, and not each value."""
         return self.statistic is not Statistic.EACH
 
@@ -79,7 +79,7 @@ class Rule:
         """How many steps at the start are not judged. By default, only a median or a speed has any."""
         if self.warmup is not None:
             return self.warmup
-        if self.statistic is Statistic.MEDIAN or (self.is_pooled and self.kind.is_speed):
+        if self.statistic is Statistic.MEDIAN or (self.uses_statistic and self.kind.is_speed):
             return WARMUP_STEPS
         return 0
 
@@ -113,7 +113,7 @@ _DEFAULTS = {
 }
 
 
-def name_of(rule: Rule) -> str:
+def statistic_name(rule: Rule) -> str:
     """Return the statistic's name. It keys the noise band, so that no band is used for another statistic."""
     name: str = rule.statistic.value
     if rule.statistic is Statistic.PERCENTILE:

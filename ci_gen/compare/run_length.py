@@ -11,7 +11,7 @@ from dataclasses import replace
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.verdict import Finding, MetricVerdict
-from ci_gen.compare.window import Extent, shortfall
+from ci_gen.compare.window import Extent, find_missing_values
 from ci_gen.metrics.series import WHOLE_RUN, Key, Measurements, Series
 
 
@@ -37,7 +37,7 @@ def _check_labels(
     expected_keys: list[Key] = []
     if expected and (expected.is_labelled or len(expected.values) > 1):
         expected_keys = list(expected.values)
-    gap = shortfall(Series({}), series, expected_keys, rule, Extent())
+    gap = find_missing_values(Series({}), series, expected_keys, rule, Extent())
     if gap:
         return replace(verdict, finding=Finding.INCOMPLETE, summary=gap.message)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ci_gen.base.errors import bad_input
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.metric import judge
+from ci_gen.compare.metric import judge_metric
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better
 from ci_gen.compare.run_length import check_run_length, last_listed_step
@@ -41,7 +41,7 @@ def compare(
     return Verdict(verdicts, reference.against, repeat, notes=(*run.warnings, *reference.notes))
 
 
-def check_finite(
+def judge_alone(
     run: Measurements, checks: Checks, *, repeat: int = 1, partial: bool = False, length: int | None = None
 ) -> Verdict:
     """Judge a run with no reference: every metric must be there, finite, and within any bounds that it has.
@@ -68,7 +68,7 @@ def _judge_metrics(
     verdicts = []
     for name in metrics:
         rule = checks.rule(name)
-        verdict = judge(name, run, rule, reference, partial)
+        verdict = judge_metric(name, run, rule, reference, partial)
         if verdict.passed and not rule.golden and not partial:
             verdict = check_run_length(verdict, run, rule, length, reference)
         verdicts.append(verdict)
@@ -90,7 +90,7 @@ def compare_repeats(
         rule = checks.rule(name)
         if rule.kind.is_numerics and rule.golden and name in first.series:
             symmetric_rule = replace(rule, better=Better.NEITHER, min=None, max=None)
-            verdicts.append(judge(name, other, symmetric_rule, reference, partial))
+            verdicts.append(judge_metric(name, other, symmetric_rule, reference, partial))
     if not verdicts:
         return None
     return Verdict(tuple(verdicts), Against.FIRST_REPEAT, repeat)

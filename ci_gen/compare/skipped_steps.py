@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ci_gen.base.text import more
+from ci_gen.base.text import and_n_more
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.window import first_step_after_warmup
@@ -80,4 +80,4 @@ def describe_skipped_steps(metric: str, steps: Sequence[int]) -> str:
         cause = "an fp16 loss scaler skips a step"
     else:
         cause = "a run starts up"
-    return f"It is not finite at step {steps[0]}{more(steps, 1)}, as happens when {cause}."
+    return f"It is not finite at step {steps[0]}{and_n_more(steps, 1)}, as happens when {cause}."

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ci_gen.compare.kinds import MetricKind
-from ci_gen.compare.levels import column, levels, main_level
-from ci_gen.compare.metric import judge
+from ci_gen.compare.levels import levels, main_level, values_at
+from ci_gen.compare.metric import judge_metric
 from ci_gen.compare.points import are_numbers
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.skipped_steps import without_skipped_steps
 from ci_gen.compare.verdict import MetricVerdict
-from ci_gen.compare.window import is_pooled
+from ci_gen.compare.window import uses_statistic
 from ci_gen.metrics.series import Measurements, Series
 from ci_gen.metrics.units import in_unit
 
@@ -23,7 +23,7 @@ def judge_median(
     metric: str, runs: Sequence[Measurements], rule: Rule, reference: Reference
 ) -> MetricVerdict:
     """Return the verdict on the median run. A run that is incomplete or not finite fails it regardless."""
-    verdicts = [judge(metric, run, rule, reference) for run in runs]
+    verdicts = [judge_metric(metric, run, rule, reference) for run in runs]
     for verdict in verdicts:
         if not verdict.finding.has_usable_values:
             return verdict
@@ -31,7 +31,7 @@ def judge_median(
         return verdicts[0]
 
     series = _comparable_series(metric, runs, rule)
-    if is_pooled(series[0], rule):
+    if uses_statistic(series[0], rule):
         # Pick entire runs: a median of each step would erase stalls that come at other steps in each run.
         middle = _middle_runs(series, verdicts, rule)
         better_verdict = verdicts[middle[0]]
@@ -42,7 +42,7 @@ def judge_median(
     median = _median_series(series, rule)
     if median is None:
         return _first_failure_or_first(verdicts)
-    return judge(metric, replace(runs[0], series={metric: median}), rule, reference)
+    return judge_metric(metric, replace(runs[0], series={metric: median}), rule, reference)
 
 
 def fastest_first(metric: str, runs: Sequence[Measurements], rule: Rule) -> list[int]:
@@ -94,7 +94,7 @@ def _median_series(runs: Sequence[Series], rule: Rule) -> Series | None:
     keys = list(runs[0].values)
     for run in runs[1:]:
         keys = [key for key in keys if key in run.values]
-    columns = [column(run, keys, rule) for run in runs]
+    columns = [values_at(run, keys, rule) for run in runs]
     if not all(map(are_numbers, columns)):
         return None
     medians = map(statistics.median, zip(*columns, strict=True))

@@ -18,15 +18,15 @@ from ci_gen.compare.points import (
     are_numbers,
     as_float32,
     compare_point,
+    downsample_points,
     indexes_to_keep,
     mean_of,
     same_float32,
-    thinned,
 )
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.rules import Better, Rule, Statistic, name_of
+from ci_gen.compare.rules import Better, Rule, Statistic, statistic_name
 from ci_gen.compare.verdict import Finding, MetricVerdict, Note, NoteCode, Point
-from ci_gen.compare.wording import at, describe_statistic, describe_tolerance, percent
+from ci_gen.compare.wording import at_key, describe_statistic, describe_tolerance, percent
 from ci_gen.metrics.series import Key, Precision
 
 _ENOUGH_SAMPLES = 5  # for a steady statistic
@@ -109,7 +109,7 @@ def judge_each_value(values: AlignedValues, partial: bool) -> MetricVerdict:
     else:
         all_points = [values.point(index) for index in range(count)]
         bad = [index for index, point in enumerate(all_points) if point.bad]
-        points = thinned(all_points)
+        points = downsample_points(all_points)
 
     noun = "step" if isinstance(values.keys[0], int) else "value"
     verdict = values.passing_verdict(points, f"matches {values.reference.name} in {counted(count, noun)}")
@@ -118,7 +118,7 @@ def judge_each_value(values: AlignedValues, partial: bool) -> MetricVerdict:
 
     if bad:
         first_bad = values.point(bad[0]).key
-        text = f"{counted(len(bad), 'outlier')} forgiven, the first{at(first_bad)}."
+        text = f"{counted(len(bad), 'outlier')} forgiven, the first{at_key(first_bad)}."
         verdict = verdict.with_notes(Note.of(NoteCode.OUTLIERS_FORGIVEN, text))
     if improved and values.reference.can_be_accepted:
         text = f"Clearly better at {len(improved):,} of {counted(count, noun)}. {_STALE_GOLDEN_HINT}"
@@ -164,7 +164,7 @@ def _as_mismatch(values: AlignedValues, verdict: MetricVerdict, bad: Sequence[in
         summary = f"is too far from {values.reference.name}"
 
     first_bad = values.point(bad[0]).key
-    summary += at(first_bad)
+    summary += at_key(first_bad)
     difference = _curve_difference(values)
     if difference and difference.shape is not Shape.FEW:
         summary += f": {difference.words}"
@@ -273,7 +273,7 @@ def _clamped_changes(
 def judge_statistic(values: AlignedValues) -> MetricVerdict:
     """Compare the rule's statistic, such as the median, of the actual values with that of the expected."""
     rule = values.rule
-    name = name_of(rule)
+    name = statistic_name(rule)
     count = len(values.keys)
     if values.float32 and rule.exact:
         expected = statistic_of(as_float32(values.expected), rule)

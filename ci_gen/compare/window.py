@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import filterfalse, pairwise
 from typing import NamedTuple
 
-from ci_gen.base.text import more
+from ci_gen.base.text import and_n_more
 from ci_gen.compare.rules import Rule
-from ci_gen.compare.wording import at, label
+from ci_gen.compare.wording import at_key, describe_label
 from ci_gen.metrics.series import Key, Series
 
 
@@ -28,12 +28,12 @@ class KeyMismatch(NamedTuple):
     message: str  # continues a sentence that starts with the metric's name
 
 
-def is_pooled(series: Series, rule: Rule) -> bool:
+def uses_statistic(series: Series, rule: Rule) -> bool:
     """Return whether the series is judged by one statistic. Labelled values never are: each stands alone."""
-    return rule.is_pooled and not series.is_labelled
+    return rule.uses_statistic and not series.is_labelled
 
 
-def window(series: Series, rule: Rule) -> list[Key]:
+def judged_keys_of(series: Series, rule: Rule) -> list[Key]:
     """Return the keys to judge: all labels, or the steps that `warmup`, `until` and `last` leave."""
     if series.is_labelled or not series.values:
         return list(series.values)
@@ -70,7 +70,7 @@ def by_position(run: Series) -> tuple[Series, dict[Key, Key]]:
     return Series(values, run.precision), step_of_position
 
 
-def shortfall(
+def find_missing_values(
     reference: Series, run: Series, keys: list[Key], rule: Rule, extent: Extent
 ) -> KeyMismatch | None:
     """Return where the run stops early or first lacks one of the keys, or None if it is complete."""
@@ -86,7 +86,7 @@ def shortfall(
             return early_stop
     if not missing:
         return None
-    return KeyMismatch(missing[0], f"has no value{at(missing[0])}{more(missing, 1)}")
+    return KeyMismatch(missing[0], f"has no value{at_key(missing[0])}{and_n_more(missing, 1)}")
 
 
 def _find_early_stop(
@@ -117,7 +117,7 @@ def find_extra_values(
     if reference.is_labelled:
         for key in run.values:
             if key not in reference.values:
-                return KeyMismatch(key, f"has {label(str(key))}, which {reference_name} lacks")
+                return KeyMismatch(key, f"has {describe_label(str(key))}, which {reference_name} lacks")
         return None
 
     if reference.sampling:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from ci_gen.base import scalars
 from ci_gen.compare.noise_band import Band
-from ci_gen.compare.rules import Rule, Statistic, name_of
+from ci_gen.compare.rules import Rule, Statistic, statistic_name
 from ci_gen.metrics.series import WHOLE_RUN, Key, Precision
 
 
-def at(key: Key) -> str:
+def at_key(key: Key) -> str:
     """Return a suffix such as " at step 3" or " for request 0", or nothing for a value of the entire run."""
     if isinstance(key, int):
         return f" at step {key}"
     if key == WHOLE_RUN:
         return ""
-    return f" for {label(key)}"
+    return f" for {describe_label(key)}"
 
 
-def label(key: str) -> str:
+def describe_label(key: str) -> str:
     """Return a label as messages show it. One that is only a number stands for an inference request."""
     if key.isdigit():
         return f"request {key}"
@@ -29,7 +29,7 @@ def percent(fraction: float) -> str:
     return scalars.percent(fraction, digits=3)
 
 
-def rule_words(rule: Rule, band: Band | None = None, precision: Precision = "full") -> str:
+def describe_rule(rule: Rule, band: Band | None = None, precision: Precision = "full") -> str:
     """Describe all of a rule: its kind, which values it looks at, and what it allows."""
     parts = []
     judged_values = _describe_judged_values(rule)
@@ -47,7 +47,7 @@ def rule_words(rule: Rule, band: Band | None = None, precision: Precision = "ful
 def _describe_judged_values(rule: Rule) -> str:
     """Return a phrase such as "the median after warm-up", or nothing if the rule judges every value."""
     parts = []
-    if rule.is_pooled:
+    if rule.uses_statistic:
         parts.append(f"the {describe_statistic(rule)}")
     elif rule.last:
         parts.append(f"the last {scalars.counted(rule.last, 'step')}")
@@ -65,8 +65,8 @@ def describe_statistic(rule: Rule) -> str:
     if rule.statistic is Statistic.LAST:
         return "last value"
     if rule.last:
-        return f"{name_of(rule)} steps"
-    return name_of(rule)
+        return f"{statistic_name(rule)} steps"
+    return statistic_name(rule)
 
 
 def describe_tolerance(rule: Rule, band: Band | None, precision: Precision) -> str:

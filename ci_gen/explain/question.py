@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from ci_gen.base.errors import InputError, bad_input, shown
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.clusters.hosts.host import Busy
-from ci_gen.clusters.hosts.local import HERE
+from ci_gen.clusters.hosts.host import FolderBusy
+from ci_gen.clusters.hosts.local import THIS_MACHINE
 from ci_gen.explain import search
-from ci_gen.explain.runs import CodeVersion, Runner
+from ci_gen.explain.runs import CodeVersion, TracingRunner
 from ci_gen.explain.search import Explanation, Subject
 from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.result import Cause, Result
@@ -32,28 +32,28 @@ class ExplainQuestion:
     wants_hunks: bool
 
 
-def answer(question: ExplainQuestion, runner: Runner) -> Explanation:
+def answer_question(question: ExplainQuestion, runner: TracingRunner) -> Explanation:
     """Make the runs that answer the question. Raise if another command is explaining the same job."""
     create_results_folder(runner.project.config.results)
     try:
-        with HERE.lock(runner.folder):
+        with THIS_MACHINE.lock(runner.folder):
             _remove_earlier_runs(runner)
             explanation = _explain(question, runner)
             if question.wants_hunks and explanation.subject is Subject.VERSIONS and explanation.differs:
                 return search.with_hunks(runner, explanation)
             return explanation
-    except Busy:
+    except FolderBusy:
         raise bad_input(f"this job is being explained already, in {shown(runner.folder)}", "Wait.") from None
 
 
-def _remove_earlier_runs(runner: Runner) -> None:
+def _remove_earlier_runs(runner: TracingRunner) -> None:
     for run_folder in runner.folder.glob("run-*"):
         # One that is still on the cluster keeps its record, by which the launcher ends it.
         if not JobFolder.of(run_folder, runner.job.id).submission_file.exists():
             shutil.rmtree(run_folder)
 
 
-def _explain(question: ExplainQuestion, runner: Runner) -> Explanation:
+def _explain(question: ExplainQuestion, runner: TracingRunner) -> Explanation:
     """Compare what is most likely to be wrong: the resumed run, two repeats, or the two versions."""
     good = question.good
     bad = question.bad
@@ -85,7 +85,7 @@ def _explain(question: ExplainQuestion, runner: Runner) -> Explanation:
 
 
 def _explain_bad_version_alone(
-    question: ExplainQuestion, runner: Runner, latest: Result | None, last_step: int
+    question: ExplainQuestion, runner: TracingRunner, latest: Result | None, last_step: int
 ) -> Explanation | None:
     """Return how the bad version differs from itself, after a resume or between repeats, if it does."""
     if question.resume_step:
@@ -101,7 +101,7 @@ def _explain_bad_version_alone(
     return None
 
 
-def _latest_result(runner: Runner) -> Result | None:
+def _latest_result(runner: TracingRunner) -> Result | None:
     """Return the job's latest ordinary result, or None if it has no readable one."""
     try:
         return JobFolder.of(runner.project.config.results, runner.job.id).last_result()

@@ -72,7 +72,7 @@ class TracedRun:
 
 
 @dataclass
-class Runner:
+class TracingRunner:
     """Makes the runs of one explanation, each in a folder of its own."""
 
     job: Job

@@ -15,7 +15,7 @@ from ci_gen.base.errors import InputError
 from ci_gen.base.scalars import counted
 from ci_gen.explain.hunks import Diff, Hunk, HunkOutcome, commit_working_tree, smallest_set
 from ci_gen.explain.metrics import ValueDifference, first_value_difference
-from ci_gen.explain.runs import CodeVersion, Runner, TracedRun
+from ci_gen.explain.runs import CodeVersion, TracedRun, TracingRunner
 from ci_gen.explain.tensors import TensorDifference, first_after_resume, first_difference
 from ci_gen.plan.spec import Tracing
 
@@ -64,7 +64,9 @@ class Explanation:
         return bool(self.tensor or self.value or self.has_other_ending)
 
 
-def explain_versions(runner: Runner, good: CodeVersion, bad: CodeVersion, last_step: int) -> Explanation:
+def explain_versions(
+    runner: TracingRunner, good: CodeVersion, bad: CodeVersion, last_step: int
+) -> Explanation:
     """Compare two versions, and check with control runs that the change is to blame."""
     explanation = _run_until_different(runner, good, bad, last_step, Subject.VERSIONS)
     # With no traces, the logs may still differ, and it takes a control run to compare those.
@@ -88,12 +90,12 @@ def explain_versions(runner: Runner, good: CodeVersion, bad: CodeVersion, last_s
     return replace(explanation, has_become_noisy=True)
 
 
-def explain_repeats(runner: Runner, version: CodeVersion, last_step: int) -> Explanation:
+def explain_repeats(runner: TracingRunner, version: CodeVersion, last_step: int) -> Explanation:
     """Compare two runs of the same version."""
     return _run_until_different(runner, version, version, last_step, Subject.REPEATS)
 
 
-def explain_resume(runner: Runner, version: CodeVersion, resume_step: int) -> Explanation:
+def explain_resume(runner: TracingRunner, version: CodeVersion, resume_step: int) -> Explanation:
     """Compare the resumed run with the uninterrupted one. If even that one is noisy, explain the noise."""
     tracing = Tracing(resume_step=resume_step)
     run = runner.run(version, tracing)
@@ -108,7 +110,7 @@ def explain_resume(runner: Runner, version: CodeVersion, resume_step: int) -> Ex
     return Explanation(Subject.RESUME, run, run, tensor)
 
 
-def with_hunks(runner: Runner, explanation: Explanation) -> Explanation:
+def with_hunks(runner: TracingRunner, explanation: Explanation) -> Explanation:
     """Return the explanation with a smallest set of the diff's hunks that causes the difference."""
     good = explanation.good.version
     bad = explanation.bad.version
@@ -145,7 +147,7 @@ def with_hunks(runner: Runner, explanation: Explanation) -> Explanation:
 
 
 def _run_until_different(
-    runner: Runner, good: CodeVersion, bad: CodeVersion, last_step: int, subject: Subject
+    runner: TracingRunner, good: CodeVersion, bad: CodeVersion, last_step: int, subject: Subject
 ) -> Explanation:
     """Run both versions for ever more steps, until a tensor differs, one crashes or both finish."""
     while True:

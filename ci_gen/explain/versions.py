@@ -22,7 +22,7 @@ def named_version(config: Config, revision: str, commit: str | None = None) -> C
     return CodeVersion(f"{revision} ({commit[:10]})", commit)
 
 
-def usual_good_version(
+def default_good_version(
     config: Config, golden: Golden | None, golden_path: Path | None, bad: str
 ) -> CodeVersion:
     """Return the version to compare the revision `bad` with, if the user names none.
@@ -55,7 +55,7 @@ def _commit_of_golden(config: Config, golden: Golden, path: Path) -> str | None:
         commits.add(str(origin["commit"]))
         if origin.get("dirty"):
             had_edits = True
-    if not any(golden.is_ours(metric) for metric in golden.metric_names):
+    if not any(golden.is_recorded_by_ci_gen(metric) for metric in golden.metric_names):
         return None
 
     if len(commits) == 1 and not had_edits:

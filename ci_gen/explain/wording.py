@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ci_gen.base.scalars import counted, percent
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.explain.runs import TracedRun
 from ci_gen.explain.tensors import TensorDifference
 from ci_gen.explain.trace import TensorRole
@@ -119,12 +119,12 @@ def _changed_optimizer_parts(difference: TensorDifference) -> list[str]:
     parts = []
     state_names = _changed_state_names(difference, "optimizer")
     if state_names:
-        parts.append(f"the optimizer's state ({some(state_names, 4)})")
+        parts.append(f"the optimizer's state ({list_some(state_names, 4)})")
     setting_names = _changed_state_names(difference, "setting")
     if "lr" in setting_names:
-        parts.append(f"the learning rate scheduler ({some(setting_names, 4)})")
+        parts.append(f"the learning rate scheduler ({list_some(setting_names, 4)})")
     elif setting_names:
-        parts.append(f"the optimizer's settings ({some(setting_names, 4)})")
+        parts.append(f"the optimizer's settings ({list_some(setting_names, 4)})")
     return parts
 
 

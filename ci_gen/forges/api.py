@@ -16,7 +16,7 @@ from ci_gen.base.errors import InputError, Problem, bad_input
 from ci_gen.forges.servers import Server
 
 
-class Denied(InputError):
+class RequestDenied(InputError):
     """The server understood a request and refused it. `status` is the HTTP status code."""
 
     def __init__(self, status: int, problem: Problem) -> None:
@@ -71,12 +71,12 @@ class Forge(Protocol):
 @contextlib.contextmanager
 def connect(server: Server, project: str) -> Iterator[Forge]:
     """Open a GitLab or GitHub client for a project, which is named by its path or its id."""
-    client_module = load(server.kind.value)
+    client_module = import_client_module(server.kind.value)
     with client_module.connect(server, project) as forge:
         yield forge
 
 
-def load(module: str) -> ModuleType:
+def import_client_module(module: str) -> ModuleType:
     """Import a module of this package that needs the `forges` extra. Raise if that is not installed."""
     try:
         return importlib.import_module(f"ci_gen.forges.{module}")

@@ -12,7 +12,7 @@ from typing import IO, Any
 import requests
 
 from ci_gen.forges import http
-from ci_gen.forges.api import Archive, Comment, Denied, Forge
+from ci_gen.forges.api import Archive, Comment, Forge, RequestDenied
 from ci_gen.forges.servers import Server
 from ci_gen.results.collect import ARTIFACT_PREFIX
 from ci_gen.results.names import folder_name
@@ -88,7 +88,7 @@ class GitHub:
         """
         try:
             user = self.session.get(f"{self.api_url}/user").json()
-        except Denied as error:
+        except RequestDenied as error:
             if error.status == HTTPStatus.UNAUTHORIZED:
                 raise
             logger.debug("the token belongs to no user, so the comments of bots count as its own")

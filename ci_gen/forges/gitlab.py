@@ -12,7 +12,7 @@ from urllib.parse import quote
 import requests
 
 from ci_gen.forges import http
-from ci_gen.forges.api import Archive, Comment, Denied, Forge
+from ci_gen.forges.api import Archive, Comment, Forge, RequestDenied
 from ci_gen.forges.servers import Server
 
 logger = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ class GitLab:
         """Return the jobs of a pipeline that start other pipelines."""
         try:
             return list(self._list(f"pipelines/{pipeline_id}/trigger_jobs"))
-        except Denied as error:
+        except RequestDenied as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
         logger.debug("the server has no 'trigger_jobs', so asking for 'bridges'")

@@ -21,7 +21,7 @@ from urllib3 import BaseHTTPResponse, Retry
 from urllib3.exceptions import InvalidHeader
 
 from ci_gen.base.errors import Problem, ServiceError, bad_input
-from ci_gen.forges.api import Denied
+from ci_gen.forges.api import RequestDenied
 from ci_gen.forges.servers import url_origin
 
 logger = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ class _Adapter(HTTPAdapter):
         status = response.status_code
         if status in (301, 302, 303) and request.method != "GET":
             # The redirect would be followed without the body, and would look like success.
-            raise Denied(status, Problem(f"{host} redirects elsewhere", "Use the new address."))
+            raise RequestDenied(status, Problem(f"{host} redirects elsewhere", "Use the new address."))
         if status < 400:
             return
 
@@ -111,8 +111,8 @@ class _Adapter(HTTPAdapter):
         if status >= 500:
             raise ServiceError(Problem(message, _TRY_LATER))
         if status in (401, 403, 404):
-            raise Denied(status, Problem(message, self.access_hint))
-        raise Denied(status, Problem(message))
+            raise RequestDenied(status, Problem(message, self.access_hint))
+        raise RequestDenied(status, Problem(message))
 
 
 @contextlib.contextmanager

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from ci_gen.compare import noise_band
 from ci_gen.compare.kinds import MetricKind
-from ci_gen.compare.levels import column, reduced, statistic_of
-from ci_gen.compare.noise_band import Band, Runs, distance, wide_for
+from ci_gen.compare.levels import reduce_samples, statistic_of, values_at
+from ci_gen.compare.noise_band import Band, Runs, distance, max_useful_width
 from ci_gen.compare.points import are_numbers
-from ci_gen.compare.rules import SPEED_TOLERANCE, Rule, Statistic, name_of
-from ci_gen.compare.window import is_pooled, window
-from ci_gen.compare.wording import at, percent
+from ci_gen.compare.rules import SPEED_TOLERANCE, Rule, Statistic, statistic_name
+from ci_gen.compare.window import judged_keys_of, uses_statistic
+from ci_gen.compare.wording import at_key, percent
 from ci_gen.metrics.series import Key, Series, Value
 
 
@@ -63,7 +63,7 @@ class _RankedRun(NamedTuple):
     position: int  # In the list of runs.
 
 
-def summarise(
+def calibrate_metric(
     metric: str, runs: Sequence[Series], names: Sequence[str], rule: Rule, noisy: bool
 ) -> GoldenMetric:
     """Return the golden series for a metric and, if its values vary between the runs, its noise band.
@@ -88,7 +88,7 @@ def summarise(
     band = _measure_band(values, rule)
     if rule.kind.is_speed and isinstance(values.keys[0], str):
         tolerance = max(rule.rel_tol, SPEED_TOLERANCE)
-        band = noise_band.without_unlucky_runs(band, values.centre, values.runs, tolerance)
+        band = noise_band.limit_timing_band(band, values.centre, values.runs, tolerance)
     blown_up = _describe_blow_up(metric, band, values, ranking, rule)
 
     capped = band.limited_for(rule)
@@ -97,7 +97,7 @@ def summarise(
             f"{metric} is too noisy to judge well: its band of {percent(band.widest)} "
             f"is capped at {percent(capped.widest)}. Measure it on a quieter machine."
         )
-    elif band.widest > wide_for(rule.kind):
+    elif band.widest > max_useful_width(rule.kind):
         warnings.append(
             f"the band of {metric} is {percent(band.widest)} wide, and will miss most bugs. "
             f"{_describe_largest_deviation(band, values)}."
@@ -109,17 +109,17 @@ def _judged_values(
     centre: Series, runs: Sequence[Series], names: Sequence[str], rule: Rule
 ) -> _JudgedValues | None:
     """Return the numbers that the rule judges, or None if there are none or the values are not numbers."""
-    keys = window(centre, rule)
+    keys = judged_keys_of(centre, rule)
     if not keys:
         return None
-    centre_row = column(centre, keys, rule)
-    rows = [column(run, keys, rule) for run in runs]
+    centre_row = values_at(centre, keys, rule)
+    rows = [values_at(run, keys, rule) for run in runs]
     if not all(are_numbers(row) for row in (centre_row, *rows)):
         return None
 
-    if is_pooled(centre, rule):
+    if uses_statistic(centre, rule):
         # The rule judges one statistic of all the steps.
-        keys = [name_of(rule)]
+        keys = [statistic_name(rule)]
         centre_row = [statistic_of(centre_row, rule)]
         rows = [[statistic_of(row, rule)] for row in rows]
     return _JudgedValues(keys, centre_row, rows, names)
@@ -132,7 +132,7 @@ def _measure_band(values: _JudgedValues, rule: Rule) -> Band:
     sigmas = noise_band.SIGMAS
     if rule.statistic is Statistic.MEDIAN:
         sigmas = noise_band.MEDIAN_SIGMAS
-    return noise_band.separate_band(values.keys, values.centre, values.runs, sigmas)
+    return noise_band.per_key_band(values.keys, values.centre, values.runs, sigmas)
 
 
 def _describe_blow_up(
@@ -142,7 +142,7 @@ def _describe_blow_up(
 
     The band is compared with the one that the majority of the runs would give.
     """
-    too_wide = wide_for(rule.kind)
+    too_wide = max_useful_width(rule.kind)
     harmless = too_wide
     if rule.kind is MetricKind.LOSS and len(values.keys) > 1:
         harmless = too_wide / 5
@@ -184,7 +184,7 @@ def _describe_largest_deviation(band: Band, values: _JudgedValues) -> str:
     name = values.run_names[run_index]
     if len(values.keys) == 1:
         return f"{name} strays most, as a whole"
-    return f"{name} strays most,{at(values.keys[key_index])}"
+    return f"{name} strays most,{at_key(values.keys[key_index])}"
 
 
 def _central_series(runs: Sequence[Series], rule: Rule) -> Series:
@@ -245,9 +245,9 @@ def _central_output(values: Sequence[Value], rule: Rule) -> Value:
 
     Of lists of samples, it is the one with the median statistic. Of text or tokens, it is the first run's.
     """
-    if not rule.is_pooled:
+    if not rule.uses_statistic:
         return values[0]
-    statistic_by_run: list[Any] = [reduced(value, rule) for value in values]
+    statistic_by_run: list[Any] = [reduce_samples(value, rule) for value in values]
     if not are_numbers(statistic_by_run):
         return values[0]
     positions = sorted(range(len(values)), key=lambda position: float(statistic_by_run[position]))

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field, replace
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.difference import NEGLIGIBLE, Difference, Shape, difference_of
 from ci_gen.compare.kinds import MetricKind
-from ci_gen.compare.levels import levels, main_level, reduced
-from ci_gen.compare.metric import judge
+from ci_gen.compare.levels import levels, main_level, reduce_samples
+from ci_gen.compare.metric import judge_metric
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.points import same_float32
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better, Rule
-from ci_gen.compare.window import is_pooled, window
+from ci_gen.compare.window import judged_keys_of, uses_statistic
 from ci_gen.golden.diff_notes import band_notes, step_notes
 from ci_gen.golden.read import Golden
 from ci_gen.metrics.series import Key, Measurements, Series, Value
@@ -131,7 +131,7 @@ def metric_changes(
 def _recorded_by_ci_gen(golden: Golden | None) -> list[str]:
     if golden is None:
         return []
-    return [name for name in golden.metric_names if golden.is_ours(name)]
+    return [name for name in golden.metric_names if golden.is_recorded_by_ci_gen(name)]
 
 
 def new_reasons(old: Golden | None, new: Golden | None) -> tuple[str, ...]:
@@ -195,7 +195,7 @@ def _compare_metric(metric: str, old: Golden, new: Golden, rule: Rule) -> Metric
 
 def _compare_values(metric: str, before: Series, after: Series, rule: Rule) -> MetricChange:
     """Return how many of the judged values differ, by how much and in which direction."""
-    judged_keys = window(before, rule) or before.values
+    judged_keys = judged_keys_of(before, rule) or before.values
     keys = [key for key in judged_keys if key in after.values]
     is_float32 = "float32" in (before.precision, after.precision)
     has_magnitude = rule.kind is not MetricKind.OUTPUT  # Tokens are numbers too, but only as names.
@@ -203,8 +203,8 @@ def _compare_values(metric: str, before: Series, after: Series, rule: Rule) -> M
     changed_keys = []
     numbers = _NumberPairs()
     for key in keys:
-        old = reduced(before.values[key], rule)
-        new = reduced(after.values[key], rule)
+        old = reduce_samples(before.values[key], rule)
+        new = reduce_samples(after.values[key], rule)
         if not _is_same_value(old, new, is_float32):
             changed_keys.append(key)
         if has_magnitude:
@@ -215,7 +215,7 @@ def _compare_values(metric: str, before: Series, after: Series, rule: Rule) -> M
     changes = list(map(_relative_change, numbers.old, numbers.new))
     net = _net_change(changes, before, after, keys, rule)
     difference = None
-    if rule.kind.is_numerics and not rule.is_pooled and len(numbers.keys) == len(keys):
+    if rule.kind.is_numerics and not rule.uses_statistic and len(numbers.keys) == len(keys):
         difference = difference_of(numbers.keys, numbers.old, numbers.new)
     change = MetricChange(
         metric,
@@ -262,7 +262,7 @@ def _net_change(
             return peak  # One step above the limit fails, whatever the others do.
     if not changes:
         return None
-    if is_pooled(before, rule):
+    if uses_statistic(before, rule):
         old_level = main_level(levels(before, rule, keys), rule)
         new_level = main_level(levels(after, rule, keys), rule)
         return _relative_change(old_level, new_level)
@@ -325,4 +325,4 @@ def _passes_two_sided(metric: str, rule: Rule, band: Band | None, before: Series
     is_exact = rule.exact and not rule.provisional
     two_sided = replace(rule, exact=is_exact, better=Better.NEITHER, min=None, max=None, golden=True)
     reference = Reference.of_golden({metric: expected}, {metric: band})
-    return judge(metric, Measurements({metric: actual}), two_sided, reference).passed
+    return judge_metric(metric, Measurements({metric: actual}), two_sided, reference).passed

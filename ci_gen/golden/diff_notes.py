@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.rules import Rule
-from ci_gen.compare.wording import at, percent
+from ci_gen.compare.wording import at_key, percent
 from ci_gen.metrics.series import Series
 
 
@@ -94,7 +94,7 @@ def _describe_largest_widening(before: Band, after: Band) -> str | None:
         factor = new / (old or math.ulp(0))
         if factor > largest_factor:
             largest_factor = factor
-            description = f"noise band {percent(old)} -> {percent(new)}{at(key)}"
+            description = f"noise band {percent(old)} -> {percent(new)}{at_key(key)}"
     return description
 
 

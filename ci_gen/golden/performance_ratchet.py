@@ -14,13 +14,13 @@ from typing import cast
 
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.levels import OVERALL, levels, main_level
-from ci_gen.compare.metric import band_in_force, judge
+from ci_gen.compare.metric import band_in_force, judge_metric
 from ci_gen.compare.noise_band import Band
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better, Rule, Statistic, better_side
 from ci_gen.compare.timings import judge_median
 from ci_gen.compare.verdict import MetricVerdict
-from ci_gen.compare.window import is_pooled, window
+from ci_gen.compare.window import judged_keys_of, uses_statistic
 from ci_gen.compare.wording import percent
 from ci_gen.golden.calibrate import GoldenMetric
 from ci_gen.golden.previous import PreviousGolden
@@ -83,7 +83,7 @@ def apply_ratchet(
         reason = f"it is {percent(best_gain)} better, which may be luck"
 
     kept_keys = [key for key in change.keys if change.worsening.get(key, 0) > 0]
-    if is_pooled(before, rule) and max(change.worsening.values()) > 0:
+    if uses_statistic(before, rule) and max(change.worsening.values()) > 0:
         # The rule's statistic or the mean got worse. No single step is to blame, and that cancels any gain.
         kept_keys = change.keys
         is_gain = False
@@ -110,7 +110,7 @@ def _passing_change(
     if not rule.golden and before.is_labelled and before.values.keys() != new.values.keys():
         return None  # Bounds pass with any labels, but the golden says which ones a run must have.
 
-    keys = [key for key in window(before, rule) if key in new.values]
+    keys = [key for key in judged_keys_of(before, rule) if key in new.values]
     old_levels = levels(before, rule, keys)
     new_levels = levels(new, rule, keys)
     if not old_levels or not new_levels:
@@ -138,7 +138,7 @@ def _judge_runs(
     """Judge the runs as a job does: speed by the median of the runs, and anything else run by run."""
     if rule.kind.is_speed:
         return [judge_median(metric, runs, rule, reference)]
-    return [judge(metric, run, rule, reference) for run in runs]
+    return [judge_metric(metric, run, rule, reference) for run in runs]
 
 
 def _worsening(old: float, new: float, rule: Rule) -> float:
@@ -188,7 +188,7 @@ def _with_old_values(
         values[key] = old.values[key]
 
     by_statistic = rule
-    if not rule.is_pooled:
+    if not rule.uses_statistic:
         by_statistic = replace(rule, statistic=Statistic.MEDIAN)
     old_level = main_level(levels(old, by_statistic, common_keys), by_statistic)
     new_level = main_level(levels(new, by_statistic, common_keys), by_statistic)

@@ -40,7 +40,7 @@ class PreviousGolden:
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def lock_folder(folder: Path) -> Iterator[None]:
     """Hold an exclusive lock on a folder, creating it if necessary and waiting for any other holder.
 
     The lock is on the folder itself, so it leaves no file behind.

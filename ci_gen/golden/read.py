@@ -18,7 +18,7 @@ from typing import Any
 
 from ci_gen.base.errors import InputError, Position, bad_input
 from ci_gen.base.files import read_text
-from ci_gen.compare.bounds import all_finite, not_finite
+from ci_gen.compare.bounds import all_finite, check_all_finite
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.kinds import derived_timing, is_doubtful, kind_of
 from ci_gen.compare.metric import band_in_force
@@ -26,8 +26,8 @@ from ci_gen.compare.noise_band import Band
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Rule
 from ci_gen.compare.skipped_steps import without_skipped_steps
-from ci_gen.compare.window import window
-from ci_gen.compare.wording import rule_words
+from ci_gen.compare.window import judged_keys_of
+from ci_gen.compare.wording import describe_rule
 from ci_gen.golden.entry import series_entry
 from ci_gen.metrics.json_forms import (
     BASELINES_FILE,
@@ -80,7 +80,7 @@ class Golden:
         """Return whether the metric has a noise band."""
         return "noise" in self.document.extras(metric)
 
-    def is_ours(self, metric: str) -> bool:
+    def is_recorded_by_ci_gen(self, metric: str) -> bool:
         """Return whether ci-gen recorded the metric, rather than another tool or a person."""
         return "origin" in self.document.extras(metric)
 
@@ -125,7 +125,7 @@ class Golden:
     def _without_skipped_steps(self, metric: str, series: Series) -> Series:
         """Drop the steps that the trainer skipped from a run's series. Raise if a NaN or infinity remains."""
         series = without_skipped_steps(metric, series, Checks().rule(metric))
-        failure = not_finite(metric, series)
+        failure = check_all_finite(metric, series)
         if failure is not None:
             hint = "A run that went wrong cannot serve as a golden."
             raise bad_input(f"'{metric}' {failure.summary}", hint, self.document.position)
@@ -155,7 +155,7 @@ class Golden:
         if band is None:
             return None
         series = self.series(metric)
-        _, applied_band = band_in_force(rule, band, series, window(series, rule))
+        _, applied_band = band_in_force(rule, band, series, judged_keys_of(series, rule))
         return applied_band
 
     def band(self, metric: str) -> Band | None:
@@ -313,16 +313,16 @@ def needs_calibration(golden: Golden, checks: Checks) -> list[str]:
     return uncalibrated
 
 
-def rules_in_words(golden: Golden | None, checks: Checks) -> dict[str, str]:
+def describe_rules(golden: Golden | None, checks: Checks) -> dict[str, str]:
     """Return, for each judged metric, a description of the rule that a run would be judged by."""
-    descriptions = {name: rule_words(checks.rule(name)) for name in checks.metrics}
+    descriptions = {name: describe_rule(checks.rule(name)) for name in checks.metrics}
     if golden is None:
         return descriptions
     reference = golden.reference(checks.metrics)
     for name, series in reference.series.items():
         rule = checks.rule(name)
-        applied_rule, band = band_in_force(rule, reference.bands[name], series, window(series, rule))
-        descriptions[name] = rule_words(applied_rule, band, series.precision)
+        applied_rule, band = band_in_force(rule, reference.bands[name], series, judged_keys_of(series, rule))
+        descriptions[name] = describe_rule(applied_rule, band, series.precision)
     return descriptions
 
 
@@ -331,7 +331,9 @@ def known_metrics(golden: Golden) -> tuple[str, ...]:
 
     They are those that ci-gen recorded or recognises by name, or else all that the golden has.
     """
-    known = tuple(name for name in golden.metric_names if golden.is_ours(name) or _is_recognised(name))
+    known = tuple(
+        name for name in golden.metric_names if golden.is_recorded_by_ci_gen(name) or _is_recognised(name)
+    )
     return known or golden.metric_names
 
 

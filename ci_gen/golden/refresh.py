@@ -12,10 +12,10 @@ from typing import Any
 from ci_gen.base.errors import Position, Problem, Refusal
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.kinds import MetricKind
-from ci_gen.compare.metric import band_in_force, judge
+from ci_gen.compare.metric import band_in_force, judge_metric
 from ci_gen.compare.runs import wanted_metrics
-from ci_gen.compare.window import window
-from ci_gen.golden.calibrate import GoldenMetric, summarise
+from ci_gen.compare.window import judged_keys_of
+from ci_gen.golden.calibrate import GoldenMetric, calibrate_metric
 from ci_gen.golden.performance_ratchet import apply_ratchet
 from ci_gen.golden.previous import PreviousGolden, read_previous
 from ci_gen.golden.read import Golden, golden_from_data, known_metrics
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Refreshed:
+class RefreshedGolden:
     """A new golden that is ready to be written, and what to tell the user about it."""
 
     text: str
@@ -58,7 +58,7 @@ def refresh(
     names: Sequence[str] = (),
     accepting: bool = False,
     only: Sequence[str] = (),
-) -> Refreshed:
+) -> RefreshedGolden:
     """Return the golden at `path`, updated with the values of these runs. Raise a Refusal if they are unfit.
 
     `origin` is stored with each recorded metric. `names` are what messages call the runs. `force` allows a
@@ -109,7 +109,7 @@ def refresh(
     if unjudged:
         notes.append(f"Not judged, so unchanged: {', '.join(unjudged)}.")
     warnings = (*noise_warnings, *_constant_loss_warnings(recorded, checks), *_old_file_warnings(old))
-    return Refreshed(
+    return RefreshedGolden(
         text, old.golden, golden, tuple(notes), warnings, runs_agree=not noise_warnings, held_back=held_back
     )
 
@@ -133,11 +133,11 @@ def _record_metric(
             f"{metric} is downsampled to {steps_kept:,} of its steps. A NaN between them still fails."
         )
 
-    recorded = summarise(metric, downsampled, names, rule, checks.approximate)
+    recorded = calibrate_metric(metric, downsampled, names, rule, checks.approximate)
     may_vary = checks.approximate or not rule.kind.is_numerics
     if len(runs) == 1 and may_vary:
         # One run cannot measure noise, and the old band is a far better guess than none.
-        keys = window(recorded.series, rule)
+        keys = judged_keys_of(recorded.series, rule)
         _, old_band = band_in_force(rule, old.bands.get(metric), recorded.series, keys)
         recorded = replace(recorded, band=old_band)
     return recorded, notes
@@ -166,7 +166,7 @@ def _have_numerics_changed(old: PreviousGolden, run: Measurements, checks: Check
         rule = checks.rule(metric)
         if not rule.kind.is_numerics or metric not in run.series:
             continue
-        if not judge(metric, run, rule, old.reference).passed:
+        if not judge_metric(metric, run, rule, old.reference).passed:
             return True
     return False
 
@@ -184,7 +184,7 @@ def _metrics_to_drop(old: PreviousGolden, recorded: Mapping[str, GoldenMetric], 
     new_end = Measurements({name: metric.series for name, metric in recorded.items()}).last_step
     if old_end is not None and new_end is not None and old_end != new_end:
         return unjudged
-    return [name for name in unjudged if old.golden.is_ours(name)]
+    return [name for name in unjudged if old.golden.is_recorded_by_ci_gen(name)]
 
 
 def _calibration_notes(

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 from ci_gen.base import limits
 from ci_gen.base.errors import Position, Problem, Refusal
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.runs import check_finite, compare, compare_repeats
+from ci_gen.compare.runs import compare, compare_repeats, judge_alone
 from ci_gen.compare.timings import judge_median
 from ci_gen.compare.verdict import Finding
-from ci_gen.compare.window import Extent, by_position, shortfall, window
+from ci_gen.compare.window import Extent, by_position, find_missing_values, judged_keys_of
 from ci_gen.golden.calibrate import GoldenMetric
 from ci_gen.golden.previous import PreviousGolden
 from ci_gen.golden.read import Golden
@@ -59,7 +59,7 @@ def refuse_invalid_values(runs: Sequence[Measurements], names: Sequence[str], ch
     """Raise if a run has what nobody can intend: a NaN, a missing metric, or a value outside its bounds."""
     problems = []
     for name, run in zip(names, runs, strict=True):
-        for failure in check_finite(run, checks).failures:
+        for failure in judge_alone(run, checks).failures:
             advice = _HINTS_BY_FINDING.get(failure.finding, _DEFAULT_HINT)
             hint = " ".join([*failure.notes, advice]).strip()
             problems.append(Problem(f"{name}: {failure.metric} {failure.summary}", hint))
@@ -117,7 +117,7 @@ def refuse_lost_coverage(
             problems.append(Problem(message, f"Name that too with --metric. {_FORCE_HINT}"))
     else:
         unjudged = [name for name in old.golden.metric_names if name not in checks.metrics]
-        lost = [name for name in unjudged if old.golden.is_ours(name)]
+        lost = [name for name in unjudged if old.golden.is_recorded_by_ci_gen(name)]
         if lost:
             message = f"fewer metrics than the old golden: it also has {', '.join(lost)}"
             problems.append(Problem(message, _FORCE_HINT))
@@ -138,7 +138,9 @@ def _describe_lost_steps(
             series = run.series[metric]
             if before.sampling:
                 series, _ = by_position(series)
-            gap = shortfall(before, series, window(before, rule), rule, Extent(run.last_step))
+            gap = find_missing_values(
+                before, series, judged_keys_of(before, rule), rule, Extent(run.last_step)
+            )
             if gap:
                 _, description = gap
                 messages[metric] = f"fewer {unit} than the old golden: {metric} {description}"
@@ -147,7 +149,7 @@ def _describe_lost_steps(
 
     first_metric, *other_metrics = messages
     if other_metrics:
-        return f"{messages[first_metric]}; likewise {some(other_metrics, 5)}"
+        return f"{messages[first_metric]}; likewise {list_some(other_metrics, 5)}"
     return messages[first_metric]
 
 

@@ -33,7 +33,7 @@ class _Branch(NamedTuple):
     is_default: bool
 
 
-def keep(
+def add_to_history(
     root: Path, setting: Setting, results: Iterable[Result], env: Mapping[str, str], note: Note
 ) -> list[Sample] | None:
     """Add the results to the project's history, and return the samples that were new.

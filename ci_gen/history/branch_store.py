@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.errors import Problem, ServiceError, bad_input
-from ci_gen.base.process import Reply, call
+from ci_gen.base.process import CommandResult, call
 from ci_gen.base.yamlfile import position_of
 from ci_gen.history.git_blobs import BLOBS_PER_CALL, READ_BLOBS, split_blobs
 from ci_gen.history.record import RECORD_NAME
@@ -178,7 +178,9 @@ class BranchStore:
             env[f"GIT_CONFIG_VALUE_{number}"] = header
         return env
 
-    def _try_git(self, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None) -> Reply:
+    def _try_git(
+        self, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None
+    ) -> CommandResult:
         """Run git with the store's credentials, and return its reply even if it failed."""
         full_env = {**os.environ, **self._credentials, "GIT_TERMINAL_PROMPT": "0"}
         full_env.update(env or {})
@@ -187,14 +189,14 @@ class BranchStore:
             timeout = _FIRST_CONTACT_SECONDS
         return call(["git", *arguments], timeout=timeout, cwd=self.root, env=full_env, stdin=stdin)
 
-    def _git(self, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None) -> Reply:
+    def _git(self, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None) -> CommandResult:
         """Run git with the store's credentials, and raise if it fails."""
         reply = self._try_git(*arguments, stdin=stdin, env=env)
         if not reply.ok:
             raise self._error(reply)
         return reply
 
-    def _error(self, reply: Reply, hint: str = "") -> ServiceError:
+    def _error(self, reply: CommandResult, hint: str = "") -> ServiceError:
         """Return the error for a failed git command, quoting the first two lines that are not hints."""
         lines = [line.strip() for line in reply.stderr.splitlines()]
         reasons = [line for line in lines if line and not line.startswith("hint:")]

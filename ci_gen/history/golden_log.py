@@ -13,7 +13,7 @@ from ci_gen.base.files import decode
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.levels import levels, main_level
 from ci_gen.compare.rules import Rule
-from ci_gen.compare.window import window
+from ci_gen.compare.window import judged_keys_of
 from ci_gen.golden.diff import new_reasons
 from ci_gen.golden.read import Golden, parse_golden
 from ci_gen.metrics.series import Series
@@ -87,7 +87,7 @@ class GoldenLog:
         rule = self.rules[metric]
         first = versions[0]
         last = versions[-1]
-        common_keys = [key for key in window(first, rule) if key in last.values]
+        common_keys = [key for key in judged_keys_of(first, rule) if key in last.values]
         if not common_keys:
             return None
         before = main_level(levels(first, rule, common_keys), rule)

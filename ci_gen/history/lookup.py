@@ -38,7 +38,7 @@ class GoodCommit:
     reason: str
 
 
-def background(
+def notes_from_history(
     root: Path,
     setting: Setting,
     results: Iterable[Result],

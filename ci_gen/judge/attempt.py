@@ -12,11 +12,11 @@ from ci_gen.judge.causes import Claim, Rank, strongest
 from ci_gen.judge.confirmation import Confirmation, needs_confirmation, needs_third_run, only_failed_timing
 from ci_gen.judge.crash import AttemptEnding, read_ending
 from ci_gen.judge.log_signatures import Signatures
-from ci_gen.judge.numbers import NO_GOLDEN_REASON, Score, Scorer
 from ci_gen.judge.other_runs import commit_reference, find_divergence
 from ci_gen.judge.output import Repeat, detected_driver, detected_gpus, memory_in_use, read_repeats
 from ci_gen.judge.release_windows import ReleaseProgress, add_window
 from ci_gen.judge.run_status import RunStatus
+from ci_gen.judge.scoring import NO_GOLDEN_REASON, Score, Scorer
 from ci_gen.judge.script_comparison import read_script_failure, score_as_rejected
 from ci_gen.plan.case import TestType
 from ci_gen.plan.spec import JobSpec
@@ -36,7 +36,7 @@ class Judgement:
     score: Score = field(default_factory=Score)
     crash: str | None = None  # how it crashed, even if wrong numbers outrank that as the cause
     is_overwritten: bool = False  # the script left only its last repeat
-    telling_log: Path | None = None  # the log of the first task that failed
+    failed_task_log: Path | None = None  # the log of the first task that failed
     gpus: tuple[str, ...] = ()
     driver: str | None = None
     repeats: tuple[Repeat, ...] = ()  # those that began
@@ -133,7 +133,7 @@ class Judge:
             return None
         return last_status.run.repeat or 1  # A set-up run has repeat 0, and counts as part of the first.
 
-    def of_repeats(self, repeats: tuple[Repeat, ...]) -> Judgement:
+    def judge_repeats(self, repeats: tuple[Repeat, ...]) -> Judgement:
         """Judge the values that an earlier job measured, all of whose runs ended well."""
         score = self._score(repeats)
         claim = strongest([_ENDED_WELL, *self._number_claims(score, _ENDED_WELL, continues=False)])
@@ -250,7 +250,7 @@ class Judge:
             evidence.score,
             crash=crash,
             is_overwritten=any(repeat.is_last_of_several for repeat in evidence.repeats),
-            telling_log=ending.failed_run.first_failed_log if ending.failed_run else None,
+            failed_task_log=ending.failed_run.first_failed_log if ending.failed_run else None,
             gpus=detected_gpus(output, self.spec.job.tasks) or earlier.gpus,
             driver=detected_driver(output, self.spec.job.tasks) or earlier.driver,
             repeats=evidence.repeats,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_gen.clusters.backend import read_note
+from ci_gen.clusters.backend import read_small_file
 from ci_gen.judge.causes import Claim, Rank, strongest
 from ci_gen.judge.log_signatures import Diagnosis, Signatures
 from ci_gen.judge.logs import as_message, tail
@@ -134,7 +134,7 @@ def diagnose(
     if attempt.cause not in (Cause.APPLICATION_ERROR, Cause.HANG):
         return None
     # What the job logged after the launcher began to end it is only noise.
-    noted_size = read_note(folder.log_size_file(attempt.number))
+    noted_size = read_small_file(folder.log_size_file(attempt.number))
     size = int(noted_size) if noted_size else None
     diagnosis = signatures.diagnose(folder.log(attempt.number), size, give_up)
     if not statuses or statuses[-1].is_finished:

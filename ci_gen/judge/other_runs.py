@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.confidence import add_confidence_interval, show_without_judging
-from ci_gen.compare.metric import judge
+from ci_gen.compare.metric import judge_metric
 from ci_gen.compare.reference import Bands, Reference
 from ci_gen.compare.timings import judge_median
 from ci_gen.compare.verdict import Against, MetricVerdict
-from ci_gen.golden.calibrate import GoldenMetric, summarise
+from ci_gen.golden.calibrate import GoldenMetric, calibrate_metric
 from ci_gen.golden.sampling import resample
 from ci_gen.metrics.series import Measurements, Series
 
@@ -72,7 +72,7 @@ def compare_all_repeats(
             verdict = judge_median(name, runs_with_metric, rule, reference)
         else:
             typical_series = _aggregate_metric(name, own_series, checks).series
-            verdict = judge(name, Measurements({name: typical_series}), rule, reference)
+            verdict = judge_metric(name, Measurements({name: typical_series}), rule, reference)
 
         reference_series = _series_of(name, reference.runs)
         if not reference_series:
@@ -119,7 +119,7 @@ def _aggregate_metric(metric: str, runs: Sequence[Series], checks: Checks) -> Go
     rule = checks.rule(metric)
     resampled = resample(metric, runs, replace(rule, precision=None))
     run_names = [f"repeat {number}" for number in range(1, len(runs) + 1)]
-    return summarise(metric, resampled, run_names, rule, checks.approximate)
+    return calibrate_metric(metric, resampled, run_names, rule, checks.approximate)
 
 
 def _speed_and_memory(checks: Checks) -> list[str]:

@@ -10,8 +10,8 @@ from ci_gen.base.errors import InputError
 from ci_gen.judge.logs import read_lines
 from ci_gen.judge.run_status import RunStatus
 from ci_gen.metrics.logged import Ambiguous
-from ci_gen.metrics.read import read_run, sentence
-from ci_gen.metrics.series import Measurements, gathered
+from ci_gen.metrics.read import error_on_one_line, read_run
+from ci_gen.metrics.series import Measurements, with_notes_of
 from ci_gen.plan import megatron
 from ci_gen.plan.case import Case
 from ci_gen.plan.job import Job
@@ -108,7 +108,7 @@ def _read_script_repeat(status: RunStatus, case: Case, index: int, is_only: bool
                     return measured
                 if folder.is_dir():
                     empty_runs.append(measured.values)
-        return Measured(gathered({}, empty_runs), status.is_finished)
+        return Measured(with_notes_of({}, empty_runs), status.is_finished)
 
     if not case.kind.resumes:
         return Repeat(number, read_first_of(megatron.RUN_FOLDERS))
@@ -128,7 +128,7 @@ def _read_metrics(
     except InputError as error:
         if isinstance(error, Ambiguous) and not status.is_finished:
             return Measured(Measurements(), is_finished=False)  # Ranks that were killed can look ambiguous.
-        return Measured(Measurements(), status.is_finished, unreadable=sentence(error))
+        return Measured(Measurements(), status.is_finished, unreadable=error_on_one_line(error))
     return Measured(values, status.is_finished)
 
 

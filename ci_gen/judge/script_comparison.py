@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from ci_gen.compare.reference import Reference
 from ci_gen.judge.log_signatures import Signatures
-from ci_gen.judge.numbers import NO_GOLDEN_REASON, Score
 from ci_gen.judge.run_status import RunStatus
+from ci_gen.judge.scoring import NO_GOLDEN_REASON, Score
 from ci_gen.plan import megatron
 from ci_gen.plan.schedule import Action
 from ci_gen.results.result import Cause

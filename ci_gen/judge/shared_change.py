@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ci_gen.base.errors import shown
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.plan.spec import BASE, JobSpec
 
 
@@ -15,7 +15,7 @@ def describe_shared_change(spec: JobSpec, output: Path) -> str | None:
         return spec.shared_change
 
     if spec.changed_requirements and _installed_packages(output / BASE) == _installed_packages(output):
-        names = some(spec.changed_requirements, 3)
+        names = list_some(spec.changed_requirements, 3)
         return f"{names} changed, but both sides ran with the same packages installed"
 
     listing = output / "shared-files"  # written by the run script
@@ -24,7 +24,7 @@ def describe_shared_change(spec: JobSpec, output: Path) -> str | None:
     files = listing.read_text(errors="replace").splitlines()
     if not files:
         return None
-    names = some([shown(Path(name)) for name in files], 2)
+    names = list_some([shown(Path(name)) for name in files], 2)
     return f"the base wrote {names} outside its copy, and your side may have used that as a cache"
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ci_gen.compare.reference import Reference
-from ci_gen.compare.runs import check_finite, compare
+from ci_gen.compare.runs import compare, judge_alone
 from ci_gen.compare.verdict import Finding, MetricVerdict
 from ci_gen.judge.against import SidesJudge
 from ci_gen.judge.attempt import Judge
@@ -123,7 +123,7 @@ class Stopper:
         new_values = follower.new()
         if not new_values:
             return None
-        for verdict in check_finite(new_values, checks, partial=True).failures:
+        for verdict in judge_alone(new_values, checks, partial=True).failures:
             if verdict.finding is Finding.NOT_FINITE:
                 return verdict
         if not self.fail_fast:
@@ -149,7 +149,7 @@ class Stopper:
     def _judge_partial_run(self, run: Measurements, reference: Reference | None) -> tuple[MetricVerdict, ...]:
         checks = self._head_judge.spec.case.checks
         if reference is None or not reference.exists:
-            return check_finite(run, checks, partial=True).metrics
+            return judge_alone(run, checks, partial=True).metrics
         checks = rules_for_one_repeat(reference, checks)
         return compare(reference, run, checks, partial=True).metrics
 

@@ -16,8 +16,8 @@ from ci_gen.base.job_outputs import FileChanges, JobOutputs
 from ci_gen.base.listing import CodeLocation, Listing, list_code
 from ci_gen.base.process import redirected_output
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.base.text import some
-from ci_gen.clusters.hosts.local import HERE
+from ci_gen.base.text import list_some
+from ci_gen.clusters.hosts.local import THIS_MACHINE
 from ci_gen.plan.change_impact import untested_filter
 from ci_gen.plan.config import Config
 from ci_gen.results.folder import JobFolder
@@ -52,7 +52,7 @@ def fetch_submodules(config: Config) -> None:
     still_missing = _missing_submodules(config, top)
     if still_missing:
         raise bad_input(
-            f"the checkout lacks the submodule {some(still_missing, 3)}, and this job cannot fetch it",
+            f"the checkout lacks the submodule {list_some(still_missing, 3)}, and this job cannot fetch it",
             "Have the CI job fetch it: 'submodules: recursive' for GitHub's checkout, or "
             "GIT_SUBMODULE_STRATEGY on GitLab. If no test uses it, list it in 'untested_paths'.",
         )
@@ -96,7 +96,7 @@ def _unfinished_jobs(results: Path) -> Iterator[tuple[JobFolder, Submission]]:
     """Yield the jobs that run in this checkout under another launcher, or whose launcher was killed."""
     for file in results.glob(f"*/{SUBMISSION_FILE}"):
         try:
-            submission = Submission.read(HERE, file)
+            submission = Submission.read(THIS_MACHINE, file)
         except InputError:
             continue
         if submission and submission.in_checkout_since:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from ci_gen.base.errors import InputError
-from ci_gen.pipelines.long_jobs import long_jobs
-from ci_gen.plan.case_loader import Cases
+from ci_gen.pipelines.long_jobs import find_long_jobs
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
@@ -34,8 +34,8 @@ def estimate_costs(
     if options.against:
         reference_jobs = {}
     else:
-        reference_jobs = long_jobs(jobs, project, options).references
-    cases = Cases(project.config)
+        reference_jobs = find_long_jobs(jobs, project, options).references
+    cases = CaseLoader(project.config)
 
     costs = []
     for job in jobs:
@@ -70,7 +70,7 @@ def _expected_hours(job: Job, runs: Sequence[Job], durations: Durations) -> floa
     return hours
 
 
-def _compares_values(job: Job, cases: Cases, options: RunOptions) -> bool:
+def _compares_values(job: Job, cases: CaseLoader, options: RunOptions) -> bool:
     """Return whether the job compares its values with anything. Assume so if its test cannot be loaded."""
     if job.skip:
         return False

@@ -19,10 +19,10 @@ from ci_gen.base.file_ids import content_id, stamp_of
 from ci_gen.base.job_outputs import SOURCE_SUFFIXES
 from ci_gen.base.limits import MIB
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.clusters.backend import open_backend, read_note
+from ci_gen.clusters.backend import open_backend, read_small_file
 from ci_gen.clusters.containers import is_image_file
 from ci_gen.clusters.hosts.host import Unreachable
-from ci_gen.clusters.hosts.local import HERE
+from ci_gen.clusters.hosts.local import THIS_MACHINE
 from ci_gen.judge.output import detected_driver, detected_gpus
 from ci_gen.plan.case import job_texts
 from ci_gen.plan.change_impact import named_paths
@@ -61,10 +61,10 @@ class EnvironmentInspector:
         is_complete = folder.is_dir() and not python.may_go_unseen and not lacks_report
         gpus = detected_gpus(output, spec.job.tasks)
         environment = Environment(
-            image_id=image_id or read_note(attempt / IMAGE_FILE),
+            image_id=image_id or read_small_file(attempt / IMAGE_FILE),
             gpu=", ".join(gpus) or None,
             driver=detected_driver(output, spec.job.tasks),
-            cpu=read_note(folder / "cpu") or None,
+            cpu=read_small_file(folder / "cpu") or None,
             is_complete=is_complete,
             programs=self._program_ids(spec),
         )
@@ -84,7 +84,7 @@ class EnvironmentInspector:
     def _read_reports(self, folder: Path, pattern: str) -> list[PythonReport]:
         reports = []
         for file in sorted(folder.glob(pattern)):
-            content = HERE.read(file, MIB) or b""
+            content = THIS_MACHINE.read(file, MIB) or b""
             report = self._parse_report(os.fsdecode(content))
             if report:
                 reports.append(report)

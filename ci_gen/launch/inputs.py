@@ -18,7 +18,7 @@ from pathlib import Path
 from ci_gen.base import git
 from ci_gen.base.errors import InputError
 from ci_gen.base.file_ids import content_id
-from ci_gen.base.job_outputs import is_litter
+from ci_gen.base.job_outputs import is_log_or_editor_file
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import short_hash
 from ci_gen.launch.environment import EnvironmentInspector
@@ -26,8 +26,8 @@ from ci_gen.plan.case import job_texts
 from ci_gen.plan.change_impact import ChangeImpact, ImpactReason, Tie
 from ci_gen.plan.digests import rules_digest, settings_digests
 from ci_gen.plan.job import Job
+from ci_gen.plan.job_settings import traits_of
 from ci_gen.plan.options import RunOptions, apply_options, check_clusters
-from ci_gen.plan.resolved import traits_of
 from ci_gen.plan.spec import JobSpec, Resolver
 from ci_gen.results.ci_environment import CiEnvironment
 from ci_gen.results.inputs import (
@@ -133,7 +133,7 @@ class InputPlanner:
         if self.impact.is_golden(name):
             return frozenset()
         is_tracked = name in self.snapshot.files and name not in self.snapshot.untracked
-        if is_litter(name) and not is_tracked:
+        if is_log_or_editor_file(name) and not is_tracked:
             return frozenset({(ImpactReason.NAMED, name)})
         return self.impact.file_ties(name)
 
@@ -307,7 +307,7 @@ class InputPlanner:
 
     def _counts_as_edit(self, untracked_name: str) -> bool:
         """Return whether an untracked file is code, and not a log, an output, a golden or untested."""
-        if is_litter(untracked_name):
+        if is_log_or_editor_file(untracked_name):
             return False
         if self.snapshot.is_job_output(untracked_name, or_likely=True):
             return False

@@ -15,7 +15,7 @@ from ci_gen.base.errors import shown
 from ci_gen.base.files import write_atomic
 from ci_gen.base.listing import CodeLocation
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.clusters.backend import open_backend
 from ci_gen.compare.reference import Reference
 from ci_gen.golden.read import Golden
@@ -24,7 +24,7 @@ from ci_gen.launch.checkout import CheckoutWatcher
 from ci_gen.launch.code_versions import CodeVersions
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.measure import JobRunner
-from ci_gen.launch.notes import before_running
+from ci_gen.launch.notes import settings_warnings
 from ci_gen.launch.result import blank_result, judged_result, outcome_digest, write_result
 from ci_gen.launch.reuse import ReuseCache, has_failed_timing
 from ci_gen.plan import megatron
@@ -37,7 +37,7 @@ from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.results.inputs import PlannedInputs
 from ci_gen.results.records import clear_run_files, keep_latest, prune
 from ci_gen.results.result import Result, Status
-from ci_gen.submit.interface import Attaching, SubmitContext, WarningStatus
+from ci_gen.submit.interface import AttachInputs, SubmitContext, WarningStatus
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Launcher:
         spec = job.spec
         folder = self._archive_latest_record(spec.job.id)
         folder.set_aside()
-        for warning in before_running(spec):
+        for warning in settings_warnings(spec):
             context.on_status(WarningStatus(f"warning: {warning}"))
 
         # This comes before reuse, which would take a stale image's values for those of the new one.
@@ -213,14 +213,14 @@ class Launcher:
         result = self._with_changes(result, changed_inputs, changed_definitions)
         return _Verdict(result, last)
 
-    def _attach_inputs(self, job: PlannedJob, image_id: str | None) -> Attaching:
+    def _attach_inputs(self, job: PlannedJob, image_id: str | None) -> AttachInputs:
         """Return what the attempt loop needs to decide whether to attach to a job that is still submitted."""
         inputs = replace(job.inputs.inputs, environment=Environment(image_id))
 
         def read_environment(attempt: Path) -> Environment:
             return self.planner.inspector.read_attempt(job.spec, attempt, image_id=None)
 
-        return Attaching(replace(job.inputs, inputs=inputs), read_environment)
+        return AttachInputs(replace(job.inputs, inputs=inputs), read_environment)
 
     def _files_edited_meanwhile(self, job: PlannedJob, changed_definitions: Sequence[Path]) -> list[str]:
         """Return the files that the job could read, and that were edited after the snapshot was taken."""
@@ -243,7 +243,7 @@ class Launcher:
             notes.append(f"{shown(path)} changed while the job ran. If the job did that, restore it")
         if changed_inputs and not self.planner.is_in_ci:
             notes.append(
-                f"{some(changed_inputs, 3)} changed while the job ran, so its values cannot be accepted "
+                f"{list_some(changed_inputs, 3)} changed while the job ran, so its values cannot be accepted "
                 "or reused. If the job itself writes a file, add that to .gitignore"
             )
             result = replace(result, dirty=True, accept=None)

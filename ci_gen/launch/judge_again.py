@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ci_gen.base.errors import InputError, bad_input
 from ci_gen.base.files import read_text
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.judge.attempt import Judgement
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.job import Launcher, PlannedJob
@@ -99,7 +99,7 @@ def _why_not_matching(
     if not _had_options(result, options, base):
         return f"its last run had other options: {result.reproduce}"
     if result.was_edited_meanwhile:
-        return f"{some(result.changed_while_running, 3)} changed during its last run"
+        return f"{list_some(result.changed_while_running, 3)} changed during its last run"
     changes = planner.differences_from_now(result)
     if changes:
         return f"its last run had other inputs; what changed: {changes}"

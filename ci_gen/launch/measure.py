@@ -20,9 +20,9 @@ from ci_gen.launch.stored_values import StoredValues
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause, Result
-from ci_gen.runscript.in_copy import run_script
+from ci_gen.runscript.job_script import run_script
 from ci_gen.submit.attempts import run_attempts
-from ci_gen.submit.interface import Attaching, SubmitContext, Workload
+from ci_gen.submit.interface import AttachInputs, SubmitContext, Workload
 
 
 def workload_of(spec: JobSpec, versions: CodeVersions | None = None) -> Workload:
@@ -44,7 +44,7 @@ class JobRunner:
     context: SubmitContext
     versions: CodeVersions
 
-    def run(self, attaching: Attaching) -> list[Judgement]:
+    def run(self, attaching: AttachInputs) -> list[Judgement]:
         """Run the job, after the one that SAME_AS names, and return each attempt's judgement."""
         reference = self.reference
         same_as = self.spec.same_as
@@ -62,7 +62,7 @@ class JobRunner:
     def judge_stored_values(self, values: StoredValues) -> Judgement:
         """Judge the values that an earlier run measured."""
         repeats = values.repeats(self.spec.case.checks)
-        return self._plain_judge(self.spec).of_repeats(repeats)
+        return self._plain_judge(self.spec).judge_repeats(repeats)
 
     def judge_files(self, old: Result, folder: JobFolder) -> list[Judgement]:
         """Judge the files that the attempts of an earlier result left in this folder."""
@@ -81,7 +81,7 @@ class JobRunner:
         judgements = []
         previous = None
         for attempt in old.attempts:
-            if attempt.cause.is_of_the_numbers:
+            if attempt.cause.is_failed_check:
                 # The run itself ended well, and only the old verdict failed it.
                 attempt = replace(attempt, cause=Cause.COMPLETED, detail="")
             judgement = judge(attempt, folder, previous)
@@ -92,7 +92,7 @@ class JobRunner:
         return judgements
 
     def _run_attempts(
-        self, spec: JobSpec, judge: Judge | SidesJudge, attaching: Attaching
+        self, spec: JobSpec, judge: Judge | SidesJudge, attaching: AttachInputs
     ) -> list[Judgement]:
         """Submit `spec`, which is this job or its reference, under this job's id until it is decided."""
         workload = replace(

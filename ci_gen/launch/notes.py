@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
 from ci_gen.golden.read import Golden
 from ci_gen.judge.attempt import Judgement
 from ci_gen.plan.case import Case, TestType
 from ci_gen.plan.spec import JobSpec
-from ci_gen.reports.escaping import duration, gpu_hours
+from ci_gen.reports.escaping import format_gpu_hours, format_seconds
 from ci_gen.results.environment import Environment, environment_changes
 from ci_gen.results.result import Cause
 
@@ -20,7 +20,7 @@ _MAX_LISTED_CHANGES = 12
 _MENTIONS_GPU = re.compile(r"\b(CUDA|GPUs?|NVIDIA)\b", re.IGNORECASE)
 
 
-def before_running(spec: JobSpec) -> Iterator[str]:
+def settings_warnings(spec: JobSpec) -> Iterator[str]:
     """Yield the warnings that follow from the job's settings alone."""
     case = spec.case
     yield from spec.notes
@@ -72,10 +72,10 @@ def _confirmation_notes(spec: JobSpec, judgement: Judgement) -> Iterator[str]:
         yield f"the failure of {confirmation.metric} is not confirmed by further runs"
         return
 
-    cost = duration(confirmation.seconds)
+    cost = format_seconds(confirmation.seconds)
     gpus = spec.job.nodes * spec.job.gpus
     if gpus:
-        cost += f" ({gpu_hours(gpus * confirmation.seconds / 3600)})"
+        cost += f" ({format_gpu_hours(gpus * confirmation.seconds / 3600)})"
     if all_repeats == 2 and judgement.attempt.cause is Cause.WRONG_NUMBERS:
         outcome = "Both runs failed"
     else:
@@ -154,7 +154,7 @@ def _reference_notes(spec: JobSpec, judgement: Judgement) -> Iterator[str]:
 def _acceptance_notes(spec: JobSpec, judgement: Judgement) -> Iterator[str]:
     """Yield notes on what stands in the way of accepting the job's values."""
     cause = judgement.attempt.cause
-    if judgement.crash and cause.is_of_the_numbers and not judgement.score.complete:
+    if judgement.crash and cause.is_failed_check and not judgement.score.complete:
         yield f"it also crashed: {judgement.crash}"
     if judgement.is_stopped:
         note = "a run that was cut short cannot be accepted"
@@ -209,7 +209,7 @@ def environment_notes(
         changes += environment_changes(Environment.from_provenance(origin), environment)
     if changes:
         distinct_changes = dict.fromkeys(changes)
-        yield f"changed since the golden was recorded: {some(distinct_changes, _MAX_LISTED_CHANGES)}"
+        yield f"changed since the golden was recorded: {list_some(distinct_changes, _MAX_LISTED_CHANGES)}"
 
 
 def _failed_metrics(judgement: Judgement) -> Iterator[MetricVerdict]:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ci_gen.base import git
 from ci_gen.base.file_ids import ContentIds, Stamp, content_id, stamp_of
-from ci_gen.base.job_outputs import SOURCE_SUFFIXES, FileChanges, is_litter
+from ci_gen.base.job_outputs import SOURCE_SUFFIXES, FileChanges, is_log_or_editor_file
 from ci_gen.base.text import short_hash
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.plan.case import job_texts
@@ -208,7 +208,7 @@ class OtherFiles:
             if stamp is None:  # It is a folder, or it is missing.
                 pending += _children(path)
                 continue
-            if name not in self._snapshot.stamps and (path in named_paths or not is_litter(name)):
+            if name not in self._snapshot.stamps and (path in named_paths or not is_log_or_editor_file(name)):
                 yield name, stamp
             if os.path.islink(path):
                 pending.append(os.path.realpath(path))

@@ -23,12 +23,12 @@ from ci_gen.launch.checkout import take_snapshot
 from ci_gen.launch.code_versions import CodeVersions
 from ci_gen.launch.measure import workload_of
 from ci_gen.metrics.series import Measurements
-from ci_gen.plan.at_commit import ProjectAtCommit, open_commit
 from ci_gen.plan.job import Job
+from ci_gen.plan.job_at_commit import at_commit, spec_against_commit, spec_of_working_tree
 from ci_gen.plan.options import RunOptions
-from ci_gen.plan.other_commit import against_commit, at_commit, beside_commit
 from ci_gen.plan.private_copy import CodePaths
 from ci_gen.plan.project import Project
+from ci_gen.plan.project_at_commit import ProjectAtCommit, open_commit
 from ci_gen.plan.spec import JobSpec, Resolver, Tracing, in_own_copy, needs_own_copy
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import run_id
@@ -113,7 +113,7 @@ def resolve_jobs(
         if commit and probe:
             spec = _probe_spec(todays_spec, commit, resolver, probe)
         elif commit and not todays_spec.case.not_compared:
-            spec = against_commit(todays_spec, commit, resolver)
+            spec = spec_against_commit(todays_spec, commit, resolver)
         if any(needs_own_copy(submitted) for submitted in spec.with_reference):
             spec = in_own_copy(spec, code_paths())
 
@@ -144,7 +144,7 @@ def _probe_spec(
 ) -> JobSpec:
     """Return the spec of the job as the probe asks for it: in a copy of the commit or of the working tree."""
     if probe.is_of_working_tree:
-        spec = beside_commit(todays_spec, commit, resolver)
+        spec = spec_of_working_tree(todays_spec, commit, resolver)
     else:
         spec = at_commit(todays_spec, commit, resolver, probe.as_today)
     spec = replace(spec, tracing=probe.tracing)
@@ -164,7 +164,7 @@ def _render_request(spec: JobSpec, folder: JobFolder, context: SubmitContext) ->
     return "\n".join(requests)
 
 
-def check_hosts(specs: Sequence[JobSpec]) -> None:
+def check_scripts_have_containers(specs: Sequence[JobSpec]) -> None:
     """Raise if a job's script was written for a container, but would run directly on a machine."""
     problems = []
     for spec in specs:
@@ -179,7 +179,7 @@ def _missing_container_problem(spec: JobSpec) -> Problem:
     job = spec.job
     message = (
         f"the script of {job.id} was written for a container, and would alter this machine: "
-        f"{job.recipe.container_sign}"
+        f"{job.recipe.container_evidence}"
     )
     hint = (
         f"Give the job an image, and cluster '{spec.cluster.name}' a 'container'. If the machine is "
@@ -188,7 +188,7 @@ def _missing_container_problem(spec: JobSpec) -> Problem:
     return Problem(message, hint, position_of(job.recipe.script) or job.source)
 
 
-def golden_of(spec: JobSpec) -> Golden | None:
+def read_golden_of(spec: JobSpec) -> Golden | None:
     """Return the job's golden, or None if it has none. Raise for whatever would keep it from being judged."""
     case = spec.case
     case.check_metrics()

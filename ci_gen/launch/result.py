@@ -18,13 +18,13 @@ from ci_gen.judge.confirmation import typical_runs
 from ci_gen.judge.logs import failure_excerpt
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.measure import JobRunner
-from ci_gen.launch.notes import before_running, environment_notes, outcome_notes, retry_notes
+from ci_gen.launch.notes import environment_notes, outcome_notes, retry_notes, settings_warnings
 from ci_gen.launch.redact import without_secrets
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.case import TestType
 from ci_gen.plan.job import Job
+from ci_gen.plan.job_settings import traits_of
 from ci_gen.plan.options import RunOptions, launch_arguments
-from ci_gen.plan.resolved import traits_of
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.environment import Environment
 from ci_gen.results.folder import JobFolder
@@ -84,7 +84,7 @@ def judged_result(
     notes = [
         *retry_notes(spec, judgements),
         *last.score.notes,
-        *before_running(spec),
+        *settings_warnings(spec),
         *outcome_notes(spec, last),
     ]
     if status is Status.PASSED:
@@ -94,7 +94,7 @@ def judged_result(
     else:
         reason = last.attempt.detail or last.attempt.cause.words
         n_repeat = spec.schedule.n_repeat
-        log_tail = failure_excerpt(last.telling_log or runner.folder.log(last.attempt.number))
+        log_tail = failure_excerpt(last.failed_task_log or runner.folder.log(last.attempt.number))
         if golden:
             notes += environment_notes(golden, spec, last, environment)
 
@@ -160,7 +160,7 @@ def write_result(result: Result, judgement: Judgement, runner: JobRunner) -> Res
 
 
 def _status_of(cause: Cause) -> Status:
-    if cause.is_of_the_numbers:
+    if cause.is_failed_check:
         return Status.FAILED
     if cause.is_cluster_fault:
         return Status.CLUSTER_FAULT

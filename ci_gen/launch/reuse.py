@@ -23,7 +23,7 @@ from ci_gen.base.errors import InputError
 from ci_gen.base.file_ids import Stamp
 from ci_gen.base.files import read_text, write_atomic
 from ci_gen.base.records import from_json, to_json
-from ci_gen.base.text import short_hash, some
+from ci_gen.base.text import list_some, short_hash
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.verdict import Finding, Verdict
 from ci_gen.judge.attempt import Judgement
@@ -32,7 +32,7 @@ from ci_gen.launch.other_files import OtherFiles, TooManyFiles
 from ci_gen.launch.redact import without_secrets
 from ci_gen.launch.stored_values import StoredValues
 from ci_gen.plan.case import TestType
-from ci_gen.plan.config import Reuse
+from ci_gen.plan.config import ReuseSettings
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.ci_environment import CiEnvironment
 from ci_gen.results.environment import Environment
@@ -71,7 +71,7 @@ class ReuseCache:
     """The folder of stored values, as one command uses it. If it is unreachable, no verdict changes."""
 
     def __init__(
-        self, settings: Reuse, planner: InputPlanner, specs: Sequence[JobSpec], env: Mapping[str, str]
+        self, settings: ReuseSettings, planner: InputPlanner, specs: Sequence[JobSpec], env: Mapping[str, str]
     ) -> None:
         self._settings = settings
         self._planner = planner
@@ -216,9 +216,7 @@ class ReuseCache:
             libraries = self._other_files.libraries(spec, result.environment, refresh=True)
         edits += [name for name, stamp in libraries.items() if stamp.changed > self._began_ns]
         if edits:
-            return (
-                f"{some(edits, 3)} changed while it ran; list a file that no test reads in 'untested_paths'"
-            )
+            return f"{list_some(edits, 3)} changed while it ran; list a file that no test reads in 'untested_paths'"
 
         entry = ReuseEntry(
             run=result.run,

@@ -26,9 +26,9 @@ from ci_gen.launch.resolve import (
     ProbeRequest,
     ResolvedJob,
     base_commit,
-    check_hosts,
-    golden_of,
+    check_scripts_have_containers,
     new_context,
+    read_golden_of,
     resolve_jobs,
 )
 from ci_gen.launch.reuse import ReuseCache
@@ -144,7 +144,7 @@ class _Batch:
         except Interrupted:
             return self._outcomes
         if not self._judges_again:
-            check_hosts([job.spec for job in resolved])
+            check_scripts_have_containers([job.spec for job in resolved])
         planned = _plan_jobs(resolved, planner, self._probe)
 
         specs = [job.spec for job in planned]
@@ -299,7 +299,7 @@ class _Batch:
                 return judge_again(job, self._records_to_judge[job_id], launcher, context)
             return launcher.launch(job, context, on_run_ended)
         except CiGenError as error:
-            JobFolder.of(launcher.results, job_id).restore_red()
+            JobFolder.of(launcher.results, job_id).restore_failed_result()
             return error
         except BaseException:
             self._stop.set()  # so that no job outlives the command
@@ -318,7 +318,7 @@ def _plan_jobs(
     for job in resolved:
         spec = job.spec
         try:
-            golden = golden_of(spec)
+            golden = read_golden_of(spec)
         except InputError as error:
             problems += error.problems
             continue

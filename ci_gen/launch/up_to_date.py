@@ -10,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, shown
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.compare.runs import compare
 from ci_gen.launch.inputs import InputPlanner
-from ci_gen.launch.resolve import golden_of
+from ci_gen.launch.resolve import read_golden_of
 from ci_gen.metrics.read import read_measurements
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.collect import folder_of
@@ -24,7 +24,7 @@ from ci_gen.results.result import Cause, Result, Status
 logger = logging.getLogger(__name__)
 
 
-def as_of_now(
+def results_for_working_tree(
     results: Sequence[Result], results_folder: Path, planner: InputPlanner, has_faults: bool
 ) -> list[Result]:
     """Return, for each job's latest result, the result that stands for the working tree.
@@ -39,11 +39,11 @@ def as_of_now(
         checked.append(_with_todays_quarantine(current, planner))
     if planner.is_in_ci and planner.snapshot.commit is None:
         # Without git, the results could not be compared with this checkout.
-        return as_of_newest(checked)
+        return results_for_newest_code(checked)
     return checked
 
 
-def as_of_newest(results: Sequence[Result]) -> list[Result]:
+def results_for_newest_code(results: Sequence[Result]) -> list[Result]:
     """Mark the passes that ran other code than the newest result, for a report with no project at hand."""
     results_with_inputs = [result for result in results if result.job_inputs]
     if not results_with_inputs:
@@ -63,7 +63,7 @@ def matches_todays_golden(record: Record, spec: JobSpec) -> bool:
     """Return whether the record's values pass against the job's golden as it is now."""
     checks = spec.case.checks
     try:
-        golden = golden_of(spec)
+        golden = read_golden_of(spec)
         if golden is None or not record.result.candidates:
             return False
         reference = golden.reference(checks.metrics)
@@ -155,7 +155,7 @@ def _why_out_of_date(record: Record, planner: InputPlanner) -> str | None:
     """Return why a pass no longer stands, or None if it does."""
     result = record.result
     if result.was_edited_meanwhile:
-        return f"{some(result.changed_while_running, 3)} changed while it ran"
+        return f"{list_some(result.changed_while_running, 3)} changed while it ran"
 
     changes = planner.differences_from_now(result)
     if changes:

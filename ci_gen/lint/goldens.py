@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ci_gen.base.errors import InputError, Position, Problem
-from ci_gen.compare.noise_band import too_wide
+from ci_gen.compare.noise_band import excessive_width
 from ci_gen.compare.wording import percent
 from ci_gen.golden.read import Golden, has_platform, load_golden, missing_metrics, needs_calibration
 from ci_gen.lint.codes import LintCode, LintFinding, as_findings
@@ -76,7 +76,7 @@ def _metric_findings(
     """Yield a finding if the metric's noise band is too wide to be of use, or if it has no values."""
     rule = case.checks.rule(metric)
     if rule.golden:
-        width = too_wide(golden.band_for(metric, rule), series, rule)
+        width = excessive_width(golden.band_for(metric, rule), series, rule)
         if width:
             message = f"the noise band of {metric} is {percent(width)} wide, and will miss most bugs"
             hint = "Find out why the runs differ. Then run several repeats, and accept the job by its id."

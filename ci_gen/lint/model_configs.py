@@ -8,14 +8,14 @@ from pathlib import Path
 from ci_gen.base.errors import InputError, Problem
 from ci_gen.base.yamlfile import key_of, position_of
 from ci_gen.lint.codes import LintCode, LintFinding, as_findings
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.layers import section
 from ci_gen.plan.model_config import ModelConfig
 
 _MAX_QUOTED_LENGTH = 40
 
 
-def model_config_findings(path: Path, cases: Cases, read_by_script: bool) -> Iterator[LintFinding]:
+def model_config_findings(path: Path, cases: CaseLoader, read_by_script: bool) -> Iterator[LintFinding]:
     """Yield a finding if the model config is invalid, gives a key two values, or sets the repeats."""
     try:
         model_config = cases.model_config(path, read_by_script)

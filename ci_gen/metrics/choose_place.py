@@ -12,7 +12,7 @@ from ci_gen.metrics.hints import path_setting
 from ci_gen.metrics.logged import Ambiguous, phase_in
 from ci_gen.metrics.places import Place, SourcePriority
 from ci_gen.metrics.ranks import describe_keys, disagreeing_keys
-from ci_gen.metrics.series import Measurements, Series, gathered, is_finite
+from ci_gen.metrics.series import Measurements, Series, is_finite, with_notes_of
 from ci_gen.metrics.source import Source
 
 
@@ -147,7 +147,7 @@ def _to_measurements(
     """Return the chosen series with the notes of all places. Metrics that were not chosen become `others`."""
     series = {name: candidate.series for name, candidate in chosen.items()}
     sources = {name: contents[candidate.place].sources[name] for name, candidate in chosen.items()}
-    run = gathered(series, contents.values(), warnings)
+    run = with_notes_of(series, contents.values(), warnings)
 
     others = list(run.others)
     for content in contents.values():

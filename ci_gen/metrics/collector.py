@@ -10,13 +10,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ci_gen.base.errors import Position, bad_input
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.metrics.fields import RowSelector
 from ci_gen.metrics.logged import NO_CONTEXT, Ambiguous, Logged, RowContext, role_of
 from ci_gen.metrics.ranks import describe_keys
+from ci_gen.metrics.repeated_steps import IN_ORDER_HINT, RestartEvidence, series_by_step
 from ci_gen.metrics.series import Key, Measurements, Series, is_finite
 from ci_gen.metrics.source import IN_ORDER, Source, Traits
-from ci_gen.metrics.steps import IN_ORDER_HINT, RestartEvidence, series_by_step
 from ci_gen.metrics.units import to_most_common_unit
 from ci_gen.metrics.unstepped import series_by_label, series_in_order
 
@@ -369,7 +369,7 @@ class Collector:
                 descriptions.append(f"'{name}'")
             else:
                 descriptions.append(f"'{name}' {describe_keys([key])}")
-        return f"NaN or infinity in what is not judged: {some(descriptions, 5)}"
+        return f"NaN or infinity in what is not judged: {list_some(descriptions, 5)}"
 
     def _reader_warnings(self) -> list[str]:
         warnings = []

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ci_gen.base.errors import Position, bad_input, suggest
-from ci_gen.base.text import matches, some
+from ci_gen.base.text import list_some, matches
 from ci_gen.metrics.source import Source
 
 # The names that mark a field as the step or the label, in order of preference. Case does not matter.
@@ -170,7 +170,7 @@ class RowSelector:
             return
         for name, values in self._values_of_where_fields.items():
             if values:
-                yield f"no row matches 'where'. The values of '{name}' are {some(values, 8)}."
+                yield f"no row matches 'where'. The values of '{name}' are {list_some(values, 8)}."
             else:
                 hint = suggest(name, self._field_names, "The rows have")
                 yield f"no row has the field '{name}' of 'where'. {hint}"

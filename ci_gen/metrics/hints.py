@@ -14,7 +14,7 @@ from pathlib import Path
 from ci_gen.base import limits
 from ci_gen.base.errors import InputError, shown
 from ci_gen.base.plugins import PluginError
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.metrics.cursor import Cursor
 from ci_gen.metrics.formats import wandb
 from ci_gen.metrics.formats.registry import load_all_plugins
@@ -98,7 +98,7 @@ def _candidate_files(folder: Path) -> Iterator[Path]:
 
 def _source_hints(source: Source, logs: Sequence[Path], paths_read: Set[Path]) -> Iterator[str]:
     """Yield the reason why METRIC_SOURCE gave nothing at all."""
-    files = some(map(shown, sorted(paths_read)), 2)
+    files = list_some(map(shown, sorted(paths_read)), 2)
     if source.path and not paths_read:
         yield f"The path '{source.path}' of METRIC_SOURCE matches no file of metrics."
     elif reads_logs(source) and not logs:
@@ -141,7 +141,7 @@ def _file_hints(
         setting = path_setting(path, folder)
         if is_log:
             setting = f"'METRIC_SOURCE: {{format: {log_formats[0].name}}}'."
-        text = f"{shown(path)} has {some(names, 6)}. To read it, add {setting}"
+        text = f"{shown(path)} has {list_some(names, 6)}. To read it, add {setting}"
         yield _Hint(text, has_missing_metric=bool(missing_here))
     elif is_log and not source.patterns:
         yield from _printed_loss_hints(path)

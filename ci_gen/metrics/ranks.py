@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from ci_gen.base.errors import bad_input
-from ci_gen.base.text import more, some
+from ci_gen.base.text import and_n_more, list_some
 from ci_gen.metrics.logged import Ambiguous
-from ci_gen.metrics.series import Key, Measurements, Precision, Series, Value, gathered, is_finite
+from ci_gen.metrics.series import Key, Measurements, Precision, Series, Value, is_finite, with_notes_of
 from ci_gen.metrics.source import Source, Traits
 from ci_gen.metrics.units import in_unit
 
@@ -83,7 +83,7 @@ def merge_rank_files(files: Mapping[str, Measurements], source: Source, are_logs
             for task in placeholders:
                 del series_by_file[task]
             if placeholders:
-                tasks = some(placeholders, 3)
+                tasks = list_some(placeholders, 3)
                 warnings.append(f"'{name}' never changes in {tasks}, so it was left out as a placeholder")
 
         if len(series_by_file) == 1:
@@ -94,8 +94,8 @@ def merge_rank_files(files: Mapping[str, Measurements], source: Source, are_logs
         if notes and not are_logs:
             _refuse_different_subjects(name, {file: files[file] for file in series_by_file})
         for note in notes:
-            warnings.append(f"{some(series_by_file, 3)}: {note}")
-    return gathered(merged, files.values(), warnings)
+            warnings.append(f"{list_some(series_by_file, 3)}: {note}")
+    return with_notes_of(merged, files.values(), warnings)
 
 
 def _group_by_metric(files: Mapping[str, Measurements]) -> dict[str, dict[str, Series]]:
@@ -140,12 +140,12 @@ def _merge_series(
     if label_count == 0:
         values_by_key = dict(sorted(values_by_key.items()))
     elif label_count < len(values_by_key):
-        raise bad_input(f"'{name}' has steps in only some of {some(series_by_file, 3)}", _NAME_ONE_FILE)
+        raise bad_input(f"'{name}' has steps in only some of {list_some(series_by_file, 3)}", _NAME_ONE_FILE)
 
     conflicts = [values for values in values_by_key.values() if differ(values)]
     for values in conflicts:
         if not all(isinstance(value, (float, int)) for value in values):
-            raise bad_input(f"'{name}' differs between {some(series_by_file, 3)}", _NAME_ONE_FILE)
+            raise bad_input(f"'{name}' differs between {list_some(series_by_file, 3)}", _NAME_ONE_FILE)
 
     merged, notes = merge_ranks(name, values_by_key, traits)
 
@@ -202,8 +202,8 @@ def differ(values: Sequence[Value]) -> bool:
 def describe_keys(keys: Sequence[Key]) -> str:
     """Return a phrase such as "at step 3 and 2 more" or "at 'decode'"."""
     if isinstance(keys[0], int):
-        return f"at step {keys[0]}{more(keys, 1)}"
-    return f"at '{keys[0]}'{more(keys, 1)}"
+        return f"at step {keys[0]}{and_n_more(keys, 1)}"
+    return f"at '{keys[0]}'{and_n_more(keys, 1)}"
 
 
 def disagreeing_keys(first: Series, second: Series) -> list[Key]:

@@ -189,8 +189,10 @@ def _read_rank(folder: Path, places: list[Place], source: Source, read_file: Fil
             errors[place] = error
 
     chosen = choose_metrics(folder, places, contents, errors, source)
-    run = replace(chosen.run, skipped=(*chosen.run.skipped, *map(sentence, chosen.irrelevant_errors)))
-    unreadable = [sentence(error) for error in chosen.relevant_errors]
+    run = replace(
+        chosen.run, skipped=(*chosen.run.skipped, *map(error_on_one_line, chosen.irrelevant_errors))
+    )
+    unreadable = [error_on_one_line(error) for error in chosen.relevant_errors]
     if run.has_all(source.metrics):
         return replace(run, warnings=(*run.warnings, *unreadable))
     return replace(run, hints=(*run.hints, *unreadable))
@@ -210,7 +212,7 @@ def refuse_ambiguous(run: Measurements) -> None:
         raise InputError(first_problem)
 
 
-def sentence(error: InputError) -> str:
+def error_on_one_line(error: InputError) -> str:
     """Return an error's message and its hint on one line."""
     text = str(error).replace("\n", ".\n", 1)
     return " ".join(text.split())

@@ -174,7 +174,7 @@ def is_finite(value: Value) -> bool:
     return all(map(is_finite, experts_of_all_layers))
 
 
-def gathered(
+def with_notes_of(
     series: Mapping[str, Series], parts: Collection[Measurements], warnings: Iterable[str] = ()
 ) -> Measurements:
     """Return measurements of these series, with the warnings, hints and other notes of all the parts."""
@@ -221,7 +221,7 @@ def join(windows: Sequence[Measurements]) -> Measurements:
             joined[name] = _continue_series(earlier, later)
             if _has_changed_a_value(earlier, joined[name]):
                 warnings.append(_overlap_warning(name, later))
-    return gathered(joined, windows, dict.fromkeys(warnings))
+    return with_notes_of(joined, windows, dict.fromkeys(warnings))
 
 
 def _continue_series(earlier: Series, later: Series) -> Series:

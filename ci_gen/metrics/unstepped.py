@@ -6,12 +6,12 @@ import math
 import statistics
 from collections.abc import Callable
 
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.metrics.logged import PHASE_OF_LINE, Ambiguous, Logged, RowContext, differing_tags
 from ci_gen.metrics.ranks import describe_keys, differ, mean, merge_ranks
+from ci_gen.metrics.repeated_steps import IN_ORDER_HINT
 from ci_gen.metrics.series import WHOLE_RUN, Key, Series
 from ci_gen.metrics.source import IN_ORDER, Source, Traits
-from ci_gen.metrics.steps import IN_ORDER_HINT
 
 _STATISTICS: dict[str, Callable[[list[float]], float]] = {
     "highest": max,
@@ -93,7 +93,7 @@ def _refuse_different_rows(name: str, label: str, contexts: list[RowContext], so
     label_fields = source.label or ("label",)
     suggested_fields = ", ".join([*label_fields, *tags])
     raise Ambiguous(
-        f"'{name}' has several values at '{label}', from rows that differ in '{tag}' ({some(tags[tag], 4)})",
+        f"'{name}' has several values at '{label}', from rows that differ in '{tag}' ({list_some(tags[tag], 4)})",
         f"To judge each, add 'METRIC_SOURCE: {{label: [{suggested_fields}]}}'. 'where' keeps only some rows.",
     )
 
@@ -107,13 +107,13 @@ def _refuse_different_benchmarks(name: str, contexts: list[RowContext]) -> None:
     if tag == PHASE_OF_LINE:
         raise _different_lines_error(name, tags[tag])
     raise Ambiguous(
-        f"the values of '{name}' have no step, and their rows differ in '{tag}' ({some(tags[tag], 3)})",
+        f"the values of '{name}' have no step, and their rows differ in '{tag}' ({list_some(tags[tag], 3)})",
         f"To judge each row alone, add 'METRIC_SOURCE: {{label: {tag}}}'. {IN_ORDER_HINT}",
     )
 
 
 def _different_lines_error(name: str, phases: list[str]) -> Ambiguous:
     return Ambiguous(
-        f"the values of '{name}' come from different sorts of lines ({some(phases, 4)})",
+        f"the values of '{name}' come from different sorts of lines ({list_some(phases, 4)})",
         "Make the pattern match one sort. To judge another too, add a pattern with other group names.",
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ci_gen.base.errors import Problem, bad_input
 from ci_gen.clusters.settings import Cluster
-from ci_gen.pipelines.request import Request
+from ci_gen.pipelines.request import PipelineRequest
 from ci_gen.pipelines.settings import RunnerSettings
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import REPEATS_TO_DECIDE, RunOptions, apply_options, cluster_of, launch_arguments
@@ -30,7 +30,7 @@ class CiJob:
     is_release: bool
 
 
-def plan_ci_jobs(request: Request, runners: RunnerSettings) -> list[CiJob]:
+def plan_ci_jobs(request: PipelineRequest, runners: RunnerSettings) -> list[CiJob]:
     """Return a CI job for each requested job.
 
     They are sorted by id, so that moving a row in a recipe does not change the pipeline.
@@ -72,7 +72,7 @@ def _check_ids(jobs: Sequence[Job]) -> None:
             raise bad_input(message, "Remove it from the name.", job.source)
 
 
-def _skipped_ci_job(job: Job, request: Request, runners: RunnerSettings) -> CiJob:
+def _skipped_ci_job(job: Job, request: PipelineRequest, runners: RunnerSettings) -> CiJob:
     """Return a CI job that only reports that its job is skipped."""
     return CiJob(
         job=job,
@@ -85,7 +85,7 @@ def _skipped_ci_job(job: Job, request: Request, runners: RunnerSettings) -> CiJo
 
 
 def _running_ci_job(
-    job: Job, request: Request, runners: RunnerSettings, options_by_cluster: dict[str, RunOptions]
+    job: Job, request: PipelineRequest, runners: RunnerSettings, options_by_cluster: dict[str, RunOptions]
 ) -> CiJob:
     """Return a CI job with enough time for the worst case of its job, and of its SAME_AS reference."""
     config = request.project.config

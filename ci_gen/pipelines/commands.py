@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from ci_gen.pipelines.project_paths import ProjectPaths
-from ci_gen.pipelines.request import Request
+from ci_gen.pipelines.request import PipelineRequest
 from ci_gen.plan.job import Job
 
 REPORT_PAGE = "report.html"
@@ -56,7 +56,7 @@ def literal_glob(job_id: str) -> str:
     return job_id.replace("[", "[[]").replace("*", "[*]").replace("?", "[?]")
 
 
-def report_command(jobs: Iterable[Job], request: Request) -> str:
+def report_command(jobs: Iterable[Job], request: PipelineRequest) -> str:
     """Return the report job's script. It also adds the results to the history, if the project keeps one.
 
     The planned ids are piped to `ci-gen report`, so that a job that left no result fails the report.

@@ -11,7 +11,7 @@ from ci_gen.base.errors import bad_input
 from ci_gen.pipelines import commands
 from ci_gen.pipelines.ci_jobs import CLEAN_UP_MINUTES, CiJob, plan_ci_jobs, time_limit_warnings
 from ci_gen.pipelines.project_paths import empty_folder_warning
-from ci_gen.pipelines.request import GeneratedPipeline, Request
+from ci_gen.pipelines.request import GeneratedPipeline, PipelineRequest
 from ci_gen.pipelines.settings import github_runners
 from ci_gen.results.collect import ARTIFACT_PREFIX
 from ci_gen.results.names import folder_name
@@ -24,7 +24,7 @@ _MAX_VARIABLE_BYTES = 128 * 1024 - 32
 _SPLIT_HINT = "Split it with --shard K/N, one workflow for each part."
 
 
-def github_matrix(request: Request) -> GeneratedPipeline:
+def github_matrix(request: PipelineRequest) -> GeneratedPipeline:
     """Return the matrix as JSON, with the plan job's step outputs. Raise if it is too large for GitHub."""
     config = request.project.config
     _check_job_count(len(request.jobs))
@@ -48,7 +48,7 @@ def _check_job_count(count: int) -> None:
         raise bad_input(message, f"{_SPLIT_HINT} It takes at least {shards}.")
 
 
-def _matrix_entry(ci_job: CiJob, request: Request) -> dict[str, Any]:
+def _matrix_entry(ci_job: CiJob, request: PipelineRequest) -> dict[str, Any]:
     """Return the values that the workflow's test job reads as `matrix.NAME`."""
     job = ci_job.job
     paths = request.paths
@@ -100,7 +100,7 @@ def _readable_matrix(entries: Sequence[str]) -> str:
     return '{"include": [\n' + ",\n".join(entries) + "\n]}"
 
 
-def _step_outputs(request: Request, ci_jobs: Sequence[CiJob], entries: Sequence[str]) -> str:
+def _step_outputs(request: PipelineRequest, ci_jobs: Sequence[CiJob], entries: Sequence[str]) -> str:
     """Return the text for $GITHUB_OUTPUT. Raise if it is too long to pass to the later jobs."""
     install_lines = request.project.config.install_lines
     set_up = commands.set_up_lines(install_lines, request.paths, "GITHUB_WORKSPACE")

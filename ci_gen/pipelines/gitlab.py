@@ -22,7 +22,7 @@ from ci_gen.pipelines.ci_jobs import CLEAN_UP_MINUTES, CiJob, plan_ci_jobs, time
 from ci_gen.pipelines.gitlab_keywords import Keywords, extract_template, merge_keywords
 from ci_gen.pipelines.gitlab_limits import MAX_JOB_MINUTES, check_dependent_job, check_limits, legal_name
 from ci_gen.pipelines.project_paths import empty_folder_warning
-from ci_gen.pipelines.request import GeneratedPipeline, Request
+from ci_gen.pipelines.request import GeneratedPipeline, PipelineRequest
 from ci_gen.pipelines.settings import GitLabSettings, gitlab_settings
 from ci_gen.pipelines.yaml_text import yaml_text
 from ci_gen.results.names import folder_name
@@ -72,7 +72,7 @@ class _Profile:
 
 
 def gitlab_pipeline(
-    request: Request, *, dependent_job: str = "", warm_up: bool = False, server_version: str = ""
+    request: PipelineRequest, *, dependent_job: str = "", warm_up: bool = False, server_version: str = ""
 ) -> GeneratedPipeline:
     """Return the child pipeline as YAML. Raise if it exceeds one of GitLab's limits.
 
@@ -101,7 +101,7 @@ def gitlab_pipeline(
 
 
 def _pipeline_document(
-    request: Request,
+    request: PipelineRequest,
     settings: GitLabSettings,
     ci_jobs: Sequence[CiJob],
     warm_up_job: CiJob | None,
@@ -186,14 +186,14 @@ def _template_names(profiles: Sequence[_Profile]) -> dict[_Profile, str]:
     return names
 
 
-def _common_keywords(request: Request) -> Keywords:
+def _common_keywords(request: PipelineRequest) -> Keywords:
     """Return the keywords that every job starts from, including the report job."""
     install_lines = request.project.config.install_lines
     set_up = commands.set_up_lines(install_lines, request.paths, "CI_PROJECT_DIR")
     return {"interruptible": True, "before_script": set_up}
 
 
-def _test_keywords(request: Request, dependent_job: str, server_version: str) -> Keywords:
+def _test_keywords(request: PipelineRequest, dependent_job: str, server_version: str) -> Keywords:
     """Return the keywords that every test job starts from."""
     paths = request.paths
     keywords = _common_keywords(request)
@@ -266,7 +266,7 @@ def _clean_up_script(before_script: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _test_job(ci_job: CiJob, request: Request, template_name: str, *, is_warm_up: bool) -> Keywords:
+def _test_job(ci_job: CiJob, request: PipelineRequest, template_name: str, *, is_warm_up: bool) -> Keywords:
     """Return the keywords that a test job does not get from its template."""
     job = ci_job.job
     if is_warm_up:
@@ -303,7 +303,7 @@ def _literal_variable(value: str) -> str | Keywords:
     return value
 
 
-def _report_job(request: Request, ci_jobs: Sequence[CiJob], settings: GitLabSettings) -> Keywords:
+def _report_job(request: PipelineRequest, ci_jobs: Sequence[CiJob], settings: GitLabSettings) -> Keywords:
     """Return the job that reports on all tests.
 
     It has no `needs`, so in the last stage it waits for every job and gets all their artifacts.
@@ -325,7 +325,7 @@ def _report_job(request: Request, ci_jobs: Sequence[CiJob], settings: GitLabSett
     return job
 
 
-def _placeholder_job(request: Request, settings: GitLabSettings) -> Keywords:
+def _placeholder_job(request: PipelineRequest, settings: GitLabSettings) -> Keywords:
     """Return the job that says that the selection is empty."""
     message = commands.quote(f"No job matches this selection ({request.title}), so nothing was tested.")
     keywords = {

@@ -27,7 +27,7 @@ class LongJobs:
     references: dict[str, Job] = field(default_factory=dict)  # the job that SAME_AS names, by the test's id
 
 
-def long_jobs(jobs: Sequence[Job], project: Project, options: RunOptions) -> LongJobs:
+def find_long_jobs(jobs: Sequence[Job], project: Project, options: RunOptions) -> LongJobs:
     """Return which of the jobs are release tests, and which also run a SAME_AS reference."""
     result = LongJobs()
     candidates = _candidates(jobs, project.config, options)
@@ -36,10 +36,10 @@ def long_jobs(jobs: Sequence[Job], project: Project, options: RunOptions) -> Lon
 
     # These are slow to import, and most pipelines do not need them.
     from ci_gen.plan.case import TestType
-    from ci_gen.plan.case_loader import Cases
+    from ci_gen.plan.case_loader import CaseLoader
     from ci_gen.plan.same_as import reference_of
 
-    cases = Cases(project.config)
+    cases = CaseLoader(project.config)
     for job in candidates:
         try:
             if cases.of(job).kind is TestType.RELEASE:

@@ -44,7 +44,7 @@ def repository_top(folder: Path) -> Path:
     return folder
 
 
-def layout_of(config: Config) -> ProjectPaths:
+def project_paths_of(config: Config) -> ProjectPaths:
     """Return a project's paths. Raise if CI could not upload its results folder."""
     top = repository_top(config.root)
     return ProjectPaths(

@@ -19,7 +19,7 @@ _UNLABELLED_FIELDS = ("scope", "environment", "platform", "model")
 
 
 @dataclass(frozen=True)
-class Request:
+class PipelineRequest:
     """Everything that a pipeline is generated from."""
 
     project: Project
@@ -39,7 +39,7 @@ class GeneratedPipeline:
     step_outputs: str = ""  # for $GITHUB_OUTPUT
 
 
-def title_of(selection: Selection) -> str:
+def default_title(selection: Selection) -> str:
     """Return the default title of a report, such as "mr, dev, shard 1/2".
 
     The title also identifies the report's comment on a merge request. So it must stay the same

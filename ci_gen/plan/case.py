@@ -127,7 +127,7 @@ def job_texts(job: Job, case: Case | None) -> list[str]:
         for step in case.steps:
             texts += [value for value in step.env.values() if value]
             texts += step.arguments
-            texts += step.second_arguments
+            texts += step.resumed_run_arguments
     return [str(text) for text in texts]
 
 

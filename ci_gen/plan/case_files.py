@@ -42,7 +42,7 @@ def is_exit_code_only(job: Job, config: Config) -> bool:
     return any(matches(job.id, glob) for glob in config.exit_code_only)
 
 
-def absent_model_configs(jobs: Iterable[Job], config: Config) -> Iterator[Problem]:
+def missing_model_config_problems(jobs: Iterable[Job], config: Config) -> Iterator[Problem]:
     """Yield a problem for each job that needs a model config and has none."""
     for job in jobs:
         if job.skip or _find_model_config(job, config) or is_exit_code_only(job, config):

@@ -23,7 +23,7 @@ from ci_gen.plan.project import Project
 from ci_gen.plan.steps import read_steps
 
 
-class Cases:
+class CaseLoader:
     """Loads test cases, reading each model config once."""
 
     def __init__(self, config: Config) -> None:

@@ -17,9 +17,9 @@ from ci_gen.plan.case import Case, ExpectedFailure, TestType
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import section
 from ci_gen.plan.shell_syntax import (
-    after_background,
     failure_hiding_operator,
     places_arguments,
+    text_after_background,
     unsuitable_ending,
 )
 from ci_gen.plan.steps import Step, StepRole
@@ -114,7 +114,7 @@ def _check_step_command(job: Job, step: Step, is_judged: bool) -> None:
         message = f"the step '{step.name}' has no COMMAND, and the recipe has a script"
         raise bad_input(message, "Give the step a COMMAND.", position_of(step.name))
 
-    has_arguments = step.arguments or step.second_arguments
+    has_arguments = step.arguments or step.resumed_run_arguments
     if command and has_arguments and not places_arguments(command):
         ending = unsuitable_ending(command)
         if ending:
@@ -142,7 +142,7 @@ def _command_warnings(job: Job, case: Case) -> Iterator[Problem]:
 def _check_exit_code(command: str) -> Problem | None:
     """Return a warning if the command may lose its trainer's exit code. Raise if it detaches the trainer."""
     position = position_of(command)
-    rest = after_background(command)
+    rest = text_after_background(command)
     if rest is not None:
         hint = "Run it in the foreground, or follow it with 'wait $!'."
         ends_subshell = re.match(r"\s*\)", rest)
@@ -243,7 +243,7 @@ def _saves_but_never_loads(case: Case, command: str) -> bool:
     step = case.judged_step
     if not any(_SAVE_PATH_VARIABLE.search(word) for word in step.arguments):
         return False
-    texts = (command, case.before_script, case.rewind_script, *step.env.values(), *step.second_arguments)
+    texts = (command, case.before_script, case.rewind_script, *step.env.values(), *step.resumed_run_arguments)
     return not any(_LOAD_PATH_VARIABLE.search(text) for text in texts if text)
 
 

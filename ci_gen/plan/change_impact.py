@@ -21,7 +21,7 @@ from ci_gen.base.errors import InputError
 from ci_gen.plan import megatron
 from ci_gen.plan.case import Case, job_texts
 from ci_gen.plan.case_files import MODEL_CONFIG_NAMES, find_golden, is_golden_name
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of
@@ -52,7 +52,7 @@ class ChangeImpact:
     """Computes the ties of a project's jobs and files. A file's name is its path from the project's root."""
 
     def __init__(
-        self, project: Project, cases: Cases, options: RunOptions, links: Iterable[str] | None = None
+        self, project: Project, cases: CaseLoader, options: RunOptions, links: Iterable[str] | None = None
     ) -> None:
         """`links` are the symbolic links among the code, for a caller that knows them already."""
         self.project = project

@@ -44,7 +44,7 @@ class EnvironmentSettings:
 
 
 @dataclass(frozen=True)
-class Reuse:
+class ReuseSettings:
     """The `reuse` section: where results are cached, and for how many seconds they stay valid."""
 
     path: Path
@@ -83,14 +83,14 @@ class Config:
     warnings: tuple[Problem, ...]
 
     @property
-    def reuse(self) -> Reuse | None:
+    def reuse(self) -> ReuseSettings | None:
         """The `reuse` section. It is read on demand, since its variables may be set only where jobs run."""
         settings = self.document.get("reuse")
         if not settings:
             return None
         path = as_path(settings["path"], self.root)
         max_age = parse_duration(settings.get("max_age", "24h"))
-        return Reuse(path, max_age)
+        return ReuseSettings(path, max_age)
 
     @property
     def record_limits(self) -> RecordLimits:

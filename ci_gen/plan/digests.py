@@ -91,7 +91,7 @@ def _step_inputs(step: Step) -> list[Any]:
     """Return everything about the step that can change what it computes."""
     settings = {key: value for key, value in step.settings.items() if key not in _IGNORED_MODEL_CONFIG_KEYS}
     variables = list(step.env.items())  # Their order counts, since one may refer to another.
-    return [step.name, step.arguments, step.second_arguments, variables, settings]
+    return [step.name, step.arguments, step.resumed_run_arguments, variables, settings]
 
 
 def _nonempty_fields(checks: Checks) -> dict[str, Any]:

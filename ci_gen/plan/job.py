@@ -53,10 +53,10 @@ class Recipe:
     @property
     def is_for_container(self) -> bool:
         """Whether its script was written to have a machine to itself."""
-        return self.container_sign is not None
+        return self.container_evidence is not None
 
     @functools.cached_property
-    def container_sign(self) -> str | None:
+    def container_evidence(self) -> str | None:
         """The evidence that its script was written for a container, as part of a message, or None."""
         if not self.script:
             return None

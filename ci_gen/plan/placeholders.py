@@ -21,7 +21,7 @@ class Placeholder:
     name: str
 
 
-def split(template: str) -> Iterator[str | Placeholder]:
+def split_template(template: str) -> Iterator[str | Placeholder]:
     """Yield the template's literal text and its placeholders, in order."""
     end = 0
     for token in _TOKEN.finditer(template):
@@ -43,7 +43,7 @@ def placeholder_names(template: str) -> set[str]:
 def fill_placeholders(template: str, values: Mapping[str, str]) -> str:
     """Return the template with each placeholder replaced by its value."""
     parts = []
-    for part in split(template):
+    for part in split_template(template):
         if isinstance(part, Placeholder):
             parts.append(values[part.name])
         else:

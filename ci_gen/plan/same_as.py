@@ -6,14 +6,14 @@ import contextlib
 
 from ci_gen.base.errors import InputError, bad_input, suggest
 from ci_gen.base.yamlfile import Map, position_of
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.layers import merge, section
 from ci_gen.plan.project import Project
 
 
-def reference_of(job: Job, project: Project, cases: Cases) -> Job | None:
+def reference_of(job: Job, project: Project, cases: CaseLoader) -> Job | None:
     """Return the job that this one is compared with, or None if SAME_AS names no other job.
 
     It is the row in the job's own scope, or else in any.
@@ -33,7 +33,7 @@ def reference_of(job: Job, project: Project, cases: Cases) -> Job | None:
     return reference
 
 
-def _follow_references(job: Job, project: Project, cases: Cases) -> list[Job]:
+def _follow_references(job: Job, project: Project, cases: CaseLoader) -> list[Job]:
     """Return the job, its reference, that job's reference, and so on. Raise if they form a cycle."""
     chain = [job]
     while True:
@@ -49,7 +49,7 @@ def _follow_references(job: Job, project: Project, cases: Cases) -> list[Job]:
         chain.append(reference)
 
 
-def _find_reference(job: Job, axes: Map, project: Project, cases: Cases) -> Job:
+def _find_reference(job: Job, axes: Map, project: Project, cases: CaseLoader) -> Job:
     """Return the row that has the values in `axes`, and the job's own values on all other axes."""
     model = axes.get("model", job.model)
     test_case = axes.get("test_case", job.test_case)
@@ -116,7 +116,7 @@ def _values_of_axis(axis: str, project: Project) -> set[str]:
     return values
 
 
-def _check_not_own_reference(job: Job, project: Project, cases: Cases) -> None:
+def _check_not_own_reference(job: Job, project: Project, cases: CaseLoader) -> None:
     """Raise if the job's SAME_AS names the job itself, and no other job has the same setting.
 
     A reference may share its model config, and so its SAME_AS, with the jobs that name it.

@@ -78,7 +78,7 @@ def select(project: Project, selection: Selection, also_known: Project | None = 
     return jobs
 
 
-def distinct(jobs: Sequence[Job], scope: str = "") -> list[Job]:
+def one_row_per_id(jobs: Sequence[Job], scope: str = "") -> list[Job]:
     """Return one row for each id, preferring the row whose scope is `scope`.
 
     Rows that differ only in their scope run once. Raise if they differ in more, and `scope` does not decide.
@@ -114,7 +114,7 @@ def take_shard(jobs: Sequence[Job], shard: tuple[int, int] | None) -> list[Job]:
     return [job for job in jobs if job.id in shard_ids]
 
 
-def refuse_faulty(jobs: Iterable[Job]) -> None:
+def check_jobs_can_run(jobs: Iterable[Job]) -> None:
     """Raise if one of the jobs has a problem, such as an unknown platform, that keeps it from running."""
     problems = [job.fault for job in jobs if job.fault]
     if problems:

@@ -220,7 +220,7 @@ def unsuitable_ending(command: str) -> str | None:
     return None
 
 
-def after_background(command: str) -> str | None:
+def text_after_background(command: str) -> str | None:
     """Return the text after the '&' that puts the trainer in the background.
 
     Return None if there is no such '&', or if the command waits for the trainer's exit code.

@@ -17,7 +17,7 @@ from ci_gen.metrics.places import reads_logs
 from ci_gen.plan import megatron
 from ci_gen.plan.case import Case, TestType, job_texts, shell_commands, trainer_texts
 from ci_gen.plan.case_files import find_golden
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options, cluster_of, cluster_with_overrides, image_of
@@ -222,7 +222,7 @@ class Resolver:
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.cases = Cases(project.config)
+        self.cases = CaseLoader(project.config)
         self._scripts = ShellScripts(project.config.root)
 
     def resolve(self, job: Job, options: RunOptions) -> JobSpec:

@@ -36,7 +36,7 @@ class Step:
     role: StepRole
     command: str | None  # None: the recipe's
     arguments: tuple[str, ...]  # may hold ${VARIABLES}
-    second_arguments: tuple[str, ...]  # for the resumed run
+    resumed_run_arguments: tuple[str, ...]  # for the resumed run
     env: Mapping[str, str | None]  # None: unset it
     cluster_options: Mapping[str, str]
     first_task_only: bool
@@ -92,13 +92,13 @@ def _read_step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value])
         command_settings = _own_settings(overlay, merged, facts)
         arguments = _render_model_args(command_settings.get("MODEL_ARGS"), command_settings)
         resumed = _resumed_args(command_settings, "MODEL_ARGS", resume_overlay)
-        second_arguments = _render_model_args(resumed, command_settings)
+        resumed_run_arguments = _render_model_args(resumed, command_settings)
     else:
         command_settings = settings
         arguments = _render_model_args(settings.get("MODEL_ARGS"), settings) + flag_sets.arguments
         resumed_key = "MODEL_ARGS_2" if "MODEL_ARGS_2" in settings else "MODEL_ARGS"
         resumed = _resumed_args(settings, resumed_key, resume_overlay)
-        second_arguments = _render_model_args(resumed, settings) + flag_sets.arguments
+        resumed_run_arguments = _render_model_args(resumed, settings) + flag_sets.arguments
 
     env = {variable: _variable_text(value) for variable, value in section(merged, "ENV_VARS").items()}
     env.update(flag_sets.variables)
@@ -107,7 +107,7 @@ def _read_step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value])
         role=StepRole(settings.get("ROLE", "run")),
         command=settings.get("COMMAND"),
         arguments=arguments,
-        second_arguments=second_arguments,
+        resumed_run_arguments=resumed_run_arguments,
         env=env,
         cluster_options=flag_sets.cluster_options,
         first_task_only=is_true(settings.get("FIRST_TASK_ONLY")),

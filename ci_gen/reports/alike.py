@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ci_gen.base.errors import bad_input, suggest
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.compare.verdict import MetricVerdict, Point
 from ci_gen.reports import job_text
 from ci_gen.reports.escaping import one_line
@@ -195,7 +195,7 @@ def _describe_traits(traits: Sequence[_Trait]) -> str:
             value_of[trait.name] = trait.value
     if not value_of:
         names = [f"`{one_line(trait.name)}`" for trait in traits]
-        return f"lack {some(names, 3)}"
+        return f"lack {list_some(names, 3)}"
 
     settings = []
     for name, value in value_of.items():
@@ -205,4 +205,4 @@ def _describe_traits(traits: Sequence[_Trait]) -> str:
         elif value:
             setting = f"{name}={value}"
         settings.append(f"`{one_line(setting)}`")
-    return f"have {some(settings, 3)}"
+    return f"have {list_some(settings, 3)}"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import html
 from collections.abc import Sequence
 
-from ci_gen.base.text import more
+from ci_gen.base.text import and_n_more
 from ci_gen.reports import job_text
-from ci_gen.reports.escaping import inert, one_line, shortened, web_address
+from ci_gen.reports.escaping import one_line, shortened, web_address, without_mentions
 from ci_gen.reports.outcome import totals_text
 from ci_gen.reports.report import Report
 from ci_gen.reports.summary import JobGroup
@@ -19,9 +19,9 @@ _MAX_SHARED_SETTINGS = 2
 def render(report: Report) -> str:
     """Return the message: the headline, the totals, and as many groups of failures as fit."""
     mark = ":x:" if report.is_red else ":white_check_mark:"
-    lines = [f"{mark} {_escape(inert(shortened(report.name, 100)))}: {report.headline}"]
+    lines = [f"{mark} {_escape(without_mentions(shortened(report.name, 100)))}: {report.headline}"]
 
-    facts = [_escape(inert(totals_text(report.results)))]
+    facts = [_escape(without_mentions(totals_text(report.results)))]
     if report.code:
         facts.append(f"commit {_escape(report.code.short)}")
     for label, url in (("curves", report.page_url), ("pipeline", report.run_url)):
@@ -35,7 +35,7 @@ def render(report: Report) -> str:
     if summary.shared_setting:
         shared.insert(0, summary.shared_setting)
     for sentence in shared[:_MAX_SHARED_SETTINGS]:
-        lines.append(_escape(inert(shortened(sentence, 250))))
+        lines.append(_escape(without_mentions(shortened(sentence, 250))))
     return "\n".join(lines + _failure_list(summary.groups))
 
 
@@ -65,7 +65,7 @@ def _entry(group: JobGroup) -> str:
         label += " (not blocking)"
     name = one_line(group.example.id)
     if group.is_many:
-        name += f"{more(group.results, 1)} alike"
+        name += f"{and_n_more(group.results, 1)} alike"
     return f"{label} {name}\n  {shortened(job_text.reason(group.example), 160)}"
 
 

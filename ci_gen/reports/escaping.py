@@ -39,7 +39,7 @@ def one_line(text: str) -> str:
     return re.sub("[\n\t\u2028\u2029]+", " ", printable(text)).strip()
 
 
-def table_line(line: str) -> str:
+def indented_line(line: str) -> str:
     """Return the text as one printable line that keeps its indent."""
     indent = len(line) - len(line.lstrip(" "))
     return " " * indent + one_line(line)
@@ -52,13 +52,13 @@ def shortened(text: str, length: int) -> str:
     return text[: length - 3] + "..."
 
 
-def tail(log: str, lines: int, width: int = 400) -> list[str]:
+def log_tail(log: str, lines: int, width: int = 400) -> list[str]:
     """Return the last lines of a log, each printable and at most `width` characters long."""
     all_lines = printable(log).strip("\n").splitlines()
     return [shortened(line.rstrip(), width) for line in all_lines[-lines:]]
 
 
-def duration(seconds: float) -> str:
+def format_seconds(seconds: float) -> str:
     """Return a duration as text, with tenths if it is under ten seconds, or "?" if it is implausible."""
     if not 0 <= seconds < 1e9:
         return "?"
@@ -67,7 +67,7 @@ def duration(seconds: float) -> str:
     return format_duration(seconds)
 
 
-def gpu_hours(hours: float, sign: str = "") -> str:
+def format_gpu_hours(hours: float, sign: str = "") -> str:
     """Return an amount of GPU time, in minutes or seconds if it is small. `sign` is "+" for a change."""
     if not hours and sign:
         return "the same GPU time"
@@ -80,17 +80,17 @@ def gpu_hours(hours: float, sign: str = "") -> str:
     return f"{hours * 3600:{sign}.2g} GPU-seconds"
 
 
-def inert(text: str) -> str:
+def without_mentions(text: str) -> str:
     """Return one line in which a zero-width space breaks whatever would notify someone or become a link."""
     return _REFERENCE_START.sub(r"\g<0>" + _ZERO_WIDTH_SPACE, one_line(text))
 
 
-def prose(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """Return the text as one line of Markdown that shows it literally, with no mentions or links."""
-    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", inert(text))
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", without_mentions(text))
 
 
-def with_code(sentence: str, plain: Callable[[str], str], as_code: Callable[[str], str]) -> str:
+def render_backticks(sentence: str, plain: Callable[[str], str], as_code: Callable[[str], str]) -> str:
     """Render one of ci-gen's own sentences: names between backticks by `as_code`, and the rest by `plain`."""
     rendered = []
     for index, part in enumerate(sentence.split("`")):
@@ -104,7 +104,7 @@ def with_code(sentence: str, plain: Callable[[str], str], as_code: Callable[[str
     return "".join(rendered)
 
 
-def code(text: str) -> str:
+def markdown_code_span(text: str) -> str:
     """Return the text as a Markdown code span, whatever backticks it contains."""
     text = one_line(text)
     delimiter = _backtick_delimiter(text, min_length=1)
@@ -113,7 +113,7 @@ def code(text: str) -> str:
     return f"{delimiter}{text}{delimiter}"
 
 
-def fenced(lines: Sequence[str]) -> str:
+def markdown_code_block(lines: Sequence[str]) -> str:
     """Return the lines as a Markdown code block that nothing in them can end."""
     safe_lines = []
     for line in lines:

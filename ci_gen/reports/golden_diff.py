@@ -10,13 +10,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ci_gen.base.scalars import counted, percent
-from ci_gen.base.text import more, some
+from ci_gen.base.text import and_n_more, list_some
 from ci_gen.compare.difference import Shape
 from ci_gen.compare.kinds import MetricKind
-from ci_gen.compare.wording import label
+from ci_gen.compare.wording import describe_label
 from ci_gen.golden.diff import ChangeKind, GoldenChange, MetricChange
-from ci_gen.reports.escaping import code, fenced, one_line, prose, shortened, table_line
-from ci_gen.reports.verdict_text import aligned
+from ci_gen.reports.escaping import (
+    escape_markdown,
+    indented_line,
+    markdown_code_block,
+    markdown_code_span,
+    one_line,
+    shortened,
+)
+from ci_gen.reports.verdict_text import align_table
 
 _MAX_TABLES = 5  # If more files changed, they get an overview.
 _MAX_FILES_IN_OVERVIEW = 7
@@ -48,14 +55,14 @@ def terminal(changes: Sequence[GoldenChange], revision: str, show_all: bool = Fa
 
 def markdown(changes: Sequence[GoldenChange], revision: str, show_all: bool = False) -> str:
     """Return the changes since a revision as Markdown. With `show_all`, every file gets its table."""
-    lines = [f"### {prose(_headline(changes, revision))}"]
+    lines = [f"### {escape_markdown(_headline(changes, revision))}"]
     if len(changes) > _MAX_TABLES and not show_all:
-        return "\n".join([*lines, "", fenced(_overview(changes))])
+        return "\n".join([*lines, "", markdown_code_block(_overview(changes))])
     for change in changes:
-        heading = code(change.file)
+        heading = markdown_code_span(change.file)
         remark = _file_remark(change)
         if remark:
-            heading += f" {prose(remark)}"
+            heading += f" {escape_markdown(remark)}"
         lines += ["", heading]
         if _has_table(change):
             lines += ["", *_markdown_table(change)]
@@ -111,7 +118,7 @@ def _text_table(change: GoldenChange) -> list[str]:
     rows: list[Sequence[str]] = [_COLUMN_TITLES]
     for metric in change.metrics:
         rows.append([one_line(cell) for cell in _table_cells(metric)])
-    lines = aligned(rows, left=(0, 4, 5))
+    lines = align_table(rows, left=(0, 4, 5))
     # Empty columns are left out. If that leaves only the title "metric", the row of titles goes too.
     return [f"  {line}" for line in lines if line.strip() != _COLUMN_TITLES[0]]
 
@@ -119,7 +126,7 @@ def _text_table(change: GoldenChange) -> list[str]:
 def _markdown_table(change: GoldenChange) -> list[str]:
     rows: list[Sequence[str]] = [_COLUMN_TITLES, _MARKDOWN_ALIGNMENTS]
     for metric in change.metrics:
-        rows.append([prose(cell) for cell in _table_cells(metric)])
+        rows.append([escape_markdown(cell) for cell in _table_cells(metric)])
     return [f"| {' | '.join(row)} |" for row in rows]
 
 
@@ -134,7 +141,7 @@ def _table_cells(change: MetricChange) -> list[str]:
     if isinstance(change.first_changed, int):
         first_at = f"step {change.first_changed}"
     else:
-        first_at = label(str(change.first_changed))
+        first_at = describe_label(str(change.first_changed))
     largest = percent(change.largest, "+") if change.largest else ""
     mean = percent(change.mean) if change.mean else ""
     old_band = _WORD_FOR_INSIDE_BAND[change.inside_old_band]
@@ -180,7 +187,7 @@ def _overview(changes: Sequence[GoldenChange]) -> list[str]:
     parents_of_cases = [os.path.dirname(os.path.dirname(change.file)) for change in changes]
     common_folder = os.path.commonpath(parents_of_cases)
     lines = _clear_change_lines(clear_changes, common_folder) + _other_change_lines(others, common_folder)
-    lines = [table_line(line) for line in lines]
+    lines = [indented_line(line) for line in lines]
     return [*lines, "'ci-gen golden diff --all' has a table for each."]
 
 
@@ -207,13 +214,13 @@ def _clear_change_lines(clear_changes: Sequence[_ClearChange], common_folder: st
     for clear in clear_changes[:_MAX_FILES_IN_OVERVIEW]:
         worst = clear.metrics[0]
         lines.append(f"  {_relative_name(clear.golden, common_folder)}{_file_remark(clear.golden)}")
-        lines.append(f"      {worst.metric} {_describe_briefly(worst)}{more(clear.metrics, 1)}")
+        lines.append(f"      {worst.metric} {_describe_briefly(worst)}{and_n_more(clear.metrics, 1)}")
 
     unlisted = clear_changes[_MAX_FILES_IN_OVERVIEW:]
     if unlisted:
         files_by_metric = Counter(clear.metrics[0].metric for clear in unlisted)
         counts = [f"{count:,} in {metric}" for metric, count in files_by_metric.most_common()]
-        lines.append(f"  and {len(unlisted):,} more: {some(counts, 3)}")
+        lines.append(f"  and {len(unlisted):,} more: {list_some(counts, 3)}")
     return lines
 
 
@@ -253,7 +260,7 @@ def _other_change_lines(changes: Sequence[GoldenChange], common_folder: str) -> 
         files = by_status.get(status)
         if files:
             first_name = _relative_name(files[0], common_folder)
-            lines.append(f"{len(files):,} {status.value}: {first_name}{more(files, 1)}")
+            lines.append(f"{len(files):,} {status.value}: {first_name}{and_n_more(files, 1)}")
     if moved:
         # A moved file appears twice, as removed and as added.
         destinations = [change for change in moved if change.status is not ChangeKind.REMOVED]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ci_gen.base.scalars import counted, format_duration, percent
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.history.flaky import Flaky, failing_streak, find_flakiness, healthy_streak
 from ci_gen.history.golden_log import GoldenLog
@@ -20,7 +20,7 @@ from ci_gen.history.read import History, JobHistory
 from ci_gen.history.record import RecordedPipeline, Sample
 from ci_gen.history.shifts import SharedShift, Shift, Trend, shared_shifts, trends_of
 from ci_gen.plan.job import Job
-from ci_gen.reports.escaping import gpu_hours
+from ci_gen.reports.escaping import format_gpu_hours
 from ci_gen.results.result import Status
 
 _FAILURES_OF_FLAKY_JOB = 3  # in a row, before a flaky job also counts as failing
@@ -212,7 +212,7 @@ class HistoryReport:
         sizes = []
         for metric, changes in shared.changes_by_metric().items():
             sizes.append(f"{metric} {percent(statistics.median(changes), '+')}")
-        title = f"{some(sizes, 3)} in {_name_or_count(shared.ids)}"
+        title = f"{list_some(sizes, 3)} in {_name_or_count(shared.ids)}"
         if not shared.is_certain:
             title += " (not yet certain)"
 
@@ -228,7 +228,7 @@ class HistoryReport:
     def _flaky_alert(self, flaky: Flaky) -> HistoryAlert:
         """Describe a flaky job, and how to quarantine it unless that has been done."""
         hours = self.wasted_gpu_hours(flaky)
-        cost = gpu_hours(hours) if hours else format_duration(flaky.wasted_seconds)
+        cost = format_gpu_hours(hours) if hours else format_duration(flaky.wasted_seconds)
         last = flaky.failed[-1]
         lines = [
             f"{flaky.description}; that wasted {cost}",

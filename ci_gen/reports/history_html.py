@@ -13,7 +13,7 @@ from ci_gen.history.nodes import BadNode, node_faults
 from ci_gen.history.read import RECENT_RUNS, JobHistory
 from ci_gen.history.record import Sample
 from ci_gen.history.shifts import SharedShift, Shift, Trend
-from ci_gen.reports.escaping import duration
+from ci_gen.reports.escaping import format_seconds
 from ci_gen.reports.history_findings import HistoryAlert, HistoryReport
 from ci_gen.reports.history_plots import (
     MAX_PLOTTED_RUNS,
@@ -226,7 +226,7 @@ def _node_run_row(node: str, sample: Sample, plots: HistoryPlots) -> list[str]:
         _time_cell(sample),
         internal_link(sample.id, job_address),
         outcome,
-        duration(sample.seconds),
+        format_seconds(sample.seconds),
         _commit_cell(sample),
         external_link("CI job", sample.url),
     ]

@@ -13,13 +13,20 @@ import click
 
 from ci_gen.base.errors import shown
 from ci_gen.base.scalars import counted, percent
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.history.flaky import Flaky
 from ci_gen.history.golden_log import GoldenLog, LevelChange
 from ci_gen.history.read import JobHistory
 from ci_gen.history.record import Sample
 from ci_gen.history.shifts import Shift, Trend
-from ci_gen.reports.escaping import code, duration, fenced, one_line, prose, shortened
+from ci_gen.reports.escaping import (
+    escape_markdown,
+    format_seconds,
+    markdown_code_block,
+    markdown_code_span,
+    one_line,
+    shortened,
+)
 from ci_gen.reports.history_findings import HistoryAlert, HistoryReport, format_value, quarantine_line
 
 _MAX_FULL_FINDINGS = 10  # of each label
@@ -59,18 +66,18 @@ def render_markdown(report: HistoryReport) -> str:
     full_findings, brief_lines = _select_findings(report)
     items = []
     for finding in full_findings:
-        items.append(f"- **{finding.label}** {prose(finding.title)}")
-        items += [f"  - {prose(line)}" for line in _detail_lines(finding)]
-        items += [f"  - {name}: {code(command)}" for name, command in finding.commands]
-    items += [f"- {prose(line)}" for line in brief_lines]
+        items.append(f"- **{finding.label}** {escape_markdown(finding.title)}")
+        items += [f"  - {escape_markdown(line)}" for line in _detail_lines(finding)]
+        items += [f"  - {name}: {markdown_code_span(command)}" for name, command in finding.commands]
+    items += [f"- {escape_markdown(line)}" for line in brief_lines]
 
     paragraphs = [f"## {report.headline}"]
     if report.extent:
-        paragraphs.append(prose(report.extent))
+        paragraphs.append(escape_markdown(report.extent))
     if items:
         paragraphs.append("\n".join(items))
     for job_id in report.requested_ids:
-        paragraphs += [f"### {code(job_id)}", fenced(_job_lines(report, job_id))]
+        paragraphs += [f"### {markdown_code_span(job_id)}", markdown_code_block(_job_lines(report, job_id))]
     return "\n\n".join(paragraphs)
 
 
@@ -101,7 +108,7 @@ def _detail_lines(finding: HistoryAlert) -> list[str]:
     """Return a finding's lines, and one that names its jobs if its title only counts them."""
     lines = list(finding.lines)
     if len(finding.ids) > 1:
-        lines.append(f"jobs: {some(finding.ids, 3)}")
+        lines.append(f"jobs: {list_some(finding.ids, 3)}")
     return lines
 
 
@@ -158,7 +165,7 @@ def _run_table(samples: Sequence[Sample]) -> list[str]:
             commit += " edited"
         branch = shortened(sample.pipeline.branch, 20)
         values = {name: format_value(value) for name, value in _values_by_name(sample).items()}
-        row = [finished, commit, branch, describe_status(sample), duration(sample.seconds)]
+        row = [finished, commit, branch, describe_status(sample), format_seconds(sample.seconds)]
         row += [values.get(name, "") for name in metrics]
         rows.append(row)
     return _table(rows)
@@ -226,7 +233,7 @@ def _version_row(log: GoldenLog, index: int) -> list[str]:
     if index == 0:
         description = "the first version"
     elif sizes:
-        description = some(sizes, 3)
+        description = list_some(sizes, 3)
     elif version.series:
         description = "the same level"
     else:

@@ -14,7 +14,7 @@ from ci_gen.base.errors import shown
 from ci_gen.base.scalars import counted
 from ci_gen.compare.verdict import Finding
 from ci_gen.reports import job_text, review
-from ci_gen.reports.escaping import duration, table_line, tail, with_code
+from ci_gen.reports.escaping import format_seconds, indented_line, log_tail, render_backticks
 from ci_gen.reports.job_text import MetricOverRepeats
 from ci_gen.reports.next_steps import NextStep, next_steps
 from ci_gen.reports.outcome import Outcome, is_red, reuse_text, totals, worst_first
@@ -120,7 +120,7 @@ def _failures(summary: Summary) -> str:
         return ""
     parts = []
     if summary.shared_setting:
-        parts.append(f'<p class="shared">{with_code(summary.shared_setting, escape, code_span)}</p>')
+        parts.append(f'<p class="shared">{render_backticks(summary.shared_setting, escape, code_span)}</p>')
 
     entries = [_group(group) for group in summary.groups]
     parts += entries[:_MAX_UNFOLDED_GROUPS]
@@ -146,7 +146,7 @@ def _group(group: JobGroup) -> str:
     parts = [f'<p class="heading">{heading}</p>']
 
     if group.shared_setting:
-        parts.append(f'<p class="shared">{with_code(group.shared_setting, escape, code_span)}</p>')
+        parts.append(f'<p class="shared">{render_backticks(group.shared_setting, escape, code_span)}</p>')
     reason = escape(job_text.reason(example))
     if group.is_many:
         parts.append(f"<p>For example {_job_link(example)}: {reason}</p>")
@@ -229,7 +229,7 @@ def _job_summary(result: Result, note_count: int) -> str:
         tags.append("wide band")
     if note_count:
         tags.append(counted(note_count, "note"))
-    time = duration(result.seconds) if result.seconds else ""
+    time = format_seconds(result.seconds) if result.seconds else ""
     return (
         f"<span>{_badge(Outcome.of(result))}</span>"
         f"{job_name_button(result.id)}"
@@ -282,13 +282,13 @@ def _metric(comparison: MetricOverRepeats, address_name: str, is_open: bool) -> 
 
 def _table_row(line: str) -> str:
     """Return a line of a table of values, highlighted if it is the first bad one."""
-    row = html.escape(table_line(line))
+    row = html.escape(indented_line(line))
     return _FIRST_BAD_ROW.sub(r"<mark>\1<span>\2</span></mark>", row)
 
 
 def _log(result: Result, is_open: bool) -> str:
     """Return a fold with the end of the job's log, or "" if it has none."""
-    text = html.escape("\n".join(tail(result.log_tail, _LOG_LINES)))
+    text = html.escape("\n".join(log_tail(result.log_tail, _LOG_LINES)))
     if not text:
         return ""
     return _fold('class="log"', f"<summary>End of the log</summary><pre>{text}</pre>", is_open)

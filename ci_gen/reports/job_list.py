@@ -12,7 +12,7 @@ from ci_gen.base.scalars import counted, format_duration
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import NAME_AXES, NUMBER_AXES, Job
 from ci_gen.plan.options import RunOptions, cluster_of
-from ci_gen.reports.escaping import gpu_hours
+from ci_gen.reports.escaping import format_gpu_hours
 
 _TABLE_WIDTH = 80
 _COLUMN_GAP = "  "
@@ -90,12 +90,12 @@ def total_text(jobs: Sequence[Job], costs: Sequence[Cost]) -> str:
         seconds = sum(job.time_limit for job in jobs if not job.skip)
         return f"at most {format_duration(seconds)} in all, with no GPUs"
 
-    text = f"at most {gpu_hours(most)}"
+    text = f"at most {format_gpu_hours(most)}"
     without_history = sum(cost.expected is None for cost in costs)
     if without_history == len(costs):
         return text
     likely = sum(cost.likely for cost in costs)
-    text += f", {gpu_hours(likely)} expected"
+    text += f", {format_gpu_hours(likely)} expected"
     if without_history:
         text += f" ({without_history:,} with no history counted in full)"
     return text
@@ -185,5 +185,5 @@ def _total_lines(jobs: Sequence[Job], costs: Sequence[Cost]) -> list[str]:
         hours_by_platform.setdefault(job.platform.name, []).append(cost.most)
     if len(hours_by_platform) > 1:
         for platform, hours in sorted(hours_by_platform.items()):
-            lines.append(f"  {platform}: {counted(len(hours), 'job')}, {gpu_hours(sum(hours))}")
+            lines.append(f"  {platform}: {counted(len(hours), 'job')}, {format_gpu_hours(sum(hours))}")
     return lines

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
-from ci_gen.reports.escaping import duration, gpu_hours, one_line, table_line, tail
+from ci_gen.reports.escaping import format_gpu_hours, format_seconds, indented_line, log_tail, one_line
 from ci_gen.reports.outcome import Outcome, is_red
 from ci_gen.reports.verdict_text import REFERENCE_NAMES, failure_lines
 from ci_gen.results.result import Attempt, Cause, Result, Status
@@ -149,7 +149,7 @@ def evidence(result: Result) -> list[str]:
             tables += 1
         if is_main and comparison.which_repeats and len(comparison.failed_repeats) > 1:
             lines.append(f"It failed {comparison.which_repeats}, and passed in the others.")
-    return [table_line(line) for line in lines]
+    return [indented_line(line) for line in lines]
 
 
 def log_lines(result: Result, count: int) -> list[str]:
@@ -158,7 +158,7 @@ def log_lines(result: Result, count: int) -> list[str]:
         return []
     if result.status in (Status.FAILED, Status.OUT_OF_DATE) and not _lacks_a_metric(result):
         return []
-    return tail(result.log_tail, count)
+    return log_tail(result.log_tail, count)
 
 
 def _lacks_a_metric(result: Result) -> bool:
@@ -173,13 +173,13 @@ def _lacks_a_metric(result: Result) -> bool:
 def attempt_lines(result: Result) -> list[str]:
     """Return a line for each of several attempts, unless they only confirmed a timing, which has a note."""
     earlier_attempts = result.attempts[:-1]
-    if all(attempt.cause.is_of_the_numbers for attempt in earlier_attempts):
+    if all(attempt.cause.is_failed_check for attempt in earlier_attempts):
         return []
     return [one_line(_describe_attempt(attempt)) for attempt in result.attempts]
 
 
 def _describe_attempt(attempt: Attempt) -> str:
-    line = f"attempt {attempt.number}: {attempt.cause.words} after {duration(attempt.run_seconds)}"
+    line = f"attempt {attempt.number}: {attempt.cause.words} after {format_seconds(attempt.run_seconds)}"
     if 0 < len(attempt.nodes) <= _MAX_NAMED_NODES:
         line += f" on {', '.join(attempt.nodes)}"
     if attempt.detail:
@@ -203,7 +203,7 @@ def notes(result: Result) -> list[str]:
     lines = []
     for note, names in metrics_of.items():
         if names:
-            note = f"{some(names, 3)}: {note}"
+            note = f"{list_some(names, 3)}: {note}"
         lines.append(one_line(note))
     return lines
 
@@ -226,7 +226,7 @@ def rules(result: Result) -> str:
     metrics_of: dict[str, list[str]] = {}
     for metric, rule in rule_of.items():
         metrics_of.setdefault(rule, []).append(metric)
-    parts = [f"{some(names, _MAX_NAMED_METRICS)} ({rule})" for rule, names in metrics_of.items()]
+    parts = [f"{list_some(names, _MAX_NAMED_METRICS)} ({rule})" for rule, names in metrics_of.items()]
     return one_line(", ".join(parts))
 
 
@@ -249,7 +249,7 @@ def provenance(result: Result) -> list[str]:
     if result.reused_from is not None:
         line = f"reused the values of {_measuring_run(result)}"
         if result.saved_gpu_hours:
-            line += f", which saved {gpu_hours(result.saved_gpu_hours)}"
+            line += f", which saved {format_gpu_hours(result.saved_gpu_hours)}"
         lines.append(line)
     return [one_line(line) for line in lines]
 

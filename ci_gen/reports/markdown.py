@@ -7,9 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from ci_gen.base.text import more
+from ci_gen.base.text import and_n_more
 from ci_gen.reports import job_text, review
-from ci_gen.reports.escaping import code, fenced, prose, shortened, web_address, with_code
+from ci_gen.reports.escaping import (
+    escape_markdown,
+    markdown_code_block,
+    markdown_code_span,
+    render_backticks,
+    shortened,
+    web_address,
+)
 from ci_gen.reports.outcome import Outcome, is_red, totals_text
 from ci_gen.reports.remarks import Remark, markdown_item
 from ci_gen.reports.report import Report
@@ -101,22 +108,25 @@ def _head(report: Report) -> str:
     else:
         mark = "✅"
 
-    facts = [prose(totals_text(report.results))]
+    facts = [escape_markdown(totals_text(report.results))]
     if report.code:
-        facts.append(f"commit {code(report.code.short)}{report.code.remark}")
+        facts.append(f"commit {markdown_code_span(report.code.short)}{report.code.remark}")
     elif report.commits:
-        facts.append(f"commit {', '.join(map(code, report.commits[:3]))}")
+        facts.append(f"commit {', '.join(map(markdown_code_span, report.commits[:3]))}")
     for label, url in (("curves", report.page_url), ("pipeline", report.run_url)):
         address = web_address(url)
         if address:
             facts.append(f"[{label}]({address})")
 
-    paragraphs = [f"## {mark} {prose(shortened(report.name, 200))}: {report.headline}", " · ".join(facts)]
+    paragraphs = [
+        f"## {mark} {escape_markdown(shortened(report.name, 200))}: {report.headline}",
+        " · ".join(facts),
+    ]
     if summary.shared_setting:
-        paragraphs.append(with_code(summary.shared_setting, prose, code))
+        paragraphs.append(render_backticks(summary.shared_setting, escape_markdown, markdown_code_span))
     if summary.accept_all:
         paragraphs.append("If every change below is intended, this makes it golden, with no rerun:")
-        paragraphs.append(fenced([summary.accept_all]))
+        paragraphs.append(markdown_code_block([summary.accept_all]))
     return "\n\n".join(paragraphs) + "\n"
 
 
@@ -171,8 +181,8 @@ def _size(text: str) -> int:
 def _name_entry(group: JobGroup) -> str:
     """Return a list item that only names the group."""
     if group.is_many:
-        return f"- {code(group.example.id)}{more(group.results, 1)} alike\n"
-    return f"- {code(group.example.id)}\n"
+        return f"- {markdown_code_span(group.example.id)}{and_n_more(group.results, 1)} alike\n"
+    return f"- {markdown_code_span(group.example.id)}\n"
 
 
 def _reason_entry(group: JobGroup) -> str:
@@ -185,7 +195,7 @@ def _reason_with_remarks(result: Result) -> str:
     for remark in (job_text.why_not_blocking(result), *job_text.provenance(result)):
         if remark:
             text += f" ({remark})"
-    return prose(text)
+    return escape_markdown(text)
 
 
 def _rules_entry(group: JobGroup) -> str:
@@ -193,27 +203,28 @@ def _rules_entry(group: JobGroup) -> str:
     entry = _reason_entry(group)
     rules = job_text.rules(group.example)
     if rules:
-        entry += f"  - rules: {prose(rules)}\n"
+        entry += f"  - rules: {escape_markdown(rules)}\n"
     return entry
 
 
 def _example_entry(group: JobGroup) -> str:
     """Return the group's title and its example in full, without the names of its other jobs."""
     result = group.example
-    entry = f"\n**{code(result.id)}** {prose(shortened(job_text.reason(result), _REASON_LENGTH))}"
+    reason = shortened(job_text.reason(result), _REASON_LENGTH)
+    entry = f"\n**{markdown_code_span(result.id)}** {escape_markdown(reason)}"
     address = web_address(result.job_url)
     if address:
         entry += f" ([log]({address}))"
     entry += "\n\n"
     lines = [*sparkline(result), *detail_lines(replace(result, job_url=None), group.next_steps)]
     if lines:
-        entry += f"{fenced(lines)}\n"
+        entry += f"{markdown_code_block(lines)}\n"
     if not group.is_many:
         return entry
 
-    title = f"**{prose(group.title)}**"
+    title = f"**{escape_markdown(group.title)}**"
     if group.shared_setting:
-        title += f": {with_code(group.shared_setting, prose, code)}"
+        title += f": {render_backticks(group.shared_setting, escape_markdown, markdown_code_span)}"
     notes = [f"{markdown_item(note)}\n" for note in group.other_notes[:_UNFOLDED_NOTES]]
     if notes:
         entry += "\n" + "".join(notes)
@@ -228,8 +239,8 @@ def _full_entry(group: JobGroup) -> str:
         if len(group.results) <= _MAX_JOBS_WITH_REASONS:
             remark = _reason_with_remarks(result)
         else:
-            remark = prose(job_text.reuse_mark(result))
-        items.append(f"- {code(result.id)} {remark}".rstrip() + "\n")
+            remark = escape_markdown(job_text.reuse_mark(result))
+        items.append(f"- {markdown_code_span(result.id)} {remark}".rstrip() + "\n")
     return _example_entry(group) + _fold(f"The other {len(others):,}", "".join(items))
 
 

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 from ci_gen.base.errors import InputError, closest
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.wording import rule_words
-from ci_gen.metrics.read import sentence
+from ci_gen.compare.wording import describe_rule
+from ci_gen.metrics.read import error_on_one_line
 from ci_gen.metrics.series import Measurements, Series, Value, is_finite
 from ci_gen.reports.escaping import one_line, printable
-from ci_gen.reports.verdict_text import aligned
+from ci_gen.reports.verdict_text import align_table
 
 _TABLE_HEADER = ("metric", "steps", "values", "first", "last", "rule")
 _MAX_UNJUDGED_ROWS = 40
@@ -132,7 +132,7 @@ def _list_metric(
         not_finite_at=_first_step_not_finite(series),
         unit=series.unit,
         kind=rule.kind.value,
-        rule=rules.get(name) or rule_words(rule),
+        rule=rules.get(name) or describe_rule(rule),
     )
 
 
@@ -172,9 +172,9 @@ def _ambiguity_hints(run: Measurements) -> list[str]:
 
     hints = []
     for first_name, *other_names in names_by_cause.values():
-        hint = sentence(InputError(run.ambiguous[first_name]))
+        hint = error_on_one_line(InputError(run.ambiguous[first_name]))
         if other_names:
-            hint += f" The same goes for {some(other_names, 5)}."
+            hint += f" The same goes for {list_some(other_names, 5)}."
         hints.append(hint)
     return hints
 
@@ -187,7 +187,7 @@ def _run_lines(run: ListedRun) -> list[str]:
 
     other_names = [metric.name for metric in unjudged[_MAX_UNJUDGED_ROWS:]] + run.others
     if other_names:
-        lines.append(f"  also there: {one_line(some(other_names, _MAX_OTHER_NAMES))}")
+        lines.append(f"  also there: {one_line(list_some(other_names, _MAX_OTHER_NAMES))}")
     if run.error:
         lines.append(f"  cannot be read: {run.error}")
     elif not run.metrics and not run.others:
@@ -215,7 +215,7 @@ def _tables_by_source(metrics: Sequence[ListedMetric]) -> list[str]:
     lines = []
     for source, rows in rows_by_source.items():
         lines.append(f"  from {source}")
-        table = aligned([_TABLE_HEADER, *rows], left=(0, 1, 5))
+        table = align_table([_TABLE_HEADER, *rows], left=(0, 1, 5))
         lines += [f"    {line}" for line in table]
     return lines
 

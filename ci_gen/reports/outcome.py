@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import some
-from ci_gen.reports.escaping import gpu_hours, one_line
+from ci_gen.base.text import list_some
+from ci_gen.reports.escaping import format_gpu_hours, one_line
 from ci_gen.results.result import Cause, Result, Status
 
 
@@ -49,7 +49,7 @@ def is_red(result: Result) -> bool:
     return result.status.exit_code != 0
 
 
-def blocks(result: Result) -> bool:
+def fails_pipeline(result: Result) -> bool:
     """Say whether a job fails the pipeline: it is red, and not allowed to fail."""
     return is_red(result) and result.blocking
 
@@ -58,7 +58,7 @@ def worst_first(results: Iterable[Result]) -> list[Result]:
     """Sort results: those that fail the pipeline first, then by outcome, and then by id."""
 
     def sort_key(result: Result) -> tuple[bool, int, str]:
-        return not blocks(result), _RANK[Outcome.of(result)], result.id
+        return not fails_pipeline(result), _RANK[Outcome.of(result)], result.id
 
     return sorted(results, key=sort_key)
 
@@ -96,9 +96,9 @@ def reuse_text(results: Sequence[Result]) -> str:
     runs = [one_line(result.reused_from or "") for result in reused]
     distinct_runs = list(dict.fromkeys(runs))
     noun = "runs" if len(distinct_runs) > 1 else "run"
-    text = f"{len(reused):,} reused from {noun} {some(distinct_runs, 3)}"
+    text = f"{len(reused):,} reused from {noun} {list_some(distinct_runs, 3)}"
 
     saved_hours = sum(result.saved_gpu_hours for result in reused)
     if saved_hours:
-        text += f", saving {gpu_hours(saved_hours)}"
+        text += f", saving {format_gpu_hours(saved_hours)}"
     return text

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ci_gen.base.errors import InputError
-from ci_gen.compare.inference import summary
-from ci_gen.compare.points import thinned
+from ci_gen.compare.inference import display_value
+from ci_gen.compare.points import downsample_points
 from ci_gen.compare.verdict import Finding, MetricVerdict, Point, Verdict
 from ci_gen.golden.read import load_golden
 from ci_gen.metrics.series import Series
@@ -56,7 +56,9 @@ def with_candidates(result: Result, folder: Path) -> Result:
 
 def _unjudged_verdict(metric: str, series: Series) -> MetricVerdict:
     """Return a verdict that only carries a series' values."""
-    points = thinned([Point(key, None, summary(value)) for key, value in series.values.items()])
+    points = downsample_points(
+        [Point(key, None, display_value(value)) for key, value in series.values.items()]
+    )
     description = "has no golden; these values would become it"
     return MetricVerdict(metric, Finding.NO_GOLDEN, description, points=points, unit=series.unit or "")
 

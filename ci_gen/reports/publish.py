@@ -147,5 +147,5 @@ def _send_chat_message(report: Report, webhook_url: str) -> str:
     """Send the report's short form to a webhook, and return a line to print."""
     if not webhook_url:
         raise bad_input(f"{WEBHOOK_VARIABLE} is not set")
-    api.load("webhook").send(webhook_url, chat.render(report))
+    api.import_client_module("webhook").send(webhook_url, chat.render(report))
     return "Sent the chat message."

@@ -6,8 +6,8 @@ import html
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ci_gen.base.text import more, some
-from ci_gen.reports.escaping import code, one_line, prose, shortened
+from ci_gen.base.text import and_n_more, list_some
+from ci_gen.reports.escaping import escape_markdown, markdown_code_span, one_line, shortened
 
 _MAX_NAMES_SHOWN = 3
 _MAX_TEXT_LENGTH = 400
@@ -26,7 +26,7 @@ class Remark:
         return shortened(one_line(self.text), _MAX_TEXT_LENGTH)
 
 
-def grouped(subjects_and_texts: Iterable[tuple[str, str]]) -> tuple[Remark, ...]:
+def group_remarks(subjects_and_texts: Iterable[tuple[str, str]]) -> tuple[Remark, ...]:
     """Return one remark for each distinct text, with the distinct subjects that it was paired with."""
     subjects_by_text: dict[str, list[str]] = {}
     for subject, text in subjects_and_texts:
@@ -43,16 +43,16 @@ def remark_lines(remarks: Iterable[Remark]) -> list[str]:
     """Return an indented line of plain text for each remark."""
     lines = []
     for remark in remarks:
-        names = one_line(some(remark.subjects, _MAX_NAMES_SHOWN))
+        names = one_line(list_some(remark.subjects, _MAX_NAMES_SHOWN))
         lines.append(f"  {names}: {remark.words}")
     return lines
 
 
 def markdown_item(remark: Remark) -> str:
     """Return a remark as an item of a Markdown list."""
-    names = ", ".join(code(subject) for subject in remark.subjects[:_MAX_NAMES_SHOWN])
-    names += more(remark.subjects, _MAX_NAMES_SHOWN)
-    return f"- {names}: {prose(remark.words)}"
+    names = ", ".join(markdown_code_span(subject) for subject in remark.subjects[:_MAX_NAMES_SHOWN])
+    names += and_n_more(remark.subjects, _MAX_NAMES_SHOWN)
+    return f"- {names}: {escape_markdown(remark.words)}"
 
 
 def html_list(remarks: Iterable[Remark]) -> str:
@@ -70,4 +70,4 @@ def html_names(names: list[str]) -> str:
         return ", ".join(names)
     visible = ", ".join(names[:_MAX_NAMES_SHOWN])
     folded = ", ".join(names[_MAX_NAMES_SHOWN:])
-    return f"{visible}<details><summary>{more(names, _MAX_NAMES_SHOWN)}</summary>{folded}</details>"
+    return f"{visible}<details><summary>{and_n_more(names, _MAX_NAMES_SHOWN)}</summary>{folded}</details>"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ci_gen.base.scalars import counted
 from ci_gen.reports.escaping import one_line
-from ci_gen.reports.outcome import Outcome, blocks, is_red
+from ci_gen.reports.outcome import Outcome, fails_pipeline, is_red
 from ci_gen.reports.review import Review
 from ci_gen.reports.summary import FetchableRun, Summary, summarize
 from ci_gen.results.result import Result
@@ -60,7 +60,7 @@ class Report:
     @property
     def is_red(self) -> bool:
         """Whether any job fails the pipeline."""
-        return any(blocks(result) for result in self.results)
+        return any(fails_pipeline(result) for result in self.results)
 
     @property
     def needs_review(self) -> bool:
@@ -90,7 +90,7 @@ class Report:
         if not total:
             return "no jobs were planned"
         red = sum(is_red(result) for result in self.results)
-        blocking = sum(blocks(result) for result in self.results)
+        blocking = sum(fails_pipeline(result) for result in self.results)
         passed = sum(Outcome.of(result) is Outcome.PASSED for result in self.results)
 
         if blocking:

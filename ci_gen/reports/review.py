@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import more
+from ci_gen.base.text import and_n_more
 from ci_gen.golden.diff import GoldenChange
 from ci_gen.reports import golden_diff
-from ci_gen.reports.escaping import fenced, one_line, prose, table_line
+from ci_gen.reports.escaping import escape_markdown, indented_line, markdown_code_block, one_line
 from ci_gen.reports.remarks import Remark, html_list, markdown_item, remark_lines
 
 _TITLE = "What this change does to its tests"
@@ -70,7 +70,7 @@ def terminal(review: Review) -> str:
         lines += remark_lines(remarks)
         lines += [f"  {line}".rstrip() for line in part.lines]
         if len(remarks) < len(part.remarks):
-            lines.append(f" {more(part.remarks, _MAX_UNFOLDED_REMARKS)}; the HTML page has all")
+            lines.append(f" {and_n_more(part.remarks, _MAX_UNFOLDED_REMARKS)}; the HTML page has all")
     return "\n".join(lines)
 
 
@@ -81,7 +81,7 @@ def markdown(review: Review, max_bytes: float = math.inf) -> str:
     """
     text = f"\n### {_TITLE}\n"
     for sentence in _opening_sentences(review):
-        text += f"\n{prose(sentence)}\n"
+        text += f"\n{escape_markdown(sentence)}\n"
 
     parts = _parts(review)
     free_bytes = max_bytes - len(text.encode()) - _BYTES_AROUND_A_PART * len(parts)
@@ -107,12 +107,12 @@ def _markdown_part(part: _Part, entries: list[str], left_out: int) -> str:
         folded_entries = list(entries)
     else:
         if part.lines:
-            visible = fenced(entries)
+            visible = markdown_code_block(entries)
             folded_entries = []
         else:
             visible = "\n".join(entries[:_MAX_UNFOLDED_REMARKS])
             folded_entries = entries[_MAX_UNFOLDED_REMARKS:]
-        text = f"\n**{prose(part.heading)}**\n\n{visible}\n"
+        text = f"\n**{escape_markdown(part.heading)}**\n\n{visible}\n"
         fold_label = "The others"
 
     if left_out:
@@ -184,4 +184,4 @@ def _golden_diff_part(review: Review, show_all: bool) -> _Part:
     """Return the text of `ci-gen golden diff` as a part, with its first line for a heading."""
     lines = golden_diff.terminal(review.goldens, review.base[:10], show_all).splitlines()
     body = lines[2:]  # A blank line follows the heading.
-    return _Part(lines[0], lines=[table_line(line) for line in body])
+    return _Part(lines[0], lines=[indented_line(line) for line in body])

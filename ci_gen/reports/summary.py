@@ -15,7 +15,7 @@ from ci_gen.reports.alike import failure_kind, failure_size, shared_setting
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.next_steps import NextStep, next_steps
 from ci_gen.reports.outcome import Outcome, is_red, worst_first
-from ci_gen.reports.remarks import Remark, grouped
+from ci_gen.reports.remarks import Remark, group_remarks
 from ci_gen.results.result import Result
 
 _MAX_IDS_IN_COMMAND = 3
@@ -79,7 +79,9 @@ class JobGroup:
     @property
     def notes(self) -> tuple[Remark, ...]:
         """The notes of all the jobs, with the most common first."""
-        remarks = grouped((result.id, note) for result in self.results for note in job_text.notes(result))
+        remarks = group_remarks(
+            (result.id, note) for result in self.results for note in job_text.notes(result)
+        )
         return tuple(sorted(remarks, key=lambda remark: -len(remark.subjects)))
 
     @property
@@ -106,7 +108,7 @@ class Summary:
     def green_notes(self) -> tuple[Remark, ...]:
         """The notes of the jobs that did not fail: on wide bands first, and then the rarest."""
         wide = {result.id for result in self.green if job_text.has_wide_band(result)}
-        remarks = grouped((result.id, note) for result in self.green for note in job_text.notes(result))
+        remarks = group_remarks((result.id, note) for result in self.green for note in job_text.notes(result))
 
         def rank(remark: Remark) -> tuple[bool, int]:
             return not wide.issuperset(remark.subjects), len(remark.subjects)

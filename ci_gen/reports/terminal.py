@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import click
 
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.reports import job_text, review
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.next_steps import NextStep, next_steps
-from ci_gen.reports.outcome import Outcome, blocks, is_red, totals_text
+from ci_gen.reports.outcome import Outcome, fails_pipeline, is_red, totals_text
 from ci_gen.reports.remarks import Remark, remark_lines
 from ci_gen.reports.report import Report
 from ci_gen.reports.summary import JobGroup, Summary, summarize
@@ -117,7 +117,7 @@ def _reused_jobs(green: Sequence[Result]) -> str:
             ids_by_origin.setdefault(mark, []).append(one_line(result.id))
     lines = []
     for mark, ids in ids_by_origin.items():
-        lines += _wrap(f"{some(ids, 3)} {mark}", "  ")
+        lines += _wrap(f"{list_some(ids, 3)} {mark}", "  ")
     return "\n".join(lines)
 
 
@@ -155,7 +155,7 @@ def _group_lines(group: JobGroup, detail: Detail) -> list[str]:
     if detail.max_names is None:
         lines += [f"  {name}" for name in others]
     else:
-        lines += [f"  {line}" for line in _wrap(f"the others: {some(others, detail.max_names)}", "  ")]
+        lines += [f"  {line}" for line in _wrap(f"the others: {list_some(others, detail.max_names)}", "  ")]
 
     notes = group.other_notes
     lines += [f"  {line}" for line in _remark_lines(notes[: detail.max_notes], "note on ")]
@@ -188,7 +188,7 @@ def _remark_lines(remarks: Sequence[Remark], prefix: str = "") -> list[str]:
 
 
 def _totals(results: Sequence[Result], summary: Summary) -> str:
-    if any(map(blocks, results)):
+    if any(map(fails_pipeline, results)):
         colour = "red"
     elif summary.groups:
         colour = "yellow"

@@ -65,7 +65,7 @@ def failure_lines(metric: MetricVerdict, against: Against = Against.GOLDEN) -> l
     return _table(points, first_bad, reference_name, key_title=key_title, mark=mark)
 
 
-def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> list[str]:
+def align_table(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> list[str]:
     """Return the rows as lines of a table. The first row has the titles.
 
     Columns are aligned right, except those whose indexes are in `left`. A column with nothing below its
@@ -120,7 +120,7 @@ def _table(
     left_columns = [5]
     if not key_title:
         left_columns.append(0)  # The keys are labels, not step numbers.
-    return aligned(rows, left_columns)
+    return align_table(rows, left_columns)
 
 
 def _percent_digits(point: Point) -> int:

@@ -83,7 +83,7 @@ class JobFolder:
         with contextlib.suppress(FileNotFoundError):
             self.result_file.replace(self.set_aside_file)
 
-    def restore_red(self) -> None:
+    def restore_failed_result(self) -> None:
         """Put back a failed result that was set aside. This is for after a launch that was refused."""
         if self.result_file.exists():
             return

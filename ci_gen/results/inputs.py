@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ci_gen.base.file_ids import content_id
 from ci_gen.base.records import to_json
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.base.text import short_hash, some
+from ci_gen.base.text import list_some, short_hash
 from ci_gen.results.environment import Environment, environment_changes
 
 # Keys of `Inputs.variables`, for one digest of all variables and one of those that the job's settings name.
@@ -90,9 +90,9 @@ class Differences:
     def __str__(self) -> str:
         parts = list(self.settings)
         if self.files:
-            parts.append(f"the code ({some(self.files, 5)})")
+            parts.append(f"the code ({list_some(self.files, 5)})")
         parts.extend(self.environment)
-        return some(parts, 6)
+        return list_some(parts, 6)
 
 
 def differences(recorded: Inputs, planned: PlannedInputs, *, strict: bool = False) -> Differences:

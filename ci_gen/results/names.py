@@ -17,7 +17,7 @@ SUBMISSION_FILE = "submission.json"
 CONTENT_IDS_FILE = ".content-ids.json"
 OTHER_IDS_FILE = ".other-ids.json"
 JOB_OUTPUTS_FILE = ".job-outputs.json"  # the files that jobs have written into the checkout
-TOLD_FILE = ".told"  # in an attempt's folder; its time is when the job was told to stop
+STOP_REQUESTED_FILE = ".told"  # in an attempt's folder; its time is when the job was told to stop
 
 
 def file_name(job_id: str) -> str:

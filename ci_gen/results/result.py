@@ -46,7 +46,7 @@ class Cause(enum.Enum):
         return self.value.replace("_", " ")
 
     @property
-    def is_of_the_numbers(self) -> bool:
+    def is_failed_check(self) -> bool:
         """Whether a check of the results failed, as opposed to the workload or the cluster."""
         return self in _CHECK_FAILURES
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from ci_gen.compare.checks import Checks
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.levels import levels, main_level
-from ci_gen.compare.rules import Better, Rule, name_of
+from ci_gen.compare.rules import Better, Rule, statistic_name
 from ci_gen.compare.skipped_steps import without_skipped_steps
-from ci_gen.compare.window import is_pooled
+from ci_gen.compare.window import uses_statistic
 from ci_gen.metrics.series import Measurements, Series
 
 
@@ -63,6 +63,6 @@ def _unusual_statistic(series: Series, rule: Rule) -> str:
         usual = "p100"
     else:
         usual = "last"
-    if is_pooled(series, rule) and name_of(rule) != usual:
-        return name_of(rule)
+    if uses_statistic(series, rule) and statistic_name(rule) != usual:
+        return statistic_name(rule)
     return ""

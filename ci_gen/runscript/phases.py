@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from ci_gen.metrics.places import reads_logs
 from ci_gen.plan.case import TestType
 from ci_gen.plan.schedule import Action, Phase
-from ci_gen.plan.shell_syntax import after_background, places_arguments
+from ci_gen.plan.shell_syntax import places_arguments, text_after_background
 from ci_gen.plan.spec import JobSpec
 from ci_gen.plan.steps import Step, StepRole
-from ci_gen.runscript.shell import fill_script, word
+from ci_gen.runscript.quoting import fill_script, quote_word
 
 # A recipe's placeholders for folders, and the variable that holds each.
 _FOLDER_VARIABLES = {"assets_dir": "ci_gen_assets", "artifacts_dir": "ci_gen_artifacts"}
@@ -170,7 +170,7 @@ def _set_up_run(spec: JobSpec, phase: Phase, step: Step) -> Iterator[str]:
         if value is None:
             yield f"  unset {name}"
         else:
-            yield f"  export {name}={word(value)}"
+            yield f"  export {name}={quote_word(value)}"
 
 
 def _set_load_path(spec: JobSpec, phase: Phase, step: Step) -> Iterator[str]:
@@ -179,7 +179,7 @@ def _set_load_path(spec: JobSpec, phase: Phase, step: Step) -> Iterator[str]:
     if step is case.judged_step and case.kind is TestType.RELEASE:
         yield "  CHECKPOINT_LOAD_PATH=$CHECKPOINT_SAVE_PATH"
     elif _loads_frozen_checkpoint(spec, phase):
-        yield f"  CHECKPOINT_LOAD_PATH={word(case.frozen_checkpoint or '')}"
+        yield f"  CHECKPOINT_LOAD_PATH={quote_word(case.frozen_checkpoint or '')}"
         yield '  [[ -d $CHECKPOINT_LOAD_PATH ]] || ci_gen_fail "no checkpoint is in $CHECKPOINT_LOAD_PATH"'
     elif phase.run_number == 2:
         yield f'  CHECKPOINT_LOAD_PATH="$ci_gen_scratch/$ci_gen_group/{step.name}/save"'
@@ -205,7 +205,7 @@ def _run_command(spec: JobSpec, phase: Phase, step: Step) -> Iterator[str]:
         if any(f"{{{name}}}" in template for name in _FOLDER_VARIABLES):
             yield from _export_recipe_folders(phase)
 
-    arguments = step.arguments if phase.run_number == 1 else step.second_arguments
+    arguments = step.arguments if phase.run_number == 1 else step.resumed_run_arguments
     yield _set_arguments(arguments)
 
     command = (step.command or _fill_placeholders(spec, template)).rstrip()
@@ -232,7 +232,7 @@ def _set_arguments(arguments: Iterable[str]) -> str:
             text += " \\\n    "
         else:
             text += " "
-        text += word(argument)
+        text += quote_word(argument)
     return text
 
 
@@ -241,7 +241,7 @@ def _waiting_for_background(command: str) -> str:
 
     The shell's own `wait` returns 0, however what it waits for has ended.
     """
-    if after_background(command) is None:
+    if text_after_background(command) is None:
         return command
     return f'  wait() {{ ci_gen_wait "$@"; }}\n{command}\n  wait'
 

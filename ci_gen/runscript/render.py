@@ -15,7 +15,7 @@ from ci_gen.plan.schedule import Phase
 from ci_gen.plan.spec import JobSpec
 from ci_gen.plan.steps import StepRole
 from ci_gen.runscript.phases import keep_metrics_body, phase_body
-from ci_gen.runscript.shell import word
+from ci_gen.runscript.quoting import quote_word
 
 # A sitecustomize.py that loads the observer from a folder of the code that a script has put on PYTHONPATH.
 OBSERVER_STUB = """\
@@ -36,7 +36,7 @@ def render(spec: JobSpec, site: NodePaths, one_repeat: bool = False, builds_once
     """
     sections = ["\n".join(_header(spec, site)), *_libraries(spec)]
     if spec.env:
-        exports = [f"export {name}={word(value)}" for name, value in spec.env.items()]
+        exports = [f"export {name}={quote_word(value)}" for name, value in spec.env.items()]
         sections.append("\n".join(exports))
     sections += _phase_functions(spec)
     sections.append("\n".join(_main_loop(spec, one_repeat, builds_once)))

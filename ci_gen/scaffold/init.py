@@ -21,7 +21,7 @@ from ci_gen.base.scalars import as_list
 from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.pipelines import commands
 from ci_gen.pipelines.gitlab_keywords import with_gitlab_types
-from ci_gen.pipelines.project_paths import ProjectPaths, layout_of, repository_top
+from ci_gen.pipelines.project_paths import ProjectPaths, project_paths_of, repository_top
 from ci_gen.pipelines.settings import github_runners
 from ci_gen.pipelines.yaml_text import yaml_scalar, yaml_text
 from ci_gen.plan.config import CONFIG_NAMES, Config, load_config
@@ -103,7 +103,7 @@ def plan_scaffold(
         config = _add_config(scaffold, config, install, platform="cpu")
         _add_starter_tests(scaffold, _EXAMPLE_STARTER, config)
 
-    paths = layout_of(config)
+    paths = project_paths_of(config)
     if not service:
         service = _detect_service(top)
     if service == "github":
@@ -337,7 +337,7 @@ def _render(template: Path, **values: str) -> str:
     return _PLACEHOLDER.sub(fill, template.read_text("utf-8"))
 
 
-def own_origin() -> str | None:
+def own_install_record() -> str | None:
     """Return the text of ci-gen's direct_url.json, which pip writes for a package installed from a URL."""
     try:
         return importlib.metadata.distribution("ci-gen").read_text("direct_url.json")
@@ -345,7 +345,7 @@ def own_origin() -> str | None:
         return None
 
 
-def install_from(origin: str | None) -> tuple[str, ...]:
+def install_lines_from(origin: str | None) -> tuple[str, ...]:
     """Return the shell lines that install the commit of ci-gen that a direct_url.json names.
 
     Return no lines unless that commit came from a repository that a CI runner can reach.

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ci_gen.base.errors import Position, Problem, ServiceError
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.clusters.backend import open_backend
 from ci_gen.clusters.hosts.host import Host, Unreachable
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.inputs import Inputs, PlannedInputs, differences
 from ci_gen.submit.cancel import cancel_and_clean_up
-from ci_gen.submit.interface import Attaching, SubmitContext
+from ci_gen.submit.interface import AttachInputs, SubmitContext
 from ci_gen.submit.record import Submission
 from ci_gen.submit.workspace import Workspace
 
@@ -32,7 +32,7 @@ class _StoredRecord:
 def attach_or_cancel(
     workspace: Workspace,
     wanted: Submission,
-    attaching: Attaching | None,
+    attaching: AttachInputs | None,
     context: SubmitContext,
     on_status: Callable[[str], None],
 ) -> Submission | None:
@@ -86,7 +86,7 @@ def _is_same_request(earlier: Submission, wanted: Submission) -> bool:
     )
 
 
-def _describe_changes(earlier: Submission, attaching: Attaching | None, workspace: Workspace) -> str:
+def _describe_changes(earlier: Submission, attaching: AttachInputs | None, workspace: Workspace) -> str:
     """Return how the earlier job's inputs differ from the planned ones, or "" if they do not."""
     if attaching is None or earlier.inputs is None:
         return "its inputs are not known"
@@ -102,12 +102,12 @@ def _describe_changes(earlier: Submission, attaching: Attaching | None, workspac
     if earlier.in_checkout_since:
         edited = _files_written_since(earlier.in_checkout_since, attaching.planned)
         if edited:
-            return f"{some(edited, 3)} was written to meanwhile"
+            return f"{list_some(edited, 3)} was written to meanwhile"
     return ""
 
 
 def _with_observed_environment(
-    inputs: Inputs, attaching: Attaching, workspace: Workspace, number: int
+    inputs: Inputs, attaching: AttachInputs, workspace: Workspace, number: int
 ) -> Inputs:
     """Return the recorded inputs with the environment that this attempt has seen on its node, if any."""
     observed = attaching.read_environment(workspace.home.attempt(number))

@@ -12,9 +12,9 @@ from pathlib import Path
 from ci_gen.base.errors import CiGenError, InputError, Problem, ServiceError
 from ci_gen.base.plugins import PluginError
 from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, open_backend
-from ci_gen.clusters.hosts.host import Busy, Host, Unreachable
-from ci_gen.clusters.hosts.local import HERE
-from ci_gen.clusters.settings import WIND_DOWN, Cluster
+from ci_gen.clusters.hosts.host import FolderBusy, Host, Unreachable
+from ci_gen.clusters.hosts.local import THIS_MACHINE
+from ci_gen.clusters.settings import WIND_DOWN_SECONDS, Cluster
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, SUBMISSION_FILE
 from ci_gen.submit.collect import collect_attempt, remove_outward_links
@@ -38,7 +38,7 @@ class SubmittedJob:
     submission: Submission
 
 
-class Search:
+class SubmissionSearch:
     """Finds the submission records in the results folder and, when asked, in clusters' workdirs.
 
     What cannot be read is added to `errors` and not raised, so that it holds up no other job.
@@ -50,7 +50,7 @@ class Search:
         # By the job's folder and its home, so that its two records count once.
         self._jobs: dict[tuple[Path, str], SubmittedJob] = {}
         for pattern in _JOB_FOLDER_PATTERNS:
-            self._add_records(HERE, HERE.list(results, f"{pattern}/{SUBMISSION_FILE}"))
+            self._add_records(THIS_MACHINE, THIS_MACHINE.list(results, f"{pattern}/{SUBMISSION_FILE}"))
 
     @property
     def found(self) -> list[SubmittedJob]:
@@ -113,7 +113,7 @@ def cancel_recorded(recorded: SubmittedJob, env: Mapping[str, str]) -> None:
     try:
         with workspace.locked():
             cancel_and_clean_up(backend, workspace, submission, env, wait=False)
-    except Busy:
+    except FolderBusy:
         logger.debug("%s: its launcher still runs, and will see the mark and clean up", submission.job_id)
         if submission.name:
             backend.cancel(workspace.job_of(submission))
@@ -143,7 +143,7 @@ def cancel_and_clean_up(
 
 def _wait_until_gone(backend: Backend, job: ClusterJob) -> None:
     """Wait until the job is over or the command is told to stop. Raise Unreachable if it takes too long."""
-    deadline = time.monotonic() + WIND_DOWN
+    deadline = time.monotonic() + WIND_DOWN_SECONDS
     while True:
         state = backend.poll([job]).get(job.name, FORGOTTEN)
         if state.is_over:

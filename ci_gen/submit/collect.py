@@ -21,12 +21,12 @@ from typing import IO
 from ci_gen.base.errors import InputError
 from ci_gen.base.files import write_atomic
 from ci_gen.base.limits import MIB
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.clusters.hosts.host import Unreachable
-from ci_gen.clusters.hosts.local import HERE
+from ci_gen.clusters.hosts.local import THIS_MACHINE
 from ci_gen.metrics.formats.tensorboard import is_event_file, with_checksums_renewed
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.names import TOLD_FILE
+from ci_gen.results.names import STOP_REQUESTED_FILE
 from ci_gen.submit.secrets import Secrets
 from ci_gen.submit.workspace import Workspace
 
@@ -41,7 +41,7 @@ def collect_attempt(workspace: Workspace, number: int, secrets: Secrets) -> list
     problems = []
     try:
         if workspace.is_staged:
-            HERE.remove([folder.attempt(number)])
+            THIS_MACHINE.remove([folder.attempt(number)])
             problems = _copy_back(workspace, folder.attempt(number))
     except FileNotFoundError:
         missing = workspace.host.shown(workspace.home.attempt(number))
@@ -65,8 +65,8 @@ def output_so_far(workspace: Workspace, number: int) -> Path:
 
 def discard_attempt(folder: JobFolder, number: int) -> None:
     """Replace an attempt's files by an empty log, where they may be incomplete or an earlier run's."""
-    HERE.remove([folder.attempt(number)])
-    HERE.write({folder.log(number): ""})
+    THIS_MACHINE.remove([folder.attempt(number)])
+    THIS_MACHINE.write({folder.log(number): ""})
 
 
 def _copy_back(workspace: Workspace, destination: Path) -> list[str]:
@@ -86,7 +86,7 @@ def _copy_back(workspace: Workspace, destination: Path) -> list[str]:
     if copy_problem:
         problems.append(copy_problem)
     if removed_links:
-        problems.append(f"links that lead out of it: {some(removed_links, 4)}")
+        problems.append(f"links that lead out of it: {list_some(removed_links, 4)}")
     return problems
 
 
@@ -95,7 +95,7 @@ def _drop_late_exit_codes(folder: JobFolder, number: int) -> None:
 
     A trainer that is told to stop may exit 0, and the run script may live just long enough to record it.
     """
-    stop_mark = folder.attempt(number) / TOLD_FILE
+    stop_mark = folder.attempt(number) / STOP_REQUESTED_FILE
     if not stop_mark.exists():
         return
     stopped_at = stop_mark.stat().st_mtime_ns

@@ -21,7 +21,7 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError
 from ci_gen.base.text import short_hash
-from ci_gen.clusters.hosts.host import Busy, CodeToCopy, Host, Unreachable
+from ci_gen.clusters.hosts.host import CodeToCopy, FolderBusy, Host, Unreachable
 from ci_gen.results.names import SUBMISSION_FILE
 from ci_gen.submit.record import Submission
 from ci_gen.submit.workspace import Workspace
@@ -131,7 +131,7 @@ def remove_if_unused(host: Host, folder: Path) -> None:
     """Remove one command's copies, unless its launcher still runs or one of its jobs is still submitted."""
     if not _TOKEN.fullmatch(folder.name) or folder.name in _tokens_in_use:
         return
-    with _removal_lock, contextlib.suppress(Busy, InputError, Unreachable):
+    with _removal_lock, contextlib.suppress(FolderBusy, InputError, Unreachable):
         with host.lock(folder):
             if _is_used_by_submitted_job(host, folder):
                 logger.debug("keeping %s, which a submitted job uses", folder)

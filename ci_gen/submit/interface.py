@@ -17,7 +17,7 @@ from ci_gen.submit.live_log import LogBudget
 
 
 @dataclass(frozen=True)
-class Attaching:
+class AttachInputs:
     """What is needed to decide whether a job that is already submitted is the one that is wanted now."""
 
     planned: PlannedInputs
@@ -34,7 +34,7 @@ class Workload:
     script: Callable[[NodePaths], str]  # returns the bash that every task runs; has no side effects
     # Gets the output folder of a running attempt at each poll. A reason ends the job, with no retry.
     should_stop: Callable[[Path], str | None] | None = None
-    attaching: Attaching | None = None  # without it, a job that is already submitted is cancelled
+    attaching: AttachInputs | None = None  # without it, a job that is already submitted is cancelled
     copy: CopyRequest | None = None  # without it, the job runs in the checkout or in a workdir's copy of that
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ci_gen.base.errors import Interrupted
-from ci_gen.base.text import short_hash, some
+from ci_gen.base.text import list_some, short_hash
 from ci_gen.clusters.backend import ClusterJob, SubmitRequest, open_backend
 from ci_gen.clusters.hosts.host import CodeToCopy, Unreachable
 from ci_gen.results.folder import JobFolder
@@ -245,7 +245,7 @@ class ClusterSession:
         """Cancel a job that is still submitted, and then remove its record and all that is not a result."""
         links = remove_outward_links(self.folder.path)
         if links:
-            self.status.set(f"removed links that lead out of the results: {some(links, 3)}")
+            self.status.set(f"removed links that lead out of the results: {list_some(links, 3)}")
 
         if self.record.name:
             is_gone = not self.cancel_has_failed and try_cancel(self.backend, self.job)

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ci_gen.base.scalars import format_duration
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.clusters.backend import Backend, ClusterJob, JobPhase, State, SubmitRequest
 from ci_gen.clusters.hosts.host import Unreachable
-from ci_gen.clusters.settings import METRIC_FILES, WIND_DOWN, Timeouts
-from ci_gen.results.names import TOLD_FILE
+from ci_gen.clusters.settings import FIND_METRIC_FILES, WIND_DOWN_SECONDS, Timeouts
+from ci_gen.results.names import STOP_REQUESTED_FILE
 from ci_gen.results.result import Cause
 from ci_gen.submit.live_log import LiveLog
 from ci_gen.submit.poller import PollResult, poll_in_background
@@ -273,7 +273,7 @@ class JobWatcher:
         if quiet_seconds <= self._backend.timeouts.hang_timeout / 4:
             return
         self._metric_files_checked_at = now
-        list_sizes = f'find "$@" {METRIC_FILES} -exec wc -c {{}} +'
+        list_sizes = f'find "$@" {FIND_METRIC_FILES} -exec wc -c {{}} +'
         reply = self._backend.ask(
             "sh", "-c", list_sizes, "sh", self._node_paths.output, self._node_paths.scratch
         )
@@ -303,7 +303,7 @@ class JobWatcher:
         if state.phase is JobPhase.RUNNING:
             text = "running"
             if state.nodes:
-                text += f" on {some(state.nodes, 4)}"
+                text += f" on {list_some(state.nodes, 4)}"
             self._status.set(text)
         elif state.phase in (JobPhase.QUEUED, JobPhase.PAUSED):
             text = state.phase.value
@@ -324,7 +324,7 @@ class JobWatcher:
         self._status.set(status)
 
         # Its last checkpoint and log lines are complete only when it has left the nodes.
-        deadline = time.monotonic() + min(WIND_DOWN, self._backend.timeouts.outage_timeout)
+        deadline = time.monotonic() + min(WIND_DOWN_SECONDS, self._backend.timeouts.outage_timeout)
         while not self._backend.stop.is_set() and time.monotonic() < deadline:
             result = self._tick(inbox)
             if result is None or not isinstance(result.state, State):
@@ -337,7 +337,7 @@ class JobWatcher:
 
     def _mark_as_told_to_stop(self) -> None:
         """Write the file whose time shows which exit codes came too late to count."""
-        mark = self._job.folder / TOLD_FILE
+        mark = self._job.folder / STOP_REQUESTED_FILE
         # A back end that enforces the time limit itself may have written it already.
         if self._node_paths.shared and not self._backend.host.exists(mark):
             self._backend.host.write({mark: ""})

@@ -16,9 +16,9 @@ from pathlib import Path
 from ci_gen.base.errors import bad_input
 from ci_gen.base.text import short_hash
 from ci_gen.base.yamlfile import position_of
-from ci_gen.clusters.backend import ClusterJob, refusal
+from ci_gen.clusters.backend import ClusterJob, settings_error
 from ci_gen.clusters.hosts.host import CodeToCopy, Host, Unreachable
-from ci_gen.clusters.hosts.local import HERE
+from ci_gen.clusters.hosts.local import THIS_MACHINE
 from ci_gen.clusters.settings import Cluster
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN, file_name
@@ -55,7 +55,7 @@ class Workspace:
         # The home will be deleted, so the record's word alone is not enough.
         if job_folder_name(home.path) == folder.path.name and host.exists(home.submission_file):
             return cls(folder, home, host)
-        return cls(folder, folder, HERE)
+        return cls(folder, folder, THIS_MACHINE)
 
     @property
     def is_staged(self) -> bool:
@@ -65,7 +65,7 @@ class Workspace:
     @property
     def places(self) -> list[tuple[Host, JobFolder]]:
         """The job's folders with their hosts: that in the results, and then the home if it is another."""
-        places: list[tuple[Host, JobFolder]] = [(HERE, self.folder)]
+        places: list[tuple[Host, JobFolder]] = [(THIS_MACHINE, self.folder)]
         if self.is_staged:
             places.append((self.host, self.home))
         return places
@@ -161,7 +161,9 @@ def run_folder_in_workdir(cluster: Cluster, host: Host, root: Path, results: Pat
     if not setting:
         if host.is_remote:
             hint = "Set it to a folder that the login node and the nodes share, such as /scratch/$USER/ci."
-            raise refusal(cluster, "a cluster with a 'host' needs a 'workdir'", hint, cluster.common.host)
+            raise settings_error(
+                cluster, "a cluster with a 'host' needs a 'workdir'", hint, cluster.common.host
+            )
         return None
 
     try:

@@ -225,7 +225,7 @@ def test_the_earlier_run_comes_back_if_the_new_one_cannot_be_put_in_place(forge,
         return real(path, target)
 
     monkeypatch.setattr(Path, "rename", rename)
-    monkeypatch.setattr("ci_gen.accept.swap._exchange", lambda *_: False)
+    monkeypatch.setattr("ci_gen.accept.replace_folder._exchange", lambda *_: False)
     store(root / "results", crashed(RED.id))
     upload(forge, RED)
     assert fetch().code == 2

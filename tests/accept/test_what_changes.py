@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from ci_gen.cli.main import run
-from ci_gen.golden.previous import locked
+from ci_gen.golden.previous import lock_folder
 from tests.makers import TIME, curve, entry, flat, scaled, write_jsonl
 from tests.support import write_files
 
@@ -173,7 +173,7 @@ def test_an_accept_waits_for_another_and_keeps_what_that_one_wrote(measure, root
     measure(logged())
     waiting, flock = threading.Event(), fcntl.flock
     second = threading.Thread(target=run, args=(["golden", "accept", "--metric", "loss"],))
-    with locked(root / CASE):
+    with lock_folder(root / CASE):
         monkeypatch.setattr(fcntl, "flock", lambda *how: waiting.set() or flock(*how))
         second.start()
         assert waiting.wait(60)

@@ -45,11 +45,11 @@ def test_commands_are_logged_with_their_end_and_without_variables_or_input(capsy
     stop, env = threading.Event(), {**PATH, "PLAIN": "in-a-variable"}
     with verbose_logging():
         process.call(["sh", "-c", "cat; exit 3"], timeout=10, env=env, stdin="in-the-input")
-        process.ask(["cat"], env=env, timeout=10, stop=stop, stdin=b"in-the-input")
+        process.run_stoppable(["cat"], env=env, timeout=10, stop=stop, stdin=b"in-the-input")
         process.call_until_stopped(["env"], stop=stop, cwd=None, env=env)
         process.start(["false"]).wait()
         process.call(["sleep", "9"], timeout=0.01)
-        process.ask(["sleep", "9"], env=env, timeout=0.01, stop=stop)
+        process.run_stoppable(["sleep", "9"], env=env, timeout=0.01, stop=stop)
         with pytest.raises(InputError):
             process.start(["no-such-program"])
     events = re.findall(r"base.process: #\d+ (.*?)(?: after [\d.]+ s)?\n", capsys.readouterr().err)

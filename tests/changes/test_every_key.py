@@ -7,9 +7,9 @@ import pytest
 
 from ci_gen.changes import harmless
 from ci_gen.changes.edits import Edit
-from ci_gen.changes.findings import concerns
-from ci_gen.changes.jobs import Revision
+from ci_gen.changes.findings import group_concerns
 from ci_gen.changes.project_edits import project_findings
+from ci_gen.changes.revisions import Revision
 from ci_gen.plan.project import load_project
 from ci_gen.plan.selection import Selection, select
 from tests.projects import golden_text
@@ -238,7 +238,7 @@ def test_a_change_of_the_key_is_listed_unless_it_cannot_weaken_a_test(folders, s
     before, after = example if isinstance(example, tuple) else (None, example)
     old = folders[0].load(changed(PROJECT, schema, path, before) if before is not None else PROJECT)
     new = folders[1].load(changed(PROJECT, schema, path, after))
-    listed = [concern.text for concern in concerns(list(project_findings(old, new, Selection())))]
+    listed = [concern.text for concern in group_concerns(list(project_findings(old, new, Selection())))]
     assert not any("invalid" in text for text in listed), "The example must be a valid setting."
     assert bool(listed) != is_harmless(schema, path), listed
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ci_gen.changes.findings import concerns
-from ci_gen.changes.jobs import Revision
+from ci_gen.changes.findings import group_concerns
 from ci_gen.changes.project_edits import project_findings
+from ci_gen.changes.revisions import Revision
 from ci_gen.plan.project import load_project
 from ci_gen.plan.selection import Selection, select
 from tests.projects import JOB, make_project
@@ -30,7 +30,7 @@ def listed(tmp_path):
 
     def compare(before, after):
         findings = list(project_findings(revision("old", before), revision("new", after), Selection()))
-        return [one.text if one.certain else f"? {one.text}" for one in concerns(findings)]
+        return [one.text if one.certain else f"? {one.text}" for one in group_concerns(findings)]
 
     return compare
 

@@ -26,7 +26,7 @@ from ci_gen.results.folder import JobFolder
 from ci_gen.results.inputs import Inputs, PlannedInputs, RecordedCode
 from ci_gen.submit.attempts import run_attempts
 from ci_gen.submit.copies import CopyRequest
-from ci_gen.submit.interface import Attaching, SubmitContext, Workload
+from ci_gen.submit.interface import AttachInputs, SubmitContext, Workload
 from ci_gen.submit.session import ClusterSession
 
 
@@ -103,7 +103,7 @@ class Launcher:
         own = self.workload
         snapshot = self.context.snapshot
         planned = PlannedInputs(Inputs(RecordedCode(snapshot.id)), snapshot, lambda _: True)
-        attaching = Attaching(planned, lambda _: Environment())
+        attaching = AttachInputs(planned, lambda _: Environment())
         return Workload(
             own.job_id, self.cluster, own.resources, own.script, own.should_stop, attaching, self.copy
         )

@@ -8,7 +8,7 @@ import pytest
 
 import ci_gen.api.clusters
 from ci_gen.api.clusters import Cluster, Seconds
-from ci_gen.submit.cancel import Search
+from ci_gen.submit.cancel import SubmissionSearch
 from tests.clusters.harness import is_running
 from tests.projects import flat, make_project
 
@@ -81,7 +81,7 @@ def test_jobs_run_elsewhere_while_a_plugin_is_broken(install_plugin, root, cli, 
 
 def test_a_broken_plugin_does_not_end_the_search_for_jobs_to_cancel(install_plugin, root):
     install_plugin("1 / 0")
-    search = Search(root / "results")
+    search = SubmissionSearch(root / "results")
     search.in_workdir(Cluster("t", "toy", {"workdir": "work"}), root, "local", {}, str)
     assert ["ZeroDivisionError" in str(error) for error in search.errors] == [True]
 

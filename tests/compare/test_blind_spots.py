@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from ci_gen.compare.runs import check_finite
+from ci_gen.compare.runs import judge_alone
 from ci_gen.compare.verdict import Finding
 from ci_gen.golden.read import needs_calibration
 from ci_gen.golden.refresh import refresh
@@ -85,8 +85,8 @@ def test_a_value_that_its_kind_cannot_have_is_no_gain(metric, run):
 
 
 def test_with_no_golden_a_negative_time_fails_but_a_placeholder_in_the_first_steps_does_not():
-    assert check_finite(run_of(flat(-1.0), TIME), checks_of(TIME)).metrics[0].finding is Finding.IMPOSSIBLE
-    assert check_finite(run_of(flat(30.0) | flat(-100.0, 5), "mfu"), checks_of("mfu")).passed
+    assert judge_alone(run_of(flat(-1.0), TIME), checks_of(TIME)).metrics[0].finding is Finding.IMPOSSIBLE
+    assert judge_alone(run_of(flat(30.0) | flat(-100.0, 5), "mfu"), checks_of("mfu")).passed
 
 
 @pytest.mark.parametrize(("steps", "passes"), [(1, False), (19, False), (20, True)])
@@ -94,8 +94,8 @@ def test_a_test_with_only_bounds_must_reach_its_length(steps, passes):
     checks, run = checks_of(rule="max: 5, golden: false"), run_of(flat(1, steps))
     assert compare(golden_of(flat(9, 20)), run, checks).passed is passes
     assert compare(golden_of(flat(9, 99)), run, checks, length=20).passed is passes
-    assert check_finite(run, checks, length=20).passed is passes
-    assert "Set TRAIN_STEPS" in check_finite(run, checks).metrics[0].notes[0]
+    assert judge_alone(run, checks, length=20).passed is passes
+    assert "Set TRAIN_STEPS" in judge_alone(run, checks).metrics[0].notes[0]
 
 
 @pytest.mark.parametrize(("steps", "passes"), [([1, 2], False), ([8, 16], True), ([10], True)])
@@ -188,7 +188,7 @@ def test_another_unit_is_no_gain(metric, value):
 )
 def test_a_sparse_log_shows_whether_it_counts_from_zero(steps, length, passes):
     run = run_of(dict.fromkeys(steps, 1.0))
-    assert check_finite(run, checks_of(rule="max: 5, golden: false"), length=length).passed is passes
+    assert judge_alone(run, checks_of(rule="max: 5, golden: false"), length=length).passed is passes
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_a_stall_that_only_bounds_let_through_is_named(rule, words):
 
 
 def test_a_lone_value_with_only_bounds_says_that_the_length_is_unchecked():
-    (verdict,) = check_finite(
+    (verdict,) = judge_alone(
         run_of({"run": 1.0}), checks_of(rule="max: 5, golden: false"), length=100
     ).metrics
     assert verdict.passed and "the length is unchecked" in verdict.notes[0]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ci_gen.compare.runs import check_finite
+from ci_gen.compare.runs import judge_alone
 from ci_gen.compare.verdict import Finding
 from tests.makers import (
     INF,
@@ -145,7 +145,7 @@ def test_a_test_no_longer_than_its_warm_up_is_told_so(metric):
     verdict = judged(flat(1, 20), flat(1, 20), metric, "warmup: 30")
     assert verdict.finding is Finding.INCOMPLETE
     assert "no step after its warm-up of 30 steps" in verdict.summary
-    alone = check_finite(run_of(flat(1, 20), metric), checks_of(metric, rule="warmup: 30, max: 2"))
+    alone = judge_alone(run_of(flat(1, 20), metric), checks_of(metric, rule="warmup: 30, max: 2"))
     assert alone.metrics[0].finding is Finding.INCOMPLETE
 
 
@@ -159,8 +159,8 @@ def test_getting_better_passes_with_a_note_that_the_golden_is_stale(metric, fact
 
 def test_bounds_hold_a_median_after_warm_up_and_need_no_golden():
     checks = checks_of(SPEED, rule="min: 100")
-    assert check_finite(run_of([1, 1, 1, 100, 1, 100], SPEED), checks).passed
-    assert not check_finite(run_of([900, 900, 900, 99, 900, 99], SPEED), checks).passed
+    assert judge_alone(run_of([1, 1, 1, 100, 1, 100], SPEED), checks).passed
+    assert not judge_alone(run_of([900, 900, 900, 99, 900, 99], SPEED), checks).passed
     assert compare(
         golden_of([1]), run_of(flat(100), SPEED), checks_of(SPEED, rule="min: 9, golden: no")
     ).passed
@@ -169,11 +169,11 @@ def test_bounds_hold_a_median_after_warm_up_and_need_no_golden():
 def test_bounds_hold_each_step_each_label_and_each_item_of_a_list():
     checks = checks_of("score", rule="max: 5")
     for values in ([1, 6, 1], [6], {"a": 1.0, "b": 6.0}, {"a": (1.0, 6.0)}):
-        assert check_finite(run_of(values, "score"), checks).metrics[0].finding is Finding.MISMATCH
-    assert not check_finite(
+        assert judge_alone(run_of(values, "score"), checks).metrics[0].finding is Finding.MISMATCH
+    assert not judge_alone(
         run_of({"a": 1.0, "b": 1.0, "c": 6.0}, TIME), checks_of(TIME, rule="max: 5")
     ).passed
-    assert not check_finite(run_of({"a": "text"}, "score"), checks).passed
+    assert not judge_alone(run_of({"a": "text"}, "score"), checks).passed
 
 
 def test_a_five_decimal_golden_is_exact_to_five_decimals():

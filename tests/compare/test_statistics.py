@@ -1,9 +1,9 @@
 import pytest
 
 from ci_gen.base.errors import InputError
-from ci_gen.compare.runs import check_finite
+from ci_gen.compare.runs import judge_alone
 from ci_gen.compare.verdict import Finding
-from ci_gen.compare.wording import rule_words
+from ci_gen.compare.wording import describe_rule
 from ci_gen.golden.refresh import refresh
 from tests.makers import LOSS, NAN, TIME, checks_of, compare, flat, judged, run_of
 
@@ -30,7 +30,7 @@ def test_a_statistic_against_a_golden_and_against_a_bound(rule, number):
         verdict = judged(VALUES, [value + change for value in VALUES], rule=f"{rule}, abs_tol: 1")
         assert (verdict.passed, verdict.overall.expected) == (passes, pytest.approx(number))
     for bound, passes in ((number + 0.01, True), (number - 0.01, False)):
-        assert check_finite(run_of(VALUES), checks_of(rule=f"{rule}, max: {bound}")).passed is passes
+        assert judge_alone(run_of(VALUES), checks_of(rule=f"{rule}, max: {bound}")).passed is passes
 
 
 def test_the_last_steps_are_counted_in_steps_and_must_be_reached():
@@ -42,7 +42,7 @@ def test_the_last_steps_are_counted_in_steps_and_must_be_reached():
 
 @pytest.mark.parametrize("rule", ["last: 5, max: 2", "statistic: mean, max: 2", "outliers: 3, max: 2"])
 def test_a_cut_run_does_not_fail_for_what_later_steps_could_mend(rule):
-    assert check_finite(run_of([9, 9]), checks_of(rule=rule), partial=True).passed
+    assert judge_alone(run_of([9, 9]), checks_of(rule=rule), partial=True).passed
 
 
 def test_a_band_serves_only_the_statistic_that_it_was_made_for(tmp_path):
@@ -75,4 +75,4 @@ def test_what_is_no_statistic_is_refused_with_its_line(rule):
     ],
 )
 def test_a_rule_in_words(metric, rule, words):
-    assert rule_words(checks_of(metric, rule=rule).rule(metric)) == words
+    assert describe_rule(checks_of(metric, rule=rule).rule(metric)) == words

@@ -4,7 +4,7 @@ import pytest
 
 from ci_gen.base.errors import InputError
 from ci_gen.compare.checks import Checks
-from ci_gen.compare.runs import check_finite
+from ci_gen.compare.runs import judge_alone
 from ci_gen.compare.verdict import Against, Finding, Verdict
 from ci_gen.metrics.series import Measurements
 from tests.makers import (
@@ -142,25 +142,25 @@ def test_a_metric_must_be_in_both():
 def test_a_whole_run_counts_as_held_against_the_golden_even_before_there_is_one():
     """The launcher holds only such runs against each other."""
     both = (run_of([1]), checks_of())
-    for verdict in (compare(golden_of([1]), *both, repeat=2), check_finite(*both, repeat=2)):
+    for verdict in (compare(golden_of([1]), *both, repeat=2), judge_alone(*both, repeat=2)):
         assert (verdict.against, verdict.repeat) == (Against.GOLDEN, 2)
 
 
 def test_nothing_to_compare_never_passes():
     assert not Verdict(()).passed
-    for judge in (lambda *both: compare(golden_of([1]), *both), check_finite):
+    for judge in (lambda *both: compare(golden_of([1]), *both), judge_alone):
         with pytest.raises(InputError, match="METRICS is empty"):
             judge(run_of([1]), Checks(metrics=()))
-    assert not check_finite(run_of([1]), Checks(metrics=()), partial=True).passed
+    assert not judge_alone(run_of([1]), Checks(metrics=()), partial=True).passed
 
 
 def test_a_run_alone_needs_every_metric_finite():
     checks = checks_of(LOSS, ZEROS)
-    assert check_finite(run_with({LOSS: [1], ZEROS: [2]}), checks).passed
-    assert not check_finite(run_with({LOSS: [1]}), checks).passed
-    assert check_finite(run_with({LOSS: [1]}), checks, partial=True).passed
-    assert not check_finite(run_with({LOSS: [1, NAN]}), checks, partial=True).passed
-    assert not check_finite(run_with({LOSS: [1, 9]}), checks_of(rule="max: 5"), partial=True).passed
+    assert judge_alone(run_with({LOSS: [1], ZEROS: [2]}), checks).passed
+    assert not judge_alone(run_with({LOSS: [1]}), checks).passed
+    assert judge_alone(run_with({LOSS: [1]}), checks, partial=True).passed
+    assert not judge_alone(run_with({LOSS: [1, NAN]}), checks, partial=True).passed
+    assert not judge_alone(run_with({LOSS: [1, 9]}), checks_of(rule="max: 5"), partial=True).passed
 
 
 def test_a_run_cut_short_fails_only_for_what_is_wrong_in_it():
@@ -216,7 +216,7 @@ def test_a_run_cut_short_has_no_median_or_shift_yet_and_all_its_outliers_left():
     band = {"runs": 3, "band": {"50": 0.1}, "shift": 0.001}
     assert judged(flat(100), flat(101, 30), partial=True, noise=band).passed
     assert judged(flat(1), [9], rule="outliers: 1", partial=True).passed
-    assert check_finite(run_of(flat(9), TIME), checks_of(TIME, rule="max: 1"), partial=True).passed
+    assert judge_alone(run_of(flat(9), TIME), checks_of(TIME, rule="max: 1"), partial=True).passed
 
 
 def test_a_list_golden_is_compared_as_float32_too():

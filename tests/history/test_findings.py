@@ -10,7 +10,7 @@ import pytest
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.rules import Better
 from ci_gen.history.changepoints import change_points
-from ci_gen.history.lookup import background, expected_seconds, good_commits
+from ci_gen.history.lookup import expected_seconds, good_commits, notes_from_history
 from ci_gen.results.result import Cause, Status
 from ci_gen.results.summary import MetricSummary
 from tests.history.samples import commit_of, found, job_named, result, write_store
@@ -213,16 +213,19 @@ def test_reports_learn_what_fails_on_the_default_branch_and_what_is_flaky(root, 
 
     write_store(root, map(pipeline, range(7)))
     red = [result(job, status=Status.FAILED) for job in (JOB, "flaky", "fine")]
-    assert background(root, STORE, red, pytest.fail) == {
+    assert notes_from_history(root, STORE, red, pytest.fail) == {
         JOB: (f"also failing on main, since {commit_of(4)[:10]} (3 runs)",),
         "flaky": ("known to be flaky: failed 1 of its last 7 runs, and passed on the same inputs",),
     }
     assert (
-        background(root, STORE, [replace(red[1], status=Status.CRASHED, cause=Cause.HANG)], pytest.fail) == {}
+        notes_from_history(
+            root, STORE, [replace(red[1], status=Status.CRASHED, cause=Cause.HANG)], pytest.fail
+        )
+        == {}
     )
     assert found(cli)["failing"] == [{"id": JOB, "commit": commit_of(4)}]
     crashed = replace(red[0], status=Status.CRASHED, cause=Cause.HANG)
-    assert background(root, STORE, [crashed], pytest.fail)[JOB][0].startswith(
+    assert notes_from_history(root, STORE, [crashed], pytest.fail)[JOB][0].startswith(
         "failing in another way on main"
     )
     assert f"bisect {JOB} --good {commit_of(3)[:10]} --bad {commit_of(4)[:10]}" in cli("history").out

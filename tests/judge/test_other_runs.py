@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from ci_gen.compare.verdict import Against
-from ci_gen.judge.numbers import Scorer
 from ci_gen.judge.other_runs import commit_reference, job_reference
 from ci_gen.judge.output import Measured, Repeat
+from ci_gen.judge.scoring import Scorer
 from tests.makers import LOSS, ZEROS, checks_of, flat, run_with
 
 pytestmark = pytest.mark.parametrize("against", [Against.BASE, Against.REFERENCE_JOB])

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from ci_gen.base.errors import InputError
-from ci_gen.runscript.shell import fill_script
+from ci_gen.runscript.quoting import fill_script
 from tests.projects import calls, result
 from tests.support import write_files
 

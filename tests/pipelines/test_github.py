@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from ci_gen.pipelines.project_paths import layout_of
+from ci_gen.pipelines.project_paths import project_paths_of
 from ci_gen.plan.config import load_config
 from ci_gen.scaffold.init import github_workflow
 from tests.pipelines.projects import AWKWARD_NAMES, BOTH, row, run_lines, write_project
@@ -109,7 +109,7 @@ def test_an_option_of_the_other_service_is_refused(root, cli, arguments):
 
 def test_this_repositorys_workflow_is_the_one_that_init_writes():
     config = load_config(REPO)
-    assert WORKFLOW.read_text() == github_workflow(config, layout_of(config))
+    assert WORKFLOW.read_text() == github_workflow(config, project_paths_of(config))
 
 
 def test_no_step_has_a_timeout_since_github_ends_those_at_six_hours():

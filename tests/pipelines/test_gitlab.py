@@ -201,7 +201,7 @@ def test_the_report_job_waits_for_all_always_runs_and_is_never_retried(root, cli
 
 
 def test_each_selection_has_its_own_comment_and_keeps_it_across_commits():
-    from ci_gen.pipelines.request import title_of
+    from ci_gen.pipelines.request import default_title
     from ci_gen.plan.selection import Selection
 
     selections = [
@@ -209,8 +209,8 @@ def test_each_selection_has_its_own_comment_and_keeps_it_across_commits():
         *({"shard": (index, 2)} for index in (1, 2)),
         *({"tag": "a"}, {"suite": "a"}, {"skip_suite": "a"}, {"ids": ("a",)}, {}),
     ]
-    assert len({title_of(Selection(scope="mr", **given)) for given in selections}) == len(selections)
-    assert title_of(Selection(scope="mr", changed_since="1a2b", test_cases="all")) == "mr"
+    assert len({default_title(Selection(scope="mr", **given)) for given in selections}) == len(selections)
+    assert default_title(Selection(scope="mr", changed_since="1a2b", test_cases="all")) == "mr"
 
 
 def test_a_skipped_job_books_no_cluster_runner_but_reaches_the_report(root, cli):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from ci_gen.plan.at_commit import project_at
 from ci_gen.plan.config import load_config
+from ci_gen.plan.project_at_commit import project_at
 from tests.support import commit_all, write_files
 
 SPEC = "spec: {model: m, command: x, environment: dev, platforms: cpu, scope: mr}\nproducts:\n"

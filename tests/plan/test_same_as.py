@@ -1,7 +1,7 @@
 import pytest
 
 from ci_gen.base.errors import InputError
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.project import load_project
 from ci_gen.plan.same_as import reference_of
 from tests.support import write_files
@@ -13,7 +13,7 @@ def resolve(root, rows, **model_configs):
     files = {f"test_cases/m/{name}/model_config.yaml": text for name, text in model_configs.items()}
     write_files(root, files | {"recipes/m.yaml": spec + "".join(f"- {{{row}}}\n" for row in rows)})
     project = load_project(root)
-    cases = Cases(project.config)
+    cases = CaseLoader(project.config)
     return {
         job.id.replace("/dev/cpu", "")[2:]: (reference_of(job, project, cases), cases.of(job).needs_golden)
         for job in project.jobs

@@ -2,10 +2,10 @@
 
 from ci_gen.launch.checkout import take_snapshot
 from ci_gen.launch.inputs import InputPlanner
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
+from ci_gen.plan.job_settings import traits_of
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import load_project
-from ci_gen.plan.resolved import traits_of
 from ci_gen.plan.spec import Resolver
 from tests.projects import CASE, GOLDEN, make_project
 
@@ -19,7 +19,7 @@ def test_traits_hold_flags_and_variables_as_written_and_no_secret(root, monkeypa
     monkeypatch.setenv("DATA", "hunter2")
     make_project(root, MODEL_CONFIG)
     project = load_project(root)
-    traits = traits_of(project.jobs[0], Cases(project.config).of(project.jobs[0]), "image:1")
+    traits = traits_of(project.jobs[0], CaseLoader(project.config).of(project.jobs[0]), "image:1")
     wanted = {"--fp8": "", "--tp": "2", "--data": "$DATA/c4", "NCCL_ALGO": "Ring", "image": "image:1"}
     assert wanted.items() <= traits.items() and "hunter2" not in str(traits)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from ci_gen.compare.points import thinned
+from ci_gen.compare.points import downsample_points
 from ci_gen.compare.verdict import Finding, MetricVerdict, Point, Verdict
 from ci_gen.reports.html import render
 from ci_gen.reports.report import Report
@@ -280,7 +280,9 @@ def test_what_would_become_the_golden_is_plotted(show, root, cli, golden, plotte
 
 def test_the_first_bad_step_of_a_long_series_can_be_read_by_tap_and_by_keyboard(show):
     long = curve(drift_from=12_345, steps=20_000)
-    page = show([failed(verdicts=(Verdict((replace(long, points=thinned(long.points)),)),))], device="phone")
+    page = show(
+        [failed(verdicts=(Verdict((replace(long, points=downsample_points(long.points)),)),))], device="phone"
+    )
     chart = page.locator(".chart").first
     for key, step in (("ArrowLeft", 12_344), ("End", 20_000), ("Enter", 12_345), ("Home", 1)):
         chart.press(key)

@@ -11,7 +11,7 @@ import pytest
 from ci_gen.cli.progress import SlowRunStatuses
 from ci_gen.compare.verdict import Verdict
 from ci_gen.judge.logs import failure_excerpt
-from ci_gen.reports.escaping import gpu_hours
+from ci_gen.reports.escaping import format_gpu_hours
 from ci_gen.reports.formats import render
 from ci_gen.reports.next_steps import next_steps
 from ci_gen.reports.report import Report
@@ -171,7 +171,7 @@ def test_under_torchrun_the_log_shown_is_that_of_the_first_rank_to_fail(tmp_path
 
 
 def test_a_short_job_does_not_cost_zero():
-    assert [gpu_hours(hours) for hours in (12, 0.25, 0.002)] == [
+    assert [format_gpu_hours(hours) for hours in (12, 0.25, 0.002)] == [
         "12.0 GPU-hours",
         "15 GPU-minutes",
         "7.2 GPU-seconds",

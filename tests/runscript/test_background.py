@@ -1,6 +1,6 @@
 import pytest
 
-from ci_gen.plan.shell_syntax import after_background
+from ci_gen.plan.shell_syntax import text_after_background
 from tests.projects import result
 
 
@@ -51,7 +51,7 @@ def test_a_detached_trainer_is_refused(launch, command):
     ],
 )
 def test_other_ampersands_are_left_alone(command):
-    assert after_background(command) is None
+    assert text_after_background(command) is None
 
 
 def test_a_progress_bar_gets_through_while_a_secret_in_it_is_held_back(launch, root, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from ci_gen.cli import init
-from ci_gen.scaffold.init import install_from
+from ci_gen.scaffold.init import install_lines_from
 from tests.pipelines.projects import generated, jobs_of, run_lines, write_project
 from tests.support import git, write_files
 
@@ -171,7 +171,7 @@ def test_jobs_install_the_commit_that_ran_init_without_its_credentials(
     "record", [None, "{", "[]", origin("file:///home/me/ci-gen"), '{"url": "https://example.org/a.whl"}']
 )
 def test_no_install_line_is_made_up(record):
-    assert install_from(record) == ()
+    assert install_lines_from(record) == ()
 
 
 def test_stages_that_may_lie_in_an_included_file_get_a_note(root, cli):

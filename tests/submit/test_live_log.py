@@ -2,7 +2,7 @@
 
 import pytest
 
-from ci_gen.clusters.hosts.local import HERE
+from ci_gen.clusters.hosts.local import THIS_MACHINE
 from ci_gen.submit.live_log import LiveLog, LogBudget
 from ci_gen.submit.secrets import Secrets
 
@@ -16,7 +16,7 @@ def in_gitlab(text):
 def shown(path, content, room, secrets=()):
     path.write_bytes(content)
     chunks = []
-    log = LiveLog(HERE, path, Secrets(secrets), chunks.append, room)
+    log = LiveLog(THIS_MACHINE, path, Secrets(secrets), chunks.append, room)
     log.show_rest(give_up=lambda: False)
     return "".join(chunks), log
 

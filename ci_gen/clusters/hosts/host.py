@@ -14,7 +14,7 @@ from typing import ClassVar
 
 from ci_gen.base.errors import InputError, Position, Problem
 from ci_gen.base.export import Exporter
-from ci_gen.base.process import Reply
+from ci_gen.base.process import CommandResult
 
 LOCK_FILE = ".lock"
 _NOTE_BYTES = 4096
@@ -24,7 +24,7 @@ class Unreachable(Exception):
     """The scheduler or its host gave no usable answer. It may still have done what it was asked to."""
 
 
-class Busy(InputError):
+class FolderBusy(InputError):
     """Another launcher holds the lock of a folder."""
 
 
@@ -74,7 +74,7 @@ class Host(abc.ABC):
         must_finish: bool = False,
         secrets: Sequence[str] = (),
         lock_file: Path | None = None,
-    ) -> Reply:
+    ) -> CommandResult:
         """Run a command once. If the reply's code is None, the command may or may not have run.
 
         With `must_finish`, the command is not killed when the launcher is told to stop.
@@ -142,11 +142,11 @@ class Host(abc.ABC):
             return None
         return data.decode(errors="replace").strip()
 
-    def _busy_error(self, folder: Path, holder: str) -> Busy:
+    def _busy_error(self, folder: Path, holder: str) -> FolderBusy:
         """Return the error for a locked folder. `holder` is empty until the holder has written its name."""
         message = f"another launcher ({holder or 'just started'}) is running this job"
         hint = "Wait for it, or end it with 'ci-gen cancel'."
-        return Busy(Problem(message, hint, Position(self.shown(folder))))
+        return FolderBusy(Problem(message, hint, Position(self.shown(folder))))
 
 
 def this_launcher() -> str:

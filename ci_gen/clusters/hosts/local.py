@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ci_gen.base.errors import shown
 from ci_gen.base.files import file_error, write_atomic
-from ci_gen.base.process import Reply, ask
+from ci_gen.base.process import CommandResult, run_stoppable
 from ci_gen.clusters.hosts.host import LOCK_FILE, CodeToCopy, Host, this_launcher
 from ci_gen.clusters.settings import Timeouts
 
@@ -42,14 +42,16 @@ class LocalHost(Host):
         must_finish: bool = False,
         secrets: Sequence[str] = (),
         lock_file: Path | None = None,
-    ) -> Reply:
+    ) -> CommandResult:
         """Run a command.
 
         `secrets` and `lock_file` are not needed here. A command inherits the launcher's variables,
         and it is killed when the launcher stops waiting for it.
         """
         timeout = self.timeouts.command_timeout
-        return ask(argv, env=self.variables, timeout=timeout, stop=self.stop, must_finish=must_finish)
+        return run_stoppable(
+            argv, env=self.variables, timeout=timeout, stop=self.stop, must_finish=must_finish
+        )
 
     def read(self, file: Path, limit: int, offset: int = 0) -> bytes | None:
         try:
@@ -172,7 +174,7 @@ class LocalHost(Host):
 
 
 # This machine, for work on the results folder that involves no cluster.
-HERE = LocalHost(os.environ, Timeouts(), threading.Event())
+THIS_MACHINE = LocalHost(os.environ, Timeouts(), threading.Event())
 
 
 def _try_to_remove(path: Path) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ci_gen.base.git_copy import ALTERNATES_FILE
-from ci_gen.base.process import Reply
+from ci_gen.base.process import CommandResult
 from ci_gen.clusters.hosts.connection import OUTPUT_MARK, one_line
 from ci_gen.clusters.hosts.host import CodeToCopy
 from ci_gen.clusters.hosts.shell import EXIT_NO, RemoteShell, quoted
@@ -104,7 +104,7 @@ def _upload_to_cache(shell: RemoteShell, code: CodeToCopy, cache: Path) -> Path:
 
 def _upload_files_of(
     shell: RemoteShell, code: CodeToCopy, destination: Path, earlier_copies: Sequence[str]
-) -> Reply:
+) -> CommandResult:
     """Send all files of the code, straight from the working tree if possible. Return rsync's last reply."""
     exporter = code.working_tree
     if exporter is not None:
@@ -126,7 +126,7 @@ def _upload_files_of(
 
 def _upload(
     shell: RemoteShell, folder: Path, paths: Iterable[str], destination: Path, earlier_copies: Sequence[str]
-) -> Reply:
+) -> CommandResult:
     """Send the listed paths of a folder. A file that an earlier copy has is linked to that, and not sent."""
     # Compare by content: an edit may keep a file's size and time, and a fresh checkout changes every time.
     options = ["--checksum", "--perms", "--from0", "--files-from=-"]
@@ -144,7 +144,9 @@ def _paths_to_send(top: Path) -> Iterator[str]:
                 yield path
 
 
-def _run_rsync(shell: RemoteShell, folder: Path, arguments: Sequence[str], stdin: bytes = b"") -> Reply:
+def _run_rsync(
+    shell: RemoteShell, folder: Path, arguments: Sequence[str], stdin: bytes = b""
+) -> CommandResult:
     """Run rsync, waiting out outages. In `arguments`, _REMOTE_FOLDER stands for `folder` on the host.
 
     Versions of rsync split and quote their options in different ways. So all that needs quotes is put in a
@@ -167,7 +169,7 @@ def _run_rsync(shell: RemoteShell, folder: Path, arguments: Sequence[str], stdin
         )
 
 
-def _is_final_reply(reply: Reply) -> bool:
+def _is_final_reply(reply: CommandResult) -> bool:
     """Return False if rsync was killed or lost its connection, so that another try may succeed."""
     if _PERMANENT_ERROR.search(reply.stderr):
         return True

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ci_gen.base.errors import InputError, bad_input
-from ci_gen.base.process import Reply, ask
+from ci_gen.base.process import CommandResult, run_stoppable
 from ci_gen.clusters.hosts.connection import OUTPUT_MARK, SshConnection, connection_to, one_line
 from ci_gen.clusters.hosts.host import Unreachable
 from ci_gen.clusters.settings import Timeouts
@@ -56,7 +56,7 @@ class RemoteShell:
 
     def run_script(
         self, script: str, login: bool = False, is_long: bool = False, must_finish: bool = False
-    ) -> Reply:
+    ) -> CommandResult:
         """Run a bash script once, and return its own output and exit code. Raise Unreachable otherwise."""
         bash = "bash -l -s" if login else "bash -s"
         reply = self.run_client(
@@ -68,9 +68,9 @@ class RemoteShell:
         )
         output, exit_code = _WRAPPED_OUTPUT.findall(reply.output)[0]
         stderr = reply.stderr.rpartition(f"{OUTPUT_MARK}\n")[2]
-        return Reply(int(exit_code), output, stderr)
+        return CommandResult(int(exit_code), output, stderr)
 
-    def run_file_script(self, verb: str, path: Path, script: str, is_long: bool = False) -> Reply:
+    def run_file_script(self, verb: str, path: Path, script: str, is_long: bool = False) -> CommandResult:
         """Run a script that works on files, again after each outage. So it must be safe to repeat.
 
         Raise InputError, with "cannot VERB PATH", unless it exits with 0 or EXIT_NO.
@@ -82,7 +82,7 @@ class RemoteShell:
             raise self.file_error(verb, path, reply)
         return reply
 
-    def file_error(self, verb: str, path: Path, reply: Reply) -> InputError:
+    def file_error(self, verb: str, path: Path, reply: CommandResult) -> InputError:
         """Return the error for a file operation that failed on the host."""
         message = f"cannot {verb} {self.name}:{path}: {one_line(reply.stderr)}"
         return bad_input(message, "Check the workdir's path, space and permissions.")
@@ -111,10 +111,10 @@ class RemoteShell:
         self,
         build_argv: Callable[[Sequence[str]], Sequence[str]],
         stdin: bytes,
-        is_answer: Callable[[Reply], bool],
+        is_answer: Callable[[CommandResult], bool],
         is_long: bool,
         must_finish: bool = False,
-    ) -> Reply:
+    ) -> CommandResult:
         """Run a program on this machine that talks to the host, such as ssh or rsync.
 
         `build_argv` gets the ssh command that reaches the host, and returns the program's command line.
@@ -124,7 +124,7 @@ class RemoteShell:
         command_timeout = self.timeouts.command_timeout
         try:
             with connection.session(self.stop, command_timeout) as ssh:
-                reply = ask(
+                reply = run_stoppable(
                     build_argv(ssh),
                     env=connection.env,
                     timeout=_LONG_TIMEOUT_SECONDS if is_long else command_timeout,
@@ -147,7 +147,7 @@ def quoted(*paths: Path) -> str:
     return shlex.join(str(path) for path in paths)
 
 
-def _connection_error(reply: Reply) -> str:
+def _connection_error(reply: CommandResult) -> str:
     """Return why ssh got no answer, in words for the user."""
     stderr = reply.stderr.rpartition(OUTPUT_MARK)[2]
     return one_line(_SHARING_ERRORS.sub("", stderr)) or "the connection was lost"

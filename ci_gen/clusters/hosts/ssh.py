@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ci_gen.base.errors import InputError, bad_input
-from ci_gen.base.process import Reply
+from ci_gen.base.process import CommandResult
 from ci_gen.clusters.hosts.host import (
     LOCK_FILE,
     CodeToCopy,
@@ -57,7 +57,7 @@ class SshHost(Host):
         must_finish: bool = False,
         secrets: Sequence[str] = (),
         lock_file: Path | None = None,
-    ) -> Reply:
+    ) -> CommandResult:
         try:
             login_variables = self._login_variables()
             unwanted = login_variables.keys() - self._select_variables(login_variables).keys()
@@ -70,7 +70,7 @@ class SshHost(Host):
             # Many sites put the scheduler's commands on the PATH of a login shell only.
             return self._shell.run_script("\n".join(lines), login=True, must_finish=must_finish)
         except Unreachable as error:
-            return Reply(None, b"", str(error))
+            return CommandResult(None, b"", str(error))
 
     def read(self, file: Path, limit: int, offset: int = 0) -> bytes | None:
         if offset >= 0:
@@ -201,7 +201,7 @@ class SshHost(Host):
                 variables[name] = value
         return variables
 
-    def _run_cached(self, script: str) -> Reply:
+    def _run_cached(self, script: str) -> CommandResult:
         """Run a script in a login shell, once for all jobs of this process."""
         return self._shell.connection.cached(script, lambda: self._shell.run_script(script, login=True))
 
@@ -217,7 +217,7 @@ def _listing_script(globs: str) -> str:
     return f'for path in {globs}; do [[ ! -e $path ]] || printf "%s\\0" "$path"; done'
 
 
-def _listed_paths(reply: Reply) -> list[Path]:
+def _listed_paths(reply: CommandResult) -> list[Path]:
     """Return the paths that `_listing_script` printed, sorted."""
     names = os.fsdecode(reply.output).split("\0")
     return sorted(Path(name) for name in names if name)

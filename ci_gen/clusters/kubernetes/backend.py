@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 
 from ci_gen.base.errors import InputError, Problem
-from ci_gen.base.process import Reply
+from ci_gen.base.process import CommandResult
 from ci_gen.clusters.backend import (
     SCRIPT_FILE,
     ClusterJob,
@@ -95,7 +95,7 @@ class KubernetesBackend(PodBackend):
             self.find(job)  # This also makes the Job the owner of the Service.
         return job.name
 
-    def try_out(self, request: SubmitRequest, command: SubmitCommand) -> str:
+    def check_request(self, request: SubmitRequest, command: SubmitCommand) -> str:
         with tempfile.NamedTemporaryFile(buffering=0) as file:
             file.write(command.files[_MANIFEST_FILE].encode())
             reply = self.ask(*self.kubectl, "create", "--dry-run=server", f"--filename={file.name}")
@@ -168,7 +168,7 @@ class KubernetesBackend(PodBackend):
         if not reply.ok:
             raise Unreachable(error_output(reply))
 
-    def _raise_if_not_answered(self, reply: Reply) -> None:
+    def _raise_if_not_answered(self, reply: CommandResult) -> None:
         """Raise if `kubectl create` failed for a reason that says nothing about the manifest."""
         if _NO_CONFIGURATION in reply.stderr:
             raise rejected(self.cluster, "kubectl has no cluster to talk to; set KUBECONFIG")

@@ -9,8 +9,8 @@ from __future__ import annotations
 import shlex
 
 from ci_gen.base.text import short_hash
-from ci_gen.clusters.backend import SCRIPT_FILE, SubmitRequest, refusal
-from ci_gen.clusters.settings import METRIC_FILES, Cluster, NodePaths
+from ci_gen.clusters.backend import SCRIPT_FILE, SubmitRequest, settings_error
+from ci_gen.clusters.settings import FIND_METRIC_FILES, Cluster, NodePaths
 
 # Each job needs a folder of its own, because under Pathways /tmp is the node's and outlives a pod.
 # The run script is rendered before the job has a name, so `render_entrypoint` fills that in.
@@ -63,7 +63,9 @@ def render_entrypoint(cluster: Cluster, request: SubmitRequest, preamble: str) -
         script = f"{_JOB_FOLDER}/{SCRIPT_FILE}"
         heartbeat_seconds = max(1, int(cluster.timeouts.hang_timeout / 4))
         text += _create_job_folder(request, script)
-        text += _START_HEARTBEAT.format(folder=_JOB_FOLDER, interval=heartbeat_seconds, files=METRIC_FILES)
+        text += _START_HEARTBEAT.format(
+            folder=_JOB_FOLDER, interval=heartbeat_seconds, files=FIND_METRIC_FILES
+        )
         text += _RUN_SCRIPT.format(script=shlex.quote(script))
         text += _STOP_HEARTBEAT
         text += _send_output(request)
@@ -78,13 +80,15 @@ def check_runs_in_pod(cluster: Cluster, request: SubmitRequest, command: str) ->
     resources = request.resources
     if not resources.image:
         hint = "Pass --container-image, or name an image in ci-gen.yaml or the recipe."
-        raise refusal(cluster, "the job has no image", hint)
+        raise settings_error(cluster, "the job has no image", hint)
     if resources.tasks_per_node > 1:
         hint = "Start the node's processes from the command, with torchrun or the like."
-        raise refusal(cluster, f"{cluster.type} runs one task a node, not {resources.tasks_per_node}", hint)
+        raise settings_error(
+            cluster, f"{cluster.type} runs one task a node, not {resources.tasks_per_node}", hint
+        )
     if len(command.encode()) > _MAX_COMMAND_BYTES:
         hint = "Move long text from the recipe into a file of the image."
-        raise refusal(cluster, "the run script is too long for a container's command", hint)
+        raise settings_error(cluster, "the run script is too long for a container's command", hint)
 
 
 def _create_job_folder(request: SubmitRequest, script_path: str) -> str:

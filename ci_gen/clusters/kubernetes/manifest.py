@@ -11,10 +11,10 @@ from typing import Any
 
 import yaml
 
-from ci_gen.clusters.backend import SubmitRequest, refusal
+from ci_gen.clusters.backend import SubmitRequest, settings_error
 from ci_gen.clusters.containers import Mount, configured_mounts
 from ci_gen.clusters.kubernetes.entrypoint import check_runs_in_pod, render_entrypoint
-from ci_gen.clusters.settings import WIND_DOWN, Cluster
+from ci_gen.clusters.settings import WIND_DOWN_SECONDS, Cluster
 
 JOB_LABEL = "ci-gen/job"  # All objects of a job have this label, with the job's name.
 CONTAINER = "workload"
@@ -88,7 +88,7 @@ def escape_dollars(text: str) -> str:
 
 def _job_spec(cluster: Cluster, request: SubmitRequest, pod_template: dict[str, Any]) -> dict[str, Any]:
     # The launcher enforces the time limit. This deadline is for when it is gone, and counts the queue too.
-    deadline = int(cluster.timeouts.queue_timeout) + request.resources.time_limit + WIND_DOWN
+    deadline = int(cluster.timeouts.queue_timeout) + request.resources.time_limit + WIND_DOWN_SECONDS
     fail_on_eviction = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget"}]}
     return {
         "completionMode": "Indexed",
@@ -222,7 +222,7 @@ def _mount_from_volume(cluster: Cluster, mount: Mount, volume_mounts: list[dict[
     candidates = [volume for volume in volume_mounts if source.is_relative_to(volume["mountPath"])]
     if not candidates:
         hint = "List the volume that holds it under 'volumes'. The job's code needs a 'workdir' there."
-        raise refusal(cluster, f"no volume holds what is to be mounted at {mount.target}", hint)
+        raise settings_error(cluster, f"no volume holds what is to be mounted at {mount.target}", hint)
 
     innermost = max(candidates, key=lambda volume: len(volume["mountPath"]))
     sub_path = str(innermost.get("subPath", "") / source.relative_to(innermost["mountPath"]))
@@ -238,7 +238,7 @@ def _artifact_mounts(cluster: Cluster, request: SubmitRequest) -> list[dict[str,
     artifacts = request.resources.artifacts
     if artifacts and not volume_name:
         hint = "Set 'artifact_volume' to the name of the volume that holds them."
-        raise refusal(cluster, "the recipe's artifacts have no place here", hint)
+        raise settings_error(cluster, "the recipe's artifacts have no place here", hint)
 
     mounts = []
     for target, source in artifacts.items():

@@ -23,7 +23,7 @@ from ci_gen.clusters.backend import (
     StateCode,
     SubmitCommand,
     SubmitRequest,
-    refusal,
+    settings_error,
 )
 from ci_gen.clusters.containers import reject_if_container_did_not_start
 from ci_gen.clusters.local import cleanup
@@ -67,7 +67,9 @@ class LocalBackend(Backend):
 
     def check_programs(self) -> None:
         if self.engine and not self.host.has(self.engine):
-            raise refusal(self.cluster, f"{self.engine} is not on PATH", "Install it, or change 'container'.")
+            raise settings_error(
+                self.cluster, f"{self.engine} is not on PATH", "Install it, or change 'container'."
+            )
 
     def update_image(self, image: str, say: Callable[[str], None]) -> None:
         container_args = " ".join(self.cluster.typed(LocalSettings).container_args)

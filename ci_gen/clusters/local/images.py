@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ci_gen.base.errors import Problem, ServiceError
-from ci_gen.base.process import Reply, ask
+from ci_gen.base.process import CommandResult, run_stoppable
 from ci_gen.clusters.backend import Backend, error_output
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def _was_built_here(backend: Backend, engine: str, cached: _CachedImage) -> bool
     return not any(_pull(backend, engine, digest).ok for digest in cached.digests)
 
 
-def _registry_lacks(image: str, failed_pull: Reply) -> bool:
+def _registry_lacks(image: str, failed_pull: CommandResult) -> bool:
     """Return whether a pull failed because the registry has no such image."""
     if _NOT_IN_REGISTRY.search(failed_pull.stderr):
         return True
@@ -76,9 +76,11 @@ def _registry_lacks(image: str, failed_pull: Reply) -> bool:
     return _DENIED.search(failed_pull.stderr) is not None
 
 
-def _pull(backend: Backend, engine: str, image: str) -> Reply:
+def _pull(backend: Backend, engine: str, image: str) -> CommandResult:
     """Pull an image, for as long as that takes."""
-    return ask([engine, "pull", "--quiet", image], env=backend.env, timeout=math.inf, stop=backend.stop)
+    return run_stoppable(
+        [engine, "pull", "--quiet", image], env=backend.env, timeout=math.inf, stop=backend.stop
+    )
 
 
 def _inspect(backend: Backend, engine: str, image: str) -> _CachedImage | None:

@@ -19,7 +19,7 @@ from ci_gen.base.process import start
 from ci_gen.clusters.local import cleanup
 from ci_gen.clusters.local.gpus import UNLISTED, VISIBLE_VARIABLE, usable_gpus, wait_for_gpus
 from ci_gen.clusters.local.locks import Locks
-from ci_gen.results.names import TOLD_FILE
+from ci_gen.results.names import STOP_REQUESTED_FILE
 
 # The files in the job's folder through which the back end follows the supervisor.
 PID_FILE = ".pid"
@@ -58,7 +58,7 @@ class Supervisor:
             if ending in (CANCELLED, TIME_LIMIT):
                 # This file's time says when the job was told to stop. An earlier one is kept.
                 with contextlib.suppress(OSError):
-                    (folder / TOLD_FILE).touch(exist_ok=False)
+                    (folder / STOP_REQUESTED_FILE).touch(exist_ok=False)
         finally:
             self._clean_up(adopts_orphans)
 

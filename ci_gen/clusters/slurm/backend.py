@@ -9,8 +9,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ci_gen.base.process import Reply
-from ci_gen.base.text import some
+from ci_gen.base.process import CommandResult
+from ci_gen.base.text import list_some
 from ci_gen.clusters.backend import (
     FORGOTTEN,
     Backend,
@@ -40,7 +40,7 @@ from ci_gen.clusters.slurm.states import (
     state_from_files,
     state_of,
 )
-from ci_gen.results.names import TOLD_FILE
+from ci_gen.results.names import STOP_REQUESTED_FILE
 from ci_gen.results.result import Cause
 
 logger = logging.getLogger(__name__)
@@ -182,7 +182,7 @@ class SlurmBackend(Backend):
                 return self._without_output(state, missing_files)
         return reject_if_container_did_not_start(self.host, job, state)
 
-    def try_out(self, request: SubmitRequest, command: SubmitCommand) -> str:
+    def check_request(self, request: SubmitRequest, command: SubmitCommand) -> str:
         program, *options, _batch_script = command.argv
         reply = self.ask(program, "--test-only", *options, "--wrap=true")
         if not reply.ok:
@@ -210,7 +210,7 @@ class SlurmBackend(Backend):
                 raise rejected(self.cluster, reason)
         return answer
 
-    def _rejection(self, reply: Reply) -> Rejected:
+    def _rejection(self, reply: CommandResult) -> Rejected:
         """Return the error for a job that sbatch refused, with a hint if the reason is a known one."""
         for reason, hint in _HINTS.items():
             if reason in reply.stderr.lower():
@@ -229,14 +229,14 @@ class SlurmBackend(Backend):
     def _without_output(self, state: State, missing_files: list[str]) -> State:
         """Return the state of a job that completed, but that cannot be judged for lack of its files."""
         cause = Cause.CANCELLED if self.stop.is_set() else Cause.LOST
-        names = some(missing_files, 3)
+        names = list_some(missing_files, 3)
         detail = f"the job wrote {names}, which did not show here within {_FILE_WAIT_SECONDS} s"
         return dataclasses.replace(state, cause=cause, detail=detail)
 
     def _record_kill_time(self, job: ClusterJob, log_tail: str) -> None:
         """Create TOLD_FILE with the time at which Slurm first signalled the job, unless it exists."""
         kill_times = [notice.time for notice in kill_notices(job, log_tail)]
-        told_file = job.folder / TOLD_FILE
+        told_file = job.folder / STOP_REQUESTED_FILE
         if kill_times and not self.host.exists(told_file):
             # Slurm logs in the system's time zone, whatever the user's own is.
             self.ask("env", "-u", "TZ", "touch", "-d", min(kill_times), str(told_file))
@@ -343,7 +343,7 @@ class SlurmBackend(Backend):
 
     def _run_slurm(
         self, program: str, *options: str, must_finish: bool = False, lock_file: Path | None = None
-    ) -> Reply:
+    ) -> CommandResult:
         """Run one of Slurm's commands, against the cluster that 'slurm_cluster' names if that is set."""
         argv = [program]
         if "slurm_cluster" in self.address:

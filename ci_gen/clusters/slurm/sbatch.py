@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ci_gen.clusters.backend import SCRIPT_FILE, SubmitCommand, SubmitRequest, refusal, split_arguments
+from ci_gen.clusters.backend import SCRIPT_FILE, SubmitCommand, SubmitRequest, settings_error, split_arguments
 from ci_gen.clusters.settings import Cluster, Resources
 from ci_gen.clusters.slurm.containers import container_arguments
 
@@ -83,7 +83,9 @@ def render_sbatch(cluster: Cluster, request: SubmitRequest, env: Mapping[str, st
     }
     if _count_tasks(request.resources) > 1 and _CALLS_SRUN.search(request.script):
         hint = "Take srun out: ci-gen starts the command once for each task. 'srun_args' takes its options."
-        raise refusal(cluster, "the job's command calls srun, and each of its tasks would do that", hint)
+        raise settings_error(
+            cluster, "the job's command calls srun, and each of its tasks would do that", hint
+        )
     return SubmitCommand(argv, files, secrets=request.resources.secrets)
 
 
@@ -91,7 +93,9 @@ def _sbatch_options(cluster: Cluster, request: SubmitRequest) -> list[str]:
     settings = cluster.typed(SlurmSettings)
     job = request.job
     if "\\" in str(job.log):
-        raise refusal(cluster, f"Slurm cannot write a log to {job.log}", "Use a path with no backslash.")
+        raise settings_error(
+            cluster, f"Slurm cannot write a log to {job.log}", "Use a path with no backslash."
+        )
 
     options = ["--parsable", f"--job-name={job.name}"]
     optional_values = {
@@ -147,7 +151,9 @@ def _user_options(cluster: Cluster) -> list[str]:
         for word in split_arguments(cluster, [entry]):
             if _is_option(word, _RESERVED_OPTIONS, _RESERVED_LETTERS):
                 hint = "Remove it. To choose among several clusters, set 'slurm_cluster'."
-                raise refusal(cluster, f"ci-gen cannot follow a job submitted with '{word}'", hint, entry)
+                raise settings_error(
+                    cluster, f"ci-gen cannot follow a job submitted with '{word}'", hint, entry
+                )
             options.append(word)
     return options
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ci_gen.base.process import Reply
+from ci_gen.base.process import CommandResult
 from ci_gen.clusters.backend import (
     ClusterJob,
     JobPhase,
@@ -124,7 +124,7 @@ class XpkBackend(PodBackend):
         if reply.code is None or self.find(job):
             raise Unreachable(error_output(reply))
 
-    def ask(self, *argv: str, must_finish: bool = False) -> Reply:
+    def ask(self, *argv: str, must_finish: bool = False) -> CommandResult:
         """Run a command, after making sure that the folder of the cluster's kubeconfig exists."""
         Path(self.env["KUBECONFIG"]).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         return super().ask(*argv, must_finish=must_finish)
@@ -158,7 +158,7 @@ class XpkBackend(PodBackend):
             raise Unreachable(error_output(reply))
         return workloads
 
-    def _run_xpk(self, verb: str, *options: str, must_finish: bool = False) -> Reply:
+    def _run_xpk(self, verb: str, *options: str, must_finish: bool = False) -> CommandResult:
         """Run `xpk workload VERB` against this cluster."""
         address_options = [f"--{key}={value}" for key, value in self.address.items()]
         return self.ask("xpk", "workload", verb, *address_options, *options, must_finish=must_finish)

@@ -11,7 +11,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from ci_gen.clusters.backend import SubmitCommand, SubmitRequest, refusal, split_arguments
+from ci_gen.clusters.backend import SubmitCommand, SubmitRequest, settings_error, split_arguments
 from ci_gen.clusters.kubernetes.entrypoint import check_runs_in_pod, render_entrypoint
 from ci_gen.clusters.kubernetes.manifest import escape_dollars
 from ci_gen.clusters.settings import Cluster, Resources
@@ -177,20 +177,20 @@ def _check_required_settings(cluster: Cluster, settings: XpkSettings) -> None:
     missing = [f"'{key}'" for key in (*ADDRESS_KEYS, "device_type") if not getattr(settings, key)]
     if missing:
         hint = "Add it to the cluster in ci-gen.yaml, or to the test's CLUSTER_OPTIONS."
-        raise refusal(cluster, f"xpk needs {', '.join(missing)}", hint)
+        raise settings_error(cluster, f"xpk needs {', '.join(missing)}", hint)
 
 
 def _check_resources(cluster: Cluster, resources: Resources) -> None:
     """Raise InputError if the job asks for several nodes, secrets or artifacts, which xpk cannot give it."""
     if resources.nodes != 1:
         hint = "Write 'nodes: 1'; 'device_type' and 'num_slices' set the workload's size."
-        raise refusal(cluster, f"an xpk workload counts as one node, not {resources.nodes}", hint)
+        raise settings_error(cluster, f"an xpk workload counts as one node, not {resources.nodes}", hint)
     if resources.secrets:
         hint = "Give the pods access through Workload Identity, and take the name out of 'secrets'."
-        raise refusal(cluster, f"xpk could pass {resources.secrets[0]} only on its command line", hint)
+        raise settings_error(cluster, f"xpk could pass {resources.secrets[0]} only on its command line", hint)
     if resources.artifacts:
         hint = "Read the data from a bucket, or attach it with --storage in 'xpk_args'."
-        raise refusal(cluster, "xpk cannot mount a recipe's artifacts", hint)
+        raise settings_error(cluster, "xpk cannot mount a recipe's artifacts", hint)
 
 
 def _user_options(cluster: Cluster, settings: XpkSettings) -> list[str]:
@@ -200,10 +200,10 @@ def _user_options(cluster: Cluster, settings: XpkSettings) -> list[str]:
         for word in split_arguments(cluster, [entry]):
             if any(_is_option(word, name) for name in _RESERVED_OPTIONS):
                 message = f"ci-gen cannot follow a workload made with '{word}'"
-                raise refusal(cluster, message, "Remove it.", entry)
+                raise settings_error(cluster, message, "Remove it.", entry)
             if settings.pathways and _is_option(word, "storage"):
                 message = f"under Pathways, xpk gives '{word}' a mount but no volume, so no pod could start"
-                raise refusal(cluster, message, "Remove it, and read the data from a bucket.", entry)
+                raise settings_error(cluster, message, "Remove it, and read the data from a bucket.", entry)
             options.append(word)
     return options
 

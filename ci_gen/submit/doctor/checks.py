@@ -9,16 +9,23 @@ from typing import TypeVar
 
 from ci_gen.base.errors import CiGenError, bad_input
 from ci_gen.base.scalars import counted, format_duration
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.clusters.hosts.host import Unreachable
-from ci_gen.clusters.hosts.local import HERE
+from ci_gen.clusters.hosts.local import THIS_MACHINE
 from ci_gen.judge.logs import tail
 from ci_gen.plan.hardware import Accelerator
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
 from ci_gen.submit.attempts import describe_cause, run_attempts
 from ci_gen.submit.collect import collect_attempt
-from ci_gen.submit.doctor.probe import FACTS_FILE, Check, Level, check_node, runs_on_nodes, with_probe
+from ci_gen.submit.doctor.probe import (
+    FACTS_FILE,
+    CheckLevel,
+    DoctorCheck,
+    check_node,
+    runs_on_nodes,
+    with_probe,
+)
 from ci_gen.submit.interface import SubmitContext, Workload
 from ci_gen.submit.session import ClusterSession
 
@@ -47,7 +54,7 @@ class Doctor:
         self._folder = folder
         self._context = context
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self) -> Iterator[DoctorCheck]:
         """Yield the checks that submit nothing, up to the first failure that leaves nothing to go on with."""
         try:
             session = self._new_session(self._samples[0])
@@ -63,7 +70,7 @@ class Doctor:
         for name, step in essential_steps.items():
             check = _run_check(name, step, session)
             yield check
-            if check.level is not Level.OK:
+            if check.level is not CheckLevel.OK:
                 return
 
         if any(sample.resources.secrets for sample in self._samples):
@@ -73,7 +80,7 @@ class Doctor:
         for sample in self._samples:
             yield _run_check("request", self._check_request, sample)
 
-    def job(self, accelerator: Accelerator | None) -> Iterator[Check]:
+    def job(self, accelerator: Accelerator | None) -> Iterator[DoctorCheck]:
         """Run the first sample on one node, and yield whether it ran and the checks of that node."""
         sample = self._samples[0]
         cluster = dataclasses.replace(sample.cluster, settings={**sample.cluster.settings, "retries": 0})
@@ -83,8 +90,8 @@ class Doctor:
 
         check = _run_check("job", self._check_job_runs, probe)
         yield check
-        if check.level is Level.OK:
-            report = HERE.note(self._folder.output(1) / FACTS_FILE) or ""
+        if check.level is CheckLevel.OK:
+            report = THIS_MACHINE.note(self._folder.output(1) / FACTS_FILE) or ""
             yield from check_node(probe, accelerator, report)
 
     def _new_session(self, sample: Workload) -> ClusterSession:
@@ -107,7 +114,7 @@ class Doctor:
         for sample in self._samples:
             names |= dict.fromkeys(sample.resources.secrets)
         session.backend.check_secrets(list(names))
-        return f"{some(names, 8)} found"
+        return f"{list_some(names, 8)} found"
 
     def _check_workdir(self, sample: Workload) -> str:
         """Put the code in place, and bring a file back."""
@@ -119,7 +126,7 @@ class Doctor:
             problems = collect_attempt(workspace, 1, session.secrets)
             if problems:
                 raise bad_input(f"files do not come back: {problems[0]}", "Check the workdir's permissions.")
-        HERE.remove([self._folder.attempt(1)])
+        THIS_MACHINE.remove([self._folder.attempt(1)])
 
         if workspace.is_staged:
             return f"the code goes to {session.host.shown(workspace.workdir)}, and files come back"
@@ -135,7 +142,7 @@ class Doctor:
         request = session.sample_request
         description = _describe_request(sample)
         try:
-            answer = session.backend.try_out(request, session.backend.render(request))
+            answer = session.backend.check_request(request, session.backend.render(request))
         except CiGenError as error:
             problem = error.problems[0]
             raise bad_input(f"{description}: {problem.message}", problem.hint) from None
@@ -149,13 +156,13 @@ class Doctor:
         elif not (self._folder.output(1) / FACTS_FILE).exists():
             reason = "it left no output"
         elif attempt.nodes:
-            return f"it ran on {some(attempt.nodes, 4)}"
+            return f"it ran on {list_some(attempt.nodes, 4)}"
         else:
             return "it ran"
 
         log = self._folder.log(1)
         last_lines = tail(log).splitlines()[-8:]
-        hint = f"Check the cluster's 'setup', image, mounts and workdir. The log is {HERE.shown(log)}"
+        hint = f"Check the cluster's 'setup', image, mounts and workdir. The log is {THIS_MACHINE.shown(log)}"
         raise bad_input(reason, "\n".join([*last_lines, hint]))
 
 
@@ -169,18 +176,18 @@ def _describe_request(sample: Workload) -> str:
     return f"{size} for {format_duration(resources.time_limit)} ({source})"
 
 
-def _run_check(name: str, step: Callable[[T], str], argument: T) -> Check:
+def _run_check(name: str, step: Callable[[T], str], argument: T) -> DoctorCheck:
     """Call a step, and return what it returns or raises as a Check."""
     try:
-        return Check(name, Level.OK, step(argument))
+        return DoctorCheck(name, CheckLevel.OK, step(argument))
     except Unreachable as error:
         hint = "Check its address, that this machine can reach it and that it is up; then try again."
-        return Check(name, Level.UNREACHABLE, str(error), hint)
+        return DoctorCheck(name, CheckLevel.UNREACHABLE, str(error), hint)
     except CiGenError as error:
         return _failed_check(name, error)
 
 
-def _failed_check(name: str, error: CiGenError) -> Check:
+def _failed_check(name: str, error: CiGenError) -> DoctorCheck:
     """Return a failed check with all of the error's messages on one line, and the first hint."""
     messages = []
     for problem in error.problems:
@@ -188,4 +195,4 @@ def _failed_check(name: str, error: CiGenError) -> Check:
             messages.append(f"{problem.position}: {problem.message}")
         else:
             messages.append(problem.message)
-    return Check(name, Level.FAILED, "; ".join(messages), error.problems[0].hint)
+    return DoctorCheck(name, CheckLevel.FAILED, "; ".join(messages), error.problems[0].hint)

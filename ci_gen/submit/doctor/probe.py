@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.clusters.settings import NodePaths
 from ci_gen.plan.hardware import Accelerator
 from ci_gen.submit.interface import Workload
@@ -30,7 +30,7 @@ for name in {secrets}; do [[ ${{!name}} ]] || echo "lacks=$name"; done
 """
 
 
-class Level(enum.Enum):
+class CheckLevel(enum.Enum):
     """How a check turned out."""
 
     OK = 0
@@ -40,11 +40,11 @@ class Level(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Check:
+class DoctorCheck:
     """The outcome of one of the doctor's checks."""
 
     name: str
-    level: Level
+    level: CheckLevel
     text: str
     hint: str = ""
 
@@ -68,7 +68,7 @@ def runs_on_nodes(workload: Workload) -> bool:
     return not workload.cluster.traits.is_this_machine
 
 
-def check_node(probe: Workload, accelerator: Accelerator | None, report: str) -> Iterator[Check]:
+def check_node(probe: Workload, accelerator: Accelerator | None, report: str) -> Iterator[DoctorCheck]:
     """Yield the checks that compare the probe's report with what its job asked for."""
     facts = _parse_report(report)
     yield _check_cpus(probe, _last(facts["cpus"]))
@@ -78,7 +78,12 @@ def check_node(probe: Workload, accelerator: Accelerator | None, report: str) ->
     missing_secrets = facts["lacks"]
     if missing_secrets:
         hint = "Remove any --export from 'sbatch_args' and 'srun_args'."
-        yield Check("secrets", Level.FAILED, f"{some(missing_secrets, 8)} did not reach the job", hint)
+        yield DoctorCheck(
+            "secrets",
+            CheckLevel.FAILED,
+            f"{list_some(missing_secrets, 8)} did not reach the job",
+            hint,
+        )
 
 
 def _parse_report(report: str) -> defaultdict[str, list[str]]:
@@ -97,15 +102,15 @@ def _last(values: list[str]) -> str:
     return values[-1]
 
 
-def _check_cpus(probe: Workload, cpus: str) -> Check:
+def _check_cpus(probe: Workload, cpus: str) -> DoctorCheck:
     """Warn if a cluster's node gave the job fewer CPUs than GPUs."""
     if cpus.isdigit() and int(cpus) < probe.resources.gpus and runs_on_nodes(probe):
         hint = "Ranks would share a CPU. Ask for more in the cluster's settings."
-        return Check("CPUs", Level.WARNING, cpus, hint)
-    return Check("CPUs", Level.OK, cpus or "unknown")
+        return DoctorCheck("CPUs", CheckLevel.WARNING, cpus, hint)
+    return DoctorCheck("CPUs", CheckLevel.OK, cpus or "unknown")
 
 
-def _check_gpus(probe: Workload, accelerator: Accelerator | None, smi_lines: list[str]) -> Check:
+def _check_gpus(probe: Workload, accelerator: Accelerator | None, smi_lines: list[str]) -> DoctorCheck:
     """Compare the lines of `nvidia-smi -L` with the number and the model of GPUs that the jobs need."""
     names = []
     for line in smi_lines:
@@ -121,12 +126,12 @@ def _check_gpus(probe: Workload, accelerator: Accelerator | None, smi_lines: lis
     needed = probe.resources.gpus
     are_too_few = needed > 0 and (has_slices or len(names) < needed)
     is_other_model = False
-    level = Level.WARNING
+    level = CheckLevel.WARNING
     if probe.cluster.common.check_hardware and accelerator and accelerator.smi_name:
-        level = Level.FAILED  # the run script would refuse such a node
+        level = CheckLevel.FAILED  # the run script would refuse such a node
         is_other_model = not names or not all(map(accelerator.is_named_by, names))
     if not are_too_few and not is_other_model:
-        return Check("GPUs", Level.OK, text)
+        return DoctorCheck("GPUs", CheckLevel.OK, text)
 
     kind = "GPUs"
     if accelerator:
@@ -135,29 +140,29 @@ def _check_gpus(probe: Workload, accelerator: Accelerator | None, smi_lines: lis
         f"The jobs need {needed} whole {kind}. "
         "Check where the cluster's settings send them, and that the job can run nvidia-smi."
     )
-    return Check("GPUs", level, text, hint)
+    return DoctorCheck("GPUs", level, text, hint)
 
 
-def _check_shared_memory(kibibytes: str) -> Check:
+def _check_shared_memory(kibibytes: str) -> DoctorCheck:
     if not kibibytes.isdigit():
-        return Check("shared memory", Level.OK, "unknown")
+        return DoctorCheck("shared memory", CheckLevel.OK, "unknown")
     mebibytes = int(kibibytes) // 1024
     text = f"{mebibytes:,} MiB in /dev/shm"
     if mebibytes < _MIN_SHARED_MEMORY_MIB:
         hint = "NCCL and data loaders need more. Mount a larger /dev/shm in the container."
-        return Check("shared memory", Level.WARNING, text, hint)
-    return Check("shared memory", Level.OK, text)
+        return DoctorCheck("shared memory", CheckLevel.WARNING, text, hint)
+    return DoctorCheck("shared memory", CheckLevel.OK, text)
 
 
-def _check_container(probe: Workload, system: str) -> Check:
+def _check_container(probe: Workload, system: str) -> DoctorCheck:
     """Warn if the job has an image, and the cluster's nodes run it without one."""
     image = probe.resources.image
     runtime = probe.cluster.container(image)
     system = system or "an unknown system"
     if runtime:
-        return Check("container", Level.OK, f"{image} under {runtime}; {system}")
+        return DoctorCheck("container", CheckLevel.OK, f"{image} under {runtime}; {system}")
     text = f"none; {system}"
     if image and runs_on_nodes(probe):
         hint = f"The image {image} is not used. Set the cluster's 'container'."
-        return Check("container", Level.WARNING, text, hint)
-    return Check("container", Level.OK, text)
+        return DoctorCheck("container", CheckLevel.WARNING, text, hint)
+    return DoctorCheck("container", CheckLevel.OK, text)

@@ -162,7 +162,7 @@ class GridEngineBackend(Backend):
         if not reply.ok and "does not exist" not in output and "already in deletion" not in output:
             raise Unreachable(error_output(reply))
 
-    def try_out(self, request: SubmitRequest, command: SubmitCommand) -> str:
+    def check_request(self, request: SubmitRequest, command: SubmitCommand) -> str:
         # "-w v" only verifies. The job's folder does not exist yet, so `true` stands in for its script.
         reply = self.host.run([*command.argv[:-1], "-w", "v", "-b", "y", "true"])
         self._raise_if_failed(reply)

@@ -18,7 +18,7 @@ class TestGridEngine(ClusterContract):
 
     def test_a_request_can_be_tried_without_running_it(self, driver):
         request = driver.request("true")
-        assert driver.backend.try_out(request, driver.backend.render(request))
+        assert driver.backend.check_request(request, driver.backend.render(request))
         assert driver.backend.find(request.job) is None
 
     def test_a_job_on_several_nodes_is_refused(self, driver):

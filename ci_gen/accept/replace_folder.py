@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ci_gen.base.files import file_error
-from ci_gen.golden.previous import locked
+from ci_gen.golden.previous import lock_folder
 
 _STAGING_PREFIX = ".fetch-"
 # Linux's constants for renameat2().
@@ -25,7 +25,7 @@ _RENAME_EXCHANGE = 2
 
 def replace_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     """Replace the folder, if it exists, with one that holds exactly these files."""
-    with locked(folder.parent):
+    with lock_folder(folder.parent):
         try:
             staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=folder.parent))
             new = staging / "new"
@@ -45,10 +45,10 @@ def replace_folder(folder: Path, files: Mapping[str, bytes]) -> None:
             _remove_staging_folders(folder.parent)
 
 
-def clear_litter(results: Path) -> None:
+def clean_up_killed_fetch(results: Path) -> None:
     """Clean up after a fetch that was killed: restore any folder that it moved aside, and delete the rest."""
     if any(results.glob(_STAGING_PREFIX + "*")):
-        with locked(results):
+        with lock_folder(results):
             _remove_staging_folders(results)
 
 

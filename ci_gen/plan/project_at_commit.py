@@ -18,8 +18,8 @@ from ci_gen.base import git
 from ci_gen.base.errors import InputError, Position, Problem
 from ci_gen.base.export import export_definitions
 from ci_gen.base.snapshot import Snapshot
-from ci_gen.base.text import some
-from ci_gen.plan.case_loader import Cases
+from ci_gen.base.text import list_some
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config, config_file_in, read_config
 from ci_gen.plan.layers import YAML_SUFFIXES
 from ci_gen.plan.private_copy import CodePaths
@@ -44,7 +44,7 @@ class ProjectAtCommit:
     today: Project  # as the working tree defines it
     working_tree: Snapshot
     project: Project | None  # None: the commit has no recipes
-    cases: Cases | None
+    cases: CaseLoader | None
     problems: list[Problem]  # with the commit's config and recipes
     code: CodePaths  # of the commit and of the working tree
 
@@ -93,7 +93,9 @@ class ProjectAtCommit:
         names = git.output(self.code.top, *search, check=False).splitlines()
         if not names:
             return []
-        return [f"the working tree's own path is written in {some(names, 3)}, and does not follow the commit"]
+        return [
+            f"the working tree's own path is written in {list_some(names, 3)}, and does not follow the commit"
+        ]
 
 
 @contextlib.contextmanager
@@ -106,7 +108,7 @@ def open_commit(
     with project_at(today.config, commit, problems, stop) as project:
         cases = None
         if project:
-            cases = Cases(project.config)
+            cases = CaseLoader(project.config)
         yield ProjectAtCommit(commit, today, working_tree, project, cases, problems, code)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from ci_gen.base.errors import bad_input
 from ci_gen.base.yamlfile import position_of
-from ci_gen.plan.placeholders import split
+from ci_gen.plan.placeholders import split_template
 from ci_gen.plan.shell_syntax import Quoting
 
 _NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
@@ -17,7 +17,7 @@ _VARIABLE = re.compile(r"\$\$|\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)(?::-((?:\$\{\w
 _VARIABLE_OR_SPECIAL = re.compile(r'\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}|\$\$|[\\"$`]', re.ASCII)
 
 
-def word(text: str) -> str:
+def quote_word(text: str) -> str:
     """Return the text as one bash word, in which only `$NAME`, `${NAME}` and `${NAME:-default}` expand.
 
     `$$` stands for a `$`. A variable that is not set and has no default ends the script.
@@ -70,7 +70,7 @@ def fill_script(template: str, values: Mapping[str, str], variables: Mapping[str
     pieces: list[str] = []
     quoting = Quoting()
     pieces_read = 0
-    for part in split(template):
+    for part in split_template(template):
         if isinstance(part, str):
             pieces.append(part)
             continue

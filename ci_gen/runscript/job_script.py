@@ -16,8 +16,8 @@ from ci_gen.clusters.settings import NodePaths
 from ci_gen.plan.case import TestType, job_texts
 from ci_gen.plan.private_copy import PrivateCopy
 from ci_gen.plan.spec import JobSpec
+from ci_gen.runscript.quoting import quote_word, variable_after
 from ci_gen.runscript.render import function_name, render, shipped_text
-from ci_gen.runscript.shell import variable_after, word
 
 _SHEBANG = "#!/usr/bin/env bash\n"
 _PATH_CHARACTER = r"""[^\s'":;|&()<>]"""
@@ -199,7 +199,7 @@ def _working_tree_pattern(copy: PrivateCopy) -> str:
     """Return a regex for each way in which a script may spell the top of the working tree."""
     options = [re.escape(path) for path in copy.code.written_paths()]
     for variable, rest in copy.code.variables_above:
-        reference = word(f"${variable}")
+        reference = quote_word(f"${variable}")
         options.append(re.escape(f"{reference}/{rest}"))
     for alias in copy.aliases:
         options.append(r"(?<![\w./}])" + re.escape(alias))  # but not as the end of a longer path

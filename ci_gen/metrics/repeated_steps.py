@@ -12,7 +12,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.metrics.logged import PHASE_OF_LINE, Ambiguous, Logged, RowContext, differing_tags
 from ci_gen.metrics.ranks import differ, merge_ranks
 from ci_gen.metrics.series import Series, is_rising
@@ -178,14 +178,14 @@ def _mixed_rows_error(name: str, step: int, tag: str, tag_values: list[str]) -> 
     conflict = f"'{name}' has several values at step {step}"
     if tag == PHASE_OF_LINE:
         return Ambiguous(
-            f"{conflict}, from different sorts of lines ({some(tag_values, 4)})",
+            f"{conflict}, from different sorts of lines ({list_some(tag_values, 4)})",
             "Make the pattern match one sort. To judge another too, add a pattern with other group names.",
         )
     # The values are distinct, so at most one is empty.
     example = tag_values[0] or tag_values[1]
     shown_values = [value or "none" for value in tag_values]
     return Ambiguous(
-        f"{conflict}, from rows that differ in '{tag}' ({some(shown_values, 4)})",
+        f"{conflict}, from rows that differ in '{tag}' ({list_some(shown_values, 4)})",
         f"To judge one sort, add 'METRIC_SOURCE: {{where: {{{tag}: {example}}}}}'. "
         f"To judge each, add 'METRIC_SOURCE: {{label: {tag}}}' and name it as in '{example}/{name}'.",
     )

@@ -11,7 +11,7 @@ from ci_gen.base.errors import InputError, Position
 from ci_gen.base.files import decode
 from ci_gen.bisect.commits import Commit
 from ci_gen.bisect.question import BisectQuestion
-from ci_gen.compare.metric import judge
+from ci_gen.compare.metric import judge_metric
 from ci_gen.compare.rules import Rule
 from ci_gen.golden.read import Golden, parse_golden
 from ci_gen.metrics.series import Measurements
@@ -68,4 +68,4 @@ def _was_updated(metric: str, rule: Rule, old: Golden, new: Golden, runs: Sequen
         return False
     if before.series[metric] == after.series[metric]:
         return False
-    return any(judge(metric, run, rule, after).passed for run in runs)
+    return any(judge_metric(metric, run, rule, after).passed for run in runs)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from ci_gen.base.errors import InputError
 from ci_gen.plan.case import Case
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
+from ci_gen.plan.job_settings import comparable_settings
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
-from ci_gen.plan.resolved import comparable_settings
 from ci_gen.plan.same_as import reference_of
 
 RowKey = tuple[str, str]  # a job's id and a scope
@@ -26,7 +26,7 @@ def row_key(job: Job) -> RowKey:
     return job.id, job.scope
 
 
-class _CachedCases(Cases):
+class _CachedCases(CaseLoader):
     """Loads each row's test case only once. Comparing two revisions asks for it several times."""
 
     def __init__(self, config: Config) -> None:
@@ -47,7 +47,7 @@ class Revision:
     def __init__(self, project: Project, rows: Sequence[Job]) -> None:
         self.project = project
         self.rows = rows
-        self.cases: Cases = _CachedCases(project.config)
+        self.cases: CaseLoader = _CachedCases(project.config)
 
     def case(self, job: Job, options: RunOptions | None = None) -> Case | None:
         """Return a row's test case, or None if its model config is missing or invalid."""
@@ -172,7 +172,9 @@ def _hidden_properties(version: JobVersion, options: RunOptions) -> dict[str, st
 
     case = version.revision.case(job, options)
     if case:
-        commands = [(step.arguments, step.second_arguments, list(step.env.items())) for step in case.steps]
+        commands = [
+            (step.arguments, step.resumed_run_arguments, list(step.env.items())) for step in case.steps
+        ]
         rules = [case.checks.rule(metric) for metric in case.checks.metrics]
         properties["the order or quoting of its arguments or variables"] = repr(commands)
         properties["the order of its CHECKS"] = repr(rules)

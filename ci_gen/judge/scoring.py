@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from ci_gen.compare.bounds import missing_metric_verdict, unjudged_verdict
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.resume import compare_resumed
-from ci_gen.compare.runs import check_finite, compare, compare_repeats, with_bounds_only_note
+from ci_gen.compare.runs import compare, compare_repeats, judge_alone, with_bounds_only_note
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Note, NoteCode, Verdict
 from ci_gen.judge.confirmation import is_failed_timing
 from ci_gen.judge.other_runs import compare_all_repeats, rules_for_one_repeat
@@ -167,7 +167,7 @@ class Scorer:
             if run.unreadable:
                 yield _RunVerdict(_unreadable_verdict(run, repeat.number, Against.GOLDEN), run.is_finished)
             elif run.values and self.case.checks.metrics:
-                verdict = check_finite(run.values, self.case.checks, repeat=repeat.number, partial=True)
+                verdict = judge_alone(run.values, self.case.checks, repeat=repeat.number, partial=True)
                 if any(metric.finding is Finding.NOT_FINITE for metric in verdict.metrics):
                     yield _RunVerdict(verdict, run.is_finished)
 
@@ -198,9 +198,7 @@ class Scorer:
             checks = rules_for_one_repeat(reference, self.case.checks)
             verdict = compare(reference, run.values, checks, repeat=number, partial=partial, length=length)
         else:
-            verdict = check_finite(
-                run.values, self.case.checks, repeat=number, partial=partial, length=length
-            )
+            verdict = judge_alone(run.values, self.case.checks, repeat=number, partial=partial, length=length)
 
         # Only a golden's length has been accepted. Any other reference may be as short as this run.
         has_golden = reference.exists and reference.can_be_accepted

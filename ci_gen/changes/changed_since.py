@@ -12,14 +12,14 @@ from dataclasses import dataclass
 
 from ci_gen.base import git
 from ci_gen.base.errors import InputError, Problem
-from ci_gen.base.text import some
-from ci_gen.changes.jobs import Revision, RowKey, job_changes, row_key
-from ci_gen.plan.at_commit import project_at
+from ci_gen.base.text import list_some
+from ci_gen.changes.revisions import Revision, RowKey, job_changes, row_key
 from ci_gen.plan.change_impact import ChangeImpact, ImpactReason, Tie
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.project import Project
+from ci_gen.plan.project_at_commit import project_at
 from ci_gen.plan.selection import Selection, select
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class JobDecision:
     reason: str
 
 
-def decide(project: Project, selection: Selection, options: RunOptions) -> list[JobDecision]:
+def decide_jobs(project: Project, selection: Selection, options: RunOptions) -> list[JobDecision]:
     """Decide for each selected row whether the changes since `selection.changed_since` may affect it.
 
     Every row is kept if that revision cannot be compared with the working tree.
@@ -161,7 +161,7 @@ def _changed_settings(old: Revision, new: Revision, options: RunOptions) -> dict
     for option_set in option_sets:
         for change in job_changes(old, new, option_set):
             if change.before:
-                reasons[row_key(change.job)] = f"{some(change.settings, 3)} changed"
+                reasons[row_key(change.job)] = f"{list_some(change.settings, 3)} changed"
             else:
                 reasons[row_key(change.job)] = "it is new"
     return reasons

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from ci_gen.plan.resolved import Setting
+from ci_gen.plan.job_settings import Setting
 
 _MAX_COLUMN_WIDTH = 52  # A longer setting pushes its own origin to the right, but not those of the others.
 _MAX_QUOTED_VALUE_LENGTH = 60
@@ -31,7 +31,7 @@ def settings_text(job_id: str, settings: Sequence[Setting]) -> str:
     return "\n".join(lines)
 
 
-def value_change(name: str, before: str | None, after: str | None) -> str:
+def describe_value_change(name: str, before: str | None, after: str | None) -> str:
     """Return "name: before -> after", or only "name changed" if a value is too long for one line."""
     if _is_too_long_to_quote(before) or _is_too_long_to_quote(after):
         return f"{name} changed"

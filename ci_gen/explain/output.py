@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ci_gen.base.scalars import counted
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.explain import wording
 from ci_gen.explain.hunks import Hunk
 from ci_gen.explain.inputs import changed_inputs
@@ -51,7 +51,7 @@ def answer_lines(explanation: Explanation) -> Iterator[str]:
 def _input_lines(explanation: Explanation) -> Iterator[str]:
     changes = changed_inputs(explanation.good, explanation.bad)
     if changes:
-        yield f"Besides the code, these inputs differ: {some(changes, 8)}"
+        yield f"Besides the code, these inputs differ: {list_some(changes, 8)}"
     else:
         yield "Same arguments, variables, packages and hardware."
     for note in explanation.good.spec.notes:

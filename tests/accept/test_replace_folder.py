@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from ci_gen.accept import swap
+from ci_gen.accept import replace_folder as swap
 from tests.support import write_files
 
 OLD = {"result.json": b"old", "candidate-1.json": b"old", "candidate-2.json": b"old"}
@@ -48,7 +48,7 @@ def test_the_folder_is_old_or_new_and_the_litter_is_cleared(tmp_path, monkeypatc
         if not is_killed_at(operation, folder):
             break
         assert content(folder) in (OLD, NEW) or not is_one_step
-        swap.clear_litter(folder.parent)
+        swap.clean_up_killed_fetch(folder.parent)
         seen.append(content(folder))
         assert seen[-1] in (OLD, NEW) and os.listdir(folder.parent) == ["job"]
     assert OLD in seen and NEW in seen and content(folder) == NEW

@@ -17,10 +17,9 @@ from pathlib import Path, PurePosixPath
 
 from ci_gen.base.errors import InputError, bad_input
 from ci_gen.base.scalars import as_texts
-from ci_gen.base.text import some
+from ci_gen.base.text import list_some
 from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.containers import CODE_VARIABLE
-from ci_gen.plan.at_commit import ProjectAtCommit
 from ci_gen.plan.case import TestType, shell_commands
 from ci_gen.plan.case_files import is_golden_name
 from ci_gen.plan.change_impact import named_paths
@@ -29,6 +28,7 @@ from ci_gen.plan.job import Job
 from ci_gen.plan.options import apply_options, image_of
 from ci_gen.plan.private_copy import CodePaths, PrivateCopy, mount_entries, plan_copy
 from ci_gen.plan.project import Project
+from ci_gen.plan.project_at_commit import ProjectAtCommit
 from ci_gen.plan.shared_changes import changed_cluster_settings
 from ci_gen.plan.spec import BASE, Definition, JobSpec, Resolver
 
@@ -60,7 +60,7 @@ def at_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver, as_to
     return replace(spec, notes=(*notes, *commit.notes))
 
 
-def beside_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver) -> JobSpec:
+def spec_of_working_tree(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver) -> JobSpec:
     """Return the spec of a job that runs the working tree alone, in the same way as the commit's would."""
     current = Definition(today.job, today.case, commit.today)
     spec = resolver.build(current, today.options, copy=_isolated_copy(today, commit))
@@ -68,7 +68,7 @@ def beside_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver) -
     return spec
 
 
-def against_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver) -> JobSpec:
+def spec_against_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver) -> JobSpec:
     """Return the spec of a job in which the commit, the base, and the working tree take turns."""
     copy = _isolated_copy(today, commit)
     notes: list[str] = []
@@ -93,7 +93,7 @@ def against_commit(today: JobSpec, commit: ProjectAtCommit, resolver: Resolver) 
     # Both sides run after today's set-up, so that is no difference between them.
     differences = [name for name in changed if name != RUNNER_SETUP]
     if differences:
-        notes.append(f"the two sides differ in {some(differences, 4)}")
+        notes.append(f"the two sides differ in {list_some(differences, 4)}")
     if today.same_as:
         notes.append(f"SAME_AS was not checked: the base took the place of {today.same_as.job.id}")
     return replace(
@@ -200,14 +200,14 @@ def _shared_change(
     if has_other_setup:
         return "both sides ran after today's runner set-up in ci-gen.yaml, which differs from the base's"
     if commit.unfetched_submodules:
-        return f"the submodule {some(commit.unfetched_submodules, 3)} changed, but neither side has its files"
+        return f"the submodule {list_some(commit.unfetched_submodules, 3)} changed, but neither side has its files"
     if commit.project:
         old_config = commit.project.config
         keys = changed_cluster_settings(
             today.cluster.name, old_config, commit.today.config, IGNORED_CLUSTER_KEYS
         )
         if keys:
-            return f"both sides ran with today's {some(keys, 4)} of the cluster, although the base has others"
+            return f"both sides ran with today's {list_some(keys, 4)} of the cluster, although the base has others"
     if not today.image:
         return None
 

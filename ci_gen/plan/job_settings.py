@@ -16,7 +16,7 @@ from ci_gen.base.errors import InputError
 from ci_gen.base.yamlfile import key_of, position_of
 from ci_gen.plan.case import Case
 from ci_gen.plan.case_files import find_golden
-from ci_gen.plan.case_loader import Cases
+from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import NUMBER_AXES, Job
 from ci_gen.plan.options import RunOptions, cluster_of, image_of
@@ -156,7 +156,7 @@ def _step_settings(case: Case) -> Iterator[Setting]:
                 yield Setting(section, f"ENV_VARS.{name}", "(unset)", _origin(name))
 
 
-def comparable_settings(job: Job, project: Project, cases: Cases, options: RunOptions) -> dict[str, str]:
+def comparable_settings(job: Job, project: Project, cases: CaseLoader, options: RunOptions) -> dict[str, str]:
     """Return all the job's settings by name, without origins, so that moving a line changes nothing."""
     settings = list(job_settings(job, project, options))
     try:
