@@ -1,7 +1,7 @@
 """Distinguishes the files that jobs write into the checkout from the edits of a person.
 
 Nothing shows who wrote a file, so this goes by when it was written and what kind of file it is.
-What is not known to be output counts as an edit. docs/records.md lists the rules for users.
+What is not known to be output counts as an edit. docs/methods/records.md lists the rules for users.
 """
 
 from __future__ import annotations

@@ -169,7 +169,7 @@ def _is_single_commit(change: FoundChange) -> bool:
 
 
 def answer_json(job_id: str, answer: BisectResult) -> dict[str, Any]:
-    """Return the result as the object that `--format json` prints. docs/bisect.md describes its keys."""
+    """Return the result as the object that `--format json` prints. See docs/methods/bisect.md."""
     decision = answer.decision
     hashes = [commit.hash for commit in answer.commits]
 

@@ -169,8 +169,8 @@ def _note_untested_requirements(
         return decision
 
     note = (
-        f"{list_some(changed, 3)} changed between the two commits, but every run had the same packages installed, "
-        "so that change was not tested. A set-up step can install each commit's own."
+        f"{list_some(changed, 3)} changed between the two commits, but every run had the same packages "
+        "installed, so that change was not tested. A set-up step can install each commit's own."
     )
     state = decision.state
     if not state.candidates:

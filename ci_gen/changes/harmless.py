@@ -2,7 +2,7 @@
 
 An edit to any other key is shown for review, unless it is proven to be equal or stricter.
 Each entry is a pattern for the start of a key, with `/` between its parts.
-docs/reports.md has the same table.
+docs/methods/review.md has the same table.
 """
 
 from __future__ import annotations

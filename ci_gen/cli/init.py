@@ -54,6 +54,7 @@ def command(service: str | None, trainer: str | None) -> None:
     _print_ignored_files(list(scaffold.new))
     emit("\nNext, run the tests. One that has no golden values yet fails, and says how to\naccept them:")
     emit("  ci-gen run --scope mr")
+    emit("Once they pass, commit these files, and make the pipeline required for merging.")
 
 
 def _print_ignored_files(new_files: list[Path]) -> None:

@@ -1,4 +1,4 @@
-"""Noise bands, and how one is computed from several runs. docs/goldens.md explains the method.
+"""Noise bands, and how one is computed from several runs. See docs/methods/noise-bands.md.
 
 A band says how far a value may lie from the expected one, as a fraction of the expected one.
 """

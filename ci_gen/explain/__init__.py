@@ -5,5 +5,5 @@
 3. `trace.py` reads their traces, `pairing.py` pairs their tensors, and `tensors.py` finds the first
    that differs. `metrics.py`, `logs.py` and `inputs.py` compare the rest of the two runs.
 4. With --hunks, `hunks.py` finds the part of the diff that causes the difference.
-5. `answer.py` writes the explanation, with the sentences about tensors from `wording.py`.
+5. `output.py` writes the explanation, with the sentences about tensors from `wording.py`.
 """

@@ -63,6 +63,8 @@ def _tensor_lines(explanation: Explanation, difference: TensorDifference) -> Ite
     yield f"First difference: {wording.position(difference)}"
     for line in wording.tensor_lines(difference):
         yield f"  {line}"
+    if difference.shown_step:
+        yield "  (Steps here count the weight updates from 1. Your log may number them otherwise.)"
     if explanation.subject is Subject.RESUME:
         yield f"Not restored: {wording.state_not_restored(difference)}."
     _what_was_traced, *gaps = wording.coverage(explanation.good, explanation.bad)
@@ -77,7 +79,8 @@ def _lines_without_tensor(explanation: Explanation) -> Iterator[str]:
     lacks_resumed_trace = is_resume and len(bad.programs) < 2
     if good.programs and bad.programs and not lacks_resumed_trace:
         yield "The tensors that were traced are identical."
-    yield from wording.coverage(good, bad)
+    if (good.programs and bad.programs) or not (good.has_crashed or bad.has_crashed):
+        yield from wording.coverage(good, bad)  # A crash explains well enough why nothing was traced.
 
     value = explanation.value
     if value:
@@ -100,6 +103,9 @@ def _failure_lines(explanation: Explanation) -> Iterator[str]:
             yield f"The run of {run.version.name} crashed: {run.failure}"
         elif not explanation.tensor:
             yield f"The run of {run.version.name} is red: {run.failure}"
+    if all(run.has_crashed for run in runs) and not explanation.good.spec.case.kind.resumes:
+        yield "Each version runs in a copy that lacks the files that git ignores."
+        yield "If the job needs such files, such as its data, list them under 'linked_paths' in ci-gen.yaml."
 
 
 def _control_lines(explanation: Explanation) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Finds the runs at which a series of values stepped to another level.
 
 The series is split again and again where a rank-sum test shows two levels. A "split" is the index of the
-first value of the later part. docs/history.md describes the method.
+first value of the later part. docs/methods/history.md describes the method.
 """
 
 from __future__ import annotations

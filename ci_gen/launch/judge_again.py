@@ -86,6 +86,7 @@ def choose_record(
     if newest_reused:
         return newest_reused
     if refusal_reason:
+        planner.resolver.resolve(job, options)  # If the test cannot be read, that is the better error.
         raise _refusal(job.id, refusal_reason)
     raise bad_input(f"{job.id} has no result to judge again", _HINT)
 
@@ -163,7 +164,7 @@ def _judge_record(record: Record, runner: JobRunner) -> list[Judgement]:
 
 def _with_run_of(old: Result, new: Result, spec: JobSpec, planner: InputPlanner) -> Result:
     """Return the new result with all that the old one says about the run itself."""
-    notes = [f"not run again: these values are of {old.finished_at}"]
+    notes = [f"judged again without a new run; the values were measured at {old.finished_at}"]
     digest = old.inputs
     if old.job_inputs:
         digest = outcome_digest(old.job_inputs, old.environment, planner.criteria(spec), planner, old.run)

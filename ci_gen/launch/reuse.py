@@ -216,7 +216,8 @@ class ReuseCache:
             libraries = self._other_files.libraries(spec, result.environment, refresh=True)
         edits += [name for name, stamp in libraries.items() if stamp.changed > self._began_ns]
         if edits:
-            return f"{list_some(edits, 3)} changed while it ran; list a file that no test reads in 'untested_paths'"
+            hint = "list a file that no test reads in 'untested_paths'"
+            return f"{list_some(edits, 3)} changed while it ran; {hint}"
 
         entry = ReuseEntry(
             run=result.run,

@@ -142,6 +142,8 @@ def _file_hints(
         if is_log:
             setting = f"'METRIC_SOURCE: {{format: {log_formats[0].name}}}'."
         text = f"{shown(path)} has {list_some(names, 6)}. To read it, add {setting}"
+        if source.path or source.format or source.patterns:
+            text += " It takes the place of your source, since a test has only one."
         yield _Hint(text, has_missing_metric=bool(missing_here))
     elif is_log and not source.patterns:
         yield from _printed_loss_hints(path)

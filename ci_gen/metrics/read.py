@@ -6,6 +6,7 @@ import contextlib
 import glob
 import logging
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +26,7 @@ from ci_gen.metrics.logged import phase_in
 from ci_gen.metrics.metric_file import MetricFile
 from ci_gen.metrics.places import Place, PlacesByRank, find_places, places_below, reads_logs
 from ci_gen.metrics.ranks import merge_rank_files
-from ci_gen.metrics.series import Measurements
+from ci_gen.metrics.series import Measurements, with_notes_of
 from ci_gen.metrics.source import Source
 
 logger = logging.getLogger(__name__)
@@ -103,6 +104,7 @@ def read_run(folder: Path, source: Source, logs: Sequence[Path] = (), *, hints: 
 
     places_by_rank = find_places(folder, source, logs)
     run = combine_places(folder, places_by_rank, source, read_file)
+    run = _with_metrics_that_are_not_printed(run, folder, source)
     for name, origins in run.sources.items():
         logger.debug("'%s' is taken from %s", name, ", ".join(origins))
     is_complete = run.has_all(source.metrics)
@@ -116,6 +118,31 @@ def read_run(folder: Path, source: Source, logs: Sequence[Path] = (), *, hints: 
             paths_read.update(place.files)
     new_hints = missing_metric_hints(folder, source, logs, run, paths_read)
     return replace(run, hints=(*run.hints, *new_hints))
+
+
+def _with_metrics_that_are_not_printed(run: Measurements, folder: Path, source: Source) -> Measurements:
+    """Add the wanted metrics that no pattern has a group for, from the usual files in the output folder.
+
+    Many trainers print their loss, and write their evaluations to TensorBoard.
+    """
+    if not source.patterns or source.path or not run:
+        return run
+    new_name_of = dict(source.rename)
+    printed = set()
+    for expression in source.patterns:
+        for group in re.compile(expression).groupindex:
+            printed.add(new_name_of.get(group, group))
+
+    # With a label, a group gives names such as "train/loss".
+    unprinted = [name for name in source.metrics if name.rpartition("/")[2] not in printed]
+    missing = tuple(name for name in unprinted if name not in run.series)
+    if not missing:
+        return run
+    in_files = Source(
+        rename=source.rename, metrics=missing, resumed_at=source.resumed_at, traits_of=source.traits_of
+    )
+    others = read_run(folder, in_files, hints=False)
+    return with_notes_of({**run.series, **others.series}, [run, others])
 
 
 def _raise_if_broken_plugin_matters(files: Sequence[MetricFile], is_complete: bool) -> None:

@@ -93,7 +93,8 @@ def _refuse_different_rows(name: str, label: str, contexts: list[RowContext], so
     label_fields = source.label or ("label",)
     suggested_fields = ", ".join([*label_fields, *tags])
     raise Ambiguous(
-        f"'{name}' has several values at '{label}', from rows that differ in '{tag}' ({list_some(tags[tag], 4)})",
+        f"'{name}' has several values at '{label}', "
+        f"from rows that differ in '{tag}' ({list_some(tags[tag], 4)})",
         f"To judge each, add 'METRIC_SOURCE: {{label: [{suggested_fields}]}}'. 'where' keeps only some rows.",
     )
 

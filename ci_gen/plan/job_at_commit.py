@@ -200,14 +200,16 @@ def _shared_change(
     if has_other_setup:
         return "both sides ran after today's runner set-up in ci-gen.yaml, which differs from the base's"
     if commit.unfetched_submodules:
-        return f"the submodule {list_some(commit.unfetched_submodules, 3)} changed, but neither side has its files"
+        submodules = list_some(commit.unfetched_submodules, 3)
+        return f"the submodule {submodules} changed, but neither side has its files"
     if commit.project:
         old_config = commit.project.config
         keys = changed_cluster_settings(
             today.cluster.name, old_config, commit.today.config, IGNORED_CLUSTER_KEYS
         )
         if keys:
-            return f"both sides ran with today's {list_some(keys, 4)} of the cluster, although the base has others"
+            settings = list_some(keys, 4)
+            return f"both sides ran with today's {settings} of the cluster, although the base has others"
     if not today.image:
         return None
 

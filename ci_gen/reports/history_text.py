@@ -272,7 +272,7 @@ def _values_by_name(sample: Sample) -> dict[str, float]:
 
 
 def render_json(report: HistoryReport) -> str:
-    """Return all findings, and the runs and golden of each requested job. docs/history.md lists the keys."""
+    """Return all findings, and the runs and golden of each requested job. See docs/methods/history.md."""
     shifts = []
     for number, shared in enumerate(report.shifts, 1):
         shifts += [_shift_json(report, shift, number) for shift in shared.shifts]

@@ -137,3 +137,15 @@ def test_bad_input_is_named_before_anything_runs(root, cli, project):
     project()
     outcome = cli("explain", JOB, "--good", "nowhere")
     assert outcome.code == 2 and "git knows no revision 'nowhere'" in outcome.err
+
+
+def test_when_both_copies_lack_ignored_data_it_names_linked_paths(root, cli):
+    make_project(root)
+    trainer = "cat data/train.txt\n" + (root / "train.sh").read_text()
+    write_files(
+        root, {".gitignore": "data\ncalls.txt\n", "data/train.txt": "x", "train.sh": f"set -e\n{trainer}"}
+    )
+    commit_all(root)
+    write_files(root, {"train.sh": f"set -e\nSHIFT=1\n{trainer}"})
+    text = cli("explain", "gpt/tiny/dev/dgx_h100").out
+    assert "'linked_paths'" in text and "No tensor was traced" not in text

@@ -6,6 +6,7 @@ import pytest
 
 from ci_gen.base.errors import InputError
 from ci_gen.metrics.read import read_run
+from ci_gen.metrics.source import Source
 from tests.makers import LOSS
 from tests.metrics.samples import (
     AICB,
@@ -183,3 +184,15 @@ def test_a_nan_counts_in_whichever_place_it_is(found):
 def test_a_history_that_ends_before_its_run_says_so(tmp_path):
     write_files(tmp_path, {"checkpoint-2/trainer_state.json": '{"max_steps": 3,' + trainer_state({2: 1})[1:]})
     assert "saved at step 2 of 3" in read_run(tmp_path, wanting("loss")).warnings[0]
+
+
+def test_a_metric_that_no_pattern_has_a_group_for_comes_from_the_usual_files(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text('{"step": 2, "accuracy": 0.5, "loss": 9, "lr": 1}\n')
+    log = tmp_path / "log.txt"
+    log.write_text("step 1 loss 3.5\nstep 2 loss 2.5\n")
+    patterns = (r"step (?P<step>\d+) loss (?P<loss>\S+)", r"lr=(?P<lr>\S+)")
+    run = read_run(tmp_path, Source(patterns=patterns, metrics=("loss", "accuracy", "lr")), [log])
+    assert {name: dict(series.values) for name, series in run.series.items()} == {
+        "loss": {1: 3.5, 2: 2.5},
+        "accuracy": {2: 0.5},
+    }
