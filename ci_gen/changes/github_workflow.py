@@ -13,7 +13,7 @@ from ci_gen.changes.pipeline_yaml import Document, PipelineFiles, UnreadableFile
 # An expression that reads the results of all needed jobs, such as `needs.*.result` or `toJSON(needs)`.
 _READS_ALL_NEEDS = re.compile(r"\bneeds\.\*|\(needs\)")
 # A condition under which a job runs even if a job that it needs failed or was skipped.
-_RUNS_DESPITE_FAILURES = re.compile(r"always\(\)|cancelled\(\)")
+_RUNS_DESPITE_FAILURES = re.compile(r"always\(\)|! *cancelled\(\)")
 
 
 def jobs_of(workflow: Document) -> dict[str, Document]:
@@ -82,7 +82,8 @@ def _with_needed_jobs(names: set[str], jobs: dict[str, Document]) -> set[str]:
     pending = list(names)
     while pending:
         job = jobs[pending.pop()]
-        if _RUNS_DESPITE_FAILURES.search(as_text(job.get("if"))):
+        condition = as_text(job.get("if"))
+        if _RUNS_DESPITE_FAILURES.search(condition) and "needs." not in condition:
             continue
         for needed in _needs(job):
             if needed in jobs and needed not in extended:

@@ -19,7 +19,7 @@ from ci_gen.judge.logs import failure_excerpt
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.measure import JobRunner
 from ci_gen.launch.notes import environment_notes, outcome_notes, retry_notes, settings_warnings
-from ci_gen.launch.redact import without_secrets
+from ci_gen.launch.redact_results import without_secrets
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.case import TestType
 from ci_gen.plan.job import Job

@@ -29,7 +29,7 @@ from ci_gen.compare.verdict import Finding, Verdict
 from ci_gen.judge.attempt import Judgement
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.other_files import OtherFiles, TooManyFiles
-from ci_gen.launch.redact import without_secrets
+from ci_gen.launch.redact_results import without_secrets
 from ci_gen.launch.stored_values import StoredValues
 from ci_gen.plan.case import TestType
 from ci_gen.plan.config import ReuseSettings

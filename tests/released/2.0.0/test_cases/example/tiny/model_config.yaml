@@ -1,0 +1,2 @@
+MODEL_ARGS: {--offset: 1}
+METRICS: [loss]

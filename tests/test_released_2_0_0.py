@@ -1,0 +1,26 @@
+"""tests/released/2.0.0 is a project as that release left it, without logs. One job passed, and one failed."""
+
+import shutil
+
+import pytest
+
+from tests.support import REPO, git
+
+
+@pytest.fixture(autouse=True)
+def project(root, monkeypatch):
+    shutil.copytree(REPO / "tests/released/2.0.0", root, dirs_exist_ok=True)
+    for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):
+        monkeypatch.setenv(name, "2026-12-01T00:00:00Z")
+    git(root, "init", "-q", "-b", "main")
+    git(root, "add", "-A")
+    git(root, "commit", "-q", "-m", "change")
+
+
+def test_its_results_and_history_open_and_its_values_can_be_accepted(cli):
+    outcomes = [job["outcome"] for job in cli("report", "--format", "json").json["jobs"]]
+    assert sorted(outcomes) == ["failed", "passed"]
+    runs = cli("history", "example/changed/dev/cpu", "--format", "json").json["jobs"][0]["runs"]
+    assert [run["status"] for run in runs] == ["failed"]
+    assert "updated test_cases/example/changed" in cli("golden", "accept").out
+    assert cli("run").code == 0
