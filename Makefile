@@ -4,15 +4,19 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE # the tests start ci-gen a thousand times
 PYTEST := "$(BIN)/pytest" -q --dist loadgroup
 
-.PHONY: docs demo test check quick bench dev
+.PHONY: docs demo test exhaustive check quick bench dev
 
 demo: .venv/demo-installed
 	"$(BIN)/ci-gen" --scope mr
 	"$(BIN)/ci-gen" generate --scope mr --output-path build/child-pipeline.yml
 	"$(BIN)/ci-gen" run --scope mr --cluster local
 
-test: check quick
-	$(PYTEST) -n 3 -m real
+# Many tests wait on a workload, hence more workers than cores.
+test: check
+	$(PYTEST) -n 4 -m "not exhaustive"
+
+exhaustive: dev
+	$(PYTEST) -n 3 -m exhaustive
 
 check: dev
 	"$(BIN)/ruff" check .
@@ -20,9 +24,8 @@ check: dev
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-# The short tests that need no server and no outside program. Many of them wait on a workload, hence the four workers.
 quick: dev
-	$(PYTEST) -n 4 -m "not real"
+	$(PYTEST) -n 4 -m "not (real or slow or exhaustive)"
 
 bench: dev .venv/bench-installed
 	for file in benchmarks/*.py; do echo "== $$file"; "$(BIN)/python" $$file || exit; done

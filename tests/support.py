@@ -18,6 +18,11 @@ needs_shared = pytest.mark.skipif(
 )
 
 
+def exhaustive(*values):
+    """A test's parameters that only `make exhaustive` runs."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
 def unavailable(reason):
     """Skips the test, except under .ci/run, which has installed everything."""
     if os.environ.get("CI_GEN_REQUIRE_TOOLS"):

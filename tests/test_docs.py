@@ -60,8 +60,11 @@ def test_the_tutorial_and_each_guide_go_as_printed(after_tutorial, tmp_path, pag
 def test_the_guide_for_plug_ins_goes_as_printed(after_tutorial, tmp_path):
     root = tmp_path / "project"
     shutil.copytree(after_tutorial, root, symlinks=True)
-    site = str(tmp_path / "site")
-    assert follow(PLUG_IN_GUIDE, root, os.environ | {"PIP_TARGET": site, "PYTHONPATH": site}) > 0
+    site = tmp_path / "site"
+    write_files(tmp_path, {"bin/pip": f'#!/bin/sh\nexec python -m pip "$@" --target {site}'})
+    (tmp_path / "bin/pip").chmod(0o755)
+    env = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "PYTHONPATH": str(site)}
+    assert follow(PLUG_IN_GUIDE, root, env) > 0
 
 
 @pytest.mark.real
@@ -77,6 +80,7 @@ def test_the_guide_for_clusters_submits_to_slurm(slurm, project, tmp_path, monke
     assert "NO GOLDEN" in project.start(*launch).exits(1).text
 
 
+@pytest.mark.slow
 def test_the_readmes_first_commands_end_green(root, cli):
     start_repository(root)
     lines = shell_lines(REPO / "README.md")[:4]

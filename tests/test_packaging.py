@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 from tests.manual import follow_tutorial
-from tests.support import REPO, commit_all, git
+from tests.support import REPO, commit_all, exhaustive, git
 
 pytestmark = pytest.mark.real  # it downloads the dependencies
 
@@ -39,7 +39,7 @@ def wheel_of(source):
 
 @pytest.mark.parametrize(
     ("requirement", "forge"),
-    [(wheel_of, "gitlab"), (lambda source: f"git+{source.as_uri()}", "github")],
+    [(wheel_of, "gitlab"), exhaustive(lambda source: f"git+{source.as_uri()}", "github")],
     ids=["wheel", "git"],
 )
 def test_an_install_with_no_extras_works_in_a_new_repository(source, root, tmp_path, requirement, forge):

@@ -25,6 +25,7 @@ def test_its_results_open_whole(cli):
     assert "lm loss differs from the golden at step 2" in cli("report").out
 
 
+@pytest.mark.slow
 def test_its_goldens_still_judge(cli, root):
     assert cli("lint").code == 0
     assert cli("launch", RED).code == 1
@@ -34,6 +35,7 @@ def test_its_goldens_still_judge(cli, root):
     assert len(cli("report", "--format", "json").json["jobs"]) == 3
 
 
+@pytest.mark.slow
 def test_its_candidates_can_be_accepted(cli):
     assert cli("golden", "accept").code == 0
     assert cli("run", "--environment", "lts").code == 0

@@ -35,6 +35,7 @@ def test_its_results_open_and_a_pass_counts_until_the_code_changes(cli, root):
     assert outcomes(cli)["tiny"] == "out_of_date"
 
 
+@pytest.mark.slow
 def test_its_values_can_be_accepted_also_after_later_runs(cli):
     assert cli("run", CHANGED, "--scope", "mr", "--against", "main").code == 0
     accepted = cli("golden", "accept")
@@ -51,12 +52,14 @@ def test_its_values_are_refused_for_other_arguments(cli, root):
     assert refused.code == 1 and "--lr" in refused.err
 
 
+@pytest.mark.slow
 def test_its_files_can_be_judged_again(cli, root):
     config = root / "test_cases/example/changed/model_config.yaml"
     config.write_text(config.read_text() + "CHECKS: {lm loss: {rel_tol: 50%}}\n")
     assert cli("launch", CHANGED, "--scope", "mr", "--judge-again").code == 0
 
 
+@pytest.mark.slow
 def test_its_history_opens_and_takes_new_runs(cli):
     def statuses():
         return [run["status"] for run in cli("history", CHANGED, "--format", "json").json["jobs"][0]["runs"]]
@@ -65,6 +68,7 @@ def test_its_history_opens_and_takes_new_runs(cli):
     assert cli("run", CHANGED, "--scope", "mr").code == 1 and len(statuses()) == 4
 
 
+@pytest.mark.slow
 def test_its_reuse_entries_are_misses_and_its_submission_is_withdrawn(cli, root):
     assert "example/killed/dev/cpu" in cli("cancel").out and not list(root.glob("results/*/submission.json"))
     assert cli("run", "--scope", "mr").code == 1

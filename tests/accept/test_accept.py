@@ -20,6 +20,7 @@ def ran(root, cli, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_change_goes_from_red_to_green_with_one_command_and_no_second_run(ran, root, cli):
     make_project(root)
     commit = commit_all(root)
@@ -36,6 +37,7 @@ def test_a_change_goes_from_red_to_green_with_one_command_and_no_second_run(ran,
     assert ran(SHIFT="1", project={"golden": False}).code == 0
 
 
+@pytest.mark.slow
 def test_values_that_did_not_change_leave_the_file_alone(ran, root, cli):
     ran(project={"golden": False})
     cli("golden", "accept")
@@ -99,6 +101,7 @@ def test_a_first_golden_is_named_for_the_platform_only_if_its_gpus_made_it(ran, 
     )
 
 
+@pytest.mark.slow
 def test_rows_that_differ_by_a_further_axis_get_goldens_of_their_own(ran, root, cli):
     project = {"spec": "command: SHIFT={size} bash train.sh", "row": "size: [1, 2]", "golden": False}
     ran(project=project)
@@ -109,6 +112,7 @@ def test_rows_that_differ_by_a_further_axis_get_goldens_of_their_own(ran, root, 
     assert ran(project=project).code == 0
 
 
+@pytest.mark.slow
 def test_several_repeats_of_a_nondeterministic_test_are_calibrated(ran, root, cli):
     noisy = "loss=$loss.00$REPEAT"
     assert ran("--n-repeat", "3", project={"model_config": "DETERMINISTIC: false"}, EACH_STEP=noisy).code == 0
@@ -117,6 +121,7 @@ def test_several_repeats_of_a_nondeterministic_test_are_calibrated(ran, root, cl
     assert ran(project={"model_config": "DETERMINISTIC: false", "golden": False}, SHIFT="1").code == 1
 
 
+@pytest.mark.slow
 def test_each_platform_keeps_its_part_of_a_baselines_file(root, cli):
     recipe = """
         spec: {model: m, command: 'cp {platforms}.json "$OUTPUT_PATH/perf.json"'}
@@ -160,6 +165,7 @@ def test_a_nan_in_a_repeat_that_a_fault_cut_short_is_refused(ran, cli):
     assert cli("golden", "accept").code == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids", [(), ("gpt/*",)], ids=["the red job", "both"])
 def test_a_job_that_parts_from_a_shared_golden_gets_its_own(ran, root, cli, ids):
     assert ran(project={"spec": "command: SHIFT={size} bash train.sh", "row": "size: [0, 1]"}).code == 1

@@ -241,6 +241,7 @@ def test_a_token_for_another_server_is_kept_back(forge, fetch, storage, monkeypa
     assert TOKEN not in str(forge.requests)
 
 
+@pytest.mark.slow
 @only_gitlab
 def test_one_command_turns_a_red_pipeline_into_new_goldens(forge, fetch, cli, root):
     project = {

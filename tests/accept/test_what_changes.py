@@ -66,6 +66,7 @@ def test_a_time_that_is_far_better_or_red_is_taken(measure, cli, root, time):
     assert stored(root, TIME)["values"]["9"] == time
 
 
+@pytest.mark.slow
 def test_a_passing_time_gets_neither_stalls_nor_a_wider_band(measure, cli, root):
     record(root, logged())
     before = stored(root, TIME)
@@ -90,6 +91,7 @@ def test_a_clear_gain_is_taken_without_a_wider_band(measure, cli, root):
     assert stored(root, TIME)["values"]["9"] == 90 and "noise" not in stored(root, TIME)
 
 
+@pytest.mark.slow
 def test_naming_the_loss_leaves_a_slowdown_red(measure, cli, root):
     record(root, logged())
     measure(logged(2, value=150))
@@ -106,6 +108,7 @@ def test_a_loss_that_never_changes_is_warned_of(measure, cli):
     assert "warning: loss never changes: it is -1.0" in out and "lr never" not in out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factors", [(1, 2), (1, 1.0001, 1.0002, 1.01, 1.01)])
 def test_a_band_that_a_diverged_repeat_blew_up_needs_force_and_is_then_named(measure, cli, root, factors):
     noisy = "DETERMINISTIC: false"

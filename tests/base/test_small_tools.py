@@ -45,6 +45,7 @@ def test_a_printed_duration_reads_back():
         assert parse_duration(format_duration(seconds)) == seconds
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None)
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_each_id_has_a_folder_of_its_own_inside_the_results(one, other):

@@ -29,7 +29,7 @@ def forty_commits(root):
     return make_repository(root, behaviours)
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_it_steps_around_broken_commits_and_leaves_the_checkout_alone(root, cli):
     commits = forty_commits(root)
     write_files(root, {"behaviour.sh": "loss=7"})
@@ -46,7 +46,7 @@ def test_it_steps_around_broken_commits_and_leaves_the_checkout_alone(root, cli)
     assert before == (git(root, "status", "--porcelain"), git(root, "for-each-ref"), git(root, "reflog"))
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_git_bisect_blames_a_broken_commit_there(root, cli):
     commits = forty_commits(root)
     git(root, "checkout", "-q", commits[0])
@@ -56,7 +56,7 @@ def test_git_bisect_blames_a_broken_commit_there(root, cli):
     assert f"{commits[18]} is the first bad commit" in git(root, "bisect", "run", CI_GEN, "launch", JOB)
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_it_goes_on_after_max_runs_and_names_the_range_that_broken_commits_hide(root, cli):
     commits = make_repository(root, ["", "", BROKEN, "loss=1", "loss=1"])
     first = bisect(cli, commits[0], "--max-runs", "2", "--format", "json")
@@ -68,7 +68,7 @@ def test_it_goes_on_after_max_runs_and_names_the_range_that_broken_commits_hide(
     assert len(done.json["probes"]) == starts(root) == 7
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_a_change_that_came_with_its_golden_is_listed_and_not_blamed(root, cli):
     make_repository(root, [""])
     hashes = {}
@@ -91,7 +91,7 @@ def test_a_change_that_came_with_its_golden_is_listed_and_not_blamed(root, cli):
     assert "(accepted: it came with a golden update)" in done.out
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_a_revert_undoes_a_change_although_another_lies_between(root, cli):
     (good,) = make_repository(root, ["loss=$(cat a b 2>/dev/null | wc -c)"])
     write_files(root, {"a": "1"})
@@ -104,7 +104,7 @@ def test_a_revert_undoes_a_change_although_another_lies_between(root, cli):
     assert [one["undone"] for one in answer["changes"]] == [True, False, True]
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_on_a_branch_that_merged_main_only_descendants_of_the_good_commit_run(root, cli):
     make_repository(root, ["loss=$(cat on-main on-branch 2>/dev/null | wc -c)"])
     git(root, "checkout", "-q", "-b", "work")
@@ -121,7 +121,7 @@ def test_on_a_branch_that_merged_main_only_descendants_of_the_good_commit_run(ro
     assert answer["culprit"] == guilty and innocent not in [probe["commit"] for probe in answer["probes"]]
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_todays_definition_can_replace_one_that_was_at_fault(root, cli):
     commits = make_repository(root, ["", "loss=1", "loss=1"], model_config="BEFORE_SCRIPT: exit 1")
     config = root / CASE / "model_config.yaml"
@@ -133,7 +133,7 @@ def test_todays_definition_can_replace_one_that_was_at_fault(root, cli):
     assert bisect(cli, commits[0], "--todays-definition", "--format", "json").json["culprit"] == commits[1]
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_commits_that_only_ask_for_other_packages_are_not_cleared(root, cli):
     (good,) = make_repository(root, [""])
     write_files(root, {"requirements.txt": "kernels==2"})
@@ -142,7 +142,7 @@ def test_commits_that_only_ask_for_other_packages_are_not_cleared(root, cli):
     assert "No answer" in done.out and "requirements.txt changed between the two commits" in done.out
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_runs_from_before_the_data_changed_do_not_count(root, cli):
     write_files(root, {".gitignore": "data", "data/shift": "1"})
     behaviours = [*["loss=$(cat data/shift)"] * 3, "loss=$(($(cat data/shift) + 5))"]
@@ -153,7 +153,7 @@ def test_runs_from_before_the_data_changed_do_not_count(root, cli):
     assert done.json["culprit"] == commits[3] and "what changed: data/shift" in done.err
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_a_merge_is_one_commit_and_asking_again_runs_again(root, cli):
     commits = make_repository(root, [""])
     git(root, "checkout", "-q", "-b", "side")
@@ -194,7 +194,7 @@ def test_a_dry_run_gives_the_cost_from_where_the_branches_parted(root, cli):
     assert (done.code, starts(root)) == (0, 0)
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_a_wrong_run_is_stopped_early_and_only_the_culprit_runs_to_its_end(root, cli):
     slow = "each_step='((step < 3)) || sleep 1.4'"
     commits = make_repository(root, [""] * 2 + [f"loss=1; {slow}"] * 7, config="")
@@ -245,14 +245,14 @@ def test_on_slurm_no_job_is_left_and_no_run_is_lost(root, cli, slurm, ending):
 
 
 @pytest.mark.parametrize("crashes", [("exit 2", "exit 7"), (". tools/a.sh || exit", ". lib/b.sh || exit")])
-@pytest.mark.real
+@pytest.mark.slow
 def test_another_crash_is_not_taken_for_the_one_that_is_sought(root, cli, crashes):
     commits = make_repository(root, ["loss=0", "loss=0", crashes[0], crashes[0], crashes[1], crashes[1]])
     answer = bisect(cli, commits[0], "--format", "json").json
     assert answer["culprit"] != commits[2] and commits[4] in answer["candidates"]
 
 
-@pytest.mark.real
+@pytest.mark.slow
 @pytest.mark.parametrize("word", ["$(cat /proc/sys/kernel/random/uuid)", "$(mktemp -u XXXXXXXXXX)"])
 def test_a_crash_is_found_although_its_message_has_a_random_part(root, cli, word):
     crash = f'echo "RuntimeError: run {word} failed" >&2; exit 1'
@@ -261,7 +261,7 @@ def test_a_crash_is_found_although_its_message_has_a_random_part(root, cli, word
     assert starts(root) <= 14
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_runs_from_before_a_variable_changed_do_not_count(root, cli, monkeypatch):
     commits = make_repository(root, [*["loss=$THREADS"] * 3, "loss=$((THREADS + 5))"])
     monkeypatch.setenv("THREADS", "1")
@@ -274,7 +274,7 @@ def test_runs_from_before_a_variable_changed_do_not_count(root, cli, monkeypatch
     )
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_a_later_edit_to_a_renamed_test_is_not_blamed_on_the_renaming(root, cli):
     good, *_ = make_repository(root, ["loss=$2"], model_config="MODEL_ARGS: {--shift: 0}")
     git(root, "mv", CASE, f"{CASE}2")

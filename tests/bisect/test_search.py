@@ -229,6 +229,7 @@ def test_a_metric_that_the_good_end_lacks_is_left_out_and_named():
     assert decision.notes == ("The good commit does not log iteration-time, which is left out.",)
 
 
+@pytest.mark.slow
 @needs_shared
 def test_the_benchmark_holds_on_a_few_trials():
     measure = runpy.run_path(str(REPO / "benchmarks/bisect_noise.py"))["measure"]

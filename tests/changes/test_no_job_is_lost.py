@@ -99,6 +99,7 @@ def result_of(project, name, reads):
     return settings, project["parents"].get(test["extends"]), [project["files"][file] for file in reads]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_no_job_whose_result_would_change_is_dropped(root, cli, seed):
     rng = random.Random(seed)

@@ -103,6 +103,7 @@ def test_a_disk_that_takes_nothing_gives_a_short_message_and_keeps_the_golden(
     assert done.returncode == 2 and words in done.stderr and len(done.stderr.splitlines()) <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["-v run", "run --verbose", "-v run -v"])
 def test_verbose_logs_outside_commands_once_and_only_for_that_command(root, cli, words):
     cli("init")

@@ -1,5 +1,6 @@
-"""Each server starts once in a worker. Tests that use one share an xdist group, so that it is one worker."""
+"""Tests that use the same server share an xdist group, so that one worker starts it, once."""
 
+import contextlib
 import tempfile
 from pathlib import Path
 
@@ -12,29 +13,59 @@ from tests.clusters.harness import until
 from tests.clusters.installed_plugin import plugin_installer
 from tests.clusters.project import Project
 
+_running = {}
+_servers = contextlib.ExitStack()
 
-@pytest.fixture(scope="session")
+
+def running(start, **settings):
+    key = (start, *settings.items())
+    if key not in _running:
+        _running[key] = _servers.enter_context(start(**settings))
+    return _running[key]
+
+
+def stop_servers():
+    _running.clear()
+    _servers.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """Stops the servers at the end of their group, since idle ones cost minutes of CPU time."""
+    try:
+        return (yield)
+    finally:
+        if nextitem is None or group_of(nextitem) != group_of(item):
+            stop_servers()
+
+
+def pytest_sessionfinish():
+    stop_servers()
+
+
+def group_of(item):
+    marker = item.get_closest_marker("xdist_group")
+    return marker and marker.args
+
+
+@pytest.fixture
 def slurm_server():
-    with slurm_bed() as bed:
-        yield bed
+    return running(slurm_bed)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def forgetful_slurm_server():
-    with slurm_bed(accounting=True, min_job_age=2) as bed:
-        yield bed
+    return running(slurm_bed, accounting=True, min_job_age=2)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def kubernetes_server():
-    with kubernetes_bed() as bed:
-        yield bed
+    return running(kubernetes_bed)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def ssh_server():
-    with ssh_bed() as bed:
-        yield bed
+    return running(ssh_bed)
 
 
 def use(bed, monkeypatch):

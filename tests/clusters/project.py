@@ -73,9 +73,9 @@ class Project:
         )
 
     def start(self, *arguments, **env):
-        self.commands.append(
-            Command(self.root, self.traces / f"printed-{len(self.commands)}", arguments, env)
-        )
+        # Not among the traces, where --against would take it for a file that the base wrote.
+        printed = self.traces.with_name(f"{self.traces.name}-printed-{len(self.commands)}")
+        self.commands.append(Command(self.root, printed, arguments, env))
         return self.commands[-1]
 
     def launch(self, *options, **env):

@@ -27,6 +27,7 @@ def with_programs(project, tmp_path, **programs):
     return project.start("doctor", "--submit", PATH=f"{tmp_path}/bin{os.pathsep}{os.environ['PATH']}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("listed", "code", "line"),
     [

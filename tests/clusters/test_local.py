@@ -55,6 +55,7 @@ def test_one_failed_task_ends_the_rest(root):
     assert (attempt.cause.value, attempt.detail) == ("application_error", "exit code 7")
 
 
+@pytest.mark.slow
 def test_the_time_limit_ends_the_whole_tree(root):
     (attempt,) = Launcher(root, Bash(ESCAPING + "    sleep 600", time_limit=3)).run()
     assert (attempt.cause.value, attempt.detail) == ("time_limit", "it ran past its time limit of 3s")

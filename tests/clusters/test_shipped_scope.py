@@ -46,17 +46,20 @@ def test_the_mr_scope_passes_on_slurm(slurm, project):
     run_mr_scope(slurm, project)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.xdist_group("ssh")
 def test_the_mr_scope_passes_over_ssh(ssh, remote_project):
     run_mr_scope(ssh, remote_project, host="login", workdir="$SCRATCH/ci")
     assert ssh.logins == 1
 
 
+@pytest.mark.exhaustive
 @pytest.mark.xdist_group("accounting")
 def test_the_mr_scope_passes_on_slurm_with_accounting(accounting_slurm, project):
     run_mr_scope(accounting_slurm, project)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.xdist_group("kubernetes")
 def test_the_mr_scope_passes_on_kubernetes(kubernetes, project):
     run_mr_scope(kubernetes, project, "--container-image=trainer:1", type="kubernetes")

@@ -149,6 +149,7 @@ def test_an_exit_code_from_after_slurm_told_the_job_to_stop_does_not_count(scrip
     assert sorted(os.listdir(codes)) == ["early", "early.started", "late.started"]
 
 
+@pytest.mark.slow
 def test_one_failed_poll_among_many_changes_nothing(scripted):
     squeue = f"[ $n != 50 ] || {DOWN}; if [ $n -le 52 ]; then queue RUNNING; else queue COMPLETED; fi"
     launcher = scripted.launcher(squeue=squeue)
@@ -189,7 +190,7 @@ def test_a_job_that_could_not_be_cancelled_is_neither_forgotten_nor_doubled(scri
 
 
 def test_a_left_job_for_another_partition_must_be_gone_before_its_folder_is_used(scripted, monkeypatch):
-    monkeypatch.setattr("ci_gen.submit.cancel.WIND_DOWN", 0)
+    monkeypatch.setattr("ci_gen.submit.cancel.WIND_DOWN_SECONDS", 0)
     scripted.launcher("outage_timeout: 0.1, partition: a", squeue=DOWN, scancel=DOWN).run()
     with pytest.raises(ServiceError, match="may still write to this job's folder: it has not left its nodes"):
         scripted.launcher("partition: b", squeue="queue COMPLETING").run()

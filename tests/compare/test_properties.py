@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -27,6 +28,7 @@ def test_a_series_passes_against_itself(values, checks):
     assert compare(golden_from(candidate_text(run, checks)), run, checks).passed
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=300)
 @given(
     st.lists(st.tuples(st.floats(1, 100), st.floats(-1, 1)), min_size=4, max_size=8),
@@ -57,6 +59,7 @@ def test_moving_a_value_further_away_never_turns_a_fail_into_a_pass(
     assert before or not passes()
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=60)
 @given(
     st.integers(4, 24).flatmap(

@@ -47,6 +47,7 @@ def test_a_loss_has_none():
     assert judged(flat(1.0), flat(1.0) | {1: NAN}, rule="warmup: 5").finding is Finding.NOT_FINITE
 
 
+@pytest.mark.slow
 def test_an_fp16_run_is_not_stopped_and_can_be_accepted(cli, root):
     make_project(root, f"METRICS: [{NORM}]", golden=False)
     write_jsonl("start.jsonl", {NORM: {1: INF, 2: INF}})

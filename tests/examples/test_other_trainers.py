@@ -81,6 +81,7 @@ def test_grok_asks_slurm_for_what_cloudai_does(example, cli):
     assert set(wanted.split()) <= set(words)
 
 
+@pytest.mark.slow
 def test_grok_runs_its_steps_with_cloudais_arguments_and_variables(example, cli, root, monkeypatch):
     pax = "for _ in {1..20}; do echo '[PAX STATUS]: train_step() took 0.5 seconds.'; done; echo '[PAX STATUS]: E2E time: 9'"
     nsys = 'while [[ $1 != bash ]]; do shift; done; exec "$@"'
@@ -216,6 +217,7 @@ END
 """
 
 
+@pytest.mark.slow
 def test_aicb_gets_its_rendezvous_and_is_judged_by_operation_and_size(example, cli, root, monkeypatch):
     example("aicb")
     write_files(root, {"aicb/scripts/coll_comm_check.sh": RECORD + AICB_SCRIPT})

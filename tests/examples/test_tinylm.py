@@ -19,12 +19,13 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_every_shipped_golden_holds(cli):
     outcome = cli("run", "--scope", "nightly,weekly", "--platform", "dgx_h100", "--time-limit", "10m", *LOCAL)
     assert outcome.code == 0 and "11 jobs: 11 passed" in outcome.out
 
 
+@pytest.mark.slow
 def test_a_changed_learning_rate_is_red_until_it_is_accepted(root, cli):
     commit_all(root)
     edit(root / "templates/tinylm.yaml", "--lr: 0.01", "--lr: 0.011")
@@ -42,7 +43,7 @@ def test_a_changed_learning_rate_is_red_until_it_is_accepted(root, cli):
     ("argument", "words"),
     [("--no-load-optim: true", "step 27"), ("--load: {remove: true}", "did not resume from step 25")],
 )
-@pytest.mark.real
+@pytest.mark.slow
 def test_the_resume_test_catches_a_lost_optimizer_and_a_restart(root, cli, argument, words):
     edit(root / "test_cases/gpt/tiny_resume/model_config.yaml", "MODEL_ARGS:", f"MODEL_ARGS:\n  {argument}")
     assert cli("launch", "gpt/tiny_resume/dev/dgx_h100", "--scope", "mr", *LOCAL).code == 1
@@ -58,7 +59,7 @@ def test_the_resume_test_catches_a_lost_optimizer_and_a_restart(root, cli, argum
     ],
     ids=["weight decay is lost", "bias correction runs ahead", "epsilon is too large"],
 )
-@pytest.mark.real
+@pytest.mark.slow
 def test_the_noise_band_catches_bugs_that_five_percent_lets_through(root, cli, correct, bug):
     edit(root / "examples/tinylm/train.py", correct, bug)
     model_config = root / "test_cases/gpt/tiny_unordered_sums/model_config.yaml"
@@ -70,6 +71,7 @@ def test_the_noise_band_catches_bugs_that_five_percent_lets_through(root, cli, c
     assert cli("compare", golden, candidate, "--model-config", model_config).code == 0
 
 
+@pytest.mark.slow
 def test_the_nondeterministic_test_really_varies(root, cli):
     cli("launch", NOISY, "--cluster", "local", "--n-repeat", "2")
     first, second = (path.read_text() for path in root.glob("results/*/candidate-*.json"))

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.projects import result
-from tests.support import REPO, unavailable, write_files
+from tests.support import REPO, exhaustive, unavailable, write_files
 
 ONCE = ("--n-repeat", "1")
 
@@ -54,7 +54,7 @@ LOSES_OPTIMIZER = {
     ("trainer", "heading", "modules"),
     [
         ("hf", "Hugging Face", ("transformers", "accelerate")),
-        ("lightning", "Lightning", ("lightning", "jsonargparse")),
+        exhaustive("lightning", "Lightning", ("lightning", "jsonargparse")),
     ],
 )
 def test_a_start_is_green_and_catches_a_wrong_decay_and_a_lost_optimizer(
@@ -155,6 +155,7 @@ def test_hydra_takes_the_paths_of_a_row_with_a_further_axis(root, cli):
     assert len(list(root.glob("test_cases/*/*/golden_values_dev_width=*.json"))) == 2
 
 
+@pytest.mark.exhaustive
 @pytest.mark.real
 def test_a_scaling_bug_that_the_golden_accepts_is_red_against_two_ranks(root, cli):
     require("torch")

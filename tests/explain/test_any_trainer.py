@@ -33,6 +33,7 @@ def change_all(root):
     (root / "settings.sh").write_text(SETTINGS.replace("=0", "=1"))
 
 
+@pytest.mark.slow
 def test_it_names_the_inputs_the_metric_and_the_log_line_but_claims_nothing_about_tensors(root, cli, project):
     project("MODEL_ARGS: {--lr: 0.1, --old: true}\nENV_VARS: {MORE: 0}", shift="MORE")
     write_files(root, {f"{CASE}/model_config.yaml": "MODEL_ARGS: {--lr: 0.2}\nENV_VARS: {MORE: 2}"})
@@ -44,6 +45,7 @@ def test_it_names_the_inputs_the_metric_and_the_log_line_but_claims_nothing_abou
     assert answer["coverage"][0].startswith("No tensor was traced")
 
 
+@pytest.mark.slow
 def test_a_change_without_effect_exits_1_and_says_what_was_not_covered(root, cli, project):
     project()
     change_all(root)
@@ -53,6 +55,7 @@ def test_a_change_without_effect_exits_1_and_says_what_was_not_covered(root, cli
     assert "logs:" not in outcome.out and "tensors that were traced" not in outcome.out
 
 
+@pytest.mark.slow
 def test_a_job_that_differs_from_itself_does_not_blame_the_change(root, cli, project):
     project(shift="-$$")
     change_all(root)
@@ -60,6 +63,7 @@ def test_a_job_that_differs_from_itself_does_not_blame_the_change(root, cli, pro
     assert (answer["compared"], answer["reproducible"], answer["hunks"]) == ("repeats", False, [])
 
 
+@pytest.mark.slow
 def test_a_change_that_makes_the_job_noisy_is_blamed(root, cli, project):
     project(shift="-v3 * $$")
     write_files(root, {"settings.sh": SETTINGS.replace("v3=0", "v3=1")})
@@ -67,6 +71,7 @@ def test_a_change_that_makes_the_job_noisy_is_blamed(root, cli, project):
     assert (answer["compared"], answer["reproducible"]) == ("versions", False)
 
 
+@pytest.mark.slow
 def test_one_guilty_hunk_among_30_takes_at_most_12_runs_and_changes_nothing_of_the_users(root, cli, project):
     project(shift="v17")
     change_all(root)
@@ -76,7 +81,7 @@ def test_one_guilty_hunk_among_30_takes_at_most_12_runs_and_changes_nothing_of_t
     assert (git(root, "status", "--porcelain"), git(root, "for-each-ref"), git(root, "diff")) == state
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_a_pair_that_matters_only_together_is_found_across_commits_and_edits(root, cli, project):
     good = project(shift="v4 * v21")
     write_files(root, {"settings.sh": SETTINGS.replace("v4=0", "v4=1")})
@@ -85,7 +90,8 @@ def test_a_pair_that_matters_only_together_is_found_across_commits_and_edits(roo
     assert [hunk["start"] for hunk in explained(cli, "--good", good, "--hunks")["hunks"]] == [9, 43]
 
 
-@pytest.mark.real
+@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_a_hunk_comes_with_the_new_file_that_it_needs_and_with_no_other(root, cli, project):
     project(shift="v9")
     settings = SETTINGS.replace("v2=0", ". ./z_harmless.sh || exit").replace("v9=0", ". ./z_new.sh || exit")
@@ -94,6 +100,7 @@ def test_a_hunk_comes_with_the_new_file_that_it_needs_and_with_no_other(root, cl
     assert [(hunk["file"], hunk["start"]) for hunk in hunks] == [("settings.sh", 19), ("z_new.sh", 1)]
 
 
+@pytest.mark.slow
 def test_the_hunk_behind_a_crash_is_found(root, cli, project):
     project()
     write_files(root, {"settings.sh": SETTINGS.replace("v1=0", "v1=1").replace("v5=0", "exit 4")})
@@ -102,6 +109,7 @@ def test_the_hunk_behind_a_crash_is_found(root, cli, project):
     assert "1 of 2 hunks causes it:\n    settings.sh:11\n      -v5=0\n      +exit 4" in outcome.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("was_committed", [True, False])
 def test_the_command_of_a_red_verdict_compares_with_the_goldens_commit(root, cli, project, was_committed):
     project(shift="v1 + v2")
@@ -116,6 +124,7 @@ def test_the_command_of_a_red_verdict_compares_with_the_goldens_commit(root, cli
     assert (answer["good"], answer["first_value"]["bad"]) == (recorded_at or with_golden, 101)
 
 
+@pytest.mark.slow
 def test_without_a_recorded_commit_it_takes_the_merge_base(root, cli, project):
     base = project(shift="v1")
     git(root, "commit", "--allow-empty", "-m", "later")

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.explain.planted import BUGS, JOB, REFACTORINGS, edit, is_right, make_trainer, measure
-from tests.support import unavailable
+from tests.support import exhaustive, unavailable
 
 pytestmark = pytest.mark.real
 RESUME = "TEST_TYPE: ckpt-resume\nRESUME_STEP: 3\nRESUME_ARGS: {--from: $RESUME_CHECKPOINT}"
@@ -25,7 +25,12 @@ def explained(cli, *options):
 
 
 @pytest.mark.parametrize(
-    "name", ["bias", "renamed scale", "derivative", "ddp same data", "lightning decay", "reorder"]
+    "name",
+    [
+        "renamed scale",
+        "reorder",
+        *map(exhaustive, ["bias", "derivative", "ddp same data", "lightning decay"]),
+    ],
 )
 def test_a_planted_change(root, cli, name):
     change = (BUGS | REFACTORINGS)[name]
@@ -57,6 +62,7 @@ def test_tracing_leaves_the_weights_as_they_are_and_says_what_was_compiled(root,
     assert "note\tcompiled" in next(root.glob("results/.explain/**/*.trace")).read_text()
 
 
+@pytest.mark.exhaustive
 def test_a_job_that_differs_from_itself_is_located(root, cli):
     make_trainer(root, "plain", edits={"** -0.5": "** -0.5 * (1 + os.getpid() / 1e5)"})
     answer = explained(cli)
@@ -66,11 +72,11 @@ def test_a_job_that_differs_from_itself_is_located(root, cli):
 @pytest.mark.parametrize(
     ("line", "state"),
     [
-        (
+        exhaustive(
             'optimizer.load_state_dict(saved["optimizer"])',
             "the optimizer's state (exp_avg, exp_avg_sq, step)",
         ),
-        ('schedule.load_state_dict(saved["schedule"])', "the learning rate scheduler (lr)"),
+        exhaustive('schedule.load_state_dict(saved["schedule"])', "the learning rate scheduler (lr)"),
         ('torch.set_rng_state(saved["random"])', "the random number generator"),
     ],
 )

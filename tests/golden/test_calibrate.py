@@ -156,6 +156,7 @@ def test_the_command_refuses_and_writes_nothing(cli, root):
     assert not (root / "golden.json").exists()
 
 
+@pytest.mark.slow
 @needs_shared
 def test_real_noise_passes_and_small_regressions_are_caught():
     failure_rates = runpy.run_path(str(REPO / "benchmarks/noise.py"))["failure_rates"]

@@ -75,13 +75,15 @@ def check(paths):
     return thin
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_goldens_passes_its_own_values_and_fails_each_fault():
     sample = [path for path in USABLE if path.stat().st_size < 30_000][::12]
     assert len(sample) > 80
     check(sample)
 
 
-@pytest.mark.real
+@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_every_golden_passes_its_own_values_and_fails_each_fault():
     assert len(USABLE) == 180 + 915 + 8 - 6
     assert len(check(USABLE)) == 3

@@ -167,7 +167,8 @@ def test_a_refused_push_names_the_token(root, cli, monkeypatch):
     assert done.code == 0 and "protected branch" in done.err and "CI_GEN_HISTORY_TOKEN" in done.err
 
 
-@pytest.mark.real
+@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_24_writers_at_once_lose_nothing(root, cli):
     """Half share one clone, and the others have a shallow one each, as CI jobs do."""
     head, remote = with_remote(root)
@@ -215,7 +216,7 @@ server.serve_forever()
 """
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_over_http_the_token_replaces_the_checkouts_credentials(root, cli, monkeypatch):
     head, _ = with_remote(root)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -235,7 +236,7 @@ def test_over_http_the_token_replaces_the_checkouts_credentials(root, cli, monke
             server.kill()
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_a_slowdown_under_the_threshold_passes_and_is_shown_at_its_commit_and_confirmed(root, cli):
     commits = make_repository(root, ["noise=1"], "[lm loss, iteration-time]", config=CONFIG)
     cli("launch"), cli("golden", "accept", "--force")

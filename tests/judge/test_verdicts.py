@@ -113,6 +113,7 @@ def test_a_job_with_no_model_config_is_refused_unless_it_is_listed(launch, root,
     assert cli("launch").code == 0 and not result(root)["compared"]
 
 
+@pytest.mark.slow
 def test_the_most_specific_golden_counts(launch, root, cli):
     names = ["dev_dgx_h100_size=7b", "dev_size=7b", "dev_dgx_h100", "dev"]
     launch("--dry-run", row="size: 7b")
@@ -198,6 +199,7 @@ def test_the_time_limit_covers_all_repeats(launch, root):
     assert (outcome.code, *ending(root)) == (3, "crashed", "time_limit")
 
 
+@pytest.mark.slow
 def test_a_process_left_in_the_background_does_not_hold_the_job(launch):
     assert launch(env={"AT_END": "sleep 600 &"}).code == 0
 

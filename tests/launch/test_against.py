@@ -47,6 +47,7 @@ def turns(root):
     return (root.parent / "calls").read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_a_refactoring_is_green_with_no_golden_and_the_sides_alternate(root, cli, repo):
     base = repo(row="n_repeat: 2")
     write_files(root, {"numbers.sh": "K=$((50 * 2))"})
@@ -116,6 +117,7 @@ def test_a_test_that_the_base_lacks_runs_todays_definition_there(root, cli, repo
     assert outcome.code == 0 and "does not have this test, so it ran today's definition" in flat(outcome.out)
 
 
+@pytest.mark.slow
 def test_what_each_side_builds_stays_with_it(root, cli, repo):
     steps = "METRICS: [loss]\nSTEPS: {build: {ROLE: setup, COMMAND: cp source.txt numbers.sh}, train: {}}"
     repo(steps, {"source.txt": "K=100", ".gitignore": "numbers.sh"}, row="n_repeat: 2")
@@ -125,6 +127,7 @@ def test_what_each_side_builds_stays_with_it(root, cli, repo):
     assert (root / "numbers.sh").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_ignored_files_are_there_only_if_they_are_linked(root, cli, repo):
     repo(files={".gitignore": "data/", "data/k": "100", "numbers.sh": "K=$(cat data/k) || exit"})
     outcome = cli("launch", "--against", "main")
@@ -137,6 +140,7 @@ def test_ignored_files_are_there_only_if_they_are_linked(root, cli, repo):
     assert (root / "data/k").exists()
 
 
+@pytest.mark.slow
 def test_submodules_come_along(root, cli, repo, tmp_path):
     library = tmp_path / "library"
     write_files(library, {"k.sh": "K=100"})
@@ -264,6 +268,7 @@ def test_sides_that_need_other_nodes_and_unknown_revisions_are_refused(root, cli
     assert outcome.code == 2 and "has other nodes, GPUs or tasks at" in outcome.err
 
 
+@pytest.mark.slow
 def test_the_tasks_of_a_job_switch_together(root, cli, repo):
     repo(
         row="nodes: 2, n_repeat: 2",
@@ -274,6 +279,7 @@ def test_the_tasks_of_a_job_switch_together(root, cli, repo):
     assert turns(root) == [line for n in (1, 2) for line in [f"base {n} 100"] * 2 + [f"head {n} 101"] * 2]
 
 
+@pytest.mark.slow
 def test_the_repeats_of_the_base_give_the_band(root, cli, repo):
     noisy = "METRICS: [loss]\nDETERMINISTIC: false"
     repo(noisy, {"numbers.sh": "K=100; NOISE=$((REPEAT * 2))"}, row="n_repeat: 3")
@@ -347,6 +353,7 @@ def test_an_editable_install_in_an_environment_that_is_not_on_the_path(
     assert cli("launch", "--against", "main").code == 1
 
 
+@pytest.mark.slow
 def test_a_metric_that_only_the_branch_logs_is_no_failure(root, cli, repo):
     repo()
     logs_more = TRAINER.replace('\\"step\\": $s,', '\\"step\\": $s, \\"grad_norm\\": 1,')
@@ -367,6 +374,7 @@ def test_each_side_gets_the_variables_of_its_own_config(root, cli, repo):
     assert outcome.code == 1 and "the two sides differ in the variables in ci-gen.yaml" in flat(outcome.out)
 
 
+@pytest.mark.slow
 def test_a_change_that_reaches_both_sides_is_shown_by_the_golden_or_is_not_compared(
     root, cli, repo, monkeypatch
 ):
@@ -440,6 +448,7 @@ def test_the_sides_share_no_compilers_cache(root, cli, repo, tmp_path, monkeypat
     assert cli("launch", "--against", "main").code == 1
 
 
+@pytest.mark.slow
 def test_the_jobs_of_one_command_copy_and_build_each_side_once(root, cli, repo):
     build = '[[ -e built ]] || { echo "build $CI_GEN_SIDE" >> "$CALLS"; sleep 0.3; touch built; }'
     steps = "METRICS: [loss]\nSTEPS: {build: {ROLE: setup, COMMAND: bash build.sh}, train: {}}"
@@ -485,6 +494,7 @@ def test_a_command_that_ends_during_a_checkout_leaves_no_copy(root, cli, repo, t
     assert not list(root.glob("results/.code/**/train.sh"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", [["cancel"], ["run", "--against", "main"]])
 def test_a_killed_launchers_copies_stay_for_its_job_and_go_with_it(root, cli, repo, tmp_path, then):
     repo(

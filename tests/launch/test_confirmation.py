@@ -58,6 +58,7 @@ def test_the_median_decides(launch, times, repeats, code, runs):
     assert launch(times, "--n-repeat", repeats) == (code, runs)
 
 
+@pytest.mark.slow
 def test_it_says_what_the_confirmation_cost_also_when_judged_again(launch, cli):
     launch("120 100 101")
     for text in (
@@ -73,12 +74,14 @@ def test_wrong_numbers_are_not_run_again(launch, monkeypatch):
     assert launch("120") == (1, 1)
 
 
+@pytest.mark.slow
 def test_the_median_run_becomes_the_golden_and_calibrates_nothing(launch, cli, root):
     assert launch("150 100 120") == (1, 3) and cli("golden", "accept").code == 0
     recorded = json.loads((root / GOLDEN).read_text())["step_time"]
     assert recorded["values"]["9"] == 120 and "noise" not in recorded
 
 
+@pytest.mark.slow
 def test_both_sides_run_again_under_against(launch, root):
     commit_all(root)
     write_files(root, {"note.txt": ""})

@@ -119,6 +119,7 @@ def accepted(root, new_test, run, cli):
     return make
 
 
+@pytest.mark.slow
 @each_kind
 def test_a_new_test_gets_the_golden_that_the_runner_reads(root, new_test, run, cli, kind):
     new_test(kind)
@@ -128,6 +129,7 @@ def test_a_new_test_gets_the_golden_that_the_runner_reads(root, new_test, run, c
     assert git(root, "status", "--porcelain") == f"?? {KINDS[kind][2]}"
 
 
+@pytest.mark.slow
 @each_kind
 @pytest.mark.parametrize("change", [{"VALUE": "0.9"}, {"TIME": "0.9"}], ids=["other values", "a speed-up"])
 def test_a_change_that_the_runner_rejects_is_red_until_accepted(root, accepted, run, cli, kind, change):
@@ -138,12 +140,14 @@ def test_a_change_that_the_runner_rejects_is_red_until_accepted(root, accepted, 
     assert git(root, "status", "--porcelain") == f"M {KINDS[kind][2]}"
 
 
+@pytest.mark.slow
 def test_a_stricter_comparer_is_named(root, accepted, run):
     accepted()
     assert run(TIME="1.02", LIMIT="0.01").code == 1
     assert "own comparison failed: FAILED tests/" in result(root)["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["regular", "inference"])
 def test_a_crash_after_a_complete_repeat_takes_force(root, accepted, run, cli, kind):
     accepted(kind)
@@ -172,6 +176,7 @@ def test_with_no_golden_a_silent_script_must_have_run_to_its_end(launch, monkeyp
     assert launch(spec=spec, model_config="TRAIN_STEPS: 10", golden=False).code == code
 
 
+@pytest.mark.slow
 def test_repeats_that_overwrite_one_file_are_counted(root, accepted, run):
     accepted("inference")
     assert "ci-gen saw 1 of 2 repeats" in flat(run().out) and result(root)["n_repeat"] == 1
@@ -185,6 +190,7 @@ def test_precision_is_a_setting(root, new_test, run, cli, setting, value):
     assert json.loads((root / GOLDEN).read_text())["lm loss"]["values"]["1"] == value
 
 
+@pytest.mark.slow
 def test_a_lightweight_run_does_not_switch_off_the_next_comparison(root, accepted, run):
     accepted()
     assert run("--enable-lightweight-mode").code == 0 and not git(root, "status", "--porcelain")
@@ -216,6 +222,7 @@ def test_the_users_edit_stays_and_the_runners_never_reaches_the_checkout(root, r
     assert (root / CONFIG).read_text() == "# mine\nMETRICS: [lm loss]\n"
 
 
+@pytest.mark.slow
 def test_one_jobs_edit_reaches_no_other_job_of_the_test_case(root, run, tmp_path, monkeypatch):
     monkeypatch.setenv("SIGNALS", str(tmp_path))
     make_project(root, "METRICS: [lm loss]\n", HOLDING, row="seed: [1, 2]")
@@ -323,6 +330,7 @@ def test_on_a_disposable_host_it_still_gets_a_scratch_home(root, cli, monkeypatc
     assert cli("launch").code == 0 and (root / "home/.netrc").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cluster", "name"), [("{type: local}", "eos"), ("{type: local, env: {CLUSTER: x}}", "x")]
 )

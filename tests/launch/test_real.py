@@ -23,6 +23,7 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("cluster", ["local", "h100"])
 @on_slurm
 def test_the_example_trainer_against_main(slurm, project, cluster):

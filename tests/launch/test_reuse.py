@@ -47,6 +47,7 @@ def test_an_accepted_change_needs_no_second_run(root, cli, runs, kind):
     assert git(root, "status", "--short") == ""
 
 
+@pytest.mark.slow
 def test_todays_golden_and_rules_judge_the_values_and_a_retry_of_a_red_job_runs(root, cli, runs):
     assert runs() == (0, True)
     write_files(root, {GOLDEN: golden_text(shift=1)})
@@ -107,6 +108,7 @@ def test_crashes_smoke_tests_and_runs_of_a_changing_checkout_are_not_stored(root
     assert runs() == (code, True) and not list(root.glob(".reuse/*/*/*.json"))
 
 
+@pytest.mark.slow
 def test_other_repeats_a_further_metric_and_no_reuse_run(root, runs):
     configure(root, "METRICS: [lm loss]")
     assert [runs(), runs(), runs("--no-reuse"), runs("--n-repeat", 2)] == [
@@ -119,6 +121,7 @@ def test_other_repeats_a_further_metric_and_no_reuse_run(root, runs):
     assert runs() == (0, True)
 
 
+@pytest.mark.slow
 def test_entries_expire_and_are_cleared_and_a_damaged_one_is_a_miss(root, runs, monkeypatch):
     assert runs() == (0, True)
     (entry,) = root.glob(".reuse/*/*/*.json")
@@ -141,6 +144,7 @@ def test_a_store_out_of_reach_is_a_note(root, runs):
     assert runs() == (0, True) and "its values are not kept for reuse" in flat(runs.outcome.out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forge", ["gitlab", "github"])
 def test_who_may_use_whose_entries(root, runs, monkeypatch, tmp_path, forge):
     numbers = iter(range(1, 99))
@@ -178,7 +182,7 @@ echo "{\"step\": 1, \"loss\": $((sum + OWN + OUTER + RECIPE + CLUSTER_WIDE + $2)
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.real
+@pytest.mark.slow
 def test_whenever_a_fresh_run_would_measure_other_values_the_stored_ones_are_not_used(
     root, runs, monkeypatch, seed
 ):
@@ -236,6 +240,7 @@ def test_values_are_not_kept_if_the_code_changed_and_changed_back_meanwhile(root
     assert runs() == (0, True) and "since train.sh changed while it ran" in flat(runs.outcome.out)
 
 
+@pytest.mark.slow
 def test_files_that_the_job_itself_writes_do_not_keep_it_from_being_reused(root, runs):
     configure(
         root, "ENV_VARS: {AT_END: 'mkdir -p ignored logs; date +%N | tee -a notes.txt ignored/a logs/b.yaml'}"
@@ -256,6 +261,7 @@ def test_a_change_to_data_outside_the_repository_runs(root, runs, tmp_path, way)
     assert runs() == (0, True) and "what changed: ignored or linked files" in runs.outcome.out
 
 
+@pytest.mark.slow
 def test_too_many_ignored_files_run_until_they_are_declared_untested(root, runs, monkeypatch):
     monkeypatch.setattr("ci_gen.launch.other_files._MAX_FILES", 3)
     monkeypatch.setattr("ci_gen.launch.other_files.OtherFiles.libraries", lambda *_, **__: {})
@@ -271,6 +277,7 @@ def test_a_python_that_is_chosen_at_run_time_and_unseen_is_not_reused(root, runs
     assert "the Python that it uses cannot be looked at" in flat(runs.outcome.out)
 
 
+@pytest.mark.slow
 def test_a_timing_that_failed_or_would_fail_is_measured_again(root, cli, runs, tmp_path):
     speed = tmp_path / "speed"
     timed = f"""echo >> calls.txt
@@ -303,6 +310,7 @@ def test_the_users_gitignore_in_the_store_stays(root, runs):
     assert runs() == (0, True) and (root / ".reuse/.gitignore").read_text() == "*\n!README\n"
 
 
+@pytest.mark.slow
 def test_verbose_says_why_a_job_is_reused_run_or_out_of_date(root, cli, runs):
     assert runs("-v") == (0, True) and "no values are stored for it" in runs.outcome.err
     assert runs("-v") == (0, False) and f"{JOB} reuses the values of run local" in runs.outcome.err

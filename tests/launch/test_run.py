@@ -37,6 +37,7 @@ def project(root):
     write_files(root, files)
 
 
+@pytest.mark.slow
 def test_run_prints_plain_lines_and_exits_as_its_worst_job(cli):
     outcome = cli("run", "--scope", "mr", "--test-cases", "good,wrong,crash")
     assert outcome.code == 1 and "\x1b" not in outcome.out
@@ -50,6 +51,7 @@ def test_jobs_run_side_by_side(cli):
     assert cli("run", "--test-cases", "waits,frees", "--parallel", "2").code == 0
 
 
+@pytest.mark.slow
 def test_failed_runs_only_what_was_red_in_the_scope_that_it_ran_in(cli, root):
     cli("run", "--scope", "mr", "--test-cases", "good,wrong")
     (root / "test_cases/gpt/wrong/model_config.yaml").write_text("")
@@ -57,6 +59,7 @@ def test_failed_runs_only_what_was_red_in_the_scope_that_it_ran_in(cli, root):
     assert "No job of this selection has a red result" in cli("run", "--failed").out
 
 
+@pytest.mark.slow
 def test_failed_remembers_jobs_that_bad_input_or_a_kill_kept_from_a_new_result(cli, root):
     cli("run", "--scope", "mr", "--test-cases", "wrong,crash")
     golden = root / "test_cases/gpt/wrong/golden_values_dev.json"
@@ -79,6 +82,7 @@ def test_bad_input_in_one_job_stops_all_before_any_begins(cli, root):
     assert cli("run", "--scope", "mistyped").code == 2 and not calls(root)
 
 
+@pytest.mark.slow
 def test_two_launchers_share_a_results_folder(root, cli):
     other = subprocess.Popen([CI_GEN, "launch", "gpt/waits/dev/p"], stdout=subprocess.DEVNULL)
     until((root / "waiting").exists)
@@ -87,6 +91,7 @@ def test_two_launchers_share_a_results_folder(root, cli):
     assert (same.code, other.wait(60), result(root, "gpt.waits.dev.p")["status"]) == (2, 0, "passed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "number"), [("run", signal.SIGINT), ("launch", signal.SIGTERM)])
 def test_a_signal_ends_the_workload_and_is_recorded(root, command, number):
     process = subprocess.Popen(
@@ -99,6 +104,7 @@ def test_a_signal_ends_the_workload_and_is_recorded(root, command, number):
     assert result(root, "gpt.sleeps.dev.p")["status"] == "cancelled" and not is_running(pid)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_gets_a_live_block_and_colour_unless_refused(no_color):
     ours, theirs = pty.openpty()
@@ -114,6 +120,7 @@ def test_a_terminal_gets_a_live_block_and_colour_unless_refused(no_color):
     assert (b"\x1b[32m" in screen) == (not no_color)
 
 
+@pytest.mark.slow
 def test_with_history_the_longest_job_starts_first(root, cli):
     slow = "ENV_VARS: {AT_END: '[[ $$CI_GEN_ID != *seed=2 ]] || sleep 2; echo $$CI_GEN_ID >> order.txt'}"
     make_project(root, slow, row="seed: [1, 2]", config="history: {path: .history}")
@@ -122,6 +129,7 @@ def test_with_history_the_longest_job_starts_first(root, cli):
     assert [line[-1] for line in (root / "order.txt").read_text().split()] == ["1", "2", "2", "1"]
 
 
+@pytest.mark.slow
 def test_another_variable_or_a_new_golden_is_another_input(root, cli, monkeypatch):
     make_project(root, golden=False)
     seen = set()

@@ -50,6 +50,7 @@ def test_equal_jobs_pass_with_no_golden_and_speed_is_only_shown(root, launch_pai
     assert not (root / "results/gpt.dp1.dev.cpu").exists()
 
 
+@pytest.mark.slow
 def test_a_speed_that_checks_names_is_judged(launch_pair):
     outcome, _ = launch_pair("METRICS: [loss, step_time]\nCHECKS: {step_time: {better: neither}}")
     assert outcome.code == 1 and "step_time" in outcome.out
@@ -75,6 +76,7 @@ def test_a_pair_that_would_compare_nothing_is_refused(launch_pair):
     assert outcome.code == 2 and "model_config.yaml:1: SAME_AS would compare nothing" in outcome.err
 
 
+@pytest.mark.slow
 def test_bisect_finds_where_the_two_parted_and_not_where_both_changed(root, cli, launch_pair):
     launch_pair()
     commits = []
@@ -97,6 +99,7 @@ def test_a_job_that_names_only_itself_is_refused(root, cli, launch_pair):
         ).replace(" error:", "")
 
 
+@pytest.mark.slow
 def test_against_a_base_it_says_that_the_pair_was_not_compared(root, launch_pair):
     launch_pair()
     commit_all(root)
@@ -105,6 +108,7 @@ def test_against_a_base_it_says_that_the_pair_was_not_compared(root, launch_pair
     assert outcome.code == 0 and "SAME_AS was not checked" in flat(outcome.out)
 
 
+@pytest.mark.slow
 def test_a_scripts_own_failed_comparison_is_named_and_the_pair_still_decides(root, cli, launch_pair):
     launch_pair()
     script = "script: 'OUTPUT_PATH={assets_dir} bash train.sh; echo Missing golden_values.json; exit 1'"

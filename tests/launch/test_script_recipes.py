@@ -111,6 +111,7 @@ def test_any_other_failed_script_has_crashed(script, root, cli, env):
     assert cli("golden", "accept", "--force").code == (1 if env else 0)
 
 
+@pytest.mark.slow
 def test_the_resumed_run_of_a_script_is_judged(script, root):
     settings = {"model_config": "TEST_TYPE: ckpt-resume\nMODEL_ARGS: {--train-iters: 10}"}
     assert script(settings=settings).code == 1  # it made no second run

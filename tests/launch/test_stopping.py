@@ -95,6 +95,7 @@ rank 0 0; rank 1 ${LAG:-0}; sleep ${REST:-0}
 """
 
 
+@pytest.mark.slow
 def test_it_waits_for_as_many_ranks_as_the_golden_had(root, cli, monkeypatch):
     make_project(root, "METRICS: [loss]\nMETRIC_SOURCE: {path: 'rank*.jsonl'}", golden=False)
     write_files(root, {"train.sh": LATE_RANK})

@@ -43,6 +43,7 @@ def test_another_trainer_rewinds_with_its_own_script(launch, root):
     assert launch(model_config=RESUME + "REWIND_SCRIPT: 'true'").code == 1
 
 
+@pytest.mark.slow
 def test_a_frozen_test_loads_the_stored_checkpoint_or_fails(launch, root):
     start = "TEST_TYPE: frozen-start\nFROZEN_CHECKPOINT: stored"
     for model_config in (start, FROZEN_RESUME):
@@ -65,6 +66,7 @@ def test_recording_keeps_the_checkpoint_that_a_frozen_test_needs(launch, root):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model_config", "env"),
     [("TEST_TYPE: smoke", {}), ("", {"SKIP_PYTEST": "1"}), ("", {"ENABLE_LIGHTWEIGHT_MODE": "true"})],
@@ -117,6 +119,7 @@ def test_xpass_leaves_the_way_to_its_after_script(launch, at_end, code):
     assert launch(model_config=model_config, env={"AT_END": at_end}).code == code
 
 
+@pytest.mark.slow
 def test_before_and_after_scripts_surround_each_run_and_can_fail_it(launch, root):
     hooks = "BEFORE_SCRIPT: X=from-before\nMODEL_ARGS: {--x: $X}\nAFTER_SCRIPT: echo after $EXIT_CODE >> calls.txt"
     assert launch("--n-repeat", "2", model_config=hooks).code == 0
@@ -170,6 +173,7 @@ FROM_ZERO = """command: >-
 """
 
 
+@pytest.mark.slow
 def test_a_trainer_may_count_its_steps_from_zero(launch, root, cli):
     settings = {"model_config": "TEST_TYPE: ckpt-resume\nTRAIN_STEPS: 10", "spec": FROM_ZERO, "golden": False}
     assert launch(**settings).code == 0

@@ -92,6 +92,7 @@ def test_damaged_files(path, sample, start, cut, junk, form, as_record):
         assert all(len({type(key) for key in series.values}) <= 1 for series in run.series.values())
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=150)
 @given(DOCUMENTS)
 def test_any_json(path, document):

@@ -123,6 +123,7 @@ def test_it_is_followed_while_the_job_runs(fairseq, tmp_path, source):
     assert values_of(follower.new()) == {"loss": {2: 2, 3: math.inf}}
 
 
+@pytest.mark.slow
 def test_a_job_is_judged_by_it_and_is_red_when_it_breaks(install, cli, root):
     install("bad", FAIRSEQ.replace('"fairseq"', '"bad"'))
     printing = "".join(f"echo '{text}'\n" for text in LOG.splitlines())

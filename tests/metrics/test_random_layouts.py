@@ -165,6 +165,7 @@ def write(folder, writer, layout, rows):
     write_files(folder, {name: writer(layout, own) for name, own in files.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", WRITERS)
 def test_no_changed_value_stays_green(tmp_path, writer):
     settings = {"path": "out.*", **({"pattern": PATTERN} if writer is as_log else {})}

@@ -46,6 +46,7 @@ def test_a_ci_job_fetches_a_missing_submodule_or_refuses_to_run(root, cli, with_
     assert cli("launch").code == 0 and (job / "lib/k.sh").exists()
 
 
+@pytest.mark.slow
 def test_a_submodule_that_moved_and_is_not_there_is_not_compared(root, cli, with_submodule, monkeypatch):
     (root / GOLDEN).unlink()
     write_files(root, {"lib/k.sh": "false"})
@@ -56,6 +57,7 @@ def test_a_submodule_that_moved_and_is_not_there_is_not_compared(root, cli, with
     assert "the submodule lib changed" in flat(outcome.out) and not result(job)["compared"]
 
 
+@pytest.mark.slow
 def test_a_job_in_a_shallow_clone_fetches_its_base(root, cli, monkeypatch):
     make_project(root)
     commit_all(root)

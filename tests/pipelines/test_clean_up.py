@@ -41,6 +41,7 @@ def start(root):
     return started
 
 
+@pytest.mark.slow
 def test_gitlabs_after_script_ends_the_workload_of_a_killed_launcher(cli, start):
     [job, _] = jobs_of(generated(cli)).values()
     shell, workload = start(job["script"][0])
@@ -54,6 +55,7 @@ def test_gitlabs_after_script_ends_the_workload_of_a_killed_launcher(cli, start)
     wait_until(lambda: not is_alive(workload))
 
 
+@pytest.mark.slow
 def test_githubs_signal_to_the_steps_shell_reaches_the_launcher(cli, start):
     steps = yaml.safe_load((REPO / ".github/workflows/ci-gen.yml").read_text())["jobs"]["test"]["steps"]
     [script] = [step["run"] for step in steps if step.get("id") == "launch"]

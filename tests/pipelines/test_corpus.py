@@ -10,6 +10,7 @@ from tests.pipelines.projects import jobs_of
 from tests.support import REPO, SHARED, needs_shared
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize("tree", ["megatron-2024", "megatron-2026"])
 def test_generate_works_for_every_scope_environment_and_platform(root, cli, monkeypatch, tree):

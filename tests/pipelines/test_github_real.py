@@ -8,7 +8,7 @@ import pytest
 
 from tests.pipelines.emulators import act, copy_this_project, raise_learning_rate, released_project
 from tests.pipelines.projects import row, write_project
-from tests.support import REPO, commit_all, require_program, write_files
+from tests.support import REPO, commit_all, exhaustive, require_program, write_files
 
 pytestmark = pytest.mark.real
 
@@ -36,7 +36,7 @@ def test_actionlint_and_zizmor_pass(folder, cli):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("trouble", [None, "regression", "lost result"])
+@pytest.mark.parametrize("trouble", [None, exhaustive("regression"), "lost result"])
 def test_our_gate_is_green_only_if_every_planned_job_passed(folder, trouble):
     path = copy_this_project(folder)
     ids = [f"gpt/tiny_resume/{env}/dgx_{gpu}" for env in ("dev", "lts") for gpu in ("a100", "h100")]

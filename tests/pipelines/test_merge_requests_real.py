@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.pipelines.emulators import act, artifacts, run_pipeline
-from tests.support import commit_all, git
+from tests.support import commit_all, exhaustive, git
 
 pytestmark = pytest.mark.real
 
@@ -101,6 +101,7 @@ def test_the_report_shows_that_a_merge_request_loosens_its_own_test(folder, push
     assert "checks less" in ran.page and "500%" in ran.page
 
 
+@pytest.mark.parametrize("push", [exhaustive("gitlab"), "github"], indirect=True)
 def test_an_accepted_change_is_green_with_no_second_run(folder, push, cli):
     edit(folder / MODEL_CONFIG, "0.05", "0.06")
     ran = push()
@@ -118,6 +119,7 @@ def test_an_accepted_change_is_green_with_no_second_run(folder, push, cli):
     assert len([name for name in kept if name.endswith(".json")]) == 2, ran.log
 
 
+@pytest.mark.parametrize("push", [exhaustive("gitlab"), "github"], indirect=True)
 def test_a_label_compares_with_the_base_and_needs_no_golden(folder, push):
     goldens = list(folder.glob("test_cases/**/golden_values*"))
     assert goldens

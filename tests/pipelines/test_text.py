@@ -121,6 +121,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150, deadline=None)
 @given(st.dictionaries(TEXTS, VALUES, min_size=1, max_size=2))
 def test_yaml_1_1_and_1_2_read_back_what_was_written(document):

@@ -12,7 +12,7 @@ from ci_gen.plan.project import load_project
 from ci_gen.plan.spec import Resolver
 from ci_gen.runscript.job_script import run_script
 from tests.projects import link_corpus
-from tests.support import needs_shared
+from tests.support import exhaustive, needs_shared
 
 pytestmark = needs_shared
 FIELDS = ("model", "test_case", "environment", "scope", "platform", "tag")
@@ -39,6 +39,7 @@ def test_only_rows_that_say_so_may_fail(root, cli):
     assert excused == {"hybrid_2b_perf", "gpt_583m_perf_gb200_4gpu", "gpt_583m_perf_async_sched_gb200_4gpu"}
 
 
+@pytest.mark.slow
 def test_scope_aliases_select_as_they_do_upstream(root, cli):
     upstream = json.loads((link_corpus(root, 2026) / "upstream_rows.json").read_text())
     for given, tier in (("mr-github-slim", "L0"), ("L1", "L1"), ("nightly", "L2"), ("L3", "L3")):
@@ -47,8 +48,8 @@ def test_scope_aliases_select_as_they_do_upstream(root, cli):
         assert keys(cli("list", "--scope", given, "--format", "json").json) == expected
 
 
-@pytest.mark.parametrize("year", [2024, 2026])
-@pytest.mark.real
+@pytest.mark.parametrize("year", [2024, exhaustive(2026)])
+@pytest.mark.slow
 def test_every_row_renders_to_valid_bash(root, year):
     link_corpus(root, year)
     project = load_project(root)
@@ -61,6 +62,7 @@ def test_every_row_renders_to_valid_bash(root, year):
     assert not any("{assets_dir}" in script or "{{" in script for script in scripts)
 
 
+@pytest.mark.slow
 def test_an_unchanged_recipe_runs_with_its_placeholders_filled(root, cli):
     link_corpus(root, 2026)
     job = "unit-tests/tests/unit_tests/**/*.py/dev/dgx_h100/tag=latest"
@@ -76,7 +78,7 @@ def test_an_unchanged_recipe_runs_with_its_placeholders_filled(root, cli):
     assert "latest\ndev\ntests/unit_tests/**/*.py\n3\n" in outcome.out
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_lint_finds_the_known_faults_in_a_short_report(root, cli):
     link_corpus(root, 2026)
     found = cli("lint", "--format", "json").json

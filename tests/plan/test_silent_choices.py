@@ -10,12 +10,14 @@ from tests.projects import CASE, calls, make_project
 from tests.support import write_files
 
 
+@pytest.mark.slow
 def test_each_line_of_an_expected_text_must_be_in_the_log(launch):
     model_config = "EXPECT_LOG: |\n  saved\n  all done\n"
     assert launch(model_config=model_config, env={"AT_END": "echo saved"}).code == 3
     assert launch(model_config=model_config, env={"AT_END": "echo saved; echo all done"}).code == 0
 
 
+@pytest.mark.slow
 def test_arguments_are_not_lost_in_an_inner_shell(launch, root):
     inner, arguments = "command: bash -c 'bash train.sh \"$@\"'", "MODEL_ARGS: {--lr: 1}"
     assert 'Put "$@" where they belong' in launch(spec=inner, model_config=arguments).err

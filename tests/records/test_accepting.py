@@ -20,6 +20,7 @@ def red(project, cli):
     return project
 
 
+@pytest.mark.slow
 def test_no_later_command_loses_the_values(red, cli):
     for flags in ("--against main", "--enable-lightweight-mode", "--judge-again"):
         assert cli("run", *flags.split()).code == (0 if "light" in flags else 1)
@@ -33,6 +34,7 @@ def test_no_later_command_loses_the_values(red, cli):
     assert "a later run of the same code crashed" in accepted.out
 
 
+@pytest.mark.slow
 def test_other_code_is_refused_with_its_files_and_taken_by_force(red, cli):
     red.edit(3)
     write_files(
@@ -48,6 +50,7 @@ def test_other_code_is_refused_with_its_files_and_taken_by_force(red, cli):
     assert forced.code == 0 and red.first_loss() == 201 and "no run matches" in forced.out
 
 
+@pytest.mark.slow
 def test_rules_docs_logs_comments_and_a_commit_are_no_other_code(red, cli):
     red.define("a", model_config="# a comment\nCHECKS: {loss: {rel_tol: 1%}}")
     write_files(red.root, {"docs/news.md": "x"})
@@ -57,6 +60,7 @@ def test_rules_docs_logs_comments_and_a_commit_are_no_other_code(red, cli):
     assert cli("golden", "accept").code == 0 and red.first_loss() == 201
 
 
+@pytest.mark.slow
 def test_a_file_that_git_stores_with_other_line_ends_is_the_same_file(project, cli):
     git(project.root, "config", "core.autocrlf", "true")
     write_files(project.root, {"scale.cfg": b"2\r\n"})
@@ -65,6 +69,7 @@ def test_a_file_that_git_stores_with_other_line_ends_is_the_same_file(project, c
     assert cli("golden", "accept").code == 0 and project.first_loss() == 201
 
 
+@pytest.mark.slow
 def test_an_experiment_that_was_undone_is_passed_over(project, cli):
     project.baseline(cli)
     project.edit(9)
@@ -73,6 +78,7 @@ def test_an_experiment_that_was_undone_is_passed_over(project, cli):
     assert "Nothing to accept" in cli("golden", "accept").out and project.first_loss() == 101
 
 
+@pytest.mark.slow
 def test_the_run_with_todays_packages_comes_before_a_newer_one(red, cli):
     red.install(2)
     assert cli("run").code == 1
@@ -82,6 +88,7 @@ def test_the_run_with_todays_packages_comes_before_a_newer_one(red, cli):
     assert "kernels 2.0 -> 3.0" in cli("golden", "accept").out
 
 
+@pytest.mark.slow
 def test_a_quarantined_test_is_taken_only_by_its_id(root, monkeypatch, cli):
     project = Project(root, monkeypatch)
     project.define("b", row="quarantine: wrong loss")
@@ -92,6 +99,7 @@ def test_a_quarantined_test_is_taken_only_by_its_id(root, monkeypatch, cli):
     assert cli("golden", "accept", B).code == 0 and project.first_loss("b") == 101
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platforms", ["x86, arm", "dgx_a100, dgx_h100"])
 @pytest.mark.parametrize("is_one_by_one", [False, True])
 def test_two_platforms_with_other_values_get_a_golden_each(project, cli, platforms, is_one_by_one):
@@ -105,6 +113,7 @@ def test_two_platforms_with_other_values_get_a_golden_each(project, cli, platfor
     assert cli("run").code == 0
 
 
+@pytest.mark.slow
 def test_the_reason_is_saved_and_shown_where_the_change_is_reviewed(red, cli):
     assert cli("golden", "accept", "--reason", "doubled the\nscale").code == 0
     assert red.golden()["origin"]["reason"] == "doubled the scale"
@@ -122,6 +131,7 @@ def test_the_reason_is_saved_and_shown_where_the_change_is_reviewed(red, cli):
     assert "1 golden changed" in cli("golden", "diff").out and "reason" not in cli("golden", "diff").out
 
 
+@pytest.mark.slow
 def test_a_trial_with_other_variables_is_passed_over(project, cli, monkeypatch):
     trainer = project.root / "train.py"
     trainer.write_text(trainer.read_text().replace("kernels.VERSION", 'int(os.getenv("BIAS", 1))'))
@@ -132,6 +142,7 @@ def test_a_trial_with_other_variables_is_passed_over(project, cli, monkeypatch):
     assert cli("golden", "accept").code == 0 and project.first_loss() == 101
 
 
+@pytest.mark.slow
 def test_an_old_result_of_unknown_code_does_not_come_before_a_newer_run(project, cli):
     project.edit(9)
     assert cli("run").code == 1
@@ -145,6 +156,7 @@ def test_an_old_result_of_unknown_code_does_not_come_before_a_newer_run(project,
     assert cli("golden", "accept").code == 1 and project.golden() is None
 
 
+@pytest.mark.slow
 def test_with_nothing_to_accept_it_says_if_no_run_matches(project, cli):
     project.baseline(cli)
     project.edit(2)

@@ -12,7 +12,7 @@ from tests.projects import flat
 from tests.records.project import A, Project, outcomes
 from tests.support import CI_GEN, commit_all, git, write_files
 
-pytestmark = pytest.mark.real  # each test goes through several whole runs
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tests.projects import flat, stand_in
 from tests.records.project import Project
 from tests.support import write_files
 
-pytestmark = pytest.mark.real  # each test goes through several whole runs
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from tests.projects import flat
 from tests.records.project import A, Project
 from tests.support import commit_all, git, write_files
 
-pytestmark = pytest.mark.real  # each test goes through several whole runs
+pytestmark = pytest.mark.slow
 
 HANG = "echo 'Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7)'; exit 1"
 

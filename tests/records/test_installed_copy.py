@@ -18,6 +18,7 @@ def installed(project, cli):
     return project
 
 
+@pytest.mark.slow
 def test_an_edit_that_the_installed_copy_lacks_is_red(installed, cli):
     write_files(installed.root, {"src/net/model.py": "WIDTH = 2"})
     outcome = cli("run", A)
@@ -29,6 +30,7 @@ def test_an_edit_that_the_installed_copy_lacks_is_red(installed, cli):
     assert cli("run", A).code == 0
 
 
+@pytest.mark.slow
 def test_another_package_of_the_same_name_is_left_alone(installed, cli):
     write_files(installed.root, {f"src/net/{name}.py": "X = 2" for name in ("model", "a", "b", "c")})
     assert cli("run", A).code == 0

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.inputs import Inputs, RecordedCode
 from ci_gen.results.records import keep_latest, prune, records_of
@@ -10,6 +12,7 @@ from tests.records.project import Project
 from tests.support import commit_all, write_files
 
 
+@pytest.mark.slow
 def test_later_commands_change_no_file_of_an_earlier_record(root, monkeypatch, cli):
     project = Project(root, monkeypatch, "reuse: {path: ../reuse}", models="a")
     assert cli("run").code == 1
@@ -23,6 +26,7 @@ def test_later_commands_change_no_file_of_an_earlier_record(root, monkeypatch, c
     assert project.result()["against"] and (folder / "attempt-1/output/base").is_dir()
 
 
+@pytest.mark.slow
 def test_the_limits_are_set_in_the_config(root, monkeypatch, cli):
     Project(root, monkeypatch, "records: {keep_logs: 1}", models="a")
     for _ in range(3):
@@ -70,6 +74,7 @@ def test_the_values_of_a_branchs_tip_outlast_other_versions(root):
     assert [version for version, _ in kept(folder)] == list("hgfeb")
 
 
+@pytest.mark.slow
 def test_values_that_were_measured_and_then_committed_outlast_trials_of_other_settings(
     root, monkeypatch, cli
 ):

@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from tests.projects import flat
-from tests.records.project import A, Project, outcomes
+from tests.records.project import A, B, Project, outcomes
 from tests.support import commit_all, git, write_files
 
-pytestmark = pytest.mark.real  # each test goes through several whole runs
+pytestmark = pytest.mark.slow
 
 
 def test_a_pass_on_other_code_is_as_red_as_a_missing_job_in_every_format(root, monkeypatch, cli):
@@ -16,7 +16,7 @@ def test_a_pass_on_other_code_is_as_red_as_a_missing_job_in_every_format(root, m
     project.baseline(cli)
     write_files(root, {"helper.py": "1"})
     commit = commit_all(root)
-    assert "To bring them up to date: ci-gen run --scope mr" in cli("report").out
+    assert f"run again: ci-gen run {A} {B} --scope mr" in cli("report").out
     assert cli("run", A).code == 0
     assert outcomes(cli) == ["passed", "out_of_date"]
     for form in ("terminal", "markdown", "html", "junit", "json"):

@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from ci_gen.cli.main import run
 from tests.records.project import A, B, Project
-from tests.support import commit_all, git, write_files
+from tests.support import commit_all, exhaustive, git, write_files
 
 JOBS = {"a": A, "b": B}
 SCALES = st.integers(1, 3)
@@ -147,8 +147,8 @@ class WorkingDay(RuleBasedStateMachine):
                 assert self.is_right(now[0]), "green, but the golden has other values"
 
 
-@pytest.mark.real
-@pytest.mark.parametrize("day", [1, 2])
+@pytest.mark.slow
+@pytest.mark.parametrize("day", [1, exhaustive(2)])
 def test_green_means_checked_and_accept_takes_the_values_of_this_code(day):
     days = settings(
         max_examples=5,

@@ -67,6 +67,7 @@ def test_what_differs_in_kind_is_not_grouped():
     assert sorted(len(group.results) for group in summarize(jobs).groups) == [1, 1, 1, 1, 1, 2, 2]
 
 
+@pytest.mark.slow
 def test_a_bug_behind_one_flag_is_named_in_the_comment(root, cli):
     names = [f"t{n}" for n in range(8)]
     files = {

@@ -137,6 +137,7 @@ def test_every_format_gives_a_group_the_same_short_command(kind):
     assert kind == "json" or report.summary.groups[0].title in text
 
 
+@pytest.mark.slow
 def test_a_repeat_is_named_only_if_the_repeats_disagree(root, cli):
     project(root, ["t1"])
     cli("run")
@@ -191,6 +192,7 @@ def test_a_search_shows_statuses_only_after_a_silence():
     assert lines == ["first is good", "  second: queued"]
 
 
+@pytest.mark.slow
 def test_the_help_of_bisect_has_only_options_that_apply():
     text = subprocess.run([CI_GEN, "bisect", "--help"], capture_output=True, text=True, check=True).stdout
     assert "--cluster" in text and "--against" not in text

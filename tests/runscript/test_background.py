@@ -23,6 +23,7 @@ def test_a_trainer_in_the_background_still_decides_the_outcome(launch, root, com
     assert "exited with code 7" in result(root)["reason"]
 
 
+@pytest.mark.slow
 def test_so_it_does_in_a_script_and_under_a_wrapper(launch):
     smoke = "TEST_TYPE: smoke\n"
     assert launch(spec="script: (exit 7) & wait", model_config=smoke).code == 3

@@ -23,6 +23,7 @@ def test_steps_run_in_order_on_all_tasks_and_only_the_last_is_judged(launch, roo
     assert (root / "wraps.txt").read_text() == "wrapped 0\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gate", "reason"),
     [("exit 2", "gate 'nccl' exited with code 2"), ("echo quiet", "gate 'nccl': the log lacks: Avg bus")],
@@ -35,6 +36,7 @@ def test_a_failed_gate_is_a_cluster_fault_and_nothing_runs_after_it(launch, root
     assert len(stored["attempts"]) > 1
 
 
+@pytest.mark.slow
 def test_a_failed_setup_or_a_missing_marker_is_a_crash(launch, root):
     assert launch(model_config="STEPS: {data: {ROLE: setup, COMMAND: exit 2}, train: {}}").code == 3
     assert launch(model_config="EXPECT_LOG: all done").code == 3

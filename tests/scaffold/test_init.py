@@ -22,6 +22,7 @@ def origin(url, **more):
     return json.dumps({"url": url, "vcs_info": {"vcs": "git", "commit_id": "0a1b"}, **more})
 
 
+@pytest.mark.slow
 def test_following_the_printed_commands_ends_green(root, cli):
     git(root, "init", "-q")
     outcome, trail = cli("init"), []
@@ -41,6 +42,7 @@ def test_following_the_printed_commands_ends_green(root, cli):
     assert outcome.code == 1 and "lm loss" in outcome.out
 
 
+@pytest.mark.slow
 def test_the_first_commands_need_no_options(root, cli):
     steps = ["init", "run", "golden accept", "run", "generate"]
     assert [cli(*step.split()).code for step in steps] == [0, 1, 0, 0, 0]
@@ -156,7 +158,7 @@ def test_the_jobs_take_a_stage_that_the_pipeline_has(root, cli, stages, stage):
 def test_jobs_install_the_commit_that_ran_init_without_its_credentials(
     root, cli, monkeypatch, record, source
 ):
-    monkeypatch.setattr(init, "own_origin", lambda: record)
+    monkeypatch.setattr(init, "own_install_record", lambda: record)
     cli("init", "--to", "gitlab")
     cli("init", "--to", "github")
     files = snapshot(root)

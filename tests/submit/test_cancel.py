@@ -33,6 +33,7 @@ def test_cancel_ends_the_named_job_only(project, cli):
     assert not (project.root / "results/.scratch").exists()
 
 
+@pytest.mark.slow
 def test_a_live_launcher_does_not_retry_what_cancel_ended(project, cli):
     launch = project.write(LOCAL, HOLDS).launch().wait_for("holding")
     assert cli("cancel").code == 0
@@ -50,23 +51,27 @@ def test_a_broken_record_is_named_and_holds_up_no_other(project, cli):
     assert "results/a/submission.json: not a submission record" in outcome.err
 
 
+@pytest.mark.slow
 def test_the_time_limit_outlives_the_launcher(project):
     orphan(project, "--time-limit=4")
     until(lambda: not is_training(project))
 
 
+@pytest.mark.slow
 def test_another_pipelines_job_in_the_same_folder_is_ended_not_attached_to(project):
     orphan(project, CI_PIPELINE_ID="1")
     project.launch(CI_PIPELINE_ID="2").wait_for("holding 2.0")
     assert not is_training(project)
 
 
+@pytest.mark.slow
 def test_a_job_that_was_submitted_in_another_way_is_not_attached_to(project):
     project.write(f"{LOCAL}, workdir: $WORK", HOLDS).launch(WORK="../a").wait_for("holding").kill()
     project.launch(WORK="../b").wait_for("holding 2.0")
     assert not is_training(project)
 
 
+@pytest.mark.slow
 def test_a_record_whose_workdir_was_cleared_from_another_checkout_is_not_attached_to(project, cli):
     project.write(f"{LOCAL}, workdir: ../shared", HOLDS).launch().wait_for("holding").kill()
     record = (project.folder / "submission.json").read_text()
@@ -88,6 +93,7 @@ GIT_STATES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", GIT_STATES)
 def test_new_output_in_the_checkout_does_not_keep_a_launcher_from_attaching(project, state):
     orphan(project)
@@ -100,6 +106,7 @@ def test_new_output_in_the_checkout_does_not_keep_a_launcher_from_attaching(proj
     assert project.starts == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", GIT_STATES)
 def test_a_job_whose_code_has_been_edited_since_is_not_attached_to(project, state):
     orphan(project)

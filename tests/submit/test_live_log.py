@@ -21,6 +21,7 @@ def shown(path, content, room, secrets=()):
     return "".join(chunks), log
 
 
+@pytest.mark.slow
 def test_a_job_that_prints_20_mib_shows_its_verdict_within_4_mib(project):
     body = (
         "echo first; yes 'iteration 100 | elapsed: 1.0' | head -c 20971520; echo; echo last; log 1 2; row 3 9"

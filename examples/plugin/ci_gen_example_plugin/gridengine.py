@@ -16,9 +16,9 @@ from ci_gen.api.clusters import (
     Cause,
     ClusterJob,
     ClusterType,
+    CommandResult,
     JobPhase,
     QueueFull,
-    Reply,
     State,
     SubmitCommand,
     SubmitRequest,
@@ -198,7 +198,7 @@ class GridEngineBackend(Backend):
             run_script=shlex.quote(str(folder / SCRIPT_FILE)),
         )
 
-    def _raise_if_failed(self, qsub_reply: Reply) -> None:
+    def _raise_if_failed(self, qsub_reply: CommandResult) -> None:
         """Raise the error that tells ci-gen whether to try the submission again."""
         if qsub_reply.ok:
             return
