@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.files import write_atomic
+from ci_gen.base.scalars import is_true
 from ci_gen.base.text import short_hash
 from ci_gen.golden.read import Golden, needs_calibration
 from ci_gen.golden.write import candidate_text
@@ -211,7 +212,13 @@ def _should_offer_accept(
 
 def _can_run_other_commits(spec: JobSpec) -> bool:
     """Return whether `explain` and `bisect` could give this job a copy of another commit's code."""
-    return spec.case.kind is not TestType.RELEASE and not spec.runs_script_setup
+    if spec.case.kind is TestType.RELEASE or spec.runs_script_setup:
+        return False
+    cluster = spec.cluster
+    if cluster.traits.container is None:
+        return True
+    # A pod sees a copy only on a shared volume.
+    return bool(cluster.common.workdir) or is_true(cluster.settings.get("shared_checkout"))
 
 
 def _hardware(spec: JobSpec, judgement: Judgement) -> Hardware:

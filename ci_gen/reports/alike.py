@@ -65,8 +65,15 @@ def failed_like(job_id: str, results: Sequence[Result]) -> list[Result]:
         raise bad_input(f"--like {job_id}: that job has no red result", hint)
     example = red[job_id]
     kind = failure_kind(example)
-    same_code = [result for result in red.values() if result.snapshot == example.snapshot]
+    same_code = [result for result in red.values() if ran_same_code(result, example)]
     return [result for result in same_code if failure_kind(result) == kind]
+
+
+def ran_same_code(result: Result, other: Result) -> bool:
+    """Say whether two jobs ran the same code. In one pipeline they did, whatever else their runners held."""
+    if result.is_from_ci and other.is_from_ci:
+        return result.run == other.run
+    return result.snapshot == other.snapshot
 
 
 @dataclass(frozen=True)

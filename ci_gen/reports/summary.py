@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ci_gen.base.scalars import percent
 from ci_gen.reports import job_text
-from ci_gen.reports.alike import failure_kind, failure_size, shared_setting
+from ci_gen.reports.alike import failure_kind, failure_size, ran_same_code, shared_setting
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.next_steps import NextStep, next_steps
 from ci_gen.reports.outcome import Outcome, is_red, worst_first
@@ -155,7 +155,7 @@ def _group_steps(members: Sequence[Result], ci_run: FetchableRun | None) -> tupl
 
     ids = shlex.join(sorted(result.id for result in members))
     selection = ids
-    same_code = all(result.snapshot == example.snapshot for result in members)
+    same_code = all(ran_same_code(result, example) for result in members)
     if len(members) > _MAX_IDS_IN_COMMAND and same_code:
         selection = shlex.join(["--like", example.id])
 

@@ -9,10 +9,11 @@ import pytest
 
 from ci_gen.base import limits
 from ci_gen.base.records import to_json
+from ci_gen.compare.verdict import Verdict
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import folder_name
 from tests.forges.server import TOKEN, Reply
-from tests.reports.samples import crashed, failed, passed, store
+from tests.reports.samples import crashed, curve, failed, passed, store
 from tests.support import git, write_files
 
 only_gitlab = pytest.mark.parametrize("forge", ["gitlab"], indirect=True)
@@ -74,6 +75,13 @@ def test_restores_results_and_candidates_and_nothing_else(forge, fetch, root, st
     assert outcome.out.endswith("next: ci-gen golden accept a/red/dev\n")
     assert len(storage.requests) == 3
     assert TOKEN not in str(storage.requests)
+
+
+def test_like_offers_only_the_jobs_that_failed_in_the_same_way(forge, fetch):
+    slower = replace(RED, id="a/slower/dev", verdicts=(Verdict((curve("time", drift_from=9),)),))
+    for result in (RED, replace(RED, id="a/same/dev"), slower, GREEN):
+        upload(forge, result)
+    assert fetch("--like", RED.id).out.endswith("next: ci-gen golden accept a/red/dev a/same/dev\n")
 
 
 def test_an_id_is_looked_up_in_the_project_of_the_git_remote(forge, fetch, cli, root):

@@ -15,7 +15,7 @@ def test_other_metrics_and_another_source_are_judged_and_accepted_with_no_new_ru
     assert cli("run", "--judge-again").code == 1 and result(root)["cause"] == "missing_golden"
     assert cli("golden", "accept").code == 0 and '"acc"' in (root / GOLDEN).read_text()
     outcome = cli("launch", "--judge-again")
-    assert outcome.code == 0 and "not run again" in outcome.out
+    assert outcome.code == 0 and "without a new run" in outcome.out
     assert len(calls(root)) == 2 and (result(root)["commit"], result(root)["n_repeat"]) == (commit, 2)
 
 
