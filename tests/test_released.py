@@ -17,6 +17,7 @@ def project(root):
     shutil.copytree(REPO / "tests/released/v1", root, dirs_exist_ok=True)
 
 
+@pytest.mark.slow
 def test_its_results_open_whole(cli):
     report = cli("report", "--format", "json")
     outcomes = {job["id"]: job["outcome"] for job in report.json["jobs"]}

@@ -70,6 +70,7 @@ def test_a_broken_resume_is_refused(ran, cli):
     assert "no golden fixes that" in cli("golden", "accept", "--force").err
 
 
+@pytest.mark.slow
 def test_fewer_steps_or_metrics_need_force(ran, root, cli):
     ran(STEPS="8")
     outcome = cli("golden", "accept")
@@ -183,6 +184,7 @@ def test_a_run_on_gpus_leaves_the_golden_that_another_platform_reads(ran, root, 
     assert (root / GOLDEN).read_text() == golden_text()
 
 
+@pytest.mark.slow
 def test_an_older_commit_is_noted_and_a_metric_that_was_not_kept_is_refused(ran, root, cli):
     commit = commit_all(root)
     ran(SHIFT="1", project={"model_config": "METRICS: [lm loss]"})

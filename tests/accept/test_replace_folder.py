@@ -34,6 +34,7 @@ def content(folder):
     return {path.name: path.read_bytes() for path in folder.glob("*")}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_the_folder_is_old_or_new_and_the_litter_is_cleared(tmp_path, monkeypatch, can_exchange):

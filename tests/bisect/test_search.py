@@ -49,6 +49,7 @@ def noise(seed, size=0.01):
     return lambda: rng.lognormvariate(0, size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_broken", [17])
 def test_forty_commits_with_five_broken_take_fourteen_runs_wherever_the_culprit_is(first_broken):
     broken = range(first_broken, first_broken + 5)
@@ -144,6 +145,7 @@ def test_neither_side_is_starved_of_runs():
     assert decision.state.candidates == (1,) and runs.count(0) * 5 >= len(runs)
 
 
+@pytest.mark.slow
 def test_two_slowdowns_are_said_to_be_two():
     jitter = noise(5, 0.003)
     decision, _ = search(40, lambda at: (1, jitter() * (1 + 0.1 * (at >= 10) + 0.2 * (at >= 30))))

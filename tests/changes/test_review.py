@@ -254,6 +254,7 @@ def test_the_section_gives_way_to_the_size_limit_and_counts_what_it_left_out():
     assert len(text.encode()) <= 10_000 and "in 5,000 ways" in text and "more did not fit" in text
 
 
+@pytest.mark.slow
 def test_the_base_comes_from_the_ci_and_one_that_cannot_be_had_is_said(root, cli, review, monkeypatch):
     review({}, rule("rel_tol: 500%"))
     base, head = git(root, "rev-parse", "HEAD"), commit_all(root)

@@ -42,6 +42,7 @@ def test_help_imports_nothing_heavy():
     assert "click" in loaded and not {"yaml", "jsonschema", "psutil", "ci_gen.plan"} & set(loaded)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "offered"),
     [
@@ -58,6 +59,7 @@ def test_shell_completion(words, offered):
     assert done.stdout.split() == [f"plain,{offered}"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["list", "generate", "run --dry-run", "lint", "launch", "run"])
 def test_a_closed_pipe_ends_the_command_in_silence(root, command):
     make_project(root)

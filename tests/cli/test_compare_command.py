@@ -166,6 +166,7 @@ def test_an_unusable_golden_is_bad_input(cli, root, text, message):
     )
 
 
+@pytest.mark.slow
 def test_a_golden_over_the_size_limit_is_refused(cli, root):
     with open("big.json", "wb") as file:
         file.truncate(limits.JSON_BYTES + 1)

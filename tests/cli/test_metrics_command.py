@@ -1,5 +1,7 @@
 import shutil
 
+import pytest
+
 from tests.metrics.samples import CSV, JSONL
 from tests.projects import CASE, JOB, make_project
 from tests.support import write_files
@@ -50,6 +52,7 @@ def test_a_folder_with_two_runs_shows_each_and_the_error(cli, root):
     assert (outcome.code, outcome.out.count("10.8"), "is in both" in outcome.out) == (2, 2, True)
 
 
+@pytest.mark.slow
 def test_a_job_is_read_with_its_model_config_as_that_is_now(cli, root):
     make_project(root, "TEST_TYPE: ckpt-resume\nRESUME_STEP: 5\nTRAIN_STEPS: 10")
     assert "no run of the job" in cli("metrics", JOB).err

@@ -207,6 +207,7 @@ def test_a_refused_request_gives_the_reason_and_leaves_no_record(scripted, reaso
     assert not launcher.folder.submission_file.exists()
 
 
+@pytest.mark.slow
 def test_many_jobs_share_each_status_call(scripted):
     squeue = "if [ -e release ]; then queue COMPLETED; else queue RUNNING; fi"
     launchers = [scripted.launcher(job_id=f"gpt/{number}", squeue=squeue) for number in range(8)]

@@ -147,6 +147,7 @@ def test_show_names_the_layer_behind_each_flag(example, cli):
     assert origins["step perf", "xla_gpu_use_memcpy_local_p2p"] == "templates/common.yaml"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("platform", "fp8"),
     [("dgx_a100", ""), ("dgx_h100", "--fp8-format hybrid"), ("l4", "--fp8-format hybrid")],
@@ -259,6 +260,7 @@ MAXTEXT = """python3 -m maxtext.trainers.pre_train.train src/maxtext/configs/bas
     dataset_type=synthetic base_output_directory=gs://b/out run_name=ci-llama2-7b enable_checkpointing=False"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("launch", "xpk", "more"),
     [

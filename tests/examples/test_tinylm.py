@@ -19,6 +19,7 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_every_shipped_golden_holds(cli):
     outcome = cli("run", "--scope", "nightly,weekly", "--platform", "dgx_h100", "--time-limit", "10m", *LOCAL)

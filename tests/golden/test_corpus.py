@@ -97,6 +97,7 @@ def test_the_empty_goldens_are_bad_input():
             load_golden(path)
 
 
+@pytest.mark.slow
 def test_accepting_a_goldens_own_values_changes_none_of_them():
     small = [path for path in USABLE if path.stat().st_size < 60_000]
     refreshed = 0

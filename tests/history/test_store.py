@@ -37,6 +37,7 @@ def with_remote(root):
     return head, remote
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [CONFIG, ON_BRANCH])
 def test_run_adds_its_results_and_adding_again_changes_nothing(root, cli, config):
     make_project(root, config=config)

@@ -78,6 +78,7 @@ def test_any_tasks_exception_counts(launch, root):
     assert launch(program, "python train.py 2>/dev/null | cat", row="tasks_per_node: 2").code == 3
 
 
+@pytest.mark.slow
 def test_a_hidden_fault_of_the_cluster_is_retried(launch, root):
     program = (
         "train()\nif 'attempt-1' in os.environ['OUTPUT_PATH']: raise RuntimeError('uncorrectable ECC error')"

@@ -48,6 +48,7 @@ def test_every_repeat_is_judged_and_one_that_differs_is_not_reproducible(launch,
     assert "repeat 2 of 3" in result(root)["reason"] and result(root)["accept"] is None
 
 
+@pytest.mark.slow
 def test_repeats_that_all_differ_in_the_same_way_have_changed(launch, root):
     assert launch("--n-repeat", "2", env={"SHIFT": "1"}).code == 1
     assert result(root)["cause"] == "wrong_numbers" and result(root)["accept"]
@@ -124,6 +125,7 @@ def test_the_most_specific_golden_counts(launch, root, cli):
         assert result(root, folder.name)["golden"].endswith(f"values_{name}.json")
 
 
+@pytest.mark.slow
 def test_checks_of_the_project_the_recipe_and_the_test_apply_in_that_order(launch):
     loose, tight = "CHECKS: {lm loss: {abs_tol: 2}}", "CHECKS: {lm loss: {abs_tol: 0.5}}"
     command = "command: bash train.sh\n"
@@ -132,6 +134,7 @@ def test_checks_of_the_project_the_recipe_and_the_test_apply_in_that_order(launc
     assert launch(env={"SHIFT": "1"}, spec=command + tight, model_config=loose).code == 0
 
 
+@pytest.mark.slow
 def test_a_test_with_only_bounds_needs_no_golden(launch, root):
     checks = "METRICS: [lm loss]\nCHECKS: {lm loss: {max: 99, golden: false}}"
     assert launch(model_config=checks, golden=False).code == 0 and result(root)["compared"]
@@ -176,6 +179,7 @@ def test_a_cluster_fault_is_retried_from_scratch(launch, root):
     assert [attempt["cause"] for attempt in result(root)["attempts"]] == ["fault_signature", "completed"]
 
 
+@pytest.mark.slow
 def test_a_lasting_cluster_fault_is_exit_75(launch, root):
     assert (launch(env={"EACH_STEP": FAULT}).code, result(root)["status"]) == (75, "cluster_fault")
 
@@ -233,6 +237,7 @@ def test_an_unreadable_file_cannot_hide_a_nan(launch, root, model_config, at_end
     assert len(result(root)["attempts"]) == 1
 
 
+@pytest.mark.slow
 def test_with_no_golden_a_run_must_still_be_as_long_as_its_config_says(launch, root):
     checks = "TRAIN_STEPS: 10\nMETRICS: [lm loss]\nCHECKS: {lm loss: {max: 99, golden: false}}"
     assert "matched the bounds" in flat(launch(model_config=checks, golden=False).out)
@@ -279,6 +284,7 @@ def test_a_new_results_folder_keeps_itself_out_of_git(launch, root):
     assert "results" not in git(root, "ls-files")
 
 
+@pytest.mark.slow
 def test_a_fault_is_found_in_the_runs_own_log_if_the_scheduler_dropped_its_line(launch, root):
     only_there = 'echo uncorrectable ECC error >> "$OUTPUT_PATH/../../logs/repeat-1.train.0.log"; exit 1'
     assert launch(env={"AT_END": only_there}).code == 75
@@ -295,6 +301,7 @@ def test_a_crash_that_wrong_numbers_outrank_is_named_too(root, launch):
     assert "AFTER_SCRIPT exited with code 4" in str(result(root)["notes"]) + str(result(root)["crashed"])
 
 
+@pytest.mark.slow
 def test_a_run_with_only_bounds_and_wide_gaps_must_reach_the_goldens_end(launch):
     bounds = "METRICS: [lm loss]\nTRAIN_STEPS: 10\nCHECKS: {lm loss: {max: 200, golden: false}}"
     assert launch(model_config=bounds).code == 0
@@ -302,6 +309,7 @@ def test_a_run_with_only_bounds_and_wide_gaps_must_reach_the_goldens_end(launch)
     assert outcome.code == 1 and "stops at step 6" in outcome.out
 
 
+@pytest.mark.slow
 def test_a_metric_with_only_bounds_is_not_said_to_match_the_golden(launch):
     outcome = launch(model_config="CHECKS: {lm loss: {max: 500, golden: false}}", env={"SHIFT": "100"})
     assert "lm loss matched the bounds; num-zeros matched the golden" in flat(outcome.out)

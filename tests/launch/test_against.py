@@ -71,6 +71,7 @@ def test_a_refactoring_is_green_with_no_golden_and_the_sides_alternate(root, cli
     assert not list((root / "results").glob(".code"))
 
 
+@pytest.mark.slow
 def test_an_uncommitted_edit_is_red_and_cannot_be_accepted(root, cli, repo):
     repo()
     write_files(root, {"numbers.sh": "K=101"})
@@ -81,6 +82,7 @@ def test_an_uncommitted_edit_is_red_and_cannot_be_accepted(root, cli, repo):
     assert not list((root / CASE).glob("golden*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("broken", "code"), [("exit 7", 3), ("K=100; TRAINER_LOGS=nan", 1)])
 def test_a_fault_of_the_base_is_named_as_its_own_and_is_never_green(root, cli, repo, broken, code):
     nan = '[[ -z $TRAINER_LOGS ]] || echo \'{"step": 21, "loss": NaN}\' >> "$OUTPUT_PATH/metrics.jsonl"'
@@ -90,6 +92,7 @@ def test_a_fault_of_the_base_is_named_as_its_own_and_is_never_green(root, cli, r
     assert result(root)["reason"].startswith(f"the base ({base[:10]}): ")
 
 
+@pytest.mark.slow
 def test_a_crash_of_the_branch_is_not_blamed_on_the_base(root, cli, repo):
     repo(row="n_repeat: 2")
     write_files(root, {"numbers.sh": "exit 7"})
@@ -97,6 +100,7 @@ def test_a_crash_of_the_branch_is_not_blamed_on_the_base(root, cli, repo):
     assert result(root)["reason"].startswith("the run of repeat 1 exited with code 7")
 
 
+@pytest.mark.slow
 def test_each_commit_runs_its_own_definition_under_todays_rules(root, cli, repo):
     repo("METRICS: [loss]\nENV_VARS: {OLD_NAME: 100}", {"numbers.sh": "K=$OLD_NAME"})
     today = "METRICS: [loss]\nENV_VARS: {NEW_NAME: 101}\n"
@@ -108,6 +112,7 @@ def test_each_commit_runs_its_own_definition_under_todays_rules(root, cli, repo)
     assert len(turns(root)) == 2
 
 
+@pytest.mark.slow
 def test_a_test_that_the_base_lacks_runs_todays_definition_there(root, cli, repo):
     repo()
     (root / CASE).rename(root / "test_cases/gpt/new")
@@ -157,6 +162,7 @@ def test_submodules_come_along(root, cli, repo, tmp_path):
     assert turns(root) == ["base 1 100", "head 1 101", "base 1 100", "head 1 102"]
 
 
+@pytest.mark.slow
 def test_a_project_in_a_subfolder_gets_the_whole_repository(root, cli, monkeypatch, tmp_path):
     monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
     make_project(root / "ci", "METRICS: [loss]", golden=False)
@@ -168,6 +174,7 @@ def test_a_project_in_a_subfolder_gets_the_whole_repository(root, cli, monkeypat
     assert turns(root) == ["base 1 100", "head 1 101"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["variable", "written out", "workdir", "from home", "linked variable"])
 def test_paths_into_the_working_tree_follow_the_commit(root, cli, repo, monkeypatch, tmp_path, how):
     monkeypatch.setenv("CI_PROJECT_DIR", str(root))
@@ -215,6 +222,7 @@ def test_an_installed_package_does_not_give_both_sides_the_same_code(
     assert ("Python loaded mylib from" if code == 3 else "differs") in flat(outcome.out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["PYTHONPATH=. python scripts/train.py", "bash wrapper.sh"])
 def test_setting_pythons_path_anew_does_not_bring_back_an_installed_package(
     root, cli, repo, tmp_path, monkeypatch, command
@@ -290,6 +298,7 @@ def test_the_repeats_of_the_base_give_the_band(root, cli, repo):
     assert outcome.code == 1 and "noise band" in outcome.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("time", "repeats", "code", "words"),
     [
@@ -305,6 +314,7 @@ def test_a_timing_takes_the_run_as_the_sample(root, cli, repo, time, repeats, co
     assert words in json.dumps(result(root)["verdicts"])
 
 
+@pytest.mark.slow
 def test_a_script_that_would_compare_with_a_golden_is_told_not_to(root, cli, repo):
     script = f"""
     script: |
@@ -318,6 +328,7 @@ def test_a_script_that_would_compare_with_a_golden_is_told_not_to(root, cli, rep
     assert len(turns(root)) == 4 and (root / CASE / "model_config.yaml").read_text() == config
 
 
+@pytest.mark.slow
 def test_a_base_with_a_repeat_that_diverged_gives_no_band(root, cli, repo):
     repo("METRICS: [loss]\nDETERMINISTIC: false", {"numbers.sh": "K=$((100 * REPEAT))"}, row="n_repeat: 2")
     write_files(root, {"numbers.sh": "K=500"})
@@ -325,6 +336,7 @@ def test_a_base_with_a_repeat_that_diverged_gives_no_band(root, cli, repo):
     assert result(root)["reason"].startswith("the base (") and "band" in result(root)["reason"]
 
 
+@pytest.mark.slow
 def test_a_link_to_the_working_tree_follows_and_a_script_that_names_it_is_named(root, cli, repo):
     repo(files={"k.sh": "K=100", "tool.sh": f'bash "{root}/k.sh"'})
     (root / "numbers.sh").unlink()
@@ -366,6 +378,7 @@ def test_a_metric_that_only_the_branch_logs_is_no_failure(root, cli, repo):
     assert cli("launch", "--against", "main").code == 1
 
 
+@pytest.mark.slow
 def test_each_side_gets_the_variables_of_its_own_config(root, cli, repo):
     config = "clusters: {local: {type: local, env: {SCALE: 100}}}"
     repo(files={"numbers.sh": "K=$SCALE"}, config=config)
@@ -388,6 +401,7 @@ def test_a_change_that_reaches_both_sides_is_shown_by_the_golden_or_is_not_compa
     assert outcome.code == 1 and "loss differs from the golden" in flat(outcome.out)
 
 
+@pytest.mark.slow
 def test_one_repeat_of_a_noisy_base_is_said_to_give_no_band(root, cli, repo):
     repo("METRICS: [loss]\nDETERMINISTIC: false")
     assert "one repeat of the base gives no noise band" in flat(cli("launch", "--against", "main").out)
@@ -401,6 +415,7 @@ def test_sides_with_the_same_files_run_nothing(root, cli, repo):
     assert result(root)["status"] == "skipped" and not (root.parent / "calls").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "old", "new", "is_shared"),
     [
@@ -425,6 +440,7 @@ def test_a_change_to_what_both_sides_run_in_is_not_compared(root, cli, repo, nam
     assert result(root)["compared"] != is_shared
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("write", "is_shared"), [("[[ -f $file ]] ||", True), ("", False)])
 @pytest.mark.parametrize("folder", ["data", "$TOKENS"])
 def test_a_cache_that_the_base_fills_for_both_is_noticed(root, cli, repo, tmp_path, folder, write, is_shared):
@@ -437,6 +453,7 @@ def test_a_cache_that_the_base_fills_for_both_is_noticed(root, cli, repo, tmp_pa
     assert ("may have used that as a cache" in flat(outcome.out)) == is_shared
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variable", ["TORCH_EXTENSIONS_DIR", "TRITON_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR"]
 )
@@ -459,6 +476,7 @@ def test_the_jobs_of_one_command_copy_and_build_each_side_once(root, cli, repo):
     assert len({line for line in turns(root) if line.startswith("file")}) == 2
 
 
+@pytest.mark.slow
 def test_git_answers_in_a_copy_that_cannot_reach_the_repository(root, cli, repo):
     asks = 'rm .git/objects/info/alternates; git describe --dirty >> "$CALLS" && git diff > /dev/null || exit'
     repo(files={"numbers.sh": f"K=100; {asks}"})
@@ -475,6 +493,7 @@ def start_against(root, tmp_path):
     return launcher
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slow_file", ["data.bin", "data.json"])
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_a_command_that_ends_during_a_checkout_leaves_no_copy(root, cli, repo, tmp_path, slow_file, ending):

@@ -40,6 +40,7 @@ def launch(root, cli, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("times", "repeats", "code", "runs"),
     [
@@ -88,12 +89,14 @@ def test_both_sides_run_again_under_against(launch, root):
     assert launch("100 120 100 100 100 100", "--against", "main") == (0, 6)
 
 
+@pytest.mark.slow
 def test_a_pass_on_a_retry_says_so_wherever_it_is_shown(launch, cli):
     assert launch("hang 100") == (0, 2)
     for name in ("terminal", "markdown", "junit", "html"):
         assert "a retry after a hang" in one_line(cli("report", "--format", name).out), name
 
 
+@pytest.mark.slow
 def test_a_collective_that_times_out_twice_is_the_codes_fault(launch, root):
     assert launch("hang hang 100") == (3, 2)
     assert (result(root)["status"], result(root)["cause"]) == ("crashed", "hang")

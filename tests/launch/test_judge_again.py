@@ -1,9 +1,12 @@
 """--judge-again reads a finished job's files under today's settings."""
 
+import pytest
+
 from tests.projects import CASE, GOLDEN, JOB, calls, make_project, result
 from tests.support import commit_all, write_files
 
 
+@pytest.mark.slow
 def test_other_metrics_and_another_source_are_judged_and_accepted_with_no_new_run(root, cli):
     logging = "ENV_VARS: {EACH_STEP: echo step $$step acc 0.$$step}"
     make_project(root, f"METRICS: [los]\n{logging}", golden=False)

@@ -158,6 +158,7 @@ def test_a_crash_after_a_complete_repeat_takes_force(root, accepted, run, cli, k
     assert git(root, "status", "--porcelain")
 
 
+@pytest.mark.slow
 @each_kind
 def test_a_new_test_that_crashes_has_nothing_to_accept(new_test, run, cli, kind):
     new_test(kind)
@@ -182,6 +183,7 @@ def test_repeats_that_overwrite_one_file_are_counted(root, accepted, run):
     assert "ci-gen saw 1 of 2 repeats" in flat(run().out) and result(root)["n_repeat"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "value"), [("2", 0.33), ("full", 1 / 3)])
 def test_precision_is_a_setting(root, new_test, run, cli, setting, value):
     new_test()

@@ -33,6 +33,7 @@ def configure(root, text):
     write_files(root, {f"{CASE}/model_config.yaml": text})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["", "TEST_TYPE: ckpt-resume\nTRAIN_STEPS: 10"])
 def test_an_accepted_change_needs_no_second_run(root, cli, runs, kind):
     configure(root, f"ENV_VARS: {{SHIFT: 1}}\n{kind}")
@@ -58,6 +59,7 @@ def test_todays_golden_and_rules_judge_the_values_and_a_retry_of_a_red_job_runs(
     assert cli("golden", "accept", JOB).code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -88,6 +90,7 @@ def test_bytecode_that_git_does_not_ignore_is_no_input(root, runs):
     assert [runs(), runs()] == [(0, True), (0, False)]
 
 
+@pytest.mark.slow
 def test_an_edit_that_git_was_told_to_overlook_counts(root, runs):
     assert runs() == (0, True)
     git(root, "update-index", "--assume-unchanged", "train.sh")
@@ -248,6 +251,7 @@ def test_files_that_the_job_itself_writes_do_not_keep_it_from_being_reused(root,
     assert [runs(), runs(), runs("--no-reuse"), runs()] == [(0, True), (0, False), (0, True), (0, False)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["link", "link in an ignored folder", "argument", "relative argument"])
 def test_a_change_to_data_outside_the_repository_runs(root, runs, tmp_path, way):
     write_files(tmp_path, {"data/deep/shard": "1"})
@@ -271,6 +275,7 @@ def test_too_many_ignored_files_run_until_they_are_declared_untested(root, runs,
     assert [runs(), runs()] == [(0, True), (0, False)]
 
 
+@pytest.mark.slow
 def test_a_python_that_is_chosen_at_run_time_and_unseen_is_not_reused(root, runs):
     make_project(root, config=CONFIG, spec="command: PYTHONPATH=. PATH=/opt/bin:$PATH bash train.sh")
     assert [runs(), runs()] == [(0, True), (0, True)]
@@ -297,6 +302,7 @@ def test_a_timing_that_failed_or_would_fail_is_measured_again(root, cli, runs, t
     assert runs() == (0, False) and result(root)["summaries"][0]["value"] == 100
 
 
+@pytest.mark.slow
 def test_a_reused_result_can_be_judged_again_also_in_a_fresh_checkout(root, cli, runs):
     assert runs() == (0, True)
     shutil.rmtree(root / "results")
@@ -320,6 +326,7 @@ def test_verbose_says_why_a_job_is_reused_run_or_out_of_date(root, cli, runs):
     assert runs("-v") == (0, True) and "does not reuse run local: what changed: the code" in runs.outcome.err
 
 
+@pytest.mark.slow
 def test_judging_reused_values_again_keeps_the_commit_and_time_of_their_run(root, cli, runs):
     assert runs() == (0, True)
     measured = result(root)

@@ -47,6 +47,7 @@ def test_run_prints_plain_lines_and_exits_as_its_worst_job(cli):
     assert cli("run", "--scope", "mr", "--test-cases", "good").code == 0
 
 
+@pytest.mark.slow
 def test_jobs_run_side_by_side(cli):
     assert cli("run", "--test-cases", "waits,frees", "--parallel", "2").code == 0
 
@@ -71,6 +72,7 @@ def test_failed_remembers_jobs_that_bad_input_or_a_kill_kept_from_a_new_result(c
     assert "2 jobs: 1 failed, 1 crashed" in cli("run", "--failed", "--scope", "mr").out
 
 
+@pytest.mark.slow
 def test_excused_jobs_run_and_are_reported_but_block_nothing(cli, root):
     outcome = cli("run", "--scope", "excused")
     assert outcome.code == 0 and len(calls(root)) == 2

@@ -39,6 +39,7 @@ def launch_pair(root, cli):
     return run
 
 
+@pytest.mark.slow
 def test_equal_jobs_pass_with_no_golden_and_speed_is_only_shown(root, launch_pair):
     outcome, result = launch_pair("METRICS: [loss, step_time]")
     assert outcome.code == 0 and result["against"] == "gpt/dp1/dev/cpu"
@@ -56,6 +57,7 @@ def test_a_speed_that_checks_names_is_judged(launch_pair):
     assert outcome.code == 1 and "step_time" in outcome.out
 
 
+@pytest.mark.slow
 def test_a_difference_is_red_until_a_rule_allows_it_and_accept_does_not_help(root, cli, launch_pair):
     own = "METRICS: [loss]\nENV_VARS: {K: 101}\n"
     outcome, _ = launch_pair(own)
@@ -90,6 +92,7 @@ def test_bisect_finds_where_the_two_parted_and_not_where_both_changed(root, cli,
     assert cli("bisect", JOB, "--good", commits[0], "--format", "json").json["culprit"] == commits[3]
 
 
+@pytest.mark.slow
 def test_a_job_that_names_only_itself_is_refused(root, cli, launch_pair):
     launch_pair()
     write_files(root, {"test_cases/gpt/dp2/model_config.yaml": "METRICS: [loss]\nSAME_AS: {test_case: dp2}"})

@@ -88,11 +88,13 @@ def test_what_a_model_config_asks_of_a_script_is_done_or_refused(script, model_c
     assert script("--n-repeat", "2", AT_END=at_end, settings={"model_config": model_config}).code == code
 
 
+@pytest.mark.slow
 def test_a_script_that_exits_zero_is_still_judged(script):
     assert script(SHIFT="1").code == 1
     assert script(spec="script: 'true'").code == 1
 
 
+@pytest.mark.slow
 def test_a_failed_script_with_complete_wrong_values_is_a_regression_with_a_candidate(script, root, cli):
     assert script("--n-repeat", "3", SHIFT="1", AT_END="exit 1").code == 1
     assert result(root)["candidates"] == ["candidate-1.json"]
@@ -120,6 +122,7 @@ def test_the_resumed_run_of_a_script_is_judged(script, root):
     assert "did not resume" in result(root)["reason"]
 
 
+@pytest.mark.slow
 def test_checkpoint_consistency_is_left_to_the_script(script, root):
     settings = {"model_config": "TEST_TYPE: checkpoint-consistency"}
     assert script(settings=settings).code == 0 and not result(root)["compared"]

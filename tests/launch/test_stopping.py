@@ -40,6 +40,7 @@ def test_without_the_flag_a_wrong_run_finishes_and_can_be_accepted(cli, launch):
     assert cli("golden", "accept").code == 0
 
 
+@pytest.mark.slow
 def test_a_healthy_job_has_the_same_verdict_with_the_flag(root, launch):
     settings = dict(
         env={"EACH_STEP": "sleep 0.05; ((step != 2)) || loss=1"},
@@ -71,6 +72,7 @@ def test_a_script_recipes_runs_are_followed_too(root, launch):
     assert result(root)["reason"].startswith("stopped at step 3")
 
 
+@pytest.mark.slow
 def test_the_branch_is_stopped_where_it_leaves_the_base(root, cli):
     make_project(root, "ENV_VARS: {EACH_STEP: . each.sh}", row="time_limit: 100, n_repeat: 2", golden=False)
     write_files(root, {"each.sh": ""})
@@ -80,6 +82,7 @@ def test_the_branch_is_stopped_where_it_leaves_the_base(root, cli):
     assert result(root)["reason"].startswith("stopped at step 4: lm loss differs from the base")
 
 
+@pytest.mark.slow
 def test_a_nan_of_the_base_ends_the_job_too(root, cli):
     make_project(root, "ENV_VARS: {EACH_STEP: . each.sh}", row="time_limit: 100", golden=False)
     write_files(root, {"each.sh": f"{NAN}; {WAIT}"})

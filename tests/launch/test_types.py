@@ -36,6 +36,7 @@ def test_a_resume_test_with_no_checkpoint_in_the_middle_says_so(launch, root):
     assert "the rewind: the first run left no checkpoint of step 4, only of 5 10" in result(root)["reason"]
 
 
+@pytest.mark.slow
 def test_another_trainer_rewinds_with_its_own_script(launch, root):
     rewind = 'RESUME_STEP: 7\nREWIND_SCRIPT: echo $RESUME_STEP > "$CHECKPOINT_LOAD_PATH"/latest_*'
     assert launch(model_config=RESUME + rewind).code == 0
@@ -83,6 +84,7 @@ def test_a_test_that_compares_nothing_says_so_and_still_needs_every_repeat_to_en
     assert launch(model_config=model_config, env=env | {"EACH_STEP": "loss=NaN"}).code == 1
 
 
+@pytest.mark.slow
 def test_lightweight_mode_runs_a_few_steps_once(launch, root):
     flag = "--enable-lightweight-mode"
     assert launch(flag, model_config="MODEL_ARGS: {--train-iters: 10}", row="n_repeat: 5").code == 0

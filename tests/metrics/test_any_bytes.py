@@ -74,6 +74,7 @@ def judge_against_itself(path):
         json.dumps([to_json(verdict), *map(failure_lines, verdict.metrics)], allow_nan=False)
 
 
+@pytest.mark.slow
 @seeded
 @given(
     st.sampled_from(SAMPLES),

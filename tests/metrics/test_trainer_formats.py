@@ -118,6 +118,7 @@ def test_thousands_are_a_number_where_the_log_has_decimal_points(saved):
         read(saved("v2.1.0 loss: 3,25 tps: 7,282\n"), "tps", patterns=patterns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lines", [1, 2])
 def test_a_first_line_of_almost_the_limit_is_recognised(saved, lines):
     others = {f"{'grad/' * 30}layer {number}": 0.5 for number in range(5500)}

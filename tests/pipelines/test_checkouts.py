@@ -35,6 +35,7 @@ def test_pipelines_ask_for_submodules_and_lfs_files_only_where_there_are_some(ro
     assert cli("generate", "--to", "github").json["include"][0]["lfs"] is True
 
 
+@pytest.mark.slow
 def test_a_ci_job_fetches_a_missing_submodule_or_refuses_to_run(root, cli, with_submodule, monkeypatch):
     job = clone(root, monkeypatch)
     monkeypatch.setenv("GITLAB_CI", "true")

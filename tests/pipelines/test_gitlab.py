@@ -213,6 +213,7 @@ def test_each_selection_has_its_own_comment_and_keeps_it_across_commits():
     assert default_title(Selection(scope="mr", changed_since="1a2b", test_cases="all")) == "mr"
 
 
+@pytest.mark.slow
 def test_a_skipped_job_books_no_cluster_runner_but_reaches_the_report(root, cli):
     config = "gitlab: {test_jobs: {'*': {resource_group: gpus}}}"
     write_project(root, row(platforms=BOTH, requires="compute_capability >= 9"), config=config)
@@ -226,6 +227,7 @@ def test_a_skipped_job_books_no_cluster_runner_but_reaches_the_report(root, cli)
     assert A100 in jobs["report"]["script"][-1]
 
 
+@pytest.mark.slow
 def test_an_empty_selection_gives_a_job_that_says_so(root, cli):
     write_project(root)
     jobs = jobs_of(generated(cli, "--scope", "nightly"))
@@ -337,6 +339,7 @@ def test_a_project_in_a_subfolder_is_entered_and_its_paths_start_at_the_top(root
     assert "ci/it's here/results/report.html" in jobs["report"]["artifacts"]["paths"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", ["gitlab", "github"])
 def test_the_same_input_gives_the_same_bytes_anywhere(tmp_path, service):
     outputs = set()

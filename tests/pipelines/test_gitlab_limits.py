@@ -71,6 +71,7 @@ def test_more_jobs_than_the_free_tier_allows_get_a_warning(root, cli):
     assert outcome.code == 0 and "501 jobs, and GitLab.com's Free tier allows 500" in outcome.err
 
 
+@pytest.mark.slow
 def test_more_jobs_than_any_tier_allows_are_refused(root, cli):
     write_project(root, many(2000))
     outcome = cli("generate")

@@ -19,6 +19,7 @@ def outcomes(cli):
     return [job["outcome"] for job in cli("report", "--format", "json").json["jobs"] if job["id"] == JOB]
 
 
+@pytest.mark.slow
 def test_no_path_of_a_run_holds_an_equals_sign(cli, root):
     config = root / "test_cases/example/tiny/model_config.yaml"
     config.write_text(config.read_text() + "\nBEFORE_SCRIPT: env | grep '_PATH=' | cut -d= -f2- >paths.txt")

@@ -232,6 +232,7 @@ def test_cycles_and_long_chains_of_parents_are_refused(launch):
     assert "deeper than the limit of 16" in launch("extends: t0", templates=chain).err
 
 
+@pytest.mark.slow
 def test_a_script_may_read_keys_of_its_own_but_not_misspell_ours(launch):
     assert launch("SERVER_PORT: 80", spec="script: 'true'").code == 0
     assert launch("TEST_TYP: smoke", spec="script: 'true'").code == 2

@@ -181,6 +181,7 @@ def test_a_comment_draws_the_shape_of_the_change():
     assert line[1][-1] == "█"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [3_000, 12_000, 60_000])
 def test_markdown_gives_up_detail_before_names_and_keeps_each_kind_in_view(limit):
     one = failed(reason="é" * 2000)  # their runs keep them from looking alike

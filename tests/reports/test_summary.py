@@ -148,6 +148,7 @@ def test_a_repeat_is_named_only_if_the_repeats_disagree(root, cli):
     assert "(repeat 2 of 2)" in flat(cli("run", "--n-repeat", "2").out)
 
 
+@pytest.mark.slow
 def test_a_note_that_repeats_give_with_other_figures_is_kept_once(root, cli):
     project(root, ["t1"])
     config = "METRICS: [lm loss]\nCHECKS: {lm loss: {golden: false, max: 1, outliers: 9, exact: false, rel_tol: 0.9}}"

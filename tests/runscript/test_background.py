@@ -4,6 +4,7 @@ from ci_gen.plan.shell_syntax import text_after_background
 from tests.projects import result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [

@@ -27,6 +27,7 @@ def resume(launch, root):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "name", "given"),
     [
@@ -43,6 +44,7 @@ def test_the_resumed_run_is_given_its_checkpoint_and_finds_no_later_one(resume, 
     assert len(list(root.glob("results/*/*/output/*/train/checkpoint-*"))) == 10 * (folder == "OUTPUT_PATH")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "pattern", "given"),
     [
@@ -74,6 +76,7 @@ done
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_place", ["", "1"])
 @pytest.mark.parametrize(("bug", "code"), [("", 0), ("other values", 1), ("idle", 1)])
 def test_a_metric_file_beside_the_checkpoints_is_read_for_each_run(launch, root, in_place, bug, code):
@@ -88,6 +91,7 @@ def test_an_unknown_layout_is_named(resume, root):
     assert "for other names set CHECKPOINT_PATTERN" in result(root)["reason"]
 
 
+@pytest.mark.slow
 def test_the_resumed_run_adds_changes_and_removes_arguments(launch, root):
     arguments = "MODEL_ARGS: {--steps: $TRAIN_STEPS, --b: 1, --c: 1}\n"
     arguments += "RESUME_ARGS: {--b: {compute: nodes + 1}, --c: {remove: true}, --d: true}"

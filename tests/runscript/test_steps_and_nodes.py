@@ -13,6 +13,7 @@ STEPS:
 """
 
 
+@pytest.mark.slow
 def test_steps_run_in_order_on_all_tasks_and_only_the_last_is_judged(launch, root):
     (root / "wrap.sh").write_text('echo wrapped $CI_GEN_TASK >> wraps.txt; exec "$@"')
     assert launch(model_config=STEPS, row="nodes: 2").code == 0
@@ -43,12 +44,14 @@ def test_a_failed_setup_or_a_missing_marker_is_a_crash(launch, root):
     assert launch(model_config="EXPECT_LOG: all done", env={"AT_END": "echo all done"}).code == 0
 
 
+@pytest.mark.slow
 def test_a_gate_that_never_started_is_no_fault_of_the_cluster(launch, root):
     steps = "STEPS: {nccl: {ROLE: gate, COMMAND: 'true', ENV_VARS: {A: $%s}}, train: {}}"
     assert launch(model_config=steps % "UNSET_HERE").code == 3 and len(result(root)["attempts"]) == 1
     assert launch(model_config=steps % "REPEAT").code == 0
 
 
+@pytest.mark.slow
 def test_tasks_get_their_places_and_keep_in_step(launch, root):
     at_end = '((CI_GEN_TASK != 3)) || sleep 0.3; echo "end $REPEAT $CI_GEN_TASK $PET_NODE_RANK/$NNODES" >> calls.txt'
     spec = "command: bash train.sh\ntasks_per_node: 2"

@@ -56,6 +56,7 @@ def test_a_second_init_changes_nothing(root, cli):
     assert outcome.code == 0 and snapshot(root) == before and "wrote" not in outcome.out
 
 
+@pytest.mark.slow
 def test_folders_and_files_of_the_repository_are_left_alone(root, cli):
     theirs = {"recipes/lora.yaml": "a: 1\n", ".gitignore": "*.o\n", ".github/workflows/ci-gen.yml": "mine\n"}
     write_files(root, theirs)

@@ -44,6 +44,7 @@ def test_wrong_numbers_found_by_the_judge_stop_the_retries(root):
     assert causes(Launcher(root, workload).run()) == ["wrong_numbers"]
 
 
+@pytest.mark.slow
 def test_further_windows_keep_the_checkpoints_and_spend_no_retry(root):
     workload = Bash(COUNT + "echo run $runs", judge=lambda attempt: Review(attempt, attempt.number < 3))
     launcher = Launcher(root, workload, "{type: local, retries: 0}")
@@ -51,6 +52,7 @@ def test_further_windows_keep_the_checkpoints_and_spend_no_retry(root):
     assert launcher.shown == "run 1\nrun 2\nrun 3\n"
 
 
+@pytest.mark.slow
 def test_a_fresh_start_sees_nothing_of_the_last_run_whose_checkpoints_were_kept(root):
     first = Launcher(
         root, Bash(COUNT + f'touch "$OUT/old"; [ $runs = 2 ] || {{ {ECC}; }}'), keep_checkpoints=True

@@ -23,6 +23,7 @@ def orphan(project, *options, **env):
     project.launch(*options, **env).wait_for("holding").kill()
 
 
+@pytest.mark.slow
 def test_cancel_ends_the_named_job_only(project, cli):
     orphan(project)
     assert cli("cancel", "other/*").out == "nothing is submitted for other/*\n"
@@ -41,6 +42,7 @@ def test_a_live_launcher_does_not_retry_what_cancel_ended(project, cli):
     assert (project.outcome, project.starts) == (["cancelled", "cancelled"], 1)
 
 
+@pytest.mark.slow
 def test_a_broken_record_is_named_and_holds_up_no_other(project, cli):
     orphan(project)
     record = json.loads((project.folder / "submission.json").read_text())
