@@ -244,6 +244,7 @@ def test_on_slurm_no_job_is_left_and_no_run_is_lost(root, cli, slurm, ending):
     assert queue() == ""
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("crashes", [("exit 2", "exit 7"), (". tools/a.sh || exit", ". lib/b.sh || exit")])
 @pytest.mark.slow
 def test_another_crash_is_not_taken_for_the_one_that_is_sought(root, cli, crashes):

@@ -168,6 +168,7 @@ def test_a_connection_that_drops_during_sbatch_makes_no_second_job(ssh, project,
     assert (settled(), len(ssh.calls("sbatch"))) == (["COMPLETED"], 1)
 
 
+@pytest.mark.exhaustive
 def test_a_long_outage_is_the_clusters_fault_and_the_next_launch_attaches(ssh, project, settled):
     project.write(f"{SSH}, outage_timeout: 2").launch().exits(0)  # its output must not pass for the next
     launch = project.write(f"{SSH}, outage_timeout: 2", "hold; train").launch().wait_for("holding")

@@ -55,6 +55,7 @@ def test_a_long_run_is_stopped_and_the_size_and_the_hunk_are_right(root, cli, mo
     assert sorted(lengths) == [1] * (answer["runs"] - 2) + [8, 8]
 
 
+@pytest.mark.exhaustive
 def test_tracing_leaves_the_weights_as_they_are_and_says_what_was_compiled(root, cli):
     compiled = "model = Model()\nmodel.blocks[1].compile(backend='aot_eager')"
     plain, traced, _ = measure(root, "plain", steps=3, edits={"model = Model()": compiled})

@@ -237,6 +237,7 @@ def test_over_http_the_token_replaces_the_checkouts_credentials(root, cli, monke
             server.kill()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_slowdown_under_the_threshold_passes_and_is_shown_at_its_commit_and_confirmed(root, cli):
     commits = make_repository(root, ["noise=1"], "[lm loss, iteration-time]", config=CONFIG)

@@ -78,6 +78,7 @@ def test_an_unchanged_recipe_runs_with_its_placeholders_filled(root, cli):
     assert "latest\ndev\ntests/unit_tests/**/*.py\n3\n" in outcome.out
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_lint_finds_the_known_faults_in_a_short_report(root, cli):
     link_corpus(root, 2026)
