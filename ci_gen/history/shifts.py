@@ -30,7 +30,7 @@ class Trend:
     samples: Sequence[Sample]
     values: Sequence[float]  # one for each sample
     is_judged: bool = True  # whether the test, as it is now, still judges the metric
-    unit: str = ""  # empty unless some runs name one, and all of those name the same
+    unit: str = ""  # empty if no run names one
 
     @cached_property
     def shifts(self) -> list[Shift]:
@@ -160,20 +160,25 @@ class _TrendBuilder:
     metric: Metric  # as the newest run has it
     samples: list[Sample] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
-    units: set[str] = field(default_factory=set)
+    unit: str = ""  # empty until a run names one
+
+    def is_comparable(self, metric: Metric) -> bool:
+        """Return whether the metric has the statistic and the unit of the values collected so far."""
+        if metric.statistic != self.metric.statistic:
+            return False
+        if metric.unit and self.unit:
+            return metric.unit == self.unit
+        return True
 
     def extend(self, metric: Metric, samples: Sequence[Sample], values: Sequence[float]) -> None:
         self.metric = metric
         self.samples += samples
         self.values += values
         if metric.unit:
-            self.units.add(metric.unit)
+            self.unit = metric.unit
 
     def build(self, job_id: str, cluster: str) -> Trend:
-        unit = ""
-        if len(self.units) == 1:
-            (unit,) = self.units
-        return Trend(job_id, cluster, self.metric, self.samples, self.values, unit=unit)
+        return Trend(job_id, cluster, self.metric, self.samples, self.values, unit=self.unit)
 
 
 def trends_of(job: JobHistory) -> list[Trend]:
@@ -187,8 +192,7 @@ def trends_of(job: JobHistory) -> list[Trend]:
         columns = zip(*rows, strict=True)
         for metric, values in zip(metrics, columns, strict=True):
             key = (cluster, metric.name)
-            # The values of another statistic do not compare, so the trend starts again.
-            if key not in builders or builders[key].metric.statistic != metric.statistic:
+            if key not in builders or not builders[key].is_comparable(metric):
                 builders[key] = _TrendBuilder(metric)
             builders[key].extend(metric, samples, values)
 

@@ -325,16 +325,19 @@ def test_a_flaky_test_says_which_runs_count_and_a_short_one_costs_minutes(root, 
     assert "failed 2 of its last 100 runs" in text and "that wasted 30 GPU-minutes" in text
 
 
-@pytest.mark.parametrize(
-    ("earlier_unit", "words"), [("", "to 1.1 ms,"), ("ms", "to 1.1 ms,"), ("s", "to 1.1,")]
-)
-def test_a_unit_is_shown_unless_the_runs_disagree_on_it(root, cli, earlier_unit, words):
-    def timed(value, unit):
-        return result(
-            summaries=(MetricSummary("step-time", MetricKind.TIME, Better.LOWER, value, unit=unit),)
-        )
+def timed(value, unit):
+    return result(summaries=(MetricSummary("step-time", MetricKind.TIME, Better.LOWER, value, unit=unit),))
 
+
+@pytest.mark.parametrize(("last_value", "shifts"), [(1000.0, 0), (1100.0, 1)])
+def test_another_unit_is_no_shift_and_later_shifts_are_found(root, cli, last_value, shifts):
+    write_store(root, [timed(1.0, "s")] * 10 + [timed(1000.0, "ms")] * 10 + [timed(last_value, "ms")] * 10)
+    assert len(found(cli)["shifts"]) == shifts
+
+
+@pytest.mark.parametrize("earlier_unit", ["", "ms"])
+def test_a_shift_is_shown_with_its_unit(root, cli, earlier_unit):
     write_store(root, [timed(1.0, earlier_unit)] * 10 + [timed(1.1, "ms")] * 10)
     for record in root.glob("store/*/*.json"):  # Earlier releases wrote no such key.
         record.write_text(record.read_text().replace(',"unit":""', ""))
-    assert words in cli("history").out
+    assert "to 1.1 ms," in cli("history").out
