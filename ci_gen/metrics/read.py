@@ -133,13 +133,17 @@ def _with_metrics_that_are_not_printed(run: Measurements, folder: Path, source: 
         for group in re.compile(expression).groupindex:
             printed.add(new_name_of.get(group, group))
 
-    # With a label, a group gives names such as "train/loss".
-    unprinted = [name for name in source.metrics if name.rpartition("/")[2] not in printed]
-    missing = tuple(name for name in unprinted if name not in run.series)
+    missing = []
+    for name in source.metrics:
+        # With a label, a group gives names such as "train/loss".
+        without_label = name.rpartition("/")[2]
+        has_group = name in printed or without_label in printed
+        if not has_group and name not in run.series:
+            missing.append(name)
     if not missing:
         return run
     in_files = Source(
-        rename=source.rename, metrics=missing, resumed_at=source.resumed_at, traits_of=source.traits_of
+        rename=source.rename, metrics=tuple(missing), resumed_at=source.resumed_at, traits_of=source.traits_of
     )
     others = read_run(folder, in_files, hints=False)
     return with_notes_of({**run.series, **others.series}, [run, others])

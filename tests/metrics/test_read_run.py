@@ -196,3 +196,12 @@ def test_a_metric_that_no_pattern_has_a_group_for_comes_from_the_usual_files(tmp
         "loss": {1: 3.5, 2: 2.5},
         "accuracy": {2: 0.5},
     }
+
+
+def test_a_renamed_group_that_printed_nothing_is_not_taken_from_a_file(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text('{"step": 2, "optimizer/lr": 1}\n')
+    log = tmp_path / "log.txt"
+    log.write_text("step 1 loss 3.5\n")
+    patterns = (r"step (?P<step>\d+) loss (?P<loss>\S+)", r"lr=(?P<lr>\S+)")
+    source = Source(patterns=patterns, rename=(("lr", "optimizer/lr"),), metrics=("loss", "optimizer/lr"))
+    assert list(read_run(tmp_path, source, [log]).series) == ["loss"]
