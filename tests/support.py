@@ -60,3 +60,13 @@ def commit_all(root):
     git(root, "add", "-A")
     git(root, "commit", "-q", "--allow-empty", "-m", "change")
     return git(root, "rev-parse", "HEAD")
+
+
+def commit_released_project(release, root, monkeypatch):
+    """Copy a release's stored project into `root`, and commit it with a fixed date and thus a fixed id."""
+    shutil.copytree(REPO / "tests/released" / release, root, dirs_exist_ok=True)
+    for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):
+        monkeypatch.setenv(name, "2026-12-01T00:00:00Z")
+    git(root, "init", "-q", "-b", "main")
+    git(root, "add", "-A")
+    git(root, "commit", "-q", "-m", "change")

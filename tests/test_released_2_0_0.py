@@ -1,20 +1,13 @@
 """tests/released/2.0.0 is a project as that release left it, without logs. One job passed, and one failed."""
 
-import shutil
-
 import pytest
 
-from tests.support import REPO, git
+from tests.support import commit_released_project
 
 
 @pytest.fixture(autouse=True)
 def project(root, monkeypatch):
-    shutil.copytree(REPO / "tests/released/2.0.0", root, dirs_exist_ok=True)
-    for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):
-        monkeypatch.setenv(name, "2026-12-01T00:00:00Z")
-    git(root, "init", "-q", "-b", "main")
-    git(root, "add", "-A")
-    git(root, "commit", "-q", "-m", "change")
+    commit_released_project("2.0.0", root, monkeypatch)
 
 
 def test_its_results_and_history_open_and_its_values_can_be_accepted(cli):

@@ -4,11 +4,10 @@ Of its four jobs one passed, one failed, one's last launch was refused, and one'
 """
 
 import json
-import shutil
 
 import pytest
 
-from tests.support import REPO, git, write_files
+from tests.support import commit_released_project, git, write_files
 
 COMMIT = "fbdc62bbdc02c8db945e686e541cdeb846d4db6a"  # the one that its results name
 CHANGED = "example/changed/dev/cpu"
@@ -16,12 +15,7 @@ CHANGED = "example/changed/dev/cpu"
 
 @pytest.fixture(autouse=True)
 def project(root, monkeypatch):
-    shutil.copytree(REPO / "tests/released/e97217d", root, dirs_exist_ok=True)
-    for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):
-        monkeypatch.setenv(name, "2026-12-01T00:00:00Z")
-    git(root, "init", "-q", "-b", "main")
-    git(root, "add", "-A")
-    git(root, "commit", "-q", "-m", "change")
+    commit_released_project("e97217d", root, monkeypatch)
     assert git(root, "rev-parse", "HEAD") == COMMIT
 
 
