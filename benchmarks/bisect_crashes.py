@@ -16,7 +16,7 @@ from ci_gen.bisect.probes import Probe
 from ci_gen.bisect.question import BisectQuestion
 from ci_gen.compare.checks import Checks
 from ci_gen.metrics.series import Measurements, Series
-from ci_gen.results.result import Result, Status
+from ci_gen.results.result import Attempt, Cause, Result, Status
 
 
 class Fault(NamedTuple):
@@ -52,7 +52,8 @@ FAULTS = {
 def simulate_probe(index, is_affected, fault):
     """Return the probe that a run of this commit would give."""
     if is_affected and fault.error:
-        return Probe(index, Path(), Result("job", Status.CRASHED, reason=fault.error))
+        attempt = Attempt(1, Cause.APPLICATION_ERROR, error_line=fault.error)
+        return Probe(index, Path(), Result("job", Status.CRASHED, reason=fault.error, attempts=(attempt,)))
     loss = 2.0 if is_affected else 1.0
     run = Measurements({"loss": Series({1: loss})})
     return Probe(index, Path(), Result("job", Status.PASSED), (run,))

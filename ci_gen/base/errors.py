@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from ci_gen.base import limits
+from ci_gen.base.message import Message
 from ci_gen.base.text import list_some
 
 
@@ -30,9 +32,25 @@ class Position:
         return cls(shown(path), line)
 
 
+class ProblemCode(enum.Enum):
+    """The problems whose messages have fields: those that cite a second place, and those that are grouped."""
+
+    NO_RECIPES_FOLDER = enum.auto()
+    NO_MODEL_CONFIG = enum.auto()
+    INVALID_YAML = enum.auto()
+    REPEATED_KEY = enum.auto()
+    CONFLICTING_KEY = enum.auto()
+    DUPLICATE_ROW = enum.auto()
+    UNCLEAR_SAME_AS = enum.auto()
+    MIXED_ROWS = enum.auto()
+
+
 @dataclass(frozen=True)
 class Problem:
-    """One thing that is wrong, with where it is and a hint on how to fix it."""
+    """One thing that is wrong, with where it is and a hint on how to fix it.
+
+    A message that cites a file or a line is a `Message`, with that `Position` as a field.
+    """
 
     message: str
     hint: str = ""
@@ -43,6 +61,17 @@ class Problem:
         if self.position:
             first_line = f"{self.position}: {self.message}"
         return "\n  ".join([first_line, *self.hint.splitlines()])
+
+    def with_places(self, rename: Callable[[Position], Position]) -> Problem:
+        """Return the problem with `rename` applied to its position, and to each that its message cites."""
+        message = self.message
+        if isinstance(message, Message):
+            cited = {name: value for name, value in message.fields.items() if isinstance(value, Position)}
+            message = message.with_fields(**{name: rename(place) for name, place in cited.items()})
+        position = None
+        if self.position:
+            position = rename(self.position)
+        return Problem(message, self.hint, position)
 
 
 class CiGenError(Exception):

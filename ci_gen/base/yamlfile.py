@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import yaml
 
 from ci_gen.base import limits
-from ci_gen.base.errors import InputError, Position, Problem, bad_input, shown
+from ci_gen.base.errors import InputError, Position, Problem, ProblemCode, bad_input, shown
 from ci_gen.base.files import read_text
+from ci_gen.base.message import Message
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # the parser in C is much faster, where it is built
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
@@ -65,11 +66,13 @@ class RepeatedKey:
     value: Any
 
     def problem(self) -> Problem:
-        return Problem(
-            f"'{self.again}' is given twice (first on line {self.first.line})",
-            "Remove one of the two.",
-            position_of(self.again),
+        message = Message.of(
+            ProblemCode.REPEATED_KEY,
+            "'{key}' is given twice (first on line {first.line})",
+            key=self.again,
+            first=position_of(self.first),
         )
+        return Problem(message, "Remove one of the two.", position_of(self.again))
 
 
 def position_of(value: object) -> Position | None:
@@ -310,10 +313,17 @@ def _syntax_error(error: yaml.YAMLError, source: str, file: str) -> InputError:
         if re.match(r"[ -]*([\w.-]+:)?\xa0", lines[near]):
             return bad_input("a no-break space stands for a space", "Retype it.", Position(file, near + 1))
 
-    message = f"invalid YAML: {getattr(error, 'problem', error)}"
+    error_text = getattr(error, "problem", error)
+    message = f"invalid YAML: {error_text}"
     context = getattr(error, "context", None)
     context_mark = getattr(error, "context_mark", None)
     if context and context_mark:
-        message += f" ({context}, from line {context_mark.line + 1})"
+        message = Message.of(
+            ProblemCode.INVALID_YAML,
+            "invalid YAML: {error} ({context}, from line {start.line})",
+            error=error_text,
+            context=context,
+            start=Position(file, context_mark.line + 1),
+        )
     hint = "Check the indentation and brackets, and quote values that hold ': ' or start with '{'."
     return bad_input(message, hint, position)

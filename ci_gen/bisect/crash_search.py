@@ -33,7 +33,7 @@ def search_crash(question: BisectQuestion, evidence: BisectEvidence) -> BisectDe
     bad = evidence.bad
     differs_from_same_as = bad.result.against and bad.result.verdicts and not evidence.is_noisy
     prior_constant = _PRIOR_CONSTANT
-    if differs_from_same_as or _NO_RACE.search(evidence.failure(bad) or ""):
+    if differs_from_same_as or _NO_RACE.search(bad.result.error_line):
         prior_constant = _PRIOR_CONSTANT_IF_NO_RACE
     return _search_failure(question, evidence, has_failed, prior_constant)
 

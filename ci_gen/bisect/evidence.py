@@ -7,7 +7,6 @@ deterministic values.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -20,16 +19,8 @@ from ci_gen.compare.metric import judge_metric
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better
 from ci_gen.compare.verdict import Against, Finding, MetricVerdict
+from ci_gen.results.error_key import error_key
 from ci_gen.results.result import Result, Status
-
-# The parts of a failure's reason that differ between two occurrences of the same failure.
-_VARYING_PARTS = re.compile(
-    r"\S*/"  # folders
-    r"|0x\w+"  # addresses
-    r"|\b[0-9a-f][0-9a-f-]{7,}\b"  # ids
-    r"|\btmp[\w.]{6,}"  # temporary names
-    r"|[0-9]+"  # numbers
-)
 
 
 @dataclass(frozen=True)
@@ -125,15 +116,18 @@ class BisectEvidence:
 
     def failure(self, probe: Probe) -> str | None:
         """Return why the probe has no values to compare, such as a crash or a NaN. None if it has values."""
-        result = probe.result
-        if result.status is Status.CRASHED:
-            return result.reason
-        # With `against`, the job is no longer the same as the job that its SAME_AS names.
-        if result.status is Status.FAILED and (result.against or not result.verdicts):
-            return result.reason
+        if _has_ended_in_error(probe.result):
+            return probe.result.reason
+        verdict = self._unusable_metric(probe)
+        if verdict:
+            return f"{verdict.metric} {verdict.summary}"
+        return None
+
+    def _unusable_metric(self, probe: Probe) -> MetricVerdict | None:
+        """Return the verdict on the first metric whose values cannot be compared, such as a NaN."""
         for verdict in self._standalone_failures(probe):
             if verdict.finding is not Finding.MISMATCH:
-                return f"{verdict.metric} {verdict.summary}"
+                return verdict
         return None
 
     @cached_property
@@ -143,24 +137,28 @@ class BisectEvidence:
 
     def _failure_signature(self, probe: Probe) -> Hashable:
         """Return a value that is equal for probes that failed in the same way, or None if it did not fail."""
-        failure = self.failure(probe)
-        if not failure:
+        if not self.failure(probe):
             return None
         result = probe.result
         if result.against and result.verdicts:
             return result.against
-        if self._bad_commit_fails_in_varying_words:
-            return result.status, ""  # The text cannot tell two failures apart.
-        return result.status, _error_signature(result, failure)
+        if self._bad_commit_fails_in_several_ways:
+            return result.status, None  # The error cannot tell two failures apart.
+        return result.status, self._error_signature(probe)
 
     @cached_property
-    def _bad_commit_fails_in_varying_words(self) -> bool:
-        texts = set()
-        for probe in self._probes_of(self.last):
-            failure = self.failure(probe)
-            if failure:
-                texts.add(_error_signature(probe.result, failure))
-        return len(texts) > 1
+    def _bad_commit_fails_in_several_ways(self) -> bool:
+        failed = [probe for probe in self._probes_of(self.last) if self.failure(probe)]
+        return len({self._error_signature(probe) for probe in failed}) > 1
+
+    def _error_signature(self, probe: Probe) -> Hashable:
+        """Return what two occurrences of a probe's failure have in common."""
+        result = probe.result
+        verdict = self._unusable_metric(probe)
+        if verdict and not _has_ended_in_error(result):
+            return verdict.metric, verdict.finding, bool(verdict.points)
+        exit_code = result.attempts[-1].exit_code if result.attempts else None
+        return exit_code, error_key(result)
 
     def _standalone_failures(self, probe: Probe) -> list[MetricVerdict]:
         return _find_standalone_failures(probe, self.checks, tuple(self.metrics))
@@ -314,6 +312,14 @@ class BisectEvidence:
         return f"{verdicts[0].metric} {verdicts[0].summary}"
 
 
+def _has_ended_in_error(result: Result) -> bool:
+    """Return whether a job crashed, or failed in a way that none of its own metrics shows."""
+    if result.status is Status.CRASHED:
+        return True
+    # With `against`, the job is no longer the same as the job that its SAME_AS names.
+    return result.status is Status.FAILED and bool(result.against or not result.verdicts)
+
+
 # The next two functions are cached because every round repeats their calls, and a curve can be long.
 
 
@@ -355,9 +361,3 @@ def _find_differences(
 def _as_reference(probe: Probe) -> Reference:
     name = GOOD_COMMIT if probe.index == 0 else "the commit before it"
     return Reference.of_other_commit(probe.runs[0].series, {}, probe.runs, name)
-
-
-def _error_signature(result: Result, failure: str) -> tuple[int | None, str]:
-    """Return what two occurrences of the same failure share: the exit code, and the gist of the error."""
-    exit_code = result.attempts[-1].exit_code if result.attempts else None
-    return exit_code, _VARYING_PARTS.sub("", result.error_line or failure)

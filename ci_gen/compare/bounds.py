@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ci_gen.base.errors import suggest
+from ci_gen.base.message import Message
 from ci_gen.base.scalars import counted
 from ci_gen.compare.inference import display_value
 from ci_gen.compare.levels import reduce_samples, statistic_of
 from ci_gen.compare.points import indexes_to_keep, is_within
 from ci_gen.compare.rules import Rule, can_be_negative, statistic_name
-from ci_gen.compare.verdict import Finding, MetricVerdict, Note, NoteCode, Point
+from ci_gen.compare.verdict import Finding, MetricVerdict, NoteCode, Point
 from ci_gen.compare.window import judged_keys_of, uses_statistic
 from ci_gen.compare.wording import at_key, describe_bounds, describe_statistic
 from ci_gen.metrics.series import Key, Measurements, Series, Value, is_finite
@@ -209,8 +210,9 @@ def judge_bounds(metric: str, series: Series, rule: Rule, partial: bool) -> Metr
             points=tuple(points),
         )
         if bad:
-            text = f"{counted(len(bad), 'value')} out of bounds forgiven."
-            verdict = verdict.with_notes(Note.of(NoteCode.OUT_OF_BOUNDS_FORGIVEN, text))
+            template = "{values} out of bounds forgiven."
+            note = Message.of(NoteCode.OUT_OF_BOUNDS_FORGIVEN, template, values=counted(len(bad), "value"))
+            verdict = verdict.with_notes(note)
         return verdict
 
     first_bad = keys[bad[0]]

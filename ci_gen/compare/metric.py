@@ -31,7 +31,7 @@ from ci_gen.compare.skipped_steps import (
 )
 from ci_gen.compare.stalls import check_stalls, check_stalls_by_bound
 from ci_gen.compare.tolerance import AlignedValues, judge_each_value, judge_statistic
-from ci_gen.compare.verdict import Finding, MetricVerdict, Note, NoteCode, Point
+from ci_gen.compare.verdict import Finding, MetricVerdict, Point
 from ci_gen.compare.window import (
     Extent,
     by_position,
@@ -78,8 +78,7 @@ def _judge_series(
     verdict = _judge_values(metric, expected, actual, rule, reference, partial)
     verdict = replace(verdict, unit=actual.unit or "")
     if actual.skipped_steps:
-        text = describe_skipped_steps(metric, actual.skipped_steps)
-        verdict = verdict.with_notes(Note.of(NoteCode.SKIPPED_STEPS, text))
+        verdict = verdict.with_notes(describe_skipped_steps(metric, actual.skipped_steps))
     return verdict
 
 

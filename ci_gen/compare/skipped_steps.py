@@ -11,9 +11,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ci_gen.base.message import Message
 from ci_gen.base.text import and_n_more
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.rules import Rule
+from ci_gen.compare.verdict import NoteCode
 from ci_gen.compare.window import first_step_after_warmup
 from ci_gen.metrics.series import Series
 
@@ -74,10 +76,16 @@ def differently_skipped_steps(expected: Series, actual: Series, rule: Rule, is_e
     return sorted(step for step in steps if first <= step <= last)
 
 
-def describe_skipped_steps(metric: str, steps: Sequence[int]) -> str:
+def describe_skipped_steps(metric: str, steps: Sequence[int]) -> Message:
     """Return the note that explains why the metric may be non-finite at these steps."""
     if _GRADIENT_NORM.search(metric):
         cause = "an fp16 loss scaler skips a step"
     else:
         cause = "a run starts up"
-    return f"It is not finite at step {steps[0]}{and_n_more(steps, 1)}, as happens when {cause}."
+    return Message.of(
+        NoteCode.SKIPPED_STEPS,
+        "It is not finite at step {step}{others}, as happens when {cause}.",
+        step=steps[0],
+        others=and_n_more(steps, 1),
+        cause=cause,
+    )

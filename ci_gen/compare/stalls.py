@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ci_gen.base.message import Message
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.levels import mean_time
 from ci_gen.compare.rules import MAX_TOTAL, Better, Rule, better_side
 from ci_gen.compare.tolerance import AlignedValues
-from ci_gen.compare.verdict import Finding, MetricVerdict, Note, NoteCode, Point
+from ci_gen.compare.verdict import Finding, MetricVerdict, NoteCode, Point
 
 _WORTH_A_NOTE = 1.25  # times the total time; few real pairs of runs differ by more
 
@@ -35,8 +36,8 @@ def check_stalls(values: AlignedValues, every_step: Sequence[float], verdict: Me
     ratio = actual_time / expected_time
     if actual_time <= limit:
         if actual_time > _WORTH_A_NOTE * limit / rule.max_total:
-            text = f"Some steps are slow: together they take {ratio:.3g} times as long."
-            return verdict.with_notes(Note.of(NoteCode.SLOW_STEPS, text))
+            template = "Some steps are slow: together they take {ratio:.3g} times as long."
+            return verdict.with_notes(Message.of(NoteCode.SLOW_STEPS, template, ratio=ratio))
         return verdict
 
     if rule.kind is MetricKind.TIME:
@@ -46,7 +47,7 @@ def check_stalls(values: AlignedValues, every_step: Sequence[float], verdict: Me
         overall = Point("overall", 1 / expected_time, 1 / actual_time, low=1 / limit, bad=True)
         slowest_value = min(values.actual)
     slowest_step = values.shown_key(values.actual.index(slowest_value))
-    text = f"The slowest judged step is {slowest_step}. 'max_total' in CHECKS sets the limit."
+    template = "The slowest judged step is {step}. 'max_total' in CHECKS sets the limit."
     return replace(
         verdict,
         finding=Finding.MISMATCH,
@@ -55,7 +56,7 @@ def check_stalls(values: AlignedValues, every_step: Sequence[float], verdict: Me
         bad=1,
         overall=overall,
         gain=False,
-        notes=(Note.of(NoteCode.SLOWEST_STEP, text),),
+        notes=(Message.of(NoteCode.SLOWEST_STEP, template, step=slowest_step),),
     )
 
 
@@ -88,8 +89,8 @@ def check_stalls_by_bound(every_step: Sequence[float], rule: Rule, verdict: Metr
         return verdict
     slowdown = f"take {ratio:.3g} times as long as at its bound"
     if not rule.max_total:
-        text = f"Some steps are slow: together they {slowdown}. 'max_total' in CHECKS sets a limit."
-        return verdict.with_notes(Note.of(NoteCode.SLOW_STEPS, text))
+        template = "Some steps are slow: together they {slowdown}. 'max_total' in CHECKS sets a limit."
+        return verdict.with_notes(Message.of(NoteCode.SLOW_STEPS, template, slowdown=slowdown))
     return replace(
         verdict,
         finding=Finding.MISMATCH,

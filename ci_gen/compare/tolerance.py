@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ci_gen.base.message import Message
 from ci_gen.base.scalars import counted
 from ci_gen.compare.bounds import outliers_allowed
 from ci_gen.compare.difference import Difference, Shape, difference_of
@@ -25,7 +26,7 @@ from ci_gen.compare.points import (
 )
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.rules import Better, Rule, Statistic, statistic_name
-from ci_gen.compare.verdict import Finding, MetricVerdict, Note, NoteCode, Point
+from ci_gen.compare.verdict import Finding, MetricVerdict, NoteCode, Point
 from ci_gen.compare.wording import at_key, describe_statistic, describe_tolerance, percent
 from ci_gen.metrics.series import Key, Precision
 
@@ -118,11 +119,19 @@ def judge_each_value(values: AlignedValues, partial: bool) -> MetricVerdict:
 
     if bad:
         first_bad = values.point(bad[0]).key
-        text = f"{counted(len(bad), 'outlier')} forgiven, the first{at_key(first_bad)}."
-        verdict = verdict.with_notes(Note.of(NoteCode.OUTLIERS_FORGIVEN, text))
+        note = Message.of(
+            NoteCode.OUTLIERS_FORGIVEN,
+            "{outliers} forgiven, the first{at_key}.",
+            outliers=counted(len(bad), "outlier"),
+            at_key=at_key(first_bad),
+        )
+        verdict = verdict.with_notes(note)
     if improved and values.reference.can_be_accepted:
-        text = f"Clearly better at {len(improved):,} of {counted(count, noun)}. {_STALE_GOLDEN_HINT}"
-        verdict = replace(verdict, gain=True).with_notes(Note.of(NoteCode.CLEARLY_BETTER, text))
+        template = "Clearly better at {better:,} of {compared}. " + _STALE_GOLDEN_HINT
+        note = Message.of(
+            NoteCode.CLEARLY_BETTER, template, better=len(improved), compared=counted(count, noun)
+        )
+        verdict = replace(verdict, gain=True).with_notes(note)
     if partial or not allowed:
         return verdict
     return _check_steady_shift(values, allowed, verdict)
@@ -294,8 +303,9 @@ def judge_statistic(values: AlignedValues) -> MetricVerdict:
     verdict = replace(values.passing_verdict(points, summary), overall=overall)
 
     if count < _ENOUGH_SAMPLES and rule.statistic is not Statistic.LAST and not rule.last:
-        text = f"Only {counted(count, 'sample')} after warm-up: too few for a steady {name}."
-        verdict = verdict.with_notes(Note.of(NoteCode.FEW_SAMPLES, text))
+        template = "Only {samples} after warm-up: too few for a steady {statistic}."
+        note = Message.of(NoteCode.FEW_SAMPLES, template, samples=counted(count, "sample"), statistic=name)
+        verdict = verdict.with_notes(note)
     if _improvement(expected, actual, rule) > allowed and values.reference.can_be_accepted:
         verdict = replace(verdict, gain=True).with_notes(f"Clearly better. {_STALE_GOLDEN_HINT}")
     if overall.bad:

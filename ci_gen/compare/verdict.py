@@ -43,7 +43,7 @@ class Finding(enum.Enum):
 
 
 class NoteCode(enum.Enum):
-    """What a note says, apart from its figures, which differ from one repeat to the next."""
+    """The notes whose figures differ from one repeat to the next. Only the first repeat's is kept."""
 
     OUTLIERS_FORGIVEN = enum.auto()
     OUT_OF_BOUNDS_FORGIVEN = enum.auto()
@@ -52,22 +52,6 @@ class NoteCode(enum.Enum):
     SLOW_STEPS = enum.auto()
     SLOWEST_STEP = enum.auto()
     SKIPPED_STEPS = enum.auto()
-
-
-class Note(str):
-    """The text of a note, with a code by which the same note of another repeat is recognized.
-
-    It is a string because result.json stores notes as text.
-    """
-
-    code: NoteCode
-
-    @classmethod
-    def of(cls, code: NoteCode, text: str) -> Note:
-        """Return a note with this code and text."""
-        note = cls(text)
-        note.code = code
-        return note
 
 
 @dataclass(frozen=True)

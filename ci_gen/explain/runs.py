@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ci_gen.results.error_key import ErrorKey, error_key
 from ci_gen.base.errors import CiGenError, Interrupted, Problem, ServiceError
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.explain.trace import Program, read_programs
@@ -64,6 +65,13 @@ class TracedRun:
         if self.was_stopped or self.result.status is Status.PASSED:
             return None
         return self.result.reason
+
+    @property
+    def error(self) -> ErrorKey | None:
+        """A value that is equal for runs with the same `failure`, or None if this one has none."""
+        if self.failure is None:
+            return None
+        return error_key(self.result)
 
     @property
     def has_crashed(self) -> bool:

@@ -208,4 +208,4 @@ def _shows_same_difference(explanation: Explanation, trial: TracedRun) -> bool:
         if explanation.has_become_noisy:
             return observed.value is not None
         return observed.value == explanation.value
-    return trial.failure == explanation.bad.failure
+    return trial.error == explanation.bad.error

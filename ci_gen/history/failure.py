@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
 from typing import NamedTuple
 
 from ci_gen.base.text import short_hash
 from ci_gen.compare.verdict import MetricVerdict
+from ci_gen.results.error_key import error_key
 from ci_gen.results.result import Result
 
-# Folders, addresses, ids and numbers differ between two crashes of one kind.
-_VARYING_TEXT = re.compile(r"\S*/|0x\w+|\b[0-9a-f][0-9a-f-]{7,}\b|[0-9]+")
 _MAX_SIZE_RATIO = 1.5  # between two failures that count as the same
 
 
@@ -29,7 +27,7 @@ class Failure(NamedTuple):
             for metric in verdict.failures:
                 failed_metrics.setdefault(metric.metric, metric)
         if not failed_metrics:
-            return cls(short_hash(_VARYING_TEXT.sub("", result.error_line or result.reason)), 0.0)
+            return cls(short_hash(repr(tuple(error_key(result)))), 0.0)
 
         parts = []
         changes = []

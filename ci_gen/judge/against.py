@@ -141,6 +141,6 @@ def as_failure_of(name: str, judgement: Judgement) -> Judgement:
     detail = f"{name}: {attempt.detail or attempt.cause.words}"
     return replace(
         judgement,
-        attempt=replace(attempt, detail=detail),
+        attempt=replace(attempt, detail=detail, in_reference=True),
         score=replace(judgement.score, verdicts=(), complete=(), can_be_intended=False),
     )

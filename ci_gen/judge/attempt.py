@@ -21,7 +21,7 @@ from ci_gen.judge.script_comparison import read_script_failure, score_as_rejecte
 from ci_gen.plan.case import TestType
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.result import Attempt, Cause
+from ci_gen.results.result import Attempt, Cause, Symptom
 
 logger = logging.getLogger(__name__)
 
@@ -137,7 +137,8 @@ class Judge:
         """Judge the values that an earlier job measured, all of whose runs ended well."""
         score = self._score(repeats)
         claim = strongest([_ENDED_WELL, *self._number_claims(score, _ENDED_WELL, continues=False)])
-        return Judgement(Attempt(0, claim.cause, claim.detail), score, repeats=repeats)
+        attempt = Attempt(0, claim.cause, claim.detail, symptom=claim.symptom, failed_part=claim.failed_part)
+        return Judgement(attempt, score, repeats=repeats)
 
     def __call__(self, attempt: Attempt, folder: JobFolder, earlier: Judgement | None) -> Judgement:
         """Judge an attempt that has ended. `earlier` is the judgement of the job's previous attempt."""
@@ -227,7 +228,7 @@ class Judge:
         is_hang = claim.cause.is_cluster_fault and ending.diagnosis is not None and ending.diagnosis.is_hang
         if is_hang and earlier.has_hung and not continues:
             detail = f"it timed out in a collective again, so its code is the likely cause: {claim.detail}"
-            claim = Claim(Rank.CRASH, Cause.HANG, detail)
+            claim = replace(claim, rank=Rank.CRASH, cause=Cause.HANG, detail=detail, suspects=())
 
         crash = None
         error_line = ""
@@ -240,6 +241,8 @@ class Judge:
             attempt,
             cause=claim.cause,
             detail=claim.detail,
+            symptom=claim.symptom,
+            failed_part=claim.failed_part,
             suspect_nodes=claim.suspects,
             is_hang=is_hang,
             error_line=error_line,
@@ -273,16 +276,16 @@ class Judge:
         """Yield what the numbers claim as the cause. `continues` is for a release test with steps left."""
         if score.failure:
             rank = Rank.WRONG_RUN if score.is_conclusive or continues else Rank.WRONG_PART
-            yield Claim(rank, score.failure, score.reason)
+            yield Claim(rank, score.failure, score.reason, Symptom.NUMBERS, score.failed_metric)
         elif self.is_reference:
             divergence = find_divergence(score.complete, self.spec.case.checks)
             if divergence:
-                yield Claim(Rank.WRONG_RUN, Cause.WRONG_NUMBERS, divergence)
+                yield Claim(Rank.WRONG_RUN, Cause.WRONG_NUMBERS, divergence, Symptom.NUMBERS)
 
         has_finished = ending.rank is Rank.FINISHED and not continues
         lacks_golden = self.reference.can_be_accepted and not self.reference.exists
         if has_finished and lacks_golden and self.spec.case.needs_golden:
-            yield Claim(Rank.NO_GOLDEN, Cause.MISSING_GOLDEN, NO_GOLDEN_REASON)
+            yield Claim(Rank.NO_GOLDEN, Cause.MISSING_GOLDEN, NO_GOLDEN_REASON, Symptom.NUMBERS)
 
     def _busy_gpu_claim(self, output: Path) -> Claim | None:
         """Blame the node for a lack of memory, if much of a GPU's was taken before the job began."""
@@ -290,7 +293,7 @@ class Judge:
         if not amount:
             return None
         detail = f"another process held {amount} of a GPU before the job began, which then ran out of memory"
-        return Claim(Rank.CLUSTER_FAULT, Cause.WRONG_HARDWARE, detail)
+        return Claim(Rank.CLUSTER_FAULT, Cause.WRONG_HARDWARE, detail, Symptom.BUSY_GPU)
 
     def _has_unconfirmed_timing(self, score: Score) -> bool:
         """Return whether only a timing failed, and this job should run again before that counts."""

@@ -9,7 +9,7 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ci_gen.results.result import Cause
+from ci_gen.results.result import Cause, Symptom
 
 
 class Rank(enum.IntEnum):
@@ -35,6 +35,8 @@ class Claim:
     rank: Rank
     cause: Cause
     detail: str = ""
+    symptom: Symptom | None = None
+    failed_part: str = ""
     suspects: tuple[str, ...] = ()  # the nodes that may be to blame
 
 

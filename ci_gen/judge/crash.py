@@ -17,7 +17,7 @@ from ci_gen.plan.case import ExpectedFailure
 from ci_gen.plan.schedule import Action, Schedule
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.folder import JobFolder
-from ci_gen.results.result import Attempt, Cause
+from ci_gen.results.result import Attempt, Cause, Symptom
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +61,8 @@ class AttemptEnding:
         line = None
         if run and run.hidden_error:
             line = run.hidden_error
+        elif run and run.run_script_message():
+            line = run.run_script_message()
         elif self.diagnosis:
             line = self.diagnosis.line
         elif run and run.first_failed_log:
@@ -100,7 +102,7 @@ def read_ending(
     else:
         claims = _failed_run_claims(reported, diagnosis, failed_run, spec.schedule)
     if attempt.cause is Cause.STOPPED:
-        claims.append(Claim(Rank.STOPPED, Cause.WRONG_NUMBERS, attempt.detail))
+        claims.append(Claim(Rank.STOPPED, Cause.WRONG_NUMBERS, attempt.detail, Symptom.NUMBERS))
 
     if spec.case.expected_failure:
         for status in statuses:
@@ -165,15 +167,15 @@ def scheduler_claim(attempt: Attempt, diagnosis: Diagnosis | None) -> Claim:
         detail = diagnosis.line
         suspects = _suspect_nodes(diagnosis, attempt.nodes)
 
+    if cause is Cause.COMPLETED:
+        return Claim(Rank.FINISHED, cause, detail, suspects=suspects)
     if cause.is_cluster_fault:
         rank = Rank.CLUSTER_FAULT
     elif cause is Cause.CANCELLED:
         rank = Rank.CANCELLED
-    elif cause is Cause.COMPLETED:
-        rank = Rank.FINISHED
     else:
         rank = Rank.CRASH
-    return Claim(rank, cause, detail, suspects)
+    return Claim(rank, cause, detail, Symptom.REPORTED, suspects=suspects)
 
 
 def _suspect_nodes(diagnosis: Diagnosis, nodes: tuple[str, ...]) -> tuple[str, ...]:
@@ -189,35 +191,37 @@ def _failed_run_claims(
     reported: Claim, diagnosis: Diagnosis | None, failed_run: RunStatus, schedule: Schedule
 ) -> list[Claim]:
     """Return the scheduler's claim with what the exit codes add, and a further claim if a check failed."""
+    phase = failed_run.run.phase
     if reported.cause in _ENDED_BY_ITSELF:
-        detail = _explain_failed_run(failed_run, reported.detail, diagnosis, schedule)
-        claim = Claim(Rank.CRASH, Cause.APPLICATION_ERROR, detail)
+        symptom, detail = _explain_failed_run(failed_run, reported.detail, diagnosis, schedule)
+        claim = Claim(Rank.CRASH, Cause.APPLICATION_ERROR, detail, symptom, phase.name)
     else:
         detail = reported.detail or reported.cause.words
+        claim = replace(reported, detail=detail)
         if failed_run.has_begun:
             detail += f" (in {_name_run(failed_run, schedule)})"
-        claim = replace(reported, detail=detail)
+            claim = replace(reported, detail=detail, failed_part=phase.name)
 
-    phase = failed_run.run.phase
     is_check = (phase.is_gate and not failed_run.unstarted_tasks) or phase.action is Action.HARDWARE
     if is_check and failed_run.has_begun and claim.rank is Rank.CRASH:
         cause = Cause.FAILED_GATE if phase.is_gate else Cause.WRONG_HARDWARE
-        return [claim, Claim(Rank.FAILED_CHECK, cause, detail)]
+        return [claim, replace(claim, rank=Rank.FAILED_CHECK, cause=cause, suspects=())]
     return [claim]
 
 
 def _explain_failed_run(
     status: RunStatus, scheduler_detail: str, diagnosis: Diagnosis | None, schedule: Schedule
-) -> str:
-    """Return one line on why a run did not finish, when the scheduler did not end it."""
+) -> tuple[Symptom, str]:
+    """Return what shows that a run failed by itself, as a symptom and as one line."""
     name = _name_run(status, schedule)
     has_several_tasks = len(status.exit_codes) > 1
     if status.hidden_error:
-        return _error_with_context(status.hidden_error, f"{name} crashed, though its command exited with 0")
+        context = f"{name} crashed, though its command exited with 0"
+        return Symptom.HIDDEN_ERROR, _error_with_context(status.hidden_error, context)
 
     message = status.run_script_message()
     if message:
-        return f"{name}: {message}"
+        return Symptom.EXIT_CODE, f"{name}: {message}"
 
     if status.failed_tasks:
         task = status.failed_tasks[0]
@@ -225,11 +229,11 @@ def _explain_failed_run(
         if has_several_tasks:
             context += f" in task {task}"
         if diagnosis:
-            return _error_with_context(diagnosis.line, context)
-        return _error_with_context(_last_error_message(status.logs[task]), context)
+            return Symptom.EXIT_CODE, _error_with_context(diagnosis.line, context)
+        return Symptom.EXIT_CODE, _error_with_context(_last_error_message(status.logs[task]), context)
 
     if status.unstarted_tasks:
-        return f"{name} ended before its command began"
+        return Symptom.NOT_STARTED, f"{name} ended before its command began"
 
     if status.run == schedule.runs[0] and not status.has_begun:
         explanation = "the run script stopped before its first step"
@@ -238,8 +242,8 @@ def _explain_failed_run(
     else:
         explanation = f"{name} left no exit code"
     if scheduler_detail:
-        return f"{explanation}: {scheduler_detail}"
-    return explanation
+        explanation += f": {scheduler_detail}"
+    return Symptom.NO_EXIT_CODE, explanation
 
 
 def _error_with_context(error_line: str | None, context: str) -> str:
@@ -266,9 +270,12 @@ def _check_expected_failure(status: RunStatus, expected: ExpectedFailure, schedu
     if not status.run.phase.may_fail or not status.is_finished:
         return None
     name = _name_run(status, schedule)
+    part = status.run.phase.name
     if not status.failed_tasks:
         reason = f"{name} succeeded, but the test expects it to fail"
-        return Claim(Rank.UNEXPECTED_ENDING, Cause.UNEXPECTED_SUCCESS, reason)
+        return Claim(
+            Rank.UNEXPECTED_ENDING, Cause.UNEXPECTED_SUCCESS, reason, Symptom.UNEXPECTED_ENDING, part
+        )
 
     code = status.exit_codes[status.failed_tasks[0]]
     if status.unstarted_tasks:
@@ -279,7 +286,7 @@ def _check_expected_failure(status: RunStatus, expected: ExpectedFailure, schedu
         reason = f"{name} failed with code {code}, but its log does not match '{expected.log}'"
     else:
         return None
-    return Claim(Rank.UNEXPECTED_ENDING, Cause.APPLICATION_ERROR, reason)
+    return Claim(Rank.UNEXPECTED_ENDING, Cause.APPLICATION_ERROR, reason, Symptom.UNEXPECTED_ENDING, part)
 
 
 def _name_run(status: RunStatus, schedule: Schedule) -> str:

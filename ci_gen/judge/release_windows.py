@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from ci_gen.judge.causes import Claim, Rank
 from ci_gen.judge.output import Measured, Repeat
 from ci_gen.metrics.series import Measurements, join
-from ci_gen.results.result import Cause
+from ci_gen.results.result import Cause, Symptom
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ def add_window(
         unreadable = repeats[0].full.unreadable
     if before.left_checkpoint and first_step is not None and first_step == before.joined.first_step:
         detail = f"window {number} began again at step {first_step}, not at the checkpoint"
-        return WindowOutcome(Claim(Rank.NO_PROGRESS, Cause.NO_PROGRESS, detail), (), ReleaseProgress())
+        claim = Claim(Rank.NO_PROGRESS, Cause.NO_PROGRESS, detail, Symptom.BEGAN_AGAIN)
+        return WindowOutcome(claim, (), ReleaseProgress())
 
     new_values = [repeat.full.values for repeat in repeats]
     joined = join([before.joined, *new_values])
@@ -71,5 +72,7 @@ def add_window(
         )
     if has_ended_normally:
         detail = f"window {number} got no further than step {reached_step} of {target_step}"
-        return replace(outcome, ending=Claim(Rank.NO_PROGRESS, Cause.NO_PROGRESS, detail))
+        return replace(
+            outcome, ending=Claim(Rank.NO_PROGRESS, Cause.NO_PROGRESS, detail, Symptom.GOT_NO_FURTHER)
+        )
     return outcome  # A fault of the cluster explains why it got no further.

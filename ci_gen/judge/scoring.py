@@ -6,14 +6,16 @@ with the first. Timings are judged once, over all repeats.
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from ci_gen.base.message import Message
 from ci_gen.compare.bounds import missing_metric_verdict, unjudged_verdict
 from ci_gen.compare.reference import Reference
 from ci_gen.compare.resume import compare_resumed
 from ci_gen.compare.runs import compare, compare_repeats, judge_alone, with_bounds_only_note
-from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Note, NoteCode, Verdict
+from ci_gen.compare.verdict import Against, Finding, MetricVerdict, Verdict
 from ci_gen.judge.confirmation import is_failed_timing
 from ci_gen.judge.other_runs import compare_all_repeats, rules_for_one_repeat
 from ci_gen.judge.output import Measured, Repeat
@@ -38,6 +40,14 @@ class Score:
     complete: tuple[Measurements, ...] = ()  # the complete runs, which are the candidates for a golden
     can_be_intended: bool = False  # accepting a new golden would fix the failure
     notes: tuple[str, ...] = ()
+
+    @property
+    def failed_metric(self) -> str:
+        """The name of the worst metric in the first verdict that failed, or an empty string."""
+        for verdict in self.verdicts:
+            if verdict.failures:
+                return verdict.worst_failure.metric
+        return ""
 
     @property
     def gains(self) -> list[str]:
@@ -432,14 +442,14 @@ def _unreadable_verdict(run: Measured, number: int, against: Against) -> Verdict
 
 def _without_repeated_notes(verdicts: Sequence[Verdict]) -> tuple[Verdict, ...]:
     """Keep only the first of the notes that repeats give for one metric with different figures."""
-    seen: set[tuple[str, NoteCode]] = set()
+    seen: set[tuple[str, enum.Enum]] = set()
     cleaned = []
     for verdict in verdicts:
         metrics = []
         for metric in verdict.metrics:
             notes = []
             for note in metric.notes:
-                if isinstance(note, Note):
+                if isinstance(note, Message):
                     if (metric.metric, note.code) in seen:
                         continue
                     seen.add((metric.metric, note.code))

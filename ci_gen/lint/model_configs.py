@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from ci_gen.base.errors import InputError, Problem
+from ci_gen.base.errors import InputError, Problem, ProblemCode
+from ci_gen.base.message import Message
 from ci_gen.base.yamlfile import key_of, position_of
 from ci_gen.lint.codes import LintCode, LintFinding, as_findings
 from ci_gen.plan.case_loader import CaseLoader
@@ -27,18 +28,21 @@ def model_config_findings(path: Path, cases: CaseLoader, read_by_script: bool) -
 
 
 def _conflicting_key_findings(model_config: ModelConfig) -> Iterator[LintFinding]:
-    """Yield one finding for all keys that the file gives twice with different values."""
-    conflicts = [key for key in model_config.repeated if key.first_value != key.value]
-    if not conflicts:
-        return
-    descriptions = []
-    for key in conflicts:
-        first = f"{_describe_value(key.first_value)} on line {key.first.line}"
-        second = f"{_describe_value(key.value)} on line {key.again.line}"
-        descriptions.append(f"'{key.again}' is {first} but {second}")
-    message = "; ".join(descriptions)
-    problem = Problem(message, "The last one counts. Remove one.", position_of(conflicts[0].again))
-    yield LintFinding(LintCode.CONFLICTING_KEY, problem)
+    """Yield a finding for each key that the file gives twice with different values."""
+    for key in model_config.repeated:
+        if key.first_value == key.value:
+            continue
+        message = Message.of(
+            ProblemCode.CONFLICTING_KEY,
+            "'{key}' is {first_value} on line {first.line} but {value} on line {again.line}",
+            key=key.again,
+            first_value=_describe_value(key.first_value),
+            first=position_of(key.first),
+            value=_describe_value(key.value),
+            again=position_of(key.again),
+        )
+        problem = Problem(message, "The last one counts. Remove one.", position_of(key.again))
+        yield LintFinding(LintCode.CONFLICTING_KEY, problem)
 
 
 def _describe_value(value: object) -> str:

@@ -12,6 +12,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ci_gen.base.errors import ProblemCode
+from ci_gen.base.message import Message
 from ci_gen.base.text import list_some
 from ci_gen.metrics.logged import PHASE_OF_LINE, Ambiguous, Logged, RowContext, differing_tags
 from ci_gen.metrics.ranks import differ, merge_ranks
@@ -184,11 +186,15 @@ def _mixed_rows_error(name: str, step: int, tag: str, tag_values: list[str]) -> 
     # The values are distinct, so at most one is empty.
     example = tag_values[0] or tag_values[1]
     shown_values = [value or "none" for value in tag_values]
-    return Ambiguous(
-        f"{conflict}, from rows that differ in '{tag}' ({list_some(shown_values, 4)})",
-        f"To judge one sort, add 'METRIC_SOURCE: {{where: {{{tag}: {example}}}}}'. "
-        f"To judge each, add 'METRIC_SOURCE: {{label: {tag}}}' and name it as in '{example}/{name}'.",
+    hint = Message.of(
+        ProblemCode.MIXED_ROWS,
+        "To judge one sort, add 'METRIC_SOURCE: {{where: {{{tag}: {example}}}}}'. "
+        "To judge each, add 'METRIC_SOURCE: {{label: {tag}}}' and name it as in '{example}/{metric}'.",
+        tag=tag,
+        example=example,
+        metric=name,
     )
+    return Ambiguous(f"{conflict}, from rows that differ in '{tag}' ({list_some(shown_values, 4)})", hint)
 
 
 class _ReplacedStep(NamedTuple):

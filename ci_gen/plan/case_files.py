@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ci_gen.base.errors import Problem, closest, shown
+from ci_gen.base.errors import Position, Problem, ProblemCode, closest
+from ci_gen.base.message import Message
 from ci_gen.base.text import matches
 from ci_gen.base.yamlfile import position_of
 from ci_gen.clusters.settings import Cluster
@@ -63,7 +64,8 @@ def missing_model_config_problem(job: Job, config: Config) -> Problem:
     if nearest and nearest != job.test_case:
         hint = f"Did you mean '{nearest}'? {hint}"
     expected = config.test_cases[0] / job.model / job.test_case / MODEL_CONFIG_NAMES[0]
-    return Problem(f"there is no {shown(expected)}", hint, position_of(job.test_case))
+    message = Message.of(ProblemCode.NO_MODEL_CONFIG, "there is no {file}", file=Position.of(expected))
+    return Problem(message, hint, position_of(job.test_case))
 
 
 def golden_name(job: Job, *, of_platform: bool, of_variant: bool = True) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.base.errors import InputError, Position, Problem, bad_input, first_problems, suggest
+from ci_gen.base.errors import InputError, Position, Problem, ProblemCode, bad_input, first_problems, suggest
+from ci_gen.base.message import Message
 from ci_gen.base.scalars import is_true, parse_duration
 from ci_gen.base.yamlfile import position_of
 from ci_gen.plan.config import Config, load_config
@@ -30,22 +31,6 @@ class Project:
     blocks: tuple[Block, ...]
     images: Mapping[str, str]  # by the name of their build recipe
     warnings: tuple[Problem, ...]
-
-
-@dataclass(frozen=True, kw_only=True)
-class ProblemCitingPlace(Problem):
-    """A problem whose message ends with a file or a folder.
-
-    That place is also kept as data, so that one in a temporary copy of a commit can be named differently.
-    """
-
-    lead: str  # the message up to the place
-    cited: Position
-
-    @classmethod
-    def of(cls, lead: str, cited: Position, hint: str, position: Position | None) -> ProblemCitingPlace:
-        """Return the problem whose message is `lead`, followed by `cited`."""
-        return cls(f"{lead} {cited}", hint, position, lead=lead, cited=cited)
 
 
 def load_project(start: Path) -> Project:
@@ -95,13 +80,13 @@ def recipe_files(config: Config) -> list[Path]:
     """Return the YAML files in each recipes folder and in local_recipes/ beside it, except templates."""
     for folder in config.recipes:
         if not folder.is_dir():
-            problem = ProblemCitingPlace.of(
-                "there is no recipes folder",
-                Position.of(folder),
-                "Run 'ci-gen init' to start a project, or set 'recipes' in ci-gen.yaml.",
-                position_of(config.document.get("recipes")),
+            message = Message.of(
+                ProblemCode.NO_RECIPES_FOLDER,
+                "there is no recipes folder {folder}",
+                folder=Position.of(folder),
             )
-            raise InputError(problem)
+            hint = "Run 'ci-gen init' to start a project, or set 'recipes' in ci-gen.yaml."
+            raise bad_input(message, hint, position_of(config.document.get("recipes")))
 
     local_folders = [folder.parent / "local_recipes" for folder in config.recipes]
     templates = set(config.templates.files.values())
@@ -158,12 +143,14 @@ def _expand_into(jobs: list[Job], blocks: Sequence[Block], config: Config) -> It
 
 
 def _duplicate_problem(job: Job, earlier: Job) -> Problem:
-    return ProblemCitingPlace.of(
-        f"{job.id} is in scope '{job.scope}' twice: here and at",
-        earlier.source,
-        "Remove one of the rows, or tell them apart with 'tag'.",
-        job.source,
+    message = Message.of(
+        ProblemCode.DUPLICATE_ROW,
+        "{id} is in scope '{scope}' twice: here and at {earlier}",
+        id=job.id,
+        scope=job.scope,
+        earlier=earlier.source,
     )
+    return Problem(message, "Remove one of the rows, or tell them apart with 'tag'.", job.source)
 
 
 def _expand_block(block: Block, config: Config) -> Iterator[Job]:

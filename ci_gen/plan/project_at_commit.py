@@ -23,7 +23,7 @@ from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config, config_file_in, read_config
 from ci_gen.plan.layers import YAML_SUFFIXES
 from ci_gen.plan.private_copy import CodePaths
-from ci_gen.plan.project import ProblemCitingPlace, Project, read_project
+from ci_gen.plan.project import Project, read_project
 from ci_gen.plan.shared_changes import changed_files, changed_requirements
 
 logger = logging.getLogger(__name__)
@@ -134,7 +134,8 @@ def project_at(
                 project = read_project(config, problems_in_copy)
             except InputError as error:
                 problems_in_copy += error.problems
-        problems += [_problem_at_commit(problem, copy, commit) for problem in problems_in_copy]
+        for problem in problems_in_copy:
+            problems.append(problem.with_places(lambda place: _position_at_commit(place, copy, commit)))
         yield project
 
 
@@ -151,17 +152,6 @@ def _read_old_config(old_root: Path, today: Config, problems: list[Problem]) -> 
             return config
     logger.debug("the commit has no usable ci-gen.yaml; reading its recipes with today's")
     return read_config(old_root, today.file)
-
-
-def _problem_at_commit(problem: Problem, copy: Path, commit: str) -> Problem:
-    """Return the problem with its places in the temporary copy named as COMMIT:PATH."""
-    message = problem.message
-    if isinstance(problem, ProblemCitingPlace):
-        message = f"{problem.lead} {_position_at_commit(problem.cited, copy, commit)}"
-    position = None
-    if problem.position:
-        position = _position_at_commit(problem.position, copy, commit)
-    return Problem(message, problem.hint, position)
 
 
 def _position_at_commit(position: Position, copy: Path, commit: str) -> Position:

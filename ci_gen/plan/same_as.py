@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 
-from ci_gen.base.errors import InputError, bad_input, suggest
+from ci_gen.base.errors import InputError, ProblemCode, bad_input, suggest
+from ci_gen.base.message import Message
 from ci_gen.base.yamlfile import Map, position_of
 from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config
@@ -63,7 +64,13 @@ def _find_reference(job: Job, axes: Map, project: Project, cases: CaseLoader) ->
     for other in others:
         has_same_size = (other.tasks, other.nodes, other.gpus) == (first.tasks, first.nodes, first.gpus)
         if not has_same_size or other.recipe is not first.recipe:
-            message = f"SAME_AS fits rows of {first.id} that differ: at {first.source} and at {other.source}"
+            message = Message.of(
+                ProblemCode.UNCLEAR_SAME_AS,
+                "SAME_AS fits rows of {id} that differ: at {first} and at {other}",
+                id=first.id,
+                first=first.source,
+                other=other.source,
+            )
             raise _same_as_error(axes, message, f"Give it a row in scope '{job.scope}'.")
     return first
 

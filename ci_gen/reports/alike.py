@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,9 +13,9 @@ from ci_gen.compare.verdict import MetricVerdict, Point
 from ci_gen.reports import job_text
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.outcome import Outcome, is_red
+from ci_gen.results.error_key import ErrorKey, error_key
 from ci_gen.results.result import Cause, Result
 
-_NUMBER_OR_ADDRESS = re.compile(r"0x\w+|\d+(\.\d+)?")
 _CAUSES_THAT_SAY_ALL = (Cause.OUT_OF_MEMORY, Cause.TIME_LIMIT, Cause.HANG, Cause.NO_PROGRESS)
 _MAX_CHANCE = 0.02  # how often failures that fall at random may be blamed on a setting
 _MAX_EXCEPTIONS = 0.25  # passing jobs that may have the setting too, for each failing job
@@ -47,14 +46,11 @@ def _metric_failure_kind(verdict: MetricVerdict) -> Hashable:
     return verdict.finding, verdict.rule, statistic, went_up, bool(verdict.points)
 
 
-def _error_kind(result: Result) -> str | None:
+def _error_kind(result: Result) -> ErrorKey | None:
     """Return what tells one crash or fault from another with the same cause."""
     if result.cause and (result.cause.is_cluster_fault or result.cause in _CAUSES_THAT_SAY_ALL):
         return None
-    if result.error_line:
-        # Ranks, sizes and addresses in the trainer's error differ from one crash to the next.
-        return _NUMBER_OR_ADDRESS.sub("0", result.error_line)
-    return result.reason
+    return error_key(result)
 
 
 def failed_like(job_id: str, results: Sequence[Result]) -> list[Result]:
@@ -125,15 +121,34 @@ class _Trait(NamedTuple):
     is_present: bool
 
 
-def shared_setting(failing: Sequence[Result], passing: Sequence[Result]) -> str:
-    """Name a setting that the failing jobs have and the passing ones lack, unless chance could explain it.
+@dataclass(frozen=True)
+class SharedSetting:
+    """Settings that all failing jobs have and almost none of the passing ones, or the other way round."""
 
-    Returns words such as "all 5 have `--tp 2`; none of the 9 that pass", or an empty string.
-    """
+    settings: tuple[str, ...]  # such as "--tp 2"; they always occur together
+    is_present: bool  # False if the failing jobs are those that lack them
+    failing: int
+    passing: int
+    exceptions: int  # passing jobs that are like the failing ones in this
+
+    def describe(self, as_code: Callable[[str], str] = "`{}`".format) -> str:
+        """Return words such as "all 5 have `--tp 2`; none of the 9 that pass". `as_code` marks a setting."""
+        verb = "have" if self.is_present else "lack"
+        settings = list_some(map(as_code, self.settings), 3)
+        exceptions = self.exceptions or "none"
+        return f"all {self.failing:,} {verb} {settings}; {exceptions} of the {self.passing:,} that pass"
+
+    def sentence(self, as_code: Callable[[str], str] = "`{}`".format) -> str:
+        """Return the description as a sentence about the failures of several groups."""
+        return f"Of the jobs that failed or crashed, {self.describe(as_code)}."
+
+
+def shared_setting(failing: Sequence[Result], passing: Sequence[Result]) -> SharedSetting | None:
+    """Return a setting that the failing jobs have and the passing ones lack, unless chance may explain it."""
     passing = [result for result in passing if result.settings]
     failing_tests = len({_test_of(result) for result in failing})
     if failing_tests < 2 or not passing or not all(result.settings for result in failing):
-        return ""
+        return None
 
     # Jobs are known by their index in this list, so the failing ones have the first indexes.
     jobs = [*failing, *passing]
@@ -141,18 +156,19 @@ def shared_setting(failing: Sequence[Result], passing: Sequence[Result]) -> str:
     chance_of = _chances(jobs, list(traits_of), failing_tests)
     fitting = [holders for holders in chance_of if holders.issuperset(range(len(failing)))]
     if not fitting:
-        return ""
+        return None
 
     best = min(fitting, key=lambda holders: chance_of[holders])
     exceptions = len(best) - len(failing)
     if exceptions > _MAX_EXCEPTIONS * len(failing):
-        return ""
+        return None
     # Every setting that could have fitted as well has had its chance to, so the chances add up.
     total_chance = sum(chance for chance in chance_of.values() if chance <= chance_of[best])
     if total_chance > _MAX_CHANCE:
-        return ""
-    setting = _describe_traits(traits_of[best])
-    return f"all {len(failing):,} {setting}; {exceptions or 'none'} of the {len(passing):,} that pass"
+        return None
+    traits = traits_of[best]
+    is_present = any(trait.is_present for trait in traits)
+    return SharedSetting(_settings_of(traits), is_present, len(failing), len(passing), exceptions)
 
 
 def _traits_by_holders(jobs: Sequence[Result]) -> dict[frozenset[int], list[_Trait]]:
@@ -194,15 +210,14 @@ def _test_of(result: Result) -> str:
     return result.id.replace(suffix, "", 1)
 
 
-def _describe_traits(traits: Sequence[_Trait]) -> str:
-    """Return words such as "have `--tp 2`" or "lack `--fused`" for traits that always occur together."""
+def _settings_of(traits: Sequence[_Trait]) -> tuple[str, ...]:
+    """Return the settings that the traits say are present or, if there are none, those that are absent."""
     value_of: dict[str, str | None] = {}
     for trait in traits:
         if trait.is_present and (trait.value is not None or trait.name not in value_of):
             value_of[trait.name] = trait.value
     if not value_of:
-        names = [f"`{one_line(trait.name)}`" for trait in traits]
-        return f"lack {list_some(names, 3)}"
+        return tuple(one_line(trait.name) for trait in traits)
 
     settings = []
     for name, value in value_of.items():
@@ -211,5 +226,5 @@ def _describe_traits(traits: Sequence[_Trait]) -> str:
             setting = f"{name} {value}"
         elif value:
             setting = f"{name}={value}"
-        settings.append(f"`{one_line(setting)}`")
-    return f"have {list_some(settings, 3)}"
+        settings.append(one_line(setting))
+    return tuple(settings)

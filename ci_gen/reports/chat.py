@@ -31,9 +31,12 @@ def render(report: Report) -> str:
     lines.append(" · ".join(facts))
 
     summary = report.summary
-    shared = [f"{group.title}: {group.shared_setting}" for group in summary.groups if group.shared_setting]
+    shared = []
     if summary.shared_setting:
-        shared.insert(0, summary.shared_setting)
+        shared.append(summary.shared_setting.sentence())
+    for group in summary.groups:
+        if group.shared_setting:
+            shared.append(f"{group.title}: {group.shared_setting.describe()}")
     for sentence in shared[:_MAX_SHARED_SETTINGS]:
         lines.append(_escape(without_mentions(shortened(sentence, 250))))
     return "\n".join(lines + _failure_list(summary.groups))

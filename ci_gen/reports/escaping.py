@@ -7,7 +7,7 @@ Durations and GPU time get a unit that suits their size.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from ci_gen.base.scalars import format_duration
@@ -88,20 +88,6 @@ def without_mentions(text: str) -> str:
 def escape_markdown(text: str) -> str:
     """Return the text as one line of Markdown that shows it literally, with no mentions or links."""
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", without_mentions(text))
-
-
-def render_backticks(sentence: str, plain: Callable[[str], str], as_code: Callable[[str], str]) -> str:
-    """Render one of ci-gen's own sentences: names between backticks by `as_code`, and the rest by `plain`."""
-    rendered = []
-    for index, part in enumerate(sentence.split("`")):
-        is_between_backticks = index % 2 == 1
-        if is_between_backticks:
-            rendered.append(as_code(part))
-        else:
-            # The dots keep `plain` from stripping the spaces at the part's ends.
-            padded = plain(f".{part}.")
-            rendered.append(padded[1:-1])
-    return "".join(rendered)
 
 
 def markdown_code_span(text: str) -> str:

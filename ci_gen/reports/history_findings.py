@@ -32,13 +32,21 @@ class HistoryAlert:
 
     label: str  # such as "slower" or "flaky"
     title: str
-    lines: Sequence[str] = ()
+    details: Sequence[str] = ()
     commands: Sequence[tuple[str, str]] = ()  # each is a label and a command
     ids: Sequence[str] = ()
     pipeline: RecordedPipeline | None = None  # where it began
     needs_attention: bool = True
     # What the page links to. For failing jobs, it is the first red run of each.
     evidence: SharedShift | Flaky | BadNode | list[Sample] | None = None
+    since: str = ""  # when it began, such as "since 2026-05-01"
+
+    @property
+    def lines(self) -> list[str]:
+        """When and where it began, if that is known, and then the details."""
+        if self.pipeline is None:
+            return list(self.details)
+        return [f"{self.since}, at {describe_commit(self.pipeline)}", *self.details]
 
 
 @dataclass(frozen=True)
@@ -187,7 +195,7 @@ class HistoryReport:
         """Describe the jobs that have been failing since one commit."""
         example = first_red_runs[0]
         ids = [sample.id for sample in first_red_runs]
-        lines = [f"since {example.finished_at[:10]}, at {describe_commit(example.pipeline)}"]
+        lines = []
         if example.is_deadlocked:
             lines.append("every attempt hung, waiting for another rank")
 
@@ -201,7 +209,10 @@ class HistoryReport:
             commands.append(("bisect", self._bisect_command(example, good, bad)))
 
         title = f"{_name_or_count(ids)} on {self.history.branch}"
-        return HistoryAlert("failing", title, lines, commands, ids, example.pipeline, evidence=first_red_runs)
+        since = f"since {example.finished_at[:10]}"
+        return HistoryAlert(
+            "failing", title, lines, commands, ids, example.pipeline, evidence=first_red_runs, since=since
+        )
 
     def _shift_alert(self, shared: SharedShift) -> HistoryAlert:
         """Describe the shifts that one commit can explain."""
@@ -220,9 +231,13 @@ class HistoryReport:
         command = self.bisect_command(shared.example)
         if command:
             commands.append(("bisect", command))
-        lines = _shift_lines(shared, self.history)
+        first_run = shared.first_run_of(shared.example, self.history)
+        since = f"first seen on {first_run.finished_at[:10]}"
+        if shared.example.point.is_gradual:
+            since = f"a steady creep since {first_run.finished_at[:10]}"
+        lines = _shift_lines(shared, first_run)
         return HistoryAlert(
-            label, title, lines, commands, shared.ids, shared.pipeline, shared.needs_attention, shared
+            label, title, lines, commands, shared.ids, shared.pipeline, shared.needs_attention, shared, since
         )
 
     def _flaky_alert(self, flaky: Flaky) -> HistoryAlert:
@@ -310,13 +325,11 @@ def _shift_label(shift: Shift) -> str:
     return "slower" if shift.is_worse else "faster"
 
 
-def _shift_lines(shared: SharedShift, history: History) -> list[str]:
-    """Return when a shift began, where its cause lies, and the two levels in one of its jobs."""
+def _shift_lines(shared: SharedShift, first_run: Sample) -> list[str]:
+    """Return where the cause of a shift lies, and the two levels in one of its jobs."""
     example = shared.example
     trend = example.trend
     point = example.point
-    first_run = shared.first_run_of(example, history)
-    start = f"{first_run.finished_at[:10]}, at {describe_commit(shared.pipeline)}"
     runs_since = counted(len(trend.samples) - trend.samples.index(first_run), "run")
 
     levels = f"{trend.metric.name} went from {format_value(point.before)} to {format_value(point.after)}"
@@ -325,9 +338,9 @@ def _shift_lines(shared: SharedShift, history: History) -> list[str]:
     if len(shared.ids) > 1:
         levels += f" in {trend.id}"
     if point.is_gradual:
-        return [f"a steady creep since {start}", f"{levels} over {runs_since}; no one commit is the cause"]
+        return [f"{levels} over {runs_since}; no one commit is the cause"]
 
-    lines = [f"first seen on {start}"]
+    lines = []
     good = example.good.commit
     bad = example.bad.commit
     if good and good == bad:

@@ -11,10 +11,10 @@ from ci_gen.history.flaky import Flaky
 from ci_gen.history.golden_log import LevelChange
 from ci_gen.history.nodes import BadNode, node_faults
 from ci_gen.history.read import RECENT_RUNS, JobHistory
-from ci_gen.history.record import Sample
+from ci_gen.history.record import RecordedPipeline, Sample
 from ci_gen.history.shifts import SharedShift, Shift, Trend
 from ci_gen.reports.escaping import format_seconds
-from ci_gen.reports.history_findings import HistoryAlert, HistoryReport
+from ci_gen.reports.history_findings import HistoryAlert, HistoryReport, describe_commit
 from ci_gen.reports.history_plots import (
     MAX_PLOTTED_RUNS,
     HistoryPlots,
@@ -133,13 +133,19 @@ def _findings(findings: Sequence[HistoryAlert], plots: HistoryPlots) -> str:
     return f'{unfolded}<details class="more-findings"><summary>{summary}</summary>{folded}</details>'
 
 
+def _linked_commit(pipeline: RecordedPipeline) -> str:
+    """Describe a pipeline's commit, with a link to it if its address is known."""
+    if pipeline.commit:
+        link = external_link(pipeline.commit[:10], commit_url(pipeline))
+        if link:
+            return f"{link} {escape(pipeline.subject)}"
+    return escape(describe_commit(pipeline))
+
+
 def _finding(finding: HistoryAlert, plots: HistoryPlots) -> str:
-    lines = [escape(line) for line in finding.lines]
-    if finding.pipeline and finding.pipeline.commit:
-        commit = finding.pipeline.commit[:10]
-        commit_link = external_link(commit, commit_url(finding.pipeline))
-        if commit_link:
-            lines[0] = lines[0].replace(escape(commit), commit_link, 1)
+    lines = [escape(line) for line in finding.details]
+    if finding.pipeline:
+        lines.insert(0, f"{escape(finding.since)}, at {_linked_commit(finding.pipeline)}")
 
     tone = _tone(finding.label) if finding.needs_attention else "skipped"
     heading = f'<h3><span class="badge">{finding.label}</span> {escape(finding.title)}</h3>'

@@ -106,7 +106,7 @@ def _select_findings(report: HistoryReport) -> tuple[list[HistoryAlert], list[st
 
 def _detail_lines(finding: HistoryAlert) -> list[str]:
     """Return a finding's lines, and one that names its jobs if its title only counts them."""
-    lines = list(finding.lines)
+    lines = finding.lines
     if len(finding.ids) > 1:
         lines.append(f"jobs: {list_some(finding.ids, 3)}")
     return lines

@@ -6,7 +6,6 @@ All the page's text is written here, so it can be read with no script. assets/re
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from ci_gen.base.errors import shown
 from ci_gen.base.scalars import counted
 from ci_gen.compare.verdict import Finding
 from ci_gen.reports import job_text, review
-from ci_gen.reports.escaping import format_seconds, indented_line, log_tail, render_backticks
+from ci_gen.reports.escaping import format_seconds, indented_line, log_tail
 from ci_gen.reports.job_text import MetricOverRepeats
 from ci_gen.reports.next_steps import NextStep, next_steps
 from ci_gen.reports.outcome import Outcome, is_red, reuse_text, totals, worst_first
@@ -35,7 +34,7 @@ from ci_gen.reports.plots import can_plot, plot_data, with_candidates
 from ci_gen.reports.remarks import html_list
 from ci_gen.reports.report import Report
 from ci_gen.reports.summary import JobGroup, Summary
-from ci_gen.reports.verdict_text import failure_lines
+from ci_gen.reports.verdict_text import TableRow, failure_table
 from ci_gen.results.collect import folder_of
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Result
@@ -47,7 +46,6 @@ _MAX_TEXT_VALUES = 8
 _MAX_NAMED_NODES = 8
 _LOG_LINES = 60
 # A row of a table of values that points to the first bad one, after escaping.
-_FIRST_BAD_ROW = re.compile(r"^(.*)(&lt;-( first of [\d,]+)?)$")
 
 
 def render(report: Report) -> str:
@@ -120,7 +118,7 @@ def _failures(summary: Summary) -> str:
         return ""
     parts = []
     if summary.shared_setting:
-        parts.append(f'<p class="shared">{render_backticks(summary.shared_setting, escape, code_span)}</p>')
+        parts.append(f'<p class="shared">{summary.shared_setting.sentence(code_span)}</p>')
 
     entries = [_group(group) for group in summary.groups]
     parts += entries[:_MAX_UNFOLDED_GROUPS]
@@ -146,7 +144,7 @@ def _group(group: JobGroup) -> str:
     parts = [f'<p class="heading">{heading}</p>']
 
     if group.shared_setting:
-        parts.append(f'<p class="shared">{render_backticks(group.shared_setting, escape, code_span)}</p>')
+        parts.append(f'<p class="shared">{group.shared_setting.describe(code_span)}</p>')
     reason = escape(job_text.reason(example))
     if group.is_many:
         parts.append(f"<p>For example {_job_link(example)}: {reason}</p>")
@@ -267,23 +265,25 @@ def _metric(comparison: MetricOverRepeats, address_name: str, is_open: bool) -> 
     name = escape(comparison.metric)
     content = f"<summary><b>{name}</b> {escape(verdict.summary)} <small>{small_print}</small></summary>"
 
-    lines = failure_lines(verdict, comparison.against)
+    rows = failure_table(verdict, comparison.against)
     if can_plot(comparison):
         content += '<div class="plots"></div>'
     elif has_no_golden:
-        lines = [f"{point.key}: {point.actual}" for point in verdict.points[:_MAX_TEXT_VALUES]]
-    if lines:
-        table = "\n".join(_table_row(line) for line in lines)
+        rows = [TableRow(f"{point.key}: {point.actual}") for point in verdict.points[:_MAX_TEXT_VALUES]]
+    if rows:
+        table = "\n".join(_table_row(row) for row in rows)
         content += f"<pre>{table}</pre>"
 
     tone = "passed" if verdict.passed else "failed"
     return _fold(f'class="metric {tone}" data-metric="{escape(address_name)}"', content, is_open)
 
 
-def _table_row(line: str) -> str:
-    """Return a line of a table of values, highlighted if it is the first bad one."""
-    row = html.escape(indented_line(line))
-    return _FIRST_BAD_ROW.sub(r"<mark>\1<span>\2</span></mark>", row)
+def _table_row(row: TableRow) -> str:
+    """Return a row of a table of values, highlighted if it is the first bad one."""
+    cells = html.escape(indented_line(row.cells))
+    if row.mark:
+        return f"<mark>{cells}   <span>{html.escape(row.mark)}</span></mark>"
+    return cells
 
 
 def _log(result: Result, is_open: bool) -> str:

@@ -43,7 +43,7 @@ def _group_json(group: JobGroup) -> dict[str, Any]:
     return {
         "outcome": group.outcome.key,
         "jobs": [result.id for result in group.results],
-        "shared_setting": group.shared_setting or None,
+        "shared_setting": group.shared_setting.describe() if group.shared_setting else None,
         "commands": [step.command for step in group.next_steps],
     }
 

@@ -63,7 +63,7 @@ def _group_sentence(group: JobGroup) -> str:
         return ""
     sentence = group.title
     if group.shared_setting:
-        sentence += f": {group.shared_setting}"
+        sentence += f": {group.shared_setting.describe()}"
     return f"{sentence}. The commands are for that group."
 
 

@@ -13,7 +13,6 @@ from ci_gen.reports.escaping import (
     escape_markdown,
     markdown_code_block,
     markdown_code_span,
-    render_backticks,
     shortened,
     web_address,
 )
@@ -123,7 +122,7 @@ def _head(report: Report) -> str:
         " · ".join(facts),
     ]
     if summary.shared_setting:
-        paragraphs.append(render_backticks(summary.shared_setting, escape_markdown, markdown_code_span))
+        paragraphs.append(summary.shared_setting.sentence(markdown_code_span))
     if summary.accept_all:
         paragraphs.append("If every change below is intended, this makes it golden, with no rerun:")
         paragraphs.append(markdown_code_block([summary.accept_all]))
@@ -224,7 +223,7 @@ def _example_entry(group: JobGroup) -> str:
 
     title = f"**{escape_markdown(group.title)}**"
     if group.shared_setting:
-        title += f": {render_backticks(group.shared_setting, escape_markdown, markdown_code_span)}"
+        title += f": {group.shared_setting.describe(markdown_code_span)}"
     notes = [f"{markdown_item(note)}\n" for note in group.other_notes[:_UNFOLDED_NOTES]]
     if notes:
         entry += "\n" + "".join(notes)

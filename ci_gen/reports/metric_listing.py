@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ci_gen.base.errors import InputError, closest
+from ci_gen.base.message import Message
 from ci_gen.base.scalars import counted
 from ci_gen.base.text import list_some
 from ci_gen.compare.checks import Checks
@@ -167,7 +168,9 @@ def _ambiguity_hints(run: Measurements) -> list[str]:
     names_by_cause: dict[str, list[str]] = {}
     for name, problem in run.ambiguous.items():
         # Hints that differ only in the metric's name have the same cause.
-        cause = problem.hint.replace(f"/{name}'", "")
+        cause = problem.hint
+        if isinstance(cause, Message):
+            cause = cause.with_fields(metric="")
         names_by_cause.setdefault(cause, []).append(name)
 
     hints = []

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ci_gen.base.scalars import percent
 from ci_gen.reports import job_text
-from ci_gen.reports.alike import failure_kind, failure_size, ran_same_code, shared_setting
+from ci_gen.reports.alike import SharedSetting, failure_kind, failure_size, ran_same_code, shared_setting
 from ci_gen.reports.escaping import one_line
 from ci_gen.reports.next_steps import NextStep, next_steps
 from ci_gen.reports.outcome import Outcome, is_red, worst_first
@@ -36,7 +36,7 @@ class JobGroup:
 
     results: tuple[Result, ...]  # the one that changed most comes first
     next_steps: tuple[NextStep, ...]  # for the whole group
-    shared_setting: str = ""  # words for a setting that only these jobs have
+    shared_setting: SharedSetting | None = None  # one that only these jobs have
 
     @classmethod
     def of_one(cls, result: Result) -> JobGroup:
@@ -101,7 +101,7 @@ class Summary:
 
     groups: tuple[JobGroup, ...]  # every red job is in one; the worst comes first
     green: tuple[Result, ...]  # the other jobs, in the order given
-    shared_setting: str = ""  # a sentence on what the failures of several groups have in common
+    shared_setting: SharedSetting | None = None  # what the failures of several groups have in common
     accept_all: str | None = None  # a command that accepts several groups, if every red job can be accepted
 
     @property
@@ -124,20 +124,18 @@ def summarize(results: Sequence[Result], ci_run: FetchableRun | None = None) -> 
 
     passing = [result for result in results if Outcome.of(result) is Outcome.PASSED]
     own_faults = [members for members in by_kind.values() if Outcome.of(members[0]) in _OWN_FAULTS]
-    shared_by_all = ""
+    shared_by_all = None
     if len(own_faults) > 1:
         shared_by_all = shared_setting([result for members in own_faults for result in members], passing)
 
     groups = []
     for members in by_kind.values():
         members.sort(key=_size, reverse=True)
-        shared = ""
+        shared = None
         if not shared_by_all and Outcome.of(members[0]) in _OWN_FAULTS:
             shared = shared_setting(members, passing)
         groups.append(JobGroup(tuple(members), _group_steps(members, ci_run), shared))
 
-    if shared_by_all:
-        shared_by_all = f"Of the jobs that failed or crashed, {shared_by_all}."
     green = tuple(result for result in results if not is_red(result))
     return Summary(tuple(groups), green, shared_by_all, _accept_all(groups, ci_run))
 

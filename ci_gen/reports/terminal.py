@@ -137,7 +137,7 @@ def _green_notes(summary: Summary) -> str:
 def _failure_sections(summary: Summary, detail: Detail) -> list[str]:
     sections = ["\n".join(_group_lines(group, detail)) for group in summary.groups]
     if summary.shared_setting:
-        sections.append(click.style("\n".join(_wrap(summary.shared_setting)), bold=True))
+        sections.append(click.style("\n".join(_wrap(summary.shared_setting.sentence())), bold=True))
     return sections
 
 
@@ -149,7 +149,7 @@ def _group_lines(group: JobGroup, detail: Detail) -> list[str]:
 
     lines = [click.style(f"{group.title}. One of them is shown below.", bold=True)]
     if group.shared_setting:
-        lines += [f"  {line}" for line in _wrap(group.shared_setting, "  ")]
+        lines += [f"  {line}" for line in _wrap(group.shared_setting.describe(), "  ")]
 
     others = [f"{one_line(result.id)} {job_text.reuse_mark(result)}".rstrip() for result in group.results[1:]]
     if detail.max_names is None:

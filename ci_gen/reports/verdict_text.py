@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ci_gen.base.scalars import percent
 from ci_gen.compare.verdict import Against, MetricVerdict, Point, Verdict
@@ -41,10 +42,22 @@ def headline(verdict: Verdict) -> str:
     return text
 
 
+class TableRow(NamedTuple):
+    """A row of a table of values."""
+
+    cells: str  # aligned with those of the other rows
+    mark: str = ""  # what points out the first bad value
+
+
 def failure_lines(metric: MetricVerdict, against: Against = Against.GOLDEN) -> list[str]:
+    """Return the `failure_table` as lines of plain text."""
+    return [f"{row.cells}   {row.mark}".rstrip() for row in failure_table(metric, against)]
+
+
+def failure_table(metric: MetricVerdict, against: Against) -> list[TableRow]:
     """Return a table of a failed metric's first bad point between its neighbours.
 
-    If a statistic of all points failed, such as the median, that is the only row. There are no lines if the
+    If a statistic of all points failed, such as the median, that is the only row. There are no rows if the
     metric passed, or if no point is to blame.
     """
     if metric.passed:
@@ -98,11 +111,11 @@ def _index_of_first_bad(points: Sequence[Point]) -> int | None:
 
 def _table(
     points: Sequence[Point], first_bad: Point, reference_name: str, *, key_title: str, mark: str
-) -> list[str]:
+) -> list[TableRow]:
     """Return a table with a row for each point, and `mark` at the end of the row of `first_bad`."""
     number_format = _number_format(points)
     percent_digits = _percent_digits(first_bad)
-    rows = [[key_title, reference_name, "actual", "change", "allowed", ""]]
+    rows = [[key_title, reference_name, "actual", "change", "allowed"]]
     for point in points:
         actual = "missing"
         if point.actual is not None:
@@ -113,14 +126,20 @@ def _table(
             actual,
             _format_change(point, percent_digits),
             _format_allowed(point, percent_digits),
-            mark if point is first_bad else "",
         ]
         rows.append(row)
 
-    left_columns = [5]
+    left_columns = []
     if not key_title:
         left_columns.append(0)  # The keys are labels, not step numbers.
-    return align_table(rows, left_columns)
+    titles, *lines = align_table(rows, left_columns)
+    table = [TableRow(titles)]
+    for point, line in zip(points, lines, strict=True):
+        if point is first_bad and mark:
+            table.append(TableRow(line.ljust(len(titles)), mark))
+        else:
+            table.append(TableRow(line))
+    return table
 
 
 def _percent_digits(point: Point) -> int:

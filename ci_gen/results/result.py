@@ -77,6 +77,21 @@ _CLUSTER_FAULTS = frozenset(
 )
 
 
+class Symptom(enum.Enum):
+    """What showed that an attempt had failed. Its `detail` says the same in words."""
+
+    REPORTED = "reported"  # by the scheduler or the launcher, as a time limit is
+    EXIT_CODE = "exit_code"  # a command exited with an error
+    HIDDEN_ERROR = "hidden_error"  # Python crashed, but the command exited with 0
+    NOT_STARTED = "not_started"  # it ended before its command began
+    NO_EXIT_CODE = "no_exit_code"
+    UNEXPECTED_ENDING = "unexpected_ending"  # it did not fail as EXPECT_FAILURE says
+    BEGAN_AGAIN = "began_again"  # a release test's window did not resume from the checkpoint
+    GOT_NO_FURTHER = "got_no_further"  # than the window before it
+    BUSY_GPU = "busy_gpu"
+    NUMBERS = "numbers"  # a comparison failed, or there was no golden
+
+
 @dataclass(frozen=True)
 class Attempt:
     """One submission of a job to a cluster, and how it ended."""
@@ -94,6 +109,9 @@ class Attempt:
     is_hang: bool = False  # it ended in a collective's timeout, which may be the code's fault
     error_line: str = ""  # the line of the log that says why it crashed, in the workload's own words
     exit_code: int | None = None  # of the first task that failed, if it crashed
+    symptom: Symptom | None = None  # None if it did not fail, and in the results of earlier releases
+    failed_part: str = ""  # the part of the job that failed, such as "train+resumed", or the metric
+    in_reference: bool = False  # what failed is the base of --against, or the job that SAME_AS names
 
 
 FORMAT_VERSION = 1

@@ -14,7 +14,7 @@ from ci_gen.bisect.probes import Probe
 from ci_gen.bisect.question import BisectQuestion
 from ci_gen.compare.checks import Checks
 from ci_gen.metrics.series import Measurements, Series
-from ci_gen.results.result import Result, Status
+from ci_gen.results.result import Attempt, Cause, Result, Status
 from tests.makers import TIME, checks_of, entry, flat, golden_from, run_of
 from tests.support import REPO, SHARED, needs_shared
 
@@ -38,7 +38,8 @@ def probe(at, outcome, metrics):
     if outcome is FAULT:
         return Probe(at, Path(), Result("job", Status.CLUSTER_FAULT))
     if isinstance(outcome, str):
-        return Probe(at, Path(), Result("job", Status.CRASHED, reason=outcome))
+        attempt = Attempt(1, Cause.APPLICATION_ERROR, error_line=outcome)
+        return Probe(at, Path(), Result("job", Status.CRASHED, reason=outcome, attempts=(attempt,)))
     values = zip(metrics, outcome, strict=False)
     series = {name: Series(dict.fromkeys(range(1, 9), float(value))) for name, value in values}
     return Probe(at, Path(), Result("job", Status.PASSED), (Measurements(series),))

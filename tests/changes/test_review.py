@@ -228,6 +228,21 @@ def test_an_old_lint_finding_is_not_new_because_its_message_quotes_a_moved_line_
     assert [edit["text"] for edit in found["lint"]] == ["'--lr' is 1 on line 2 but 2 on line 3"]
 
 
+def test_a_further_lint_finding_is_new_even_where_an_old_one_reads_the_same_or_shares_its_line(review):
+    recipe = "spec: {model: gpt, command: bash train.sh, environment: dev, platforms: dgx_h100}\nproducts:\n"
+    recipe += "  - {test_case: tiny, scope: mr}\n  - {test_case: absent, scope: mr}\n"
+    before = {"recipes/gpt.yaml": recipe, CONFIG: "MODEL_ARGS:\n  --lr: 1\n  --lr: 2\n"}
+    after = {
+        "recipes/gpt.yaml": recipe + "  - {test_case: absent, scope: weekly}\n",
+        CONFIG: before[CONFIG] + "  --seed: 1\n  --seed: 2\n",
+    }
+    found = review({"files": before}, {"files": after})
+    assert [edit["text"] for edit in found["lint"]] == [
+        "'--seed' is 1 on line 4 but 2 on line 5",
+        "there is no test_cases/gpt/absent/model_config.yaml",
+    ]
+
+
 @pytest.mark.parametrize("kind", ["markdown", "html", "terminal"])
 def test_what_checks_less_comes_before_the_changed_goldens(review, kind):
     after = rule("rel_tol: 500%") | {

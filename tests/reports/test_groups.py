@@ -101,13 +101,13 @@ def test_a_value_an_absence_and_a_platform_can_be_what_is_shared(bad, good, said
         [job(RED, f"f{n}", **bad) for n in range(5)],
         [job(GREEN, f"p{n}", **good) for n in range(9)],
     )
-    assert said in shared_setting(failing, passing)
+    assert said in shared_setting(failing, passing).describe()
 
 
 def test_one_test_that_fails_on_many_platforms_is_no_evidence_against_its_flags():
     failing = [job(RED, "one", platform=f"p{n}", **{"--own": ""}) for n in range(6)]
     passing = [job(GREEN, f"t{m}", platform=f"p{n}") for n in range(6) for m in range(9)]
-    assert shared_setting(failing, passing) == ""
+    assert shared_setting(failing, passing) is None
 
 
 def test_failures_that_fall_at_random_are_seldom_explained():
@@ -127,7 +127,9 @@ def test_a_setting_is_found_across_groups_and_stays_text():
     jobs += (job(GREEN, f"p{n}") for n in range(9))
     assert "Of the jobs that failed or crashed, all 4 have" in text_of("markdown", *jobs)
     assert "<img" not in render("html", Report(tuple(jobs)))
-    assert not re.search("<img|@all", re.sub(r"`[^`]*`|\\<", "", render("markdown", Report(tuple(jobs)))))
+    markdown = render("markdown", Report(tuple(jobs)))
+    outside_code = re.sub(r"(?s)(`+)(?!`).*?(?<!`)\1(?!`)|\\<", "", markdown)
+    assert "@all" in markdown and not re.search("<img|@all", outside_code)
 
 
 @pytest.mark.parametrize("kind", [*READ_BY_PEOPLE, "junit"])
