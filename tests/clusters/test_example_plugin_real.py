@@ -8,64 +8,103 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from tests.clusters.beds.gridengine import gridengine_bed
-from tests.support import CI_GEN, REPO, git
+from tests.manual import follow_tutorial
+from tests.support import REPO
 
 pytestmark = pytest.mark.real
 
-SOURCE = REPO / "examples/plugin"
+PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+ON_THE_GRID = """\
+platforms:
+  cpu: {cluster: grid}
+clusters:
+  grid: {type: gridengine, queue: all.q, poll_interval: 0.2}
+"""
+RUNS_IN_THE_TUTORIAL = 4  # Its `ci-gen run` commands.
 
 
-def run(*argv, code=0, **settings):
+def run(*argv, **settings):
     done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, timeout=300, **settings)
-    assert done.returncode == code, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
 
 
-def install(folder):
-    """Leaves the package in FOLDER/site and its tests in FOLDER/tests, with no source beside them."""
-    source = shutil.copytree(SOURCE, folder / "source")
-    pip = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+def build_wheels(folder):
+    """Build ci-gen and the plug-in from copies of their sources, and return the two wheels."""
+    no_caches = shutil.ignore_patterns("__pycache__")
+    plugin_source = shutil.copytree(REPO / "examples/plugin", folder / "plugin", ignore=no_caches)
+    ci_gen_source = folder / "ci-gen"
+    shutil.copytree(REPO / "ci_gen", ci_gen_source / "ci_gen", ignore=no_caches)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(REPO / name, ci_gen_source)
+
+    options = ["--no-deps", "--wheel-dir", folder]
     # A recent setuptools, as torch brings one, builds wheels by itself. That saves a download.
     versions = [found.version for found in importlib.metadata.distributions(name="setuptools")]
-    isolation = ["--no-build-isolation"] if versions and int(versions[0].split(".")[0]) > 70 else []
-    run(*pip, "wheel", "--no-deps", *isolation, "--wheel-dir", folder, source)
-    run(*pip, "install", "--no-deps", "--no-index", "--target", folder / "site", *folder.glob("*.whl"))
-    shutil.move(source / "tests", folder)
-    shutil.rmtree(source)
+    if versions and int(versions[0].split(".")[0]) > 70:
+        options.append("--no-build-isolation")
+    run(*PIP, "wheel", *options, ci_gen_source, plugin_source)
+    return list(folder.glob("*.whl"))
 
 
-def follow_the_tutorial(root, env):
-    def ci_gen(line, code):
-        return run(CI_GEN, *line.split(), code=code, cwd=root, env=env)
+def install(venv):
+    """Make a virtual environment that has the two wheels, and leave no source beside it."""
+    build_folder = venv.with_name("build")
+    wheels = build_wheels(build_folder)
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    run(*PIP, "--python", venv / "bin/python", "install", "--no-deps", "--no-index", "--no-compile", *wheels)
+    shutil.rmtree(build_folder)
 
-    git(root, "init", "-q")
-    ci_gen("init --to gitlab", 0)
-    with (root / "ci-gen.yaml").open("a") as config:
-        config.write("\nclusters: {grid: {type: gridengine, queue: all.q, poll_interval: 0.2}}\n")
-    on_the_grid = "run --scope mr --cluster grid"
-    assert "1 without a golden" in ci_gen(on_the_grid, 1)
-    ci_gen("golden accept", 0)
-    assert "1 passed" in ci_gen(on_the_grid, 0)
-    (trainer,) = root.glob("test_cases/*/train.py")
-    trainer.write_text(trainer.read_text().replace("args.lr *", "1.01 * args.lr *"))
-    assert "1 failed" in ci_gen(on_the_grid, 1)
-    (result,) = root.glob("results/*/result.json")
-    assert json.loads(result.read_text())["attempts"][0]["scheduler_id"].isdigit()
+    # To save a download, it borrows pytest and ci-gen's dependencies. Its own packages come first.
+    (packages,) = venv.glob("lib/*/site-packages")
+    borrowed = [entry for entry in sys.path if Path(entry).name == "site-packages"]
+    (packages / "borrowed.pth").write_text("\n".join(borrowed))
+    for module in ("ci_gen", "ci_gen_example_plugin"):
+        location = run(venv / "bin/python", "-c", f"import {module}; print({module}.__file__)", cwd=venv)
+        assert Path(location.strip()).is_relative_to(packages)
+
+
+def run_contract_tests(venv, folder, env):
+    """Run a copy of the plug-in's tests in a new folder, and return pytest's report."""
+    shutil.copytree(REPO / "examples/plugin/tests", folder / "tests")
+    options = ("-q", "-n2", "--tb=short", f"--basetemp={folder / 'temporary'}")
+    return run(venv / "bin/python", "-m", "pytest", *options, "tests", cwd=folder, env=env)
+
+
+def scheduler_ids(folder):
+    """Return the scheduler's id of each job that has a result under this folder."""
+    ids = set()
+    for file in folder.rglob("result.json"):
+        (attempt,) = json.loads(file.read_text())["attempts"]
+        ids.add(attempt["scheduler_id"])
+    return ids
 
 
 def test_the_installed_example_passes_the_contract_and_runs_the_tutorial(root, tmp_path):
+    venv = tmp_path / "venv"
     with ThreadPoolExecutor(1) as pool:
-        installing = pool.submit(install, tmp_path)
+        installing = pool.submit(install, venv)
         with gridengine_bed() as bed:
             installing.result()
-            env = {**os.environ, **bed.env, "PYTHONPATH": str(tmp_path / "site")}
+            env = os.environ | bed.env
+            env["PATH"] = f"{venv / 'bin'}{os.pathsep}{env['PATH']}"
+
             # They mostly wait for the scheduler, so they run side by side.
-            tutorial = pool.submit(follow_the_tutorial, root, env)
-            options = ("-q", "-n2", "--tb=short", f"--basetemp={tmp_path / 'contract'}")
-            report = run(sys.executable, "-m", "pytest", *options, "tests", cwd=tmp_path, env=env)
-            tutorial.result()
+            contract = pool.submit(run_contract_tests, venv, tmp_path / "contract", env)
+            try:
+                assert follow_tutorial(root, env, settings=ON_THE_GRID) > 10
+            finally:
+                report = contract.result()  # The bed must outlive these tests.
+            finished_on_the_grid = bed.finished_jobs()
+
     assert re.search(r"\d+ passed", report) and "skipped" not in report, report
+    all_jobs = scheduler_ids(root / "results")
+    explain_jobs = scheduler_ids(root / "results/.explain")
+    assert len(all_jobs - explain_jobs) == RUNS_IN_THE_TUTORIAL
+    assert len(explain_jobs) > 2  # The good version, the bad one, and those with some of the hunks.
+    assert all_jobs <= finished_on_the_grid

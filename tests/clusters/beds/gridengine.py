@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -45,6 +46,10 @@ class GridEngineBed(Namespace):
         self.serve("execd", "sge_execd")
         until(lambda: "-NA-" not in self.run("qstat", "-f"))
 
+    def finished_jobs(self):
+        """Return the ids of the jobs that have run to their end, from Grid Engine's own accounting."""
+        return set(re.findall(r"^jobnumber +(\d+)", self.run("qacct", "-j"), re.MULTILINE))
+
     def _create_cell(self):
         folder = self.folder
         self.variables = {
@@ -62,6 +67,7 @@ class GridEngineBed(Namespace):
             min_uid=0,
             min_gid=0,
             load_report_time="00:00:01",
+            reporting_params="accounting=true reporting=false accounting_flush_time=00:00:00",
         )
         files = {
             "default/common/bootstrap": BOOTSTRAP.format(folder=folder),
