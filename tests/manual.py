@@ -8,6 +8,9 @@ import re
 import shlex
 import subprocess
 
+import yaml
+from markdown_it import MarkdownIt
+
 from tests.support import REPO, git, write_files
 
 DOCS = REPO / "docs"
@@ -15,9 +18,73 @@ README = REPO / "README.md"
 TUTORIAL = DOCS / "tutorial.md"
 CONFIG = "ci-gen.yaml"
 
+# The YAML keys, of ci-gen and of the CI services, whose values are lines for a shell.
+_SCRIPT_KEYS = {"install", "setup", "script", "before_script", "after_script", "run"}
+# In output and plain text: a known program at the start of a line, or after a label such as "why?".
+_SHOWN_COMMAND = re.compile(r"(?:^ *|[:?] +)((?:ci-gen|git|make|pip|pytest|python3?) .*)")
+
 
 def blocks(page):
-    return re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE)
+    """Return the language and the text of each code block, whether it is fenced or indented."""
+    tokens = MarkdownIt().parse(page.read_text())
+    return [(token.info, token.content) for token in tokens if token.type in ("fence", "code_block")]
+
+
+def without_comment(line):
+    return re.sub(r"(^|\s)#.*", "", line).strip()
+
+
+def script_lines(node, is_script=False):
+    """Yield the shell lines in a YAML document."""
+    if isinstance(node, dict):
+        for key, value in node.items():
+            yield from script_lines(value, str(key).lower() in _SCRIPT_KEYS)
+    elif isinstance(node, list):
+        for item in node:
+            yield from script_lines(item, is_script)
+    elif is_script:
+        yield from str(node).splitlines()
+
+
+def transcript_lines(text):
+    """Yield the commands in a terminal's text: those after a prompt, and those that the output suggests."""
+    for line in text.splitlines():
+        shown = _SHOWN_COMMAND.search(line)
+        if line.startswith("$ "):
+            yield line.removeprefix("$ ")
+        elif shown:
+            yield shown[1]
+
+
+def commands_in(language, text):
+    """Return the commands in one code block. In a language that is not named here, every line is one."""
+    if language in ("python", "toml", "json"):
+        lines = []
+    elif language in ("yaml", "yml"):
+        lines = script_lines(yaml.safe_load(text))
+    elif language in ("console", "text"):
+        lines = transcript_lines(text)
+    else:
+        lines = text.splitlines()
+    commands = map(without_comment, lines)
+    return [command for command in commands if command]
+
+
+def commands_on(page, language):
+    """Return the commands in a page's code blocks of one language."""
+    commands = []
+    for block_language, text in blocks(page):
+        if block_language == language:
+            commands += commands_in(language, text)
+    return commands
+
+
+def fill_in(command, placeholders):
+    """Return a command with each placeholder replaced. It must have them all."""
+    for placeholder, value in placeholders.items():
+        assert placeholder in command
+        command = command.replace(placeholder, value)
+    return command
 
 
 def file_name(text):
@@ -31,8 +98,7 @@ def named_files(page):
 
 def shell_lines(page):
     """The arguments of each ci-gen command in the page's `sh` blocks."""
-    lines = (line for language, text in blocks(page) if language == "sh" for line in text.splitlines())
-    commands = [shlex.split(line, comments=True) for line in lines]
+    commands = [shlex.split(line) for line in commands_on(page, "sh")]
     return [words[1:] for words in commands if words[:1] == ["ci-gen"]]
 
 
@@ -45,6 +111,18 @@ def start_repository(root):
 def run_line(line, root, env=None):
     """Run a line in a shell, and return the finished process."""
     return subprocess.run(line, shell=True, cwd=root, env=env, capture_output=True, text=True)
+
+
+def output_of(line, root, env=None, code=0):
+    """Run a line in a shell, check its exit code, and return all that it printed."""
+    done = run_line(line, root, env)
+    assert done.returncode == code, f"{line}\n{done.stdout}{done.stderr}"
+    return done.stdout + done.stderr
+
+
+def steps_in(text):
+    """Split a `console` block into steps, each of which is a command and then the lines that it prints."""
+    return re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]
 
 
 def check_step(step, root, env):
@@ -74,7 +152,7 @@ def follow(page, root, env=None, settings=""):
         elif name:
             write_files(root, {name: text})
         if language == "console":
-            for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+            for step in steps_in(text):
                 check_step(step, root, env)
                 ran += 1
     return ran

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import yaml
 
+from tests.manual import DOCS, shell_lines
 from tests.projects import result
 from tests.support import REPO, exhaustive, unavailable, write_files
 
@@ -61,15 +62,18 @@ def test_a_start_is_green_and_catches_a_wrong_decay_and_a_lost_optimizer(
     root, cli, trainer, heading, modules
 ):
     require(*modules)
-    assert cli("init", "--trainer", trainer).code == 0
+    init, run, accept = shell_lines(DOCS / "guides/trainers.md")
+    if trainer != "hf":
+        init[init.index("hf")] = trainer
+    assert cli(*init).code == 0
     script = (root / f"test_cases/{trainer}/train.py").rename(root / "train.py")
     write_section(root, heading)
     regular, resume = f"{trainer}.tiny.dev.local", f"{trainer}.tiny_resume.dev.local"
 
-    assert cli("run", *ONCE).code == 1
+    assert cli(*run).code == 1
     assert (result(root, regular)["cause"], result(root, resume)["status"]) == ("missing_golden", "passed")
     assert result(root, resume)["verdicts"][0]["metrics"][0]["compared"] == 10
-    assert cli("golden", "accept").code == 0 and cli("lint").out == "No problems found.\n"
+    assert cli(*accept).code == 0 and cli("lint").out == "No problems found.\n"
     assert not list(root.glob("results/**/*.ckpt")) and not list(root.glob("results/**/checkpoint-*"))
 
     edit(script, *LOSES_OPTIMIZER[trainer])
