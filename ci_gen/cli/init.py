@@ -52,6 +52,9 @@ def command(service: str | None, trainer: str | None) -> None:
     for note in scaffold.notes:
         emit("\n" + textwrap.fill(note, 80, break_long_words=False, break_on_hyphens=False))
     _print_ignored_files(list(scaffold.new))
+    if not scaffold.has_new_tests:
+        emit("\nNext, commit these files, and make the pipeline required for merging.")
+        return
     emit("\nNext, run the tests. One that has no golden values yet fails, and says how to\naccept them:")
     emit("  ci-gen run --scope mr")
     emit("Once they pass, commit these files, and make the pipeline required for merging.")

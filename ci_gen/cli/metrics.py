@@ -109,7 +109,7 @@ def command(
         emit_json({"runs": [asdict(run) for run in listed_runs]})
     else:
         emit(listing_text(listed_runs))
-    all_have_metrics = all(run.metrics or run.others for run in listed_runs)
+    all_have_metrics = all((run.metrics or run.others) and not run.error for run in listed_runs)
     return 0 if all_have_metrics else 2
 
 

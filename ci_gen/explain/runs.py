@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ci_gen.results.error_key import ErrorKey, error_key
 from ci_gen.base.errors import CiGenError, Interrupted, Problem, ServiceError
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.explain.trace import Program, read_programs
@@ -21,6 +20,7 @@ from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
 from ci_gen.plan.schedule import Run as ScheduledRun
 from ci_gen.plan.spec import JobSpec, Resolver, Tracing
+from ci_gen.results.error_key import ErrorKey, error_key
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Result, Status
 

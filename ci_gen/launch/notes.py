@@ -177,12 +177,18 @@ def _missing_value_hints(spec: JobSpec, judgement: Judgement) -> Iterator[str]:
             if failure.finding is Finding.INCOMPLETE and not failure.compared:
                 incomplete_comparisons.add(verdict.against)
     lacks_golden_metric = Against.GOLDEN in incomplete_comparisons
-    logged_anything = any(values or values.others for values in judgement.score.complete)
+    runs = [repeat.full for repeat in judgement.repeats]
+    if any(run.unreadable for run in runs):
+        return  # The verdict says why, and what would make the values readable.
+    logged_anything = any(run.values or run.values.others for run in runs)
 
     if lacks_golden_metric and not logged_anything:
         yield "it exited with 0 and logged no values; if it stopped before training, its log says why"
         if case.checks.source is None:
-            yield "write events to $TENSORBOARD_PATH or $OUTPUT_PATH/metrics.jsonl, or set METRIC_SOURCE"
+            yield (
+                "point the trainer's log folder at $OUTPUT_PATH. If that is fixed, start the trainer there: "
+                'cd "$OUTPUT_PATH" && python "$OLDPWD/train.py". To read printed lines, set METRIC_SOURCE'
+            )
     elif lacks_golden_metric and "METRICS" not in case.settings:
         yield f"with no METRICS in the model config, the judged ones are {', '.join(case.checks.metrics)}"
     elif Against.UNINTERRUPTED_RUN in incomplete_comparisons and spec.job.recipe.command:

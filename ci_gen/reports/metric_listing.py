@@ -72,7 +72,14 @@ def list_run(
     `rules` has the rule of each judged metric in words.
     """
     if isinstance(run, str):
-        return ListedRun(title, run, metrics=[], missing=[], others=[], warnings=[], skipped=[], hints=[])
+        # One metric may be to blame, so the others are still listed.
+        readable = []
+        if isinstance(unfiltered, Measurements):
+            for name in _names_with_values(unfiltered):
+                readable.append(
+                    _list_metric(name, unfiltered, checks, rules, is_judged=name in checks.metrics)
+                )
+        return ListedRun(title, run, readable, missing=[], others=[], warnings=[], skipped=[], hints=[])
     if not isinstance(unfiltered, Measurements):
         unfiltered = run
 

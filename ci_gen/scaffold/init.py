@@ -62,6 +62,7 @@ class Scaffold:
     edited: dict[Path, bytes] = field(default_factory=dict)  # the files to change, with their new content
     kept: list[Path] = field(default_factory=list)  # the files that exist and stay as they are
     notes: list[str] = field(default_factory=list)  # advice for the user
+    has_new_tests: bool = False
 
     def add(self, path: Path, text: str) -> None:
         """Plan to create a file, unless it exists already."""
@@ -88,9 +89,9 @@ def plan_scaffold(
     `install` has the shell lines that install ci-gen in a CI job.
     `trainer` chooses the first tests. Without one, only a new project gets a test: the example.
     """
-    scaffold = Scaffold()
     config = load_config(start)
     top = repository_top(config.root)
+    scaffold = Scaffold(has_new_tests=bool(trainer) or config.file is None)
 
     if config.file:
         scaffold.kept.append(config.file)

@@ -41,6 +41,12 @@ def test_a_planted_change(root, cli, name):
     assert len(answer["coverage"]) == 1 and answer["coverage"][0].startswith("Traced")
 
 
+def test_a_module_whose_forward_is_called_directly_is_named_for_its_own_code(root, cli):
+    make_trainer(root, "plain", edits={"x = block(x)": "x = block.forward(x)"})
+    edit(root, {"self.key(normed)": "self.key(normed * 1.1)"})
+    assert explained(cli)["first_difference"]["name"] == "blocks.0"
+
+
 def test_a_long_run_is_stopped_and_the_size_and_the_hunk_are_right(root, cli, monkeypatch):
     make_trainer(root, "plain")
     monkeypatch.setenv("STEPS", "500")

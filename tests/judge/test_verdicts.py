@@ -1,10 +1,11 @@
 """`ci-gen launch` on the local cluster: no path leads to a pass without the comparison."""
 
 import json
+import re
 
 import pytest
 
-from tests.projects import CASE, GOLDEN, JOB, calls, flat, golden_text, result
+from tests.projects import CASE, GOLDEN, JOB, calls, flat, golden_text, make_project, result
 from tests.support import commit_all, git, write_files
 
 
@@ -254,7 +255,7 @@ def test_an_error_before_the_first_step_is_called_so(launch, root):
 @pytest.mark.parametrize(
     ("flags", "settings", "words"),
     [
-        ((), {"spec": "command: 'true'"}, "write events to $TENSORBOARD_PATH"),
+        ((), {"spec": "command: 'true'"}, "point the trainer's log folder at $OUTPUT_PATH"),
         (
             (),
             {"spec": """command: echo '{{"step":1,"loss":2}}' >"$OUTPUT_PATH/metrics.jsonl" """},
@@ -313,3 +314,31 @@ def test_a_run_with_only_bounds_and_wide_gaps_must_reach_the_goldens_end(launch)
 def test_a_metric_with_only_bounds_is_not_said_to_match_the_golden(launch):
     outcome = launch(model_config="CHECKS: {lm loss: {max: 500, golden: false}}", env={"SHIFT": "100"})
     assert "lm loss matched the bounds; num-zeros matched the golden" in flat(outcome.out)
+
+
+def test_a_trainer_that_logs_to_a_fixed_folder_is_read_once_the_note_is_followed(root, cli):
+    trainer = """import os; os.makedirs("runs/1"); print('{"step": 1, "loss": 2}', file=open("runs/1/metrics.jsonl", "w"))"""
+    make_project(root, "METRICS: [loss]", spec="command: python train.py", golden=False)
+    write_files(root, {"train.py": trainer})
+    assert cli("launch", JOB).code == 1
+    command = re.search(r'cd ".*train.py"', " ".join(result(root)["notes"]))[0]
+
+    make_project(root, "METRICS: [loss]", spec=f"command: {command}", golden=False)
+    cli("launch", JOB)
+    assert result(root)["cause"] == "missing_golden"
+
+
+def test_values_that_cannot_be_read_are_not_said_to_be_absent_and_do_not_hide_the_others(root, cli):
+    rows = [{"step": step, "loss": 9 - step, "return": step} for step in range(1, 6)]
+    rows.insert(3, {"step": 3, "return": 90})
+    make_project(
+        root, "METRICS: [loss, return]", spec='command: cp rows "$OUTPUT_PATH/metrics.jsonl"', golden=False
+    )
+    write_files(root, {"rows": "".join(json.dumps(row) + "\n" for row in rows)})
+    assert cli("launch", JOB).code == 1
+    assert "'return' has 2 values at step 3" in result(root)["reason"] and result(root)["notes"] == []
+
+    listing = cli("metrics", JOB, "--format", "json")
+    (run,) = listing.json["runs"]
+    assert listing.code == 2 and "'return' has 2 values at step 3" in run["error"]
+    assert [metric["name"] for metric in run["metrics"]] == ["loss"]

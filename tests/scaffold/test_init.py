@@ -74,7 +74,8 @@ def test_an_existing_project_gets_only_the_pipeline_with_its_own_settings(root, 
     write_project(root / "sub folder", config=config)
     before = snapshot(root)
     monkeypatch.chdir(root / "sub folder")
-    cli("init")
+    printed = cli("init").out
+    assert "Next, commit these files" in printed and "no golden values yet" not in printed
     assert snapshot(root).keys() - before.keys() == {".gitlab-ci.yml", ".gitlab/ci-gen.yml"}
     jobs = jobs_of(yaml.safe_load((root / ".gitlab/ci-gen.yml").read_text()))
     configure = jobs["ci-gen-configure"]
