@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ci_gen.base.errors import InputError, bad_input
 from ci_gen.base.scalars import INTEGER, is_true
@@ -23,6 +24,12 @@ from ci_gen.plan.project import Project
 from ci_gen.plan.steps import read_steps
 
 
+class _LoadedCase(NamedTuple):
+    job: Job
+    lightweight: bool
+    case: Case
+
+
 class CaseLoader:
     """Loads test cases, reading each model config once."""
 
@@ -31,9 +38,15 @@ class CaseLoader:
         # The key is the path, and whether a script reads the file.
         self._model_configs: dict[tuple[Path, bool], ModelConfig | InputError] = {}
         self._rows: dict[tuple[str | None, ...], list[Job]] = {}
+        # Callers ask for the same job several times in a row. Keeping every case would take much memory.
+        self._latest: _LoadedCase | None = None
 
     def of(self, job: Job, *, lightweight: bool = False) -> Case:
         """Return the job's test case. Raise if its model config is missing or invalid, or cannot run."""
+        latest = self._latest
+        if latest and latest.job is job and latest.lightweight == lightweight:
+            return latest.case
+
         path = self.model_config_path(job)
         model_config = None
         if path:
@@ -45,6 +58,7 @@ class CaseLoader:
         warnings = validate_case(job, case)
         if warnings:
             case = replace(case, warnings=tuple(warnings))
+        self._latest = _LoadedCase(job, lightweight, case)
         return case
 
     def model_config_path(self, job: Job) -> Path | None:

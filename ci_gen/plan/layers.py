@@ -178,6 +178,8 @@ def without_removals(value: Any) -> Any:
 def unused_removals(settings: Mapping[str, Any]) -> Iterator[Problem]:
     """Yield a problem for each removal of a key that no parent sets. Most are typing mistakes."""
     for key, value in settings.items():
+        if isinstance(value, str):
+            continue  # Most values are text, which needs no call.
         if is_removal(value) and not isinstance(value, _UsedRemoval):
             other_keys = [other for other in settings if other != key]
             message = f"'{key}' is removed, but no parent sets it"

@@ -17,6 +17,8 @@ from ci_gen.plan.model_config import with_computed_values
 
 # A style such as `--key value` or `--fdl.KEY=value`. The groups are the prefix and the separator.
 _STYLE = re.compile(r"(.*)key([ =])value", re.IGNORECASE)
+# "[a b]" is Megatron-LM's way to write several values.
+_SEVERAL_VALUES = re.compile(r"\[[^][,]*\]")
 _CLUSTER_OPTION_PREFIX = "CLUSTER_OPTIONS."
 
 
@@ -97,8 +99,11 @@ def _read_step(name: str, common: Map, overlay: Map, facts: Mapping[str, Value])
         command_settings = settings
         arguments = _render_model_args(settings.get("MODEL_ARGS"), settings) + flag_sets.arguments
         resumed_key = "MODEL_ARGS_2" if "MODEL_ARGS_2" in settings else "MODEL_ARGS"
-        resumed = _resumed_args(settings, resumed_key, resume_overlay)
-        resumed_run_arguments = _render_model_args(resumed, settings) + flag_sets.arguments
+        if resumed_key == "MODEL_ARGS" and not resume_overlay:
+            resumed_run_arguments = arguments
+        else:
+            resumed = _resumed_args(settings, resumed_key, resume_overlay)
+            resumed_run_arguments = _render_model_args(resumed, settings) + flag_sets.arguments
 
     env = {variable: _variable_text(value) for variable, value in section(merged, "ENV_VARS").items()}
     env.update(flag_sets.variables)
@@ -233,6 +238,6 @@ def _flag_words(flag: str, separator: str, value: Any) -> list[str]:
         return [flag, *value]
     if value in ("true", ""):
         return [flag]
-    if re.fullmatch(r"\[[^][,]*\]", value):
-        return [flag, *value[1:-1].split()]  # "[a b]" is Megatron-LM's way to write several values.
+    if _SEVERAL_VALUES.fullmatch(value):
+        return [flag, *value[1:-1].split()]
     return [flag, value]
