@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -42,19 +42,20 @@ def command(selection: Selection, options: RunOptions, why: bool, output_format:
     costs = estimate_costs(rows, project, options, durations)
 
     if output_format == "json":
-        records = []
-        for row, cost in zip(rows, costs, strict=True):
-            records.append(job_record(row, cost, project.config, options))
+        # This is a generator, since the records of many jobs take more memory than their text.
+        records = (
+            job_record(row, cost, project.config, options) for row, cost in zip(rows, costs, strict=True)
+        )
         emit(_json_with_one_record_a_line(records))
     else:
         emit(preview_text(rows, costs, options))
 
 
-def _json_with_one_record_a_line(records: Sequence[dict[str, Any]]) -> str:
+def _json_with_one_record_a_line(records: Iterable[dict[str, Any]]) -> str:
     """Return the records as a JSON array. This is as readable as indenting, and many times faster."""
-    if not records:
+    lines = ",\n".join(map(json.dumps, records))
+    if not lines:
         return "[]"
-    lines = ",\n".join(json.dumps(record) for record in records)
     return f"[\n{lines}\n]"
 
 

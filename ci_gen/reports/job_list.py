@@ -19,7 +19,7 @@ _COLUMN_GAP = "  "
 _STANDARD_AXES = frozenset((*NAME_AXES, *NUMBER_AXES))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Cost:
     """What a job costs, in GPU-hours."""
 
