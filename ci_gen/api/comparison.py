@@ -149,6 +149,7 @@ def compare_by_checks(
             checks = replace(checks, metrics=known_metrics(file))
             not_judged = tuple(name for name in file.metric_names if name not in checks.metrics)
         reference = file.reference(checks.metrics)
+        del file  # Its parsed JSON takes more memory than the run that is read next.
 
     if isinstance(run, Mapping):
         measurements = Measurements(_to_series(run, "run"), others=tuple(run))

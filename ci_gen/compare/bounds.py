@@ -60,7 +60,8 @@ def all_finite(series: Series) -> bool:
     values: Any = series.values.values()
     if series.is_labelled:
         return all(map(is_finite, values))
-    return all(map(math.isfinite, values))  # A step's value is always a number, and this is faster.
+    # A step's value is always a number. The sum is quickest, but it may overflow although they are finite.
+    return math.isfinite(sum(values)) or all(map(math.isfinite, values))
 
 
 def check_all_finite(metric: str, series: Series, expected: Series | None = None) -> MetricVerdict | None:

@@ -95,5 +95,5 @@ def last_listed_step(all_series: Iterable[Series]) -> int | None:
     last_steps = []
     for series in all_series:
         if not series.sampling:
-            last_steps.extend(series.listed_steps[-1:])
+            last_steps.extend(series.last_listed_steps(1))
     return max(last_steps, default=None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ci_gen.base.errors import bad_input
@@ -24,11 +24,13 @@ def compare(
     repeat: int = 1,
     partial: bool = False,
     length: int | None = None,
+    already_judged: Collection[str] = (),
 ) -> Verdict:
     """Compare each metric of the run with the reference, and return the verdict.
 
     `partial` is for a run that has not reached its end: it fails only for what is wrong in the steps that
-    it has. `length` is the number of steps that the test runs, where that is known.
+    it has. `length` is the number of steps that the test runs, where that is known. Metrics that are
+    `already_judged` get no verdict, but still show how far the run got.
     """
     metrics = wanted_metrics(checks)
     judged_series = {name: series for name, series in run.series.items() if name in metrics}
@@ -37,7 +39,8 @@ def compare(
         reference=last_listed_step(reference.series.values()),
     )
     reference = replace(reference, extent=extent)
-    verdicts = _judge_metrics(metrics, run, checks, reference, partial, length)
+    to_judge = [name for name in metrics if name not in already_judged]
+    verdicts = _judge_metrics(to_judge, run, checks, reference, partial, length)
     return Verdict(verdicts, reference.against, repeat, notes=(*run.warnings, *reference.notes))
 
 

@@ -12,6 +12,8 @@ from ci_gen.compare.rules import Rule
 from ci_gen.compare.wording import at_key, describe_label
 from ci_gen.metrics.series import Key, Series
 
+_STEPS_THAT_SHOW_THE_INTERVAL = 4
+
 
 @dataclass(frozen=True)
 class Extent:
@@ -80,7 +82,7 @@ def find_missing_values(
         logged = _logged_count(run)
         if logged < needed:
             return KeyMismatch(logged + 1, f"has {logged:,} logged values of {needed:,}")
-    elif reference.steps and run.steps:
+    elif reference.last_steps(1) and run.last_steps(1):
         early_stop = _find_early_stop(reference, run, missing, rule, extent)
         if early_stop:
             return early_stop
@@ -93,9 +95,9 @@ def _find_early_stop(
     reference: Series, run: Series, missing: list[Key], rule: Rule, extent: Extent
 ) -> KeyMismatch | None:
     """Return a mismatch if the run ends before the reference. `missing` has the steps that it lacks."""
-    end = rule.limit_step(reference.listed_steps[-1])
-    steps = run.steps
-    last = steps[-1]
+    end = rule.limit_step(reference.last_listed_steps(1)[0])
+    last_steps = run.last_steps(_STEPS_THAT_SHOW_THE_INTERVAL)
+    last = last_steps[-1]
     message = f"stops at step {last}, before step {end}"
     if missing:
         if int(missing[0]) > last:
@@ -103,7 +105,7 @@ def _find_early_stop(
         return None  # It is a gap in the middle.
 
     # A golden may end in steps with no value. The run must get there, but need not log this metric there.
-    has_logged_to_end = last + _logging_interval(steps) > end
+    has_logged_to_end = last + _logging_interval(last_steps) > end
     has_run_to_end = (extent.run or last) >= end
     if has_logged_to_end or has_run_to_end:
         return None
@@ -126,12 +128,12 @@ def find_extra_values(
         last = _logged_count(run)
         message = f"has {last:,} logged values, but {reference_name} has {end:,}"
     else:
-        listed_steps = reference.listed_steps
-        end = listed_steps[-1]
+        last_steps = reference.last_listed_steps(_STEPS_THAT_SHOW_THE_INTERVAL)
+        end = last_steps[-1]
         if extent.reference:
             end = max(end, extent.reference)
-        interval = _logging_interval(listed_steps)
-        last = max(run.steps, default=0)
+        interval = _logging_interval(last_steps)
+        last = max(run.last_steps(1), default=0)
         message = f"goes on to step {last}, but {reference_name} ends at step {end}"
 
     first_extra = end + interval
@@ -149,5 +151,5 @@ def _logged_count(run: Series) -> int:
 
 def _logging_interval(steps: list[int]) -> int:
     """Return the interval at which a series is logged or sampled, going by its last steps."""
-    gaps = [after - before for before, after in pairwise(steps[-4:])]
+    gaps = [after - before for before, after in pairwise(steps[-_STEPS_THAT_SHOW_THE_INTERVAL:])]
     return min(gaps, default=1)

@@ -181,9 +181,7 @@ def refuse_failing_runs(
 
     problems = []
     for name, run in zip(names, runs, strict=True):
-        for failure in compare(reference, run, checks).failures:
-            if failure.metric in passing_timings:
-                continue
+        for failure in compare(reference, run, checks, already_judged=passing_timings).failures:
             message = f"{name} would fail against the new golden: {failure.metric} {failure.summary}"
             hint = "Find out why the runs differ, or give it a wider rule in CHECKS."
             if failure.finding is Finding.INCOMPLETE and failure.notes:

@@ -211,20 +211,22 @@ def _dump_indented(data: Any, indent: str, outer_break: str = "\n") -> str:
         # Without `indent`, json.dumps uses its fast encoder, and the separator can do the indenting.
         body = json.dumps(data, separators=(separator, ": "))[1:-1]
     elif isinstance(data, dict):
-        items = []
-        for key, value in data.items():
-            if key == "packages":
-                text = json.dumps(value)  # Hundreds of them, each on a line, would bury the values in a diff.
-            else:
-                text = _dump_indented(value, indent, inner_break)
-            items.append(f"{json.dumps(key)}: {text}")
-        body = separator.join(items)
+        body = separator.join(_dump_entry(key, value, indent, inner_break) for key, value in data.items())
     else:
         body = separator.join(_dump_indented(value, indent, inner_break) for value in data)
 
     if isinstance(data, dict):
-        return "{" + inner_break + body + outer_break + "}"
-    return "[" + inner_break + body + outer_break + "]"
+        return f"{{{inner_break}{body}{outer_break}}}"
+    return f"[{inner_break}{body}{outer_break}]"
+
+
+def _dump_entry(key: str, value: Any, indent: str, outer_break: str) -> str:
+    """Return one key of a map with its value, laid out as by `_dump_indented`."""
+    if key == "packages":
+        text = json.dumps(value)  # Hundreds of them, each on a line, would bury the values in a diff.
+    else:
+        text = _dump_indented(value, indent, outer_break)
+    return f"{json.dumps(key)}: {text}"
 
 
 def link_warnings(path: Path) -> tuple[str, ...]:

@@ -68,6 +68,18 @@ class Series:
             return self.steps
         return sorted(self.steps + unlogged_steps)
 
+    def last_steps(self, count: int) -> list[int]:
+        """Return the last `count` of `steps`, without copying all those of a long curve."""
+        if self.is_labelled:
+            return []
+        by_step = cast("dict[int, Value]", self.values)
+        return sorted(itertools.islice(reversed(by_step), count))
+
+    def last_listed_steps(self, count: int) -> list[int]:
+        """Return the last `count` of `listed_steps`, likewise."""
+        unlogged_steps = [key for key in self.unlogged if isinstance(key, int)]
+        return sorted(self.last_steps(count) + unlogged_steps)[-count:]
+
     def as_steps(self) -> Series:
         """Return the series keyed by step if all its labels are integers, or else unchanged."""
         if not self.is_labelled or not all(is_step(str(key)) for key in self.values):
@@ -103,7 +115,7 @@ class Measurements:
         """The highest step at which any metric has a value."""
         last_steps: list[int] = []
         for series in self._series_with_true_steps():
-            last_steps += series.steps[-1:]
+            last_steps += series.last_steps(1)
         return max(last_steps, default=None)
 
     @property
@@ -131,7 +143,7 @@ class Measurements:
 
     def ends_before(self, train_steps: int) -> bool:
         """Return whether a run of that many steps would have logged more. It may log only every nth step."""
-        endings = [series.listed_steps[-3:] for series in self._series_with_true_steps()]
+        endings = [series.last_listed_steps(3) for series in self._series_with_true_steps()]
         last_steps = max(endings, key=lambda ending: ending[-1:], default=[])
         if not last_steps:
             return False

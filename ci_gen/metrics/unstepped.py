@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Callable
 
 from ci_gen.base.text import list_some
@@ -13,10 +12,17 @@ from ci_gen.metrics.repeated_steps import IN_ORDER_HINT
 from ci_gen.metrics.series import WHOLE_RUN, Key, Series
 from ci_gen.metrics.source import IN_ORDER, Source, Traits
 
+
+def _median(values: list[float]) -> float:
+    import statistics  # With the modules that it loads, it takes over 1 MiB, and most runs have steps.
+
+    return statistics.median(values)
+
+
 _STATISTICS: dict[str, Callable[[list[float]], float]] = {
     "highest": max,
     "mean": mean,
-    "median": statistics.median,
+    "median": _median,
 }
 
 

@@ -38,6 +38,7 @@ def _read(cursor: Cursor, collector: Collector) -> None:
         return
 
     data = parse_object(text, position)
+    del text  # Memory peaks while the series are decoded.
     if not data:
         return
     form = form_of(data)

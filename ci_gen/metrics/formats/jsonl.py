@@ -24,7 +24,8 @@ _TWO_OBJECTS = re.compile(r'\s*\{[ \t]*["}][^\n]*\n\s*\{')
 
 def _recognises(head: str) -> bool:
     """Return whether a text starts with two objects, or with one flat object that has a step or label."""
-    head = _COMMENT.sub("", head)
+    if "#" in head or "/" in head:  # The head of one long line has megabytes, on which the pattern is slow.
+        head = _COMMENT.sub("", head)
     if _TWO_OBJECTS.match(head):
         return True
     first_line = head.lstrip().partition("\n")[0].rstrip()
