@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import stat
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ci_gen.base.errors import InputError
 from ci_gen.base.files import write_atomic
 from ci_gen.base.limits import MIB
+
+if TYPE_CHECKING:
+    import hashlib
 
 _CHUNK_BYTES = MIB
 _MAX_HASHED_BYTES = 2048 * MIB  # a larger file, such as a checkpoint, is identified by its size and time
@@ -73,6 +75,8 @@ def _regular_file_id(path: Path) -> str:
 
 def _start_blob_hash(size: int) -> hashlib._Hash:
     """Return a hash that holds the header which git puts before a blob's content."""
+    import hashlib  # It loads OpenSSL, which takes 4 MiB that most commands do not need.
+
     return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
 
 

@@ -76,8 +76,8 @@ def _faults_by_cluster(jobs: Iterable[JobHistory]) -> dict[str, list[_Observatio
     for job in jobs:
         for sample in job.samples[-RECENT_RUNS:]:
             observations = by_cluster[sample.cluster]
-            for fault in node_faults(sample):
-                observations.append(_Observation(fault.nodes, 1))
+            if sample.faults:
+                observations += [_Observation(fault.nodes, 1) for fault in node_faults(sample)]
             if sample.is_judged and not sample.is_deadlocked:
                 observations.append(_Observation(sample.nodes, 0))
     return by_cluster
@@ -119,12 +119,15 @@ def _binomial_tail(count: int, tries: int, rate: float) -> float:
     log_miss = math.log1p(-rate)
     log_factorial = math.lgamma(tries + 1)
 
-    def chance_of_exactly(hits: int) -> float:
+    total = 0.0
+    for hits in range(count, tries + 1):
         misses = tries - hits
         log_combinations = log_factorial - math.lgamma(hits + 1) - math.lgamma(misses + 1)
-        return math.exp(log_combinations + hits * log_hit + misses * log_miss)
-
-    return sum(chance_of_exactly(hits) for hits in range(count, tries + 1))
+        chance = math.exp(log_combinations + hits * log_hit + misses * log_miss)
+        if hits > tries * rate and total + chance == total:
+            break  # Beyond the mean the chances only fall, so none of the rest would change the sum.
+        total += chance
+    return total
 
 
 def _slowdowns_by_cluster(trends: Iterable[Trend]) -> dict[str, list[_Observation]]:
@@ -149,10 +152,11 @@ def _slowdowns(trend: Trend) -> list[_Observation]:
         levels = [statistics.median(trend.values[-RECENT_RUNS:])]
 
     observations = []
+    worse_sign = trend.worse_sign
     first_recent = max(len(trend.values) - RECENT_RUNS, 0)
     for run in range(first_recent, len(trend.values)):
         level = levels[bisect_right(splits, run)]
-        slowdown = trend.worse_sign * math.log(trend.values[run] / level)
+        slowdown = worse_sign * math.log(trend.values[run] / level)
         observations.append(_Observation(trend.samples[run].nodes, slowdown))
     return observations
 

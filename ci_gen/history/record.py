@@ -31,6 +31,7 @@ DIGEST_LENGTH = 6
 _OVERRIDE_OPTIONS = ("--container-image", "--container-tag", "--time-limit")
 _UNRECORDED_OPTIONS = frozenset({"--against", "--enable-lightweight-mode"})
 _UNRECORDED_STATUSES = (Status.SKIPPED, Status.CANCELLED, Status.MISSING)
+_RED_STATUSES = (Status.FAILED, Status.CRASHED)
 _ALWAYS_WRITTEN = ("seconds", "repeats", "metrics", "finished_at")  # other fields are left out if empty
 _STATUSES = {status.value: status for status in Status}
 _CAUSES = {cause.value: cause for cause in Cause}
@@ -103,14 +104,14 @@ class Sample(NamedTuple):
     @property
     def is_deadlocked(self) -> bool:
         """Return whether every attempt hung. Each looked like a cluster fault, but together they do not."""
-        if self.status is not Status.CLUSTER_FAULT or not self.faults:
+        if not self.faults or self.status is not Status.CLUSTER_FAULT:
             return False
         return all(fault.is_hang for fault in self.faults)
 
     @property
     def is_red(self) -> bool:
         """Return whether the job failed through its own fault, and not the cluster's."""
-        return self.status in (Status.FAILED, Status.CRASHED) or self.is_deadlocked
+        return self.status in _RED_STATUSES or self.is_deadlocked
 
     @property
     def is_judged(self) -> bool:
@@ -297,7 +298,7 @@ def parse_record(content: bytes, is_wanted: Callable[[str], bool] | None = None)
 
 def _parse_samples(data: dict[str, Any], is_wanted: Callable[[str], bool] | None) -> list[Sample]:
     pipeline = from_json(RecordedPipeline, data)
-    nodes = [str(node) for node in data["nodes"]]
+    nodes = [intern(str(node)) for node in data["nodes"]]
     metric_sets = [_parse_metric_set(json.dumps(metrics)) for metrics in data["metrics"]]
     jobs = data["jobs"]
     if is_wanted:
@@ -340,7 +341,7 @@ def _parse_sample(
         int(job["repeats"]),
         intern(job.get("cluster", "")),
         tuple(map(nodes.__getitem__, job.get("nodes", ()))),
-        str(job.get("inputs", "")),
+        intern(str(job.get("inputs", ""))),
         metrics,
         values,
         str(job.get("url", "")),

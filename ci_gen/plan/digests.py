@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ci_gen.base.records import to_json
 from ci_gen.base.text import short_hash
@@ -16,9 +16,11 @@ from ci_gen.clusters.settings import Timeouts
 from ci_gen.compare.checks import Checks
 from ci_gen.plan.case import Case, TestType, job_texts
 from ci_gen.plan.job import Job
-from ci_gen.plan.spec import JobSpec
 from ci_gen.plan.steps import Step
 from ci_gen.results.inputs import COMMAND, RUN_NAME, SIZE
+
+if TYPE_CHECKING:
+    from ci_gen.plan.spec import JobSpec  # `history` needs only the digests, and this is slow to import.
 
 # These keys of a model config say how a run is judged, or apply only through other settings.
 _IGNORED_MODEL_CONFIG_KEYS = frozenset(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import math
 from array import array
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -28,14 +27,22 @@ class HistoryPlots:
 
     def __init__(self, report: HistoryReport) -> None:
         self.report = report
-        self._run_names: dict[str, dict[str, str]] = {}  # by job id, then by a sample's key
 
     def run_name(self, sample: Sample) -> str:
-        """Return what an address calls a run, or "" if no plot has that run."""
-        if sample.id not in self._run_names:
-            job = self.report.history.jobs_by_id[sample.id]
-            self._run_names[sample.id] = run_names(plotted_runs(job))
-        return self._run_names[sample.id].get(sample.key, "")
+        """Return what an address calls a run, or "" if no plot has that run.
+
+        That is its short commit, with ".2" for that commit's second run, and so on. Unlike an index,
+        such a name still fits on tomorrow's page. assets/history.js gives the same names.
+        """
+        commit = _short_commit(sample)
+        job = self.report.history.jobs_by_id[sample.id]
+        keys = [run.key for run in plotted_runs(job) if _short_commit(run) == commit]
+        if sample.key not in keys:
+            return ""
+        number = keys.index(sample.key) + 1
+        if number == 1:
+            return commit
+        return f"{commit}.{number}"
 
     @cached_property
     def marked_runs(self) -> dict[Shift, Sample]:
@@ -153,18 +160,8 @@ def plotted_runs(job: JobHistory) -> Sequence[Sample]:
     return job.on_default[-MAX_PLOTTED_RUNS:]
 
 
-def run_names(runs: Sequence[Sample]) -> dict[str, str]:
-    """Name each run, by its key: its short commit, with ".2" for that commit's second run, and so on.
-
-    Unlike an index, such a name still fits on tomorrow's page. assets/history.js gives the same names.
-    """
-    names = {}
-    counts: Counter[str] = Counter()
-    for sample in runs:
-        commit = (sample.pipeline.commit or "none")[:10]
-        counts[commit] += 1
-        names[sample.key] = commit if counts[commit] == 1 else f"{commit}.{counts[commit]}"
-    return names
+def _short_commit(sample: Sample) -> str:
+    return (sample.pipeline.commit or "none")[:10]
 
 
 def commit_url(pipeline: RecordedPipeline) -> str | None:

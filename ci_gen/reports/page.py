@@ -6,7 +6,6 @@ assets/page.html is the frame of both. Their scripts are assets/navigation.js an
 from __future__ import annotations
 
 import base64
-import hashlib
 import html
 import json
 import zlib
@@ -42,6 +41,8 @@ class HtmlPage:
 
     def render(self) -> str:
         """Return the complete file."""
+        import hashlib  # It loads OpenSSL, which takes 4 MiB that the other formats do not need.
+
         script_names = (*_SHARED_SCRIPTS, f"{self.kind}_plot.js", f"{self.kind}.js")
         script = "".join(_read_asset(name) for name in script_names)
         # The page's security policy lets only the script with this hash run.
