@@ -6,10 +6,11 @@ requests) are keyed by label first, and each label's record has a value for each
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ from ci_gen.metrics.series import WHOLE_RUN, Measurements
 Json = dict[str, Any]
 
 _FIRST_INDENT = re.compile(r"\s*\{\n([ \t]+)\S")
+_ENTRIES_AT_A_TIME = 2000
 _DEFAULT_INDENT = "    "
 
 
@@ -208,8 +210,7 @@ def _dump_indented(data: Any, indent: str, outer_break: str = "\n") -> str:
     children = data.values() if isinstance(data, dict) else data
     child_types = set(map(type, children))
     if dict not in child_types and list not in child_types:
-        # Without `indent`, json.dumps uses its fast encoder, and the separator can do the indenting.
-        body = json.dumps(data, separators=(separator, ": "))[1:-1]
+        body = separator.join(_dump_flat_parts(data, separator))
     elif isinstance(data, dict):
         body = separator.join(_dump_entry(key, value, indent, inner_break) for key, value in data.items())
     else:
@@ -218,6 +219,20 @@ def _dump_indented(data: Any, indent: str, outer_break: str = "\n") -> str:
     if isinstance(data, dict):
         return f"{{{inner_break}{body}{outer_break}}}"
     return f"[{inner_break}{body}{outer_break}]"
+
+
+def _dump_flat_parts(data: dict[str, Any] | list[Any], separator: str) -> Iterator[str]:
+    """Yield the entries of a map or a list that holds no others, many at a time and without brackets."""
+    # Without `indent`, json.dumps uses its fast encoder, and the separator can do the indenting.
+    encode = json.JSONEncoder(separators=(separator, ": ")).encode
+    if isinstance(data, list):
+        yield encode(data)[1:-1]
+        return
+    # For a whole curve at once, the encoder would need several times as much memory as the text.
+    entries = iter(data.items())
+    for _ in range(0, len(data), _ENTRIES_AT_A_TIME):
+        part = dict(itertools.islice(entries, _ENTRIES_AT_A_TIME))
+        yield encode(part)[1:-1]
 
 
 def _dump_entry(key: str, value: Any, indent: str, outer_break: str) -> str:

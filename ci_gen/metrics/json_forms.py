@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from ci_gen.base.errors import Position, bad_input, suggest
@@ -313,16 +313,28 @@ def decode_step_map(raw: dict[Any, Any], padding: str | None) -> tuple[dict[Key,
 
 def _decode_plain_step_map(raw: dict[Any, Any]) -> dict[Key, float] | None:
     """Decode the usual map, of rising integers to floats, without a call for each value. Otherwise None."""
-    try:
-        steps = list(map(int, raw))
-    except ValueError:
-        return None
     value_types = set(map(type, raw.values()))
-    if value_types != {float} or not is_rising(steps):
+    if value_types != {float}:
         return None
-    if steps[0] <= -MAX_STEP or steps[-1] >= MAX_STEP:
+    steps = _decode_rising_steps(tuple(raw))
+    if steps is None:
         return None
     return dict(zip(steps, raw.values(), strict=True))
+
+
+@lru_cache(maxsize=1)
+def _decode_rising_steps(keys: tuple[Any, ...]) -> tuple[int, ...] | None:
+    """Return the keys as steps, or None unless they are rising integers. There must be at least one.
+
+    Most metrics and runs have the same steps as the one before, so they share the work and the numbers.
+    """
+    try:
+        steps = tuple(map(int, keys))
+    except ValueError:
+        return None
+    if not is_rising(steps) or steps[0] <= -MAX_STEP or steps[-1] >= MAX_STEP:
+        return None
+    return steps
 
 
 def _decode_labelled(name: str, raw: dict[str, Any], precision: Precision = "full") -> Series:

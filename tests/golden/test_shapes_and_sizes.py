@@ -85,6 +85,12 @@ def test_the_layout_is_that_of_json_dumps():
     assert write._dump_indented(data, "\t") == json.dumps(data, indent="\t")
 
 
+@pytest.mark.parametrize("extra", [0, 1])
+def test_a_map_that_is_written_in_parts_has_the_same_layout(extra):
+    data = {"v": {str(step): step / 7 for step in range(2 * write._ENTRIES_AT_A_TIME + extra)}}
+    assert write._dump_indented(data, "\t") == json.dumps(data, indent="\t")
+
+
 def test_what_was_dropped_from_a_run_that_serves_as_the_golden_is_said(cli, root):
     steps = ((1, 3), (2, 2), (3, 9), (4, 9), (3, 1), (4, 1), (5, 1))
     Path("g.jsonl").write_text("".join(f'{{"step": {step}, "loss": {loss}}}\n' for step, loss in steps))

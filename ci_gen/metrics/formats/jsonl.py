@@ -24,9 +24,10 @@ _TWO_OBJECTS = re.compile(r'\s*\{[ \t]*["}][^\n]*\n\s*\{')
 
 def _recognises(head: str) -> bool:
     """Return whether a text starts with two objects, or with one flat object that has a step or label."""
-    if "#" in head or "/" in head:  # The head of one long line has megabytes, on which the pattern is slow.
+    # The head of one long line has megabytes, on which the patterns are far slower than these searches.
+    if "#" in head or "/" in head:
         head = _COMMENT.sub("", head)
-    if _TWO_OBJECTS.match(head):
+    if "\n" in head and _TWO_OBJECTS.match(head):
         return True
     first_line = head.lstrip().partition("\n")[0].rstrip()
     is_object = first_line.startswith("{") and first_line.endswith("}")

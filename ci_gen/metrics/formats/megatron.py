@@ -28,7 +28,8 @@ _EVENT_TAGS_BY_FIELD = {
 
 
 def _recognises(block: str) -> bool:
-    return bool(_ITERATION.search(block))
+    # A search for plain text rules out most blocks faster than the pattern does.
+    return "|" in block and bool(_ITERATION.search(block))
 
 
 def _read(cursor: Cursor, collector: Collector) -> None:

@@ -30,7 +30,7 @@ _ALWAYS_DECODED = 200
 # Every NaN and infinity has one of these bytes, or as a float16 one of these pairs. Few other records do.
 _MAYBE_NOT_FINITE = (b"\x7f", b"\xff", b"\x00\x7c", b"\x00\x7e", b"\x00\xfc", b"\x80\xf8", b"\x80\xfc")
 # Most events start with their wall time: this byte, and eight more that may have any value.
-_WALL_TIME_FIELD = b"\t"
+_WALL_TIME_FIELD = 0x09
 _WALL_TIME_BYTES = 9
 
 
@@ -60,6 +60,7 @@ def _read(cursor: Cursor, collector: Collector) -> None:
 
     event = None
     first_time = 0.0
+    step = 0
     float32_names = set()
     for record in records:
         try:
@@ -68,13 +69,15 @@ def _read(cursor: Cursor, collector: Collector) -> None:
             raise _damaged_error(cursor.path, "a record is not an event") from None
         if not first_time:
             first_time = event.wall_time
+        if event.step != step:  # The events of one step share one number, which saves memory.
+            step = event.step
         for value in event.summary.values:
             is_simple = value.HasField("simple")
             number = value.simple if is_simple else tensor_scalar(value.tensor)
             if number is None:
                 continue
             name = value.tag.decode(errors="replace")
-            collector.add(name, event.step, number)
+            collector.add(name, step, number)
             if is_simple or value.tensor.dtype == FLOAT32:
                 float32_names.add(name)
 
@@ -91,7 +94,7 @@ def _records_worth_decoding(records: Iterator[bytes], tags: set[str]) -> Iterato
 
     yield from itertools.islice(records, _ALWAYS_DECODED)
     for record in records:
-        start = _WALL_TIME_BYTES if record[:1] == _WALL_TIME_FIELD else 0
+        start = _WALL_TIME_BYTES if record and record[0] == _WALL_TIME_FIELD else 0
         if search(record, start):
             yield record
 
@@ -118,12 +121,13 @@ def _read_records(cursor: Cursor, collector: Collector) -> Iterator[bytes]:
                     lengths[header] = length
 
                 data = read(length)
-                footer = read(_FOOTER_BYTES)
-                if len(footer) < _FOOTER_BYTES:
-                    break
+                try:
+                    (stored_checksum,) = unpack_footer(read(_FOOTER_BYTES))
+                except struct.error:
+                    break  # The file ends within this record.
                 crc = crc32c(data)
                 checksum = ((crc >> 15 | crc << 17) + _CHECKSUM_MASK) & 0xFFFFFFFF  # as in _checksum
-                if checksum != unpack_footer(footer)[0]:
+                if checksum != stored_checksum:
                     raise _checksum_error(cursor.path, offset + _HEADER_BYTES + length)
                 offset += length + _FRAME_BYTES
                 yield data
