@@ -102,6 +102,9 @@ def _garbage_collector_off() -> Iterator[None]:
     try:
         yield
     finally:
+        # This marks all objects as old. Otherwise a scan of them would start at once, just before the exit.
+        gc.freeze()
+        gc.unfreeze()
         gc.enable()
 
 

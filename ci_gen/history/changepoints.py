@@ -12,7 +12,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from operator import add, mul
+from operator import mul
 from statistics import median
 from typing import NamedTuple
 
@@ -79,12 +79,13 @@ def centered_ranks(values: Sequence[float]) -> list[int]:
     """Return for each value the number of values below it, minus the number above it."""
     size = len(values)
     ordered = sorted(values)
-    # Of equal values, the last one entered wins. This is a hot loop, hence `zip` and `map`.
-    count_below = dict(zip(reversed(ordered), range(size - 1, -1, -1), strict=True))
-    minus_count_above = dict(zip(ordered, range(1 - size, 1), strict=True))
-    below = map(count_below.__getitem__, values)
-    minus_above = map(minus_count_above.__getitem__, values)
-    return list(map(add, below, minus_above))
+    # This is a hot loop, hence `zip` and `map`. Equal values get the rank of the last of them.
+    rank_of = dict(zip(ordered, range(1 - size, size, 2), strict=True))
+    if len(rank_of) < size:
+        for value, following in pairwise(ordered):
+            if value == following:
+                rank_of[value] -= 1  # An equal value was counted as one below it.
+    return list(map(rank_of.__getitem__, values))
 
 
 def _candidate_edges(values: Sequence[float]) -> list[int]:
@@ -222,8 +223,9 @@ def _early_split(values: Sequence[float], start: int) -> int | None:
 
 def _noise(values: Sequence[float]) -> float:
     """Return the distance from the median within which four in five of the values lie."""
-    level = median(values)
-    distances = sorted(abs(value - level) for value in values)
+    ordered = sorted(values)  # This leaves little to do for the two sorts that follow.
+    level = median(ordered)
+    distances = sorted([abs(value - level) for value in ordered])
     return distances[len(values) * 4 // 5]
 
 

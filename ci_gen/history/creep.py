@@ -63,12 +63,15 @@ def _find_creep(values: Sequence[float], start: int, steps: Sequence[ChangePoint
 def _steady_slope(values: Sequence[float]) -> float | None:
     """Return the change per run, or None unless the values move far enough, steadily and beyond chance."""
     size = len(values)
-    quarters = [median(values[size * part // 4 : size * (part + 1) // 4]) for part in range(4)]
-    rise = quarters[-1] - quarters[0]
+    first_quarter = median(values[: size // 4])
+    last_quarter = median(values[size * 3 // 4 :])
+    rise = last_quarter - first_quarter
     slope = rise / (0.75 * size)  # The middles of the outer quarters are that far apart.
-    if abs(slope * size) < _MIN_CHANGE * quarters[0]:
+    if abs(slope * size) < _MIN_CHANGE * first_quarter:
         return None
-    for earlier, later in pairwise(quarters):
+    second_quarter = median(values[size // 4 : size // 2])
+    third_quarter = median(values[size // 2 : size * 3 // 4])
+    for earlier, later in pairwise([first_quarter, second_quarter, third_quarter, last_quarter]):
         if (later - earlier) / rise < _MIN_SHARE_OF_RISE:
             return None
     z_score = abs(_rank_correlation(values)) * math.sqrt(size - 1)

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.rules import Better
@@ -158,7 +158,7 @@ class _TrendBuilder:
     """Collects the runs of one trend."""
 
     metric: Metric  # as the newest run has it
-    samples: list[Sample] = field(default_factory=list)
+    sample_groups: list[Sequence[Sample]] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
     unit: str = ""  # empty until a run names one
 
@@ -172,13 +172,16 @@ class _TrendBuilder:
 
     def extend(self, metric: Metric, samples: Sequence[Sample], values: Sequence[float]) -> None:
         self.metric = metric
-        self.samples += samples
+        self.sample_groups.append(samples)
         self.values += values
         if metric.unit:
             self.unit = metric.unit
 
     def build(self, job_id: str, cluster: str) -> Trend:
-        return Trend(job_id, cluster, self.metric, self.samples, self.values, unit=self.unit)
+        samples = self.sample_groups[0]  # If it is the only one, the job's trends share it, to save memory.
+        if len(self.sample_groups) > 1:
+            samples = list(chain.from_iterable(self.sample_groups))
+        return Trend(job_id, cluster, self.metric, samples, self.values, unit=self.unit)
 
 
 def trends_of(job: JobHistory) -> list[Trend]:
