@@ -11,7 +11,7 @@ from ci_gen.compare.verdict import Against
 from ci_gen.judge.attempt import Judge, Judgement
 from ci_gen.judge.other_runs import commit_reference
 from ci_gen.judge.output import read_repeats
-from ci_gen.judge.shared_change import describe_shared_change
+from ci_gen.judge.shared_change import describe_renamed_metric, describe_shared_change
 from ci_gen.metrics.series import Measurements
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
@@ -99,6 +99,8 @@ class SidesJudge:
         shared_change = earlier.shared_change if earlier else None
         if not shared_change:
             shared_change = describe_shared_change(self.head.spec, folder.output(attempt.number))
+        if not shared_change:
+            shared_change = describe_renamed_metric(base_runs, by_base.score.complete)
         has_passed = by_base.attempt.cause is Cause.COMPLETED and not by_base.needs_confirmation
         if not (shared_change and self.golden and has_passed):
             return replace(by_base, shared_change=shared_change)

@@ -1,6 +1,6 @@
-"""Finds an uncaught exception in a run that exited with 0, as one does behind `| tee`.
+"""Finds an uncaught exception or a segfault in a run that exited with 0, as one does behind `| tee`.
 
-The run script loads an observer into each Python, which notes an uncaught exception in a file. For a program
+The run script loads an observer into each Python, which notes such an error in a file. For a program
 without the observer, the end of the log must show the error.
 """
 
@@ -14,6 +14,7 @@ from ci_gen.judge.logs import as_message, read_lines, tail
 from ci_gen.metrics.places import places_below
 
 _MAX_LINES_AFTER_ERROR = 6  # a wrapper may print a few more after the trainer has died
+_FATAL_SIGNAL = "Fatal Python error: "  # as Python's faulthandler begins its report
 _RANK_PREFIX = re.compile(r"^(\[\w+\]: ?)+", re.MULTILINE)  # torchrun's, as in "[rank0]: "
 # Only a traceback that starts at the program's top can have ended it.
 _FATAL_TRACEBACK = re.compile(
@@ -47,6 +48,9 @@ def find_hidden_error(notes: Path, log: Path, folder: Path, may_avoid_observer: 
     error = _find_noted_error(notes, log_end, folder)
     if error is not None:
         return as_message(error)
+    for line in read_lines(notes):
+        if line.startswith(_FATAL_SIGNAL):
+            return as_message(line)
 
     patterns = [_OTHER_FATAL_ERROR]
     if may_avoid_observer or not notes.exists():

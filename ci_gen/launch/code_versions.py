@@ -14,18 +14,15 @@ from pathlib import Path
 from ci_gen.base import git
 from ci_gen.base.export import Exporter
 from ci_gen.base.files import write_atomic
-from ci_gen.base.limits import MIB
 from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import short_hash
-from ci_gen.clusters.hosts.host import CodeToCopy
+from ci_gen.clusters.hosts.host import LARGEST_COPIED_FILE, CodeToCopy
 from ci_gen.plan import megatron
 from ci_gen.plan.private_copy import PrivateCopy
 from ci_gen.plan.spec import JobSpec
 from ci_gen.results.names import file_name
 from ci_gen.runscript.render import OBSERVER_STUB
 from ci_gen.submit.copies import CopyRequest
-
-_LARGEST_COPIED_FILE = 4 * MIB  # in a plain copy. A larger file is data, which a link serves as well
 
 
 class CodeVersions:
@@ -64,8 +61,8 @@ class CodeVersions:
             name = f"shared-{short_hash(repr(target))}"
             return CopyRequest(name, parts, description, is_isolated=True, marks=marks)
 
-        own_files = _definition_names(spec, copy)
-        return CopyRequest(file_name(spec.job.id), parts, description, copy.is_isolated, own_files, marks)
+        is_editable = bool(spec.job.recipe.script)
+        return CopyRequest(file_name(spec.job.id), parts, description, copy.is_isolated, is_editable, marks)
 
     def _version_id(self, side: JobSpec) -> str:
         kind = "isolated" if side.is_isolated else "plain"
@@ -84,7 +81,7 @@ class CodeVersions:
             self._export_isolated(sides, copy, destination)
             return
         top = copy.code.top
-        self._exporter.export(top, destination, link_above=_LARGEST_COPIED_FILE)
+        self._exporter.export(top, destination, link_above=LARGEST_COPIED_FILE)
         _link_to_working_tree(self._ignored_paths(top), top, destination)
 
     def _export_isolated(self, sides: Sequence[JobSpec], copy: PrivateCopy, destination: Path) -> None:
@@ -143,16 +140,6 @@ def _marker_files(copy: PrivateCopy, side_folders: Sequence[str], side_count: in
         # A mount needs its folder before the first turn.
         markers += [f"{name}/.ci-gen-mounted" for name in copy.mounted_folders]
     return tuple(markers)
-
-
-def _definition_names(spec: JobSpec, copy: PrivateCopy) -> tuple[str, ...]:
-    """Return those of the job's recipes and model configs that lie in the code, by their paths in it."""
-    names = []
-    for path in spec.definition_files:
-        resolved = path.resolve()
-        if resolved.is_relative_to(copy.code.top):
-            names.append(os.path.relpath(resolved, copy.code.top))
-    return tuple(names)
 
 
 def _link_to_working_tree(names: Iterable[str], top: Path, destination: Path) -> None:

@@ -23,9 +23,10 @@ from ci_gen.launch.checkout import take_snapshot
 from ci_gen.launch.code_versions import CodeVersions
 from ci_gen.launch.measure import workload_of
 from ci_gen.metrics.series import Measurements
+from ci_gen.plan.image_code import must_check_image, runs_code_of_image, source_digests, with_image_check
 from ci_gen.plan.job import Job
 from ci_gen.plan.job_at_commit import at_commit, spec_against_commit, spec_of_working_tree
-from ci_gen.plan.options import RunOptions
+from ci_gen.plan.options import RunOptions, cluster_of
 from ci_gen.plan.private_copy import CodePaths
 from ci_gen.plan.project import Project
 from ci_gen.plan.project_at_commit import ProjectAtCommit, open_commit
@@ -66,10 +67,11 @@ class ResolvedJob:
 
 
 def dry_run(jobs: Sequence[Job], project: Project, options: RunOptions) -> list[ResolvedJob]:
-    """Resolve the jobs as a run would. The code's files are read only if a copy needs their names."""
+    """Resolve the jobs as a run would. The code's files are listed only if a request depends on them."""
     config = project.config
     may_need_copy = options.against or any(job.recipe.script for job in jobs)
-    if may_need_copy:
+    may_check_image = any(runs_code_of_image(cluster_of(job, config, options)) for job in jobs)
+    if may_need_copy or may_check_image:
         snapshot = take_snapshot(config)
     else:
         snapshot = Snapshot(CodeLocation.find(config.root))
@@ -105,6 +107,10 @@ def resolve_jobs(
     def code_paths() -> CodePaths:
         return CodePaths.of(snapshot, snapshot.location.top.resolve())
 
+    @functools.cache
+    def digests() -> dict[str, str]:
+        return source_digests(snapshot, project.config)
+
     def resolve_job(job: Job, options: RunOptions, commit: ProjectAtCommit | None) -> ResolvedJob:
         todays_spec = resolver.resolve(job, options)
         Signatures(todays_spec.cluster.common.fault_signatures)  # This raises for an invalid pattern.
@@ -116,6 +122,8 @@ def resolve_jobs(
             spec = spec_against_commit(todays_spec, commit, resolver)
         if any(needs_own_copy(submitted) for submitted in spec.with_reference):
             spec = in_own_copy(spec, code_paths())
+        if any(must_check_image(submitted) for submitted in spec.with_reference):
+            spec = with_image_check(spec, digests())
 
         request = _render_request(spec, JobFolder.of(results, job.id), context)
         own_spec = spec if probe else todays_spec

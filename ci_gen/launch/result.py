@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from ci_gen.base.files import write_atomic
-from ci_gen.base.scalars import is_true
 from ci_gen.base.text import short_hash
 from ci_gen.golden.read import Golden, needs_calibration
 from ci_gen.golden.write import candidate_text
@@ -23,6 +22,7 @@ from ci_gen.launch.notes import environment_notes, outcome_notes, retry_notes, s
 from ci_gen.launch.redact_results import without_secrets
 from ci_gen.metrics.series import Measurements
 from ci_gen.plan.case import TestType
+from ci_gen.plan.image_code import runs_code_of_image
 from ci_gen.plan.job import Job
 from ci_gen.plan.job_settings import traits_of
 from ci_gen.plan.options import RunOptions, launch_arguments
@@ -214,11 +214,7 @@ def _can_run_other_commits(spec: JobSpec) -> bool:
     """Return whether `explain` and `bisect` could give this job a copy of another commit's code."""
     if spec.case.kind is TestType.RELEASE or spec.runs_script_setup:
         return False
-    cluster = spec.cluster
-    if cluster.traits.container is None:
-        return True
-    # A pod sees a copy only on a shared volume.
-    return bool(cluster.common.workdir) or is_true(cluster.settings.get("shared_checkout"))
+    return not runs_code_of_image(spec.cluster)
 
 
 def _hardware(spec: JobSpec, judgement: Judgement) -> Hardware:

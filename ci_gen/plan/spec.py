@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ci_gen.base.errors import bad_input
@@ -78,6 +78,7 @@ class JobSpec:
     borrowed_files: tuple[str, ...] = ()  # the working tree's, for a commit that lacks the test
     shared_change: str | None = None  # a change that affects both sides, so that only a golden can show it
     changed_requirements: tuple[str, ...] = ()  # files in which the base asks for other packages
+    expected_in_image: Mapping[str, str] = field(default_factory=dict)  # a digest for each of some files
     notes: tuple[str, ...] = ()
     tracing: Tracing | None = None
 

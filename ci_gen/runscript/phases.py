@@ -109,6 +109,14 @@ def _remove_checkpoints(spec: JobSpec) -> str:
     return '  rm -rf "$ci_gen_scratch/repeat-"*'
 
 
+def _starting(spec: JobSpec, phase: Phase) -> Iterator[str]:
+    """Yield the lines that come just before a phase's own program."""
+    # A set-up step may still put the code in place, so only the judged run checks it, and only at first.
+    if spec.expected_in_image and phase.judged and phase.run_number == 1:
+        yield "  ((REPEAT > 1)) || ci_gen_check_image_code"
+    yield "  ci_gen_starting"
+
+
 def _run_recipe_script(spec: JobSpec, phase: Phase) -> Iterator[str]:
     """Yield the lines that run a recipe's `script` or its `script_setup`."""
     recipe = spec.job.recipe
@@ -116,7 +124,7 @@ def _run_recipe_script(spec: JobSpec, phase: Phase) -> Iterator[str]:
     yield '  mkdir -p "$ci_gen_assets" "$ci_gen_artifacts"'
     if spec.has_scratch_home:
         yield '  export HOME="$ci_gen_scratch/home" && mkdir -p "$HOME"'
-    yield "  ci_gen_starting"
+    yield from _starting(spec, phase)
     if phase.action is Action.SCRIPT:
         yield _waiting_for_background(_fill_placeholders(spec, recipe.script or ""))
     else:
@@ -214,7 +222,7 @@ def _run_command(spec: JobSpec, phase: Phase, step: Step) -> Iterator[str]:
     if step.role is StepRole.RUN:
         command = _waiting_for_background(command)
 
-    yield "  ci_gen_starting"
+    yield from _starting(spec, phase)
     if step.first_task_wrapper:
         yield "  export -f ci_gen_wait"
         yield "  local ci_gen_wrapper=()"

@@ -89,6 +89,10 @@ def _libraries(spec: JobSpec) -> Iterator[str]:
         yield shipped_text("checkpoints.sh")
     if spec.job.recipe.command:
         yield shipped_text("metric_files.sh")
+    if spec.expected_in_image:
+        pairs = [shlex.join([digest, name]) for name, digest in spec.expected_in_image.items()]
+        yield "\n".join(["ci_gen_expected=(", *pairs, ")"])
+        yield shipped_text("image_code.sh")
     # Under --against and in a bisection, a stricter check takes this one's place.
     if spec.job.recipe.command and not spec.is_isolated:
         yield f"ci_gen_installed_copy_check={shlex.quote(shipped_text('installed_copy.py.txt'))}"

@@ -5,10 +5,13 @@ The results folder becomes a CI artifact, so it must hold no secret and no link 
 
 from __future__ import annotations
 
+import bz2
 import contextlib
+import functools
 import gzip
 import io
 import logging
+import lzma
 import mmap
 import os
 import re
@@ -33,6 +36,7 @@ from ci_gen.submit.workspace import Workspace
 logger = logging.getLogger(__name__)
 
 _TEXT_SAMPLE_BYTES = 8192  # a file with no zero byte in this many counts as text
+_NOT_READABLE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 def collect_attempt(workspace: Workspace, number: int, secrets: Secrets) -> list[str]:
@@ -202,11 +206,13 @@ def _repair_event_checksums(path: Path, forms: list[bytes]) -> None:
 
 
 def _archive_contains(path: Path, forms: list[bytes]) -> bool:
-    """Return whether the file is a zip or gzip archive with a secret in its compressed content."""
-    with contextlib.suppress(OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    """Return whether the file is an archive with a secret in its compressed content."""
+    with contextlib.suppress(*_NOT_READABLE):
         if zipfile.is_zipfile(path):
             return _zip_contains(path, forms)
-        with gzip.open(path) as stream:
+    open_xz = functools.partial(lzma.LZMAFile, format=lzma.FORMAT_XZ)
+    for open_compressed in (gzip.GzipFile, bz2.BZ2File, open_xz):
+        with contextlib.suppress(*_NOT_READABLE), open_compressed(path) as stream:
             return _stream_contains(stream, forms)
     return False
 

@@ -3,7 +3,7 @@
 They lie in a folder of the command's own, beside the jobs' folders:
 
     .code/TOKEN/originals/VERSION/   each version as it was exported; no job runs there
-    .code/TOKEN/NAME/                hard links to those, for one job or for several
+    .code/TOKEN/NAME/                hard links to those, for one job or for several; for a script, a copy
     .code/TOKEN/users/JOB            a mark for each job that may be using the folder
 """
 
@@ -43,7 +43,7 @@ class CopyRequest:
     parts: Mapping[str, CodeToCopy]  # each version, by its path in the folder
     description: str  # for the status line
     is_isolated: bool  # False if it links to the working tree's other files
-    own_files: tuple[str, ...] = ()  # of each part; the job may edit these, so they are not hard links
+    is_editable: bool = False  # the job may write to its files, so only the large ones are hard links
     marks: tuple[str, ...] = ()  # empty files to create in the folder
 
 
@@ -68,6 +68,14 @@ class CodeCopies:
         self._create_once(host, folder, lambda: self._open_folder(host, folder, remove_old))
         self._create_once(host, folder / request.name, lambda: self._link_parts(request, workspace, folder))
         host.write({folder / "users" / workspace.home.path.name: ""})
+
+    def release(self, request: CopyRequest, workspace: Workspace) -> None:
+        """Remove an editable folder once its job is over, since each takes space of its own."""
+        if not request.is_editable:
+            return
+        folder = copies_folder(workspace, self.token) / request.name
+        workspace.host.remove([folder])
+        self._created.discard(workspace.host.shown(folder))
 
     def adopt(self, workspace: Workspace, token: str) -> None:
         """Take on the removal of the copies that an earlier launcher made for this job."""
@@ -96,7 +104,7 @@ class CodeCopies:
         for inner_path, code in request.parts.items():
             original = folder / "originals" / short_hash(code.version, 16)
             self._create_once(host, original, functools.partial(workspace.put_code, code, original))
-            host.link(original, Path(os.path.normpath(destination / inner_path)), request.own_files)
+            host.link(original, Path(os.path.normpath(destination / inner_path)), request.is_editable)
         if request.marks:
             host.write({destination / name: "" for name in request.marks})
 

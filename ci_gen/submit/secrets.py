@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import urllib.parse
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -18,6 +19,9 @@ OWN_TOKENS = (
     "GITHUB_TOKEN",
     "GH_TOKEN",
 )
+# A job inherits such variables without declaring them, as it does CI_JOB_TOKEN, and may write them to a file.
+_CREDENTIAL_NAME = re.compile(r"(^|_)(TOKEN|PASSWORD|SECRET|API_KEY|ACCESS_KEY|JWT(_V\d)?)$")
+_MIN_CREDENTIAL_LENGTH = 16  # a shorter value, as in PAD_TOKEN=<pad>, is more likely a setting
 _MASK = b"***"
 _CHUNK_BYTES = 256 * 1024
 _MIN_LINE_LENGTH = 8  # of a secret with several lines; shorter ones, such as a lone brace, give nothing away
@@ -50,8 +54,12 @@ class Secrets:
 
     @classmethod
     def of(cls, env: Mapping[str, str], names: Iterable[str]) -> Secrets:
-        """Return the secrets that the variables with these names hold."""
-        return cls(env.get(name, "") for name in names)
+        """Return the secrets that the variables with these names hold, and all that look like credentials."""
+        values = [env.get(name, "") for name in names]
+        for name, value in env.items():
+            if _CREDENTIAL_NAME.search(name) and len(value) >= _MIN_CREDENTIAL_LENGTH:
+                values.append(value)
+        return cls(values)
 
     @property
     def forms_in_files(self) -> list[bytes]:

@@ -257,6 +257,8 @@ class ClusterSession:
         home = self.workspace.home
         keep_checkpoints = self.context.keep_checkpoints
         try:
+            if self.workload.copy:
+                self.context.copies.release(self.workload.copy, self.workspace)
             self.workspace.close(keep_checkpoints)
             if keep_checkpoints and self.host.list(home.scratch, "*"):
                 self.status.set(f"checkpoints are kept in {self.host.shown(home.scratch)}")

@@ -1,6 +1,7 @@
 """The command line against a real Kubernetes control plane, whose kubelet is a stand-in."""
 
 import json
+import shutil
 import signal
 
 import pytest
@@ -34,6 +35,19 @@ def test_with_no_shared_volume_results_come_back_through_the_log(kubernetes, pro
     assert f"1: at {attempt['name']}-0.{attempt['name']}\n" in project.log()
     assert len(project.log()) < 1000
     assert settled(kubernetes) == 1
+
+
+def test_an_image_with_another_version_of_the_code_does_not_pass(kubernetes, project, tmp_path):
+    project.write(KUBERNETES)
+    kubernetes.add_image("trainer:old", shutil.copytree(project.root, tmp_path / "old"))
+    project.write(KUBERNETES, "log 1 2; row 3 70")
+    project.launch("--container-image=trainer:old").exits(3)
+    assert "the image's train.sh differs from the code under test" in project.result["reason"]
+
+    model_config = project.root / "test_cases/toy/tiny/model_config.yaml"
+    model_config.write_text(model_config.read_text().replace("{TRACES", "{CI_GEN_TEST_INSTALLED: 1, TRACES"))
+    project.launch("--container-image=trainer:old").exits(0)
+    assert settled(kubernetes) == 2
 
 
 def test_pods_that_write_to_the_same_name_lose_nothing(kubernetes, project):

@@ -62,6 +62,17 @@ def test_the_jobs_of_a_run_share_one_connection_and_only_what_changed_crosses_it
     assert ssh.bytes_sent < 200_000
 
 
+def test_a_scripts_copy_shares_no_file_that_it_could_edit(project):
+    project.write(SSH, '[ "$(stat -c %h train.sh)" = 1 ] && train')
+    recipe = project.root / "recipes/toy.yaml"
+    script = "script: 'OUTPUT_PATH={assets_dir} TRACES=" + str(project.traces) + " bash train.sh'"
+    recipe.write_text(recipe.read_text().replace("command: bash train.sh", script))
+    commit_all(project.root)
+    write_files(project.root, {"remark.txt": "so that the sides differ"})
+    project.launch("--against", "HEAD").exits(0)
+    assert project.result["compared"]
+
+
 def test_a_crash_is_no_node_failure(project, settled):
     project.write(SSH, "echo 'ValueError: bad shape'; exit 7").launch().exits(3)
     assert project.outcome == ["crashed", "application_error"]

@@ -73,6 +73,18 @@ def test_a_traceback_that_the_trainer_survived_is_no_crash(launch, program, wrap
     assert launch(program, wrapper).code == 0
 
 
+@pytest.mark.parametrize(
+    ("ending", "words"), [("os.kill(os.getpid(), 11)", "Segmentation fault"), ("os.abort()", "Aborted")]
+)
+def test_a_fatal_signal_after_the_last_step_is_a_crash(launch, root, ending, words):
+    assert launch(f"train()\n{ending}").code == 3
+    assert words in result(root)["reason"]
+
+
+def test_a_worker_that_aborts_is_no_crash_if_the_trainer_goes_on(launch):
+    assert launch("if not os.fork(): os.abort()\nos.wait()\ntrain()").code == 0
+
+
 def test_any_tasks_exception_counts(launch, root):
     program = "train() if os.environ['CI_GEN_TASK'] == '0' else 1 / 0"
     assert launch(program, "python train.py 2>/dev/null | cat", row="tasks_per_node: 2").code == 3

@@ -379,6 +379,20 @@ def test_a_metric_that_only_the_branch_logs_is_no_failure(root, cli, repo):
 
 
 @pytest.mark.slow
+def test_a_renamed_metric_is_compared_with_the_golden_or_is_not_compared(root, cli, repo, monkeypatch):
+    repo("METRICS: [loss, step_time]")
+    renamed = TRAINER.replace('\\"loss', '\\"train_loss')
+    write_files(root, {"train.sh": renamed, f"{CASE}/model_config.yaml": "METRICS: [train_loss, step_time]"})
+    assert cli("launch", "--against", "main").code == 0 and not result(root)["compared"]
+    assert result(root)["reason"] == "your side logs train_loss where the base logs loss"
+
+    assert cli("launch").code == 1 and cli("golden", "accept").code == 0
+    write_files(root, {"numbers.sh": "K=150"})
+    outcome = cli("launch", "--against", "main")
+    assert outcome.code == 1 and "train_loss differs from the golden" in flat(outcome.out)
+
+
+@pytest.mark.slow
 def test_each_side_gets_the_variables_of_its_own_config(root, cli, repo):
     config = "clusters: {local: {type: local, env: {SCALE: 100}}}"
     repo(files={"numbers.sh": "K=$SCALE"}, config=config)

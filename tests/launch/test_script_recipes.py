@@ -7,7 +7,7 @@ import pytest
 
 from ci_gen.base.errors import InputError
 from ci_gen.runscript.quoting import fill_script
-from tests.projects import calls, result
+from tests.projects import calls, make_project, result
 from tests.support import write_files
 
 # Like Megatron-LM's runner: a folder for each repeat, and the first failure ends it.
@@ -43,6 +43,24 @@ def test_five_repeats_are_five_runs_of_a_script(script, root, spec):
     assert script("--n-repeat", "5", spec=spec).code == 0
     assert [call.split()[0] for call in calls(root)] == [f"repeat={n}" for n in range(1, 6)]
     assert len(result(root)["candidates"]) == 5
+
+
+@pytest.mark.slow
+def test_what_a_script_writes_into_its_code_reaches_no_other_job(root, cli):
+    spec = f"""
+        script: |
+          [[ {{size}} == b ]] || echo 'export SHIFT=0' >> knob.sh
+          . ./knob.sh
+          ls -d "$PWD"/../*size* > {{assets_dir}}/copies
+          {ONE_RUN.removeprefix("script: ")}
+        """
+    make_project(root, spec=spec, row="size: [a, b]")
+    write_files(root, {"knob.sh": "export SHIFT=5\n"})
+    assert cli("run", "--scope", "mr", "-j", "1").code == 1
+    statuses = [result(root, f"gpt.tiny.dev.dgx_h100.size@{size}")["status"] for size in "ab"]
+    assert statuses == ["passed", "failed"] and (root / "knob.sh").read_text() == "export SHIFT=5\n"
+    # The first job's copy was gone when the second began.
+    assert [len(file.read_text().splitlines()) for file in root.glob("results/**/copies")] == [1, 1]
 
 
 def test_a_script_that_drops_repeats_fails(script, root):

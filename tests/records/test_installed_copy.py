@@ -34,3 +34,23 @@ def test_an_edit_that_the_installed_copy_lacks_is_red(installed, cli):
 def test_another_package_of_the_same_name_is_left_alone(installed, cli):
     write_files(installed.root, {f"src/net/{name}.py": "X = 2" for name in ("model", "a", "b", "c")})
     assert cli("run", A).code == 0
+
+
+@pytest.mark.slow
+def test_a_file_that_only_has_version_in_its_name_is_compared(installed, cli):
+    write_files(installed.site, {"net/conversion.py": "SCALE = 1"})
+    write_files(installed.root, {"src/net/conversion.py": "SCALE = 2"})
+    outcome = cli("run", A)
+    assert outcome.code == 3 and "net/conversion.py is loaded from" in flat(outcome.out)
+
+
+@pytest.mark.slow
+def test_a_module_outside_a_package_is_compared_unless_it_is_a_stranger(installed, cli):
+    write_files(installed.site, {"layers.py": "import math\nDEPTH = 2\nWIDTH = 1"})
+    files = {"src/layers.py": "import math\nDEPTH = 2\nWIDTH = 2", "train.py": f"import layers\n{TRAINER}"}
+    write_files(installed.root, files)
+    outcome = cli("run", A)
+    assert outcome.code == 3 and "layers.py is loaded from" in flat(outcome.out)
+
+    write_files(installed.root, {"src/layers.py": "import math\nOTHER = 2\nTHINGS = 2"})
+    assert cli("run", A).code == 0

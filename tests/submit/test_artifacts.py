@@ -1,6 +1,8 @@
 """What leaves a job as a CI artifact holds no secret and no link out, and a job gets no token of ci-gen's."""
 
+import bz2
 import gzip
+import lzma
 import os
 import subprocess
 import zipfile
@@ -34,6 +36,27 @@ def test_a_secret_that_the_trainer_saves_is_removed(root, cli, monkeypatch, conf
     assert cli("launch").code == 0
     assert next(root.glob("results/**/.hydra/config")).read_text() == "token: ***\n"
     assert SECRET.encode() not in all_bytes(root / "results")
+
+
+def test_an_inherited_token_is_removed_although_nobody_declared_it(root, cli, monkeypatch):
+    token = "glcbt-made-up-0123456789"
+    monkeypatch.setenv("CI_JOB_TOKEN", token)
+    monkeypatch.setenv("PAD_TOKEN", "<padding>")
+    monkeypatch.setenv("AT_END", 'env | tee "$OUTPUT_PATH/env.txt"')
+    make_project(root)
+    outcome = cli("launch")
+    assert outcome.code == 0 and token not in outcome.text
+    assert token.encode() not in all_bytes(root / "results")
+    saved = next(root.glob("results/**/env.txt")).read_text()
+    assert "CI_JOB_TOKEN=***\n" in saved and "PAD_TOKEN=<padding>\n" in saved
+
+
+@pytest.mark.parametrize("module", [bz2, lzma])
+def test_it_is_found_in_other_kinds_of_compressed_file(tmp_path, module):
+    (tmp_path / "log").write_bytes(module.compress(SECRET.encode() * 9))
+    (tmp_path / "harmless").write_bytes(module.compress(b"harmless"))
+    remove_secrets(tmp_path, Secrets([SECRET]))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["harmless", "log.removed"]
 
 
 def test_it_is_removed_in_other_spellings_from_binary_files_and_with_its_archives(tmp_path):

@@ -14,8 +14,12 @@ from typing import ClassVar
 
 from ci_gen.base.errors import InputError, Position, Problem
 from ci_gen.base.export import Exporter
+from ci_gen.base.limits import MIB
 from ci_gen.base.process import CommandResult
 
+LARGEST_COPIED_FILE = (
+    4 * MIB
+)  # for a script that may edit it. A larger file is data, which a link serves as well
 LOCK_FILE = ".lock"
 _NOTE_BYTES = 4096
 
@@ -113,8 +117,11 @@ class Host(abc.ABC):
         """Copy code to a folder of the host, which may keep what it received in `cache` for later jobs."""
 
     @abc.abstractmethod
-    def link(self, folder: Path, destination: Path, own_files: Sequence[str]) -> None:
-        """Copy a folder by hard links, where the file system has them. `own_files` are really copied."""
+    def link(self, folder: Path, destination: Path, is_editable: bool) -> None:
+        """Copy a folder by hard links, where the file system has them.
+
+        With `is_editable`, files up to `LARGEST_COPIED_FILE` are really copied, except for git's own.
+        """
 
     @abc.abstractmethod
     def get(self, folder: Path, destination: Path) -> str | None:

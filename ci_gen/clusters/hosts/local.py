@@ -14,7 +14,7 @@ from pathlib import Path
 from ci_gen.base.errors import shown
 from ci_gen.base.files import file_error, write_atomic
 from ci_gen.base.process import CommandResult, run_stoppable
-from ci_gen.clusters.hosts.host import LOCK_FILE, CodeToCopy, Host, this_launcher
+from ci_gen.clusters.hosts.host import LARGEST_COPIED_FILE, LOCK_FILE, CodeToCopy, Host, this_launcher
 from ci_gen.clusters.settings import Timeouts
 
 _HOLDER_NAME_BYTES = 200
@@ -103,11 +103,14 @@ class LocalHost(Host):
         _make_folder(destination)
         code.export(destination)
 
-    def link(self, folder: Path, destination: Path, own_files: Sequence[str]) -> None:
-        paths_to_copy = {str(folder / name) for name in own_files}
+    def link(self, folder: Path, destination: Path, is_editable: bool) -> None:
+        def may_be_edited(source: str) -> bool:
+            if not is_editable or ".git" in Path(source).relative_to(folder).parts:
+                return False
+            return os.path.getsize(source) <= LARGEST_COPIED_FILE
 
         def link_or_copy(source: str, target: str) -> None:
-            if source not in paths_to_copy:
+            if not may_be_edited(source):
                 with contextlib.suppress(OSError):  # The file system may have no hard links.
                     os.link(source, target)
                     return

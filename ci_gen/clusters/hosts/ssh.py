@@ -12,6 +12,7 @@ from pathlib import Path
 from ci_gen.base.errors import InputError, bad_input
 from ci_gen.base.process import CommandResult
 from ci_gen.clusters.hosts.host import (
+    LARGEST_COPIED_FILE,
     LOCK_FILE,
     CodeToCopy,
     Host,
@@ -124,7 +125,7 @@ class SshHost(Host):
             raise bad_input(f"{self._shell.name} has no rsync", "Ask the site to install it.")
         upload_code(self._shell, code, destination, cache)
 
-    def link(self, folder: Path, destination: Path, own_files: Sequence[str]) -> None:
+    def link(self, folder: Path, destination: Path, is_editable: bool) -> None:
         source = quoted(folder)
         target = quoted(destination)
         lines = [
@@ -133,10 +134,10 @@ class SshHost(Host):
             f"make {target}",
             f"cp -al {source}/. {target} 2>/dev/null || {{ rm -rf {target} && cp -a {source} {target}; }}",
         ]
-        for name in own_files:
-            original = quoted(folder / name)
-            copy = quoted(destination / name)
-            lines.append(f"[[ ! -f {original} ]] || {{ rm -f {copy} && cp -p {original} {copy}; }}")
+        if is_editable:
+            # rsync writes each file anew, which undoes its link.
+            options = f"--archive --ignore-times --max-size={LARGEST_COPIED_FILE} --exclude=.git"
+            lines.append(f"rsync {options} {source}/ {target}/")
         self._shell.run_file_script("write to", destination, "\n".join(lines), is_long=True)
 
     def get(self, folder: Path, destination: Path) -> str | None:
