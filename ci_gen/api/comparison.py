@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from ci_gen.api.arguments import as_names, as_path
 from ci_gen.base.errors import Position, bad_input, suggest
 from ci_gen.base.text import list_some
 from ci_gen.base.yamlfile import parse_yaml
@@ -84,7 +85,7 @@ def read_metrics(path: str | os.PathLike[str]) -> dict[str, dict[Key, Value]]:
 
     Values that have a label instead of a step, such as those of a benchmark's rows, are keyed by the label.
     """
-    measurements = read_measurements(Path(path), Checks(metrics=()).wanted)
+    measurements = read_measurements(as_path(path, "path"), Checks(metrics=()).wanted)
     refuse_ambiguous(measurements)
     return {name: dict(series.values) for name, series in measurements.series.items()}
 
@@ -101,10 +102,11 @@ def compare(
     `metrics` names the metrics to judge; by default they are the golden's. `checks` sets their rules, as
     CHECKS does in a model config: `{"loss": {"rel_tol": 1e-5}}`.
     """
-    if isinstance(metrics, str):
-        metrics = [metrics]
-    if metrics is not None and not metrics:
-        raise bad_input("'metrics' is empty, so nothing would be compared", "Name a metric, or leave it out.")
+    if metrics is not None:
+        metrics = as_names(metrics, "metrics")
+        if not metrics:
+            message = "'metrics' is empty, so nothing would be compared"
+            raise bad_input(message, "Name a metric, or leave it out.")
     rules = _parse_checks(checks or {})
     if metrics:
         return compare_by_checks(golden, run, read_checks({"METRICS": list(metrics), "CHECKS": rules}))
@@ -144,7 +146,7 @@ def compare_by_checks(
         checks = replace(checks, metrics=checks.metrics or tuple(series))
         reference = Reference.of_golden(series, {})
     else:
-        file = load_golden(Path(golden), platform, checks.wanted)
+        file = load_golden(as_path(golden, "golden"), platform, checks.wanted)
         if not checks.metrics:
             checks = replace(checks, metrics=known_metrics(file))
             not_judged = tuple(name for name in file.metric_names if name not in checks.metrics)
@@ -154,7 +156,7 @@ def compare_by_checks(
     if isinstance(run, Mapping):
         measurements = Measurements(_to_series(run, "run"), others=tuple(run))
     else:
-        measurements = read_measurements(Path(run), checks.wanted, platform)
+        measurements = read_measurements(as_path(run, "run"), checks.wanted, platform)
 
     is_unnamed = tuple(reference.series) == (UNNAMED,) and UNNAMED not in measurements.series
     if is_unnamed and not isinstance(golden, Mapping):
@@ -166,8 +168,8 @@ def compare_by_checks(
 def _metrics_of(golden: Values) -> tuple[list[str], list[str]]:
     """Return the golden's metrics that are judged by default, and its others."""
     if isinstance(golden, Mapping):
-        return list(golden), []
-    file = load_golden(Path(golden))
+        return as_names(list(golden), "golden"), []
+    file = load_golden(as_path(golden, "golden"))
     usual = known_metrics(file)
     return list(usual), [name for name in file.metric_names if name not in usual]
 
@@ -191,11 +193,12 @@ def _parse_checks(checks: Mapping[str, Mapping[str, Any]]) -> Mapping[str, Any]:
 def _to_series(values_of: Mapping[str, Any], side: str) -> dict[str, Series]:
     """Convert a caller's `{metric: {step: value}}` or `{metric: [value, ...]}` to series."""
     series = {}
-    for metric, values in values_of.items():
+    for metric in as_names(list(values_of), side):
+        values = values_of[metric]
         try:
             pairs = values.items() if isinstance(values, Mapping) else enumerate(values, start=1)
             by_key = {_to_key(key): _to_value(value) for key, value in pairs}
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             hint = "Give {metric: {step: number}}, or {metric: [number, ...]} from step 1."
             raise bad_input(f"the {side}'s '{metric}' cannot be read: {error}", hint) from None
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
+from ci_gen.api.arguments import as_names, as_path
 from ci_gen.base.errors import Position, bad_input
 
 
@@ -61,13 +61,14 @@ def list_jobs(root: str | os.PathLike[str], *, scope: str | None = None) -> list
     from ci_gen.plan.selection import Selection, select
     from ci_gen.reports.job_list import job_record
 
-    folder = Path(root).absolute()
+    folder = as_path(root, "root").absolute()
     if not folder.is_dir():
         raise bad_input("no such folder", "Name the folder that holds the recipes.", Position.of(folder))
     project = load_project(folder)
     options = RunOptions()
     check_clusters(project.config, options)
-    jobs = [apply_options(row, options) for row in select(project, Selection(scope=scope or ""))]
+    selection = Selection(scope=",".join(as_names(scope or [], "scope")))
+    jobs = [apply_options(row, options) for row in select(project, selection)]
 
     durations = past_durations(project, jobs, on_note=lambda _: None)
     costs = estimate_costs(jobs, project, options, durations)

@@ -56,11 +56,22 @@ def plugin_error(group: str, name: str, problem: str) -> PluginError:
 @functools.cache
 def _entry_points(group: str) -> dict[str, list[EntryPoint]]:
     # This import and the search take longer than a short command, so they wait until a plug-in is needed.
-    from importlib.metadata import entry_points
+    from importlib.metadata import distributions
 
     by_name: dict[str, list[EntryPoint]] = {}
-    for entry_point in entry_points(group=group):
-        by_name.setdefault(entry_point.name, []).append(entry_point)
+    seen_packages = set()
+    for distribution in distributions():
+        try:
+            entry_points = distribution.entry_points.select(group=group)
+        except (TypeError, ValueError):
+            logger.debug("leaving out the package %s, whose entry_points.txt is malformed", distribution.name)
+            continue
+        # Python imports only the first of several installations of a package.
+        if not entry_points or distribution.name in seen_packages:
+            continue
+        seen_packages.add(distribution.name)
+        for entry_point in entry_points:
+            by_name.setdefault(entry_point.name, []).append(entry_point)
     return by_name
 
 

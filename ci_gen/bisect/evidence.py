@@ -157,8 +157,7 @@ class BisectEvidence:
         verdict = self._unusable_metric(probe)
         if verdict and not _has_ended_in_error(result):
             return verdict.metric, verdict.finding, bool(verdict.points)
-        exit_code = result.attempts[-1].exit_code if result.attempts else None
-        return exit_code, error_key(result)
+        return error_key(result)
 
     def _standalone_failures(self, probe: Probe) -> list[MetricVerdict]:
         return _find_standalone_failures(probe, self.checks, tuple(self.metrics))

@@ -17,6 +17,7 @@ from ci_gen.changes.pipeline_edits import pipeline_findings
 from ci_gen.changes.project_edits import project_findings
 from ci_gen.changes.revisions import Revision
 from ci_gen.golden.diff import ChangeKind, GoldenChange
+from ci_gen.plan.layers import YAML_SUFFIXES
 from ci_gen.plan.project import load_project
 from ci_gen.plan.project_at_commit import project_at
 from ci_gen.plan.selection import Selection, select
@@ -132,7 +133,7 @@ def _review_against(start: Path, base: str, lint: Lint) -> Review:
 
         findings = list(project_findings(old, new, everything))
         goldens = changed_goldens(config, base)
-        if findings or goldens:
+        if findings or goldens or _has_edited_yaml(config.root, base):
             lint_remarks = new_lint_problems(old_config, config, lint)
 
     findings += _golden_findings(goldens)
@@ -149,6 +150,11 @@ def _review_against(start: Path, base: str, lint: Lint) -> Review:
         others=group_findings(findings, Effect.NOT_WEAKER),
         gaps=tuple(gaps),
     )
+
+
+def _has_edited_yaml(root: Path, base: str) -> bool:
+    """Return whether a YAML file changed. An edit that leaves every job as it is can still upset lint."""
+    return any(path.suffix.lower() in YAML_SUFFIXES for path in git.changed_files(root, base))
 
 
 def _golden_findings(changes: Iterable[GoldenChange]) -> Iterator[ReviewFinding]:

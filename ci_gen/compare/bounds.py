@@ -25,7 +25,7 @@ from ci_gen.metrics.series import Key, Measurements, Series, Value, is_finite
 def missing_metric_verdict(metric: str, run: Measurements) -> MetricVerdict:
     """Return the failure for a metric that the run did not log, with hints on what it has instead."""
     notes = run.hints
-    other_names = set(run.others) or run.series.keys() - {metric}
+    other_names = (set(run.others) or run.series.keys()) - {metric}
     if other_names:
         notes = (*notes, suggest(metric, other_names, "The run has"))
     if not notes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ci_gen.explain.runs import TracedRun
-from ci_gen.metrics.series import Key, Value
+from ci_gen.metrics.series import Key, Value, is_same_value
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class ValueDifference:
             return self.step
         return 0
 
+    def is_same_as(self, other: ValueDifference) -> bool:
+        """Return whether the same value went wrong in both, and in the same way."""
+        return (self.metric, self.step) == (other.metric, other.step) and is_same_value(self.bad, other.bad)
+
 
 def first_value_difference(good: TracedRun, bad: TracedRun) -> ValueDifference | None:
     """Return the earliest value that differs. Timings and memory are left out, since they always do."""
@@ -38,6 +42,6 @@ def first_value_difference(good: TracedRun, bad: TracedRun) -> ValueDifference |
         before = good.values.series[metric].values
         after = bad.values.series[metric].values
         for step in {**before, **after}:
-            if before.get(step) != after.get(step):
+            if not is_same_value(before.get(step), after.get(step)):
                 differences.append(ValueDifference(metric, step, before.get(step), after.get(step)))
     return min(differences, key=lambda difference: difference.order, default=None)

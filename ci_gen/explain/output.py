@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ci_gen.base.records import to_json
 from ci_gen.base.scalars import counted
 from ci_gen.base.text import list_some
 from ci_gen.explain import wording
@@ -180,7 +181,7 @@ def answer_json(job_id: str, explanation: Explanation, runs: int) -> dict[str, A
         "good": _commit_json(good.version),
         "bad": _commit_json(bad.version),
         "first_difference": _tensor_json(tensor) if tensor else None,
-        "first_value": vars(value) if value else None,
+        "first_value": to_json(value),
         "first_log_line": vars(log_difference) if log_difference else None,
         "changed_inputs": changed_inputs(good, bad),
         "reproducible": _is_reproducible(explanation),

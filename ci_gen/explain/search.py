@@ -205,7 +205,7 @@ def _shows_same_difference(explanation: Explanation, trial: TracedRun) -> bool:
         # By its value and not its name, since the trial may lack a hunk that renames its module.
         return observed.tensor.bad.hash == explanation.tensor.bad.hash
     if explanation.value:
-        if explanation.has_become_noisy:
-            return observed.value is not None
-        return observed.value == explanation.value
+        if observed.value is None:
+            return False
+        return explanation.has_become_noisy or observed.value.is_same_as(explanation.value)
     return trial.error == explanation.bad.error

@@ -36,15 +36,15 @@ def default_good_version(
         raise bad_input("this repository has no commit to compare with", "Commit the code that was good.")
 
     if golden and golden_path:
-        commit = _commit_of_golden(config, golden, golden_path)
-        if commit:
-            return CodeVersion(f"the golden's commit ({commit[:10]})", commit)
+        version = _version_of_golden(config, golden, golden_path)
+        if version:
+            return version
 
     logger.debug("no golden gives a good commit, so looking for the merge base with the default branch")
     return _merge_base_version(config, bad_commit) or named_version(config, bad)
 
 
-def _commit_of_golden(config: Config, golden: Golden, path: Path) -> str | None:
+def _version_of_golden(config: Config, golden: Golden, path: Path) -> CodeVersion | None:
     """Return the commit whose code gave the golden's values, or None if another tool recorded them."""
     commits = set()
     had_edits = False
@@ -58,14 +58,21 @@ def _commit_of_golden(config: Config, golden: Golden, path: Path) -> str | None:
     if not any(golden.is_recorded_by_ci_gen(metric) for metric in golden.metric_names):
         return None
 
-    if len(commits) == 1 and not had_edits:
+    commit = None
+    if len(commits) == 1:
         commit = git.resolve(config.root, commits.pop())
-        if commit:
-            return commit
-    # It was recorded with edits, before the first commit, or on a branch that was squashed.
-    # That code was committed together with the golden.
-    logger.debug("the golden names no single clean commit of this clone, so taking the one that changed it")
-    return git.output(config.root, "log", "-1", "--format=%H", "--", str(path), check=False) or None
+    is_committed = not git.output(config.root, "status", "--porcelain", "--", str(path), check=False)
+    if commit and had_edits and not is_committed:
+        # No commit has that code yet. The one that last changed the file belongs to an earlier golden.
+        return CodeVersion(f"{commit[:10]} (without the edits that the golden was recorded with)", commit)
+    if commit is None or had_edits:
+        # It was recorded with edits, before the first commit, or on a branch that was squashed.
+        # That code was committed together with the golden.
+        logger.debug("the golden names no clean commit of this clone, so taking the one that changed it")
+        commit = git.output(config.root, "log", "-1", "--format=%H", "--", str(path), check=False)
+    if not commit:
+        return None
+    return CodeVersion(f"the golden's commit ({commit[:10]})", commit)
 
 
 def _merge_base_version(config: Config, commit: str) -> CodeVersion | None:

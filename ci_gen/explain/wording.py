@@ -38,7 +38,7 @@ _SENTENCES = {
 }
 # What a trace lacks, by the code that the tracer noted.
 _NOT_TRACED = {
-    "compiled": "the inside of compiled code",
+    "compiled": "the inside of compiled code (TORCHDYNAMO_DISABLE=1 switches torch.compile off)",
     "cuda_graph": "the inside of CUDA graphs",
     "unreadable": "tensors of a kind that cannot be read",
     "full": "later steps, since the trace was full",

@@ -205,6 +205,8 @@ def sample_of(result: Result, pipeline: RecordedPipeline) -> Sample:
 
 def _inputs_digest(result: Result) -> str:
     """Return the digest of a result's inputs. Earlier releases stored none; a clean commit stands in."""
+    if result.had_other_code:
+        return ""  # Passing once that is installed again does not make it flaky.
     if result.inputs:
         return result.inputs
     if result.commit and not result.dirty:

@@ -232,10 +232,12 @@ class Judge:
 
         crash = None
         error_line = ""
+        error_source = ""
         exit_code = None
         if has_crashed:
             crash = ending.claim.detail or ending.claim.cause.words
             error_line = ending.error_line()
+            error_source = ending.error_source()
             exit_code = ending.exit_code()
         judged_attempt = replace(
             attempt,
@@ -246,6 +248,7 @@ class Judge:
             suspect_nodes=claim.suspects,
             is_hang=is_hang,
             error_line=error_line,
+            error_source=error_source,
             exit_code=exit_code,
         )
         return Judgement(

@@ -11,7 +11,7 @@ from pathlib import Path
 from ci_gen.clusters.backend import read_small_file
 from ci_gen.judge.causes import Claim, Rank, strongest
 from ci_gen.judge.log_signatures import Diagnosis, Signatures
-from ci_gen.judge.logs import as_message, tail
+from ci_gen.judge.logs import as_message, tail, without_rank_prefixes
 from ci_gen.judge.run_status import RunStatus
 from ci_gen.plan.case import ExpectedFailure
 from ci_gen.plan.schedule import Action, Schedule
@@ -68,6 +68,17 @@ class AttemptEnding:
         elif run and run.first_failed_log:
             line = _last_error_message(run.first_failed_log)
         return _SHELL_PREFIX.sub("", line or "")
+
+    def error_source(self) -> str:
+        """Return the statement that raised an exception with no message, such as a bare `assert`."""
+        log = self.failed_run.first_failed_log if self.failed_run else None
+        exception = without_rank_prefixes(self.error_line())
+        if log is None or not exception.isidentifier():
+            return ""
+        # Python may underline a part of the statement.
+        traceback_end = rf'^  File ".*\n    (.*)\n(?: +[~^]+\n)?{exception}$'
+        statements = re.findall(traceback_end, without_rank_prefixes(tail(log)), re.MULTILINE)
+        return as_message(statements[0]) if statements else ""
 
     def exit_code(self) -> int | None:
         """Return the exit code of the first task that failed, if one did."""
@@ -194,6 +205,8 @@ def _failed_run_claims(
     phase = failed_run.run.phase
     if reported.cause in _ENDED_BY_ITSELF:
         symptom, detail = _explain_failed_run(failed_run, reported.detail, diagnosis, schedule)
+        if failed_run.had_other_code:
+            symptom = Symptom.OTHER_CODE
         claim = Claim(Rank.CRASH, Cause.APPLICATION_ERROR, detail, symptom, phase.name)
     else:
         detail = reported.detail or reported.cause.words

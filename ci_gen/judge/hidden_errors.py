@@ -10,12 +10,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_gen.judge.logs import as_message, read_lines, tail
+from ci_gen.judge.logs import as_message, read_lines, tail, without_rank_prefixes
 from ci_gen.metrics.places import places_below
 
 _MAX_LINES_AFTER_ERROR = 6  # a wrapper may print a few more after the trainer has died
 _FATAL_SIGNAL = "Fatal Python error: "  # as Python's faulthandler begins its report
-_RANK_PREFIX = re.compile(r"^(\[\w+\]: ?)+", re.MULTILINE)  # torchrun's, as in "[rank0]: "
 # Only a traceback that starts at the program's top can have ended it.
 _FATAL_TRACEBACK = re.compile(
     r"^Traceback \(most recent call last\):\n"
@@ -44,7 +43,7 @@ def find_hidden_error(notes: Path, log: Path, folder: Path, may_avoid_observer: 
     `notes` is the observer's file, and `folder` holds the run's metrics. `may_avoid_observer` says that
     the command may start a Python that does not load the observer.
     """
-    log_end = _RANK_PREFIX.sub("", tail(log).replace("\r\n", "\n"))
+    log_end = without_rank_prefixes(tail(log).replace("\r\n", "\n"))
     error = _find_noted_error(notes, log_end, folder)
     if error is not None:
         return as_message(error)

@@ -75,6 +75,11 @@ def read_lines(path: Path) -> Iterator[str]:
         yield from iter(lambda: file.readline(_MAX_LINE), "")
 
 
+def without_rank_prefixes(text: str) -> str:
+    """Return the text without what torchrun puts before each line, as in "[rank0]: "."""
+    return re.sub(r"^(\[\w+\]: ?)+", "", text, flags=re.MULTILINE)
+
+
 def as_message(line: str) -> str:
     """Return a line of a log as a message can quote it: printable, with single spaces, and not too long."""
     words = one_line(line).split()

@@ -42,6 +42,11 @@ class RunStatus:
         return any(path.exists() for path in self.logs)
 
     @property
+    def had_other_code(self) -> bool:
+        """Whether it failed because an installed package or its image was not the code under test."""
+        return any(self.run.other_code_file(self.output, task).exists() for task in self.failed_tasks)
+
+    @property
     def is_finished(self) -> bool:
         """Whether every task ran it to the end, and it either succeeded or is allowed to fail."""
         if None in self.exit_codes:

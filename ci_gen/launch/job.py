@@ -25,6 +25,7 @@ from ci_gen.launch.code_versions import CodeVersions
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.measure import JobRunner
 from ci_gen.launch.notes import settings_warnings
+from ci_gen.launch.reproducibility import reproducibility_notes
 from ci_gen.launch.result import blank_result, judged_result, outcome_digest, write_result
 from ci_gen.launch.reuse import ReuseCache, has_failed_timing
 from ci_gen.plan import megatron
@@ -102,6 +103,7 @@ class Launcher:
             job_inputs=inputs.for_sharing(),
             inputs=outcome_digest(inputs, result.environment, criteria, self.planner, context.run),
         )
+        result = replace(result, notes=(*reproducibility_notes(result, spec, folder), *result.notes))
         if self.cache and not context.stop.is_set():
             notes = self.cache.store(spec, job.inputs, verdict.judgement, result)
             result = replace(result, notes=(*result.notes, *notes))

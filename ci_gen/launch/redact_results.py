@@ -24,6 +24,7 @@ _QUOTING_FIELDS = {
     "detail",
     "summary",
     "error_line",
+    "error_source",
     "key",
     "first_bad",
     "expected",

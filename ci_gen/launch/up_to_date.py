@@ -106,6 +106,9 @@ def _check_failure(latest: Record, planner: InputPlanner) -> Result:
     """Return the failure, with a note if its inputs have changed, or else an earlier pass with today's."""
     result = latest.result
     changes = planner.differences_from_now(result)
+    if not changes and _has_been_accepted(latest, planner):
+        note = "its values match the golden as it is now; add --judge-again to apply that without a new run"
+        return replace(_with_note(result, note), accept=None)
     if not changes:
         return result
     logger.debug("%s did not pass, but had other inputs: %s", result.id, changes)
@@ -117,6 +120,17 @@ def _check_failure(latest: Record, planner: InputPlanner) -> Result:
     if changes.in_working_tree and not planner.is_in_ci:
         result = replace(result, accept=None)
     return result
+
+
+def _has_been_accepted(record: Record, planner: InputPlanner) -> bool:
+    """Return whether values that could be accepted match a golden that has changed since."""
+    result = record.result
+    if not result.can_be_accepted or result.judged_by is None:
+        return False
+    spec = planner.spec_of(result)
+    if spec is None or planner.criteria(spec).golden == result.judged_by.golden:
+        return False
+    return matches_todays_golden(record, spec)
 
 
 def _check_pass(latest: Record, planner: InputPlanner) -> Result:

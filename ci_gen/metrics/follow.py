@@ -12,7 +12,16 @@ from ci_gen.metrics.formats.registry import is_plugin
 from ci_gen.metrics.metric_file import MetricFile
 from ci_gen.metrics.places import Place, PlacesByRank, find_places
 from ci_gen.metrics.read import combine_places
-from ci_gen.metrics.series import Key, Measurements, Precision, Series, Value, is_rising
+from ci_gen.metrics.series import (
+    Key,
+    Measurements,
+    Precision,
+    Series,
+    Value,
+    is_rising,
+    is_same_value,
+    with_notes_of,
+)
 from ci_gen.metrics.source import Source
 
 _FINGERPRINT_BYTES = 512
@@ -59,6 +68,8 @@ class Follower:
         self._folder = folder
         self._source = source
         self._logs = logs
+        in_files = source.for_unprinted_metrics()
+        self._file_follower = Follower(folder, in_files) if in_files else None
         self._places_by_rank: PlacesByRank = {}
         self._watched: dict[Path, _WatchedFile] = {}
         self._reported: dict[str, dict[Key, Value]] = {}
@@ -72,6 +83,12 @@ class Follower:
 
         A file that cannot be read gives nothing here; `read_run` says why.
         """
+        new_values = self._new_in_own_source(finished)
+        if self._file_follower:
+            return Measurements({**new_values.series, **self._file_follower.new(finished).series})
+        return new_values
+
+    def _new_in_own_source(self, finished: bool) -> Measurements:
         self._is_finished = finished
         changed_files = self._read_changed_files()
         if not changed_files:
@@ -92,9 +109,12 @@ class Follower:
     def so_far(self) -> Measurements:
         """Return all values up to the last call of `new`, as far as every known rank has got."""
         run = self._combine_all()
-        if self._is_finished:
-            return run
-        return replace(run, series={name: _settled_steps(series) for name, series in run.series.items()})
+        if not self._is_finished:
+            run = replace(run, series={name: _settled_steps(series) for name, series in run.series.items()})
+        if self._file_follower:
+            in_files = self._file_follower.so_far()
+            return with_notes_of({**run.series, **in_files.series}, [run, in_files])
+        return run
 
     def _read_changed_files(self) -> list[_WatchedFile]:
         """Look for the run's files, and read and return those that have changed."""
@@ -172,7 +192,7 @@ class Follower:
         reported = self._reported.get(name, {})
         values = {}
         for key, value in series.values.items():
-            if key not in reported or not _is_same(reported[key], value):
+            if key not in reported or not is_same_value(reported[key], value):
                 values[key] = value
         return replace(series, values=values)
 
@@ -195,11 +215,6 @@ class Follower:
 
 def _can_be_polled(place: Place) -> bool:
     return place.format is None or place.format.can_be_polled
-
-
-def _is_same(first: Value, second: Value) -> bool:
-    """Return whether two values are equal or both NaN, which alone differs from itself."""
-    return first == second or (first != first and second != second)
 
 
 def _settled_steps(series: Series) -> Series:

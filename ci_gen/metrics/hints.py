@@ -41,9 +41,17 @@ class _Hint:
 
 
 def missing_metric_hints(
-    folder: Path, source: Source, logs: Sequence[Path], run: Measurements, paths_read: Set[Path]
+    folder: Path,
+    source: Source,
+    logs: Sequence[Path],
+    run: Measurements,
+    paths_read: Set[Path],
+    has_matched: bool,
 ) -> list[str]:
-    """Return hints for a run that lacks a metric. `paths_read` holds the files that gave `run`."""
+    """Return hints for a run that lacks a metric.
+
+    `paths_read` holds the files that the source leads to, and `has_matched` says that they gave any metric.
+    """
     missing = set(source.metrics) - run.series.keys()
     file_hints: list[_Hint] = []
     total_bytes = 0
@@ -61,7 +69,7 @@ def missing_metric_hints(
     # Files that have the metric come first. The rest matters only if nothing at all was read.
     texts = [hint.text for hint in file_hints if hint.has_missing_metric]
     source_hints = []
-    if not run and not run.others:
+    if not has_matched:
         source_hints = list(_source_hints(source, logs, paths_read))
         if not texts:
             texts = [hint.text for hint in file_hints]

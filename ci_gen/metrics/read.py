@@ -6,7 +6,6 @@ import contextlib
 import glob
 import logging
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -104,7 +103,11 @@ def read_run(folder: Path, source: Source, logs: Sequence[Path] = (), *, hints: 
 
     places_by_rank = find_places(folder, source, logs)
     run = combine_places(folder, places_by_rank, source, read_file)
-    run = _with_metrics_that_are_not_printed(run, folder, source)
+    has_matched = bool(run or run.others)
+    file_source = source.for_unprinted_metrics()
+    if file_source and logs:
+        in_files = read_run(folder, file_source, hints=False)
+        run = with_notes_of({**in_files.series, **run.series}, [run, in_files])
     for name, origins in run.sources.items():
         logger.debug("'%s' is taken from %s", name, ", ".join(origins))
     is_complete = run.has_all(source.metrics)
@@ -116,37 +119,8 @@ def read_run(folder: Path, source: Source, logs: Sequence[Path] = (), *, hints: 
     for places in places_by_rank.values():
         for place in places:
             paths_read.update(place.files)
-    new_hints = missing_metric_hints(folder, source, logs, run, paths_read)
+    new_hints = missing_metric_hints(folder, source, logs, run, paths_read, has_matched)
     return replace(run, hints=(*run.hints, *new_hints))
-
-
-def _with_metrics_that_are_not_printed(run: Measurements, folder: Path, source: Source) -> Measurements:
-    """Add the wanted metrics that no pattern has a group for, from the usual files in the output folder.
-
-    Many trainers print their loss, and write their evaluations to TensorBoard.
-    """
-    if not source.patterns or source.path or not run:
-        return run
-    new_name_of = dict(source.rename)
-    printed = set()
-    for expression in source.patterns:
-        for group in re.compile(expression).groupindex:
-            printed.add(new_name_of.get(group, group))
-
-    missing = []
-    for name in source.metrics:
-        # With a label, a group gives names such as "train/loss".
-        without_label = name.rpartition("/")[2]
-        has_group = name in printed or without_label in printed
-        if not has_group and name not in run.series:
-            missing.append(name)
-    if not missing:
-        return run
-    in_files = Source(
-        rename=source.rename, metrics=tuple(missing), resumed_at=source.resumed_at, traits_of=source.traits_of
-    )
-    others = read_run(folder, in_files, hints=False)
-    return with_notes_of({**run.series, **others.series}, [run, others])
 
 
 def _raise_if_broken_plugin_matters(files: Sequence[MetricFile], is_complete: bool) -> None:

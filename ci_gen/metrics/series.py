@@ -186,6 +186,11 @@ def is_finite(value: Value) -> bool:
     return all(map(is_finite, experts_of_all_layers))
 
 
+def is_same_value(first: Value | None, second: Value | None) -> bool:
+    """Return whether two values are equal or both NaN, which alone differs from itself."""
+    return first == second or (first != first and second != second)
+
+
 def with_notes_of(
     series: Mapping[str, Series], parts: Collection[Measurements], warnings: Iterable[str] = ()
 ) -> Measurements:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -56,3 +57,30 @@ class Source:
         for name, _ in self.where:
             fields += (name,)
         return fields
+
+    def for_unprinted_metrics(self) -> Source | None:
+        """Return a source that reads the usual files, for the wanted metrics that no pattern has a group for.
+
+        Many trainers print their loss, and write their evaluations to TensorBoard.
+        """
+        if not self.patterns or self.path:
+            return None
+        new_name_of = dict(self.rename)
+        groups: set[str] = set()
+        for expression in self.patterns:
+            groups.update(re.compile(expression).groupindex)
+        printed = {new_name_of.get(group, group) for group in groups}
+        has_label = bool(self.label) or "label" in groups
+
+        unprinted = []
+        for name in self.metrics:
+            # With a label, a group gives names such as "train/loss".
+            is_labelled_group = has_label and name.rpartition("/")[2] in printed
+            is_renamed_label = has_label and name in new_name_of.values()
+            if name not in printed and not is_labelled_group and not is_renamed_label:
+                unprinted.append(name)
+        if not unprinted:
+            return None
+        return Source(
+            rename=self.rename, metrics=tuple(unprinted), resumed_at=self.resumed_at, traits_of=self.traits_of
+        )

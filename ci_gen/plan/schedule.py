@@ -97,6 +97,10 @@ class Run:
         """Return the file that shows that the task has started."""
         return output / "exit-codes" / f"{self.name}.{task}.started"
 
+    def other_code_file(self, output: Path, task: int) -> Path:
+        """Return the file that marks a run which was stopped because it lacked the code under test."""
+        return output / "exit-codes" / f"{self.name}.{task}.other-code"
+
     def exceptions_file(self, output: Path, task: int) -> Path:
         """Return the file in which each Python of the run notes an uncaught exception."""
         return output / "exit-codes" / f"{self.name}.{task}.exceptions"

@@ -50,7 +50,7 @@ def next_steps(result: Result, accept: str | None = None, run_again: str | None 
 
 def _explain_command(result: Result) -> str | None:
     """Return the `explain` command for a job whose trainer computed other numbers or raised an error."""
-    if not result.can_run_other_commits:
+    if not result.can_run_other_commits or result.had_other_code:
         return None
     command = ["ci-gen", "explain", *_job_arguments(result)]
     if result.status is Status.FAILED and _has_other_numbers(result):

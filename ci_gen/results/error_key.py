@@ -9,7 +9,7 @@ from ci_gen.results.result import Result
 
 # The parts of a workload's error that differ between two occurrences of it.
 _VARYING_PARTS = re.compile(
-    r"\S*/"  # folders
+    r"[^\s/]*/\S*/"  # folders, but not the start of a name such as train/loss
     r"|0x\w+"  # addresses
     r"|\b[0-9a-f][0-9a-f-]{7,}\b"  # ids
     r"|\btmp[\w.]{6,}"  # temporary names
@@ -35,7 +35,8 @@ def error_key(result: Result) -> ErrorKey:
     """
     attempt = result.attempts[-1] if result.attempts else None
     if attempt and attempt.error_line:
-        return ErrorKey(attempt.in_reference, text=_VARYING_PARTS.sub("", attempt.error_line))
+        text = _VARYING_PARTS.sub("", attempt.error_line) + attempt.error_source
+        return ErrorKey(attempt.in_reference, text, exit_code=attempt.exit_code)
     if attempt and attempt.symptom:
         return ErrorKey(
             attempt.in_reference,

@@ -83,6 +83,7 @@ class Symptom(enum.Enum):
     REPORTED = "reported"  # by the scheduler or the launcher, as a time limit is
     EXIT_CODE = "exit_code"  # a command exited with an error
     HIDDEN_ERROR = "hidden_error"  # Python crashed, but the command exited with 0
+    OTHER_CODE = "other_code"  # an installed package, or the image, differs from the code under test
     NOT_STARTED = "not_started"  # it ended before its command began
     NO_EXIT_CODE = "no_exit_code"
     UNEXPECTED_ENDING = "unexpected_ending"  # it did not fail as EXPECT_FAILURE says
@@ -108,6 +109,7 @@ class Attempt:
     log: str = ""  # relative to the job's folder
     is_hang: bool = False  # it ended in a collective's timeout, which may be the code's fault
     error_line: str = ""  # the line of the log that says why it crashed, in the workload's own words
+    error_source: str = ""  # the statement that raised it, if that line is only an exception's name
     exit_code: int | None = None  # of the first task that failed, if it crashed
     symptom: Symptom | None = None  # None if it did not fail, and in the results of earlier releases
     failed_part: str = ""  # the part of the job that failed, such as "train+resumed", or the metric
@@ -236,6 +238,11 @@ class Result:
     def error_line(self) -> str:
         """The line of the log that says why its last attempt crashed, or an empty string."""
         return self.attempts[-1].error_line if self.attempts else ""
+
+    @property
+    def had_other_code(self) -> bool:
+        """Whether it crashed because its installation was out of date, which says nothing about the code."""
+        return bool(self.attempts) and self.attempts[-1].symptom is Symptom.OTHER_CODE
 
     @property
     def is_from_ci(self) -> bool:

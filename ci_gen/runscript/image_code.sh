@@ -3,13 +3,14 @@
 ci_gen_image_folder=$PWD
 ci_gen_check_image_code() {
   local index file digest
-  [[ -z ${CI_GEN_TEST_INSTALLED-} ]] || return 0
+  ci_gen_must_check_code || return 0
   for ((index = 0; index < ${#ci_gen_expected[@]}; index += 2)); do
     file=${ci_gen_expected[index + 1]}
     [[ -f $ci_gen_image_folder/$file ]] || continue
     digest=$(sha256sum <"$ci_gen_image_folder/$file")
-    [[ $digest == "${ci_gen_expected[index]}"* ]] ||
-      ci_gen_fail "the image's $file differs from the code under test. Build the image from this commit," \
-        "or give the cluster a shared volume and a workdir."
+    [[ $digest != "${ci_gen_expected[index]}"* ]] || continue
+    : >"$ci_gen_record.other-code"
+    ci_gen_fail "the image's $file differs from the code under test. Build the image from this commit," \
+      "or give the cluster a shared volume and a workdir."
   done
 }

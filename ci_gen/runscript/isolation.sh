@@ -54,16 +54,10 @@ ci_gen_first_alone() {
 # ci_gen_extend_observer FOLDER: adds the import watcher, the Python shim and any tracer to the observer's folder,
 # so that each Python of the command records where it loads the project's modules from.
 ci_gen_extend_observer() {
-  local name
   export ci_gen_imports=$ci_gen_output/imports/${ci_gen_record##*/} ci_gen_own_scratch=$ci_gen_scratch
-  mkdir -p "${ci_gen_imports%/*}" "$1/bin"
+  mkdir -p "${ci_gen_imports%/*}"
   printf %s "$ci_gen_import_watcher" >"$1/extension-imports.py"
-  for name in python python3 torchrun; do
-    type -P "$name" >/dev/null || continue
-    printf '#!%s\n%s\n' "$BASH" "$ci_gen_python_shim" >"$1/bin/$name"
-    chmod +x "$1/bin/$name"
-  done
-  PATH=$1/bin:$PATH
+  ci_gen_install_shims "$1"
   # Only the judged runs are traced, and no set-up step.
   if [[ ${ci_gen_tracer-} && " ${FUNCNAME[*]} " == *" $ci_gen_trainer"?(+resumed)" "* ]]; then
     export ci_gen_trace=$ci_gen_output/trace

@@ -19,6 +19,28 @@ ci_gen_ask_python() {
   "$program" -c "$ci_gen_observer" >"$ci_gen_observed/$1" 2>/dev/null || rm -f "$ci_gen_observed/$1"
 }
 
+# ci_gen_install_shims HOOK: puts wrappers first on PATH, which load the observer whatever PYTHONPATH then is.
+ci_gen_install_shims() {
+  local name
+  [[ -d $1/bin ]] || mkdir "$1/bin"
+  for name in python python3 torchrun; do
+    type -P "$name" >/dev/null || continue
+    printf '#!%s\n%s\n' "$BASH" "$ci_gen_python_shim" >"$1/bin/$name"
+    chmod +x "$1/bin/$name"
+  done
+  PATH=$1/bin:$PATH
+}
+
+# Succeeds unless the test says that it means to run other code than the checkout's.
+ci_gen_must_check_code() {
+  local setting=${CI_GEN_TEST_INSTALLED-}
+  [[ ! ${setting,,} =~ ^(1|true|yes|on)$ ]]
+}
+
+ci_gen_is_python_project() {
+  [[ -f $ci_gen_root/pyproject.toml || -f $ci_gen_root/setup.py || -f $ci_gen_root/setup.cfg ]]
+}
+
 # Installs the observer as sitecustomize, so that each Python that the command starts records an uncaught
 # exception, and in the first task its packages too.
 ci_gen_observe() {
@@ -40,9 +62,12 @@ ci_gen_observe() {
       ci_gen_ask_python "asked-$((++number))" "$program"
     done
   fi
-  if [[ ${ci_gen_installed_copy_check-} ]]; then
-    export ci_gen_project_root=$ci_gen_root
+  if [[ ${ci_gen_installed_copy_check-} ]] && ci_gen_must_check_code && ci_gen_is_python_project; then
+    export ci_gen_project_root=$ci_gen_root ci_gen_other_code=$ci_gen_record.other-code
     printf %s "$ci_gen_installed_copy_check" >"$hook/extension-installed-copy.py"
+    [[ -z ${ci_gen_python_shim-} ]] || ci_gen_install_shims "$hook"
+  elif [[ -f $hook/extension-installed-copy.py ]]; then
+    rm "$hook/extension-installed-copy.py" # an earlier step's
   fi
   if declare -F ci_gen_extend_observer >/dev/null; then ci_gen_extend_observer "$hook"; fi
   # A script that reads the variable may do something else when it finds it set.

@@ -7,7 +7,8 @@ PATH=${PATH//":${0%/*}:"/:}
 PATH=${PATH#:} && PATH=${PATH%:}
 
 # -E and -I make Python ignore PYTHONPATH. They are taken out, and imitated with variables below.
-while [[ $program == python* && $1 =~ ^-([bBdEiIOPqRsSuvx]*)([cmWX].*)?$ && $1 != - ]]; do
+# That needs the import watcher, which only a comparison between commits has.
+while [[ $ci_gen_imports && $program == python* && $1 =~ ^-([bBdEiIOPqRsSuvx]*)([cmWX].*)?$ && $1 != - ]]; do
   flags=${BASH_REMATCH[1]} rest=${BASH_REMATCH[2]}
   shift
   [[ $flags != *[EI]* ]] || ignores_variables=1

@@ -96,6 +96,8 @@ def _libraries(spec: JobSpec) -> Iterator[str]:
     # Under --against and in a bisection, a stricter check takes this one's place.
     if spec.job.recipe.command and not spec.is_isolated:
         yield f"ci_gen_installed_copy_check={shlex.quote(shipped_text('installed_copy.py.txt'))}"
+        if spec.python.interpreters:  # The command may set PYTHONPATH anew.
+            yield f"ci_gen_python_shim={shlex.quote(shipped_text('python_shim.sh'))}"
 
 
 def _checkpoint_settings(pattern: str | None) -> str:

@@ -81,6 +81,13 @@ def test_an_empty_golden_does_not_pass():
         (dict(run={"loss": {1: "high"}}), "no number"),
         (dict(run={"loss": {1: 2, "a": 3}}), "mixes steps and labels"),
         (dict(run="no such file"), "no such file"),
+        (dict(run=[3, 2, 1]), "'run' cannot be a list"),
+        (dict(golden=None), "'golden' cannot be a NoneType"),
+        (dict(run={1: [2]}), "has 1 in place of a name"),
+        (dict(metrics=5), "has 5 in place of a name"),
+        (dict(run={"loss": [10**400]}), "the run's 'loss' cannot be read"),
+        (dict(run="x" * 5000), "no usable path"),
+        (dict(run="a\0b"), "no usable path"),
     ],
 )
 def test_bad_input_raises_a_typed_error(arguments, words):

@@ -228,6 +228,11 @@ def test_an_old_lint_finding_is_not_new_because_its_message_quotes_a_moved_line_
     assert [edit["text"] for edit in found["lint"]] == ["'--lr' is 1 on line 2 but 2 on line 3"]
 
 
+def test_a_lint_finding_is_listed_although_no_job_has_changed(review):
+    found = review({"model_config": "ENV_VARS: {A: 1}"}, {"model_config": "ENV_VARS: {A: 0, A: 1}"})
+    assert [edit["text"] for edit in found["lint"]] == ["'A' is 0 on line 1 but 1 on line 1"]
+
+
 def test_a_further_lint_finding_is_new_even_where_an_old_one_reads_the_same_or_shares_its_line(review):
     recipe = "spec: {model: gpt, command: bash train.sh, environment: dev, platforms: dgx_h100}\nproducts:\n"
     recipe += "  - {test_case: tiny, scope: mr}\n  - {test_case: absent, scope: mr}\n"

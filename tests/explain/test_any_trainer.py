@@ -101,6 +101,14 @@ def test_a_hunk_comes_with_the_new_file_that_it_needs_and_with_no_other(root, cl
 
 
 @pytest.mark.slow
+def test_a_nan_is_no_noise_and_its_own_hunk_is_found(root, cli, project):
+    project("ENV_VARS: {EACH_STEP: '((v1 && step == 5)) && loss=1; ((v5 && step == 4)) && loss=NaN'}")
+    write_files(root, {"settings.sh": SETTINGS.replace("v1=0", "v1=1").replace("v5=0", "v5=1")})
+    answer = explained(cli, "--hunks")
+    assert answer["reproducible"] and [hunk["start"] for hunk in answer["hunks"]] == [11]
+
+
+@pytest.mark.slow
 def test_the_hunk_behind_a_crash_is_found(root, cli, project):
     project()
     write_files(root, {"settings.sh": SETTINGS.replace("v1=0", "v1=1").replace("v5=0", "exit 4")})
@@ -158,3 +166,13 @@ def test_when_both_copies_lack_ignored_data_it_names_linked_paths(root, cli):
     write_files(root, {"train.sh": f"set -e\nSHIFT=1\n{trainer}"})
     text = cli("explain", "gpt/tiny/dev/dgx_h100").out
     assert "'linked_paths'" in text and "No tensor was traced" not in text
+
+
+@pytest.mark.slow
+def test_a_golden_that_is_not_committed_does_not_lead_to_the_commit_of_the_one_before(root, cli, project):
+    project(shift="v1 + v2")
+    write_files(root, {"remark.txt": "a later commit than the old golden's"})
+    head = commit_all(root)
+    write_files(root, {"settings.sh": SETTINGS.replace("v1=0", "v1=1")})
+    assert cli("launch").code == 1 and cli("golden", "accept").code == 0
+    assert f"{head[:10]} (without the edits that the golden was recorded with)" in cli("explain", JOB).out

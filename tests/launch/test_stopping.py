@@ -35,6 +35,13 @@ def test_a_job_that_must_fail_is_stopped_and_cannot_be_accepted(root, cli, launc
     assert cli("golden", "accept", JOB, "--force").code == 1 and (root / GOLDEN).read_text() == before
 
 
+def test_a_nan_in_a_file_stops_a_job_whose_other_metrics_are_printed(root, launch):
+    model_config = "METRICS: [lm loss, lr]\nMETRIC_SOURCE: {pattern: 'step (?P<step>\\d+) lr (?P<lr>\\S+)'}"
+    each_step = f"echo step $step lr 1; {NAN}; {WAIT}"
+    launch(env={"EACH_STEP": each_step}, model_config=model_config, golden=False, row="time_limit: 60")
+    assert result(root)["stopped"] and "lm loss is NaN" in result(root)["reason"]
+
+
 def test_without_the_flag_a_wrong_run_finishes_and_can_be_accepted(cli, launch):
     assert launch(env={"SHIFT": "1", "EACH_STEP": "sleep 0.05"}).code == 1
     assert cli("golden", "accept").code == 0

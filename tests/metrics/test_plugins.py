@@ -269,3 +269,11 @@ def test_a_model_config_can_name_its_fields_and_lint_finds_a_misspelt_format(ins
     outcome = cli("lint")
     assert outcome.code != 0
     assert "Did you mean 'megatron'" in outcome.text
+
+
+def test_another_packages_malformed_entry_points_do_not_hide_a_plug_in(fairseq, tmp_path, monkeypatch):
+    metadata = {"METADATA": "Name: other\nVersion: 1.0\n", "entry_points.txt": "[console_scripts]\nbare\n"}
+    write_files(tmp_path / "other/other-1.0.dist-info", metadata)
+    monkeypatch.syspath_prepend(tmp_path / "other")
+    plugins._entry_points.cache_clear()
+    assert plugins.plugin_names("ci_gen.formats") == ["fairseq"]

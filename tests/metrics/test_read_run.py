@@ -205,3 +205,14 @@ def test_a_renamed_group_that_printed_nothing_is_not_taken_from_a_file(tmp_path)
     patterns = (r"step (?P<step>\d+) loss (?P<loss>\S+)", r"lr=(?P<lr>\S+)")
     source = Source(patterns=patterns, rename=(("lr", "optimizer/lr"),), metrics=("loss", "optimizer/lr"))
     assert list(read_run(tmp_path, source, [log]).series) == ["loss"]
+
+
+@pytest.mark.parametrize(
+    ("printed", "found"), [("step 1 loss 3", {"loss", "eval/loss"}), ("", {"eval/loss"})]
+)
+def test_a_printed_loss_does_not_hide_another_loss_in_a_file(tmp_path, printed, found):
+    write_files(tmp_path, {"metrics.jsonl": '{"step": 2, "eval/loss": 1}\n', "log.txt": f"{printed}\n"})
+    source = Source(patterns=(r"step (?P<step>\d+) loss (?P<loss>\S+)",), metrics=("loss", "eval/loss"))
+    run = read_run(tmp_path, source, [tmp_path / "log.txt"])
+    assert set(run.series) == found
+    assert any("matches the pattern" in hint for hint in run.hints) == (not printed)

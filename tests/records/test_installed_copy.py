@@ -2,6 +2,8 @@
 
 import pytest
 
+from ci_gen.history.record import RecordedPipeline, sample_of
+from ci_gen.results.result import parse_result
 from tests.projects import flat
 from tests.records.project import TRAINER, A
 from tests.support import write_files
@@ -54,3 +56,31 @@ def test_a_module_outside_a_package_is_compared_unless_it_is_a_stranger(installe
 
     write_files(installed.root, {"src/layers.py": "import math\nOTHER = 2\nTHINGS = 2"})
     assert cli("run", A).code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "model_config"),
+    [("env PYTHONPATH=. python train.py", ""), ("python train.py", "ENV_VARS: {CI_GEN_TEST_INSTALLED: 0}")],
+)
+def test_neither_a_new_pythonpath_nor_a_zero_turns_the_check_off(installed, cli, command, model_config):
+    write_files(installed.root, {"src/net/model.py": "WIDTH = 2"})
+    installed.define("a", command, model_config=model_config)
+    assert cli("run", A).code == 3
+
+
+@pytest.mark.slow
+def test_a_package_with_the_projects_name_is_compared_however_little_it_shares(installed, cli):
+    write_files(installed.site, {"my_lm/__init__.py": "WIDTH = 1"})
+    files = {"src/my_lm/__init__.py": "WIDTH = 2", "train.py": f"import my_lm\n{TRAINER}"}
+    write_files(installed.root, files | {"pyproject.toml": '[project]\nname = "my-lm"\n'})
+    assert cli("run", A).code == 3
+
+
+@pytest.mark.slow
+def test_such_a_crash_is_not_offered_a_search_and_cannot_make_the_job_flaky(installed, cli):
+    write_files(installed.root, {"src/net/model.py": "WIDTH = 2"})
+    assert "explain" not in cli("run", A).out
+    result = parse_result((installed.root / "results/a.t.dev.cpu/result.json").read_text())
+    assert result.inputs and result.had_other_code
+    assert sample_of(result, RecordedPipeline("1")).inputs == ""

@@ -140,3 +140,13 @@ def test_judging_again_takes_the_run_of_this_code_and_a_refusal_changes_nothing(
     assert '"loss": 101' in next(project.root.glob("results/a.*/attempt-1/**/metrics.jsonl")).read_text()
     project.install(2)
     assert "kernels 1.0 -> 2.0" in cli("run", "--judge-again").err
+
+
+def test_a_failure_that_has_been_accepted_is_not_offered_for_acceptance_again(root, monkeypatch, cli):
+    Project(root, monkeypatch, models="a")
+    assert cli("run", A).code == 1 and "golden accept" in cli("report").out
+    assert cli("golden", "accept").code == 0
+    outcome = cli("report")
+    assert "golden accept" not in outcome.out and "its values match the golden as it is now" in flat(
+        outcome.out
+    )

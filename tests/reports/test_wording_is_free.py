@@ -25,6 +25,11 @@ MODEL_CONFIGS = {
     # Each of these is like no other, though some of the reasons differ only in a number.
     "other-code": "ENV_VARS: {AT_END: exit 5}",
     "other-error": "ENV_VARS: {AT_END: 'echo ValueError: rank 3; exit 1'}",
+    "other-key1": "ENV_VARS: {AT_END: 'echo KeyError: train/loss; exit 1'}",
+    "other-key2": "ENV_VARS: {AT_END: 'echo KeyError: eval/loss; exit 1'}",
+    "other-key3": "ENV_VARS: {AT_END: 'echo KeyError: eval/loss; exit 7'}",
+    "other-line1": "ENV_VARS: {AT_END: python checks.py}",
+    "other-line2": "ENV_VARS: {AT_END: python checks.py a b}",
     "other-part": "AFTER_SCRIPT: exit 4",
 }
 
@@ -56,9 +61,11 @@ def groups_and_commands(results):
     return sorted(found)
 
 
+@pytest.mark.slow
 def test_groups_commands_and_fingerprints_survive_any_rewording(root, cli):
     files = {
         "train.sh": TRAINER,
+        "checks.py": "import sys\nassert len(sys.argv) > 1\nassert len(sys.argv) < 3\n",
         "recipes/gpt.yaml": (
             "spec: {model: gpt, command: bash train.sh, environment: dev, platforms: cpu, n_repeat: 2}\n"
             f"products: [{{scope: mr, test_case: [{', '.join(MODEL_CONFIGS)}]}}]"
@@ -77,6 +84,11 @@ def test_groups_commands_and_fingerprints_survive_any_rewording(root, cli):
         ["exits1", "exits2"],
         ["other-code"],
         ["other-error"],
+        ["other-key1"],
+        ["other-key2"],
+        ["other-key3"],
+        ["other-line1"],
+        ["other-line2"],
         ["other-part"],
         ["shift1", "shift2"],
     ]
