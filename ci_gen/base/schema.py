@@ -1,7 +1,7 @@
 """Checks loaded YAML against a JSON Schema, and says where and why it does not fit.
 
 A parameter named `error` is a jsonschema.ValidationError. That library is slow to import, so it is
-imported only when a document may be invalid.
+imported only when something is checked.
 """
 
 from __future__ import annotations
@@ -9,19 +9,33 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ci_gen.base import limits
 from ci_gen.base.errors import InputError, Position, Problem, closest, first_problems, suggest
-from ci_gen.base.scalars import parse_seconds
-from ci_gen.base.schema_shortcut import BOUNDS, TEXT_TYPES, exceeds_bound, is_text_of_type, surely_fits
+from ci_gen.base.scalars import FALSE_WORDS, INTEGER, NUMBER, TRUE_WORDS, parse_seconds
 from ci_gen.base.yamlfile import key_of, position_of
 
 SCHEMAS = Path(__file__).parent.parent / "schemas"
 
+
+class _Bound(NamedTuple):
+    """A schema keyword that limits a number."""
+
+    words: str
+    is_met: Callable[[float, float], bool]  # takes the value and the limit
+
+
+_BOUNDS = {
+    "minimum": _Bound("at least", operator.ge),
+    "maximum": _Bound("at most", operator.le),
+    "exclusiveMinimum": _Bound("above", operator.gt),
+    "exclusiveMaximum": _Bound("below", operator.lt),
+}
 _TYPE_WORDS = {
     "array": "a list",
     "boolean": "true or false",
@@ -48,8 +62,6 @@ def schema_problems(document: Any, schema: Any, *, prune: bool = False) -> list[
     """
     if isinstance(schema, str):
         schema = load_schema(schema)
-    if surely_fits(document, schema):
-        return []
     validator = _validator_class()(schema)
     errors = list(itertools.islice(validator.iter_errors(document), limits.PROBLEMS))
     explanations = (_explain(error, document) for error in errors)
@@ -104,12 +116,16 @@ def _validator_class() -> Any:
     """Return a validator class that reads numbers, switches and durations from text, as our YAML has them."""
     import jsonschema
 
-    def check_type(name: str, _checker: Any, value: Any) -> bool:
-        return is_text_of_type(value, name)
+    def type_check(pattern: re.Pattern[str]) -> Callable[[Any, Any], bool]:
+        def is_of_type(_checker: Any, value: Any) -> bool:
+            return isinstance(value, str) and bool(pattern.fullmatch(value.lower()))
+
+        return is_of_type
 
     # These errors need no message, since `_explain` writes one.
-    def check_bound(keyword: str, _validator: Any, limit: float, value: Any, _schema: Any) -> Iterator[Any]:
-        if exceeds_bound(value, keyword, limit):
+    def check_bound(bound: _Bound, _validator: Any, limit: float, value: Any, _schema: Any) -> Iterator[Any]:
+        is_number = isinstance(value, str) and NUMBER.fullmatch(value)
+        if is_number and not bound.is_met(float(value), limit):
             yield jsonschema.ValidationError("")
 
     def check_format(_validator: Any, name: str, value: Any, _schema: Any) -> Iterator[Any]:
@@ -120,10 +136,14 @@ def _validator_class() -> Any:
         except InputError as cause:
             yield jsonschema.ValidationError("", cause=cause)
 
-    type_checks: dict[str, Any] = {name: functools.partial(check_type, name) for name in TEXT_TYPES}
+    type_checks = {
+        "integer": type_check(INTEGER),
+        "number": type_check(NUMBER),
+        "boolean": type_check(re.compile("|".join(TRUE_WORDS | FALSE_WORDS))),
+    }
     keywords: dict[str, Any] = {"format": check_format}
-    for keyword in BOUNDS:
-        keywords[keyword] = functools.partial(check_bound, keyword)
+    for keyword, bound in _BOUNDS.items():
+        keywords[keyword] = functools.partial(check_bound, bound)
 
     draft = jsonschema.Draft7Validator
     extend: Any = jsonschema.validators.extend
@@ -175,8 +195,8 @@ def _wrong_value_problem(error: Any, document: Any) -> Problem:
             hint = suggest(str(value), choices)
     elif keyword == "type":
         message = f"{name} must be {_describe_types(expected)}, not {_describe_value(value)}"
-    elif keyword in BOUNDS:
-        message = f"{name} must be {BOUNDS[keyword].words} {expected}, not {value}"
+    elif keyword in _BOUNDS:
+        message = f"{name} must be {_BOUNDS[keyword].words} {expected}, not {value}"
     elif keyword in ("minItems", "minProperties", "minLength") and not value:
         message = f"{name} is empty"
         hint = hint or "Give it a value, or remove it."
