@@ -71,6 +71,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             # A job's log may hold characters that the console cannot show.
             stream.reconfigure(errors="replace")
+    # A large project is many small objects that stay, and scanning them often takes a tenth of the time.
+    gc.set_threshold(50_000)
     exit_code = run(sys.argv[1:])
     _mark_redirected_output()
     gc.freeze()  # This skips the garbage collection at exit, which is a tenth of a short command's time.

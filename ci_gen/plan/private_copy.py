@@ -39,14 +39,7 @@ class CodePaths:
     @functools.cached_property
     def variables_above(self) -> tuple[tuple[str, str], ...]:
         """Each variable that names a folder above the working tree, with the path from there to its top."""
-        variables = []
-        for name, value in os.environ.items():
-            if name == "PWD" or not value.startswith("/"):
-                continue
-            folder = Path(os.path.realpath(value))
-            if folder in self.top.parents:
-                variables.append((name, os.path.relpath(self.top, folder)))
-        return tuple(variables)
+        return _variables_above(self.top, tuple(os.environ.items()))
 
     def written_paths(self) -> list[str]:
         """Return the ways in which a command may spell the top of the working tree, such as `~/code`."""
@@ -63,6 +56,18 @@ class CodePaths:
         candidates = _with_parents(named) - {str(self.top)}
         aliases = [path for path in candidates if os.path.isdir(path) and self.top.samefile(path)]
         return tuple(sorted(aliases))
+
+
+@functools.lru_cache(maxsize=1)  # lint asks again for each job that it tries
+def _variables_above(top: Path, environment: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+    variables = []
+    for name, value in environment:
+        if name == "PWD" or not value.startswith("/"):
+            continue
+        folder = Path(os.path.realpath(value))
+        if folder in top.parents:
+            variables.append((name, os.path.relpath(top, folder)))
+    return tuple(variables)
 
 
 @dataclass(frozen=True)
