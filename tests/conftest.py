@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -16,6 +17,8 @@ os.environ["PATH"] = os.pathsep.join(
     [str(Path(sys.executable).parent), str(_TOOLS / "bin"), os.environ["PATH"], "/usr/sbin"]
 )
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["CI_GEN_TRACEBACK"] = "1"
+
+gc.set_threshold(50_000)  # as the command does; with thousands of tests collected, each scan is slow
 
 # The tests may themselves run in a pipeline, whose identity and tokens must not reach the product.
 for _name in list(os.environ):

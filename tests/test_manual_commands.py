@@ -98,7 +98,7 @@ RUN_BY = {
         ],
     },
     "trainers.md": {
-        "examples/test_trainers.py::test_a_start_is_green_and_catches_a_wrong_decay_and_a_lost_optimizer[hf-": [
+        "examples/test_trainers.py::test_the_guides_start_for_hugging_face_resumes_and_can_be_accepted": [
             "ci-gen init --trainer hf",
             "ci-gen run",
             "ci-gen golden accept",

@@ -10,7 +10,7 @@ import yaml
 
 from tests.manual import DOCS, shell_lines
 from tests.projects import result
-from tests.support import REPO, exhaustive, unavailable, write_files
+from tests.support import REPO, unavailable, write_files
 
 ONCE = ("--n-repeat", "1")
 
@@ -50,23 +50,20 @@ LOSES_OPTIMIZER = {
 }  # fmt: skip
 
 
-@pytest.mark.real
-@pytest.mark.parametrize(
-    ("trainer", "heading", "modules"),
-    [
-        ("hf", "Hugging Face", ("transformers", "accelerate")),
-        exhaustive("lightning", "Lightning", ("lightning", "jsonargparse")),
-    ],
-)
-def test_a_start_is_green_and_catches_a_wrong_decay_and_a_lost_optimizer(
-    root, cli, trainer, heading, modules
-):
+STARTS = {
+    "hf": ("Hugging Face", ("transformers", "accelerate")),
+    "lightning": ("Lightning", ("lightning", "jsonargparse")),
+}
+
+
+def follow_the_guide(root, cli, trainer):
+    """Sets up the trainer's two tests as the guide says, and accepts their values."""
+    heading, modules = STARTS[trainer]
     require(*modules)
     init, run, accept = shell_lines(DOCS / "guides/trainers.md")
-    if trainer != "hf":
-        init[init.index("hf")] = trainer
+    init[init.index("hf")] = trainer
     assert cli(*init).code == 0
-    script = (root / f"test_cases/{trainer}/train.py").rename(root / "train.py")
+    (root / f"test_cases/{trainer}/train.py").rename(root / "train.py")
     write_section(root, heading)
     regular, resume = f"{trainer}.tiny.dev.local", f"{trainer}.tiny_resume.dev.local"
 
@@ -76,7 +73,21 @@ def test_a_start_is_green_and_catches_a_wrong_decay_and_a_lost_optimizer(
     assert cli(*accept).code == 0 and cli("lint").out == "No problems found.\n"
     assert not list(root.glob("results/**/*.ckpt")) and not list(root.glob("results/**/checkpoint-*"))
 
-    edit(script, *LOSES_OPTIMIZER[trainer])
+
+@pytest.mark.real
+def test_the_guides_start_for_hugging_face_resumes_and_can_be_accepted(root, cli):
+    follow_the_guide(root, cli, "hf")
+    assert list(root.glob("test_cases/hf/tiny/golden_values_*.json"))
+
+
+@pytest.mark.real
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("trainer", STARTS)
+def test_a_start_is_green_and_catches_a_wrong_decay_and_a_lost_optimizer(root, cli, trainer):
+    follow_the_guide(root, cli, trainer)
+    regular, resume = f"{trainer}.tiny.dev.local", f"{trainer}.tiny_resume.dev.local"
+
+    edit(root / "train.py", *LOSES_OPTIMIZER[trainer])
     assert cli("run", *ONCE).code == 1
     assert result(root, regular)["status"] == "passed"
     assert re.search("loss differs from the uninterrupted run at step 1[12]", result(root, resume)["reason"])

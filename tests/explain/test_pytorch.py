@@ -27,9 +27,8 @@ def explained(cli, *options):
 @pytest.mark.parametrize(
     "name",
     [
-        "renamed scale",
         "reorder",
-        *map(exhaustive, ["bias", "derivative", "ddp same data", "lightning decay"]),
+        *map(exhaustive, ["renamed scale", "bias", "derivative", "ddp same data", "lightning decay"]),
     ],
 )
 def test_a_planted_change(root, cli, name):
@@ -47,6 +46,7 @@ def test_a_module_whose_forward_is_called_directly_is_named_for_its_own_code(roo
     assert explained(cli)["first_difference"]["name"] == "blocks.0"
 
 
+@pytest.mark.exhaustive
 def test_a_long_run_is_stopped_and_the_size_and_the_hunk_are_right(root, cli, monkeypatch):
     make_trainer(root, "plain")
     monkeypatch.setenv("STEPS", "500")

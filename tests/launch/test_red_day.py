@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.projects import GOLDEN, make_project
-from tests.support import REPO, commit_all, git, write_files
+from tests.support import REPO, commit_all, exhaustive, git, write_files
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("slurm")]
 CONFIG = """
@@ -20,7 +20,7 @@ def readme_commands():
     return [line.partition("#")[0] for line in block.splitlines()]
 
 
-@pytest.mark.parametrize("cluster", ["local", "h100"])
+@pytest.mark.parametrize("cluster", [exhaustive("local"), "h100"])
 def test_the_red_day_ends_green_with_no_second_run(slurm, project, cluster):
     def play(command, code):
         words = shlex.split(command)
