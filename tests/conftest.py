@@ -18,7 +18,7 @@ os.environ["PATH"] = os.pathsep.join(
 )
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["CI_GEN_TRACEBACK"] = "1"
 
-gc.set_threshold(50_000)  # as the command does; with thousands of tests collected, each scan is slow
+gc.set_threshold(20_000)  # as the command does; with thousands of tests collected, each scan is slow
 
 # The tests may themselves run in a pipeline, whose identity and tokens must not reach the product.
 for _name in list(os.environ):

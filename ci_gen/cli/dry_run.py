@@ -26,7 +26,7 @@ def print_dry_run(jobs: Sequence[Job], project: Project, options: RunOptions, *,
         if with_headings:
             spec = resolved.spec
             heading = click.style(f"===== {spec.job.id} on {spec.cluster.name}\n", bold=True)
-        emit(heading + resolved.request)
+        emit(heading + resolved.describe_request())
 
     for job in jobs:
         if not job.skip:

@@ -72,7 +72,7 @@ def main() -> None:
             # A job's log may hold characters that the console cannot show.
             stream.reconfigure(errors="replace")
     # A large project is many small objects that stay, and scanning them often takes a tenth of the time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(20_000)
     exit_code = run(sys.argv[1:])
     _mark_redirected_output()
     gc.freeze()  # This skips the garbage collection at exit, which is a tenth of a short command's time.

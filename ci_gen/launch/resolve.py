@@ -7,7 +7,7 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -63,7 +63,7 @@ class ResolvedJob:
 
     spec: JobSpec
     own_spec: JobSpec  # without the other side of --against; it is what the job's inputs are made from
-    request: str  # what would be submitted, as a dry run prints it
+    describe_request: Callable[[], str]  # returns what would be submitted, as a dry run prints it
 
 
 def dry_run(jobs: Sequence[Job], project: Project, options: RunOptions) -> list[ResolvedJob]:
@@ -125,9 +125,10 @@ def resolve_jobs(
         if any(must_check_image(submitted) for submitted in spec.with_reference):
             spec = with_image_check(spec, digests())
 
-        request = _render_request(spec, JobFolder.of(results, job.id), context)
+        folder = JobFolder.of(results, job.id)
+        _sessions_of(spec, folder, context)  # This raises if the cluster cannot take the job.
         own_spec = spec if probe else todays_spec
-        return ResolvedJob(spec, own_spec, request)
+        return ResolvedJob(spec, own_spec, functools.partial(_describe_request, spec, folder, context))
 
     resolved = []
     problems: list[Problem] = []
@@ -162,14 +163,14 @@ def _probe_spec(
     return spec
 
 
-def _render_request(spec: JobSpec, folder: JobFolder, context: SubmitContext) -> str:
-    """Return the text of what would be submitted for the job, after that for its SAME_AS reference."""
+def _sessions_of(spec: JobSpec, folder: JobFolder, context: SubmitContext) -> list[ClusterSession]:
+    """Return an unconnected session for the job, after one for its SAME_AS reference."""
     versions = CodeVersions(context.exporter, [spec], folder.path.parent)
-    requests = []
-    for submitted in spec.with_reference:
-        session = ClusterSession(workload_of(submitted, versions), folder, context)
-        requests.append(session.dry_run)
-    return "\n".join(requests)
+    return [ClusterSession(workload_of(each, versions), folder, context) for each in spec.with_reference]
+
+
+def _describe_request(spec: JobSpec, folder: JobFolder, context: SubmitContext) -> str:
+    return "\n".join(session.dry_run() for session in _sessions_of(spec, folder, context))
 
 
 def check_scripts_have_containers(specs: Sequence[JobSpec]) -> None:

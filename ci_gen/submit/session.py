@@ -42,8 +42,6 @@ class ClusterSession:
 
     # `_plan` sets these.
     workspace: Workspace
-    sample_request: SubmitRequest  # what the first attempt would submit, but for the random parts of names
-    dry_run: str  # that request as text
     record: Submission  # the content of submission.json
 
     def __init__(self, workload: Workload, folder: JobFolder, context: SubmitContext) -> None:
@@ -114,6 +112,17 @@ class ClusterSession:
         paths = self.backend.site(project_root, job.output, workspace.home.scratch)
         return SubmitRequest(job, workload.resources, paths, workload.script(paths), avoid, str(code_top))
 
+    def sample_request(self) -> SubmitRequest:
+        """Return what the first attempt would submit, but for the random parts of names."""
+        sample_name = job_name(self.workload.job_id, self.backend.name_length, _SAMPLE_NAME_TOKEN)
+        return self.build_request(self.workspace.job(sample_name, number=1))
+
+    def dry_run(self) -> str:
+        """Return the sample request as text. It is not kept, since a run may have hundreds of sessions."""
+        request = self.sample_request()
+        command = self.backend.render(request)
+        return command.describe(request.job.folder, self.workload.cluster.common.host)
+
     def update_record(self, **changes: Any) -> None:
         """Change these fields of the record, and write it to submission.json."""
         self.record = dataclasses.replace(self.record, **changes)
@@ -145,12 +154,6 @@ class ClusterSession:
         if run_folder is None:
             run_folder = run_folder_in_workdir(cluster, self.host, context.project, results, context.run)
         self.workspace = Workspace.of(self.folder, within, run_folder, self.host)
-
-        sample_name = job_name(self.workload.job_id, self.backend.name_length, _SAMPLE_NAME_TOKEN)
-        sample_job = self.workspace.job(sample_name, number=1)
-        self.sample_request = self.build_request(sample_job)
-        command = self.backend.render(self.sample_request)
-        self.dry_run = command.describe(sample_job.folder, cluster.common.host)
         self.record = self._new_record(within)
 
     def _new_record(self, within: str) -> Submission:
@@ -179,7 +182,7 @@ class ClusterSession:
             run=context.run,
             cluster=cluster.name,
             type=cluster.type,
-            fingerprint=short_hash(f"{cluster.name} {workload.resources} {self.dry_run}", 16),
+            fingerprint=short_hash(f"{cluster.name} {workload.resources} {self.dry_run()}", 16),
             address=self.backend.address,
             home=home,
             within=within,

@@ -97,7 +97,7 @@ class Launcher:
         return self
 
     def dry_run(self):
-        return ClusterSession(self._workload(), self.folder, self.context).dry_run
+        return ClusterSession(self._workload(), self.folder, self.context).dry_run()
 
     def _workload(self):
         own = self.workload

@@ -106,7 +106,7 @@ class Doctor:
         return ", ".join(session.backend.programs) or "all are there"
 
     def _check_scheduler(self, session: ClusterSession) -> str:
-        session.backend.find(session.sample_request.job)
+        session.backend.find(session.sample_request().job)
         return "it answers"
 
     def _check_secrets(self, session: ClusterSession) -> str:
@@ -131,7 +131,7 @@ class Doctor:
         if workspace.is_staged:
             return f"the code goes to {session.host.shown(workspace.workdir)}, and files come back"
         text = "there is no workdir, so jobs use the results folder"
-        if session.sample_request.site.shared and runs_on_nodes(sample):
+        if session.sample_request().site.shared and runs_on_nodes(sample):
             text += ", which the nodes must see"
         return text
 
@@ -139,7 +139,7 @@ class Doctor:
         """Ask the scheduler whether it would accept the sample, without submitting it."""
         session = self._new_session(sample)
         session.connect(wait_out_outages=False)
-        request = session.sample_request
+        request = session.sample_request()
         description = _describe_request(sample)
         try:
             answer = session.backend.check_request(request, session.backend.render(request))
