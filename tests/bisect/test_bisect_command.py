@@ -47,6 +47,7 @@ def test_it_steps_around_broken_commits_and_leaves_the_checkout_alone(root, cli)
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_git_bisect_blames_a_broken_commit_there(root, cli):
     commits = forty_commits(root)
     git(root, "checkout", "-q", commits[0])
@@ -207,6 +208,7 @@ def test_a_wrong_run_is_stopped_early_and_only_the_culprit_runs_to_its_end(root,
 
 @pytest.mark.real
 @pytest.mark.xdist_group("slurm")
+@pytest.mark.exhaustive
 def test_on_slurm_it_finds_a_slowdown_four_at_once(root, cli, slurm, monkeypatch):
     monkeypatch.setenv("CI_PIPELINE_ID", "7")  # a pipeline's jobs share one folder of the workdir
     commits = make_repository(

@@ -69,6 +69,7 @@ def test_the_mr_scope_passes_on_kubernetes(kubernetes, project):
 
 
 @pytest.mark.xdist_group("accounting")
+@pytest.mark.exhaustive
 def test_the_ddp_example_matches_its_golden_on_two_slurm_nodes(accounting_slurm, project):
     if not importlib.util.find_spec("torch"):
         unavailable("torch is not installed; .ci/run installs it")

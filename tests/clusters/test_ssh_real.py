@@ -85,6 +85,7 @@ def test_the_time_limit_holds(project, settled):
     assert (project.outcome, settled()) == (["crashed", "time_limit"], ["CANCELLED"])
 
 
+@pytest.mark.exhaustive
 def test_a_log_that_is_not_shown_still_tells_a_live_job_from_a_hung_one(project, settled):
     body = "for n in $(seq 30); do echo line $n; sleep 0.2; done; hold"
     project.write(f"{SSH}, hang_timeout: 4", body).start("run").exits(3)
@@ -205,6 +206,7 @@ def test_a_host_that_turns_us_away_is_asked_once_and_quoted(ssh, project, host, 
     assert (ssh.logins, ssh.sshd_log.count("Connection from")) == (0, 1)
 
 
+@pytest.mark.exhaustive
 def test_the_users_jump_host_and_open_connection_are_used(ssh, project):
     project.write(SSH.replace("login", "behind")).launch().exits(0)
     assert ssh.logins == 2

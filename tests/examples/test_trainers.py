@@ -98,6 +98,7 @@ def test_a_start_is_green_and_catches_a_wrong_decay_and_a_lost_optimizer(root, c
 
 
 @pytest.mark.real
+@pytest.mark.exhaustive
 def test_megatrons_start_gives_its_arguments_and_resumes(root, cli):
     """The NumPy example stands in for pretrain_gpt.py, which needs a GPU."""
     cli("init", "--trainer", "megatron")

@@ -82,6 +82,7 @@ def test_one_guilty_hunk_among_30_takes_at_most_12_runs_and_changes_nothing_of_t
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_pair_that_matters_only_together_is_found_across_commits_and_edits(root, cli, project):
     good = project(shift="v4 * v21")
     write_files(root, {"settings.sh": SETTINGS.replace("v4=0", "v4=1")})

@@ -87,6 +87,7 @@ def test_a_job_that_differs_from_itself_is_located(root, cli):
         ('torch.set_rng_state(saved["random"])', "the random number generator"),
     ],
 )
+@pytest.mark.exhaustive
 def test_the_state_that_a_resume_lacks_is_named(root, cli, line, state):
     make_trainer(root, "plain", RESUME, edits={line: "pass", "sys.argv[1])": "sys.argv[2])"})
     answer = explained(cli)

@@ -12,7 +12,7 @@ from tests.clusters.test_containers_real import apptainer, podman, podman_store,
 from tests.clusters.test_shipped_scope import copy_project
 from tests.launch.test_against import PYTHON_TRAINER
 from tests.projects import make_project
-from tests.support import REPO, commit_all, exhaustive, write_files
+from tests.support import REPO, commit_all, write_files
 
 pytestmark = pytest.mark.real
 on_slurm = pytest.mark.xdist_group("slurm")
@@ -64,7 +64,8 @@ def test_a_mount_of_the_code_follows_the_commit(site, monkeypatch, mount):  # no
     assert site.is_clean()
 
 
-@pytest.mark.parametrize("folder", [".", exhaustive("python")])
+@pytest.mark.parametrize("folder", [".", "python"])
+@pytest.mark.exhaustive
 def test_pips_editable_install_does_not_hide_a_change(root, cli, tmp_path, monkeypatch, folder):
     settings = f"""
         [project]

@@ -170,6 +170,7 @@ json.dump(seen, open(f"seen.{rank}", "w"))
 """
 
 
+@pytest.mark.exhaustive
 def test_every_value_of_two_ranks_with_epochs_and_evaluations_is_read(tmp_path):
     importlib.util.find_spec("torch") or unavailable("torch is not installed; .ci/run installs it")
     (tmp_path / "train.py").write_text(DDP)

@@ -63,6 +63,7 @@ def test_skipped_and_quarantined_jobs_leave_the_gate_green(folder, cli):
     assert statuses(folder)[f"gpt/{awkward}/dev/dgx_a100"] == ("mr", "skipped")
 
 
+@pytest.mark.exhaustive
 def test_a_file_name_that_github_refuses_does_not_cost_the_result(folder, cli):
     smoke_project(folder, cli)
     recipe = next((folder / "recipes").iterdir())

@@ -92,6 +92,7 @@ def push(request, folder, cli):
     return push
 
 
+@pytest.mark.exhaustive
 def test_the_report_shows_that_a_merge_request_loosens_its_own_test(folder, push):
     edit(folder / MODEL_CONFIG, "0.05", "0.06")
     with (folder / MODEL_CONFIG).open("a") as file:
@@ -120,6 +121,7 @@ def test_an_accepted_change_is_green_with_no_second_run(folder, push, cli):
 
 
 @pytest.mark.parametrize("push", [exhaustive("gitlab"), "github"], indirect=True)
+@pytest.mark.exhaustive
 def test_a_label_compares_with_the_base_and_needs_no_golden(folder, push):
     goldens = list(folder.glob("test_cases/**/golden_values*"))
     assert goldens
