@@ -219,5 +219,12 @@ def refuse_ambiguous(run: Measurements) -> None:
 
 def error_on_one_line(error: InputError) -> str:
     """Return an error's message and its hint on one line."""
-    text = str(error).replace("\n", ".\n", 1)
-    return " ".join(text.split())
+    sentences = []
+    for problem in error.problems:
+        sentence = problem.message
+        if problem.position:
+            sentence = f"{problem.position}: {sentence}"
+        if problem.hint:
+            sentence += f". {problem.hint}"
+        sentences.append(sentence)
+    return " ".join(" ".join(sentences).split())
