@@ -15,11 +15,14 @@ from ci_gen.judge.logs import as_message
 from ci_gen.results.result import Cause
 
 Patterns = Sequence[re.Pattern[bytes]]
+PatternGroups = dict[str, Patterns]  # by the names in log_signatures.json
 
 _BLOCK_BYTES = 256 * 1024
 _SOURCE_LINE = re.compile(rb"(^|\s)\s(raise|except|assert) ")  # of a traceback, before the error itself
 _PROGRESS = re.compile(rb"\b(?:[Ss]tep|[Ii]ter(?:ation)?|[Ee]poch|[Bb]atch)\W{1,12}\d[\d.]*|\| \d+/\d+ \[")
 _STEPS_SURVIVED = 3  # an error after which training reported this many steps did not end it
+# The words that a pattern starts with, up to a digit, a special character or an optional letter.
+_OPENING_WORDS = re.compile(rb"(?:[A-Za-z _:/'-](?![?*{]))*")
 _FAILED_IMPORT = re.compile(r"\b(Import|ModuleNotFound)Error\b")
 
 
@@ -74,14 +77,15 @@ class Signatures:
         for block in _read_blocks(log, size):
             if give_up():
                 return None
-            overriding_error = _find_overriding_error(block)
+            patterns = _patterns_that_may_match(block)
+            overriding_error = _find_overriding_error(block, patterns)
             if overriding_error:
                 return overriding_error
 
             rest = block
             while rest:
                 if fatal_error is None:
-                    fatal_error, rest = self._first_error(rest)
+                    fatal_error, rest = self._first_error(rest, patterns)
                     steps_since_error.clear()
                 rest = _skip_progress(rest, steps_since_error)
                 if fatal_error and len(steps_since_error) >= _STEPS_SURVIVED:
@@ -90,7 +94,7 @@ class Signatures:
 
             # TensorFlow logs a missing GPU and goes on, also where it only loads data.
             if fallback_error is None:
-                line = _first_match(block, _built_in_patterns()["faults_if_alone"])
+                line = _first_match(block, patterns["faults_if_alone"])
                 if line:
                     fallback_error = Diagnosis(Cause.FAULT_SIGNATURE, line.message)
 
@@ -109,9 +113,8 @@ class Signatures:
                 return line.message
         return None
 
-    def _first_error(self, block: bytes) -> tuple[Diagnosis | None, bytes]:
+    def _first_error(self, block: bytes, patterns: PatternGroups) -> tuple[Diagnosis | None, bytes]:
         """Return the block's first error and the text after it, or None and no text."""
-        patterns = _built_in_patterns()
         # On one line, the cause that stands first here wins: a fault is often worded as an exception.
         candidates = (
             (Cause.OUT_OF_MEMORY, _first_match(block, patterns["out_of_memory"])),
@@ -130,9 +133,32 @@ class Signatures:
         return Diagnosis(cause, first_line.message), block[first_line.end :]
 
 
-def _find_overriding_error(block: bytes) -> Diagnosis | None:
+def _patterns_that_may_match(block: bytes) -> PatternGroups:
+    """Return the built-in patterns whose opening words occur in the block.
+
+    A training log repeats a few lines with other numbers. Without its digits and repeated lines, a
+    block is so short that looking for the words costs far less than running every pattern.
+    """
+    without_digits = block.translate(None, delete=b"0123456789")
+    distinct_lines = b"\n".join(set(without_digits.splitlines()))
+    groups: PatternGroups = {}
+    for name, patterns in _built_in_patterns().items():
+        groups[name] = [pattern for pattern in patterns if _opening_words(pattern) in distinct_lines]
+    return groups
+
+
+@functools.cache
+def _opening_words(pattern: re.Pattern[bytes]) -> bytes:
+    """Return the text that each match of a built-in pattern starts with.
+
+    This relies on every `|` in log_signatures.json standing inside parentheses, which a test checks.
+    """
+    match = _OPENING_WORDS.match(pattern.pattern)
+    return match[0] if match else b""
+
+
+def _find_overriding_error(block: bytes, patterns: PatternGroups) -> Diagnosis | None:
     """Return an error that rules out a fault of the cluster, wherever in the log it stands."""
-    patterns = _built_in_patterns()
     line = _first_match(block, patterns["never_a_fault"])
     if line:
         return Diagnosis(Cause.APPLICATION_ERROR, line.message)
@@ -191,10 +217,10 @@ def _read_blocks(log: Path, size: int | None) -> Iterator[bytes]:
 
 
 @functools.cache
-def _built_in_patterns() -> dict[str, Patterns]:
+def _built_in_patterns() -> PatternGroups:
     """Return the compiled patterns of log_signatures.json, by the name of their group."""
     data = json.loads(Path(__file__).with_suffix(".json").read_text(encoding="utf-8"))
-    groups: dict[str, Patterns] = {}
+    groups: PatternGroups = {}
     for name, patterns in data.items():
         groups[name] = [_compile(pattern) for pattern in patterns]
     return groups

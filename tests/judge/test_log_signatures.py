@@ -1,10 +1,13 @@
+import itertools
+import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from ci_gen.base.errors import InputError
-from ci_gen.judge import crash
+from ci_gen.judge import crash, log_signatures
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Attempt, Cause
@@ -138,3 +141,29 @@ HARMLESS = "ModuleNotFoundError: No module named 'fastkernels'"
 )
 def test_an_error_after_which_training_went_on_is_not_the_cause(tmp_path, lines, cause):
     assert diagnose(tmp_path, lines) == cause
+
+
+def test_no_built_in_pattern_has_a_choice_outside_parentheses():
+    """Such a pattern could match without its opening words, which the search looks for first."""
+    groups = json.loads(Path(log_signatures.__file__).with_suffix(".json").read_text())
+    for pattern in itertools.chain.from_iterable(groups.values()):
+        outside = re.sub(r"\\.", "", pattern)
+        replaced = 1
+        while replaced:
+            outside, replaced = re.subn(r"\([^()]*\)", "", outside)
+        assert "|" not in outside, pattern
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("NET/IB : Got completion with error 12", "fault_signature"),
+        ("NET/IB: Got completion with error 12", "fault_signature"),  # without the optional space
+        ("urllib.error.HTTPError: HTTP Error 429: Too Many Requests", "fault_signature"),
+        ("urllib.error.HTTPError: HTTP Error 404: Not Found", "application_error"),
+        ("Caught signal 11", "application_error"),
+        ("Caught signal 15", None),
+    ],
+)
+def test_one_line_is_found_among_many_that_differ_only_in_their_numbers(tmp_path, line, cause):
+    assert diagnose(tmp_path, [FILLER, "Caught signal 10", line]) == cause
