@@ -23,6 +23,8 @@ _SCALAR_TYPES = (int, float, str, bool, type(None))
 
 def to_json(value: Any) -> Any:
     """Return the value as the lists, dicts and scalars that `json.dumps` can write."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, float) and not math.isfinite(value):

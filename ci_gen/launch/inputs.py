@@ -80,7 +80,9 @@ class InputPlanner:
         self.is_in_ci = CiEnvironment.of(env).is_in_ci
         links = [name for name, file_id in snapshot.files.items() if file_id.startswith(git.LINK)]
         self.impact = ChangeImpact(resolver.project, resolver.cases, RunOptions(), links)
-        self._env = env
+        self._env = dict(env)
+        # Jobs that name the same variables and have the same secrets share their digests.
+        self._digests_by_names: dict[tuple[frozenset[str], frozenset[str]], dict[str, str]] = {}
         self._lock = threading.RLock()  # so that the project's files are read once, and by one thread
 
     # The inputs that a job would have now
@@ -185,18 +187,22 @@ class InputPlanner:
 
         There is one for each variable, one of them all, and one of those that the job's settings name.
         """
+        named = frozenset(_variables_named_by(spec) & self._env.keys())
+        secrets = frozenset(spec.secrets)
+        if (named, secrets) not in self._digests_by_names:
+            self._digests_by_names[named, secrets] = self._digest_variables(named, secrets)
+        return self._digests_by_names[named, secrets]
+
+    def _digest_variables(self, named: frozenset[str], secrets: frozenset[str]) -> dict[str, str]:
         env = self._env
-        named = _variables_named_by(spec)
-        counted = (named & env.keys()) | _stable_variable_names(env)
+        counted = named | _stable_variable_names(env)
         # The checkout's own path differs from one runner to the next, so it is taken out of each value.
         checkout = env.get("CI_PROJECT_DIR") or env.get("GITHUB_WORKSPACE") or str(self.snapshot.root)
 
         digests = {}
         all_values = {}
         used_values = {}
-        for name in sorted(counted):
-            if name in spec.secrets:
-                continue
+        for name in sorted(counted - secrets):
             value = env[name].replace(checkout, "")
             digests[f"${name}"] = short_hash(value, 4)  # too short to guess the value from
             all_values[name] = value

@@ -217,5 +217,5 @@ def read_golden_of(spec: JobSpec) -> Golden | None:
 def new_context(project: Project, exporter: Exporter, stop: threading.Event) -> SubmitContext:
     """Return the context for submitting a project's jobs with this process's variables."""
     config = project.config
-    run = run_id(os.environ)
-    return SubmitContext(config.root, exporter, run, os.environ, stop, results=config.results)
+    env = dict(os.environ)  # os.environ would decode a new copy of each variable for each job
+    return SubmitContext(config.root, exporter, run_id(env), env, stop, results=config.results)

@@ -264,8 +264,17 @@ class _AttemptRunner:
 
     def _watch(self, log: LiveLog) -> Ending:
         session = self._session
-        request = session.build_request(session.job, copies_token=session.record.copies)
-        watcher = JobWatcher(self._backend, request, log, self._status, self._is_cancelled, self._stop_reason)
+        job = session.job
+        watcher = JobWatcher(
+            backend=self._backend,
+            job=job,
+            node_paths=session.node_paths(job, session.record.copies),
+            time_limit=session.workload.resources.time_limit,
+            log=log,
+            status=self._status,
+            is_cancelled=self._is_cancelled,
+            stop_reason=self._stop_reason,
+        )
         return watcher.watch_until_over()
 
     def _stop_reason(self) -> str | None:

@@ -7,9 +7,10 @@ import queue
 import random
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ci_gen.base.text import short_hash
 from ci_gen.clusters.backend import FORGOTTEN, Backend, ClusterJob, State, open_backend
 
 _DAY_SECONDS = 86400
@@ -30,7 +31,7 @@ class _Subscription:
 
 
 _lock = threading.Lock()  # guards `_pollers`, and each poller's subscriptions
-_pollers: dict[Hashable, _Poller] = {}
+_pollers: dict[str, _Poller] = {}
 
 
 @contextlib.contextmanager
@@ -39,7 +40,7 @@ def poll_in_background(backend: Backend, job: ClusterJob) -> Iterator[queue.Simp
 
     Jobs on the same scheduler share one thread, so a slow round holds up no launcher.
     """
-    key: Hashable = (backend.cluster.type, frozenset(backend.address.items()), frozenset(backend.env.items()))
+    key = _scheduler_key(backend)
     inbox: queue.SimpleQueue[PollResult] = queue.SimpleQueue()
     with _lock:
         is_first_job = key not in _pollers
@@ -57,6 +58,12 @@ def poll_in_background(backend: Backend, job: ClusterJob) -> Iterator[queue.Simp
             if not poller.subscriptions:
                 del _pollers[key]
                 poller.done.set()
+
+
+def _scheduler_key(backend: Backend) -> str:
+    """Return a key that back ends share if their commands reach the same scheduler."""
+    route = (backend.cluster.type, sorted(backend.address.items()), sorted(backend.env.items()))
+    return short_hash(repr(route), 32)
 
 
 class _Poller(threading.Thread):

@@ -59,7 +59,7 @@ class Submission:
         return Cluster(self.cluster, self.type, self.address)
 
     def write(self, host: Host, file: Path) -> None:
-        host.write({file: json.dumps(to_json(self), indent=1) + "\n"})
+        host.write({file: json.dumps(to_json(self)) + "\n"})
 
     @classmethod
     def read(cls, host: Host, file: Path) -> Submission | None:

@@ -16,6 +16,7 @@ from ci_gen.base.errors import Interrupted
 from ci_gen.base.text import list_some, short_hash
 from ci_gen.clusters.backend import ClusterJob, SubmitRequest, open_backend
 from ci_gen.clusters.hosts.host import CodeToCopy, Unreachable
+from ci_gen.clusters.settings import NodePaths
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import LOCAL_RUN
 from ci_gen.submit.attach import attach_or_cancel
@@ -97,20 +98,15 @@ class ClusterSession:
         self, job: ClusterJob, avoid: tuple[str, ...] = (), copies_token: str = _SAMPLE_COPIES_TOKEN
     ) -> SubmitRequest:
         """Return what to submit for an attempt. `copies_token` names the folder of the private copies."""
-        workspace = self.workspace
         workload = self.workload
-        snapshot = self.context.snapshot
-        code_top = snapshot.location.top
-        project_root = snapshot.root
-        if workload.copy:
-            code_top = copies_folder(workspace, copies_token) / workload.copy.name
-            project_root = code_top
-        elif workspace.is_staged:
-            root_from_top = snapshot.root.resolve().relative_to(code_top.resolve())
-            code_top = workspace.code
-            project_root = code_top / root_from_top
-        paths = self.backend.site(project_root, job.output, workspace.home.scratch)
+        code_top, _ = self._code_folders(copies_token)
+        paths = self.node_paths(job, copies_token)
         return SubmitRequest(job, workload.resources, paths, workload.script(paths), avoid, str(code_top))
+
+    def node_paths(self, job: ClusterJob, copies_token: str) -> NodePaths:
+        """Return where an attempt finds its code and writes its files, as its nodes see them."""
+        _, project_root = self._code_folders(copies_token)
+        return self.backend.site(project_root, job.output, self.workspace.home.scratch)
 
     def sample_request(self) -> SubmitRequest:
         """Return what the first attempt would submit, but for the random parts of names."""
@@ -138,6 +134,17 @@ class ClusterSession:
 
     def _print_status(self, text: str) -> None:
         self.context.on_status(self.secrets.hide_in(text))
+
+    def _code_folders(self, copies_token: str) -> tuple[Path, Path]:
+        """Return the top folder of the code that the job runs, and the project's root in it."""
+        snapshot = self.context.snapshot
+        if self.workload.copy:
+            copy = copies_folder(self.workspace, copies_token) / self.workload.copy.name
+            return copy, copy
+        if self.workspace.is_staged:
+            root_from_top = snapshot.root.resolve().relative_to(snapshot.location.top.resolve())
+            return self.workspace.code, self.workspace.code / root_from_top
+        return snapshot.location.top, snapshot.root
 
     def _plan(self, run_folder: Path | None = None) -> None:
         """Work out where the job's files go and what it would submit, without touching the cluster.

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 from ci_gen.base.scalars import format_duration
 from ci_gen.base.text import list_some
-from ci_gen.clusters.backend import Backend, ClusterJob, JobPhase, State, SubmitRequest
+from ci_gen.clusters.backend import Backend, ClusterJob, JobPhase, State
 from ci_gen.clusters.hosts.host import Unreachable
-from ci_gen.clusters.settings import FIND_METRIC_FILES, WIND_DOWN_SECONDS, Timeouts
+from ci_gen.clusters.settings import FIND_METRIC_FILES, WIND_DOWN_SECONDS, NodePaths, Timeouts
 from ci_gen.results.names import STOP_REQUESTED_FILE
 from ci_gen.results.result import Cause
 from ci_gen.submit.live_log import LiveLog
@@ -171,22 +171,24 @@ class JobWatcher:
     def __init__(
         self,
         backend: Backend,
-        request: SubmitRequest,
+        job: ClusterJob,
+        node_paths: NodePaths,
+        time_limit: int,
         log: LiveLog,
         status: StatusLine,
         is_cancelled: Callable[[], bool],
         stop_reason: Callable[[], str | None],
     ) -> None:
         self._backend = backend
-        self._job = request.job
-        self._node_paths = request.site
+        self._job = job
+        self._node_paths = node_paths
         self._log = log
         self._status = status
         self._is_cancelled = is_cancelled
         self._stop_reason = stop_reason
 
         now = time.monotonic()
-        self._clocks = JobClocks(backend.timeouts, request.resources.time_limit, now)
+        self._clocks = JobClocks(backend.timeouts, time_limit, now)
         self._nodes: dict[str, None] = {}  # all that were seen, since an ended job may no longer list them
         self._last_phase: JobPhase | None = None
         self._metric_file_sizes = b""
@@ -239,10 +241,11 @@ class JobWatcher:
     def _should_read_log(self, result: PollResult | None) -> bool:
         """Return whether to look at the log now.
 
-        Each look at a remote log is a command there. A log that is not shown only has to prove life.
+        A log that is not shown only has to prove life when a poll is judged. Each look at a remote log is
+        a command there.
         """
         if not self._backend.host.is_remote:
-            return True
+            return self._log.is_shown or result is not None
         if self._backend.stop.is_set():
             return False
         now = time.monotonic()

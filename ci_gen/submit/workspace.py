@@ -6,6 +6,7 @@ In a workdir, a job's folder is WORKDIR/RUN/JOB. That is its home, and such a jo
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import socket
@@ -80,7 +81,7 @@ class Workspace:
         """Where a staged job's copy of the project goes."""
         return self.home.path / "code"
 
-    @property
+    @functools.cached_property
     def cancel_mark(self) -> Path:
         """The file that tells a launcher that `ci-gen cancel` ended its job, so that it does not retry."""
         return self.home.path / ".cancelled"
