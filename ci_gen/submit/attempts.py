@@ -191,17 +191,9 @@ class _AttemptRunner:
         """Write the attempt's files and submit it. Return an ending only if there is no job to watch."""
         session = self._session
         job = session.job
-        command = self._backend.render(session.build_request(job, avoid, session.record.copies))
-        for note in command.notes:
-            self._status.set(f"note: {note}")
-        # The log is written last, so it shows that an earlier launcher has written all the files.
-        if not (is_attached and self._host.exists(job.log)):
-            files = {job.folder / name: text for name, text in command.files.items()}
-            files[job.log] = ""
-            self._host.write(files, [job.output, session.workspace.home.scratch])
-
+        self._write_files(avoid, is_attached)
         try:
-            scheduler_id = job.id or self._submit_patiently(command, may_exist=is_attached)
+            scheduler_id = job.id or self._submit_patiently(avoid, may_exist=is_attached)
         except Rejected:
             session.update_record(name="")
             raise
@@ -225,7 +217,25 @@ class _AttemptRunner:
         self._status.set(message)
         return None
 
-    def _submit_patiently(self, command: SubmitCommand, may_exist: bool) -> str | None:
+    def _render(self, avoid: tuple[str, ...]) -> SubmitCommand:
+        """Return the attempt's command and files. They are not kept, since many jobs may be waiting."""
+        session = self._session
+        return self._backend.render(session.build_request(session.job, avoid, session.record.copies))
+
+    def _write_files(self, avoid: tuple[str, ...], is_attached: bool) -> None:
+        """Show the notes of the attempt's command, and write its files unless an earlier launcher has."""
+        job = self._session.job
+        command = self._render(avoid)
+        for note in command.notes:
+            self._status.set(f"note: {note}")
+        # The log is written last, so it shows that an earlier launcher has written all the files.
+        if is_attached and self._host.exists(job.log):
+            return
+        files = {job.folder / name: text for name, text in command.files.items()}
+        files[job.log] = ""
+        self._host.write(files, [job.output, self._session.workspace.home.scratch])
+
+    def _submit_patiently(self, avoid: tuple[str, ...], may_exist: bool) -> str | None:
         """Get the job accepted exactly once, and return the scheduler's id, or None if it is cancelled first.
 
         Raises QueueFull or Unreachable if a full queue or an outage outlasts its timeout.
@@ -245,7 +255,7 @@ class _AttemptRunner:
                         logger.debug("the scheduler already has %s, as %s", job.name, scheduler_id)
                         return scheduler_id
                 may_exist = True  # a submission that gets no answer may be accepted all the same
-                return self._backend.submit(job, command)
+                return self._backend.submit(job, self._render(avoid))
             except QueueFull as error:
                 if time.monotonic() > queue_deadline:
                     raise

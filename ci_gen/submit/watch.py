@@ -24,7 +24,8 @@ logger = logging.getLogger(__name__)
 
 CANCELLED = State(JobPhase.ENDED, "", Cause.CANCELLED)
 
-_TICK_SECONDS = 0.2  # how often the watcher looks for a stop and for new lines of a local log
+_TICK_SECONDS = 0.2  # how often the watcher looks for a stop and for new lines of a local log that is shown
+_QUIET_TICK_SECONDS = 0.5  # the same without a log to show, as for each of the hundreds of jobs of a run
 _REMOTE_LOG_SECONDS = 2.0  # how often it reads a remote log that is being shown
 _MAX_OUTPUT_CHECK_SECONDS = 300  # the longest pause between two checks of a running job's output
 
@@ -222,9 +223,10 @@ class JobWatcher:
 
     def _tick(self, inbox: queue.SimpleQueue[PollResult]) -> PollResult | None:
         """Return the newest poll result, if one comes soon. Also keep the log and the heartbeat going."""
+        timeout = _TICK_SECONDS if self._log.is_shown else _QUIET_TICK_SECONDS
         result = None
         with contextlib.suppress(queue.Empty):
-            result = inbox.get(timeout=_TICK_SECONDS)
+            result = inbox.get(timeout=timeout)
             while True:
                 result = inbox.get_nowait()
         if result and not isinstance(result.state, (State, Unreachable)):
