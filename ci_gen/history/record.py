@@ -9,6 +9,7 @@ import functools
 import json
 import math
 import re
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -88,7 +89,7 @@ class Sample(NamedTuple):
     nodes: tuple[str, ...]
     inputs: str  # a digest; empty if the inputs are not known
     metrics: tuple[Metric, ...]
-    values: tuple[float, ...]  # one for each metric
+    values: Sequence[float]  # one for each metric; an array, which takes half the memory of a tuple
     url: str
     faults: tuple[Fault, ...]
     is_quarantined: bool
@@ -189,7 +190,7 @@ def sample_of(result: Result, pipeline: RecordedPipeline) -> Sample:
         nodes=nodes,
         inputs=_inputs_digest(result),
         metrics=tuple(metrics),
-        values=tuple(values),
+        values=array("d", values),
         url=result.job_url or "",
         faults=_faults_of(result),
         is_quarantined=result.quarantine is not None,
@@ -314,12 +315,18 @@ def _parse_metric_set(text: str) -> tuple[Metric, ...]:
     return tuple(from_json(Metric, metric) for metric in json.loads(text))
 
 
+@functools.lru_cache(maxsize=10_000)
+def _shared_nodes(nodes: tuple[str, ...]) -> tuple[str, ...]:
+    """Return an equal tuple that an earlier sample has, as `intern` does for a string."""
+    return nodes
+
+
 def _parse_sample(
     job: dict[str, Any], pipeline: RecordedPipeline, nodes: list[str], metric_sets: list[tuple[Metric, ...]]
 ) -> Sample:
     """Convert one job's JSON by hand, since `from_json` would take most of the command's time."""
     metrics = metric_sets[job["metrics"]]
-    values = tuple(map(float, job.get("values", ())))
+    values = array("d", job.get("values", ()))
     seconds = float(job["seconds"])
     if len(values) != len(metrics) or not math.isfinite(sum(values, seconds)):
         raise ValueError(f"the values of {job['id']} do not fit its metrics")
@@ -342,7 +349,7 @@ def _parse_sample(
         seconds,
         int(job["repeats"]),
         intern(job.get("cluster", "")),
-        tuple(map(nodes.__getitem__, job.get("nodes", ()))),
+        _shared_nodes(tuple(map(nodes.__getitem__, job.get("nodes", ())))),
         intern(str(job.get("inputs", ""))),
         metrics,
         values,

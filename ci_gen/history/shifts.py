@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -159,7 +160,7 @@ class _TrendBuilder:
 
     metric: Metric  # as the newest run has it
     sample_groups: list[Sequence[Sample]] = field(default_factory=list)
-    values: list[float] = field(default_factory=list)
+    values: array[float] = field(default_factory=lambda: array("d"))
     unit: str = ""  # empty until a run names one
 
     def is_comparable(self, metric: Metric) -> bool:
@@ -173,7 +174,7 @@ class _TrendBuilder:
     def extend(self, metric: Metric, samples: Sequence[Sample], values: Sequence[float]) -> None:
         self.metric = metric
         self.sample_groups.append(samples)
-        self.values += values
+        self.values.extend(values)
         if metric.unit:
             self.unit = metric.unit
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+import os
 from array import array
 from collections.abc import Sequence
 from functools import cached_property
@@ -73,12 +74,15 @@ class HistoryPlots:
         for index, sample in enumerate(runs):
             if sample.status is not Status.PASSED:
                 outcomes[index] = [describe_status(sample), describe_outcome(sample)]
+        urls = [sample.url for sample in runs]
+        url_prefix = os.path.commonprefix(urls)  # noqa: RUF071 (the prefix need not end at a slash)
         return {
             "trends": [*self._trends(job, runs), _duration_trend(runs)],
             "goldenUpdates": self._golden_updates(job),
             "outcomes": outcomes,
             "days": [sample.finished_at[:10] for sample in runs],
-            "urls": [sample.url for sample in runs],
+            "urlPrefix": url_prefix,
+            "urlEnds": [url.removeprefix(url_prefix) for url in urls],
             "clusters": [sample.cluster for sample in runs],
             "nodes": [sample.nodes for sample in runs],
         }

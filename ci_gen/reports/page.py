@@ -47,21 +47,25 @@ class HtmlPage:
         script = "".join(_read_asset(name) for name in script_names)
         # The page's security policy lets only the script with this hash run.
         script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-        return Template(_read_asset("page.html")).substitute(
-            script=script,
-            script_hash=script_hash,
-            style=_read_asset("page.css") + _read_asset(f"{self.kind}.css"),
-            data=pack(self.data),
-            name=self.name,
-            headline=self.headline,
-            state=self.state,
-            facts=self.facts,
-            overview=self.overview,
-            list_heading=self.list_heading,
-            chips="".join(self.chips),
-            filter_hint=self.filter_hint,
-            jobs="\n".join(self.jobs),
-        )
+        fields = {
+            "script": script,
+            "script_hash": script_hash,
+            "style": _read_asset("page.css") + _read_asset(f"{self.kind}.css"),
+            "data": pack(self.data),
+            "name": self.name,
+            "headline": self.headline,
+            "state": self.state,
+            "facts": self.facts,
+            "overview": self.overview,
+            "list_heading": self.list_heading,
+            "chips": "".join(self.chips),
+            "filter_hint": self.filter_hint,
+        }
+        # The jobs are many megabytes, so they are copied only once, straight into the page.
+        above_jobs, below_jobs = _read_asset("page.html").split("\n$jobs\n")
+        top = Template(above_jobs).substitute(fields)
+        bottom = Template(below_jobs).substitute(fields)
+        return "\n".join([top, *self.jobs, bottom])
 
 
 def _read_asset(name: str) -> str:

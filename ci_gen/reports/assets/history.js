@@ -22,7 +22,7 @@ function expandRuns(data, pipelines) {
       status,
       outcome,
       day: data.days[index],
-      url: data.urls[index],
+      url: data.urlPrefix + data.urlEnds[index],
       cluster: data.clusters[index],
       nodes: data.nodes[index],
     };
