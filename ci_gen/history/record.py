@@ -338,8 +338,8 @@ def _parse_sample(
     if "failure" in job:
         failure = Failure(str(job["failure"][0]), float(job["failure"][1]))
 
-    # Positional arguments are faster, and interning saves memory.
-    return Sample(
+    # `_make` is the fastest way to build a named tuple, and interning saves memory.
+    fields = (
         pipeline,
         intern(job["id"]),
         str(job["key"]),
@@ -364,3 +364,4 @@ def _parse_sample(
         "is_reused" in job,
         int(job.get("finished_ms", 0)),
     )
+    return Sample._make(fields)

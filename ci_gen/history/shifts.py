@@ -38,7 +38,7 @@ class Trend:
         """Return the changes of level, in order. Only speed and memory have them."""
         if not self.is_judged or self.metric.kind.is_numerics or min(self.values) <= 0:
             return []
-        points = level_changes(self.values)
+        points = level_changes(list(self.values))  # An array would make its floats anew for each slice.
         return [Shift(self, point) for point in points if not self._is_redefined_at(point)]
 
     @property

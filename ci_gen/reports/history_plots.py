@@ -35,11 +35,12 @@ class HistoryPlots:
         That is its short commit, with ".2" for that commit's second run, and so on. Unlike an index,
         such a name still fits on tomorrow's page. assets/history.js gives the same names.
         """
-        commit = _short_commit(sample)
         job = self.report.history.jobs_by_id[sample.id]
-        keys = [run.key for run in plotted_runs(job) if _short_commit(run) == commit]
+        full_commit = sample.pipeline.commit
+        keys = [run.key for run in plotted_runs(job) if run.pipeline.commit == full_commit]
         if sample.key not in keys:
             return ""
+        commit = (full_commit or "none")[:10]
         number = keys.index(sample.key) + 1
         if number == 1:
             return commit
@@ -162,10 +163,6 @@ class HistoryPlots:
 def plotted_runs(job: JobHistory) -> Sequence[Sample]:
     """Return the job's newest runs on the default branch."""
     return job.on_default[-MAX_PLOTTED_RUNS:]
-
-
-def _short_commit(sample: Sample) -> str:
-    return (sample.pipeline.commit or "none")[:10]
 
 
 def commit_url(pipeline: RecordedPipeline) -> str | None:
