@@ -17,7 +17,8 @@ from ci_gen.bisect.probes import Probe, Prober
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.launch.other_files import paths_beyond_code
 from ci_gen.launch.resolve import resolve_jobs
-from ci_gen.plan.spec import JobSpec, Resolver
+from ci_gen.plan.resolver import Resolver
+from ci_gen.plan.spec import JobSpec
 from ci_gen.results.inputs import differences
 
 _MAX_FILES_CHECKED = 50_000  # In one data folder, so that a large data set costs only a moment.

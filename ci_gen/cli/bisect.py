@@ -32,7 +32,8 @@ from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of
-from ci_gen.plan.spec import JobSpec, Resolver
+from ci_gen.plan.resolver import Resolver
+from ci_gen.plan.spec import JobSpec
 from ci_gen.reports.escaping import format_gpu_hours, one_line
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Status

@@ -22,8 +22,9 @@ from ci_gen.launch.resolve import new_context
 from ci_gen.plan.hardware import LOCAL
 from ci_gen.plan.options import RunOptions, check_clusters
 from ci_gen.plan.project import Project
+from ci_gen.plan.resolver import Resolver
 from ci_gen.plan.schedule import Schedule
-from ci_gen.plan.spec import JobSpec, Resolver
+from ci_gen.plan.spec import JobSpec
 from ci_gen.results.folder import JobFolder, create_results_folder
 from ci_gen.runscript.render import render
 from ci_gen.submit.cancel import DOCTOR_FOLDER

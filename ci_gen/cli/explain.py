@@ -27,7 +27,8 @@ from ci_gen.launch.checkout import take_snapshot
 from ci_gen.launch.resolve import read_golden_of
 from ci_gen.plan.config import Config
 from ci_gen.plan.options import RunOptions
-from ci_gen.plan.spec import JobSpec, Resolver
+from ci_gen.plan.resolver import Resolver
+from ci_gen.plan.spec import JobSpec
 from ci_gen.reports.escaping import indented_line
 from ci_gen.results.environment import Environment, environment_changes
 from ci_gen.results.folder import JobFolder

@@ -24,8 +24,8 @@ from ci_gen.launch.checkout import take_snapshot
 from ci_gen.launch.inputs import InputPlanner
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
+from ci_gen.plan.resolver import Resolver
 from ci_gen.plan.selection import Selection
-from ci_gen.plan.spec import Resolver
 from ci_gen.reports.escaping import printable
 
 logger = logging.getLogger(__name__)

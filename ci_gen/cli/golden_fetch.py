@@ -145,7 +145,7 @@ def _all_match_working_tree(results: Sequence[Result]) -> bool:
     from ci_gen.launch.checkout import take_snapshot
     from ci_gen.launch.inputs import InputPlanner
     from ci_gen.plan.project import load_project
-    from ci_gen.plan.spec import Resolver
+    from ci_gen.plan.resolver import Resolver
 
     try:
         project = load_project(Path.cwd())

@@ -218,7 +218,7 @@ def _mark_out_of_date(
     from ci_gen.launch.inputs import InputPlanner
     from ci_gen.launch.up_to_date import results_for_newest_code, results_for_working_tree
     from ci_gen.plan.project import read_project
-    from ci_gen.plan.spec import Resolver
+    from ci_gen.plan.resolver import Resolver
     from ci_gen.reports.report import ReportedCode
 
     config = _config_to_check_against(results)

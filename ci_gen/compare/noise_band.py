@@ -17,7 +17,7 @@ from typing import Any
 from ci_gen.compare.kinds import MetricKind
 from ci_gen.compare.points import are_numbers, mean_of
 from ci_gen.compare.rules import STATISTIC_NAME, Rule
-from ci_gen.metrics.json_forms import BadValue, number, whole_number
+from ci_gen.metrics.json_numbers import BadValue, number, whole_number
 from ci_gen.metrics.series import Key, Series
 
 SIGMAS = 5

@@ -18,8 +18,9 @@ from ci_gen.metrics.series import Measurements
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import Project
+from ci_gen.plan.resolver import Resolver
 from ci_gen.plan.schedule import Run as ScheduledRun
-from ci_gen.plan.spec import JobSpec, Resolver, Tracing
+from ci_gen.plan.spec import JobSpec, Tracing
 from ci_gen.results.error_key import ErrorKey, error_key
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.result import Result, Status

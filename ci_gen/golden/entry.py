@@ -7,7 +7,7 @@ from typing import Any
 
 from ci_gen.base.records import to_json
 from ci_gen.compare.bounds import all_finite
-from ci_gen.metrics.json_forms import NOT_LOGGED
+from ci_gen.metrics.json_series import NOT_LOGGED
 from ci_gen.metrics.series import Series, Value
 
 

@@ -31,7 +31,6 @@ from ci_gen.compare.wording import describe_rule
 from ci_gen.golden.entry import series_entry
 from ci_gen.metrics.json_forms import (
     BASELINES_FILE,
-    BadValue,
     Document,
     Form,
     document_of,
@@ -39,6 +38,7 @@ from ci_gen.metrics.json_forms import (
     parse_object,
     platform_key,
 )
+from ci_gen.metrics.json_numbers import BadValue
 from ci_gen.metrics.logged import Ambiguous
 from ci_gen.metrics.series import Key, Measurements, Series, Value, is_finite
 from ci_gen.metrics.source import Source

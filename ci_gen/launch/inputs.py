@@ -28,7 +28,8 @@ from ci_gen.plan.digests import rules_digest, settings_digests
 from ci_gen.plan.job import Job
 from ci_gen.plan.job_settings import traits_of
 from ci_gen.plan.options import RunOptions, apply_options, check_clusters
-from ci_gen.plan.spec import JobSpec, Resolver
+from ci_gen.plan.resolver import Resolver
+from ci_gen.plan.spec import JobSpec
 from ci_gen.results.ci_environment import CiEnvironment
 from ci_gen.results.inputs import (
     ALL_VARIABLES,

@@ -30,7 +30,8 @@ from ci_gen.plan.options import RunOptions, cluster_of
 from ci_gen.plan.private_copy import CodePaths
 from ci_gen.plan.project import Project
 from ci_gen.plan.project_at_commit import ProjectAtCommit, open_commit
-from ci_gen.plan.spec import JobSpec, Resolver, Tracing, in_own_copy, needs_own_copy
+from ci_gen.plan.resolver import Resolver, in_own_copy, needs_own_copy
+from ci_gen.plan.spec import JobSpec, Tracing
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import run_id
 from ci_gen.submit.interface import SubmitContext

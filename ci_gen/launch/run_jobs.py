@@ -35,7 +35,8 @@ from ci_gen.launch.reuse import ReuseCache
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, apply_options
 from ci_gen.plan.project import Project
-from ci_gen.plan.spec import JobSpec, Resolver
+from ci_gen.plan.resolver import Resolver
+from ci_gen.plan.spec import JobSpec
 from ci_gen.results.ci_environment import CiEnvironment
 from ci_gen.results.folder import JobFolder
 from ci_gen.results.names import rename_old_folder

@@ -27,8 +27,8 @@ from ci_gen.plan.config import Config
 from ci_gen.plan.job import Job
 from ci_gen.plan.options import RunOptions, cluster_of, cluster_with_overrides
 from ci_gen.plan.project import Project, read_project
+from ci_gen.plan.resolver import Resolver
 from ci_gen.plan.same_as import reference_of
-from ci_gen.plan.spec import Resolver
 
 
 def lint(config: Config, today: datetime.date) -> list[LintFinding]:

@@ -11,7 +11,7 @@ from typing import Any
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.fields import find_key_field, flatten, label_of
-from ci_gen.metrics.json_forms import BadValue, number, whole_number
+from ci_gen.metrics.json_numbers import BadValue, number, whole_number
 from ci_gen.metrics.logged import NO_CONTEXT, RowContext, context_of
 from ci_gen.metrics.series import Key
 from ci_gen.metrics.units import parse_quantity, parse_unit

@@ -29,8 +29,9 @@ from ci_gen.plan.options import apply_options, image_of
 from ci_gen.plan.private_copy import CodePaths, PrivateCopy, mount_entries, plan_copy
 from ci_gen.plan.project import Project
 from ci_gen.plan.project_at_commit import ProjectAtCommit
+from ci_gen.plan.resolver import Definition, Resolver
 from ci_gen.plan.shared_changes import changed_cluster_settings
-from ci_gen.plan.spec import BASE, Definition, JobSpec, Resolver
+from ci_gen.plan.spec import BASE, JobSpec
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import pytest
 from ci_gen.clusters.settings import NodePaths
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import load_project
-from ci_gen.plan.spec import Resolver
+from ci_gen.plan.resolver import Resolver
 from ci_gen.runscript.job_script import run_script
 from tests.projects import link_corpus
 from tests.support import exhaustive, needs_shared

@@ -6,7 +6,7 @@ from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.job_settings import traits_of
 from ci_gen.plan.options import RunOptions
 from ci_gen.plan.project import load_project
-from ci_gen.plan.spec import Resolver
+from ci_gen.plan.resolver import Resolver
 from tests.projects import CASE, GOLDEN, make_project
 
 MODEL_CONFIG = """

@@ -11,7 +11,9 @@ from typing import Any
 from ci_gen.base.errors import Position, bad_input
 from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.fields import find_key_field, flatten
-from ci_gen.metrics.json_forms import EXTRAS, BadValue, decode_step_map, is_by_step, is_number, number
+from ci_gen.metrics.json_forms import EXTRAS, is_by_step
+from ci_gen.metrics.json_numbers import BadValue, is_number, number
+from ci_gen.metrics.json_series import decode_step_map
 from ci_gen.metrics.logged import NO_CONTEXT, RowContext
 from ci_gen.metrics.rows import add_row
 from ci_gen.metrics.series import WHOLE_RUN, Key, Sampling, Series, is_step

@@ -13,7 +13,7 @@ from ci_gen.base.jsonfile import parse_json
 from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.cursor import Cursor
 from ci_gen.metrics.formats.interface import Format
-from ci_gen.metrics.json_forms import MAX_STEP
+from ci_gen.metrics.json_numbers import MAX_STEP
 from ci_gen.metrics.logged import RowContext, context_of, role_of
 from ci_gen.metrics.rows import add_row
 

@@ -12,7 +12,7 @@ from ci_gen.metrics.collector import Collector
 from ci_gen.metrics.cursor import Cursor
 from ci_gen.metrics.formats.interface import Format
 from ci_gen.metrics.formats.log_records import split_records
-from ci_gen.metrics.json_forms import MAX_STEP
+from ci_gen.metrics.json_numbers import MAX_STEP
 from ci_gen.metrics.series import Key
 
 _MARKER = ":::MLLOG"
