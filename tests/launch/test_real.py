@@ -10,7 +10,7 @@ import pytest
 from tests.clusters.harness import until
 from tests.clusters.test_containers_real import apptainer, podman, podman_store, site  # noqa: F401
 from tests.clusters.test_shipped_scope import copy_project
-from tests.launch.test_against import PYTHON_TRAINER
+from tests.launch.against.trainer import PYTHON_TRAINER
 from tests.projects import make_project
 from tests.support import REPO, commit_all, write_files
 
