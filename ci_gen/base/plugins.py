@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import logging
-from typing import TYPE_CHECKING, TypeVar
+import re
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ci_gen.base.errors import InputError, Problem
 
 if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
+    from importlib.metadata import Distribution, EntryPoint
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +19,13 @@ T = TypeVar("T")
 
 class PluginError(InputError):
     """A plug-in cannot be loaded, or does not do what its interface asks."""
+
+
+class _Declaration(NamedTuple):
+    """A package's line in its entry_points.txt."""
+
+    package: str
+    entry_point: EntryPoint | None  # None if that file is malformed
 
 
 def plugin_names(group: str) -> list[str]:
@@ -29,11 +37,13 @@ def load_plugin(group: str, name: str, expected_type: type[T]) -> T:
     """Import a plug-in and return the object that its entry point names."""
     candidates = _entry_points(group)[name]
     if len(candidates) > 1:
-        packages = " and ".join(sorted(_package_of(candidate) for candidate in candidates))
+        packages = " and ".join(sorted(candidate.package for candidate in candidates))
         message = f"the packages {packages} both provide a plug-in named '{name}'"
         raise PluginError(Problem(message, "Uninstall one of them."))
 
-    entry_point = candidates[0]
+    entry_point = candidates[0].entry_point
+    if entry_point is None:
+        raise plugin_error(group, name, "cannot be loaded: each line of its entry_points.txt needs a '='")
     logger.debug("loading the plug-in '%s' from %s", name, entry_point.value)
     try:
         plugin = entry_point.load()
@@ -48,34 +58,37 @@ def load_plugin(group: str, name: str, expected_type: type[T]) -> T:
 
 def plugin_error(group: str, name: str, problem: str) -> PluginError:
     """Return an error that names a plug-in and its package. `problem` completes the sentence."""
-    package = _package_of(_entry_points(group)[name][0])
+    package = _entry_points(group)[name][0].package
     message = f"the plug-in '{name}' of the package {package} {problem}"
     return PluginError(Problem(message, f"Upgrade or uninstall {package}, or report this to its authors."))
 
 
 @functools.cache
-def _entry_points(group: str) -> dict[str, list[EntryPoint]]:
+def _entry_points(group: str) -> dict[str, list[_Declaration]]:
+    """Return the declarations of a group's plug-ins in all installed packages, by the plug-in's name."""
     # This import and the search take longer than a short command, so they wait until a plug-in is needed.
     from importlib.metadata import distributions
 
-    by_name: dict[str, list[EntryPoint]] = {}
+    by_name: dict[str, list[_Declaration]] = {}
     seen_packages = set()
     for distribution in distributions():
-        try:
-            entry_points = distribution.entry_points.select(group=group)
-        except (TypeError, ValueError):
-            logger.debug("leaving out the package %s, whose entry_points.txt is malformed", distribution.name)
-            continue
+        entry_points = _entry_points_of(distribution, group)
         # Python imports only the first of several installations of a package.
         if not entry_points or distribution.name in seen_packages:
             continue
         seen_packages.add(distribution.name)
-        for entry_point in entry_points:
-            by_name.setdefault(entry_point.name, []).append(entry_point)
+        for name, entry_point in entry_points.items():
+            by_name.setdefault(name, []).append(_Declaration(distribution.name, entry_point))
     return by_name
 
 
-def _package_of(entry_point: EntryPoint) -> str:
-    if entry_point.dist is None:
-        return entry_point.module
-    return entry_point.dist.name
+def _entry_points_of(distribution: Distribution, group: str) -> dict[str, EntryPoint | None]:
+    """Return one package's entry points in a group, by name. From a malformed file, each one is None."""
+    try:
+        return {entry.name: entry for entry in distribution.entry_points.select(group=group)}
+    except (TypeError, ValueError):
+        # The names are still needed, so that a project which uses one learns whose fault it is.
+        text = distribution.read_text("entry_points.txt") or ""
+        from_section = text.partition(f"[{group}]")[2]
+        section = from_section.partition("\n[")[0]
+        return dict.fromkeys(re.findall(r"^[ \t]*([\w.-]+)", section, re.MULTILINE))

@@ -277,3 +277,15 @@ def test_another_packages_malformed_entry_points_do_not_hide_a_plug_in(fairseq, 
     monkeypatch.syspath_prepend(tmp_path / "other")
     plugins._entry_points.cache_clear()
     assert plugins.plugin_names("ci_gen.formats") == ["fairseq"]
+
+
+def test_a_plug_in_whose_own_entry_points_are_malformed_is_named(fairseq, tmp_path, monkeypatch):
+    entry_points = "[ci_gen.formats]\n# one format\nkv plug_kv:FORMAT\n\n[console_scripts]\ntool = a:b\n"
+    metadata = {"METADATA": "Name: plug-kv\nVersion: 1.0\n", "entry_points.txt": entry_points}
+    write_files(tmp_path / "other/plug_kv-1.0.dist-info", metadata)
+    monkeypatch.syspath_prepend(tmp_path / "other")
+    plugins._entry_points.cache_clear()
+    assert plugins.plugin_names("ci_gen.formats") == ["fairseq", "kv"]
+    with pytest.raises(InputError, match="'kv' of the package plug-kv cannot be loaded: each line of its"):
+        registry.format_named("kv")
+    assert registry.format_named("fairseq").name == "fairseq"
