@@ -6,7 +6,7 @@ from ci_gen.history.record import RecordedPipeline, sample_of
 from ci_gen.results.result import parse_result
 from tests.projects import flat
 from tests.records.project import TRAINER, A
-from tests.support import write_files
+from tests.support import commit_all, write_files
 
 PACKAGE = {"net/__init__.py": "", "net/model.py": "WIDTH = 1", "net/_version.py": "V = 'dev'"}
 
@@ -84,3 +84,33 @@ def test_such_a_crash_is_not_offered_a_search_and_cannot_make_the_job_flaky(inst
     result = parse_result((installed.root / "results/a.t.dev.cpu/result.json").read_text())
     assert result.inputs and result.had_other_code
     assert sample_of(result, RecordedPipeline("1")).inputs == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("file", "is_committed"), [("net/old.py", False), ("net/old/__init__.py", True)])
+def test_a_deleted_module_that_is_still_installed_is_red(installed, cli, monkeypatch, file, is_committed):
+    write_files(installed.site, {file: "X = 1"})
+    write_files(installed.root, {f"src/{file}": "X = 1", "train.py": f"import net.old\n{TRAINER}"})
+    with monkeypatch.context() as long_ago:
+        long_ago.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
+        commit_all(installed.root)
+    (installed.root / "src" / file).unlink()
+    if is_committed:
+        commit_all(installed.root)
+    outcome = cli("run", A)
+    assert outcome.code == 3 and f"{file} is loaded from" in flat(outcome.out)
+
+
+@pytest.mark.slow
+def test_modules_that_a_build_generates_or_that_nothing_imports_are_no_difference(installed, cli):
+    modules = ("always_built", "now_built", "unused")
+    write_files(installed.site, {f"net/{name}.py": "X = 1" for name in modules})
+    once_tracked = {"src/net/now_built.py": "X = 1", "src/net/unused.py": "X = 1"}
+    write_files(installed.root, once_tracked)
+    commit_all(installed.root)
+    for name in once_tracked:
+        (installed.root / name).unlink()
+    trainer = f"import net.always_built, net.now_built\n{TRAINER}"
+    write_files(installed.root, {"src/.gitignore": "now_built.py", "train.py": trainer})
+    commit_all(installed.root)
+    assert cli("run", A).code == 0
