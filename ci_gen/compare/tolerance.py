@@ -265,7 +265,10 @@ def _check_steady_shift(
 def _clamped_changes(
     expected: Sequence[float], actual: Sequence[float], allowed: Sequence[float], scales: Sequence[float]
 ) -> list[float]:
-    """Return each change as a fraction of its scale. A forgiven outlier counts only up to the band's edge."""
+    """Return each change as a fraction of its scale, which is about the size of the expected value.
+
+    A forgiven outlier counts only up to the band's edge. A step whose scale is zero is left out.
+    """
     changes = []
     for old, new, limit, scale in zip(expected, actual, allowed, scales, strict=True):
         if not scale:

@@ -108,7 +108,10 @@ class EnvironmentInspector:
         return replace(report, interpreter=interpreter)
 
     def _is_visible(self, spec: JobSpec, environment: Environment) -> bool:
-        """Return whether this machine has the job's image or Pythons, and so would see them change."""
+        """Return whether this machine has the job's image or Pythons, and so would see them change.
+
+        Only then can a later command check here whether the result's environment is still today's.
+        """
         if spec.cluster.common.host:
             return False
         if not spec.cluster.traits.is_this_machine:

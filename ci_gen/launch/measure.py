@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from ci_gen.compare.reference import Reference
 from ci_gen.judge.against import SidesJudge, as_failure_of
 from ci_gen.judge.attempt import Judge, Judgement
+from ci_gen.judge.early_stop import Stopper
 from ci_gen.judge.log_signatures import Signatures
 from ci_gen.judge.other_runs import commit_reference, job_reference
-from ci_gen.judge.stopping import Stopper
 from ci_gen.launch.code_versions import CodeVersions
 from ci_gen.launch.stored_values import StoredValues
 from ci_gen.plan.spec import JobSpec

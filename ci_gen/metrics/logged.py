@@ -95,7 +95,10 @@ class Logged:
         return self.units
 
     def by_rank(self) -> list[Logged]:
-        """Split the values by the rank that logged them. Those that name no rank stay together."""
+        """Split the values by the rank that logged them. Those that name no rank stay together.
+
+        Units are not carried over, so convert the values to one unit first.
+        """
         if not any(context.rank for context in self.contexts):
             return [self]
         ranks: dict[tuple[str, ...], Logged] = {}

@@ -103,7 +103,9 @@ def read_run(folder: Path, source: Source, logs: Sequence[Path] = (), *, hints: 
 
     places_by_rank = find_places(folder, source, logs)
     run = combine_places(folder, places_by_rank, source, read_file)
-    has_matched = bool(run or run.others)
+    has_matched = bool(run or run.others)  # whether METRIC_SOURCE itself found any metric, wanted or not
+
+    # A test may print some of its metrics and write the rest to files, which takes a second reading.
     file_source = source.for_unprinted_metrics()
     if file_source and logs:
         in_files = read_run(folder, file_source, hints=False)

@@ -76,7 +76,8 @@ def _check_test_type(job: Job, case: Case, position: Position) -> None:
     if case.kind.resumes:
         is_left_to_script = case.not_compared and job.recipe.script
         if not case.resume_step and not is_left_to_script:
-            raise bad_input("a resume test needs the step of its checkpoint", steps_hint, position)
+            hint = f"{steps_hint} The checkpoint is then taken halfway. Or set RESUME_STEP."
+            raise bad_input("a resume test needs the step of its checkpoint", hint, position)
         if case.resume_step and case.train_steps and case.resume_step >= case.train_steps:
             raise bad_input("RESUME_STEP leaves no step to run", "Choose one before the last step.", position)
 

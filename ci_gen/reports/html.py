@@ -45,7 +45,6 @@ _MAX_OPEN_METRICS = 3
 _MAX_TEXT_VALUES = 8
 _MAX_NAMED_NODES = 8
 _LOG_LINES = 60
-# A row of a table of values that points to the first bad one, after escaping.
 
 
 def render(report: Report) -> str:
@@ -322,7 +321,7 @@ def _log_location(result: Result, folder: Path | None) -> str:
     if folder and not result.job_url:
         job_folder = Path(shown(folder))
     else:
-        # The CI job uploads its folder under its own name, whatever the report's job calls it.
+        # In the CI job's artifacts the folder has its usual name, wherever it has been downloaded to.
         job_folder = JobFolder.of(Path(), result.id).path
     text = f"the whole log is {code_span(str(job_folder / result.attempts[-1].log))}"
     if result.job_url:

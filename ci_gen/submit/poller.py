@@ -77,7 +77,8 @@ class _Poller(threading.Thread):
         self._backend = open_backend(backend.cluster, backend.env, self.done)
 
     def run(self) -> None:
-        # The first rounds come sooner, so that a short job or a hopeless request is soon known.
+        # The first rounds come sooner, so that a short job or a rejected request is soon known.
+        # The random factor keeps many launchers from asking the scheduler at the same moment.
         longest_pause = 1.0
         while True:
             pause = min(longest_pause, self._shortest_interval()) * random.uniform(0.9, 1.1)

@@ -234,6 +234,7 @@ def _mount_from_volume(cluster: Cluster, mount: Mount, volume_mounts: list[dict[
 
 
 def _artifact_mounts(cluster: Cluster, request: SubmitRequest) -> list[dict[str, Any]]:
+    """Return a mount for each of the recipe's `artifacts`, which are inputs such as data sets."""
     volume_name = cluster.typed(KubernetesSettings).artifact_volume
     artifacts = request.resources.artifacts
     if artifacts and not volume_name:
