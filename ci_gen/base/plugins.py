@@ -86,6 +86,9 @@ def _entry_points_of(distribution: Distribution, group: str) -> dict[str, EntryP
     """Return one package's entry points in a group, by name. From a malformed file, each one is None."""
     try:
         return {entry.name: entry for entry in distribution.entry_points.select(group=group)}
+    except UnicodeDecodeError:
+        logger.debug("leaving out the package %s, whose entry_points.txt is not UTF-8", distribution.name)
+        return {}
     except (TypeError, ValueError):
         # The names are still needed, so that a project which uses one learns whose fault it is.
         text = distribution.read_text("entry_points.txt") or ""

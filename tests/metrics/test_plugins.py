@@ -271,9 +271,14 @@ def test_a_model_config_can_name_its_fields_and_lint_finds_a_misspelt_format(ins
     assert "Did you mean 'megatron'" in outcome.text
 
 
-def test_another_packages_malformed_entry_points_do_not_hide_a_plug_in(fairseq, tmp_path, monkeypatch):
-    metadata = {"METADATA": "Name: other\nVersion: 1.0\n", "entry_points.txt": "[console_scripts]\nbare\n"}
-    write_files(tmp_path / "other/other-1.0.dist-info", metadata)
+@pytest.mark.parametrize(
+    "content", [b"[console_scripts]\nbare\n", b"[console_scripts]\n# caf\xe9\na = b:c\n"]
+)
+def test_another_packages_malformed_entry_points_do_not_hide_a_plug_in(
+    fairseq, tmp_path, monkeypatch, content
+):
+    write_files(tmp_path / "other/other-1.0.dist-info", {"METADATA": "Name: other\nVersion: 1.0\n"})
+    (tmp_path / "other/other-1.0.dist-info/entry_points.txt").write_bytes(content)
     monkeypatch.syspath_prepend(tmp_path / "other")
     plugins._entry_points.cache_clear()
     assert plugins.plugin_names("ci_gen.formats") == ["fairseq"]

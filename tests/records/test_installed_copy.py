@@ -6,7 +6,7 @@ from ci_gen.history.record import RecordedPipeline, sample_of
 from ci_gen.results.result import parse_result
 from tests.projects import flat
 from tests.records.project import TRAINER, A
-from tests.support import commit_all, write_files
+from tests.support import commit_all, git, write_files
 
 PACKAGE = {"net/__init__.py": "", "net/model.py": "WIDTH = 1", "net/_version.py": "V = 'dev'"}
 
@@ -114,3 +114,28 @@ def test_modules_that_a_build_generates_or_that_nothing_imports_are_no_differenc
     write_files(installed.root, {"src/.gitignore": "now_built.py", "train.py": trainer})
     commit_all(installed.root)
     assert cli("run", A).code == 0
+
+
+@pytest.mark.slow
+def test_a_leftover_of_a_module_that_became_a_package_is_no_difference(installed, cli):
+    write_files(installed.root, {"src/net/old.py": "X = 1", "train.py": f"import net.old\n{TRAINER}"})
+    commit_all(installed.root)
+    (installed.root / "src/net/old.py").unlink()
+    write_files(installed.root, {"src/net/old/__init__.py": "X = 1"})
+    write_files(installed.site, {"net/old.py": "X = 1", "net/old/__init__.py": "X = 1"})
+    assert cli("run", A).code == 0
+
+
+@pytest.mark.slow
+def test_a_module_that_only_a_merged_branch_had_counts_as_deleted(installed, cli):
+    write_files(installed.site, {"net/old.py": "X = 1"})
+    commit_all(installed.root)
+    git(installed.root, "checkout", "-q", "-b", "work")
+    write_files(installed.root, {"src/net/old.py": "X = 1", "train.py": f"import net.old\n{TRAINER}"})
+    commit_all(installed.root)
+    (installed.root / "src/net/old.py").unlink()
+    commit_all(installed.root)
+    git(installed.root, "checkout", "-q", "main")
+    git(installed.root, "merge", "-q", "--no-ff", "-m", "merge", "work")
+    outcome = cli("run", A)
+    assert outcome.code == 3 and "the project has deleted it" in flat(outcome.out)
