@@ -15,7 +15,7 @@ from ci_gen.base.schema import load_schema, validate
 from ci_gen.base.yamlfile import parse_yaml
 from ci_gen.cli.main import cli as top
 from ci_gen.lint.codes import LintCode
-from ci_gen.plan.layers import without_removals
+from ci_gen.plan.extends import without_removals
 from ci_gen.results.result import Result
 from scripts.write_reference import pages as generated_pages
 from tests.forges.server import TOKEN

@@ -18,7 +18,7 @@ from ci_gen.changes.revisions import JobVersion
 from ci_gen.changes.shell_text import normalized_lines
 from ci_gen.changes.verdict_edits import verdict_conclusions
 from ci_gen.plan.case import Case, TestType
-from ci_gen.plan.layers import is_removal, section
+from ci_gen.plan.extends import is_removal, section
 from ci_gen.plan.steps import Step
 
 _SCRIPT_KEYS = ("BEFORE_SCRIPT", "AFTER_SCRIPT", "REWIND_SCRIPT")

@@ -17,7 +17,7 @@ from ci_gen.changes.pipeline_edits import pipeline_findings
 from ci_gen.changes.project_edits import project_findings
 from ci_gen.changes.revisions import Revision
 from ci_gen.golden.diff import ChangeKind, GoldenChange
-from ci_gen.plan.layers import YAML_SUFFIXES
+from ci_gen.plan.extends import YAML_SUFFIXES
 from ci_gen.plan.project import load_project
 from ci_gen.plan.project_at_commit import project_at
 from ci_gen.plan.selection import Selection, select

@@ -10,7 +10,7 @@ from ci_gen.base.message import Message
 from ci_gen.base.yamlfile import key_of, position_of
 from ci_gen.lint.codes import LintCode, LintFinding, as_findings
 from ci_gen.plan.case_loader import CaseLoader
-from ci_gen.plan.layers import section
+from ci_gen.plan.extends import section
 from ci_gen.plan.model_config import ModelConfig
 
 _MAX_QUOTED_LENGTH = 40

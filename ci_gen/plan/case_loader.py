@@ -17,8 +17,8 @@ from ci_gen.plan.case import Case, ExpectedFailure, TestType
 from ci_gen.plan.case_files import is_exit_code_only, missing_model_config_problem, model_config_path
 from ci_gen.plan.case_validation import validate_case
 from ci_gen.plan.config import Config
+from ci_gen.plan.extends import merge, section, without_removals
 from ci_gen.plan.job import Job
-from ci_gen.plan.layers import merge, section, without_removals
 from ci_gen.plan.model_config import ModelConfig, load_model_config
 from ci_gen.plan.project import Project
 from ci_gen.plan.steps import read_steps

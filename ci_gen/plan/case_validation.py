@@ -14,8 +14,8 @@ from ci_gen.base.errors import Position, Problem, bad_input
 from ci_gen.base.scalars import FALSE_WORDS, INTEGER
 from ci_gen.base.yamlfile import position_of
 from ci_gen.plan.case import Case, ExpectedFailure, TestType
+from ci_gen.plan.extends import section
 from ci_gen.plan.job import Job
-from ci_gen.plan.layers import section
 from ci_gen.plan.shell_syntax import (
     failure_hiding_operator,
     places_arguments,

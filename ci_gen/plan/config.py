@@ -16,8 +16,8 @@ from ci_gen.base.schema import load_schema, validate
 from ci_gen.base.yamlfile import Map, load_yaml, position_of
 from ci_gen.clusters.registry import cluster_schema
 from ci_gen.clusters.settings import Cluster
+from ci_gen.plan.extends import Templates
 from ci_gen.plan.hardware import LOCAL, Accelerator, Platform, load_accelerators, make_platform
-from ci_gen.plan.layers import Templates
 
 logger = logging.getLogger(__name__)
 

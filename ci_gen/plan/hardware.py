@@ -11,7 +11,7 @@ from typing import Any
 from ci_gen.base.scalars import as_texts
 from ci_gen.base.yamlfile import Map, load_yaml
 from ci_gen.plan.expressions import Value, as_value
-from ci_gen.plan.layers import merge
+from ci_gen.plan.extends import merge
 
 LOCAL = "local"  # the cluster that stands for this machine
 

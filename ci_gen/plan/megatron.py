@@ -21,8 +21,8 @@ from ci_gen.base.yamlfile import Map, parse_yaml
 from ci_gen.clusters.settings import Cluster
 from ci_gen.metrics.json_forms import BASELINES_FILE
 from ci_gen.metrics.json_series import MEGATRON_DECIMALS
+from ci_gen.plan.extends import section
 from ci_gen.plan.job import Job
-from ci_gen.plan.layers import section
 from ci_gen.plan.placeholders import fill_placeholders
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from ci_gen.base.yamlfile import Map, RepeatedKey, load_yaml, position_of, text_
 from ci_gen.compare.checks import Checks, read_checks
 from ci_gen.plan.config import load_config
 from ci_gen.plan.expressions import Value, as_text, as_value, check_names, evaluate, names_in
-from ci_gen.plan.layers import (
+from ci_gen.plan.extends import (
     YAML_SUFFIXES,
     Templates,
     is_computed,

@@ -14,9 +14,9 @@ from ci_gen.base.scalars import is_true, parse_duration
 from ci_gen.base.yamlfile import position_of
 from ci_gen.plan.config import Config, load_config
 from ci_gen.plan.expressions import as_text, evaluate, names_in
+from ci_gen.plan.extends import yaml_files
 from ci_gen.plan.hardware import Platform
 from ci_gen.plan.job import Block, Job
-from ci_gen.plan.layers import yaml_files
 from ci_gen.plan.recipes import load_recipe
 
 _MAX_ROWS = 250_000

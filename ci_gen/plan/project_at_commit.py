@@ -21,7 +21,7 @@ from ci_gen.base.snapshot import Snapshot
 from ci_gen.base.text import list_some
 from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config, config_file_in, read_config
-from ci_gen.plan.layers import YAML_SUFFIXES
+from ci_gen.plan.extends import YAML_SUFFIXES
 from ci_gen.plan.private_copy import CodePaths
 from ci_gen.plan.project import Project, read_project
 from ci_gen.plan.shared_changes import changed_files, changed_requirements

@@ -14,8 +14,8 @@ from ci_gen.base.errors import InputError, Position, Problem, closest, first_pro
 from ci_gen.base.scalars import FALSE_WORDS, as_list, as_texts, is_true, stray_commas
 from ci_gen.base.schema import schema_problems
 from ci_gen.base.yamlfile import Map, RepeatedKey, key_of, load_yaml, position_of
+from ci_gen.plan.extends import Templates, merge, unused_removals, without_removals
 from ci_gen.plan.job import NAME_AXES, NUMBER_AXES, REQUIRED_AXES, Block, Quarantine, Recipe
-from ci_gen.plan.layers import Templates, merge, unused_removals, without_removals
 from ci_gen.plan.placeholders import placeholder_problems
 
 # The keys of a block that are not axes.

@@ -9,8 +9,8 @@ from ci_gen.base.message import Message
 from ci_gen.base.yamlfile import Map, position_of
 from ci_gen.plan.case_loader import CaseLoader
 from ci_gen.plan.config import Config
+from ci_gen.plan.extends import merge, section
 from ci_gen.plan.job import Job
-from ci_gen.plan.layers import merge, section
 from ci_gen.plan.project import Project
 
 

@@ -12,7 +12,7 @@ from ci_gen.base.errors import InputError, bad_input
 from ci_gen.base.scalars import as_texts, is_true
 from ci_gen.base.yamlfile import Map, key_of, position_of
 from ci_gen.plan.expressions import Value
-from ci_gen.plan.layers import is_removal, merge, section, unused_removals, without_removals
+from ci_gen.plan.extends import is_removal, merge, section, unused_removals, without_removals
 from ci_gen.plan.model_config import with_computed_values
 
 # A style such as `--key value` or `--fdl.KEY=value`. The groups are the prefix and the separator.

@@ -25,7 +25,7 @@ from ci_gen.pipelines.project_paths import ProjectPaths, project_paths_of, repos
 from ci_gen.pipelines.settings import github_runners
 from ci_gen.pipelines.yaml_text import yaml_scalar, yaml_text
 from ci_gen.plan.config import CONFIG_NAMES, Config, load_config
-from ci_gen.plan.layers import Templates
+from ci_gen.plan.extends import Templates
 from ci_gen.scaffold.gitlab_include import GitLabCiFile, read_gitlab_ci_file
 
 logger = logging.getLogger(__name__)
