@@ -121,10 +121,11 @@ def test_a_trainer_that_exits_0_when_told_to_stop_has_not_completed(slurm, proje
 
 
 def test_a_failed_prolog_is_a_failure_of_its_node(slurm, project, settled):
-    slurm.fail_prolog_once("a1")
+    slurm.fail_prolog_once()
     project.write(SLURM).launch().exits(0).wait_for("a node's prolog failed")
     assert project.outcome == ["passed", "node_failure", "completed"]
-    assert project.result["attempts"][0]["suspect_nodes"] == ["a1"]
+    (drained,) = slurm.drained_nodes()
+    assert project.result["attempts"][0]["suspect_nodes"] == [drained]
     assert settled() == ["CANCELLED", "COMPLETED"]
 
 

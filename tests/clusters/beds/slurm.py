@@ -90,7 +90,7 @@ class SlurmBed(Namespace):
         )
         text = CONFIG + (ACCOUNTING if accounting else "")
         (folder / "slurm.conf").write_text(text.format(**locals()))
-        (folder / "prolog").write_text(f'#!/bin/sh\n! rm {folder}/fail-prolog-"$SLURMD_NODENAME"\n')
+        (folder / "prolog").write_text(f"#!/bin/sh\n! rm {folder}/fail-prolog\n")
         (folder / "prolog").chmod(0o755)
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         for number in range(8):
@@ -136,12 +136,19 @@ class SlurmBed(Namespace):
     def set_down(self, node):
         self.run("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
 
-    def fail_prolog_once(self, node):
-        (self.folder / f"fail-prolog-{node}").touch()
+    def fail_prolog_once(self):
+        """Fails the next prolog on whichever node it runs, since Slurm does not always choose the first."""
+        (self.folder / "fail-prolog").touch()
+
+    def drained_nodes(self):
+        return self.run(
+            "sinfo", "--noheader", "--Node", "--partition=urgent", "--states=drain", "--format=%N"
+        ).split()
 
     def reset(self):
         if "slurmctld" not in self.servers:
             self.start_controller()
+        (self.folder / "fail-prolog").unlink(missing_ok=True)
         self.run("scancel", "--me")
         self._wait_until_idle()
         self.forget_calls()
