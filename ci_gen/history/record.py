@@ -338,7 +338,9 @@ def _parse_sample(
     if "failure" in job:
         failure = Failure(str(job["failure"][0]), float(job["failure"][1]))
 
-    # `_make` is the fastest way to build a named tuple, and interning saves memory.
+    node_names = tuple(map(nodes.__getitem__, job.get("nodes", ())))
+
+    # These are in the order of Sample's fields, which is faster than naming them. Interning saves memory.
     fields = (
         pipeline,
         intern(job["id"]),
@@ -349,7 +351,7 @@ def _parse_sample(
         seconds,
         int(job["repeats"]),
         intern(job.get("cluster", "")),
-        _shared_nodes(tuple(map(nodes.__getitem__, job.get("nodes", ())))),
+        _shared_nodes(node_names),
         intern(str(job.get("inputs", ""))),
         metrics,
         values,

@@ -7,7 +7,7 @@ const SHORTEST_COMMIT = 6; // A shorter word would match some commit by chance.
  * Turn a job's parallel arrays into an object for each run.
  *
  * A run's `name` is what an address calls it: its short commit, with ".2" for that commit's second
- * run, and so on. `run_names` in history_plots.py gives the same names.
+ * run, and so on. `run_name` in history_plots.py gives the same names.
  */
 function expandRuns(data, pipelines) {
   const countByCommit = new Map();
