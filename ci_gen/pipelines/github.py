@@ -59,7 +59,8 @@ def _matrix_entry(ci_job: CiJob, request: PipelineRequest) -> dict[str, Any]:
     if job.skip:
         name = f"{job.id} (skipped: {job.skip})"
 
-    fetch_depth = 1
+    # With its parent commit, a job can tell which modules a pull request deleted. See installed_copy.py.txt.
+    fetch_depth = 2
     if request.options.against:
         fetch_depth = 0  # the complete history
 

@@ -1,5 +1,7 @@
 """A job must not pass on an installed copy of the project's package that lacks the change."""
 
+import json
+
 import pytest
 
 from ci_gen.history.record import RecordedPipeline, sample_of
@@ -139,3 +141,21 @@ def test_a_module_that_only_a_merged_branch_had_counts_as_deleted(installed, cli
     git(installed.root, "merge", "-q", "--no-ff", "-m", "merge", "work")
     outcome = cli("run", A)
     assert outcome.code == 3 and "the project has deleted it" in flat(outcome.out)
+
+
+@pytest.mark.slow
+def test_githubs_shallow_checkout_shows_what_a_pull_request_deleted(installed, cli):
+    write_files(installed.site, {"net/old.py": "X = 1"})
+    write_files(installed.root, {"src/net/old.py": "X = 1", "train.py": f"import net.old\n{TRAINER}"})
+    commit_all(installed.root)
+    git(installed.root, "checkout", "-q", "-b", "work")
+    (installed.root / "src/net/old.py").unlink()
+    commit_all(installed.root)
+    commit_all(installed.root)
+    git(installed.root, "checkout", "-q", "main")
+    git(installed.root, "merge", "-q", "--no-ff", "-m", "merge", "work")
+
+    depth = json.loads(cli("generate", "--to", "github").out)["include"][0]["fetch_depth"]
+    git(installed.root, "fetch", "-q", f"--depth={depth}", installed.root.as_uri(), "main")
+    assert git(installed.root, "rev-parse", "--is-shallow-repository") == "true"
+    assert cli("run", A).code == 3
