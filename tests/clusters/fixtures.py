@@ -75,16 +75,21 @@ def use(bed, monkeypatch):
     bed.reset()
 
 
+def use_slurm(bed, monkeypatch):
+    yield from use(bed, monkeypatch)
+    print(bed.new_controller_log())  # Pytest shows this if the test has failed.
+
+
 @pytest.fixture
 def slurm(slurm_server, monkeypatch):
     """With no accounting. Its commands are first on PATH."""
-    yield from use(slurm_server, monkeypatch)
+    yield from use_slurm(slurm_server, monkeypatch)
 
 
 @pytest.fixture
 def accounting_slurm(forgetful_slurm_server, monkeypatch):
     """With accounting, and a controller that soon forgets a finished job."""
-    yield from use(forgetful_slurm_server, monkeypatch)
+    yield from use_slurm(forgetful_slurm_server, monkeypatch)
 
 
 @pytest.fixture
@@ -110,7 +115,7 @@ def project(root):
 @pytest.fixture
 def ssh(ssh_server, monkeypatch):
     """Its `ssh` is first on PATH, and knows the host `login`."""
-    yield from use(ssh_server, monkeypatch)
+    yield from use_slurm(ssh_server, monkeypatch)
 
 
 @pytest.fixture

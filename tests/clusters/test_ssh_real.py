@@ -145,10 +145,20 @@ def test_outside_ci_a_fresh_checkout_finds_only_the_orphans_of_its_own_code(ssh,
     assert (settled(), left_on(ssh)) == (["CANCELLED"], [])
 
 
+def holder_of(lock):
+    """The connection that holds a lock. A dropped one frees it, so until the next there is none."""
+    try:
+        return lock.read_text()
+    except FileNotFoundError:
+        return ""
+
+
 def test_a_live_launcher_keeps_its_job_through_a_new_connection_and_obeys_cancel(ssh, project, settled):
     launch = project.write(SSH, "hold").launch(CI_PIPELINE_ID="1").wait_for("holding")
+    (lock,) = ssh.inside.glob(f"scratch/**/{LOCK_FILE}")
+    first_holder = holder_of(lock)
     ssh.drop_connections()
-    until(lambda: any(re.search(r"\.[2-9]$", lock.read_text()) for lock in ssh.inside.glob("**/.lock")))
+    until(lambda: holder_of(lock) not in (first_holder, ""))
     check_out_afresh(project)
     project.launch(CI_PIPELINE_ID="1").exits(2).wait_for(f"another launcher (process {launch.process.pid} on")
     project.start("cancel", CI_PIPELINE_ID="1").exits(0)

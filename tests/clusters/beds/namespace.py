@@ -103,6 +103,18 @@ class Namespace:
                 stderr=log,
             )
 
+    def processes(self, name):
+        """The live processes of this name inside, including those that have left their parent."""
+        network = os.readlink(f"/proc/{self.holder.pid}/ns/net")
+        found = []
+        for process in psutil.process_iter(["name"]):
+            if process.info["name"] != name:
+                continue
+            with contextlib.suppress(OSError):  # It has ended, or is another user's.
+                if os.readlink(f"/proc/{process.pid}/ns/net") == network:
+                    found.append(process)
+        return found
+
     def stop(self, name):
         server = self.servers.pop(name)
         server.terminate()

@@ -63,6 +63,8 @@ StorageUser=root
 
 
 class SlurmBed(Namespace):
+    _log_offset = 0
+
     def start(self, accounting, min_job_age):
         for program in ("munged", "slurmctld", "slurmd", *(["slurmdbd", "mariadbd"] if accounting else [])):
             require_program(program)
@@ -137,7 +139,7 @@ class SlurmBed(Namespace):
         self.run("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
 
     def fail_prolog_once(self):
-        """Fails the next prolog on whichever node it runs, since Slurm does not always choose the first."""
+        """Fails the next prolog, on whichever node it runs."""
         (self.folder / "fail-prolog").touch()
 
     def drained_nodes(self):
@@ -150,8 +152,19 @@ class SlurmBed(Namespace):
             self.start_controller()
         (self.folder / "fail-prolog").unlink(missing_ok=True)
         self.run("scancel", "--me")
+        # A node that was set down looks idle while its steps are still reporting their end. If the next test
+        # stops the controller then, they hang, and a minute later Slurm drains the node ("Kill task failed").
+        until(lambda: not self.processes("slurmstepd"))
         self._wait_until_idle()
         self.forget_calls()
+
+    def new_controller_log(self):
+        """What the controller has logged since the last call."""
+        with (self.folder / "slurmctld.log").open("rb") as log:
+            log.seek(self._log_offset)
+            new = log.read()
+        self._log_offset += len(new)
+        return new.decode(errors="replace")
 
     def _wait_until_idle(self):
         began = time.monotonic()
