@@ -93,8 +93,7 @@ def _libraries(spec: JobSpec) -> Iterator[str]:
         pairs = [shlex.join([digest, name]) for name, digest in spec.expected_in_image.items()]
         yield "\n".join(["ci_gen_expected=(", *pairs, ")"])
         yield shipped_text("image_code.sh")
-    # Under --against and in a bisection, a stricter check takes this one's place.
-    if spec.job.recipe.command and not spec.is_isolated:
+    if spec.job.recipe.command:
         yield f"ci_gen_installed_copy_check={shlex.quote(shipped_text('installed_copy.py.txt'))}"
         if spec.python.interpreters:  # The command may set PYTHONPATH anew.
             yield f"ci_gen_python_shim={shlex.quote(shipped_text('python_shim.sh'))}"

@@ -1,6 +1,7 @@
 """A job must not pass on an installed copy of the project's package that lacks the change."""
 
 import json
+import shutil
 
 import pytest
 
@@ -159,3 +160,56 @@ def test_githubs_shallow_checkout_shows_what_a_pull_request_deleted(installed, c
     git(installed.root, "fetch", "-q", f"--depth={depth}", installed.root.as_uri(), "main")
     assert git(installed.root, "rev-parse", "--is-shallow-repository") == "true"
     assert cli("run", A).code == 3
+
+
+def install_distribution(project, name, files):
+    """Installs files as pip does, with the list of them in the distribution's RECORD."""
+    record = "".join(f"{file},,\n" for file in sorted(files))
+    write_files(project.site, files | {f"{name}-1.0.dist-info/RECORD": record})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "module", "is_committed"),
+    [
+        ("src/old/__init__.py", "old", False),
+        ("old/__init__.py", "old", True),
+        ("src/old/part.py", "old.part", True),
+        ("old.py", "old", False),
+    ],
+)
+def test_a_renamed_top_level_package_that_is_still_installed_is_red(
+    installed, cli, file, module, is_committed
+):
+    install_distribution(installed, "My_LM", {file.removeprefix("src/"): "X = 1"})
+    project_file = '[project]\nname = "my-lm"  # on the index\n'
+    write_files(installed.root, {file: "X = 1", "pyproject.toml": project_file})
+    write_files(installed.root, {"train.py": f"import {module}\n{TRAINER}"})
+    base = commit_all(installed.root)
+    assert cli("run", A).code == 0
+
+    (installed.root / file).unlink()
+    write_files(installed.root, {file.replace("old", "new"): "X = 1"})
+    if is_committed:
+        commit_all(installed.root)
+    for outcome in (cli("run", A), cli("run", A, "--against", base)):
+        assert outcome.code == 3 and "the project has deleted it" in flat(outcome.out)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("distribution", "new_file"),
+    [
+        pytest.param("other", "notes.txt", id="vendored code became a dependency"),
+        pytest.param("my_lm", "src/old/__init__.py", id="moved to src"),
+        pytest.param("my_lm", "python/old/__init__.py", id="moved to another folder"),
+    ],
+)
+def test_a_package_that_has_only_moved_is_not_deleted(installed, cli, distribution, new_file):
+    install_distribution(installed, distribution, {"old/__init__.py": "X = 1"})
+    files = {"old/__init__.py": "X = 1", "train.py": f"import old\n{TRAINER}"}
+    write_files(installed.root, files | {"pyproject.toml": '[project]\nname = "my-lm"\n'})
+    commit_all(installed.root)
+    shutil.rmtree(installed.root / "old")
+    write_files(installed.root, {new_file: "X = 1"})
+    assert cli("run", A).code == 0
