@@ -30,6 +30,11 @@ for _name in ("CI_GEN_RUN_ID", "NO_COLOR", "COLUMNS"):
 os.environ["SLURM_CONF"] = os.environ["KUBECONFIG"] = os.devnull
 
 
+def pytest_collection_modifyitems(items):
+    """Starts the long tests first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("real") is None)
+
+
 @dataclass
 class Outcome:
     code: int
