@@ -13,7 +13,7 @@ demo: .venv/demo-installed
 
 # Many tests wait on a workload, hence more workers than cores.
 test: check
-	$(PYTEST) -n 5 -m "not exhaustive"
+	$(PYTEST) -n 4 -m "not exhaustive"
 
 exhaustive: dev
 	$(PYTEST) -n 3 -m exhaustive

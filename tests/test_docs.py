@@ -231,6 +231,7 @@ def test_the_guide_for_megatron_works_on_a_sample(root, cli):
 
 @needs_shared
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_guide_for_megatron_works_on_its_files(root, cli):
     corpus = SHARED / "corpus/megatron-2026"
     shutil.copytree(corpus / "recipes", root / "tests/test_utils/recipes")

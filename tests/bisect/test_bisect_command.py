@@ -8,7 +8,7 @@ import pytest
 
 from tests.bisect.repository import BROKEN, bisect, commit, make_repository, starts
 from tests.projects import CASE, JOB, flat
-from tests.support import CI_GEN, commit_all, git, write_files
+from tests.support import CI_GEN, commit_all, exhaustive, git, write_files
 
 TIMED = "[lm loss, iteration-time]"
 SLURM = """
@@ -226,7 +226,7 @@ def queue():
 
 @pytest.mark.real
 @pytest.mark.xdist_group("slurm")
-@pytest.mark.parametrize("ending", ["interrupted", "killed", "killed and cancelled"])
+@pytest.mark.parametrize("ending", [exhaustive("interrupted"), "killed", exhaustive("killed and cancelled")])
 def test_on_slurm_no_job_is_left_and_no_run_is_lost(root, cli, slurm, ending):
     held = "loss=1; until [[ -e $STARTS.go ]]; do sleep 0.1; done"
     commits = make_repository(root, ["", "", held, "loss=1", "loss=1"], config=SLURM)
@@ -256,7 +256,9 @@ def test_another_crash_is_not_taken_for_the_one_that_is_sought(root, cli, crashe
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("word", ["$(cat /proc/sys/kernel/random/uuid)", "$(mktemp -u XXXXXXXXXX)"])
+@pytest.mark.parametrize(
+    "word", ["$(cat /proc/sys/kernel/random/uuid)", exhaustive("$(mktemp -u XXXXXXXXXX)")]
+)
 def test_a_crash_is_found_although_its_message_has_a_random_part(root, cli, word):
     crash = f'echo "RuntimeError: run {word} failed" >&2; exit 1'
     commits = make_repository(root, ["", "", crash, crash])

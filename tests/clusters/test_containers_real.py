@@ -12,7 +12,7 @@ import pytest
 from tests.clusters.beds.containers import IMAGE, Podman, make_image
 from tests.clusters.harness import until
 from tests.clusters.project import Project, processes_of
-from tests.support import require_program, write_files
+from tests.support import exhaustive, require_program, write_files
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("slurm")]
 
@@ -78,7 +78,7 @@ def site(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.mark.parametrize(("body", "code"), [("train", 0), ("row 1 5; log 2 3", 1), ("exit 7", 3)])
+@pytest.mark.parametrize(("body", "code"), [("train", 0), ("row 1 5; log 2 3", 1), exhaustive("exit 7", 3)])
 def test_a_job_passes_and_fails_in_its_image(site, body, code):
     site.write(body).launch().exits(code)
     assert site.is_clean()

@@ -13,7 +13,7 @@ from tests.clusters.beds.containers import IMAGE, Podman
 from tests.clusters.beds.registry import registry
 from tests.clusters.harness import until
 from tests.projects import make_project, result
-from tests.support import CI_GEN, require_program, unavailable, write_files
+from tests.support import CI_GEN, exhaustive, require_program, unavailable, write_files
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("docker")]
 
@@ -68,7 +68,9 @@ def of_others(root):
     return [path for path in root.rglob("*") if path.lstat().st_uid != USER]
 
 
-@pytest.mark.parametrize("ending", ["success", "time limit", "launcher stopped", "container killed"])
+@pytest.mark.parametrize(
+    "ending", ["success", exhaustive("time limit"), "launcher stopped", exhaustive("container killed")]
+)
 def test_no_file_of_roots_is_left_however_the_job_ends(engine, launch, ending):
     hold = "" if ending == "success" else "; trap '' TERM; sleep 600"
     launcher = launch(WRITES + hold, "--time-limit", "5" if ending == "time limit" else "100")

@@ -67,6 +67,7 @@ def test_with_a_shared_volume_the_job_runs_in_the_workdir(kubernetes, project, t
     assert settled(kubernetes) == 1
 
 
+@pytest.mark.exhaustive
 def test_against_needs_a_shared_volume_and_then_runs_both_sides(kubernetes, project, tmp_path):
     shared = tmp_path / "shared"
     volume = f"{{name: work, mountPath: {shared}, hostPath: {{path: {shared}}}}}"
@@ -101,6 +102,7 @@ def test_a_pod_that_its_node_threw_out_is_retried_on_another_node(kubernetes, pr
     assert second["nodes"] != first["nodes"]
 
 
+@pytest.mark.exhaustive
 def test_the_time_limit_ends_the_job_and_what_it_finished_is_still_judged(kubernetes, project):
     project.write(KUBERNETES, '[ "$REPEAT" = 1 ] || hold; train')
     project.launch(IMAGE, "--n-repeat=2", "--time-limit=5").exits(3)
@@ -181,6 +183,7 @@ def test_cancel_deletes_the_job_of_a_killed_launcher(kubernetes, project):
     assert settled(kubernetes) == 1
 
 
+@pytest.mark.exhaustive
 def test_a_launcher_that_is_started_again_gets_the_results_of_a_job_that_ended_meanwhile(kubernetes, project):
     project.write(KUBERNETES, "hold; train").launch(IMAGE).wait_for("holding").kill()
     project.go()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.clusters.harness import until
 from tests.clusters.project import processes_of
-from tests.support import commit_all, write_files
+from tests.support import commit_all, exhaustive, write_files
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("slurm"), pytest.mark.usefixtures("slurm")]
 
@@ -100,7 +100,7 @@ def test_the_time_limit_holds_to_the_second_although_slurm_counts_minutes(projec
     assert settled() == ["CANCELLED"]
 
 
-@pytest.mark.parametrize("options", [[], ["--against=HEAD"]])
+@pytest.mark.parametrize("options", [[], exhaustive(["--against=HEAD"])])
 def test_a_trainer_that_ignores_sigterm_does_not_outlive_its_job(project, settled, options):
     commit_all(project.write(SLURM, "trap '' TERM; hold").root)
     (project.root / "notes.txt").write_text("so that the two sides differ")
@@ -171,7 +171,7 @@ def test_a_failed_set_up_line_fails_the_job_whatever_follows_it(project, settled
     assert settled() == ["FAILED"]
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 143), exhaustive(signal.SIGINT, 130)])
 def test_a_signal_cancels_a_running_job(project, settled, number, code):
     project.write(SLURM, "hold").launch().wait_for("holding").signal(number).exits(code)
     assert project.outcome == ["cancelled", "cancelled"]
@@ -210,6 +210,7 @@ def test_a_launcher_that_is_started_again_attaches_to_its_job(project, settled):
     assert settled() == ["COMPLETED"]
 
 
+@pytest.mark.exhaustive
 def test_with_a_workdir_a_retried_ci_job_finds_its_own_job_and_leaves_another_pipelines(
     project, settled, tmp_path
 ):

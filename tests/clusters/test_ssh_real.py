@@ -62,6 +62,7 @@ def test_the_jobs_of_a_run_share_one_connection_and_only_what_changed_crosses_it
     assert ssh.bytes_sent < 200_000
 
 
+@pytest.mark.exhaustive
 def test_a_scripts_copy_shares_no_file_that_it_could_edit(project):
     project.write(SSH, '[ "$(stat -c %h train.sh)" = 1 ] && train')
     recipe = project.root / "recipes/toy.yaml"
@@ -73,6 +74,7 @@ def test_a_scripts_copy_shares_no_file_that_it_could_edit(project):
     assert project.result["compared"]
 
 
+@pytest.mark.exhaustive
 def test_a_crash_is_no_node_failure(project, settled):
     project.write(SSH, "echo 'ValueError: bad shape'; exit 7").launch().exits(3)
     assert project.outcome == ["crashed", "application_error"]
@@ -80,6 +82,7 @@ def test_a_crash_is_no_node_failure(project, settled):
     assert settled() == ["FAILED"]
 
 
+@pytest.mark.exhaustive
 def test_the_time_limit_holds(project, settled):
     project.write(SSH, "trap 'exit 0' TERM; hold").launch("--time-limit=2").exits(3)
     assert (project.outcome, settled()) == (["crashed", "time_limit"], ["CANCELLED"])
@@ -93,6 +96,7 @@ def test_a_log_that_is_not_shown_still_tells_a_live_job_from_a_hung_one(project,
     assert "line 30" in project.log()
 
 
+@pytest.mark.exhaustive
 def test_a_job_is_retried_away_from_a_failed_node(ssh, project, settled):
     launch = project.write(SSH, '[ "$attempt" != 1 ] || hold; train').launch().wait_for("holding")
     ssh.set_down("a1")
@@ -131,6 +135,7 @@ def test_a_fresh_checkout_attaches_to_the_job_of_a_killed_launcher(ssh, project,
     assert (project.starts, settled(), left_on(ssh)) == (1, ["COMPLETED"], [])
 
 
+@pytest.mark.exhaustive
 def test_outside_ci_a_fresh_checkout_finds_only_the_orphans_of_its_own_code(ssh, project, settled):
     launch = project.write(SSH, "hold").launch().wait_for("holding")
     check_out_afresh(project)

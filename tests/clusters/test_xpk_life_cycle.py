@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.clusters.harness import until
+from tests.support import exhaustive
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("kubernetes"), pytest.mark.usefixtures("xpk")]
 
@@ -30,7 +31,7 @@ def xpk(kubernetes, monkeypatch, tmp_path):
     assert all(" --workload=ci-" in call for call in kubernetes.calls("xpk workload delete"))
 
 
-@pytest.mark.parametrize("pathways", ["false", "true"])
+@pytest.mark.parametrize("pathways", ["false", exhaustive("true")])
 def test_a_workload_is_created_judged_and_deleted(kubernetes, project, pathways):
     project.write(f"{V6E}, pathways: {pathways}", 'echo "VM $TPU_WORKER_ID"; train').launch(IMAGE).exits(0)
     assert project.result["compared"]
@@ -61,6 +62,7 @@ def test_a_failure_on_another_vm_fails_the_job_and_its_log_is_shown(project):
     assert "ValueError: bad mesh" in project.result["reason"]
 
 
+@pytest.mark.exhaustive
 def test_the_time_limit_deletes_the_workload(project):
     project.write(V6E, "hold").launch(IMAGE, "--time-limit=1").exits(3)
     assert project.outcome == ["crashed", "time_limit"]
@@ -70,11 +72,13 @@ def test_sigterm_deletes_the_workload(project):
     project.write(V6E, "hold").launch(IMAGE).wait_for("holding").signal(signal.SIGTERM).exits(143)
 
 
+@pytest.mark.exhaustive
 def test_cancel_deletes_the_workload_of_a_killed_launcher(project):
     project.write(V6E, "hold").launch(IMAGE).wait_for("holding").kill()
     project.start("cancel").exits(0)
 
 
+@pytest.mark.exhaustive
 def test_a_workload_that_someone_else_deleted_is_lost(kubernetes, project):
     launch = project.write(f"{V6E}, retries: 0, lost_after: 1", "hold").launch(IMAGE).wait_for("holding")
     kubernetes.run("kubectl", "delete", "jobs", "--all")

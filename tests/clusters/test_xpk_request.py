@@ -76,6 +76,7 @@ def test_the_real_xpk_takes_the_plain_command(root, tmp_path):
 
 
 @pytest.mark.real
+@pytest.mark.exhaustive
 def test_the_real_xpk_takes_the_command_for_gpus(root, tmp_path):
     text = dry_run(root, "", []).replace("v6e-256", "l4-1")
     container = containers_of(manifest_of(text, tmp_path)["slice-job"])["gpu-image"]
@@ -99,6 +100,7 @@ def test_the_real_xpk_takes_the_pathways_command(root, tmp_path):
     ("launch", "job", "container"),
     [("plain", "slice-job", "jax-tpu"), ("pathways", "pathways-head", "pathways-proxy")],
 )
+@pytest.mark.exhaustive
 def test_the_real_xpk_takes_the_maxtext_example(cli, monkeypatch, tmp_path, launch, job, container):
     monkeypatch.chdir(REPO / "examples/maxtext")
     text = cli("launch", f"*/stable/*/launch={launch}", "--dry-run").out

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.projects import CASE, JOB, make_project
-from tests.support import commit_all, git, write_files
+from tests.support import commit_all, exhaustive, git, write_files
 
 COUNT = 30
 SETTINGS = "".join(f"v{number}=0\n# keeps the hunks apart\n" for number in range(COUNT))
@@ -72,6 +72,7 @@ def test_a_change_that_makes_the_job_noisy_is_blamed(root, cli, project):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_one_guilty_hunk_among_30_takes_at_most_12_runs_and_changes_nothing_of_the_users(root, cli, project):
     project(shift="v17")
     change_all(root)
@@ -119,7 +120,7 @@ def test_the_hunk_behind_a_crash_is_found(root, cli, project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("was_committed", [True, False])
+@pytest.mark.parametrize("was_committed", [True, exhaustive(False)])
 def test_the_command_of_a_red_verdict_compares_with_the_goldens_commit(root, cli, project, was_committed):
     project(shift="v1 + v2")
     write_files(root, {"settings.sh": SETTINGS.replace("v1=0", "v1=1")})

@@ -40,6 +40,7 @@ def test_a_planted_change(root, cli, name):
     assert len(answer["coverage"]) == 1 and answer["coverage"][0].startswith("Traced")
 
 
+@pytest.mark.exhaustive
 def test_a_module_whose_forward_is_called_directly_is_named_for_its_own_code(root, cli):
     make_trainer(root, "plain", edits={"x = block(x)": "x = block.forward(x)"})
     edit(root, {"self.key(normed)": "self.key(normed * 1.1)"})

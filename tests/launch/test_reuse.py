@@ -9,7 +9,7 @@ import time
 import pytest
 
 from tests.projects import CASE, GOLDEN, JOB, flat, golden_text, make_project, result
-from tests.support import commit_all, git, write_files
+from tests.support import commit_all, exhaustive, git, write_files
 
 CONFIG = "reuse: {path: .reuse}\nuntested_paths: [docs]\n"
 
@@ -184,7 +184,7 @@ echo "{\"step\": 1, \"loss\": $((sum + OWN + OUTER + RECIPE + CLUSTER_WIDE + $2)
 """
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, exhaustive(1)])
 @pytest.mark.slow
 def test_whenever_a_fresh_run_would_measure_other_values_the_stored_ones_are_not_used(
     root, runs, monkeypatch, seed

@@ -79,6 +79,7 @@ def test_a_pair_that_would_compare_nothing_is_refused(launch_pair):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_bisect_finds_where_the_two_parted_and_not_where_both_changed(root, cli, launch_pair):
     launch_pair()
     commits = []

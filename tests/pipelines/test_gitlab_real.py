@@ -17,7 +17,7 @@ from tests.pipelines.emulators import (
     run_pipeline,
 )
 from tests.pipelines.projects import AWKWARD_NAMES, BOTH, row, write_project
-from tests.support import REPO, commit_all, require_program, write_files
+from tests.support import REPO, commit_all, exhaustive, require_program, write_files
 
 pytestmark = pytest.mark.real
 
@@ -103,6 +103,7 @@ def test_a_child_reports_awkward_skipped_and_lenient_jobs_and_fails_on_a_missing
     assert done.returncode == 1 and "MISSING" in done.stdout, done.stdout
 
 
+@pytest.mark.exhaustive
 def test_the_pipeline_that_init_adds_runs_the_scope_that_a_label_names(folder, cli):
     write_files(
         folder, {".gitlab-ci.yml": "stages: [check]\nmine: {stage: check, script: [echo mine ran]}\n"}
@@ -144,7 +145,7 @@ def test_a_schedule_needs_no_variable_to_choose_its_scope(folder, cli, variables
     [
         ({"CI_MERGE_REQUEST_LABELS": "Do not Run weekly"}, "--scope mr --cluster a100 ||"),
         ({"CI_MERGE_REQUEST_LABELS": "Run tests,Run nightly"}, "--scope nightly --cluster a100 ||"),
-        ({"CI_MERGE_REQUEST_LABELS": "Run weekly,bug"}, "--scope weekly --cluster a100 ||"),
+        exhaustive({"CI_MERGE_REQUEST_LABELS": "Run weekly,bug"}, "--scope weekly --cluster a100 ||"),
         (
             {
                 "FUNCTIONAL_TEST_SCOPE": "weekly",

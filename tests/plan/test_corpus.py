@@ -12,7 +12,7 @@ from ci_gen.plan.project import load_project
 from ci_gen.plan.resolver import Resolver
 from ci_gen.runscript.job_script import run_script
 from tests.projects import link_corpus
-from tests.support import exhaustive, needs_shared
+from tests.support import needs_shared
 
 pytestmark = needs_shared
 FIELDS = ("model", "test_case", "environment", "scope", "platform", "tag")
@@ -48,8 +48,9 @@ def test_scope_aliases_select_as_they_do_upstream(root, cli):
         assert keys(cli("list", "--scope", given, "--format", "json").json) == expected
 
 
-@pytest.mark.parametrize("year", [2024, exhaustive(2026)])
+@pytest.mark.parametrize("year", [2024, 2026])
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_row_renders_to_valid_bash(root, year):
     link_corpus(root, year)
     project = load_project(root)

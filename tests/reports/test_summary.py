@@ -51,6 +51,7 @@ def project(root, names):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_twenty_alike_failures_a_crash_and_a_nan_fit_one_screen_and_each_command_works(root, cli):
     alike = [f"t{number:02}" for number in range(20)]
     project(root, [*alike, "crashes", "diverges"])
