@@ -73,10 +73,15 @@ def test_neither_a_new_pythonpath_nor_a_zero_turns_the_check_off(installed, cli,
 
 
 @pytest.mark.slow
-def test_a_package_with_the_projects_name_is_compared_however_little_it_shares(installed, cli):
+@pytest.mark.parametrize(
+    "project_file",
+    [{"pyproject.toml": '[project]\nname = "my-lm"\n'}, {"setup.py": "setup(name='My-LM', version='1')"}],
+    ids=["pyproject.toml", "setup.py"],
+)
+def test_a_package_with_the_projects_name_is_compared_however_little_it_shares(installed, cli, project_file):
     write_files(installed.site, {"my_lm/__init__.py": "WIDTH = 1"})
     files = {"src/my_lm/__init__.py": "WIDTH = 2", "train.py": f"import my_lm\n{TRAINER}"}
-    write_files(installed.root, files | {"pyproject.toml": '[project]\nname = "my-lm"\n'})
+    write_files(installed.root, files | project_file)
     assert cli("run", A).code == 3
 
 
