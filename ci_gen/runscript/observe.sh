@@ -28,7 +28,7 @@ ci_gen_install_shims() {
     printf '#!%s\n%s\n' "$BASH" "$ci_gen_python_shim" >"$1/bin/$name"
     chmod +x "$1/bin/$name"
   done
-  [[ $PATH == "$1/bin:"* ]] || PATH=$1/bin:$PATH
+  [[ $PATH == "$1/bin:"* ]] || PATH=$1/bin:$PATH # each check that needs them calls this
 }
 
 # Succeeds unless the test says that it means to run other code than the checkout's.
